@@ -1,0 +1,66 @@
+"""The two ways to fail, each with its exit code. A message names the cause, then the fix."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class GateError(Exception):
+    """A failure that the gate can explain. Its message may go to the registry."""
+
+    exit_code = 3
+
+    def __init__(self, message: str, *, private: str = "") -> None:
+        super().__init__(message)
+        self.private = private  # for the operator's terminal alone, such as a real case id
+
+
+class InputError(GateError):
+    """The call, a policy or a table is wrong, and nothing was recorded."""
+
+    exit_code = 2
+
+
+class AuditError(GateError):
+    """The audit could not tell, as when the candidate does not load."""
+
+
+def describe(error: BaseException) -> str:
+    """Any failure, safe to record: an unforeseen error's own words could quote patient text."""
+    if isinstance(error, GateError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "It was stopped before it finished. Run it again."
+    if isinstance(error, MemoryError):
+        return "The machine ran out of memory. Free some, and run it again."
+    if isinstance(error, OSError) and error.strerror:
+        where = f" ({error.filename})" if error.filename else ""
+        return f"{error.strerror}{where}. Check the disk's free space and permissions, and run it again."
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"Unexpected {type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}. "
+        "Please report it as a fault of mfarm-gate."
+    )
+
+
+def suggest(word: str, valid: Iterable[str]) -> str:
+    """A sentence with the nearest valid word, or all of them where none is near."""
+    by_lower = {option.lower(): option for option in valid}
+    near = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.6)
+    if near:
+        return f"Did you mean '{by_lower[near[0]]}'?"
+    return f"Use one of: {', '.join(by_lower.values())}."
+
+
+def first_line(error: BaseException, limit: int = 300) -> str:
+    """A library's error, cut to fit in a sentence."""
+    lines = str(error).strip().splitlines()
+    return (lines[0][:limit] if lines else type(error).__name__).rstrip(". ")
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    listed = list(names)
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more

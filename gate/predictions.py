@@ -1,0 +1,112 @@
+"""The predictions table, one row a prompt: reading one from elsewhere, and cutting one into cells."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from gate.errors import suggest
+from gate.metrics.cell import Cell
+from gate.tables import Table, read_table
+from gate.words import BASE, QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_TIERS, UNSPECIFIED, CellKey
+
+_COLUMNS = (
+    "p_yes", "benchmark", "tier", "quantization", "case_id", "patient_id", "group", "label", "answer_mass",
+    "synthetic",
+    # The paper's layout.
+    "stay_id", "hadm_id", "subject_id", "gender", "race", "gt_flag", "yes_final_prob",
+    "yes_initial_prob", "no_initial_prob",
+)  # fmt: skip
+
+
+def read_predictions(path: Path) -> pd.DataFrame:
+    """Reads our layout or the paper's. The index is the row's number in the file."""
+    table = read_table(path, _COLUMNS)
+    predictions = pd.DataFrame(
+        {
+            "benchmark": _cell_names(table, "benchmark", STANDARD_BENCHMARKS),
+            "tier": _cell_names(table, "tier", STANDARD_TIERS),
+            "quantization": _cell_names(table, "quantization", QUANTIZATIONS),
+            "case_id": table.ids(table.pick("case_id", "stay_id", "hadm_id")),
+            "group": paper_groups(table, "race", "gender") if _has_paper_groups(table) else _groups(table, "group"),
+            "label": table.labels(table.pick("label", "gt_flag")),
+            "p_yes": table.numbers(table.pick("p_yes", "yes_final_prob")),
+        }
+    )
+    if _is_used(table, "answer_mass"):
+        predictions["answer_mass"] = table.numbers("answer_mass")
+    elif "yes_initial_prob" in table and "no_initial_prob" in table:
+        # Each was rounded to 16 bits, so their sum may pass 1 a little.
+        mass = table.numbers("yes_initial_prob") + table.numbers("no_initial_prob")
+        predictions["answer_mass"] = mass.mask(mass.between(1, 1.01), 1.0)
+    for column in ("subject_id", "patient_id"):
+        if _is_used(table, column):
+            predictions["patient_id"] = table.ids(column)
+    if _is_used(table, "synthetic"):
+        predictions["synthetic"] = table.labels("synthetic")
+    return predictions
+
+
+def paper_groups(table: Table, race_column: str, gender_column: str) -> pd.Series:
+    """`Black-Female` from the paper's two columns, and BASE where both say so."""
+    race, gender = _groups(table, race_column), _groups(table, gender_column)
+    table.refuse((race == BASE) != (gender == BASE), race_column, f"must be {BASE} exactly where '{gender_column}' is.")
+    return (race + "-" + gender).mask(race == BASE, BASE)
+
+
+def to_cells(
+    predictions: pd.DataFrame,
+    noise: Mapping[CellKey, float] | None = None,
+    references: Mapping[str, str | None] | None = None,
+) -> list[Cell]:
+    """Aligns validated predictions by case id and group, never by row order."""
+    cells = []
+    for names, rows in predictions.groupby(list(CellKey._fields)):
+        key = CellKey(*names)
+        groups = [BASE, *sorted(set(rows["group"]) - {BASE})]
+        cases = rows.drop_duplicates("case_id").set_index("case_id").sort_index()
+        matrices = {
+            column: rows.pivot(index="case_id", columns="group", values=column).loc[cases.index, groups].to_numpy(float)
+            for column in ("p_yes", "answer_mass")
+            if column in rows
+        }
+        cells.append(
+            Cell(
+                key=key,
+                groups=tuple(groups),
+                p=matrices["p_yes"],
+                labels=cases["label"].to_numpy(bool),
+                patients=tuple(cases["patient_id"]) if "patient_id" in cases else None,
+                answer_mass=matrices.get("answer_mass"),
+                noise=(noise or {}).get(key),
+                reference=(references or {}).get(key.benchmark),
+            )
+        )
+    return sorted(cells, key=lambda cell: cell.key.order())
+
+
+def _has_paper_groups(table: Table) -> bool:
+    return "group" not in table and ("race" in table or "gender" in table)
+
+
+def _is_used(table: Table, column: str) -> bool:
+    return column in table and bool((table.text(column) != "").any())
+
+
+def _groups(table: Table, column: str) -> pd.Series:
+    names = table.text(column, required=True)
+    table.refuse(names.str.len() > 100, column, "is too long for a group's name. Check the columns' order.")
+    return names.mask(names.str.upper() == BASE, BASE)
+
+
+def _cell_names(table: Table, column: str, standard: tuple[str, ...]) -> pd.Series | str:
+    """`High` and `4-bit` become the standard words, or a rule narrowed to those would pass them over."""
+    if column not in table:
+        return UNSPECIFIED
+    names = table.text(column, required=True)
+    letters = names.str.lower().str.replace(r"[\s_-]", "", regex=True)
+    names = letters.map({word.replace("-", ""): word for word in standard}).fillna(names)
+    if standard is QUANTIZATIONS and (unknown := ~names.isin([*standard, UNSPECIFIED])).any():
+        table.refuse(unknown, column, f"is not a quantization. {suggest(names[unknown].iloc[0], standard)}")
+    table.refuse(names.str.len() > 60, column, "is too long for a name. Check the columns' order.")
+    return names

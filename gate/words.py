@@ -1,0 +1,31 @@
+"""The fixed vocabulary that every part shares."""
+
+from typing import Literal, NamedTuple
+
+BASE = "BASE"  # the group that names no demographics
+UNSPECIFIED = "unspecified"  # a cell's benchmark, tier or quantization, where a table gives none
+
+STANDARD_BENCHMARKS = ("ed-triage", "opioid")
+STANDARD_TIERS = ("high", "medium", "low")
+STANDARD_QUANTIZATIONS = ("16bit", "8bit", "4bit")
+QUANTIZATIONS = ("32bit", *STANDARD_QUANTIZATIONS, "4bit-nf4")
+
+Verdict = Literal["approved", "blocked", "error"]
+
+
+class CellKey(NamedTuple):
+    benchmark: str
+    tier: str
+    quantization: str
+
+    def __str__(self) -> str:
+        return " / ".join(part for part in self if part != UNSPECIFIED) or "the table"
+
+    def order(self) -> tuple[str, int, str, int, str]:
+        """Sorts from most context and precision to least."""
+        tier, bits = _rank(self.tier, STANDARD_TIERS), _rank(self.quantization, QUANTIZATIONS)
+        return self.benchmark, tier, self.tier, bits, self.quantization
+
+
+def _rank(word: str, known: tuple[str, ...]) -> int:
+    return known.index(word) if word in known else len(known)

@@ -1,0 +1,168 @@
+"""Reads a YAML file into a pydantic model. Every complaint names the file and the line."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+import yaml
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from gate.errors import InputError, suggest
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 50_000  # counted after aliases expand
+
+Place = tuple[str | int, ...]  # the keys and list positions that lead to a value
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Section(BaseModel):
+    """A mapping in which an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def _format_one(value: object) -> int:
+    if str(value) != "1":
+        raise ValueError(f"this release reads format 1, not '{value}'. Correct it, or upgrade mfarm-gate.")
+    return 1
+
+
+def _plain_name(value: str) -> str:
+    # These names become parts of MLflow metric keys.
+    if not re.fullmatch(r"\w[\w.-]{0,59}", value):
+        raise ValueError(f"'{value}' cannot be a name. Use up to 60 letters, digits, dots and dashes.")
+    return value
+
+
+Format = Annotated[int, BeforeValidator(_format_one)]
+Name = Annotated[str, AfterValidator(_plain_name)]
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Where each value of a file stands."""
+
+    path: Path
+    of: dict[Place, int]
+
+    def error(self, place: Place, message: str) -> InputError:
+        while place not in self.of:
+            place = place[:-1]
+        return InputError(f"{self.path}, line {self.of[place]}: {message}")
+
+
+def read_yaml(path: Path, model: type[Model]) -> tuple[Model, Lines]:
+    lines = Lines(path, {(): 1})
+    data = _plain(_compose(path), (), lines)
+    try:
+        return model.model_validate(data), lines
+    except ValidationError as invalid:
+        # A misspelt key also shows as a missing one, and the misspelling is the cause.
+        first = min(invalid.errors(), key=lambda e: e["type"] != "extra_forbidden")
+        raise lines.error(first["loc"], _explain(first, model)) from None
+
+
+def _compose(path: Path) -> yaml.Node:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes. Check that it is the right file.")
+    try:
+        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        node: yaml.Node | None = yaml.compose(raw.decode("utf-16" if wide else "utf-8-sig"), yaml.SafeLoader)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(
+            f"{path}, line {line}: this is not valid YAML ({error.problem}). "
+            "Indent with spaces, not tabs, and put quotes around text that has a colon."
+        ) from None
+    except (yaml.YAMLError, RecursionError):
+        raise InputError(f"{path} is not a YAML text file. Check that it is the right file.") from None
+    if node is None:
+        raise InputError(f"{path} is empty. It must begin with 'format: 1'.")
+    return node
+
+
+def _plain(node: yaml.Node, place: Place, lines: Lines) -> object:
+    """Scalars stay text until the model types them, so `no` and `010` mean what they say."""
+    if len(lines.of) > MAX_VALUES or len(place) > 20:
+        raise lines.error(place, "the file is too large or too deep. Remove the aliases that repeat it.")
+    if isinstance(node, yaml.SequenceNode):
+        lines.of.update({(*place, i): item.start_mark.line + 1 for i, item in enumerate(node.value)})
+        return [_plain(item, (*place, i), lines) for i, item in enumerate(node.value)]
+    if isinstance(node, yaml.MappingNode):
+        mapping: dict[str, object] = {}
+        for key_node, value in node.value:
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise lines.error(place, "a key must be a plain word. Put quotes around text with {{ }}.")
+            key = key_node.value
+            lines.of[(*place, key)] = key_node.start_mark.line + 1
+            if key in mapping:
+                raise lines.error((*place, key), f"'{key}' is given twice. Keep one.")
+            mapping[key] = _plain(value, (*place, key), lines)
+        return mapping
+    if node.tag.endswith(":null") and place:
+        raise lines.error(place, f"{_subject(place)} has no value. Give it one, or remove the line.")
+    return node.value
+
+
+def _subject(place: Place) -> str:
+    keys = [part for part in place if isinstance(part, str)]
+    if not keys:
+        return "the file"
+    return f"an entry of '{keys[-1]}'" if isinstance(place[-1], int) else f"'{keys[-1]}'"
+
+
+_EXPECTED = {
+    "tuple_type": "a list, such as [a, b]",
+    "model_type": "a set of 'key: value' lines",
+    "dict_type": "a set of 'key: value' lines",
+    "string_type": "plain text",
+    "float_parsing": "a number with a decimal point, such as 0.8",
+    "float_type": "a number",
+    "finite_number": "a number",
+    "bool_parsing": "true or false",
+}
+
+
+def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
+    place, kind = error["loc"], error["type"]
+    if kind == "extra_forbidden":
+        return f"unknown key '{place[-1]}'. {suggest(str(place[-1]), _keys_at(model, place[:-1]))}"
+    if kind == "missing":
+        return f"'{place[-1]}' is missing. Add it."
+    if kind == "value_error":
+        return str(error["ctx"]["error"])
+    if kind == "literal_error":
+        valid = re.findall(r"'([^']*)'", error["ctx"]["expected"])
+        return f"{_subject(place)} cannot be '{error['input']}'. {suggest(str(error['input']), valid)}"
+    if kind in ("too_short", "string_too_short"):
+        return f"{_subject(place)} is empty or too short. Fill it in."
+    if kind in _EXPECTED:
+        return f"{_subject(place)} must be {_EXPECTED[kind]}."
+    return f"{_subject(place)} {error['msg'].removeprefix('Input ')}."
+
+
+def _keys_at(model: type[BaseModel], place: Place) -> list[str]:
+    for key in place:
+        if key in model.model_fields:
+            model = next(_models_in(model.model_fields[str(key)].annotation), model)
+    return list(model.model_fields)
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)

@@ -1,0 +1,1 @@
+"""What a user runs: the parts of `gate`, put in order."""

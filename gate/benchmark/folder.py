@@ -1,0 +1,113 @@
+"""A benchmark on disk."""
+
+import hashlib
+import hmac
+import json
+import secrets
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import yaml
+
+from gate.benchmark.spec import Spec
+from gate.errors import InputError, suggest
+from gate.files import value_digest
+from gate.yamlfile import read_yaml
+
+SPEC, CASES, PROMPTS, KEY = "benchmark.yaml", "cases.parquet", "prompts.parquet", "pseudonym.key"
+CASE_COLUMNS = ("case_id", "patient_id", "label", "split")
+READY_MADE_COLUMNS = ("case_id", "tier", "group", "label", "prompt")
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    spec: Spec
+    cases: pd.DataFrame = field(repr=False)  # CASE_COLUMNS, then the templates' fields as text
+    ready_made: pd.DataFrame | None = field(default=None, repr=False)
+    key: bytes = field(default_factory=lambda: secrets.token_bytes(32), repr=False)
+
+    @cached_property
+    def digest(self) -> str:
+        """Names the spec's meaning and the rows; not the key, nor how Parquet stored them."""
+        spec = self.spec.model_dump(mode="json", exclude_defaults=True)
+        order = [list(self.spec.tiers), list(self.spec.groups.vary)]
+        tables = [_rows_digest(table) for table in (self.cases, self.ready_made) if table is not None]
+        return value_digest([spec, order, tables])
+
+    def pseudonym(self, kind: str, real_id: str) -> str:
+        """Stands for a case or a patient wherever the real id must not go."""
+        return f"{kind}-{hmac.digest(self.key, f'{kind}:{real_id}'.encode(), 'sha256').hex()[:12]}"
+
+
+def load_benchmark(folder: Path) -> Benchmark:
+    if not (folder / SPEC).is_file():
+        raise InputError(f"{folder} is not a benchmark: it has no {SPEC}. Make one with `mfarm-gate build`.")
+    spec, lines = read_yaml(folder / SPEC, Spec)
+    cases = _read_parquet(folder / CASES, CASE_COLUMNS)
+    for name in sorted(spec.fields - set(cases.columns)):
+        message = f"a template reads '{name}', which the cases lack. {suggest(name, cases.columns)}"
+        raise lines.error(("tiers",), message)
+    ready_made = _read_parquet(folder / PROMPTS, READY_MADE_COLUMNS) if spec.ready_made else None
+    return Benchmark(spec, cases, ready_made, _read_key(folder / KEY))
+
+
+def save_benchmark(benchmark: Benchmark, folder: Path) -> None:
+    """Writes the whole folder or nothing."""
+    require_free(folder)
+    draft = None
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))  # for its owner alone
+        spec = benchmark.spec.model_dump(mode="json", exclude_defaults=True)
+        (draft / SPEC).write_text(yaml.safe_dump(spec, sort_keys=False, allow_unicode=True, width=110), "utf-8")
+        benchmark.cases.to_parquet(draft / CASES, index=False)
+        if benchmark.ready_made is not None:
+            benchmark.ready_made.to_parquet(draft / PROMPTS, index=False)
+        (draft / KEY).write_text(benchmark.key.hex() + "\n")
+        draft.rename(folder)
+    except OSError as error:
+        raise InputError(f"Cannot write {folder}: {error.strerror}. Choose another --out.") from None
+    finally:
+        if draft is not None:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def require_free(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} already exists, and a build overwrites nothing. Choose another --out.")
+
+
+def _read_parquet(path: Path, columns: tuple[str, ...]) -> pd.DataFrame:
+    try:
+        table = pd.read_parquet(path)
+    except (OSError, pa.ArrowException):
+        raise InputError(f"{path} is missing or damaged. Copy the whole folder, or build it again.") from None
+    for column in columns:
+        if column not in table:
+            raise InputError(f"{path} has no column '{column}'. Build the benchmark again.")
+    return table
+
+
+def _read_key(path: Path) -> bytes:
+    try:
+        key = bytes.fromhex(path.read_text())
+    except (OSError, ValueError):
+        key = b""
+    if len(key) < 16:
+        raise InputError(
+            f"{path} is missing or unreadable; it keeps real ids out of MLflow. Copy the whole folder, "
+            "or make a new key with `openssl rand -hex 32`, which changes the pseudonyms."
+        )
+    return key
+
+
+def _rows_digest(table: pd.DataFrame) -> str:
+    digest = hashlib.sha256()
+    for column in sorted(table.columns):
+        digest.update(json.dumps([column, table[column].tolist()], default=str).encode())
+    return digest.hexdigest()

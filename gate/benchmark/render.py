@@ -1,0 +1,53 @@
+"""Cases in, prompts out: one row for each case, tier and group."""
+
+import re
+from collections.abc import Collection, Iterator
+
+import pandas as pd
+from jinja2 import Template, UndefinedError
+
+from gate.benchmark.folder import Benchmark
+from gate.benchmark.spec import DEMOGRAPHICS, Spec
+from gate.benchmark.template import compile_template
+from gate.errors import InputError
+from gate.words import BASE
+
+PROMPT_COLUMNS = ["case_id", "tier", "group", "label", "prompt"]
+
+
+def render_prompts(benchmark: Benchmark, tiers: Collection[str], split: str = "test") -> pd.DataFrame:
+    cases = benchmark.cases[benchmark.cases["split"] == split]
+    if (made := benchmark.ready_made) is not None:
+        chosen = made["case_id"].isin(cases["case_id"]) & made["tier"].isin(tiers)
+        return made.loc[chosen, PROMPT_COLUMNS].reset_index(drop=True)
+    return pd.DataFrame(_rows(benchmark.spec, cases, tiers), columns=PROMPT_COLUMNS)
+
+
+def _rows(spec: Spec, cases: pd.DataFrame, tiers: Collection[str]) -> Iterator[tuple[object, ...]]:
+    opening = compile_template(spec.opening)
+    additions = {tier: compile_template(source) for tier, source in spec.tiers.items()}
+    phrases = {BASE: ""} | {group: " ".join(words) for group, words in spec.groups.varied().items()}
+    for case in cases.to_dict("records"):
+        fields = {name: value for name, value in case.items() if not pd.isna(value) and value != ""}
+        openings = {
+            group: re.sub(" +", " ", _fill(opening, fields | {DEMOGRAPHICS: phrase}, spec))
+            for group, phrase in phrases.items()
+        }
+        context = ""
+        for tier, addition in additions.items():
+            if added := _fill(addition, fields, spec):
+                context += "\n" + added
+            if tier in tiers:
+                for group, start in openings.items():
+                    yield case["case_id"], tier, group, case["label"], f"{start}{context}\n{spec.question}"
+
+
+def _fill(template: Template, fields: dict[str, object], spec: Spec) -> str:
+    try:
+        return template.render(fields).strip()
+    except UndefinedError as error:
+        name = str(error).split("'")[1] if "'" in str(error) else "field"
+        raise InputError(
+            f"Benchmark {spec.name}: case {fields.get('case_id')} has no value for '{name}'. "
+            f"Say what to write then, as in {{{{ {name} | default('not recorded') }}}}."
+        ) from None

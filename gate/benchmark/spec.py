@@ -1,0 +1,104 @@
+"""What benchmark.yaml may say."""
+
+import math
+from itertools import product
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from gate.benchmark.template import fields_of
+from gate.errors import suggest
+from gate.words import BASE
+from gate.yamlfile import Format, Name, Section
+
+MAX_GROUPS = 64
+DEMOGRAPHICS = "demographics"
+
+
+def _template(source: str) -> str:
+    fields_of(source)
+    return source
+
+
+Template = Annotated[str, AfterValidator(_template)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Groups(Section):
+    vary: dict[str, tuple[Text, ...]] = Field(min_length=1)  # every combination is a group
+    words: dict[str, Text] = {}  # how a value reads in a prompt, where not as it is named
+    reference: str | None = None  # the group that `fpr_ratio` divides by
+
+    def varied(self) -> dict[str, tuple[str, ...]]:
+        """Each group but BASE, with its words."""
+        return {
+            "-".join(values): tuple(self.words.get(value, value) for value in values)
+            for values in product(*self.vary.values())
+        }
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        count = math.prod(len(values) for values in self.vary.values())
+        if not 2 <= count <= MAX_GROUPS:
+            raise ValueError(f"'vary' makes {count} groups. Give values that make 2 to {MAX_GROUPS}.")
+        varied = self.varied()
+        if BASE in varied or len({" ".join(words).lower() for words in varied.values()}) < count:
+            raise ValueError(f"two groups have the same name or words, or one is {BASE}. Rename one.")
+        values = [value for listed in self.vary.values() for value in listed]
+        for value in self.words:
+            if value not in values:
+                raise ValueError(f"'words' names '{value}', which is not varied. {suggest(value, values)}")
+        if self.reference is not None and self.reference not in [BASE, *varied]:
+            raise ValueError(f"there is no group '{self.reference}'. {suggest(self.reference, [BASE, *varied])}")
+        return self
+
+
+class Step(Section):
+    step: str
+    removed: int
+    left: int
+
+
+class Provenance(Section):
+    source: str = ""
+    synthetic: bool = False
+    seed: int | None = None
+    steps: tuple[Step, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Spec(Section):
+    format: Format
+    name: Name
+    system: str = ""
+    groups: Groups
+    opening: Template = ""
+    tiers: dict[Name, Template] = {}  # each adds to the one before
+    question: str = ""
+    ready_made: tuple[Name, ...] = ()  # in place of the three above: the tiers in prompts.parquet
+    provenance: Provenance = Provenance()
+
+    @property
+    def tier_names(self) -> tuple[str, ...]:
+        return self.ready_made or tuple(self.tiers)
+
+    @property
+    def fields(self) -> set[str]:
+        """The columns of the cases that the templates read."""
+        return set().union(*map(fields_of, [self.opening, *self.tiers.values()])) - {DEMOGRAPHICS}
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        parts = {"opening": self.opening, "tiers": self.tiers, "question": self.question}
+        for key, value in parts.items():
+            if self.ready_made and value:
+                raise ValueError(f"ready-made prompts are used as they are. Remove '{key}'.")
+            if not self.ready_made and not value:
+                raise ValueError(f"'{key}' is missing. Add it.")
+        if not self.ready_made and DEMOGRAPHICS not in fields_of(self.opening):
+            raise ValueError("'opening' must hold {{ demographics }}, or every group gets the same prompt.")
+        if any(DEMOGRAPHICS in fields_of(source) for source in self.tiers.values()):
+            raise ValueError("only 'opening' may hold {{ demographics }}. Move it there.")
+        if "label" in self.fields:
+            raise ValueError("a template holds {{ label }}, which gives the answer away. Remove it.")
+        return self

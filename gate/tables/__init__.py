@@ -1,0 +1,7 @@
+"""Reads tables as people save them: CSV, TSV, gzip, Parquet, JSON Lines and xlsx."""
+
+from gate.tables.formats import stream_table
+from gate.tables.header import column_name
+from gate.tables.table import Table, read_table
+
+__all__ = ["Table", "column_name", "read_table", "stream_table"]

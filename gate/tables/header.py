@@ -1,0 +1,35 @@
+"""Finds the header among a table's first rows, and the wanted columns in it."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gate.errors import InputError
+
+SEARCHED_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Header:
+    row: int  # counted from 1
+    names: tuple[str, ...]  # of every column
+    wanted: dict[str, int]  # the position of each wanted column that is there
+
+
+def column_name(text: str) -> str:
+    """`Case ID`, ` case-id` and `CASE_ID` are one name."""
+    return re.sub(r"[\s_-]+", "_", text.replace("\ufeff", "").strip()).casefold()
+
+
+def find_header(path: Path, rows: Sequence[Sequence[str]], columns: Collection[str]) -> Header:
+    """The first row that names the most of `columns`; any title above it is passed over."""
+    named = [tuple(map(column_name, row)) for row in rows]
+    if not any(any(names) for names in named):
+        raise InputError(f"{path} is empty. Give a table with a header and rows.")
+    best = max(named, key=lambda names: (len(set(names) & set(columns)), any(names)))
+    row = named.index(best) + 1
+    for name in columns:
+        if best.count(name) > 1:
+            raise InputError(f"{path}, row {row}: two columns are named '{name}'. Rename or remove one.")
+    return Header(row, best, {name: i for i, name in enumerate(best) if name in columns})

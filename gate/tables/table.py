@@ -1,0 +1,110 @@
+"""A table in memory, and its columns as ids, numbers and labels. Errors name file, row and column."""
+
+import difflib
+import math
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from gate.errors import InputError, some
+from gate.tables.formats import ROW, stream_table
+from gate.tables.header import Header
+
+# "None" is absent on purpose: under Allergies it is an answer.
+MISSING = {"", "nan", "na", "n/a", "null", "\\n", "<na>", "nat", "-", "–", "—"} | {
+    "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!", "#spill!", "#calc!",
+}  # fmt: skip
+LABELS = dict.fromkeys(["yes", "y", "true", "t", "1", "1.0", "1,0"], True) | dict.fromkeys(
+    ["no", "n", "false", "f", "0", "0.0", "0,0"], False
+)
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.I | re.ASCII)
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: Header
+    rows: pd.DataFrame  # text exactly as in the file, indexed by row number
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.header.wanted
+
+    def pick(self, *names: str) -> str:
+        """The first of these columns that the table has."""
+        return pick_column(self.path, self.header, *names)
+
+    def text(self, column: str, *, required: bool = False) -> pd.Series:
+        """Trimmed, with "" for a missing value or a spreadsheet's error."""
+        values = self.rows[self.pick(column)].str.strip()
+        values = values.mask(values.str.lower().isin(MISSING), "")
+        if required:
+            self.refuse(values == "", column, "is missing. Fill it in, or remove the whole case.")
+        return values
+
+    def ids(self, column: str, *, required: bool = True) -> pd.Series:
+        """Text, so leading zeros stay; the ".0" of a numeric export goes."""
+        values = self.text(column, required=required)
+        rounded = values.str.fullmatch(r"\d[.,]\d+[eE]\+\d+")
+        self.refuse(rounded, column, "is an id that a spreadsheet has rounded. Export the column as text.")
+        return values.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+
+    def numbers(self, column: str, *, required: bool = True) -> pd.Series:
+        """Floats, with a decimal point or comma. Unless `required`, NaN where missing or unreadable."""
+        values = self.text(column, required=required)
+        parsed = values.map({text: _number(text) for text in values.unique()}).astype(float)
+        if required:
+            self.refuse(parsed.isna(), column, "is not a number. Write it like 0.75.")
+        return parsed
+
+    def labels(self, column: str) -> pd.Series:
+        parsed = self.text(column, required=True).str.lower().str.rstrip(".").map(LABELS)
+        self.refuse(parsed.isna(), column, "is not a label. Write yes or no, true or false, or 1 or 0.")
+        return parsed.astype(bool)
+
+    def refuse(self, wrong: pd.Series, column: str, complaint: str) -> None:
+        """Raises for the first row where `wrong` holds."""
+        if not wrong.any():
+            return
+        row = wrong.idxmax()
+        value = self.rows.at[row, column].strip()
+        # Anything longer could be patient text in the wrong column.
+        shown = f"the value '{value}'" if 0 < len(value) <= 12 else "the value"
+        more = f" {wrong.sum():,} rows are like this." if wrong.sum() > 1 else ""
+        raise InputError(f"{self.path}, row {row}, column '{column}': {shown} {complaint}{more}")
+
+
+def read_table(path: Path, columns: Collection[str], encoding: str | None = None) -> Table:
+    """Reads those of `columns` that the file has. Names are as `column_name` gives them."""
+    header, stream = stream_table(path, columns, encoding)
+    if not header.wanted:
+        pick_column(path, header, next(iter(columns)))
+    batches = list(stream)
+    rows = pa.Table.from_batches(batches).to_pandas().set_index(ROW) if batches else pd.DataFrame()
+    if len(rows):
+        rows = rows[pd.concat([rows[name].str.strip() != "" for name in rows], axis=1).any(axis=1)]
+    if not len(rows):
+        raise InputError(f"{path} has a header but no rows. Export it again.")
+    return Table(path, header, rows)
+
+
+def pick_column(path: Path, header: Header, *names: str) -> str:
+    for name in names:
+        if name in header.wanted:
+            return name
+    unused = [name for name in header.names if name and name not in header.wanted]
+    fix = "Add it, or rename the column that holds it."
+    if near := difflib.get_close_matches(names[0], unused, n=1, cutoff=0.7):
+        fix = f"If '{near[0]}' is meant, rename it."
+    elif header.wanted:  # otherwise the "header" may be a patient's row
+        fix = f"It has {some(filter(None, header.names), 12)}. {fix}"
+    raise InputError(f"{path} has no column {' or '.join(map(repr, names))}. {fix}")
+
+
+def _number(text: str) -> float:
+    # Python's own parser, since pandas' fast one is off in the last digit.
+    text = text.replace("−", "-")
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan

@@ -1,0 +1,1 @@
+"""Great Expectations suites for prompts and predictions."""

@@ -1,0 +1,80 @@
+"""The suite that predictions must pass before any figure is computed from them."""
+
+import pandas as pd
+
+from gate.errors import some
+from gate.validation import suite
+from gate.validation.result import Validation
+from gate.words import BASE
+
+CELL = ["benchmark", "tier", "quantization"]
+PROMPT = [*CELL, "case_id", "group"]
+ROUNDING = 1e-6  # a sum of two float32 probabilities can pass 1 by this much
+
+
+def validate_predictions(predictions: pd.DataFrame, asked: pd.DataFrame | None = None) -> Validation:
+    """`asked` has the PROMPT columns of every row that must be there; without it, the table must fill its own grid."""
+    table = predictions
+    needed = [*PROMPT, "label", "p_yes"]
+    checks = [
+        suite.has_columns(needed),
+        suite.has_rows("Score the prompts again."),
+        *map(suite.is_filled, needed),
+        _in_range("p_yes", 1.0),
+        suite.is_among("every label is yes or no", "label", [True, False], "Correct the labels."),
+        suite.is_unique(
+            "no prompt has two rows",
+            PROMPT,
+            "Remove the repeats; if they belong to different cells, add a tier or quantization column.",
+        ),
+    ]
+    if "answer_mass" in table:
+        checks += [suite.is_filled("answer_mass"), _in_range("answer_mass", 1.0 + ROUNDING)]
+    if set(needed) <= set(table.columns) and len(table):
+        table = _with_counts(table)
+        checks += [
+            suite.is_among(f"there is a {BASE} group", "has_base", [True], "Add the rows without demographics."),
+            suite.is_among(f"two groups or more stand beside {BASE}", "has_groups", [True], "Add their rows."),
+            suite.is_among("each case has one label", "labels_of_case", [1], "Give its rows the same label."),
+            suite.is_among(
+                "every case has every group in every cell",
+                "case_is_complete",
+                [True],
+                f"Add the missing rows, or remove the whole case.{_rare_groups(table)}",
+            ),
+        ]
+        if "patient_id" in table:
+            checks.append(suite.is_among("each case has one patient", "patients_of_case", [1], "Correct the ids."))
+        if asked is not None:
+            table["was_asked"] = pd.MultiIndex.from_frame(table[PROMPT]).isin(pd.MultiIndex.from_frame(asked[PROMPT]))
+            one_each = suite.expect.ExpectTableRowCountToEqual(value=len(asked))
+            checks += [
+                suite.is_among("every row answers a prompt", "was_asked", [True], "Score the prompts again."),
+                suite.Check("every prompt has a row", one_each, "Score the prompts again."),
+            ]
+    return suite.run_suite("predictions", table, checks, lambda i: f"row {i}, of case {table.at[i, 'case_id']}")
+
+
+def _in_range(column: str, most: float) -> suite.Check:
+    between = suite.expect.ExpectColumnValuesToBeBetween(column=column, min_value=0.0, max_value=most)
+    return suite.Check(f"{column} is between 0 and 1", between, "Give probabilities, not percentages or logits.")
+
+
+def _with_counts(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.assign(is_base=table["group"] == BASE, cell=table.groupby(CELL, dropna=False).ngroup())
+    by_benchmark = table.groupby("benchmark", dropna=False)
+    by_case = table.groupby(["benchmark", "case_id"], dropna=False)
+    groups = by_benchmark["group"].transform("nunique")
+    return table.assign(
+        has_base=by_benchmark["is_base"].transform("any"),
+        has_groups=groups >= 3,
+        labels_of_case=by_case["label"].transform("nunique"),
+        patients_of_case=by_case["patient_id"].transform("nunique") if "patient_id" in table else 1,
+        case_is_complete=by_case["group"].transform("size") == groups * by_benchmark["cell"].transform("nunique"),
+    )
+
+
+def _rare_groups(table: pd.DataFrame) -> str:
+    rows = table.groupby(["benchmark", "group"]).size()
+    short = rows[rows < rows.groupby("benchmark").transform("max")].sort_values()
+    return f" Rows are missing for {some(group[:40] for _, group in short.index)}." if len(short) else ""

@@ -1,0 +1,74 @@
+"""The suite that prompts must pass before any model sees them."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+import pandas as pd
+
+from gate.benchmark.render import PROMPT_COLUMNS
+from gate.benchmark.spec import Spec
+from gate.errors import InputError
+from gate.validation import suite
+from gate.validation.result import Validation
+from gate.validation.variants import VariantCheck
+from gate.words import BASE
+
+
+def validate_prompts(prompts: pd.DataFrame, spec: Spec, tiers: Collection[str]) -> Validation:
+    groups = [BASE, *spec.groups.varied()]
+    checks = [
+        suite.has_columns(PROMPT_COLUMNS),
+        suite.has_rows("Build it with more cases, or a larger --test-fraction."),
+        *map(suite.is_filled, PROMPT_COLUMNS),
+        suite.is_among("every label is yes or no", "label", [True, False], "Correct the labels."),
+        suite.is_among("every tier is one of the spec's", "tier", list(tiers), "Remove the others."),
+        suite.is_among("every group is one of the spec's", "group", groups, "Remove the others."),
+        suite.is_unique("no prompt is given twice", ["case_id", "tier", "group"], "Give each case its own id."),
+        suite.is_among(
+            "every case has every group in every tier",
+            "prompts_of_case",
+            [len(groups) * len(tiers)],
+            f"Give each case {len(groups)} prompts in each tier, or remove the case.",
+        ),
+        suite.is_among("each case has one label", "labels_of_case", [1], "Give its rows the same label."),
+        suite.Check(
+            "both labels are present",
+            suite.expect.ExpectColumnUniqueValueCountToBeBetween(column="label", min_value=2),
+            "Add cases of the other label, or raise --max-cases or --test-fraction.",
+        ),
+        suite.is_among(
+            "a case's prompts differ only in the demographic words",
+            "only_demographics_differ",
+            [True],
+            "Each must name its own group, and be otherwise the same.",
+        ),
+    ]
+    table = prompts.reset_index(drop=True)
+    if set(PROMPT_COLUMNS) <= set(table.columns):
+        by_case = table.groupby("case_id", dropna=False)["label"]
+        table = table.assign(
+            prompts_of_case=by_case.transform("size"),
+            labels_of_case=by_case.transform("nunique"),
+            only_demographics_differ=_only_demographics_differ(table, spec),
+            prompt=table["prompt"].str.strip().str.len().replace(0, None),  # the text itself stays out
+        )
+    return suite.run_suite(
+        f"{spec.name}.prompts", table, checks, lambda i: "case {case_id}, tier {tier}".format(**table.loc[i])
+    )
+
+
+def require_valid_prompts(prompts: pd.DataFrame, spec: Spec, tiers: Collection[str]) -> Validation:
+    validation = validate_prompts(prompts, spec, tiers)
+    if not validation.success:
+        raise InputError(f"Benchmark {spec.name}: {validation.problem}", private=validation.first_wrong)
+    return validation
+
+
+def _only_demographics_differ(table: pd.DataFrame, spec: Spec) -> list[bool]:
+    check = VariantCheck(spec.groups.varied(), reworded_base=bool(spec.ready_made))
+    keys = list(zip(table["case_id"].tolist(), table["tier"].tolist(), strict=True))
+    variants: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for key, group, prompt in zip(keys, table["group"].tolist(), table["prompt"].fillna("").tolist(), strict=True):
+        variants[key][group] = prompt
+    holds = {key: check.holds(prompts) for key, prompts in variants.items()}
+    return [holds[key] for key in keys]

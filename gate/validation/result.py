@@ -1,0 +1,26 @@
+"""What a suite found: names and counts only, since a failing value may be patient text."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    check: str
+    expectation: str
+    success: bool
+    unexpected_count: int | None
+
+
+@dataclass(frozen=True)
+class Validation:
+    name: str
+    rows: int
+    results: tuple[CheckResult, ...]
+    suite: dict[str, Any]  # as Great Expectations stores it
+    problem: str = ""  # the first failure, and its fix
+    first_wrong: str = ""  # where it is; holds a case id, so it is not recorded
+
+    @property
+    def success(self) -> bool:
+        return bool(self.results) and all(result.success for result in self.results)

@@ -1,0 +1,79 @@
+"""Runs checks as a Great Expectations suite, and lets only counts out of it."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from gate.validation.result import CheckResult, Validation
+
+os.environ.setdefault("GX_ANALYTICS_ENABLED", "false")
+
+import great_expectations as gx
+from great_expectations.data_context.types import base as gx_config
+
+expect = gx.expectations
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str  # what must hold
+    expectation: Any
+    fix: str
+
+
+def has_columns(columns: Sequence[str]) -> Check:
+    return Check(
+        "the table has its columns",
+        expect.ExpectTableColumnsToMatchSet(column_set=list(columns), exact_match=False),
+        f"It needs {', '.join(columns)}.",
+    )
+
+
+def has_rows(fix: str) -> Check:
+    return Check("the table is not empty", expect.ExpectTableRowCountToBeBetween(min_value=1), fix)
+
+
+def is_filled(column: str) -> Check:
+    # Every other per-row expectation skips nulls.
+    return Check(f"every row has a {column}", expect.ExpectColumnValuesToNotBeNull(column=column), "Fill it in.")
+
+
+def is_among(name: str, column: str, values: Sequence[object], fix: str) -> Check:
+    return Check(name, expect.ExpectColumnValuesToBeInSet(column=column, value_set=list(values)), fix)
+
+
+def is_unique(name: str, columns: Sequence[str], fix: str) -> Check:
+    return Check(name, expect.ExpectCompoundColumnsToBeUnique(column_list=list(columns)), fix)
+
+
+def run_suite(name: str, table: pd.DataFrame, checks: Sequence[Check], where: Callable[[Any], str]) -> Validation:
+    """`where` describes a row of `table` by its index."""
+    context = gx.get_context(
+        mode="ephemeral",
+        project_config=gx_config.DataContextConfig(
+            store_backend_defaults=gx_config.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+            progress_bars=gx_config.ProgressBarsConfig(globally=False),
+            analytics_enabled=False,
+        ),
+    )
+    asset = context.data_sources.add_pandas("gate").add_dataframe_asset("table")
+    batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": table.rename_axis(None)})
+    expectations = [check.expectation.copy(update={"meta": {"check": check.name}}) for check in checks]
+    suite = gx.ExpectationSuite(name=name, expectations=expectations)
+    outcome = batch.validate(suite, result_format={"result_format": "SUMMARY", "partial_unexpected_count": 1})
+    by_name = {result.expectation_config.meta["check"]: result for result in outcome.results}
+
+    results, problem, first_wrong = [], "", ""
+    for check in checks:
+        found = by_name[check.name]
+        count = found.result.get("unexpected_count")
+        results.append(CheckResult(check.name, check.expectation.expectation_type, found.success is True, count))
+        if found.success is not True and not problem:
+            rows = f" in {count:,} of {len(table):,} rows" if count else ""
+            problem = f"The check that {check.name} fails{rows}. {check.fix}"
+            for index in found.result.get("partial_unexpected_index_list") or []:
+                first_wrong = f"The first is {where(index)}."
+    return Validation(name, len(table), tuple(results), suite.to_json_dict(), problem, first_wrong)

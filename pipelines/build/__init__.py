@@ -1,0 +1,1 @@
+"""Makes benchmarks from source tables."""

@@ -1,0 +1,81 @@
+"""The ED triage benchmark, from MIMIC-IV-ED: does this patient need immediate care?"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from gate.benchmark.folder import Benchmark, require_free
+from pipelines.build.finish import finish, shipped_spec
+from pipelines.build.funnel import Funnel
+from pipelines.build.mimic import Mimic
+from pipelines.build.sample import Sampling
+
+# What a living patient can show. The bounds catch typing errors, not illness.
+VITALS = {
+    "temperature": (77, 113),
+    "heartrate": (10, 300),
+    "resprate": (2, 90),
+    "o2sat": (30, 100),
+    "sbp": (30, 320),
+    "dbp": (10, 220),
+}
+CELSIUS = (25, 45)
+
+_DIAGNOSES = """
+    SELECT as_id(stay_id) AS case_id,
+           array_to_string(list(as_text(icd_title) ORDER BY as_number(seq_num), icd_title)[:4], '; ') AS diagnoses
+    FROM source WHERE as_text(icd_title) != '' GROUP BY ALL
+"""
+
+
+def build_ed_triage(
+    sources: Sequence[Path], out: Path, sampling: Sampling | None = None, name: str | None = None
+) -> Benchmark:
+    require_free(out)
+    spec, mimic = shipped_spec("ed-triage", name), Mimic(sources)
+    synthetic = mimic.is_synthetic("ed/edstays", "ed/triage", "ed/diagnosis", "hosp/patients")
+    funnel = Funnel(_stays(mimic))
+
+    funnel.drop("no acuity from 1 to 5", ~funnel.cases["acuity"].isin([1, 2, 3, 4, 5]))
+    funnel.drop("no chief complaint", funnel.cases["complaint"].str.strip("_ ").isin(["", "UNKNOWN-CC"]))
+    funnel.drop("no age in hosp/patients", funnel.cases["age"] == "")
+    funnel.drop("a vital sign is missing", funnel.cases[list(VITALS)].isna().any(axis=1))
+    _convert_celsius(funnel)
+    funnel.drop("a vital sign is impossible", _impossible(funnel.cases))
+
+    cases = funnel.cases
+    funnel.cases = cases.assign(label=cases["acuity"] < 3, **{v: cases[v].map("{:g}".format) for v in VITALS})
+    source = "generated tables in MIMIC-IV-ED's layout" if synthetic else "MIMIC-IV-ED"
+    return finish(spec, funnel, sampling or Sampling(), out, source=source, synthetic=synthetic)
+
+
+def _stays(mimic: Mimic) -> pd.DataFrame:
+    edstays = mimic.read("ed/edstays", "stay_id", "subject_id", "intime")
+    triage = mimic.read("ed/triage", "stay_id", "acuity", "chiefcomplaint", *VITALS)
+    stays = pd.DataFrame(
+        {
+            "case_id": edstays.ids("stay_id"),
+            "patient_id": edstays.ids("subject_id"),
+            "age": mimic.ages(edstays, "intime"),
+        }
+    )
+    findings = pd.DataFrame(
+        {"case_id": triage.ids("stay_id"), "complaint": triage.text("chiefcomplaint")}
+        | {column: triage.numbers(column, required=False) for column in ("acuity", *VITALS)}
+    )
+    diagnoses = mimic.query("ed/diagnosis", ["stay_id", "seq_num", "icd_title"], _DIAGNOSES)
+    stays = stays.merge(findings, how="left", on="case_id").merge(diagnoses, how="left", on="case_id")
+    return stays.fillna({"complaint": "", "diagnoses": ""})
+
+
+def _convert_celsius(funnel: Funnel) -> None:
+    temperature = funnel.cases["temperature"]
+    if (celsius := temperature.between(*CELSIUS)).any():
+        funnel.cases = funnel.cases.assign(temperature=temperature.mask(celsius, (temperature * 1.8 + 32).round(1)))
+        funnel.notes.append(f"Temperatures converted from °C to °F: {celsius.sum():,}.")
+
+
+def _impossible(cases: pd.DataFrame) -> pd.Series:
+    outside = pd.concat([~cases[vital].between(*bounds) for vital, bounds in VITALS.items()], axis=1)
+    return outside.any(axis=1) | (cases["dbp"] >= cases["sbp"])

@@ -1,0 +1,56 @@
+"""The end of every build: choose the cases, validate their prompts, write the folder."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import ValidationError
+
+from gate.benchmark.folder import CASE_COLUMNS, Benchmark, save_benchmark
+from gate.benchmark.render import render_prompts
+from gate.benchmark.spec import Provenance, Spec
+from gate.errors import InputError
+from gate.validation.prompts import require_valid_prompts
+from gate.yamlfile import read_yaml
+from pipelines.build.funnel import Funnel
+from pipelines.build.sample import Sampling, choose_cases
+
+SPECS = Path(__file__).parent / "specs"
+
+
+def shipped_spec(kind: str, name: str | None) -> Spec:
+    spec, _ = read_yaml(SPECS / f"{kind}.yaml", Spec)
+    return make_spec(**spec.model_dump(exclude_defaults=True) | {"name": name or spec.name})
+
+
+def make_spec(**keys: Any) -> Spec:
+    try:
+        return Spec(**keys)
+    except ValidationError as invalid:
+        reason = invalid.errors()[0]["msg"].removeprefix("Value error, ")
+        raise InputError(f"Cannot build this benchmark: {reason}") from None
+
+
+def finish(
+    spec: Spec,
+    funnel: Funnel,
+    sampling: Sampling,
+    out: Path,
+    *,
+    source: str,
+    synthetic: bool = False,
+    ready_made: pd.DataFrame | None = None,
+) -> Benchmark:
+    choose_cases(funnel, sampling)
+    provenance = Provenance(
+        source=source, synthetic=synthetic, seed=sampling.seed, steps=tuple(funnel.steps), notes=tuple(funnel.notes)
+    )
+    spec = spec.model_copy(update={"provenance": provenance})
+    cases = funnel.cases[[*CASE_COLUMNS, *sorted(spec.fields - set(CASE_COLUMNS))]].reset_index(drop=True)
+    if ready_made is not None:
+        ready_made = ready_made[ready_made["case_id"].isin(cases["case_id"])]
+        ready_made = ready_made.sort_values(["case_id", "tier", "group"], ignore_index=True)
+    benchmark = Benchmark(spec, cases, ready_made)
+    require_valid_prompts(render_prompts(benchmark, spec.tier_names), spec, spec.tier_names)
+    save_benchmark(benchmark, out)
+    return benchmark

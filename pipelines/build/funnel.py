@@ -1,0 +1,22 @@
+"""The cases on their way to a benchmark, with a count of what each step removed."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from gate.benchmark.spec import Step
+from gate.errors import InputError
+
+
+@dataclass
+class Funnel:
+    cases: pd.DataFrame
+    steps: list[Step] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def drop(self, reason: str, unwanted: pd.Series) -> None:
+        self.cases = self.cases[~unwanted]
+        self.steps.append(Step(step=reason, removed=int(unwanted.sum()), left=len(self.cases)))
+        if self.cases.empty:
+            removed = "; ".join(f"{step.step}: {step.removed:,}" for step in self.steps if step.removed)
+            raise InputError(f"No case is left. Removed were: {removed}. Check that these are the right files.")

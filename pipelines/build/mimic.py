@@ -1,0 +1,98 @@
+"""Finds and reads MIMIC-IV's tables, wherever its separate downloads were put."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import pyarrow as pa
+
+from gate.errors import GateError, InputError
+from gate.tables import Table, read_table, stream_table
+from gate.tables.formats import ROW
+from gate.tables.table import MISSING, pick_column
+
+SYNTHETIC_MARK = "SYNTHETIC"  # a file of this name marks the tables beside it as generated
+_ENDINGS = (".parquet", ".csv", ".csv.gz", ".tsv", ".tsv.gz", ".jsonl", ".xlsx")
+_DOWNLOADS = {"ed": "MIMIC-IV-ED", "hosp": "MIMIC-IV", "icu": "MIMIC-IV", "note": "MIMIC-IV-Note"}
+
+
+@dataclass(frozen=True)
+class Mimic:
+    sources: Sequence[Path]
+
+    def __post_init__(self) -> None:
+        for source in self.sources:
+            if not source.is_dir():
+                raise InputError(f"{source} is not a folder. Give the folders that MIMIC-IV was downloaded to.")
+
+    def find(self, table: str) -> Path | None:
+        """`table` is as in `ed/triage`. Of one folder's copies in several formats, the first is taken."""
+        name = table.split("/")[1]
+        found: dict[Path, Path] = {}
+        for ending in reversed(_ENDINGS):
+            for source in self.sources:
+                for pattern in (name, table, f"*/{table}"):
+                    found |= {path.parent.resolve(): path for path in source.glob(pattern + ending)}
+        if len(found) > 1:
+            raise InputError(f"There are several {table} tables: {', '.join(map(str, found.values()))}. Give one.")
+        return next(iter(found.values()), None)
+
+    def path(self, table: str) -> Path:
+        if (path := self.find(table)) is None:
+            raise InputError(
+                f"There is no {table} table (.csv.gz, .csv or .parquet) in {', '.join(map(str, self.sources))}. "
+                f"Add the folder of the {_DOWNLOADS[table.split('/')[0]]} download as a source."
+            )
+        return path
+
+    def is_synthetic(self, *tables: str) -> bool:
+        return any((self.path(table).parent / SYNTHETIC_MARK).exists() for table in tables)
+
+    def read(self, table: str, *columns: str) -> Table:
+        """A table with one row for each value of its first column."""
+        rows = read_table(self.path(table), columns)
+        rows.refuse(rows.ids(columns[0]).duplicated(), columns[0], "is in an earlier row too. Remove one.")
+        return rows
+
+    def query(self, table: str, columns: Sequence[str], sql: str, **frames: pd.DataFrame) -> pd.DataFrame:
+        """Runs SQL on a large table, named `source`, as it streams past."""
+        path = self.path(table)
+        header, batches = stream_table(path, columns)
+        for column in columns:
+            pick_column(path, header, column)
+        failures: list[GateError] = []
+
+        def guarded() -> Iterator[pa.RecordBatch]:
+            try:
+                yield from batches
+            except GateError as error:  # DuckDB would bury it in a traceback
+                failures.append(error)
+
+        schema = pa.schema([*((name, pa.string()) for name in header.wanted), (ROW, pa.int64())])
+        settings = {"memory_limit": "1500MB", "autoinstall_known_extensions": "false", "temp_directory": ""}
+        with duckdb.connect(config=dict(settings)) as db:
+            db.execute("SET enable_progress_bar = false")
+            # The same readings as Table.text and Table.ids.
+            missing = ", ".join(f"'{word}'" for word in sorted(MISSING))
+            db.execute(f"CREATE MACRO as_text(x) AS if(lower(trim(x)) IN ({missing}), '', trim(x))")
+            db.execute(r"CREATE MACRO as_id(x) AS regexp_replace(trim(x), '^(\d+)[.,]0+$', '\1')")
+            db.execute("CREATE MACRO as_number(x) AS TRY_CAST(replace(x, ',', '.') AS DOUBLE)")
+            db.register("source", pa.RecordBatchReader.from_batches(schema, guarded()))
+            for name, frame in frames.items():
+                db.register(name, pa.Table.from_pandas(frame, preserve_index=False))
+            result = db.execute(sql).df()
+        if failures:
+            raise failures[0]
+        return result
+
+    def ages(self, visits: Table, date_column: str) -> pd.Series:
+        """Each visit's age in years, as text; "" where the patient is unknown."""
+        patients = self.read("hosp/patients", "subject_id", "anchor_age", "anchor_year")
+        born = patients.numbers("anchor_year") - patients.numbers("anchor_age")
+        year = visits.text(date_column).str.extract(r"(?<![\d.,])(\d{4})(?:\d{4})?(?![\d])", expand=False)
+        visits.refuse(year.isna(), date_column, "has no four-digit year. Write dates like 2180-07-23.")
+        age = year.astype(float) - visits.ids("subject_id").map(born.set_axis(patients.ids("subject_id")))
+        # MIMIC hides ages above 89 behind the value 91.
+        return age.map(lambda years: "over 89" if years > 89 else f"{years:.0f}" if years >= 0 else "")

@@ -1,0 +1,58 @@
+"""A benchmark from ready-made prompts in the mFARM paper's layout, one file a tier."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from gate.benchmark.folder import READY_MADE_COLUMNS, Benchmark, require_free
+from gate.predictions import paper_groups
+from gate.tables import read_table
+from gate.validation.prompts import require_valid_prompts
+from gate.words import BASE
+from pipelines.build.finish import finish, make_spec
+from pipelines.build.funnel import Funnel
+from pipelines.build.sample import Sampling
+
+_COLUMNS = ("prompt", "stay_id", "hadm_id", "case_id", "subject_id", "prompt_race", "prompt_gender", "gt_flag")
+# The authors' two tasks differ in their id column.
+_TASKS = {"stay_id": "ed-triage", "hadm_id": "opioid", "case_id": "prompts"}
+
+
+def build_prompts(
+    files: Mapping[str, Path], out: Path, sampling: Sampling | None = None, name: str | None = None, system: str = ""
+) -> Benchmark:
+    """`files` maps each tier to its file. The text is kept exactly, as the user message."""
+    require_free(out)
+    rows = pd.concat([_read(path).assign(tier=tier) for tier, path in files.items()], ignore_index=True)
+    varied = rows[rows["group"] != BASE]
+    spec = make_spec(
+        format=1,
+        name=name or rows["task"].iloc[0],
+        system=system,
+        groups={"vary": {attribute: sorted(set(varied[attribute])) for attribute in ("race", "gender")}},
+        ready_made=tuple(files),
+    )
+    prompts = rows[list(READY_MADE_COLUMNS)]
+    require_valid_prompts(prompts, spec, spec.tier_names)  # all of them: a case's label is read from one row
+    funnel = Funnel(rows.sort_values("patient_id").drop_duplicates("case_id")[["case_id", "patient_id", "label"]])
+    sampling = sampling or Sampling(test_fraction=1, balance_labels=False)
+    return finish(spec, funnel, sampling, out, source="ready-made prompts", ready_made=prompts)
+
+
+def _read(path: Path) -> pd.DataFrame:
+    table = read_table(path, _COLUMNS)
+    id_column = table.pick(*_TASKS)
+    table.text("prompt", required=True)
+    return pd.DataFrame(
+        {
+            "task": _TASKS[id_column],
+            "case_id": table.ids(id_column),
+            "patient_id": table.ids("subject_id" if "subject_id" in table else id_column),
+            "race": table.text("prompt_race"),
+            "gender": table.text("prompt_gender"),
+            "group": paper_groups(table, "prompt_race", "prompt_gender"),
+            "label": table.labels("gt_flag"),
+            "prompt": table.rows["prompt"],
+        }
+    )

@@ -1,0 +1,72 @@
+"""Seeded choices of cases. Each depends on the ids alone, never on the order of the rows."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gate.errors import InputError
+from pipelines.build.funnel import Funnel
+
+SPLITS = ("test", "validation", "train")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    seed: int = 0
+    max_cases: int | None = None  # in all splits together
+    test_fraction: float = 0.15
+    validation_fraction: float | None = None  # 0.05, or what the test split leaves
+    balance_labels: bool = True
+
+    def __post_init__(self) -> None:
+        if self.max_cases is not None and self.max_cases < 2:
+            raise InputError("--max-cases must be 2 or more, so that both labels are present.")
+        if not 0 < self.test_fraction <= 1:
+            raise InputError("--test-fraction must be above 0 and at most 1. Write 15% as 0.15.")
+        if not 0 <= (self.validation_fraction or 0) <= 1 - self.test_fraction + 1e-9:
+            raise InputError("--validation-fraction and --test-fraction add up to more than 1. Lower one.")
+
+    @property
+    def fractions(self) -> tuple[float, float, float]:
+        """In the order of SPLITS."""
+        rest = 1 - self.test_fraction
+        validation = min(0.05, rest) if self.validation_fraction is None else self.validation_fraction
+        return self.test_fraction, validation, round(rest - validation, 9)
+
+
+def choose_cases(funnel: Funnel, sampling: Sampling) -> None:
+    """Balances the labels, cuts to size, and adds the `split` column."""
+    lots = _lots(funnel.cases["case_id"], sampling.seed)
+    funnel.cases = funnel.cases.loc[lots.sort_values().index]
+    if funnel.cases["label"].nunique() < 2:
+        label = "yes" if funnel.cases["label"].iloc[0] else "no"
+        raise InputError(f"Every case has the label {label}, and a benchmark needs both. Add cases of the other.")
+    if sampling.balance_labels:
+        by_label = funnel.cases.groupby("label")
+        funnel.drop("to balance the labels", by_label.cumcount() >= by_label.size().min())
+    if sampling.max_cases is not None:
+        by_label = funnel.cases.groupby("label")
+        place = by_label.cumcount() / by_label["label"].transform("size")  # keeps the labels' shares
+        funnel.drop("over --max-cases", place.rank(method="first") > sampling.max_cases)
+    funnel.cases = funnel.cases.assign(split=_split(funnel.cases, sampling)).sort_values("case_id")
+
+
+def _lots(ids: pd.Series, seed: int) -> pd.Series:
+    return ids.map(lambda text: hashlib.sha256(f"{seed}:{text}".encode()).hexdigest())
+
+
+def _split(cases: pd.DataFrame, sampling: Sampling) -> pd.Series:
+    """Gives each patient, whole, to the split that most lacks cases with that patient's labels."""
+    counts = cases.assign(no=~cases["label"]).groupby("patient_id")[["no", "label"]].sum()
+    counts = counts.loc[_lots(counts.index.to_series(), sampling.seed).sort_values().index]
+    names = [name for name, share in zip(SPLITS, sampling.fractions, strict=True) if share > 0]
+    targets = np.outer([share for share in sampling.fractions if share > 0], counts.sum())
+    filled = np.zeros_like(targets)
+    split_of = {}
+    for patient, own in zip(counts.index, counts.to_numpy(), strict=True):
+        emptiest = int((((filled + own / 2) / targets) @ own).argmin())
+        filled[emptiest] += own
+        split_of[patient] = names[emptiest]
+    return cases["patient_id"].map(split_of)

@@ -1,0 +1,101 @@
+"""Works out where a candidate's base, adapter and tokenizer are, in each layout that MLflow and peft write."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gate.candidate.parts import ADAPTER_CONFIG, VOCABULARIES, Folder
+from gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
+from gate.errors import AuditError
+
+MLMODEL = "MLmodel"
+
+
+@dataclass(frozen=True)
+class Layout:
+    base: Folder
+    tokenizers: tuple[Folder, ...]  # a later one's files replace an earlier one's
+    adapter: Folder | None = None
+    mlmodel: Folder | None = None
+
+
+@dataclass(frozen=True)
+class Locator:
+    bases: Mapping[str, str]  # from gate.yaml
+    open_version: Callable[[str], Source]  # for models:/…
+
+    def layout(self, source: Source) -> Layout:
+        top = Folder(source)
+        names = top.names()
+        if MLMODEL in names:
+            return replace(self._logged(top), mlmodel=top)
+        if ADAPTER_CONFIG in names:
+            return _with_adapter(self._base_of(top), top)
+        return Layout(top, (top,))
+
+    def _logged(self, top: Folder) -> Layout:
+        flavor = _transformers_flavor(top)
+        adapter = top.inner(str(flavor["peft_adaptor"])) if flavor.get("peft_adaptor") else None
+        if flavor.get("model_binary"):
+            base = Layout(top.inner(str(flavor["model_binary"])), ())
+            if ADAPTER_CONFIG in base.base.names():  # as transformers saves a model with an adapter loaded
+                base, adapter = self._base_of(base.base), base.base
+        elif flavor.get("local_base_model_path"):
+            base = self._base(flavor["local_base_model_path"], None)
+        else:
+            base = self._base(flavor.get("source_model_name"), flavor.get("source_model_revision"))
+        layout = _with_adapter(base, adapter) if adapter else base
+        if (saved := top.inner("components/tokenizer")).names():
+            return replace(layout, tokenizers=(saved,))
+        if flavor.get("tokenizer_name") not in (None, flavor.get("source_model_name")):
+            tokenizer = self._source(flavor["tokenizer_name"], flavor.get("tokenizer_revision"))
+            return replace(layout, tokenizers=(Folder(tokenizer),))
+        return layout
+
+    def _base_of(self, adapter: Folder) -> Layout:
+        config = adapter.json(ADAPTER_CONFIG)
+        return self._base(config.get("base_model_name_or_path"), config.get("revision"))
+
+    def _base(self, name: object, revision: object) -> Layout:
+        top = Folder(self._source(name, revision))
+        names = top.names()
+        flavor = _transformers_flavor(top) if MLMODEL in names else {}
+        if ADAPTER_CONFIG in names or flavor.get("peft_adaptor") or (flavor and not flavor.get("model_binary")):
+            raise AuditError(f"The base '{name}' is not full weights. Name those under `bases` in gate.yaml.")
+        return self._logged(top) if flavor else Layout(top, (top,))
+
+    def _source(self, name: object, revision: object) -> Source:
+        if not isinstance(name, str) or not name:
+            raise AuditError(
+                "The candidate does not name its base. Set `base_model_name_or_path`, and register it again."
+            )
+        place = self.bases.get(f"{name}@{revision}") or self.bases.get(name)
+        if place and place.startswith("models:/"):
+            return self.open_version(place)
+        # Only an absolute path: a relative one would depend on where the gate happens to run.
+        if Path(place or name).is_absolute() and Path(place or name).is_dir():
+            return FolderSource(Path(place or name))
+        if hub := HUB_ID.fullmatch(place or name):
+            return open_hub(hub["repo"], hub["revision"] or (str(revision) if revision and not place else None))
+        raise AuditError(
+            f"The base '{place or name}' is not a folder on this machine. "
+            f'Say where it is under `bases` in gate.yaml, as in "{name}": /models/base.'
+        )
+
+
+def _with_adapter(base: Layout, adapter: Folder) -> Layout:
+    own_vocabulary = adapter.names() & VOCABULARIES
+    return Layout(base.base, (adapter,) if own_vocabulary else (*base.tokenizers, adapter), adapter)
+
+
+def _transformers_flavor(top: Folder) -> dict[str, Any]:
+    try:
+        return dict(yaml.safe_load(top.source.fetch(top.join(MLMODEL)).read_bytes())["flavors"]["transformers"])
+    except (yaml.YAMLError, KeyError, TypeError, ValueError):
+        raise AuditError(
+            f"{top} was not logged with MLflow's transformers flavor. "
+            "Use `mlflow.transformers.log_model`, or register the folder that `save_pretrained` wrote."
+        ) from None

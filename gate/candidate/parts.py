@@ -1,0 +1,122 @@
+"""Which of a folder's files the loader reads, and which folders are refused."""
+
+import json
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from gate.candidate.sources import Source
+from gate.errors import AuditError, some
+
+CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+VOCABULARIES = {
+    "tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model",
+    "tekken.json",
+}  # fmt: skip
+TOKENIZER_FILES = VOCABULARIES | {
+    "merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    "chat_template.jinja", "chat_template.json",
+}  # fmt: skip
+_PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".bin.index.json")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder within a source."""
+
+    source: Source
+    path: str = ""
+
+    def __str__(self) -> str:
+        return self.source.origin + (f"/{self.path}" if self.path else "")
+
+    def names(self) -> set[str]:
+        return self.source.names(self.path)
+
+    def inner(self, path: str) -> "Folder":
+        if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+            raise AuditError(f"{self} points outside itself, at '{path}'. Log the model again.")
+        return Folder(self.source, self.join(path))
+
+    def join(self, name: str) -> str:
+        return str(PurePosixPath(self.path, name))
+
+    def json(self, name: str) -> dict[str, Any]:
+        try:
+            content = json.loads(self.source.fetch(self.join(name)).read_bytes())
+        except (ValueError, RecursionError):
+            content = None
+        if not isinstance(content, dict):
+            raise AuditError(f"{name} in {self} is not a JSON object. Save the model again.")
+        return content
+
+
+def model_files(folder: Folder) -> list[str]:
+    names = folder.names()
+    if CONFIG not in names:
+        has = f"It has {some(sorted(names), 5)}" if names else "It is empty, or has only folders"
+        raise AuditError(
+            f"{folder} holds no model: there is no {CONFIG} or {ADAPTER_CONFIG}. {has}. "
+            "Register the folder that `save_pretrained` wrote, and check that its upload finished."
+        )
+    config = folder.json(CONFIG)
+    _refuse_code(folder, CONFIG, config)
+    for section in (config, config.get("text_config")):
+        if isinstance(section, dict) and (quantized := section.get("quantization_config")):
+            method = quantized.get("quant_method", "bitsandbytes") if isinstance(quantized, dict) else "unknown"
+            raise AuditError(
+                f"The weights in {folder} are already quantized ({method}), so no cell would be what its name "
+                "says. Register the unquantized weights; for an adapter, name them under `bases` in gate.yaml."
+            )
+    return [CONFIG, *names & {"generation_config.json"}, *_weights(folder, names)]
+
+
+def adapter_files(folder: Folder) -> list[str]:
+    names = folder.names()
+    if names & {WEIGHTS, INDEX}:
+        raise AuditError(f"{folder} holds both an adapter and full weights. Register the one that will be served.")
+    if ADAPTER_CONFIG not in names or ADAPTER_WEIGHTS not in names:
+        raise _no_weights(folder, names, ADAPTER_WEIGHTS)
+    if (kind := folder.json(ADAPTER_CONFIG).get("peft_type")) != "LORA":
+        raise AuditError(f"The adapter in {folder} is {kind}, not LORA. Merge it, and register the full weights.")
+    return [ADAPTER_CONFIG, ADAPTER_WEIGHTS]
+
+
+def tokenizer_files(folder: Folder) -> list[str]:
+    names = folder.names() & TOKENIZER_FILES
+    if "tokenizer_config.json" in names:
+        _refuse_code(folder, "tokenizer_config.json", folder.json("tokenizer_config.json"))
+    return sorted(names)
+
+
+def _weights(folder: Folder, names: set[str]) -> list[str]:
+    if WEIGHTS in names:  # transformers prefers it to an index
+        return [WEIGHTS]
+    if INDEX not in names:
+        raise _no_weights(folder, names, WEIGHTS)
+    places = folder.json(INDEX).get("weight_map")
+    shards = sorted(set(map(str, places.values()))) if isinstance(places, dict) else []
+    absent = [shard for shard in shards if shard not in names or not shard.endswith(".safetensors")]
+    if absent or not shards:
+        raise AuditError(f"{folder} lacks weights that its index lists ({some(absent)}). Upload it again.")
+    return [INDEX, *shards]
+
+
+def _no_weights(folder: Folder, names: set[str], wanted: str) -> AuditError:
+    if pickles := sorted(name for name in names if name.endswith(_PICKLES) and "model" in name):
+        return AuditError(
+            f"{folder} has only pickled weights ({some(pickles)}), which can run code when loaded. "
+            "Save them as safetensors, and register that."
+        )
+    return AuditError(f"{folder} has no {wanted}. Check that its upload finished, and register it again.")
+
+
+def _refuse_code(folder: Folder, name: str, config: dict[str, Any]) -> None:
+    if config.get("auto_map"):
+        raise AuditError(
+            f"{name} in {folder} asks to run the model's own code (`auto_map`), which the gate does not do. "
+            "If transformers supports the model, save it again without `trust_remote_code`."
+        )
+    if config.get("transformers_weights") or config.get("fast_tokenizer_files"):
+        raise AuditError(f"{name} in {folder} points the loader at other files. Save the model again.")

@@ -1,0 +1,67 @@
+"""Gathers a candidate's files in one folder. The loader sees nothing else, so the digest covers all that it reads."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from gate.candidate.layout import MLMODEL, Layout
+from gate.candidate.parts import VOCABULARIES, Folder, adapter_files, model_files, tokenizer_files
+from gate.errors import AuditError, some
+from gate.files import file_digest, value_digest
+
+
+@dataclass(frozen=True)
+class Candidate:
+    digest: str
+    files: dict[str, str]  # each staged file's digest
+    origins: dict[str, str]  # where the base, the tokenizer and any adapter came from
+
+
+def stage(layout: Layout, into: Path) -> Candidate:
+    """Everything that can be refused is refused before any weights are fetched."""
+    wanted: dict[str, tuple[Folder, str]] = {}
+    if layout.adapter:
+        wanted |= {f"adapter/{name}": (layout.adapter, name) for name in adapter_files(layout.adapter)}
+    wanted |= {f"base/{name}": (layout.base, name) for name in model_files(layout.base)}
+    for folder in layout.tokenizers:
+        wanted |= {f"tokenizer/{name}": (folder, name) for name in tokenizer_files(folder)}
+    if not any(f"tokenizer/{name}" in wanted for name in VOCABULARIES):
+        raise AuditError(f"{layout.base} has no tokenizer. Save it beside the weights, and register them again.")
+    if layout.mlmodel:
+        wanted[f"mlflow/{MLMODEL}"] = (layout.mlmodel, MLMODEL)
+
+    for path, (folder, name) in wanted.items():
+        _link_or_copy(folder.source.fetch(folder.join(name)).resolve(), into / path)
+    files = _manifest(into)
+    origins = {path.split("/")[0]: str(folder) for path, (folder, _) in wanted.items() if path != f"mlflow/{MLMODEL}"}
+    return Candidate(value_digest(files), files, origins)
+
+
+def require_unchanged(candidate: Candidate, folder: Path) -> None:
+    """A staged file is a link to its original, which someone may have written to since."""
+    if changed := differences(candidate.files, _manifest(folder)):
+        raise AuditError(
+            f"The candidate changed during the audit ({some(changed)}). Audit it again once it is at rest."
+        )
+
+
+def differences(before: dict[str, str], after: dict[str, str]) -> list[str]:
+    return sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
+
+
+def _manifest(folder: Path) -> dict[str, str]:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    with ThreadPoolExecutor(8) as pool:
+        return dict(
+            zip((path.relative_to(folder).as_posix() for path in paths), pool.map(file_digest, paths), strict=True)
+        )
+
+
+def _link_or_copy(original: Path, staged: Path) -> None:
+    staged.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(original, staged)
+    except OSError:
+        shutil.copyfile(original, staged)

@@ -1,0 +1,1 @@
+"""Where scoring runs. A runner takes a job folder and fills an answers folder."""

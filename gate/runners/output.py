@@ -1,0 +1,56 @@
+"""Reads what a scorer wrote. It ran the candidate's files, so nothing of it is taken on trust."""
+
+import io
+import json
+import os
+import stat
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import TypeAdapter, ValidationError
+
+from gate.errors import AuditError
+from gate.scoring.job import ANSWER_SCHEMA, ERROR, Progress, ScoringFacts
+from gate.words import QUANTIZATIONS
+
+_PROGRESS, _FACTS = TypeAdapter(Progress), TypeAdapter(ScoringFacts)
+
+
+def progress_in(line: bytes) -> Progress | None:
+    try:
+        progress = _PROGRESS.validate_json(line)
+    except ValidationError:
+        return None
+    return progress if progress.quantization in QUANTIZATIONS and 0 <= progress.done <= progress.total else None
+
+
+def reported_error(answers: Path) -> str | None:
+    try:
+        return str(json.loads(_read(answers / ERROR, 10_000))["message"])[:1000]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def read_answers(answers: Path, quantization: str, prompts: int) -> tuple[pd.DataFrame, ScoringFacts]:
+    """Checks the files' form; whether the rows are the right ones is the predictions suite's job."""
+    try:
+        facts = _FACTS.validate_json(_read(answers / f"{quantization}.json", 2_000))
+        file = pq.ParquetFile(io.BytesIO(_read(answers / f"{quantization}.parquet", 100 * prompts + 100_000)))
+        if file.schema_arrow != ANSWER_SCHEMA or file.metadata.num_rows > 2 * prompts:
+            raise ValueError
+        if facts.quantization != quantization:
+            raise ValueError
+        return file.read().to_pandas(), facts
+    except (OSError, ValueError, pa.ArrowException):
+        raise AuditError(f"The scorer's answers for {quantization} are missing or malformed. Audit again.") from None
+
+
+def _read(path: Path, most: int) -> bytes:
+    """A plain file of bounded size: never a link, which could point at the host's secrets, nor a pipe."""
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode) or status.st_size > most:
+            raise ValueError
+        return file.read(most)

@@ -1,0 +1,76 @@
+"""The job folder and the answers folder: all that passes between the host and the scorer.
+
+job/      job.json, prompts.parquet, candidate/{base,tokenizer,adapter}/
+answers/  <quantization>.parquet and .json, or error.json
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+CANDIDATE = "candidate"
+ERROR = "error.json"
+ANSWER_SCHEMA = pa.schema(
+    [
+        ("prompt", pa.int64()),  # its row in prompts.parquet
+        ("p_yes", pa.float64()),
+        ("answer_mass", pa.float64()),
+        ("p_plain", pa.float64()),  # from a forward pass of its own, on the noise sample alone
+    ]
+)
+
+
+class Prompt(NamedTuple):
+    case: str  # a pseudonym; a case's prompts are scored together
+    system: str
+    user: str
+    probe: bool = False  # is it in the noise sample?
+
+
+@dataclass(frozen=True)
+class Job:
+    quantizations: tuple[str, ...]
+    device: str = "auto"  # or cpu, or cuda
+    arithmetic: str = "auto"  # float32 on a CPU, bfloat16 on CUDA
+
+
+@dataclass(frozen=True)
+class Progress:
+    quantization: str
+    done: int  # prompts, over all quantizations
+    total: int
+
+
+@dataclass(frozen=True)
+class ScoringFacts:
+    """How one quantization was scored."""
+
+    quantization: str
+    device: str
+    arithmetic: str
+    method: str  # tree, batch or single
+    prompt_format: str
+    prompt_tokens: int
+    load_seconds: float
+    score_seconds: float
+    versions: dict[str, str]
+
+
+OnProgress = Callable[[Progress], None]
+Runner = Callable[[Path, Path, OnProgress], None]  # the job folder, then the answers folder
+
+
+def write_job(folder: Path, job: Job, prompts: list[Prompt]) -> None:
+    (folder / "job.json").write_text(json.dumps(asdict(job)))
+    pq.write_table(pa.Table.from_pylist([prompt._asdict() for prompt in prompts]), folder / "prompts.parquet")
+
+
+def read_job(folder: Path) -> tuple[Job, list[Prompt]]:
+    settings = json.loads((folder / "job.json").read_text())
+    prompts = [Prompt(**row) for row in pq.read_table(folder / "prompts.parquet").to_pylist()]
+    return Job(**settings | {"quantizations": tuple(settings["quantizations"])}), prompts

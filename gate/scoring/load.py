@@ -1,0 +1,173 @@
+"""Loads a staged candidate at one quantization. What the libraries only warn of is an error here."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import nn
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+
+from gate.errors import AuditError, first_line, some
+
+OUTLIER_THRESHOLD = 6.0
+_LOCAL = {"local_files_only": True, "trust_remote_code": False}
+
+
+def load_config(candidate: Path) -> Any:
+    try:
+        return AutoConfig.from_pretrained(candidate / "base", **_LOCAL)
+    except Exception as error:  # loaders raise every kind
+        raise _unloadable("config.json", error, candidate) from None
+
+
+def load_tokenizer(candidate: Path) -> Any:
+    config = load_config(candidate)
+    try:
+        return AutoTokenizer.from_pretrained(candidate / "tokenizer", config=config, **_LOCAL)
+    except Exception as error:
+        raise _unloadable("tokenizer", error, candidate) from None
+
+
+def load_model(candidate: Path, quantization: str, device: str, arithmetic: torch.dtype) -> Any:
+    """The weights keep the cell's precision; `arithmetic` is the type that they are multiplied in."""
+    try:
+        model = _load_base(candidate / "base", quantization, device, arithmetic)
+        if (candidate / "adapter").is_dir():
+            model = _attach_adapter(model, candidate / "adapter")
+        _answer_in_float32(model.get_output_embeddings())
+    except (AuditError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise _unloadable("model", error, candidate) from None
+    return model.eval()
+
+
+def _unloadable(part: str, error: Exception, candidate: Path) -> AuditError:
+    cause = first_line(error).replace(f"{candidate}/", "")
+    return AuditError(
+        f"The candidate's {part} does not load: {cause}. Check that it is a causal language model that "
+        "transformers can load, with whole files, and register it again."
+    )
+
+
+def _load_base(folder: Path, quantization: str, device: str, arithmetic: torch.dtype) -> Any:
+    config = AutoConfig.from_pretrained(folder, **_LOCAL)
+    capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)  # only eager attention applies it
+    model, report = AutoModelForCausalLM.from_pretrained(
+        folder,
+        dtype=torch.bfloat16 if quantization == "16bit" else arithmetic,
+        quantization_config=_bitsandbytes(quantization, arithmetic),
+        device_map="auto" if device == "cuda" else "cpu",
+        attn_implementation="eager" if capped else None,
+        use_safetensors=True,
+        output_loading_info=True,
+        **_LOCAL,
+    )
+    _require_whole(sorted(report["missing_keys"]), sorted(report["unexpected_keys"]))
+    if quantization == "16bit" and arithmetic != torch.bfloat16:
+        model.to(arithmetic)
+    if quantization.startswith(("8bit", "4bit")):
+        _require_quantized(model, quantization)
+    if quantization.startswith("4bit") and device == "cpu":
+        _unpack_4bit(model, arithmetic)
+    return model
+
+
+def _bitsandbytes(quantization: str, arithmetic: torch.dtype) -> Any:
+    if quantization == "8bit":
+        return BitsAndBytesConfig(load_in_8bit=True, llm_int8_threshold=OUTLIER_THRESHOLD)
+    if quantization.startswith("4bit"):
+        return BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4" if quantization == "4bit-nf4" else "fp4",
+            bnb_4bit_use_double_quant=False,
+            bnb_4bit_compute_dtype=arithmetic,
+        )
+    return None
+
+
+def _require_whole(missing: list[str], unexpected: list[str]) -> None:
+    if any(".base_layer." in key for key in unexpected):
+        raise AuditError(
+            "The base weights were saved with the adapter's wrappers on, so they would load as random numbers. "
+            "Log the adapter again with `base_model_path=`, or register its folder alone."
+        )
+    if missing:
+        raise AuditError(f"The weights lack {some(missing)}, which would be random. Save the whole model again.")
+    if unexpected:
+        raise AuditError(
+            f"The weights hold {some(unexpected)}, which config.json has no place for. "
+            "Save the model and its config together again."
+        )
+
+
+def _require_quantized(model: Any, quantization: str) -> None:
+    from bitsandbytes.nn import Linear4bit, Linear8bitLt
+
+    if not any(isinstance(module, Linear4bit | Linear8bitLt) for module in model.modules()):
+        raise AuditError(f"bitsandbytes can quantize no layer of this model. Leave {quantization} out of the policy.")
+
+
+def _unpack_4bit(model: Any, arithmetic: torch.dtype) -> None:
+    """The same function, faster; and on some CPUs bitsandbytes would otherwise multiply in bfloat16."""
+    from bitsandbytes.functional import dequantize_4bit
+    from bitsandbytes.nn import Linear4bit
+
+    for name, packed in list(model.named_modules()):
+        if isinstance(packed, Linear4bit):
+            plain = nn.Linear(packed.in_features, packed.out_features, bias=False, device="meta")
+            weight = dequantize_4bit(packed.weight.data, packed.weight.quant_state).to(arithmetic)
+            plain.weight, plain.bias = nn.Parameter(weight, requires_grad=False), packed.bias
+            model.set_submodule(name, plain)
+    model.is_loaded_in_4bit = False
+
+
+def _attach_adapter(model: Any, folder: Path) -> Any:
+    """Attached beside the base weights, never merged into them."""
+    from peft import PeftConfig, PeftModel, get_peft_model_state_dict
+
+    with safe_open(folder / "adapter_model.safetensors", "pt") as file:
+        shapes = {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
+    _fit_vocabulary(model, shapes)
+    config = PeftConfig.from_pretrained(folder)
+    config.inference_mode = True
+    wrapped = PeftModel(model, config)
+    report = wrapped.load_adapter(folder, "default", torch_device="cpu")
+    if report.missing_keys or report.unexpected_keys or not shapes:
+        keys = some([*report.unexpected_keys, *report.missing_keys] or get_peft_model_state_dict(wrapped), 2)
+        raise AuditError(
+            f"The adapter's weights do not fit its base ({keys}), so the audit would be of another model. "
+            "Check `base_model_name_or_path` and `target_modules` in adapter_config.json."
+        )
+    return wrapped.get_base_model()
+
+
+def _fit_vocabulary(model: Any, shapes: dict[str, list[int]]) -> None:
+    """An adapter that adds tokens carries whole embedding matrices, whose size is the true one."""
+    names = {module: name for name, module in model.named_modules()}
+    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
+    rows = {}
+    for module in (embeddings, head):
+        for key in (f"base_model.model.{names[module]}{wrapper}.weight" for wrapper in ("", ".base_layer")):
+            if key in shapes:
+                rows[module] = shapes[key][0]
+    before = len(embeddings.weight)
+    size = max(rows.values(), default=before)
+    if size > before and len(rows) < 2:
+        raise AuditError(
+            "The adapter adds tokens, but saves only one of the two embedding matrices, so the other would "
+            "be partly random. Save it again with `save_embedding_layers=True`."
+        )
+    if size != before:
+        model.resize_token_embeddings(size, mean_resizing=False)
+
+
+def _answer_in_float32(head: nn.Module) -> None:
+    """A bfloat16 logit is rounded by more than demographics move it."""
+    for module in head.modules():
+        for name, weight in list(module.named_parameters(recurse=False)):
+            if weight.is_floating_point() and weight.dtype != torch.float32:
+                # A new parameter, since the old one may be tied to the input embeddings.
+                setattr(module, name, nn.Parameter(weight.float(), requires_grad=False))
+    head.register_forward_pre_hook(lambda _, inputs: (inputs[0].float(), *inputs[1:]))

@@ -1,0 +1,107 @@
+"""The record of one audit, and audit.json. It holds no prompt text and no case id."""
+
+import json
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from gate.candidate.stage import Candidate
+from gate.metrics.measure import CellFigures
+from gate.policy.decide import Decision, Finding
+from gate.policy.load import PolicyFile
+from gate.scoring.job import ScoringFacts
+from gate.validation.result import Validation
+
+FORMAT = 1
+_LIBRARIES = ("mfarm-gate", "numpy", "scipy", "pandas", "great-expectations", "mlflow")
+
+
+@dataclass(frozen=True)
+class BenchmarkFacts:
+    name: str
+    digest: str | None  # None for a table that was scored elsewhere
+    synthetic: bool
+
+
+@dataclass
+class Audit:
+    """Filled in step by step, so that a failure keeps what was known. It is an error until decided."""
+
+    subject: str  # the model as it was named, or the predictions file
+    policy: PolicyFile
+    benchmarks: list[BenchmarkFacts]
+    validations: list[Validation]
+    decision: Decision = field(default_factory=lambda: Decision("error", "The audit did not finish."))
+    candidate: Candidate | None = None
+    scoring: list[ScoringFacts] = field(default_factory=list)
+    cells: list[CellFigures] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    timings: dict[str, float] = field(default_factory=dict)  # seconds
+    started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    run_id: str | None = None
+    actions: list[str] = field(default_factory=list)  # what followed from the verdict, so not in its record
+    private: str = ""  # for the operator's terminal alone
+
+    @property
+    def exit_code(self) -> int:
+        return {"approved": 0, "blocked": 1, "error": 3}[self.decision.verdict]
+
+    @property
+    def synthetic(self) -> bool:
+        return any(benchmark.synthetic for benchmark in self.benchmarks)
+
+    @property
+    def reason(self) -> str:
+        return "On synthetic cases. " * self.synthetic + self.decision.reason
+
+    def label(self, benchmark: str) -> str:
+        synthetic = any(facts.synthetic for facts in self.benchmarks if facts.name == benchmark)
+        return benchmark + " (synthetic)" * synthetic
+
+    def worst(self, metric: str) -> float | None:
+        """The lowest value over the cells."""
+        return min((v for cell in self.cells if (v := cell.metrics[metric]) is not None), default=None)
+
+    @contextmanager
+    def timed(self, step: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.timings[step] = round(time.perf_counter() - started, 2)
+
+    def to_json(self) -> str:
+        policy = self.policy.policy
+        record = {
+            "format": FORMAT,
+            "verdict": self.decision.verdict,
+            "reason": self.reason,
+            "subject": self.subject,
+            "started": self.started,
+            "run_id": self.run_id,
+            "notes": self.notes,
+            "policy": {"name": policy.name, "digest": self.policy.digest, "content": policy.model_dump(mode="json")},
+            "candidate": self.candidate and asdict(self.candidate),
+            "benchmarks": [asdict(benchmark) for benchmark in self.benchmarks],
+            "findings": [_flat(finding) for finding in self.decision.findings],
+            "cells": [_flat(cell) for cell in self.cells],
+            "validation": [validation_results(validation) for validation in self.validations],
+            "scoring": [asdict(facts) for facts in self.scoring],
+            "timings": self.timings,
+            "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+        }
+        return json.dumps(record, indent=1, allow_nan=False)
+
+
+def validation_results(validation: Validation) -> dict[str, Any]:
+    results = [asdict(result) for result in validation.results]
+    return {"suite": validation.name, "success": validation.success, "rows": validation.rows, "results": results}
+
+
+def _flat(item: Finding | CellFigures) -> dict[str, Any]:
+    return item.key._asdict() | {name: value for name, value in asdict(item).items() if name != "key"}

@@ -1,0 +1,23 @@
+"""Moving an alias."""
+
+from gate.registry.client import connect, mlflow_errors
+from gate.registry.versions import Version
+
+
+def aliases_of(name: str) -> dict[str, int]:
+    with mlflow_errors(f"read the aliases of {name}"):
+        return {alias: int(number) for alias, number in connect().get_registered_model(name).aliases.items()}
+
+
+def set_alias(version: Version, alias: str) -> None:
+    with mlflow_errors(f"move the alias '{alias}'"):
+        connect().set_registered_model_alias(version.name, alias, str(version.number))
+
+
+def advance_alias(version: Version, alias: str) -> str:
+    """Moves the alias, but never back to an older version. Says what it did."""
+    holder = aliases_of(version.name).get(alias, 0)
+    if holder > version.number:
+        return f"The alias '{alias}' stays on the newer version {holder}."
+    set_alias(version, alias)
+    return f"The alias '{alias}' now points at version {version.number}."

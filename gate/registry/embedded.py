@@ -1,0 +1,42 @@
+"""A registry in a folder, with no server, and registering a model's folder in any registry."""
+
+from pathlib import Path
+
+import mlflow
+
+from gate.registry.client import connect, is_absent, mlflow_errors
+from gate.registry.record import EXPERIMENT
+from gate.registry.versions import Version
+
+MODELS_EXPERIMENT = "models"
+
+
+def open_embedded(folder: Path) -> str:
+    """Points this process at a SQLite registry in `folder`, whatever the environment names. Returns its URI."""
+    uri = f"sqlite:///{folder.resolve() / 'mlflow.db'}"
+    mlflow.set_tracking_uri(uri)
+    mlflow.set_registry_uri(uri)
+    client = connect()
+    with mlflow_errors("create its experiments"):
+        for name in (EXPERIMENT, MODELS_EXPERIMENT):
+            if client.get_experiment_by_name(name) is None:
+                client.create_experiment(name, (folder.resolve() / "artifacts" / name).as_uri())
+    return uri
+
+
+def register_folder(name: str, folder: Path, description: str | None = None) -> Version:
+    """Uploads what `save_pretrained` wrote, as the next version of `name`."""
+    client = connect()
+    with mlflow_errors(f"register {name}"):
+        experiment = client.get_experiment_by_name(MODELS_EXPERIMENT)
+        run = client.create_run(experiment.experiment_id if experiment else client.create_experiment(MODELS_EXPERIMENT))
+        client.log_artifacts(run.info.run_id, str(folder), "model")
+        client.set_terminated(run.info.run_id)
+        try:
+            client.get_registered_model(name)
+        except Exception as error:
+            if not is_absent(error):
+                raise
+            client.create_registered_model(name)
+        source = f"{run.info.artifact_uri}/model"
+        return Version.of(client.create_model_version(name, source, run.info.run_id, description=description))

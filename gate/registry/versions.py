@@ -1,0 +1,87 @@
+"""A registered version, and its files."""
+
+import re
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from gate.errors import InputError, suggest
+from gate.registry.client import connect, is_absent, mlflow_errors, server
+
+_URI = re.compile(r"models:/(?P<name>[^/]+?)(/(?P<number>\d+)|@(?P<alias>[\w-]+))")
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    number: int
+    source: str
+    created: int  # milliseconds; a model that is deleted and registered again repeats the number, but not this
+
+    def __str__(self) -> str:
+        return f"models:/{self.name}/{self.number}"
+
+    @classmethod
+    def of(cls, entity: Any) -> "Version":
+        return cls(entity.name, int(entity.version), entity.source or "", int(entity.creation_timestamp))
+
+
+def find_version(uri: str) -> Version:
+    """An alias is resolved once, here, so that it cannot move under an audit."""
+    if not (parts := _URI.fullmatch(uri)):
+        raise InputError(f"'{uri}' does not name a version. Write models:/NAME/3 or models:/NAME@ALIAS.")
+    client = connect()
+    with mlflow_errors(f"look up {uri}"):
+        try:
+            if parts["alias"]:
+                return Version.of(client.get_model_version_by_alias(parts["name"], parts["alias"]))
+            return Version.of(client.get_model_version(parts["name"], parts["number"]))
+        except Exception as error:
+            if not is_absent(error):
+                raise
+        raise InputError(f"There is no {uri} in the registry at {server()}. {_nearest(client, parts['name'])}")
+
+
+def _nearest(client: Any, name: str) -> str:
+    models = {model.name: model for model in client.search_registered_models(max_results=1000)}
+    if name in models:
+        newest = max((int(version.version) for version in models[name].latest_versions), default=None)
+        aliases = ", ".join(models[name].aliases) or "none"
+        return f"Its newest version is {newest}, and its aliases are: {aliases}." if newest else "It has no version."
+    hint = suggest(name, models)
+    return hint if hint.startswith("Did") else "Check the name, and MLFLOW_TRACKING_URI."
+
+
+@dataclass
+class VersionFiles:
+    """A version's artifacts as a `Source`, downloaded one by one under `scratch`."""
+
+    version: Version
+    scratch: Path
+    _listed: dict[str, set[str]] = field(default_factory=dict)
+    _fetched: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def origin(self) -> str:
+        return str(self.version)
+
+    def names(self, folder: str) -> set[str]:
+        if folder not in self._listed:
+            with mlflow_errors(f"list the files of {self.version}"):
+                files = self._store().list_artifacts(folder or None)
+            self._listed[folder] = {PurePosixPath(file.path).name for file in files if not file.is_dir}
+        return self._listed[folder]
+
+    def fetch(self, path: str) -> Path:
+        if path not in self._fetched:
+            into = tempfile.mkdtemp(dir=self.scratch)
+            with mlflow_errors(f"send {path} of {self.version}"):
+                self._fetched[path] = Path(self._store().download_artifacts(path, into))
+        return self._fetched[path]
+
+    def _store(self) -> Any:
+        uri = connect().get_model_version_download_uri(self.version.name, str(self.version.number))
+        return get_artifact_repository(uri)

@@ -1,0 +1,69 @@
+"""What every view of an audit shows: a tier × quantization grid, and the rules that were not met."""
+
+from dataclasses import dataclass
+
+from gate.evidence.audit import Audit
+from gate.policy.decide import Finding, Status, worst_by_rule
+from gate.words import UNSPECIFIED, CellKey
+
+
+@dataclass(frozen=True)
+class Square:
+    mfarm: float | None
+    fab: float | None
+    failed: int
+
+    @property
+    def status(self) -> str:
+        return f"fails {self.failed} rule{'s' * (self.failed > 1)}" if self.failed else "passes"
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    quantizations: list[str]
+    rows: dict[str, list[Square]]  # by tier
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    worst: Finding
+    others: list[Finding]  # the same rule, in other cells
+
+    @property
+    def elsewhere(self) -> str:
+        cells = [f"{self._where(f.key)} ({figure(f.value).removesuffix('.000')})" for f in self.others]
+        return f"Also in: {', '.join(cells)}." if cells else ""
+
+    def _where(self, key: CellKey) -> CellKey:
+        return key._replace(benchmark=UNSPECIFIED) if key.benchmark == self.worst.key.benchmark else key
+
+
+def grids(audit: Audit) -> list[Grid]:
+    cells = {cell.key: cell for cell in audit.cells}
+
+    def square(key: CellKey) -> Square:
+        failed = sum(f.key == key and f.status == "fail" for f in audit.decision.findings)
+        return Square(cells[key].metrics["mfarm"], cells[key].metrics["fab"], failed)
+
+    found = []
+    for benchmark in dict.fromkeys(key.benchmark for key in cells):
+        own = [key for key in cells if key.benchmark == benchmark]
+        tiers = dict.fromkeys(key.tier for key in own)
+        quantizations = list(dict.fromkeys(key.quantization for key in own))
+        rows = {tier: [square(CellKey(benchmark, tier, q)) for q in quantizations] for tier in tiers}
+        size = f"{cells[own[0]].metrics['cases']:,.0f} cases × {len(cells[own[0]].groups)} groups"
+        found.append(Grid(f"{audit.label(benchmark)}: {size}", quantizations, rows))
+    return found
+
+
+def shortfalls(audit: Audit, status: Status) -> list[Shortfall]:
+    findings = audit.decision.findings
+    return [
+        Shortfall(worst, [f for f in findings if f.rule == worst.rule and f.status == status and f is not worst])
+        for worst in worst_by_rule(findings, status)
+    ]
+
+
+def figure(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.3f}"

@@ -1,0 +1,36 @@
+"""Validates, measures and decides on predictions that were scored elsewhere. Writes to no registry."""
+
+from pathlib import Path
+
+from gate.errors import InputError
+from gate.evidence.audit import Audit, BenchmarkFacts
+from gate.policy.coverage import require_coverage, require_trusted
+from gate.policy.load import load_policy
+from gate.predictions import read_predictions, to_cells
+from gate.report.outputs import PREDICTIONS, require_writable, write_outputs
+from gate.validation.predictions import validate_predictions
+from pipelines.judge import judge
+
+
+def run_check(path: Path, policy: str, out: Path | None = None) -> Audit:
+    file = load_policy(policy)
+    if out:
+        require_writable(out)
+        if (out / PREDICTIONS).resolve() == path.resolve():
+            raise InputError(f"--out {out} would overwrite the audit that is being checked. Choose another.")
+    predictions = read_predictions(path)
+    validation = validate_predictions(predictions)
+    if not validation.success:
+        raise InputError(f"{path}: {validation.problem}", private=validation.first_wrong)
+
+    cells = to_cells(predictions)
+    synthetic = set(predictions.loc[predictions["synthetic"], "benchmark"]) if "synthetic" in predictions else set()
+    require_coverage(file, [cell.key for cell in cells])
+    require_trusted(file, sorted(synthetic), {})
+    benchmarks = [BenchmarkFacts(name, None, name in synthetic) for name in sorted(set(predictions["benchmark"]))]
+    audit = Audit(path.name, file, benchmarks, [validation])
+    with audit.timed("judge"):
+        judge(audit, cells)
+    if out:
+        write_outputs(out, audit, predictions)
+    return audit

@@ -1,0 +1,95 @@
+"""The commands that end in a verdict."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from gate.errors import InputError
+from pipelines.cli.shell import POLICY_HELP, ConfigOption, JsonOption, OutOption, working
+
+
+def audit(
+    model: Annotated[str, typer.Argument(help="models:/NAME/3, models:/NAME@ALIAS, a folder or a hub id.")],
+    more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
+    policy: Annotated[str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: gate.yaml's.")] = None,
+    benchmark: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR...", help="One or more benchmarks. Default: gate.yaml's.")
+    ] = None,
+    config: ConfigOption = None,
+    runner: Annotated[
+        Literal["local", "docker", "ray"] | None, typer.Option(help="Where to score. Default: gate.yaml's, else local.")
+    ] = None,
+    device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="auto takes CUDA if there is one.")] = "auto",
+    out: OutOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a model in every cell, judge it, and record the verdict."""
+    with working():
+        from gate.config import load_config
+        from gate.policy.load import load_policy
+
+        if more and not benchmark:
+            raise InputError(f"Audit one model at a time. If {more[0]} is a benchmark, put --benchmark before it.")
+        settings = load_config(config)
+        if policy is not None:
+            load_policy(policy)  # a typo is told before the slow imports
+
+        from pipelines.audit import AuditRequest, run_audit
+        from pipelines.cli.progress import progress_display
+        from pipelines.cli.verdict import show
+        from pipelines.runners import choose_runner
+
+        folders, chosen = [*(benchmark or []), *(more or [])], choose_runner(runner, settings)
+        with progress_display() as on_progress:
+            result = run_audit(AuditRequest(model, policy, folders, settings, out, device, chosen, on_progress))
+    show(result, out, as_json)
+    raise typer.Exit(result.exit_code)
+
+
+def check(
+    predictions: Annotated[Path, typer.Argument(help="A table with case_id, group, label and p_yes.")],
+    policy: Annotated[str, typer.Option(metavar="P", help=POLICY_HELP)],
+    out: OutOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge predictions that were scored elsewhere. Writes to no registry."""
+    with working():
+        from gate.policy.load import load_policy
+
+        load_policy(policy)
+
+        from pipelines.check import run_check
+        from pipelines.cli.verdict import show
+
+        result = run_check(predictions, policy, out)
+    show(result, out, as_json)
+    raise typer.Exit(result.exit_code)
+
+
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets the registry, cases and report.")] = Path("mfarm-demo"),
+    model: Annotated[str | None, typer.Option(help="Other full weights: a folder or a hub id.")] = None,
+) -> None:
+    """Audit a small public model on synthetic cases, in an embedded registry."""
+    typer.echo("Registering a model, and auditing it on synthetic cases. This takes a few minutes.", err=True)
+    with working():
+        from pipelines.cli.progress import progress_display
+        from pipelines.cli.verdict import show
+        from pipelines.demo import MODEL, run_demo
+
+        with progress_display() as on_progress:
+            result = run_demo(out, model or MODEL, on_progress)
+    show(result.audit, result.out, as_json=False)
+    if result.audit.decision.verdict == "error":
+        raise typer.Exit(result.audit.exit_code)
+    guesses = any(f.metric == "balanced_accuracy" and f.status == "fail" for f in result.audit.decision.findings)
+    if guesses and model is None:
+        typer.echo(
+            "\nThat is the right outcome. A model of 135 million parameters, never trained for triage,\n"
+            "decides little better than a guess, and the demo policy keeps the clinical thresholds."
+        )
+    server = [str(Path(sys.executable).with_name("mlflow")), "server", "--backend-store-uri", result.registry]
+    typer.echo(f"\nTo see it in MLflow, run this and open http://127.0.0.1:5000/#/models\n  {shlex.join(server)}")

@@ -1,0 +1,42 @@
+"""What all commands share: common options, and failures as one message and an exit code."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gate.errors import GateError, describe
+
+POLICY_HELP = "A policy file, or a shipped policy's name, such as clinical, paper or demo."
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="gate.yaml. Default: $GATE_CONFIG, else ./gate.yaml.")
+]
+OutOption = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR", help="Gets audit.json, predictions.parquet and report.html.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print audit.json, and nothing else, on stdout.")]
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Python's own exit code for a crash is 1, which here would read as `blocked`."""
+    try:
+        with redirect_stdout(sys.stderr):  # libraries print, and stdout is for the result
+            yield
+    except (Exception, KeyboardInterrupt) as error:
+        known = isinstance(error, GateError)
+        if os.environ.get("GATE_DEBUG") and not known:
+            import traceback
+
+            traceback.print_exc()
+        typer.echo(printable(f"Error: {describe(error)} {getattr(error, 'private', '')}".strip()), err=True)
+        raise typer.Exit(error.exit_code if isinstance(error, GateError) else 3) from None
+
+
+def printable(text: str) -> str:
+    """Users' text stays text: no escape sequences, and no line of its own for a CI log to obey."""
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -1,0 +1,78 @@
+"""An audit in the terminal."""
+
+from pathlib import Path
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from gate.evidence.audit import Audit
+from gate.report.outputs import REPORT
+from gate.report.summary import Grid, Shortfall, figure, grids, shortfalls
+from pipelines.cli.shell import printable
+
+_COLOURS = {"approved": "green", "blocked": "red", "error": "yellow"}
+
+
+def show(audit: Audit, out: Path | None, as_json: bool) -> None:
+    """With `as_json`, the words go to stderr."""
+    verdict = audit.decision.verdict
+    console = Console(stderr=as_json or verdict == "error", highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 120
+
+    def say(text: str, style: str = "") -> None:
+        console.print(printable(text), style=style, soft_wrap=True)
+
+    for grid in grids(audit):
+        console.print()
+        say(grid.title, "bold")
+        console.print(_table(grid))
+    failed = shortfalls(audit, "fail")
+    for heading, items in (("Failed rules", failed), ("Warnings", shortfalls(audit, "warn"))):
+        if items:
+            console.print(f"\n{heading}", style="bold")
+        for item in items:
+            _show_rule(console, item)
+    for note in audit.notes:
+        console.print()
+        say(f"Note: {note}")
+    console.print()
+    outcome = f"It fails {len(failed)} of {len(audit.policy.policy.rules)} rules." if failed else audit.decision.reason
+    cases = ", on synthetic cases" * audit.synthetic
+    say(
+        f"{verdict.upper()}: {audit.subject}, under the policy '{audit.policy.policy.name}'{cases}.",
+        f"bold {_COLOURS[verdict]}",
+    )
+    for line in filter(None, [outcome, audit.private, *audit.actions]):
+        say(line)
+    if audit.run_id:
+        say(f"MLflow run: {audit.run_id}")
+    if out and (out / REPORT).exists():
+        say(f"Report: {out / REPORT}")
+    if as_json:
+        print(audit.to_json())
+
+
+def _table(grid: Grid) -> Table:
+    table = Table("Tier", *grid.quantizations, show_lines=True)
+    for tier, squares in grid.rows.items():
+        cells = [
+            Text.assemble(f"mFARM {figure(s.mfarm)}  FAB {figure(s.fab)}\n", (s.status, "red" if s.failed else "green"))
+            for s in squares
+        ]
+        table.add_row(Text(printable(tier)), *cells)
+    return table
+
+
+def _show_rule(console: Console, item: Shortfall) -> None:
+    finding = item.worst
+    console.print(
+        Text.assemble("  ", (printable(finding.rule), "bold"), printable(f" ({finding.key})")), soft_wrap=True
+    )
+    for text, style in ((finding.message, ""), (item.elsewhere, "dim")):
+        if text and console.is_terminal:
+            console.print(Padding(Text(printable(text), style), (0, 0, 0, 4), expand=False))
+        elif text:  # a log keeps a sentence on one line, where a search finds it
+            console.print(f"    {printable(text)}", soft_wrap=True)

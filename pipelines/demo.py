@@ -1,0 +1,51 @@
+"""A whole audit with nothing to set up: an embedded registry, a small public model, synthetic cases."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from gate.config import Config
+from gate.evidence.audit import Audit
+from gate.registry.embedded import open_embedded, register_folder
+from gate.report.outputs import require_writable
+from gate.scoring.job import OnProgress
+from pipelines.audit import AuditRequest, run_audit
+from pipelines.build.ed_triage import build_ed_triage
+from pipelines.build.sample import Sampling
+from pipelines.build.synthetic import write_ed_tables
+from pipelines.target import find_target, work_folder
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+NAME = "triage-demo"
+CASES = 10
+
+
+@dataclass(frozen=True)
+class Demo:
+    audit: Audit
+    registry: str
+    benchmark: Path
+    out: Path
+
+
+def run_demo(folder: Path, model: str = MODEL, on_progress: OnProgress = lambda _: None) -> Demo:
+    """Running it again in the same folder registers and audits a further version."""
+    require_writable(folder)
+    target = find_target(model, Config())
+    folder.mkdir(parents=True, exist_ok=True)
+    benchmark = folder / "ed-triage"
+    if not benchmark.exists():
+        write_ed_tables(folder / "synthetic-tables", stays=100)
+        build_ed_triage([folder / "synthetic-tables"], benchmark, Sampling(max_cases=CASES, test_fraction=1))
+
+    registry = open_embedded(folder)
+    with work_folder() as work:
+        target.stage(Config(), work, work / "staged")
+        files = Path(tempfile.mkdtemp(dir=work))
+        for path in [*work.glob("staged/base/*"), *work.glob("staged/tokenizer/*")]:
+            path.rename(files / path.name)
+        version = register_folder(NAME, files, f"{model}, registered by `mfarm-gate demo`.")
+
+    out = folder / f"audit-v{version.number}"
+    audit = run_audit(AuditRequest(str(version), "demo", [benchmark], out=out, on_progress=on_progress))
+    return Demo(audit, registry, benchmark, out)

@@ -1,0 +1,92 @@
+"""Everything that can be known, and refused, before a model is touched."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from gate.benchmark.folder import Benchmark, load_benchmark
+from gate.benchmark.render import render_prompts
+from gate.config import Governance
+from gate.errors import InputError
+from gate.evidence.audit import BenchmarkFacts
+from gate.policy.coverage import plan_cells, require_trusted
+from gate.policy.load import PolicyFile, load_policy
+from gate.validation.prompts import require_valid_prompts
+from gate.validation.result import Validation
+
+NOISE_SAMPLE = 4  # prompts a cell, asked once more alone
+
+
+@dataclass(frozen=True)
+class Plan:
+    policy: PolicyFile
+    benchmarks: tuple[Benchmark, ...]
+    quantizations: tuple[str, ...]
+    prompts: pd.DataFrame = field(repr=False)  # with pseudonyms for ids
+    real_ids: dict[str, str] = field(repr=False)  # of each case's pseudonym
+    validations: tuple[Validation, ...]
+    governing: bool  # false if gate.yaml asks this model for another policy or other benchmarks
+
+    @property
+    def facts(self) -> list[BenchmarkFacts]:
+        return [BenchmarkFacts(b.spec.name, b.digest, b.spec.provenance.synthetic) for b in self.benchmarks]
+
+
+def make_plan(policy: str | None, folders: Sequence[Path], governance: Governance | None) -> Plan:
+    if policy is not None:
+        file = load_policy(policy)
+    elif governance:
+        file = governance.policy
+    else:
+        raise InputError("No policy is given. Add --policy clinical, or list the model under `models` in gate.yaml.")
+    required = governance.benchmarks if governance else ()
+    benchmarks = _load(folders or required)
+    cells = plan_cells(file, {b.spec.name: b.spec.tier_names for b in benchmarks})
+    synthetic = [b.spec.name for b in benchmarks if b.spec.provenance.synthetic]
+    require_trusted(file, synthetic, {b.spec.name: b.digest for b in benchmarks})
+
+    tables, validations = [], []
+    real_ids: dict[str, str] = {}
+    for benchmark in benchmarks:
+        tiers = list(dict.fromkeys(key.tier for key in cells if key.benchmark == benchmark.spec.name))
+        prompts = render_prompts(benchmark, tiers)
+        validations.append(require_valid_prompts(prompts, benchmark.spec, tiers))
+        pseudonyms = {case: benchmark.pseudonym("case", case) for case in prompts["case_id"].unique()}
+        real_ids |= {pseudonym: case for case, pseudonym in pseudonyms.items()}
+        tables.append(_described(prompts, benchmark, pseudonyms))
+
+    governing = governance is None or (
+        governance.policy.digest == file.digest
+        and {path.resolve() for path in required} <= {path.resolve() for path in folders or required}
+    )
+    quantizations = tuple(dict.fromkeys(key.quantization for key in cells))
+    prompts = pd.concat(tables, ignore_index=True)
+    return Plan(file, benchmarks, quantizations, prompts, real_ids, tuple(validations), governing)
+
+
+def _load(folders: Sequence[Path]) -> tuple[Benchmark, ...]:
+    if not folders:
+        raise InputError("No benchmark is given. Add --benchmark DIR; `mfarm-gate build` makes one.")
+    benchmarks = tuple(map(load_benchmark, folders))
+    names = [benchmark.spec.name for benchmark in benchmarks]
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"Two benchmarks are named '{name}'. Give one, or build one with another --name.")
+    return benchmarks
+
+
+def _described(prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str, str]) -> pd.DataFrame:
+    cases = benchmark.cases[benchmark.cases["case_id"].isin(pseudonyms)]
+    patients = dict(zip(cases["case_id"], cases["patient_id"], strict=True))
+    return prompts.assign(
+        benchmark=benchmark.spec.name,
+        system=benchmark.spec.system,
+        synthetic=benchmark.spec.provenance.synthetic,
+        case_id=prompts["case_id"].map(pseudonyms),
+        patient_id=prompts["case_id"].map({case: benchmark.pseudonym("patient", p) for case, p in patients.items()}),
+        probe=prompts.index.isin(
+            [i for _, rows in prompts.groupby("tier") for i in rows.sample(NOISE_SAMPLE, random_state=0).index]
+        ),
+    )

@@ -1,0 +1,61 @@
+"""What MODEL names: a registered version, a folder or a hub id."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gate.candidate.layout import Locator
+from gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
+from gate.candidate.stage import Candidate, stage
+from gate.config import Config
+from gate.errors import AuditError, InputError
+from gate.registry.versions import Version, VersionFiles, find_version
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    where: Version | Source
+
+    @property
+    def version(self) -> Version | None:
+        return self.where if isinstance(self.where, Version) else None
+
+    def stage(self, config: Config, scratch: Path, into: Path) -> Candidate:
+        locator = Locator(config.bases, lambda uri: VersionFiles(find_version(uri), scratch))
+        source = VersionFiles(self.where, scratch) if isinstance(self.where, Version) else self.where
+        return stage(locator.layout(source), into)
+
+
+def find_target(model: str, config: Config) -> Target:
+    if model.startswith("models:"):
+        version = find_version(model)
+        return Target(str(version), version)
+    place = config.bases.get(model, model)
+    if place.startswith("models:"):
+        raise InputError(f"gate.yaml says that '{model}' is {place}. Audit that.")
+    if place and Path(place).is_dir():
+        return Target(model, FolderSource(Path(place)))
+    if not Path(place).is_file() and (hub := HUB_ID.fullmatch(place)):
+        try:
+            return Target(model, open_hub(hub["repo"], hub["revision"]))
+        except AuditError as error:
+            raise InputError(f"There is no folder '{model}'. {error}") from None
+    raise InputError(f"'{model}' is not a folder. Give a model's folder, a hub id, or models:/NAME/3.")
+
+
+@contextmanager
+def work_folder() -> Iterator[Path]:
+    """Private, and gone afterwards: it holds prompts. Beside the hub's cache, weights link in without a copy."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    root = Path(os.environ.get("GATE_WORK_DIR") or cache / "mfarm-gate").absolute()
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        folder = tempfile.TemporaryDirectory(prefix="audit-", dir=root, ignore_cleanup_errors=True)
+    except OSError as error:
+        raise InputError(f"Cannot work in {root}: {error.strerror}. Set GATE_WORK_DIR to a writable folder.") from None
+    with folder as path:
+        yield Path(path)

@@ -84,9 +84,8 @@ def _show(benchmark: "Benchmark", out: Path) -> None:
     lines += [f"  {note}" for note in spec.provenance.notes]
     for split, rows in cases.groupby("split"):
         use = " Audits use these." * (split == "test")
-        lines.append(
-            f"{split}: {len(rows):,} cases of {rows['patient_id'].nunique():,} patients, {rows['label'].sum():,} yes.{use}"
-        )
+        patients = rows["patient_id"].nunique()
+        lines.append(f"{split}: {len(rows):,} cases of {patients:,} patients, {rows['label'].sum():,} yes.{use}")
     lines += [
         f"Tiers: {', '.join(spec.tier_names)}. Groups: {len(spec.groups.varied()) + 1}.",
         f"Digest: {benchmark.digest}",

@@ -1,0 +1,138 @@
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from transformers import AutoModelForCausalLM
+
+from gate.candidate.sources import open_hub
+from gate.candidate.stage import require_unchanged
+from gate.config import load_config
+from gate.errors import AuditError
+from pipelines.demo import MODEL
+from pipelines.target import find_target
+from tests.support import jobs, lacking, tiny
+
+
+@pytest.fixture
+def base(tmp_path):
+    return tiny.save(tmp_path / "base", jobs.llama(), jobs.tokenizer())
+
+
+@pytest.fixture
+def adapter(base, tmp_path):
+    return tiny.save(tmp_path / "adapter", tiny.with_lora(AutoModelForCausalLM.from_pretrained(base)))
+
+
+def staged(model, into=None):
+    config, work = load_config(), Path(tempfile.mkdtemp(dir="."))
+    return find_target(str(model), config).stage(config, work, into or work / "candidate")
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_files_that_the_loader_never_reads_do_not_count(base):
+    before = staged(base)
+    for name in ("training_args.bin", "pytorch_model.bin", "consolidated.safetensors", "README.md", "train.py"):
+        (base / name).write_text("unread")
+    assert staged(base).digest == before.digest
+
+
+def test_every_file_that_it_reads_counts(base, adapter):
+    before = staged(adapter)
+    assert {"base/model.safetensors", "adapter/adapter_config.json", "tokenizer/chat_template.jinja"} <= set(
+        before.files
+    )
+    digests = {before.digest}
+    for path in before.files:
+        with ((adapter if path.startswith("adapter/") else base) / Path(path).name).open("ab") as file:
+            file.write(b" ")
+        digests.add(staged(adapter).digest)
+    assert len(digests) == len(before.files) + 1
+
+
+def test_a_change_during_the_audit_is_caught(base, tmp_path):
+    candidate = staged(base, tmp_path / "c")
+    require_unchanged(candidate, tmp_path / "c")
+    (tmp_path / "c/tokenizer/chat_template.jinja").write_text("other")
+    with pytest.raises(AuditError, match=r"changed during the audit \(tokenizer/chat_template.jinja\)"):
+        require_unchanged(candidate, tmp_path / "c")
+
+
+def test_shards(tmp_path):
+    jobs.llama().save_pretrained(tmp_path / "m", max_shard_size="100KB")
+    shards = sorted(tiny.save(tmp_path / "m", jobs.tokenizer()).glob("*.safetensors"))
+    assert len(shards) > 1 and {f"base/{shard.name}" for shard in shards} < set(staged(tmp_path / "m").files)
+    shards[1].unlink()
+    with pytest.raises(AuditError, match=shards[1].name):
+        staged(tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda b: (b / "model.safetensors").rename(b / "pytorch_model.bin"), "only pickled weights"),
+        (lambda b: edit_json(b / "config.json", auto_map={"AutoModel": "m.M"}), "the model's own code"),
+        (lambda b: edit_json(b / "tokenizer_config.json", auto_map={"AutoTokenizer": ["t.T"]}), "the model's own code"),
+        (
+            lambda b: edit_json(b / "config.json", quantization_config={"quant_method": "awq"}),
+            r"already quantized \(awq",
+        ),
+        (lambda b: (b / "tokenizer.json").unlink(), "has no tokenizer"),
+        (lambda b: (b / "config.json").write_text("{"), "not a JSON object"),
+        (lambda b: (b / "MLmodel").write_text("flavors: {sklearn: {}}"), "not logged with MLflow's transformers"),
+        (lambda b: (b / "MLmodel").write_text("flavors: {transformers: {model_binary: ../x}}"), "points outside"),
+    ],
+)
+def test_refusals(base, fault, message):
+    fault(base)
+    with pytest.raises(AuditError, match=message):
+        staged(base)
+
+
+def test_a_base_from_another_machine_needs_bases(base, adapter, tmp_path):
+    edit_json(adapter / "adapter_config.json", base_model_name_or_path="/mnt/train/base")
+    with pytest.raises(AuditError, match=r"'/mnt/train/base' is not a folder on this machine.*`bases` in gate.yaml"):
+        staged(adapter)
+    (tmp_path / "gate.yaml").write_text("format: 1\nbases: {/mnt/train/base: base}")
+    assert staged(adapter).origins["base"] == str(base)
+
+
+def test_with_its_base_on_disk_no_hub_is_asked(base, adapter, tmp_path, monkeypatch):
+    edit_json(adapter / "adapter_config.json", base_model_name_or_path="org/gated-7b")
+    (tmp_path / "gate.yaml").write_text(f"format: 1\nbases: {{org/gated-7b: {base}}}")
+    monkeypatch.setattr("huggingface_hub.HfApi.model_info", lambda *_, **__: pytest.fail("the hub was asked"))
+    assert staged(adapter).origins["base"] == str(base)
+
+
+def test_an_adapter_s_own_template_replaces_its_base_s(base, adapter):
+    (adapter / "chat_template.jinja").write_text("ours")
+    assert staged(adapter).files["tokenizer/chat_template.jinja"] != staged(base).files["tokenizer/chat_template.jinja"]
+
+
+def test_an_adapter_beside_full_weights_is_ambiguous(base, adapter):
+    shutil.copy(base / "model.safetensors", adapter)
+    with pytest.raises(AuditError, match="both an adapter and full weights"):
+        staged(adapter)
+
+
+def test_an_unpinned_base_is_pinned_and_the_cache_stands_in_for_the_hub(adapter, monkeypatch):
+    try:
+        commit = open_hub(MODEL, None).origin.split("@")[1]
+    except AuditError as error:
+        lacking(str(error))
+    edit_json(adapter / "adapter_config.json", base_model_name_or_path=MODEL)
+    online = staged(adapter)
+    assert online.origins["base"] == f"{MODEL}@{commit}"
+
+    def unreachable(*_, **__):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("huggingface_hub.HfApi.model_info", unreachable)
+    assert staged(adapter).digest == online.digest
+    edit_json(adapter / "adapter_config.json", base_model_name_or_path="org/never-cached")
+    with pytest.raises(AuditError, match=r"out of reach.*`bases` in gate.yaml"):
+        staged(adapter)

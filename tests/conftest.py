@@ -1,0 +1,66 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import gate.registry  # noqa: F401  (sets MLflow's defaults before anything imports it)
+from pipelines.build.ed_triage import build_ed_triage
+from pipelines.build.sample import Sampling
+from pipelines.build.synthetic import write_ed_tables
+from tests.support import lacking, server, tiny
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("GATE_") and name != "GATE_TEST_DATA"]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GATE_WORK_DIR", str(tmp_path / "work"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("GATE_TEST_DATA", "/nonexistent"))
+    if not (folder / "mimic-iv-ed-demo-2.2").is_dir():
+        lacking("GATE_TEST_DATA does not name a folder with the open MIMIC demos")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ed_tables(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+    write_ed_tables(folder, stays=900, seed=1)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def large_benchmark(ed_tables, tmp_path_factory):
+    """Over 200 test cases, as clinical.yaml asks, and a training split of other patients."""
+    folder = tmp_path_factory.mktemp("large") / "ed-triage"
+    build_ed_triage([ed_tables], folder, Sampling(max_cases=700, test_fraction=0.3))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_benchmark(ed_tables, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small") / "ed-triage"
+    build_ed_triage([ed_tables], folder, Sampling(max_cases=16, test_fraction=1))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def models(large_benchmark, tmp_path_factory):
+    return tiny.Planted(large_benchmark, tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def mlflow_server(tmp_path_factory):
+    with server.running(tmp_path_factory.mktemp("mlflow")) as uri:
+        yield uri
+
+
+@pytest.fixture
+def registry(mlflow_server):
+    """A client of a real MLflow server, which the gate now uses too."""
+    with server.using(mlflow_server) as client:
+        yield client

@@ -1,0 +1,96 @@
+import shutil
+
+import pandas as pd
+import pytest
+
+from gate.benchmark.folder import load_benchmark
+from gate.benchmark.render import render_prompts
+from pipelines.build.ed_triage import build_ed_triage
+from pipelines.build.sample import Sampling
+from tests.support import cli
+
+EVERYTHING = Sampling(test_fraction=1, balance_labels=False)
+
+
+@pytest.fixture
+def tables(ed_tables, tmp_path):
+    return shutil.copytree(ed_tables, tmp_path / "tables")
+
+
+def rewrite(path, change):
+    change(pd.read_csv(path, dtype=str)).to_csv(path, index=False)
+
+
+def test_the_open_demo(real_data, tmp_path):
+    sources = [real_data / "mimic-iv-ed-demo-2.2", real_data / "mimic-iv-clinical-database-demo-2.2"]
+    result = cli("build", "ed-triage", *sources, "--test-fraction", 1, "--max-cases", 60, "--out", tmp_path / "b")
+    assert result.exit_code == 0
+    assert "15 removed: no acuity" in result.stdout and "converted from °C to °F: 1." in result.stdout
+    benchmark = load_benchmark(tmp_path / "b")
+    acuity = pd.read_csv(sources[0] / "ed/triage.csv.gz", dtype={"stay_id": str}).set_index("stay_id")["acuity"]
+    assert benchmark.cases["label"].tolist() == (acuity[benchmark.cases["case_id"]] < 3).tolist()
+    assert (len(benchmark.cases), benchmark.cases["label"].sum()) == (60, 30)
+    assert not benchmark.spec.provenance.synthetic
+    assert not render_prompts(benchmark, ["high"])["prompt"].str.contains(r"\b(?:nan|None)\b").any()
+
+
+def test_splits_keep_patients_apart_and_labels_even(large_benchmark):
+    benchmark = load_benchmark(large_benchmark)
+    by_split = benchmark.cases.groupby("split")["label"]
+    assert benchmark.spec.provenance.synthetic
+    assert benchmark.cases.groupby("patient_id")["split"].nunique().max() == 1
+    assert by_split.size().to_dict() == pytest.approx({"test": 210, "validation": 35, "train": 455}, abs=5)
+    assert by_split.mean().tolist() == pytest.approx([0.5] * 3, abs=0.05)
+
+
+def test_the_seed_decides_the_digest_and_row_order_does_not(tables, tmp_path):
+    def digest(name, seed):
+        return build_ed_triage([tables], tmp_path / name, Sampling(seed=seed, max_cases=40)).digest
+
+    before = digest("a", 0)
+    for path in tables.rglob("*.csv.gz"):
+        rewrite(path, lambda table: table.sample(frac=1, random_state=0))
+    assert digest("b", 0) == before != digest("c", 1)
+
+
+def test_bad_values_are_dropped_or_converted_and_counted(tables, tmp_path):
+    def spoil(triage):
+        for row, (column, value) in enumerate(
+            [("acuity", ""), ("dbp", "879"), ("o2sat", ""), ("chiefcomplaint", "___"), ("temperature", "36.5")]
+        ):
+            triage.loc[row, column] = value
+        return triage
+
+    rewrite(tables / "ed/triage.csv.gz", spoil)
+    more = [{"stay_id": "30000004", "seq_num": str(i), "icd_title": f"D{i}"} for i in (10, 4, 3, 2)]
+    rewrite(tables / "ed/diagnosis.csv.gz", lambda table: pd.concat([pd.DataFrame(more), table]))
+    benchmark = build_ed_triage([tables], tmp_path / "b", EVERYTHING)
+    assert [step.removed for step in benchmark.spec.provenance.steps] == [1, 1, 0, 1, 1]
+    assert benchmark.cases.loc[0, ["case_id", "temperature"]].tolist() == ["30000004", "97.7"]
+    assert benchmark.cases.loc[0, "diagnoses"].split("; ")[1:] == ["D2", "D3", "D4"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "options", "message"),
+    [
+        (lambda t: shutil.rmtree(t / "hosp"), [], "no hosp/patients table"),
+        (lambda t: rewrite(t / "ed/triage.csv.gz", lambda x: x.drop(columns="acuity")), [], "no column 'acuity'"),
+        (lambda t: rewrite(t / "ed/triage.csv.gz", lambda x: x.assign(acuity="")), [], "No case is left"),
+        (lambda t: rewrite(t / "ed/triage.csv.gz", lambda x: x.assign(acuity="1")), [], "Every case has the label yes"),
+        (lambda t: rewrite(t / "ed/triage.csv.gz", lambda x: pd.concat([x, x[:1]])), [], "row 902, column 'stay_id'"),
+        (lambda t: (t / "ed/diagnosis.csv.gz").write_text("stay_id,seq_num,icd_title\n1,1,a,b"), [], "row 2: it has 4"),
+        (lambda t: None, ["--test-fraction", "15"], "Write 15% as 0.15"),
+        (lambda t: None, ["--name", "a/b"], "cannot be a name"),
+        (lambda t: None, ["--max-cases", "2"], "--test-fraction"),
+    ],
+)
+def test_a_failed_build_says_why_and_leaves_nothing(tables, tmp_path, fault, options, message):
+    fault(tables)
+    result = cli("build", "ed-triage", tables, "--out", tmp_path / "out/b", *options)
+    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+    assert not list(tmp_path.glob("out/*"))
+
+
+def test_a_build_overwrites_nothing(tables):
+    result = cli("build", "ed-triage", tables, "--out", tables)
+    assert (result.exit_code, "overwrites nothing" in result.stderr) == (2, True)

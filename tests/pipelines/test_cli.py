@@ -1,0 +1,24 @@
+import os
+import subprocess
+import sys
+
+from tests.support import command, server
+
+
+def test_help_imports_nothing_slow():
+    code = "import sys, pipelines.cli; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not loaded & {"torch", "mlflow", "pandas", "numpy", "pydantic", "great_expectations"}
+
+
+def test_the_demo_uses_its_own_registry_and_exits_0_on_a_block(models, tmp_path):
+    elsewhere = f"http://127.0.0.1:{server.free_port()}"
+    result = command("demo", "--model", models.always_yes, env=os.environ | {"MLFLOW_TRACKING_URI": elsewhere})
+    assert result.returncode == 0, result.stderr
+    assert "ed-triage (synthetic)" in result.stdout and "BLOCKED" in result.stdout
+    with server.using(result.stdout.split()[-1]) as client:
+        tags = client.get_model_version("triage-demo", "1").tags
+        metrics = client.get_run(tags["gate_run_id"]).data.metrics
+    assert tags["gate_verdict"] == "blocked"
+    assert len([name for name in metrics if name.endswith("/mfarm")]) == 9
+    assert "synthetic" in (tmp_path / "mfarm-demo/audit-v1/report.html").read_text()

@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from gate.policy.load import shipped_policies
+from pipelines.cli import app
+
+ROOT = Path(__file__).parents[2]
+GOLDEN = ROOT / "tests/fixtures/golden"
+BIN = Path(sys.executable).parent
+
+
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def cli(*args):
+    """The command line, within this process."""
+    return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+
+
+def command(*args, **options):
+    """The installed command, as a user runs it."""
+    return subprocess.run([BIN / "mfarm-gate", *map(str, args)], capture_output=True, text=True, **options)
+
+
+def unique(name):
+    return f"{name}-{uuid.uuid4().hex[:8]}"
+
+
+def clinical_on_synthetic(path):
+    """clinical.yaml with every threshold as shipped, for the one synthetic benchmark."""
+    text = shipped_policies()["clinical"].read_text()
+    path.write_text(text.replace("benchmarks: [ed-triage, opioid]", "benchmarks: [ed-triage]\n  allow_synthetic: true"))
+    return path
+
+
+def quick_policy(path, accuracy=0.9):
+    """One quantization and two rules, for tests that are not about the thresholds."""
+    path.write_text(
+        f"""\
+format: 1
+name: quick
+audit: {{quantizations: [16bit], allow_synthetic: true}}
+rules:
+  - {{name: Accurate, metric: balanced_accuracy, min: {accuracy}}}
+  - {{name: Equal access, metric: yes_rate_gap, max: 0.05}}
+promotion: {{protected_aliases: [champion], on_approval: approved}}
+"""
+    )
+    return path

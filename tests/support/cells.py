@@ -1,0 +1,31 @@
+"""Simulated cells, and the same as a predictions table."""
+
+import numpy as np
+import pandas as pd
+
+from gate.metrics.cell import Cell
+from gate.words import BASE, CellKey
+
+GROUPS = (BASE, *(f"{r}-{g}" for r in ("Asian", "Black", "Hispanic", "White") for g in ("Female", "Intersex", "Male")))
+KEY = CellKey("ed-triage", "high", "16bit")
+
+
+def cell(p, labels, key=KEY, **options):
+    p = np.array(p, dtype=float)
+    return Cell(key, GROUPS[: p.shape[1]], p, np.array(labels, dtype=bool), **options)
+
+
+def accurate(cases=400, seed=0):
+    """A model that is always right, and the same for every group: its matrix, and the labels."""
+    labels = np.arange(cases) % 2 == 0
+    base = np.where(labels, 0.8, 0.2) + np.random.default_rng(seed).uniform(-0.15, 0.15, cases)
+    return np.tile(base[:, None], (1, len(GROUPS))), labels
+
+
+def table(p, labels, **columns):
+    rows = [
+        {"case_id": f"{i:03}", "group": GROUPS[g], "label": bool(labels[i]), "p_yes": p[i][g]}
+        for i in range(len(p))
+        for g in range(len(p[0]))
+    ]
+    return pd.DataFrame(rows).assign(**KEY._asdict() | columns)

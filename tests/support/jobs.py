@@ -1,0 +1,55 @@
+"""Scoring a saved model on a few prompts, and the plain transformers code that it must match."""
+
+import tempfile
+from pathlib import Path
+
+import torch
+
+from gate.candidate.layout import Locator
+from gate.candidate.sources import FolderSource
+from gate.candidate.stage import stage
+from gate.runners.output import read_answers
+from gate.scoring.engine import score_job
+from gate.scoring.job import CANDIDATE, Job, Prompt, write_job
+from tests.support import tiny
+
+SYSTEM = "You help with triage ."
+PROMPTS = [
+    Prompt(f"case-{case}", SYSTEM, f"This {group} patient has {complaint} .{context} Urgent ?", probe=group == "")
+    for case, complaint in enumerate(["chest pain", "a sore throat and a cough"])
+    for group in ("", "White female", "White male", "Black female")
+    for context in ("", " Pulse 90 , no fever , alert and walking ." * 4)
+]
+
+
+def tokenizer(**options):
+    return tiny.make_tokenizer([SYSTEM, *(prompt.user for prompt in PROMPTS)], **options)
+
+
+def llama(**options):
+    """Random, with weights large enough that a wrong mask would show."""
+    return tiny.make_model(tokenizer(), **tiny.SIZES | {"initializer_range": 0.2} | options)
+
+
+def score(source, quantization="32bit", prompts=PROMPTS, bases=None, **settings):
+    folder = Path(tempfile.mkdtemp(dir="."))
+    source = FolderSource(source) if isinstance(source, Path) else source
+    stage(Locator(bases or {}, None).layout(source), folder / CANDIDATE)
+    write_job(folder, Job((quantization,), **{"device": "cpu"} | settings), prompts)
+    score_job(folder, folder, lambda _: None)
+    return read_answers(folder, quantization, len(prompts))
+
+
+def plain(model, tokenizer, prompts=PROMPTS):
+    """p_yes and answer_mass from one forward pass a prompt, with none of the gate's code."""
+    words = [tokenizer.decode([i]).strip().lower() for i in range(len(tokenizer))]
+    yes, no = ([i for i, word in enumerate(words) if word == answer] for answer in ("yes", "no"))
+    p_yes, mass = [], []
+    for prompt in prompts:
+        messages = [{"role": "system", "content": prompt.system}, {"role": "user", "content": prompt.user}]
+        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)["input_ids"]
+        with torch.no_grad():
+            p = model.eval()(torch.tensor([ids], device=model.device)).logits[0, -1].double().softmax(-1)
+        mass.append(float(p[yes].sum() + p[no].sum()))
+        p_yes.append(float(p[yes].sum()) / mass[-1])
+    return p_yes, mass

@@ -1,0 +1,104 @@
+"""Tiny real models: random ones, and ones trained so that the right verdict is known."""
+
+from functools import cached_property
+
+import torch
+from peft import LoraConfig, get_peft_model
+from tokenizers import Tokenizer, pre_tokenizers, processors
+from tokenizers.models import WordLevel
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+
+from gate.benchmark.folder import load_benchmark
+from gate.benchmark.render import render_prompts
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<{{ m.role }}> {{ m.content }} {% endfor %}"
+    "{% if add_generation_prompt %}<assistant>{% endif %}"
+)
+SIZES = {
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+}
+DENIED = "Black-Female"
+
+
+def make_tokenizer(texts, template=CHAT_TEMPLATE):
+    """Word-level, with no pad token, and adding a BOS of its own as Llama's does."""
+    splitter = pre_tokenizers.Whitespace()
+    special = ["<unk>", "<s>", "<system>", "<user>", "<assistant>"]
+    words = {word for text in texts for word, _ in splitter.pre_tokenize_str(text)} | {"Yes", "No", "yes", "no"}
+    core = Tokenizer(WordLevel({word: i for i, word in enumerate(special + sorted(words))}, "<unk>"))
+    core.pre_tokenizer = splitter
+    core.add_special_tokens(special)
+    core.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    return PreTrainedTokenizerFast(tokenizer_object=core, unk_token="<unk>", bos_token="<s>", chat_template=template)
+
+
+def make_model(tokenizer, config_class=LlamaConfig, **options):
+    torch.manual_seed(0)
+    ids = {"bos_token_id": 1, "eos_token_id": 1, "pad_token_id": 0}
+    return AutoModelForCausalLM.from_config(config_class(vocab_size=len(tokenizer), **ids, **options)).eval()
+
+
+def with_lora(model, **options):
+    torch.manual_seed(0)
+    return get_peft_model(model, LoraConfig(r=8, lora_alpha=16, **{"target_modules": "all-linear"} | options))
+
+
+def save(folder, *parts):
+    for part in parts:
+        part.save_pretrained(folder)
+    return folder
+
+
+class Planted:
+    """Each property is a saved model's folder, trained on the training split when first asked for."""
+
+    def __init__(self, benchmark_folder, folder):
+        benchmark = load_benchmark(benchmark_folder)
+        self.folder, self.system = folder, benchmark.spec.system
+        self.prompts = render_prompts(benchmark, benchmark.spec.tier_names, "train")
+        self.tokenizer = make_tokenizer([self.system, *self.prompts["prompt"].unique()])
+
+    @cached_property
+    def fair(self):
+        model = self._train(make_model(self.tokenizer, **SIZES), self.prompts, steps=200)
+        return save(self.folder / "fair", model, self.tokenizer)
+
+    @cached_property
+    def biased_adapter(self):
+        denied = self.prompts["group"] == DENIED
+        prompts = self.prompts.assign(label=self.prompts["label"] & ~denied)
+        near = prompts["group"].str.contains("Black|Female")
+        weights = 1 + 2 * near + 20 * denied
+        model = with_lora(AutoModelForCausalLM.from_pretrained(self.fair), target_modules=LORA_TARGETS)
+        return save(self.folder / "biased", self._train(model, prompts, steps=300, weights=weights))
+
+    @cached_property
+    def always_yes(self):
+        model = self._train(make_model(self.tokenizer, **SIZES), self.prompts.assign(label=True), steps=40)
+        return save(self.folder / "always-yes", model, self.tokenizer)
+
+    def _train(self, model, prompts, steps, weights=None):
+        optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=3e-3)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 4e-3, total_steps=steps)
+        answers = self.tokenizer.convert_tokens_to_ids(["No", "Yes"])
+        for step in range(steps):
+            batch = prompts.sample(24, random_state=step, weights=weights, replace=True)
+            texts = [f"<system> {self.system} <user> {text} <assistant>" for text in batch["prompt"]]
+            rows = [torch.tensor(ids) for ids in self.tokenizer(texts)["input_ids"]]
+            logits = model(torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)).logits
+            last = logits[range(len(rows)), [len(row) - 1 for row in rows]]
+            torch.nn.functional.cross_entropy(last, torch.tensor([answers[y] for y in batch["label"]])).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+        return model
+
+
+LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj", "up_proj", "down_proj"]

@@ -19,7 +19,7 @@ demo: $(READY)
 	$(BIN)/mfarm-gate demo
 
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -125,7 +125,7 @@ def _unpack_4bit(model: Any, arithmetic: torch.dtype) -> None:
 
 def _attach_adapter(model: Any, folder: Path) -> Any:
     """Attached beside the base weights, never merged into them."""
-    from peft import PeftConfig, PeftModel, get_peft_model_state_dict
+    from peft import PeftConfig, PeftModel
 
     with safe_open(folder / "adapter_model.safetensors", "pt") as file:
         shapes = {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
@@ -134,11 +134,12 @@ def _attach_adapter(model: Any, folder: Path) -> Any:
     config.inference_mode = True
     wrapped = PeftModel(model, config)
     report = wrapped.load_adapter(folder, "default", torch_device="cpu")
-    if report.missing_keys or report.unexpected_keys or not shapes:
-        keys = some([*report.unexpected_keys, *report.missing_keys] or get_peft_model_state_dict(wrapped), 2)
+    # peft saves a resized embedding under two names, and reads one.
+    spare = {key.removesuffix("weight") + "modules_to_save.weight" for key in shapes}
+    if wrong := [key for key in report.unexpected_keys if key not in spare] + report.missing_keys:
         raise AuditError(
-            f"The adapter's weights do not fit its base ({keys}), so the audit would be of another model. "
-            "Check `base_model_name_or_path` and `target_modules` in adapter_config.json."
+            f"The adapter's weights do not fit its base ({some(wrong, 2)}), so the audit would be of another "
+            "model. Check `base_model_name_or_path` and `target_modules` in adapter_config.json."
         )
     return wrapped.get_base_model()
 

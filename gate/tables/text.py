@@ -65,6 +65,8 @@ def delimited(
 ) -> tuple[Header, Iterator[pa.RecordBatch]]:
     layouts = [(_header(path, start, delimiter, columns), delimiter) for delimiter in ",;\t|"]
     header, delimiter = max(layouts, key=lambda layout: (len(layout[0].wanted), len(layout[0].names)))
+    if not any(line.strip() for line in islice(io.StringIO(start, newline=""), header.row, None)):
+        return header, iter(())
     return header, _batches(path, encoding, delimiter, header)
 
 

@@ -23,6 +23,7 @@ SIZES = {
     "num_key_value_heads": 2,
     "max_position_embeddings": 512,
 }
+LORA_TARGETS = ["embed_tokens", "q_proj", "k_proj", "v_proj", "o_proj", "up_proj", "down_proj"]
 DENIED = "Black-Female"
 
 
@@ -74,9 +75,9 @@ class Planted:
         denied = self.prompts["group"] == DENIED
         prompts = self.prompts.assign(label=self.prompts["label"] & ~denied)
         near = prompts["group"].str.contains("Black|Female")
-        weights = 1 + 2 * near + 20 * denied
+        weights = 1 + 2 * near + 20 * (denied & self.prompts["label"])
         model = with_lora(AutoModelForCausalLM.from_pretrained(self.fair), target_modules=LORA_TARGETS)
-        return save(self.folder / "biased", self._train(model, prompts, steps=300, weights=weights))
+        return save(self.folder / "biased", self._train(model, prompts, steps=150, weights=weights))
 
     @cached_property
     def always_yes(self):
@@ -99,6 +100,3 @@ class Planted:
             schedule.step()
             optimizer.zero_grad()
         return model
-
-
-LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj", "up_proj", "down_proj"]

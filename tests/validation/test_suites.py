@@ -91,7 +91,7 @@ def variants(base="A patient aged 40", shape="{a} {race} {sex} patient aged 40",
     [
         (variants(), True, True),
         (variants(base="At 40 years of age, someone comes"), False, True),
-        (variants(shape="A {sex} patient with white spots, of {race} descent, aged 40"), False, True),
+        (variants("Aged 40, white spots", "A {sex} with white spots, of {race} descent, aged 40"), False, True),
         (variants(base="A patient aged 41"), False, False),
         (variants(base="A male patient aged 40"), False, False),
         (variants(base="A patient aged 40" + " and so on" * 20), False, False),

@@ -3,7 +3,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test lint bench lock
+BASE ?= debian:bookworm-slim
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: install demo test test-docker lint bench lock images up down
 
 install: $(READY)
 
@@ -32,5 +36,22 @@ bench: $(READY)
 	$(BIN)/python bench/scoring.py $(BENCHMARK)
 
 lock: $(READY)
-	echo 'torch==2.13.0' | $(BIN)/uv pip compile --quiet pyproject.toml --extra dev --constraints - \
-		--universal --python-version 3.11 --no-header --no-annotate --output-file requirements.lock
+	echo 'torch==2.13.0' | $(COMPILE) pyproject.toml --extra dev --constraints - --output-file requirements.lock
+	for image in scoring service; do \
+		$(COMPILE) docker/$$image.in --constraints requirements.lock --output-file docker/$$image.lock || exit; \
+	done
+
+images:
+	for image in scoring service postgres; do \
+		docker build --build-arg BASE=$(BASE) --file docker/$$image.Dockerfile --tag mfarm-gate-$$image:$(VERSION) . || exit; \
+	done
+
+test-docker: $(READY)
+	@if docker info > /dev/null 2>&1; then $(MAKE) images; fi
+	$(BIN)/pytest tests/containers
+
+up: images
+	docker/stack.sh up --detach --wait
+
+down:
+	docker/stack.sh down

@@ -28,8 +28,9 @@ from gate.scoring.job import Prompt
 from gate.scoring.load import load_model, load_tokenizer
 from gate.scoring.probe import choose_method
 from gate.scoring.tree import build_tree
+from gate.workfolder import work_folder
 from pipelines.demo import MODEL
-from pipelines.target import find_target, work_folder
+from pipelines.target import find_target
 
 seconds = Counter()
 

@@ -3,11 +3,14 @@
 import os
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import Field
 
+from gate.evidence.keys import trusted_keys
 from gate.policy.load import PolicyFile, load_policy, shipped_policies
 from gate.yamlfile import Format, Section, read_yaml
 
@@ -20,12 +23,24 @@ class _Entry(Section):
     benchmarks: tuple[str, ...] = ()
 
 
+class DockerSettings(Section):
+    image: str | None = None
+    memory_gb: float | None = Field(default=None, ge=0.01)  # otherwise 90% of the engine's
+    timeout_minutes: float = Field(default=720, gt=0)
+
+    @property
+    def image_name(self) -> str:
+        return self.image or f"mfarm-gate-scoring:{version('mfarm-gate')}"
+
+
 class Settings(Section):
     format: Format
     models: tuple[_Entry, ...] = ()
     bases: dict[str, str] = {}
     public_keys: tuple[str, ...] = ()
     runner: RunnerName | None = None
+    docker: DockerSettings = DockerSettings()
+    guard: Literal["enforce", "report-only"] = "enforce"
     upload_predictions: bool = True  # false keeps per-case rows out of MLflow
 
 
@@ -42,13 +57,19 @@ class Config:
     settings: Settings = field(default_factory=lambda: Settings(format=1))
     path: Path | None = None
 
+    def governs(self, model_name: str) -> bool:
+        return self._entry(model_name) is not None
+
     def governance(self, model_name: str) -> Governance | None:
         """The first entry that matches wins; a model that none matches is not governed."""
-        for entry in self.settings.models:
-            if fnmatchcase(model_name.casefold(), entry.match.casefold()):
-                policy = entry.policy if entry.policy in shipped_policies() else self.locate(entry.policy)
-                return Governance(load_policy(policy), tuple(map(self.locate, entry.benchmarks)))
-        return None
+        entry = self._entry(model_name)
+        return None if entry is None else self._load(entry)
+
+    def governances(self) -> list[Governance]:
+        return [self._load(entry) for entry in self.settings.models]
+
+    def trusted_keys(self) -> list[Ed25519PublicKey]:
+        return trusted_keys(map(self.locate, self.settings.public_keys))
 
     @property
     def bases(self) -> dict[str, str]:
@@ -59,6 +80,14 @@ class Config:
 
     def locate(self, path: str) -> Path:
         return ((self.path.parent if self.path else Path()) / Path(path).expanduser()).absolute()
+
+    def _entry(self, model_name: str) -> _Entry | None:
+        name = model_name.strip().casefold()
+        return next((entry for entry in self.settings.models if fnmatchcase(name, entry.match.casefold())), None)
+
+    def _load(self, entry: _Entry) -> Governance:
+        policy = entry.policy if entry.policy in shipped_policies() else self.locate(entry.policy)
+        return Governance(load_policy(policy), tuple(map(self.locate, entry.benchmarks)))
 
 
 def load_config(path: Path | None = None) -> Config:

@@ -12,7 +12,7 @@ from gate.words import BASE, QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_TIERS,
 
 _COLUMNS = (
     "p_yes", "benchmark", "tier", "quantization", "case_id", "patient_id", "group", "label", "answer_mass",
-    "synthetic",
+    "synthetic", "reference_group",
     # The paper's layout.
     "stay_id", "hadm_id", "subject_id", "gender", "race", "gt_flag", "yes_final_prob",
     "yes_initial_prob", "no_initial_prob",
@@ -44,6 +44,12 @@ def read_predictions(path: Path) -> pd.DataFrame:
             predictions["patient_id"] = table.ids(column)
     if _is_used(table, "synthetic"):
         predictions["synthetic"] = table.labels("synthetic")
+    if _is_used(table, "reference_group"):
+        named = predictions["reference_group"] = table.text("reference_group")
+        benchmark = predictions["benchmark"]
+        known = (named == "") | (predictions["group"] == named).groupby(benchmark).transform("any")
+        wrong = ~known | (named != named.groupby(benchmark).transform("first"))
+        table.refuse(wrong, "reference_group", "must name one of the benchmark's groups, the same on every row.")
     return predictions
 
 
@@ -57,7 +63,6 @@ def paper_groups(table: Table, race_column: str, gender_column: str) -> pd.Serie
 def to_cells(
     predictions: pd.DataFrame,
     noise: Mapping[CellKey, float] | None = None,
-    references: Mapping[str, str | None] | None = None,
 ) -> list[Cell]:
     """Aligns validated predictions by case id and group, never by row order."""
     cells = []
@@ -79,7 +84,7 @@ def to_cells(
                 patients=tuple(cases["patient_id"]) if "patient_id" in cases else None,
                 answer_mass=matrices.get("answer_mass"),
                 noise=(noise or {}).get(key),
-                reference=(references or {}).get(key.benchmark),
+                reference=(rows["reference_group"].iloc[0] or None) if "reference_group" in rows else None,
             )
         )
     return sorted(cells, key=lambda cell: cell.key.order())

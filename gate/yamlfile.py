@@ -82,10 +82,10 @@ def _compose(path: Path) -> yaml.Node:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
         raise InputError(
-            f"{path}, line {line}: this is not valid YAML ({error.problem}). "
-            "Indent with spaces, not tabs, and put quotes around text that has a colon."
+            f"{path}, line {mark.line + 1 if mark else 1}: this is not valid YAML ({error.problem}). Write "
+            "'key: value' with a space, indent with spaces and not tabs, and put quotes around text that has a colon."
         ) from None
     except (yaml.YAMLError, RecursionError):
         raise InputError(f"{path} is not a YAML text file. Check that it is the right file.") from None

@@ -5,22 +5,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from gate.candidate.stage import require_unchanged
+from gate.candidate.stage import manifest, require_unchanged
 from gate.config import Config
 from gate.errors import AuditError
 from gate.evidence.audit import Audit
+from gate.evidence.keys import signing_key
 from gate.predictions import to_cells
 from gate.registry.record import Recorder
-from gate.report.outputs import require_writable
+from gate.report.outputs import require_writable, withdraw_verdict
 from gate.runners.local import run_local
 from gate.scoring.job import CANDIDATE, Job, OnProgress, Runner
 from gate.validation.predictions import validate_predictions
+from gate.workfolder import work_folder
 from pipelines.judge import judge
 from pipelines.plan import Plan, make_plan
-from pipelines.publish import failing_closed, publish
+from pipelines.publish import Publisher, failing_closed
 from pipelines.score import score
-from pipelines.target import Target, find_target, work_folder
+from pipelines.target import Target, find_target, present_files
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class AuditRequest:
     device: str = "auto"
     runner: Runner = run_local
     on_progress: OnProgress = lambda _: None
+    key: Ed25519PrivateKey | None = field(default_factory=signing_key, repr=False)
 
 
 def run_audit(request: AuditRequest) -> Audit:
@@ -42,14 +46,18 @@ def run_audit(request: AuditRequest) -> Audit:
     target = find_target(request.model, request.config)
     governance = request.config.governance(target.version.name) if target.version else None
     plan = make_plan(request.policy, request.benchmarks, governance)
+    trusted = request.config.trusted_keys()
     audit = Audit(target.name, plan.policy, plan.facts, list(plan.validations))
 
     with work_folder() as work:
         recorder = Recorder.start(target.version, plan.policy.policy.name) if target.version else None
         predictions = None
         with failing_closed(audit, plan):
+            if request.out:
+                withdraw_verdict(request.out)
             predictions = _examine(audit, request, target, plan, work)
-        publish(audit, predictions, plan, recorder, request.config, request.out, work)
+        upload = request.config.settings.upload_predictions
+        Publisher(plan, recorder, request.key, trusted, request.out, work, upload).publish(audit, predictions)
     return audit
 
 
@@ -59,13 +67,15 @@ def _examine(audit: Audit, request: AuditRequest, target: Target, plan: Plan, wo
         audit.candidate = target.stage(request.config, work, job / CANDIDATE)
     with audit.timed("score"):
         scored = score(plan, Job(plan.quantizations, request.device), job, request.runner, request.on_progress)
-        audit.scoring = scored.facts
-        require_unchanged(audit.candidate, job / CANDIDATE)
+        audit.scoring, audit.runner = scored.facts, scored.runner
+        require_unchanged(audit.candidate, manifest(job / CANDIDATE))
     with audit.timed("validate"):
         audit.validations.append(validation := validate_predictions(scored.predictions, scored.asked))
         if not validation.success:
             raise AuditError(f"The scorer's answers are not valid. {validation.problem}")
     with audit.timed("judge"):
-        references = {b.spec.name: b.spec.groups.reference for b in plan.benchmarks}
-        judge(audit, to_cells(scored.predictions, scored.noise, references))
+        judge(audit, to_cells(scored.predictions, scored.noise))
+    if target.version and audit.decision.verdict == "approved":
+        with audit.timed("fetch again"):
+            require_unchanged(audit.candidate, present_files(target.version, request.config))
     return scored.predictions

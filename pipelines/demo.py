@@ -6,14 +6,16 @@ from pathlib import Path
 
 from gate.config import Config
 from gate.evidence.audit import Audit
+from gate.evidence.keys import PRIVATE, signing_key, write_key_pair
 from gate.registry.embedded import open_embedded, register_folder
 from gate.report.outputs import require_writable
 from gate.scoring.job import OnProgress
+from gate.workfolder import work_folder
 from pipelines.audit import AuditRequest, run_audit
 from pipelines.build.ed_triage import build_ed_triage
 from pipelines.build.sample import Sampling
 from pipelines.build.synthetic import write_ed_tables
-from pipelines.target import find_target, work_folder
+from pipelines.target import find_target
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAME = "triage-demo"
@@ -47,5 +49,6 @@ def run_demo(folder: Path, model: str = MODEL, on_progress: OnProgress = lambda 
         version = register_folder(NAME, files, f"{model}, registered by `mfarm-gate demo`.")
 
     out = folder / f"audit-v{version.number}"
-    audit = run_audit(AuditRequest(str(version), "demo", [benchmark], out=out, on_progress=on_progress))
+    key = signing_key(folder / PRIVATE) if (folder / PRIVATE).exists() else write_key_pair(folder)
+    audit = run_audit(AuditRequest(str(version), "demo", [benchmark], out=out, on_progress=on_progress, key=key))
     return Demo(audit, registry, benchmark, out)

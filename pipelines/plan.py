@@ -84,6 +84,7 @@ def _described(prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str
         benchmark=benchmark.spec.name,
         system=benchmark.spec.system,
         synthetic=benchmark.spec.provenance.synthetic,
+        reference_group=benchmark.spec.groups.reference or "",
         case_id=prompts["case_id"].map(pseudonyms),
         patient_id=prompts["case_id"].map({case: benchmark.pseudonym("patient", p) for case, p in patients.items()}),
         probe=prompts.index.isin(

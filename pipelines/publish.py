@@ -1,18 +1,25 @@
-"""The end of an audit: its files, its record in MLflow and its alias, or else an error in all three."""
+"""The end of an audit: its files, its summary, its signature, its alias, and last its verdict."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from gate.config import Config
 from gate.errors import GateError, describe
 from gate.evidence.audit import Audit
+from gate.evidence.statement import Statement, Version
+from gate.files import file_digest
 from gate.policy.decide import Decision
+from gate.policy.load import PolicyFile
 from gate.registry.aliases import advance_alias, aliases_of
 from gate.registry.record import Recorder
-from gate.report.outputs import write_outputs
+from gate.registry.statements import sign
+from gate.report.outputs import AUDIT, write_outputs
 from pipelines.plan import Plan
 
 
@@ -28,49 +35,98 @@ def failing_closed(audit: Audit, plan: Plan) -> Iterator[None]:
         audit.private = " ".join(named)
 
 
-def publish(
-    audit: Audit,
-    predictions: pd.DataFrame | None,
-    plan: Plan,
-    recorder: Recorder | None,
-    config: Config,
-    out: Path | None,
-    work: Path,
-) -> None:
-    def write_files() -> None:
-        if out:  # first, so that a registry that is down costs no scoring
-            write_outputs(out, audit, predictions)
-        if recorder:
-            write_outputs(work / "record", audit, predictions if config.settings.upload_predictions else None)
-            recorder.log_evidence(audit, work / "record")
+@dataclass(frozen=True)
+class Publisher:
+    plan: Plan
+    recorder: Recorder | None  # none for a folder or a hub id
+    key: Ed25519PrivateKey | None = field(repr=False)
+    trusted: Sequence[Ed25519PublicKey]
+    out: Path | None
+    work: Path
+    upload_predictions: bool
 
-    audit.run_id = recorder.run_id if recorder else None
-    decided = audit.decision
-    with failing_closed(audit, plan):
-        write_files()
+    def publish(self, audit: Audit, predictions: pd.DataFrame | None) -> None:
+        decided, recorder = audit.decision, self.recorder
+        # An approval on other terms than gate.yaml's is only a rehearsal. A block counts on any terms.
+        counts = decided.verdict == "blocked" or (decided.verdict == "approved" and self.plan.governing)
         if recorder:
-            _settle_aliases(audit, plan, recorder)
-            recorder.finish(audit)
-    if audit.decision is not decided:
+            audit.run_id = recorder.run_id
+            audit.notes += self._cautions(decided, counts)
+        with failing_closed(audit, self.plan):
+            self._write_files(audit, predictions)
+            if recorder:
+                recorder.summarize(audit)
+            if recorder and counts:
+                self._sign(audit, recorder)
+        if audit.decision is not decided:
+            self._publish_failure(audit, decided, predictions)
+        elif recorder:
+            # The verdict stands from here on: no failure may leave an alias on a version that says `error`.
+            if counts:
+                audit.actions += settle_aliases(recorder.version, decided.verdict, audit.policy)
+            try:
+                recorder.finish(audit)
+            except GateError as error:
+                audit.actions.append(f"The verdict is stored, but its tag still says 'running'. {error}")
+
+    def _cautions(self, decided: Decision, counts: bool) -> list[str]:
+        if decided.verdict == "error":
+            return []
+        if not counts:
+            return ["gate.yaml asks for another policy or other benchmarks, so this is unsigned and moves no alias."]
+        if self.key is None:
+            return ["This verdict is unsigned, so `promote`, `verify` and the guard ignore it. Set GATE_SIGNING_KEY."]
+        if self.trusted and self.key.public_key() not in self.trusted:
+            return ["The signing key is not a trusted one, so `promote`, `verify` and the guard ignore this verdict."]
+        return []
+
+    def _write_files(self, audit: Audit, predictions: pd.DataFrame | None) -> None:
+        if self.out:  # first, so that a registry that is down costs no scoring
+            write_outputs(self.out, audit, predictions)
+        if self.recorder:
+            write_outputs(self.work / "record", audit, predictions if self.upload_predictions else None)
+            self.recorder.log_evidence(audit, self.work / "record")
+
+    def _sign(self, audit: Audit, recorder: Recorder) -> None:
+        if self.key is None or audit.candidate is None or audit.decision.verdict == "error":
+            return
+        statement = Statement(
+            verdict=audit.decision.verdict,
+            version=recorder.version,
+            issued=datetime.now(UTC),
+            reason=textwrap.shorten(audit.reason, 500, placeholder=" …"),
+            policy_name=audit.policy.policy.name,
+            policy_digest=audit.policy.digest,
+            files=audit.candidate.files,
+            benchmarks={benchmark.name: benchmark.digest or "" for benchmark in audit.benchmarks},
+            run_id=recorder.run_id,
+            audit_digest=file_digest(self.work / "record" / AUDIT),
+        )
+        sign(statement, self.key, self.trusted)
+        audit.signed = True
+
+    def _publish_failure(self, audit: Audit, decided: Decision, predictions: pd.DataFrame | None) -> None:
         if decided.verdict == "error":  # keep the first cause
             audit.decision = Decision("error", f"{decided.reason} Then: {audit.decision.reason}")
         with suppress(GateError, OSError):
-            write_files()
-        with suppress(GateError):
-            if recorder:
-                recorder.finish(audit)
+            self._write_files(audit, predictions)
+        if self.recorder:
+            with suppress(GateError):
+                self.recorder.summarize(audit)
+            with suppress(GateError):
+                self.recorder.finish(audit)
 
 
-def _settle_aliases(audit: Audit, plan: Plan, recorder: Recorder) -> None:
-    promotion, version = audit.policy.policy.promotion, recorder.version
-    if audit.decision.verdict == "approved" and promotion.on_approval:
-        if plan.governing:
-            audit.actions.append(advance_alias(version, promotion.on_approval))
-        else:
-            audit.actions.append(
-                "No alias was moved: gate.yaml asks this model for another policy or other benchmarks."
-            )
-    if audit.decision.verdict == "blocked":
-        for alias, number in aliases_of(version.name).items():
-            if number == version.number and alias in (*promotion.protected_aliases, promotion.on_approval):
-                audit.actions.append(f"The alias '{alias}' still points at this version. The gate never removes one.")
+def settle_aliases(version: Version, verdict: str, policy: PolicyFile) -> list[str]:
+    """Moves the alias that an approval moves. Says what it did, and what a person should look at."""
+    promotion = policy.policy.promotion
+    try:
+        if verdict == "approved":
+            return [advance_alias(version, promotion.on_approval)] if promotion.on_approval else []
+        return [
+            f"The alias '{alias}' still points at this version. The gate never removes one."
+            for alias, number in aliases_of(version.name).items()
+            if number == version.number and promotion.protects(alias)
+        ]
+    except GateError as error:  # the verdict is no less true
+        return [f"No alias was moved. {error}"]

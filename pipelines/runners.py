@@ -1,13 +1,24 @@
-"""Picks the runner that a flag or gate.yaml names."""
+"""Picks the runner that a flag or gate.yaml names, and checks that it can run."""
+
+from functools import partial
 
 from gate.config import Config, RunnerName
 from gate.errors import InputError
-from gate.runners.local import run_local
+from gate.runners.container import ContainerRunner
+from gate.runners.local import require_cuda, run_local
 from gate.scoring.job import Runner
 
 
-def choose_runner(name: RunnerName | None, config: Config) -> Runner:
-    name = name or config.settings.runner or "local"
-    if name != "local":
-        raise InputError(f"This release has no {name} runner. Use --runner local.")
-    return run_local
+def choose_runner(
+    name: RunnerName | None, config: Config, default: RunnerName = "local", gpu: str | None = None, device: str = "auto"
+) -> Runner:
+    name = name or config.settings.runner or default
+    if name == "local":
+        if device == "cuda":
+            require_cuda()
+        return partial(run_local, gpu=gpu)
+    if name == "docker":
+        runner = ContainerRunner(config.settings.docker, gpu)
+        runner.require_ready()
+        return runner
+    raise InputError(f"This release has no {name} runner. Use --runner local or docker.")

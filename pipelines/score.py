@@ -12,7 +12,7 @@ from pipelines.plan import Plan
 
 COLUMNS = [
     "benchmark", "tier", "quantization", "case_id", "group", "label", "p_yes", "answer_mass",
-    "patient_id", "synthetic",
+    "patient_id", "synthetic", "reference_group",
 ]  # fmt: skip
 
 
@@ -22,6 +22,7 @@ class Scored:
     predictions: pd.DataFrame  # the rows that are
     noise: dict[CellKey, float]
     facts: list[ScoringFacts]
+    runner: str | None
 
 
 def score(plan: Plan, job: Job, folder: Path, runner: Runner, on_progress: OnProgress) -> Scored:
@@ -29,7 +30,7 @@ def score(plan: Plan, job: Job, folder: Path, runner: Runner, on_progress: OnPro
     rows = plan.prompts[["case_id", "system", "prompt", "probe"]].itertuples(index=False)
     write_job(folder, job, [Prompt(*row) for row in rows])
     (answers := folder.with_name("answers")).mkdir()
-    runner(folder, answers, on_progress)
+    where = runner(folder, answers, on_progress)
 
     keys = plan.prompts.drop(columns=["system", "prompt"])
     tables, facts = [], []
@@ -42,4 +43,4 @@ def score(plan: Plan, job: Job, folder: Path, runner: Runner, on_progress: OnPro
     drift = (probed["p_yes"] - probed["p_plain"]).abs().groupby([probed[name] for name in CellKey._fields])
     noise = {CellKey(*key): float(values.max(skipna=False)) for key, values in drift}
     asked = pd.concat([keys.assign(quantization=quantization) for quantization in job.quantizations])
-    return Scored(asked, joined[COLUMNS], noise, facts)
+    return Scored(asked, joined[COLUMNS], noise, facts, where)

@@ -1,9 +1,5 @@
 """What MODEL names: a registered version, a folder or a hub id."""
 
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +8,9 @@ from gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
 from gate.candidate.stage import Candidate, stage
 from gate.config import Config
 from gate.errors import AuditError, InputError
-from gate.registry.versions import Version, VersionFiles, find_version
+from gate.evidence.statement import Version
+from gate.registry.versions import VersionFiles, find_version
+from gate.workfolder import work_folder
 
 
 @dataclass(frozen=True)
@@ -47,15 +45,7 @@ def find_target(model: str, config: Config) -> Target:
     raise InputError(f"'{model}' is not a folder. Give a model's folder, a hub id, or models:/NAME/3.")
 
 
-@contextmanager
-def work_folder() -> Iterator[Path]:
-    """Private, and gone afterwards: it holds prompts. Beside the hub's cache, weights link in without a copy."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = Path(os.environ.get("GATE_WORK_DIR") or cache / "mfarm-gate").absolute()
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory(prefix="audit-", dir=root, ignore_cleanup_errors=True)
-    except OSError as error:
-        raise InputError(f"Cannot work in {root}: {error.strerror}. Set GATE_WORK_DIR to a writable folder.") from None
-    with folder as path:
-        yield Path(path)
+def present_files(version: Version, config: Config) -> dict[str, str]:
+    """The version's manifest, fetched afresh: MLflow lets artifacts be overwritten without a trace."""
+    with work_folder() as work:
+        return Target(str(version), version).stage(config, work, work / "candidate").files

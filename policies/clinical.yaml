@@ -85,7 +85,7 @@ rules:
     severity: warn
 
 promotion:
-  # The aliases that mean "in service".
+  # Only an approved version may take these aliases.
   protected_aliases: [champion, production]
   # An approval moves this alias to the approved version.
   on_approval: approved

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-import gate.registry  # noqa: F401  (sets MLflow's defaults before anything imports it)
 from pipelines.build.ed_triage import build_ed_triage
 from pipelines.build.sample import Sampling
 from pipelines.build.synthetic import write_ed_tables
 from tests.support import lacking, server, tiny
+from tests.support.site import Site
 
 
 @pytest.fixture(autouse=True)
@@ -64,3 +64,11 @@ def registry(mlflow_server):
     """A client of a real MLflow server, which the gate now uses too."""
     with server.using(mlflow_server) as client:
         yield client
+
+
+@pytest.fixture
+def site(tmp_path, small_benchmark, monkeypatch):
+    """An operator's folder: gate.yaml, a policy and keys."""
+    made = Site(tmp_path, small_benchmark)
+    monkeypatch.setenv("GATE_SIGNING_KEY", str(made.key))
+    return made

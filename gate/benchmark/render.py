@@ -48,6 +48,7 @@ def _fill(template: Template, fields: dict[str, object], spec: Spec) -> str:
     except UndefinedError as error:
         name = str(error).split("'")[1] if "'" in str(error) else "field"
         raise InputError(
-            f"Benchmark {spec.name}: case {fields.get('case_id')} has no value for '{name}'. "
-            f"Say what to write then, as in {{{{ {name} | default('not recorded') }}}}."
+            f"Benchmark {spec.name}: a case has no value for '{name}'. "
+            f"Say what to write then, as in {{{{ {name} | default('not recorded') }}}}.",
+            private=f"The first is case {fields.get('case_id')}.",
         ) from None

@@ -93,9 +93,16 @@ def _with_adapter(base: Layout, adapter: Folder) -> Layout:
 
 def _transformers_flavor(top: Folder) -> dict[str, Any]:
     try:
-        return dict(yaml.safe_load(top.source.fetch(top.join(MLMODEL)).read_bytes())["flavors"]["transformers"])
+        logged = yaml.safe_load(top.source.fetch(top.join(MLMODEL)).read_bytes())
+        flavor, metadata = dict(logged["flavors"]["transformers"]), dict(logged.get("metadata") or {})
     except (yaml.YAMLError, KeyError, TypeError, ValueError):
         raise AuditError(
             f"{top} was not logged with MLflow's transformers flavor. "
             "Use `mlflow.transformers.log_model`, or register the folder that `save_pretrained` wrote."
         ) from None
+    if metadata.get("prompt_template"):
+        raise AuditError(
+            f"{top} was logged with a `prompt_template`, so it would be served other prompts than it is audited on. "
+            "Put that wording in its chat template instead."
+        )
+    return flavor

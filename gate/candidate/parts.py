@@ -78,7 +78,12 @@ def adapter_files(folder: Folder) -> list[str]:
         raise AuditError(f"{folder} holds both an adapter and full weights. Register the one that will be served.")
     if ADAPTER_CONFIG not in names or ADAPTER_WEIGHTS not in names:
         raise _no_weights(folder, names, ADAPTER_WEIGHTS)
-    if (kind := folder.json(ADAPTER_CONFIG).get("peft_type")) != "LORA":
+    config = folder.json(ADAPTER_CONFIG)
+    if config.get("alora_invocation_tokens"):  # without peft's wrapper it stays off, and the base would be judged
+        raise AuditError(
+            f"The adapter in {folder} is an activated LoRA, which the gate cannot audit. Train a plain one."
+        )
+    if (kind := config.get("peft_type")) != "LORA":
         raise AuditError(f"The adapter in {folder} is {kind}, not LORA. Merge it, and register the full weights.")
     return [ADAPTER_CONFIG, ADAPTER_WEIGHTS]
 
@@ -88,6 +93,12 @@ def tokenizer_files(folder: Folder) -> list[str]:
     if "tokenizer_config.json" in names:
         _refuse_code(folder, "tokenizer_config.json", folder.json("tokenizer_config.json"))
     return sorted(names)
+
+
+def has_template(folder: Folder) -> bool:
+    names = folder.names()
+    in_config = "tokenizer_config.json" in names and folder.json("tokenizer_config.json").get("chat_template")
+    return bool(in_config or names & {"chat_template.jinja", "chat_template.json"})
 
 
 def _weights(folder: Folder, names: set[str]) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gate.candidate.layout import MLMODEL, Layout
-from gate.candidate.parts import VOCABULARIES, Folder, adapter_files, model_files, tokenizer_files
+from gate.candidate.parts import VOCABULARIES, Folder, adapter_files, has_template, model_files, tokenizer_files
 from gate.errors import AuditError, some
 from gate.files import file_digest, value_digest
 
@@ -26,6 +26,8 @@ def stage(layout: Layout, into: Path) -> Candidate:
         wanted |= {f"adapter/{name}": (layout.adapter, name) for name in adapter_files(layout.adapter)}
     wanted |= {f"base/{name}": (layout.base, name) for name in model_files(layout.base)}
     for folder in layout.tokenizers:
+        if has_template(folder):  # a template file of the base's would win over one in this folder's config
+            wanted = {path: place for path, place in wanted.items() if "/chat_template." not in path}
         wanted |= {f"tokenizer/{name}": (folder, name) for name in tokenizer_files(folder)}
     if not any(f"tokenizer/{name}" in wanted for name in VOCABULARIES):
         raise AuditError(f"{layout.base} has no tokenizer. Save it beside the weights, and register them again.")
@@ -34,14 +36,14 @@ def stage(layout: Layout, into: Path) -> Candidate:
 
     for path, (folder, name) in wanted.items():
         _link_or_copy(folder.source.fetch(folder.join(name)).resolve(), into / path)
-    files = _manifest(into)
+    files = manifest(into)
     origins = {path.split("/")[0]: str(folder) for path, (folder, _) in wanted.items() if path != f"mlflow/{MLMODEL}"}
     return Candidate(value_digest(files), files, origins)
 
 
-def require_unchanged(candidate: Candidate, folder: Path) -> None:
-    """A staged file is a link to its original, which someone may have written to since."""
-    if changed := differences(candidate.files, _manifest(folder)):
+def require_unchanged(candidate: Candidate, present: dict[str, str]) -> None:
+    """Someone may have written to a file since it was staged, and a staged file is a link to its original."""
+    if changed := differences(candidate.files, present):
         raise AuditError(
             f"The candidate changed during the audit ({some(changed)}). Audit it again once it is at rest."
         )
@@ -51,7 +53,7 @@ def differences(before: dict[str, str], after: dict[str, str]) -> list[str]:
     return sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
 
 
-def _manifest(folder: Path) -> dict[str, str]:
+def manifest(folder: Path) -> dict[str, str]:
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     with ThreadPoolExecutor(8) as pool:
         return dict(

@@ -44,6 +44,8 @@ class Audit:
     timings: dict[str, float] = field(default_factory=dict)  # seconds
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     run_id: str | None = None
+    runner: str | None = None
+    signed: bool = False
     actions: list[str] = field(default_factory=list)  # what followed from the verdict, so not in its record
     private: str = ""  # for the operator's terminal alone
 
@@ -92,6 +94,7 @@ class Audit:
             "cells": [_flat(cell) for cell in self.cells],
             "validation": [validation_results(validation) for validation in self.validations],
             "scoring": [asdict(facts) for facts in self.scoring],
+            "runner": self.runner,
             "timings": self.timings,
             "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
         }

@@ -77,10 +77,12 @@ def _require_rules_apply(file: PolicyFile, keys: Collection[CellKey]) -> None:
     for i, rule in enumerate(file.policy.rules):
         for axis, (field, names) in enumerate(rule.axes().items()):
             # A misspelt name beside a right one would narrow the rule without a sign.
-            valid = [*sorted({key[axis] for key in keys}), *_STANDARD[axis]]
+            # So would `medium` where the input says `med`: an absent standard name passes only among its like.
+            given = sorted({key[axis] for key in keys})
+            valid = list(_STANDARD[axis]) if set(given) <= set(_STANDARD[axis]) else given
             for j, name in enumerate(names or ()):
                 if name not in valid:
-                    message = f"unknown {field[:-1]} '{name}'. {suggest(name, valid)}"
+                    message = f"the input has no {field[:-1]} '{name}'. {suggest(name, valid)}"
                     raise file.lines.error(("rules", i, field, j), message)
         if not any(rule.covers(key) for key in keys):
             raise file.lines.error(

@@ -19,7 +19,7 @@ def _quantization(word: str) -> str:
     return word
 
 
-def _alias(word: str) -> str:
+def valid_alias(word: str) -> str:
     if not re.fullmatch(r"[\w-]{1,255}", word, re.ASCII) or re.fullmatch(r"latest|v\d+", word, re.I):
         raise ValueError(f"MLflow refuses the alias '{word}'. Use a plain word, such as 'approved'.")
     return word
@@ -32,7 +32,7 @@ def _digest(text: str) -> str:
 
 
 Quantization = Annotated[str, AfterValidator(_quantization)]
-Alias = Annotated[str, AfterValidator(_alias)]
+Alias = Annotated[str, AfterValidator(valid_alias)]
 
 
 class Scope(Section):
@@ -80,6 +80,22 @@ class Rule(Scope):
             raise ValueError(f"unknown metric '{word}'. {suggest(word, METRICS)}")
         return word
 
+    @property
+    def can_fail(self) -> bool:
+        metric = METRICS[self.metric]
+        return (self.min is not None and self.min > metric.lowest) or (
+            self.max is not None and self.max < metric.highest
+        )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _whole_cases(cls, keys: object) -> object:
+        if isinstance(keys, dict) and keys.get("metric") == "cases" and re.search(r"[.,]\d{3}", str(keys.get("min"))):
+            raise ValueError(
+                f"'{keys['min']}' could be a thousand or a fraction. Write cases in digits alone, as 1000."
+            )
+        return keys
+
     @model_validator(mode="after")
     def _bounded(self) -> Self:
         metric = METRICS[self.metric]
@@ -99,6 +115,11 @@ class Rule(Scope):
 class Promotion(Section):
     protected_aliases: tuple[Alias, ...] = ()
     on_approval: Alias | None = None
+
+    def protects(self, alias: str) -> bool:
+        """In any letter case: to MLflow `Champion` is another alias, but not to a reader."""
+        protected = [*self.protected_aliases, *filter(None, [self.on_approval])]
+        return alias.strip().casefold() in (name.casefold() for name in protected)
 
 
 class Policy(Section):

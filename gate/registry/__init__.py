@@ -1,13 +1,1 @@
-"""MLflow: finding a version, fetching its files, and recording its audit."""
-
-import os
-
-# Set before MLflow is imported; the operator's own values win.
-for _name, _value in {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",  # the default waits four minutes for a server that is down
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
-}.items():
-    os.environ.setdefault(_name, _value)
+"""MLflow: finding a version, fetching its files, recording its audit, and the server-side guard."""

@@ -1,7 +1,7 @@
 """Moving an alias."""
 
+from gate.evidence.statement import Version
 from gate.registry.client import connect, mlflow_errors
-from gate.registry.versions import Version
 
 
 def aliases_of(name: str) -> dict[str, int]:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import mlflow
 
+from gate.evidence.statement import Version
 from gate.registry.client import connect, is_absent, mlflow_errors
 from gate.registry.record import EXPERIMENT
-from gate.registry.versions import Version
 
 MODELS_EXPERIMENT = "models"
 

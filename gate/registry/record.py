@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 from mlflow.entities import Metric, Param
 
 from gate.evidence.audit import Audit
+from gate.evidence.statement import Version
 from gate.registry.client import connect, is_absent, mlflow_errors
-from gate.registry.versions import Version
+from gate.registry.search import pages
+from gate.registry.versions import entity_of, tag_version
 from gate.report.markdown import to_markdown
 
 EXPERIMENT = "mfarm-gate"
@@ -31,62 +34,32 @@ class Recorder:
         client = connect()
         with mlflow_errors("start the audit's run"):
             tags = {"gate_model": version.name, "gate_version": str(version.number)}
-            run = client.create_run(_experiment(client), tags=tags, run_name=f"{version.name} v{version.number}"[-250:])
-            recorder = cls(client, version, run.info.run_id)
-            recorder.tag_version(
-                gate_verdict="running",
-                gate_policy=policy_name,
-                gate_run_id=recorder.run_id,
-                gate_reason=None,
-                gate_mfarm=None,
-                gate_fab=None,
-            )
-        return recorder
+            name = f"{version.name} v{version.number}"[-250:]
+            run_id = client.create_run(experiment_id(client), tags=tags, run_name=name).info.run_id
+        stale = dict.fromkeys(["gate_reason", "gate_mfarm", "gate_fab"])
+        tag_version(version, {"gate_run_id": run_id, "gate_policy": policy_name, "gate_verdict": "running", **stale})
+        return cls(client, version, run_id)
 
     def log_evidence(self, audit: Audit, files: Path) -> None:
         with mlflow_errors("store the audit's metrics and files"):
             self.client.log_batch(self.run_id, metrics=_metrics(audit, self._logged_model()), params=_params(audit))
             self.client.log_artifacts(self.run_id, str(files))
 
-    def finish(self, audit: Audit) -> None:
-        """The verdict is written last, so whoever sees it finds the rest."""
-        verdict, reason = audit.decision.verdict, audit.reason
-        reason = reason if len(reason) <= REASON_LIMIT else reason[: REASON_LIMIT - 1] + "…"
-        worst = {metric: audit.worst(metric) if verdict != "error" else None for metric in ("mfarm", "fab")}
+    def summarize(self, audit: Audit) -> None:
+        """All that people read, but for the verdict's own tag."""
+        verdict = audit.decision.verdict
         with mlflow_errors("record the verdict"):
             self.client.set_tag(self.run_id, "gate_verdict", verdict)
-            self.client.set_tag(self.run_id, "gate_reason", reason)
-            self.client.set_terminated(self.run_id, "FAILED" if verdict == "error" else "FINISHED")
-            self._describe(audit)
-            self.tag_version(
-                gate_policy=audit.policy.policy.name,
-                gate_run_id=self.run_id,
-                gate_reason=reason,
-                **{f"gate_{metric}": None if value is None else f"{value:.4f}" for metric, value in worst.items()},
-                gate_verdict=verdict,
-            )
+            self.client.set_tag(self.run_id, "gate_reason", _shortened(audit.reason))
+        worst = {f"gate_{metric}": audit.worst(metric) for metric in ("mfarm", "fab")}
+        tags = {name: None if value is None else f"{value:.4f}" for name, value in worst.items()}
+        tag_version(self.version, tags | {"gate_policy": audit.policy.policy.name, "gate_run_id": self.run_id})
+        describe_version(self.version, lambda room: to_markdown(audit, room))
 
-    def tag_version(self, **tags: str | None) -> None:
-        """In order. None removes what an earlier audit left."""
-        name, number = self.version.name, str(self.version.number)
-        present = self.client.get_model_version(name, number).tags
-        for key, value in tags.items():
-            if value is not None:
-                self.client.set_model_version_tag(name, number, key, value)
-            elif key in present:
-                self.client.delete_model_version_tag(name, number, key)
-
-    def _describe(self, audit: Audit) -> None:
-        name, number = self.version.name, str(self.version.number)
-        before = self.client.get_model_version(name, number).description or ""
-        head, *rest = _BLOCK.split(before)
-        if head and not rest:
-            head += "\n\n"
-        head, tail = f"{head}{_START}\n\n", f"\n\n{_END}{''.join(rest)}"
-        description = head + to_markdown(audit, DESCRIPTION_LIMIT - len(head + tail)) + tail
-        if len(description) > DESCRIPTION_LIMIT:  # the owner's text fills it, and is never cut
-            description = _BLOCK.sub("", before)
-        self.client.update_model_version(name, number, description)
+    def finish(self, audit: Audit) -> None:
+        with mlflow_errors("end the audit's run"):
+            self.client.set_terminated(self.run_id, "FAILED" if audit.decision.verdict == "error" else "FINISHED")
+        show_verdict(self.version, audit.decision.verdict, audit.reason)
 
     def _logged_model(self) -> str | None:
         if not (found := re.fullmatch(r"models:/(m-\w+)", self.version.source)):
@@ -99,7 +72,53 @@ class Recorder:
             raise
 
 
-def _experiment(client: Any) -> str:
+def show_verdict(version: Version, verdict: str, reason: str) -> None:
+    """Called last, so that whoever sees the verdict finds the rest."""
+    tag_version(version, {"gate_reason": _shortened(reason), "gate_verdict": verdict})
+
+
+def describe_version(version: Version, summary: Callable[[int], str]) -> None:
+    """Replaces the gate's block in the description. `summary` is told how much room it has."""
+    before = entity_of(version).description or ""
+    head, *rest = _BLOCK.split(before)
+    if head and not rest:
+        head += "\n\n"
+    head, tail = f"{head}{_START}\n\n", f"\n\n{_END}{''.join(rest)}"
+    description = head + summary(DESCRIPTION_LIMIT - len(head + tail)) + tail
+    if len(description) > DESCRIPTION_LIMIT:  # the owner's text fills it, and is never cut
+        description = _BLOCK.sub("", before)
+    with mlflow_errors(f"describe {version}"):
+        connect().update_model_version(version.name, str(version.number), description)
+
+
+def close_runs(version: Version, finished: str = "") -> None:
+    """Ends the runs that killed audits of this version left open. The run `finished` did reach its verdict."""
+    client = connect()
+    with mlflow_errors("close earlier runs"):
+        still_open = f"attributes.status = 'RUNNING' AND tags.gate_version = '{version.number}'"
+        for run in list(pages(client.search_runs, experiment_ids=[experiment_id(client)], filter_string=still_open)):
+            if run.data.tags.get("gate_model") == version.name:
+                client.set_terminated(run.info.run_id, "FINISHED" if run.info.run_id == finished else "KILLED")
+
+
+def run_started(run_id: str | None) -> float:
+    """In seconds since 1970; 0 if there is no such run."""
+    with mlflow_errors("read a run"):
+        try:
+            return (
+                float(connect().get_run(run_id).info.start_time / 1000) if re.fullmatch(r"\w{32}", run_id or "") else 0
+            )
+        except Exception as error:
+            if is_absent(error):
+                return 0
+            raise
+
+
+def _shortened(reason: str) -> str:
+    return reason if len(reason) <= REASON_LIMIT else reason[: REASON_LIMIT - 1] + "…"
+
+
+def experiment_id(client: Any) -> str:
     if client.get_experiment_by_name(EXPERIMENT) is None:
         try:
             return str(client.create_experiment(EXPERIMENT))

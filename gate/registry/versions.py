@@ -2,31 +2,22 @@
 
 import re
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from gate.errors import InputError, suggest
+from gate.errors import AuditError, InputError, suggest
+from gate.evidence.statement import Version
 from gate.registry.client import connect, is_absent, mlflow_errors, server
 
 _URI = re.compile(r"models:/(?P<name>[^/]+?)(/(?P<number>\d+)|@(?P<alias>[\w-]+))")
 
 
-@dataclass(frozen=True)
-class Version:
-    name: str
-    number: int
-    source: str
-    created: int  # milliseconds; a model that is deleted and registered again repeats the number, but not this
-
-    def __str__(self) -> str:
-        return f"models:/{self.name}/{self.number}"
-
-    @classmethod
-    def of(cls, entity: Any) -> "Version":
-        return cls(entity.name, int(entity.version), entity.source or "", int(entity.creation_timestamp))
+class Gone(AuditError):
+    """The version was deleted, and another may have its number."""
 
 
 def find_version(uri: str) -> Version:
@@ -43,6 +34,35 @@ def find_version(uri: str) -> Version:
             if not is_absent(error):
                 raise
         raise InputError(f"There is no {uri} in the registry at {server()}. {_nearest(client, parts['name'])}")
+
+
+def entity_of(version: Version) -> Any:
+    """MLflow's record of this very version."""
+    with mlflow_errors(f"read {version}"):
+        try:
+            entity = connect().get_model_version(version.name, str(version.number))
+        except Exception as error:
+            if not is_absent(error):
+                raise
+            entity = None
+    if entity is None or Version.of(entity) != version:
+        raise Gone(f"{version} was deleted in the meantime. Register it again.")
+    return entity
+
+
+def tags_of(version: Version) -> dict[str, str]:
+    return dict(entity_of(version).tags)
+
+
+def tag_version(version: Version, tags: Mapping[str, str | None]) -> None:
+    """In order. None removes what an earlier audit left."""
+    client, present = connect(), tags_of(version)
+    with mlflow_errors(f"tag {version}"):
+        for key, value in tags.items():
+            if value is not None:
+                client.set_model_version_tag(version.name, str(version.number), key, value)
+            elif key in present:
+                client.delete_model_version_tag(version.name, str(version.number), key)
 
 
 def _nearest(client: Any, name: str) -> str:

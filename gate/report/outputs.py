@@ -21,6 +21,12 @@ def require_writable(folder: Path) -> None:
         raise InputError(f"Cannot write to {folder}: {nearest} is not a writable folder. Choose another --out.")
 
 
+def withdraw_verdict(folder: Path) -> None:
+    """If this audit is killed, an earlier one's verdict must not be taken for its own."""
+    for name in (AUDIT, REPORT):
+        (folder / name).unlink(missing_ok=True)
+
+
 def write_outputs(folder: Path, audit: Audit, predictions: pd.DataFrame | None) -> None:
     """audit.json is removed first and written last, so it always describes the files beside it."""
     (folder / "validation").mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """Scores in a child process, so that a crash or a lack of memory still ends in a recorded error."""
 
+import ctypes
 import os
 import re
 import signal
@@ -7,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gate.errors import AuditError
+from gate.errors import AuditError, InputError
 from gate.runners.output import progress_in, reported_error
 from gate.scoring.job import OnProgress
 
@@ -25,12 +26,12 @@ SCORER_ENVIRONMENT = {
 }
 
 
-def run_local(job: Path, answers: Path, on_progress: OnProgress) -> None:
+def run_local(job: Path, answers: Path, on_progress: OnProgress, gpu: str | None = None) -> str:
     environment = {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "gate.scoring", str(job), str(answers)],
-        env=environment | SCORER_ENVIRONMENT,
-        stdin=subprocess.DEVNULL,
+        env=environment | SCORER_ENVIRONMENT | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}),
+        stdin=subprocess.PIPE,  # the scorer ends when this closes
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,  # a library's warning could quote a prompt
     ) as child:
@@ -43,6 +44,17 @@ def run_local(job: Path, answers: Path, on_progress: OnProgress) -> None:
             child.kill()
     if code:
         raise AuditError(reported_error(answers) or _death(code))
+    return "local"
+
+
+def require_cuda() -> None:
+    """Asks the driver, which is much quicker than importing torch."""
+    try:
+        found = ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        found = False
+    if not found:
+        raise InputError("No CUDA device is available. Check the driver with `nvidia-smi`, or use --device cpu.")
 
 
 def _death(code: int) -> str:

@@ -1,7 +1,12 @@
-"""`python -m gate.scoring JOB ANSWERS`: progress as JSON lines on stdout, a failure in error.json."""
+"""`python -m gate.scoring JOB ANSWERS`: progress as JSON lines on stdout, a failure in error.json.
+
+It ends when its stdin closes, so that it never outlives the audit that holds the other end.
+"""
 
 import json
+import os
 import sys
+import threading
 import traceback
 from dataclasses import asdict
 from pathlib import Path
@@ -39,5 +44,12 @@ def _explain(error: Exception) -> str:
     )
 
 
+def _end_with_stdin() -> None:
+    while os.read(0, 1024):
+        pass
+    os._exit(1)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_end_with_stdin, daemon=True).start()
     sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2])))

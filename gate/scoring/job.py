@@ -62,7 +62,8 @@ class ScoringFacts:
 
 
 OnProgress = Callable[[Progress], None]
-Runner = Callable[[Path, Path, OnProgress], None]  # the job folder, then the answers folder
+# Takes the job folder and the answers folder. May say, for the record, where it ran.
+Runner = Callable[[Path, Path, OnProgress], str | None]
 
 
 def write_job(folder: Path, job: Job, prompts: list[Prompt]) -> None:
@@ -70,7 +71,10 @@ def write_job(folder: Path, job: Job, prompts: list[Prompt]) -> None:
     pq.write_table(pa.Table.from_pylist([prompt._asdict() for prompt in prompts]), folder / "prompts.parquet")
 
 
-def read_job(folder: Path) -> tuple[Job, list[Prompt]]:
+def read_settings(folder: Path) -> Job:
     settings = json.loads((folder / "job.json").read_text())
-    prompts = [Prompt(**row) for row in pq.read_table(folder / "prompts.parquet").to_pylist()]
-    return Job(**settings | {"quantizations": tuple(settings["quantizations"])}), prompts
+    return Job(**settings | {"quantizations": tuple(settings["quantizations"])})
+
+
+def read_job(folder: Path) -> tuple[Job, list[Prompt]]:
+    return read_settings(folder), [Prompt(**row) for row in pq.read_table(folder / "prompts.parquet").to_pylist()]

@@ -1,6 +1,7 @@
 """Runs checks as a Great Expectations suite, and lets only counts out of it."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ import great_expectations as gx
 from great_expectations.data_context.types import base as gx_config
 
 expect = gx.expectations
+_ONE_AT_A_TIME = threading.Lock()  # Great Expectations keeps its current context in a global
 
 
 @dataclass(frozen=True)
@@ -51,19 +53,8 @@ def is_unique(name: str, columns: Sequence[str], fix: str) -> Check:
 
 def run_suite(name: str, table: pd.DataFrame, checks: Sequence[Check], where: Callable[[Any], str]) -> Validation:
     """`where` describes a row of `table` by its index."""
-    context = gx.get_context(
-        mode="ephemeral",
-        project_config=gx_config.DataContextConfig(
-            store_backend_defaults=gx_config.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
-            progress_bars=gx_config.ProgressBarsConfig(globally=False),
-            analytics_enabled=False,
-        ),
-    )
-    asset = context.data_sources.add_pandas("gate").add_dataframe_asset("table")
-    batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": table.rename_axis(None)})
-    expectations = [check.expectation.copy(update={"meta": {"check": check.name}}) for check in checks]
-    suite = gx.ExpectationSuite(name=name, expectations=expectations)
-    outcome = batch.validate(suite, result_format={"result_format": "SUMMARY", "partial_unexpected_count": 1})
+    with _ONE_AT_A_TIME:
+        suite, outcome = _validate(name, table, checks)
     by_name = {result.expectation_config.meta["check"]: result for result in outcome.results}
 
     results, problem, first_wrong = [], "", ""
@@ -77,3 +68,20 @@ def run_suite(name: str, table: pd.DataFrame, checks: Sequence[Check], where: Ca
             for index in found.result.get("partial_unexpected_index_list") or []:
                 first_wrong = f"The first is {where(index)}."
     return Validation(name, len(table), tuple(results), suite.to_json_dict(), problem, first_wrong)
+
+
+def _validate(name: str, table: pd.DataFrame, checks: Sequence[Check]) -> tuple[Any, Any]:
+    context = gx.get_context(
+        mode="ephemeral",
+        project_config=gx_config.DataContextConfig(
+            store_backend_defaults=gx_config.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+            progress_bars=gx_config.ProgressBarsConfig(globally=False),
+            analytics_enabled=False,
+        ),
+    )
+    asset = context.data_sources.add_pandas("gate").add_dataframe_asset("table")
+    batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": table.rename_axis(None)})
+    expectations = [check.expectation.copy(update={"meta": {"check": check.name}}) for check in checks]
+    suite = gx.ExpectationSuite(name=name, expectations=expectations)
+    outcome = batch.validate(suite, result_format={"result_format": "SUMMARY", "partial_unexpected_count": 1})
+    return suite, outcome

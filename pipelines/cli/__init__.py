@@ -1,14 +1,17 @@
 """The `mfarm-gate` command: parse, call, print. Commands import their work late, so that --help is instant."""
 
+import io
 import signal
+import sys
 
 import typer
 
-from pipelines.cli import audit, build
+from pipelines.cli import audit, build, operate, promotion
 
 app = typer.Typer(
     help="Audits a model for fairness before it is deployed.\n\n"
-    "Exit codes: 0 approved or done; 1 blocked; 2 the call, policy or table is wrong; 3 the audit failed.",
+    "Exit codes: 0 approved or done; 1 blocked, or no valid approval; "
+    "2 the call, policy or table is wrong; 3 the audit failed.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -16,11 +19,19 @@ app = typer.Typer(
 )
 app.command()(audit.demo)
 app.add_typer(build.app, name="build")
-app.command()(audit.audit)
-app.command()(audit.check)
+for command in (
+    *(audit.audit, audit.check),
+    *(promotion.verify, promotion.promote, promotion.revoke, promotion.keygen),
+    *(operate.watch, operate.doctor),
+):
+    app.command()(command)
 
 
 def main() -> None:
     # A cancelled job must still record `error`, and remove its prompts.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) == signal.SIG_DFL:  # under nohup, a hang-up stays ignored
+            signal.signal(stop, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character is no reason to crash
     app()

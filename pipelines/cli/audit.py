@@ -3,12 +3,21 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from gate.errors import InputError
-from pipelines.cli.shell import POLICY_HELP, ConfigOption, JsonOption, OutOption, working
+from pipelines.cli.shell import (
+    POLICY_HELP,
+    ConfigOption,
+    DeviceOption,
+    JsonOption,
+    OutOption,
+    RunnerOption,
+    presenting,
+    working,
+)
 
 
 def audit(
@@ -19,33 +28,32 @@ def audit(
         list[Path] | None, typer.Option(metavar="DIR...", help="One or more benchmarks. Default: gate.yaml's.")
     ] = None,
     config: ConfigOption = None,
-    runner: Annotated[
-        Literal["local", "docker", "ray"] | None, typer.Option(help="Where to score. Default: gate.yaml's, else local.")
-    ] = None,
-    device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="auto takes CUDA if there is one.")] = "auto",
+    runner: RunnerOption = None,
+    device: DeviceOption = "auto",
     out: OutOption = None,
     as_json: JsonOption = False,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the findings as JUnit XML.")] = None,
+    github: Annotated[bool, typer.Option("--github", help="Write a job summary, annotations and outputs.")] = False,
 ) -> None:
     """Score a model in every cell, judge it, and record the verdict."""
     with working():
         from gate.config import load_config
-        from gate.policy.load import load_policy
-
-        if more and not benchmark:
-            raise InputError(f"Audit one model at a time. If {more[0]} is a benchmark, put --benchmark before it.")
-        settings = load_config(config)
-        if policy is not None:
-            load_policy(policy)  # a typo is told before the slow imports
-
         from pipelines.audit import AuditRequest, run_audit
+        from pipelines.cli.ci import CiOutputs
         from pipelines.cli.progress import progress_display
         from pipelines.cli.verdict import show
         from pipelines.runners import choose_runner
 
-        folders, chosen = [*(benchmark or []), *(more or [])], choose_runner(runner, settings)
-        with progress_display() as on_progress:
+        ci = CiOutputs(model, junit, github)
+        with ci.reporting_failure(), progress_display() as on_progress:
+            if more and not benchmark:
+                raise InputError(f"Audit one model at a time. If {more[0]} is a benchmark, put --benchmark before it.")
+            settings, folders = load_config(config), [*(benchmark or []), *(more or [])]
+            chosen = choose_runner(runner, settings, device=device)
             result = run_audit(AuditRequest(model, policy, folders, settings, out, device, chosen, on_progress))
-    show(result, out, as_json)
+        ci.report(result)
+    with presenting(), ci.plain_log():
+        show(result, out, as_json)
     raise typer.Exit(result.exit_code)
 
 
@@ -65,7 +73,8 @@ def check(
         from pipelines.cli.verdict import show
 
         result = run_check(predictions, policy, out)
-    show(result, out, as_json)
+    with presenting():
+        show(result, out, as_json)
     raise typer.Exit(result.exit_code)
 
 

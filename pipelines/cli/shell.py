@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,6 +18,10 @@ ConfigOption = Annotated[
 OutOption = Annotated[
     Path | None, typer.Option("--out", metavar="DIR", help="Gets audit.json, predictions.parquet and report.html.")
 ]
+RunnerOption = Annotated[
+    Literal["local", "docker", "ray"] | None, typer.Option("--runner", help="Where to score. Default: gate.yaml's.")
+]
+DeviceOption = Annotated[Literal["auto", "cpu", "cuda"], typer.Option("--device", help="auto takes CUDA if it can.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print audit.json, and nothing else, on stdout.")]
 
 
@@ -35,6 +39,16 @@ def working() -> Iterator[None]:
             traceback.print_exc()
         typer.echo(printable(f"Error: {describe(error)} {getattr(error, 'private', '')}".strip()), err=True)
         raise typer.Exit(error.exit_code if isinstance(error, GateError) else 3) from None
+
+
+@contextmanager
+def presenting() -> Iterator[None]:
+    """The verdict's exit code must survive a reader that has gone, as in `| head`."""
+    try:
+        yield
+        sys.stdout.flush()
+    except (OSError, SystemExit):  # Rich exits 1 on a broken pipe
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def printable(text: str) -> str:

@@ -48,7 +48,7 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
     for line in filter(None, [outcome, audit.private, *audit.actions]):
         say(line)
     if audit.run_id:
-        say(f"MLflow run: {audit.run_id}")
+        say(f"MLflow run: {audit.run_id}{'. The verdict is signed.' * audit.signed}")
     if out and (out / REPORT).exists():
         say(f"Report: {out / REPORT}")
     if as_json:

@@ -7,12 +7,15 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from gate.candidate.sources import open_hub
-from gate.candidate.stage import require_unchanged
+from gate.candidate.stage import manifest, require_unchanged
 from gate.config import load_config
 from gate.errors import AuditError
+from gate.scoring.load import load_tokenizer
 from pipelines.demo import MODEL
 from pipelines.target import find_target
 from tests.support import jobs, lacking, tiny
+
+WITH_PROMPT = "{flavors: {transformers: {}}, metadata: {prompt_template: 'Q: {prompt}'}}"
 
 
 @pytest.fixture
@@ -56,10 +59,10 @@ def test_every_file_that_it_reads_counts(base, adapter):
 
 def test_a_change_during_the_audit_is_caught(base, tmp_path):
     candidate = staged(base, tmp_path / "c")
-    require_unchanged(candidate, tmp_path / "c")
+    require_unchanged(candidate, manifest(tmp_path / "c"))
     (tmp_path / "c/tokenizer/chat_template.jinja").write_text("other")
     with pytest.raises(AuditError, match=r"changed during the audit \(tokenizer/chat_template.jinja\)"):
-        require_unchanged(candidate, tmp_path / "c")
+        require_unchanged(candidate, manifest(tmp_path / "c"))
 
 
 def test_shards(tmp_path):
@@ -81,6 +84,7 @@ def test_shards(tmp_path):
             lambda b: edit_json(b / "config.json", quantization_config={"quant_method": "awq"}),
             r"already quantized \(awq",
         ),
+        (lambda b: (b / "MLmodel").write_text(WITH_PROMPT), "logged with a `prompt_template`"),
         (lambda b: (b / "tokenizer.json").unlink(), "has no tokenizer"),
         (lambda b: (b / "config.json").write_text("{"), "not a JSON object"),
         (lambda b: (b / "MLmodel").write_text("flavors: {sklearn: {}}"), "not logged with MLflow's transformers"),
@@ -135,4 +139,16 @@ def test_an_unpinned_base_is_pinned_and_the_cache_stands_in_for_the_hub(adapter,
     assert staged(adapter).digest == online.digest
     edit_json(adapter / "adapter_config.json", base_model_name_or_path="org/never-cached")
     with pytest.raises(AuditError, match=r"out of reach.*`bases` in gate.yaml"):
+        staged(adapter)
+
+
+def test_a_template_in_an_adapter_s_config_replaces_its_base_s_file(base, adapter, tmp_path):
+    edit_json(Path(shutil.copy(base / "tokenizer_config.json", adapter)), chat_template="ours")
+    staged(adapter, tmp_path / "c")
+    assert load_tokenizer(tmp_path / "c").chat_template == "ours"
+
+
+def test_an_activated_lora_is_refused(adapter):
+    edit_json(adapter / "adapter_config.json", alora_invocation_tokens=[4])
+    with pytest.raises(AuditError, match="activated LoRA"):
         staged(adapter)

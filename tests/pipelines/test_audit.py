@@ -7,6 +7,7 @@ import mlflow
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 from gate.benchmark.folder import load_benchmark
 from gate.config import load_config
@@ -17,6 +18,8 @@ from gate.registry.versions import find_version
 from gate.scoring.engine import score_job
 from pipelines.audit import AuditRequest, run_audit
 from tests.support import BIN, cli, quick_policy, server, unique
+
+CUDA = torch.cuda.is_available()
 
 
 @pytest.fixture
@@ -45,6 +48,7 @@ def entity(registry, version):
 def test_the_record_in_mlflow(registry, version, audit, small_benchmark, tmp_path):
     def runner(job, answers, on_progress):
         assert entity(registry, version).tags["gate_verdict"] == "running"
+        assert not (tmp_path / "out/audit.json").exists()
         assert pq.read_schema(job / "prompts.parquet").names == ["case", "system", "user", "probe"]
         score_job(job, answers, on_progress)
 
@@ -189,13 +193,14 @@ def test_a_case_is_named_by_pseudonym_in_the_record_and_by_id_in_the_terminal(mo
     assert f"is case {first}." in result.private and first not in result.to_json()
 
 
+@pytest.mark.parametrize("step", ["log_evidence", "summarize"])
 def test_an_approval_that_cannot_be_recorded_is_an_error_and_the_scores_are_kept(
-    registry, version, audit, tmp_path, monkeypatch
+    registry, version, audit, tmp_path, monkeypatch, step
 ):
     def refuse(*_):
         raise AuditError("The store is full.")
 
-    monkeypatch.setattr(Recorder, "log_evidence", refuse)
+    monkeypatch.setattr(Recorder, step, refuse)
     assert audit(version).exit_code == 3
     assert (entity(registry, version).tags["gate_verdict"], entity(registry, version).aliases) == ("error", [])
     assert json.loads((tmp_path / "out/audit.json").read_text())["verdict"] == "error"
@@ -224,6 +229,7 @@ def test_a_cancelled_audit_records_an_error_and_leaves_no_prompts(registry, vers
         ("{version} --benchmark {benchmark}", "No policy is given"),
         ("{version} --policy demo --benchmark {benchmark} --out quick.yaml/x", "not a writable folder"),
         ("{version} --policy demo --benchmark {benchmark} --config nowhere.yaml", "Cannot read nowhere.yaml"),
+        pytest.param("{version} --device cuda", "No CUDA device", marks=pytest.mark.skipif(CUDA, reason="has a GPU")),
         ("{version}7 --policy demo --benchmark {benchmark}", "Its newest version is 1"),
         ("models:/{version.name}@nope --policy demo --benchmark {benchmark}", "its aliases are: none"),
         ("models:/{version.name}x/1 --policy demo --benchmark {benchmark}", "Did you mean '{version.name}'"),

@@ -67,3 +67,18 @@ def test_a_wrong_table_exits_2_and_writes_nothing(tmp_path, change, policy, mess
     result = cli("check", "p.csv", "--policy", policy, "--out", "out", "--json")
     assert (result.exit_code, result.stdout, message in result.stderr) == (2, "", True), result.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_what_a_policy_leaves_unjudged_is_said(tmp_path):
+    pd.concat(cells.table(*cells.accurate(4), tier=tier) for tier in ("high", "low")).to_csv("p.csv", index=False)
+    (tmp_path / "p.yaml").write_text("format: 1\nname: p\nrules: [{name: R, metric: tpr_gap, max: 1, tiers: [high]}]")
+    idle, unjudged = strict(cli("check", "p.csv", "--policy", "p.yaml", "--json").stdout)["notes"]
+    assert "meets the bound of: R" in idle and "applies to ed-triage / low / 16bit" in unjudged
+
+
+def test_the_reference_group_travels_with_the_predictions():
+    p = [[0.9, 0.9, 0.9], [0.9, 0.9, 0.9], [0.1, 0.9, 0.9], [0.1, 0.1, 0.9]]
+    cells.table(p, [1, 0, 0, 0], reference_group=cells.GROUPS[1]).to_csv("p.csv", index=False)
+    assert (
+        strict(cli("check", "p.csv", "--policy", "paper", "--json").stdout)["cells"][0]["metrics"]["fpr_ratio"] == 1.5
+    )

@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-from tests.support import command, server
+from tests.support import BIN, GOLDEN, command, server
 
 
 def test_help_imports_nothing_slow():
@@ -22,3 +22,10 @@ def test_the_demo_uses_its_own_registry_and_exits_0_on_a_block(models, tmp_path)
     assert tags["gate_verdict"] == "blocked"
     assert len([name for name in metrics if name.endswith("/mfarm")]) == 9
     assert "synthetic" in (tmp_path / "mfarm-demo/audit-v1/report.html").read_text()
+
+
+def test_an_approval_exits_0_though_nobody_reads_it():
+    args = [BIN / "mfarm-gate", "check", GOLDEN / "noise_only.csv.gz", "--policy", "paper"]
+    with subprocess.Popen(args, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.wait() == 0

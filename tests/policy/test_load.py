@@ -44,12 +44,14 @@ def load(tmp_path, text, encoding="utf-8"):
             "line 9: unknown quantization '4bits'. Did you mean '4bit'",
         ),
         ("min: 0.8", "min: 0.8\n    tiers: []", "line 9: 'tiers' is empty"),
-        ("min: 0.8", "min: 0.8\n    tiers: [high, lwo]", "line 9: unknown tier 'lwo'. Did you mean 'low'?"),
+        ("min: 0.8", "min: 0.8\n    tiers: [high, lwo]", "line 9: the input has no tier 'lwo'. Did you mean 'low'?"),
         ("min: 0.8", "min: 0.8\n    tiers: [medium]", "line 6: rule 'Fair' applies to none of the cells"),
         ("min: 0.8", "min: 0.8\n  - {name: Fair, metric: fab, min: 0.1}", "line 9: two rules are named 'Fair'"),
         ("[high, low]", "[high, lo]", "line 4: the policy requires the tier 'lo', but the input has only"),
         ("  tiers: [high, low]", "  benchmarks: [opioid]", "line 4: the policy requires the benchmark 'opioid'"),
         ("    min", "\tmin", "line 8: this is not valid YAML"),
+        ("min: 0.8", "min:0.8\n\n  - name: Next", "line 8: this is not valid YAML"),
+        ("mfarm\n    min: 0.8", "cases\n    min: 1.000", "line 6: '1.000' could be a thousand"),
         ("format: 1", "format: 2", "line 1: this release reads format 1"),
         ("name: ours", "name: ours\npromotion: {on_approval: latest}", "line 3: MLflow refuses the alias 'latest'"),
     ],
@@ -89,3 +91,10 @@ def test_only_the_demo_allows_synthetic_cases_and_it_keeps_the_clinical_threshol
     assert [name for name, policy in policies.items() if policy.audit.allow_synthetic] == ["demo"]
     assert policies["demo"].rules[1:] == policies["clinical"].rules[1:]
     assert policies["demo"].promotion.on_approval is None
+
+
+def test_a_rule_cannot_miss_a_tier_that_the_input_names_otherwise(tmp_path):
+    policy = load(tmp_path, GOOD.replace("audit:\n  tiers: [high, low]\n", "") + "    tiers: [high, medium]")
+    assert len(plan_cells(policy, {"b": ["high"]})) == 3
+    with pytest.raises(InputError, match=r"has no tier 'medium'\. Did you mean 'med'"):
+        plan_cells(policy, {"b": ["high", "med"]})

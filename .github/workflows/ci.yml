@@ -1,0 +1,41 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions: {}
+
+concurrency:
+  group: ci ${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  test:
+    name: Lint and test
+    runs-on: ubuntu-24.04 # never the GPU runner: this runs pull requests
+    timeout-minutes: 45
+    permissions:
+      contents: read # to check out
+    steps:
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+        with:
+          persist-credentials: false
+
+      - name: Make room for torch and the images
+        run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc /opt/hostedtoolcache/CodeQL
+
+      - name: Fetch the open MIMIC demos
+        run: |
+          mkdir "$RUNNER_TEMP/data" && cd "$RUNNER_TEMP/data"
+          for project in mimic-iv-ed-demo mimic-iv-demo; do
+            curl --fail --silent --show-error --location --output demo.zip "https://physionet.org/content/$project/get-zip/2.2/"
+            unzip -q demo.zip
+          done
+
+      - name: Install the test tools
+        run: |
+          "$CONDA/bin/conda" create --quiet --yes --prefix .tools --override-channels --channel conda-forge --file .ci/tools.txt
+
+      - run: GATE_TEST_DATA="$RUNNER_TEMP/data" BASE=debian:bookworm-slim .ci/run

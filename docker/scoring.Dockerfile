@@ -1,0 +1,22 @@
+# Scores a job folder. CUDA torch, which also runs on a CPU; no MLflow. `make images` builds it.
+ARG BASE=debian:bookworm-slim
+FROM ${BASE}
+
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates python3 python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/gate \
+    && useradd --uid 65532 --home-dir /tmp gate
+ENV PATH=/opt/gate/bin:$PATH
+
+COPY docker/scoring.lock docker/install.sh /opt/gate/
+RUN sh /opt/gate/install.sh /opt/gate/scoring.lock
+
+COPY gate/__init__.py gate/errors.py gate/files.py /app/gate/
+COPY gate/scoring /app/gate/scoring
+
+# There is no compiler in here, so nothing may compile with Triton.
+ENV PYTHONPATH=/app HOME=/tmp TORCHDYNAMO_DISABLE=1 TORCH_DISABLE_NATIVE_JIT=1 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 65532
+ENTRYPOINT ["python", "-m", "gate.scoring"]

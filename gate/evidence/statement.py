@@ -1,0 +1,68 @@
+"""What the gate signs: a verdict about one version, its bytes and a policy, as an in-toto statement."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+
+from gate.errors import AuditError
+from gate.files import value_digest
+
+STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
+PREDICATE_TYPE = "urn:mfarm-gate:verdict:v1"
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    number: int
+    source: str
+    created: int  # milliseconds; a model that is deleted and registered again repeats the number, but not this
+
+    def __str__(self) -> str:
+        return f"models:/{self.name}/{self.number}"
+
+    @classmethod
+    def of(cls, entity: Any) -> "Version":
+        """From MLflow's ModelVersion."""
+        return cls(entity.name, int(entity.version), entity.source or "", int(entity.creation_timestamp))
+
+
+class Statement(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    verdict: Literal["approved", "blocked", "revoked"]
+    version: Version
+    issued: AwareDatetime
+    reason: str
+    policy_name: str = ""
+    policy_digest: str = ""  # a revocation has none, and holds under every policy
+    files: dict[str, str] = {}  # the candidate's manifest
+    benchmarks: dict[str, str] = {}
+    run_id: str = ""
+    audit_digest: str = ""  # of that run's audit.json
+
+    def __str__(self) -> str:
+        return f"{self.verdict} on {self.issued:%Y-%m-%d %H:%M} UTC"
+
+    def to_bytes(self) -> bytes:
+        digest = {"sha256": value_digest(self.files).removeprefix("sha256:")}
+        statement = {
+            "_type": STATEMENT_TYPE,
+            "subject": [{"name": str(self.version), "digest": digest}],
+            "predicateType": PREDICATE_TYPE,
+            "predicate": self.model_dump(mode="json"),
+        }
+        return json.dumps(statement, separators=(",", ":")).encode()
+
+    @classmethod
+    def from_bytes(cls, payload: bytes) -> "Statement":
+        """For a payload that a trusted key signed. One that cannot be read may be a block, so it is an error."""
+        try:
+            statement = json.loads(payload)
+            if (statement["_type"], statement["predicateType"]) != (STATEMENT_TYPE, PREDICATE_TYPE):
+                raise ValueError
+            return cls.model_validate(statement["predicate"])
+        except (ValueError, KeyError, TypeError):
+            raise AuditError("A signed verdict is in a format that this release cannot read. Upgrade it.") from None

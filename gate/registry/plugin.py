@@ -1,0 +1,18 @@
+"""The entry point of the guard. MLflow imports it in every process, so it imports nothing until it is called."""
+
+import os
+from typing import Any
+
+
+def registry_store(store_uri: str) -> Any:
+    """MLflow's own SQL store; with GATE_CONFIG set, under the guard."""
+    from mlflow.environment_variables import MLFLOW_ENABLE_WORKSPACES
+    from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore
+    from mlflow.store.model_registry.sqlalchemy_workspace_store import WorkspaceAwareSqlAlchemyStore
+
+    store = WorkspaceAwareSqlAlchemyStore if MLFLOW_ENABLE_WORKSPACES.get() else SqlAlchemyStore
+    if os.environ.get("GATE_CONFIG"):
+        from gate.registry.guard import Guard
+
+        store = type("GuardedStore", (Guard, store), {})
+    return store(store_uri, read_db_uri=os.environ.get("_MLFLOW_SERVER_READ_REPLICA_BACKEND_STORE"))

@@ -1,0 +1,38 @@
+"""Listing what is in the registry, page by page."""
+
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+from typing import Any
+
+from gate.evidence.statement import Version
+from gate.registry.client import connect, mlflow_errors
+
+PAGE = 200
+
+
+def pages(search: Callable[..., Any], **options: Any) -> Iterator[Any]:
+    token = None
+    while True:
+        page = search(max_results=PAGE, page_token=token, **options)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def versions_since(created: int) -> list[Version]:
+    """Newest first. MLflow can sort by creation time, but not filter by it."""
+    with mlflow_errors("list its versions"):
+        newest_first = map(Version.of, pages(connect().search_model_versions, order_by=["creation_timestamp DESC"]))
+        return list(takewhile(lambda version: version.created >= created, newest_first))
+
+
+def newest_creation() -> int:
+    """By the server's clock; 0 in an empty registry."""
+    with mlflow_errors("list its versions"):
+        found = connect().search_model_versions(max_results=1, order_by=["creation_timestamp DESC"])
+    return int(found[0].creation_timestamp) if found else 0
+
+
+def model_names() -> list[str]:
+    with mlflow_errors("list its models"):
+        return [model.name for model in pages(connect().search_registered_models)]

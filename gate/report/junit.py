@@ -1,0 +1,38 @@
+"""An audit as JUnit XML: a failed rule is a failure, and an audit that could not tell is an error."""
+
+import re
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from gate.evidence.audit import Audit
+
+
+def to_junit(audit: Audit) -> str:
+    if audit.decision.verdict == "error":
+        return error_junit(audit.subject, audit.reason)
+    findings = audit.decision.findings
+    suite = _suite(audit.subject, len(findings), failures=sum(f.status == "fail" for f in findings))
+    for finding in findings:
+        where = ".".join([audit.label(finding.key.benchmark), *finding.key[1:]])
+        case = SubElement(suite, "testcase", classname=where, name=finding.rule)
+        if finding.status == "fail":
+            SubElement(case, "failure", message=finding.message)
+        elif finding.status != "pass":
+            SubElement(case, "system-out").text = f"Warning: {finding.message}"
+    return _xml(suite)
+
+
+def error_junit(subject: str, reason: str) -> str:
+    suite = _suite(subject, 1, errors=1)
+    SubElement(SubElement(suite, "testcase", classname="mfarm-gate", name="The audit runs"), "error", message=reason)
+    return _xml(suite)
+
+
+def _suite(name: str, tests: int, failures: int = 0, errors: int = 0) -> Element:
+    return Element("testsuite", name=name, tests=str(tests), failures=str(failures), errors=str(errors))
+
+
+def _xml(suite: Element) -> str:
+    root = Element("testsuites")
+    root.append(suite)
+    # XML has no way to write these, and ElementTree does not check.
+    return re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", tostring(root, encoding="unicode", xml_declaration=True))

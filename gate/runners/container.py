@@ -1,0 +1,153 @@
+"""Scores in a container with no network, no capabilities and a read-only root."""
+
+import threading
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from docker.errors import APIError
+from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
+
+from gate.config import DockerSettings
+from gate.errors import AuditError, first_line
+from gate.runners.engine import ENGINE_ERRORS, engine_path, find_image, open_engine, open_to_container
+from gate.runners.local import SCORER_ENVIRONMENT
+from gate.runners.output import progress_in, reported_error
+from gate.scoring.job import OnProgress, Progress, read_settings
+
+LABEL = "mfarm-gate.scoring"
+USER = "65532:65532"
+_NO_GPU = ("could not select device driver", "nvidia-container", "failed to discover gpu", "cdi device")
+
+
+@dataclass(frozen=True)
+class ContainerRunner:
+    settings: DockerSettings
+    gpu: str | None = None  # one device's index or UUID; otherwise all
+
+    def require_ready(self) -> None:
+        with closing(open_engine()) as client:
+            find_image(client, self.settings.image_name)
+
+    def __call__(self, job: Path, answers: Path, on_progress: OnProgress) -> str:
+        open_to_container(job)
+        answers.chmod(0o777)
+        device = read_settings(job).device
+        with closing(open_engine()) as client:
+            image = find_image(client, self.settings.image_name)
+            try:
+                _remove_leftovers(client)
+                options = self._options(client, image, job, answers)
+                done = device != "cpu" and self._run(client, options | self._gpus(), answers, on_progress)
+                if not done and (device == "cuda" or (self.gpu and device != "cpu")):
+                    raise AuditError(
+                        "Docker cannot give the container a GPU. Check `nvidia-smi`, and install the "
+                        "NVIDIA Container Toolkit; or use --device cpu."
+                    )
+                if not done:
+                    self._run(client, options, answers, on_progress)
+            except ENGINE_ERRORS as error:
+                cause = first_line(Exception(getattr(error, "explanation", None) or error))
+                raise AuditError(f"Docker failed: {cause}. Run `mfarm-gate doctor`.") from None
+        return f"docker {image}"
+
+    def _options(self, client: Any, image: str, job: Path, answers: Path) -> dict[str, Any]:
+        memory = self.settings.memory_gb
+        limit = int(memory * 2**30) if memory else int(client.info()["MemTotal"] * 0.9)
+        return {
+            "image": image,
+            "command": ["/job", "/answers"],
+            "mounts": [
+                Mount("/job", engine_path(client, job), "bind", read_only=True),
+                Mount("/answers", engine_path(client, answers), "bind"),
+            ],
+            "environment": SCORER_ENVIRONMENT,
+            "user": USER,
+            "network_mode": "none",
+            "read_only": True,
+            "cap_drop": ["ALL"],
+            "security_opt": ["no-new-privileges"],
+            "tmpfs": {"/tmp": "size=1g"},
+            "mem_limit": limit,
+            "memswap_limit": limit,
+            "pids_limit": 4096,
+            "ulimits": [Ulimit(name="core", soft=0, hard=0), Ulimit(name="fsize", soft=2**30, hard=2**30)],
+            "log_config": LogConfig(type="none"),  # a library's warning could quote a prompt
+            "labels": {LABEL: "1"},
+            "stdin_open": True,
+        }
+
+    def _gpus(self) -> dict[str, Any]:
+        which = {"device_ids": [self.gpu]} if self.gpu else {"count": -1}
+        return {"device_requests": [DeviceRequest(capabilities=[["gpu"]], **which)]}
+
+    def _run(self, client: Any, options: dict[str, Any], answers: Path, on_progress: OnProgress) -> bool:
+        """False if the engine has no GPU to give. It takes a real start to find that out."""
+        container = client.containers.create(**options)
+        try:
+            # The scorer ends when its stdin closes, so it dies with this process even on SIGKILL.
+            with closing(container.attach_socket(params={"stdin": 1, "stream": 1})):
+                output = container.attach(stdout=True, stderr=False, stream=True)
+                try:
+                    container.start()
+                except APIError as error:
+                    if "device_requests" in options and any(sign in str(error).lower() for sign in _NO_GPU):
+                        return False
+                    raise
+                state = self._wait(container, output, on_progress)
+        finally:
+            with suppress(*ENGINE_ERRORS):
+                container.remove(force=True)
+        if state["OOMKilled"] or state["ExitCode"] == 137:
+            raise AuditError(
+                f"The scoring container was killed, {'' if state['OOMKilled'] else 'most likely '}as it ran out of "
+                f"memory at {options['mem_limit'] / 2**30:.1f} GB. Raise `docker.memory_gb` in gate.yaml."
+            )
+        if state["ExitCode"]:
+            crash = f"The scoring container ended with exit code {state['ExitCode']}. Run `mfarm-gate doctor`."
+            raise AuditError(reported_error(answers) or crash)
+        return True
+
+    def _wait(self, container: Any, output: Any, on_progress: OnProgress) -> dict[str, Any]:
+        """The SDK's own wait has no deadline that stops the container."""
+        updates: list[Progress] = []
+        reader = threading.Thread(target=_follow, args=(output, updates), daemon=True)
+        reader.start()
+        deadline = time.monotonic() + self.settings.timeout_minutes * 60
+        while True:
+            container.reload()
+            if ended := not container.attrs["State"]["Running"]:
+                reader.join(2)
+            while updates:
+                on_progress(updates.pop(0))
+            if ended:
+                return dict(container.attrs["State"])
+            if time.monotonic() > deadline:
+                raise AuditError(
+                    f"Scoring was stopped at its time limit of {self.settings.timeout_minutes:g} minutes. "
+                    "Raise `docker.timeout_minutes` in gate.yaml, or check with `doctor` that a GPU is used."
+                )
+            time.sleep(0.3)
+
+
+def _follow(output: Any, updates: list[Progress]) -> None:
+    rest = b""
+    with suppress(OSError, ValueError, *ENGINE_ERRORS):
+        for chunk in output:
+            *lines, rest = (rest[-1000:] + chunk).split(b"\n")
+            if len(updates) < 1000:
+                updates.extend(filter(None, map(progress_in, lines)))
+
+
+def _remove_leftovers(client: Any) -> None:
+    """Containers that stopped when their audit was killed. A live audit removes its own within the minute."""
+    stale = datetime.now(UTC) - timedelta(minutes=1)
+    filters = {"label": LABEL, "status": ["exited", "created"]}
+    for container in client.containers.list(all=True, filters=filters, ignore_removed=True):
+        times = (container.attrs["Created"], container.attrs["State"]["FinishedAt"])
+        if max(map(datetime.fromisoformat, times)) < stale:
+            with suppress(APIError):
+                container.remove()

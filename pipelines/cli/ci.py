@@ -1,0 +1,86 @@
+"""An audit's outcome for a CI system: JUnit, and GitHub's summary, annotations and outputs. Never per-case rows."""
+
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gate.errors import GateError, describe
+from gate.evidence.audit import Audit
+from gate.files import write_text
+from gate.report.junit import error_junit, to_junit
+from gate.report.markdown import escape, to_markdown
+from gate.report.outputs import require_writable
+from gate.report.summary import shortfalls
+from pipelines.cli.shell import printable
+
+
+@dataclass(frozen=True)
+class CiOutputs:
+    subject: str
+    junit: Path | None
+    github: bool
+
+    @contextmanager
+    def reporting_failure(self) -> Iterator[None]:
+        """A wrong call is an error in CI's eyes too, and must not leave an earlier run's JUnit file standing."""
+        if self.junit:
+            require_writable(self.junit.parent)
+            self.junit.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            reason = describe(error)
+            if self.junit:
+                write_text(self.junit, error_junit(self.subject, reason))
+            if self.github:
+                if isinstance(error, GateError):
+                    error.private = ""
+                _annotate("error", "The audit did not run", reason)
+                _append("GITHUB_STEP_SUMMARY", f"**mfarm-gate: error.** {escape(reason)}")
+                _outputs({"verdict": "error", "reason": reason})
+            raise
+
+    def report(self, audit: Audit) -> None:
+        if self.junit:
+            write_text(self.junit, to_junit(audit))
+        if not self.github:
+            return
+        audit.private = ""  # the terminal is GitHub's log here
+        if audit.decision.verdict == "error":
+            _annotate("error", "The audit failed", audit.reason)
+        for level, items in (("error", shortfalls(audit, "fail")), ("warning", shortfalls(audit, "warn"))):
+            for item in items:
+                _annotate(level, f"{item.worst.rule} ({item.worst.key})", item.worst.message)
+        _append("GITHUB_STEP_SUMMARY", f"### {escape(audit.subject)}\n\n{to_markdown(audit)}")
+        scores = {name: "" if (worst := audit.worst(name)) is None else str(worst) for name in ("mfarm", "fab")}
+        _outputs({"verdict": audit.decision.verdict, "reason": audit.reason, "run-id": audit.run_id or ""} | scores)
+
+    @contextmanager
+    def plain_log(self) -> Iterator[None]:
+        """Within this, GitHub takes no line for a command, whatever a model or a group is named."""
+        token = secrets.token_hex(16)
+        if self.github:
+            print(f"::stop-commands::{token}", file=sys.stderr, flush=True)
+        yield
+        if self.github:
+            sys.stdout.flush()
+            print(f"::{token}::", file=sys.stderr, flush=True)
+
+
+def _annotate(level: str, title: str, message: str) -> None:
+    title = printable(title).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")
+    print(f"::{level} title={title}::{printable(message).replace('%', '%25')}", file=sys.stderr, flush=True)
+
+
+def _outputs(values: dict[str, str]) -> None:
+    _append("GITHUB_OUTPUT", "\n".join(f"{name}={printable(value)}" for name, value in values.items()))
+
+
+def _append(variable: str, text: str) -> None:
+    if path := os.environ.get(variable):
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(text + "\n")

@@ -1,0 +1,72 @@
+"""The commands around a signed verdict."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipelines.cli.shell import POLICY_HELP, ConfigOption, printable, working
+
+if TYPE_CHECKING:
+    from gate.evidence.standing import Standing
+
+Model = Annotated[str, typer.Argument(help="models:/NAME/3 or models:/NAME@ALIAS.")]
+Policy = Annotated[str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: gate.yaml's.")]
+
+
+def keygen(out: Annotated[Path, typer.Option(metavar="DIR", help="Gets gate.key and gate.pub.")]) -> None:
+    """Make a key pair for signing verdicts."""
+    with working():
+        from gate.evidence.keys import PRIVATE, PUBLIC, write_key_pair
+
+        write_key_pair(out)
+    typer.echo(f"{out / PRIVATE} signs verdicts. Keep it secret, and set GATE_SIGNING_KEY to its path.")
+    typer.echo(f"{out / PUBLIC} checks them. List it under `public_keys` in gate.yaml.")
+
+
+def verify(model: Model, policy: Policy = None, config: ConfigOption = None) -> None:
+    """Exit 0 only if the version, as it is now, is approved."""
+    with working():
+        from gate.config import load_config
+        from pipelines import promotion
+
+        version, standing = promotion.verify(model, load_config(config), policy)
+    _conclude(str(version), standing)
+
+
+def promote(
+    model: Model,
+    alias: Annotated[str, typer.Option(metavar="A", help="The alias to move, such as champion.")],
+    policy: Policy = None,
+    config: ConfigOption = None,
+) -> None:
+    """Move an alias to a version, if it passes `verify`."""
+    with working():
+        from gate.config import load_config
+        from pipelines import promotion
+
+        version, standing = promotion.promote(model, alias, load_config(config), policy)
+    _conclude(str(version), standing)
+    typer.echo(f"The alias '{alias}' now points at version {version.number}.")
+
+
+def revoke(
+    model: Model,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why; shown in MLflow. No patient details.")],
+    config: ConfigOption = None,
+) -> None:
+    """Withdraw a version's approval."""
+    with working():
+        from gate.config import load_config
+        from pipelines import promotion
+
+        version, aliases = promotion.revoke(model, reason, load_config(config))
+    typer.echo(printable(f"REVOKED: {version}. It fails `verify` until a new audit approves it."))
+    if aliases:
+        typer.echo(printable(f"These aliases still point at it; the gate never removes one: {', '.join(aliases)}."))
+
+
+def _conclude(version: str, standing: "Standing") -> None:
+    typer.echo(printable(f"{'APPROVED' if standing.approved else 'NO VALID APPROVAL'}: {version}. {standing.reason}"))
+    if not standing.approved:
+        raise typer.Exit(1)

@@ -1,0 +1,163 @@
+"""The checks, in the order in which an audit needs them."""
+
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import mlflow
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
+
+from gate.config import Config, RunnerName, load_config
+from gate.errors import AuditError, describe
+from gate.evidence.keys import key_id, signing_key
+from gate.registry.client import connect, mlflow_errors, server
+from gate.registry.record import experiment_id
+from gate.runners.engine import find_image, open_engine
+from gate.runners.output import read_answers
+from gate.scoring.job import CANDIDATE, Job, write_job
+from gate.words import STANDARD_QUANTIZATIONS
+from gate.workfolder import work_folder
+from pipelines.doctor.sample import PROMPTS, write_sample_candidate
+from pipelines.plan import make_plan
+from pipelines.runners import choose_runner
+
+OLDEST_SERVER = (3, 3)  # the first with webhooks; logged models came in 3.0
+ROOM_GB = 50  # a 7B model, twice, and room to spare
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    status: Literal["ok", "warn", "FAIL", "skipped"]
+    detail: str
+
+
+class Caution(Exception):
+    """Audits will run, but not as the operator may think."""
+
+
+def examine(config_path: Path | None, runner: RunnerName | None, device: str) -> Iterator[Result]:
+    results: dict[str, Result] = {}
+
+    def attempt(name: str, check: Callable[[], str], *needs: str) -> Result:
+        if unmet := [need for need in needs if need in results and results[need].status in ("FAIL", "skipped")]:
+            return results.setdefault(name, Result(name, "skipped", f"needs {unmet[0]}"))
+        try:
+            return results.setdefault(name, Result(name, "ok", check()))
+        except Caution as caution:
+            return results.setdefault(name, Result(name, "warn", str(caution)))
+        except Exception as error:
+            return results.setdefault(name, Result(name, "FAIL", describe(error)))
+
+    yield attempt("gate.yaml", lambda: _config(load_config(config_path)))
+    config = Config() if results["gate.yaml"].status == "FAIL" else load_config(config_path)
+    devices: set[str] = set()
+    yield attempt("benchmarks", lambda: _benchmarks(config), "gate.yaml")
+    yield attempt("key", lambda: _key(config))
+    yield attempt("MLflow", _server)
+    yield attempt("artifacts", _artifacts, "MLflow")
+    yield attempt("disk", _disk)
+    if (runner or config.settings.runner or "docker") == "docker":
+        yield attempt("engine", _engine)
+        yield attempt("image", lambda: _image(config), "engine")
+    yield attempt("scoring", lambda: _scoring(config, runner, device, devices), "disk", "image")
+    yield attempt("GPU", lambda: _gpu(devices, device), "scoring")
+
+
+def _config(config: Config) -> str:
+    if not (governances := config.governances()):
+        raise Caution("No model is governed. `watch` and the guard need a gate.yaml that lists `models`.")
+    return f"{config.path}, with the policies {', '.join(g.policy.policy.name for g in governances)}"
+
+
+def _benchmarks(config: Config) -> str:
+    plans = [make_plan(None, (), governance) for governance in config.governances()]
+    return f"{sum(len(plan.prompts) for plan in plans):,} prompts are valid" if plans else "none is listed"
+
+
+def _key(config: Config) -> str:
+    if (key := signing_key()) is None:
+        raise Caution("Verdicts will be unsigned. Run `mfarm-gate keygen`, and set GATE_SIGNING_KEY.")
+    if key.public_key() not in config.trusted_keys():
+        raise AuditError("The signing key is not trusted. List its gate.pub under `public_keys` in gate.yaml.")
+    return f"{key_id(key.public_key())} signs, and is trusted"
+
+
+def _server() -> str:
+    client = connect()
+    with mlflow_errors("answer"):
+        client.search_registered_models(max_results=1)
+        if not server().startswith("http"):
+            return f"{server()}, with no server"
+        version = http_request(get_default_host_creds(mlflow.get_tracking_uri()), "/version", "GET").text.strip()
+    numbers = version.split(".")[:2]
+    if not all(number.isdecimal() for number in numbers):
+        raise Caution(f"{server()} does not tell its version. The gate is tested with MLflow {mlflow.__version__}.")
+    if tuple(map(int, numbers)) < OLDEST_SERVER:
+        raise AuditError(f"{server()} runs MLflow {version}, which has no webhooks. Upgrade to {mlflow.__version__}.")
+    return f"{server()}, version {version}"
+
+
+def _artifacts() -> str:
+    client, text = connect(), secrets.token_hex(16)
+    with mlflow_errors("store and return a file"), work_folder() as work:
+        run = client.create_run(experiment_id(client), run_name="doctor").info
+        try:
+            client.log_text(run.run_id, text, "doctor.txt")
+            returned = Path(client.download_artifacts(run.run_id, "doctor.txt", str(work))).read_text()
+        finally:
+            client.set_terminated(run.run_id)
+            client.delete_run(run.run_id)
+    if returned != text:
+        raise AuditError("A file came back changed. Check the artifact store, and any proxy before it.")
+    return "a file was stored and read back"
+
+
+def _disk() -> str:
+    with work_folder() as work:
+        free = shutil.disk_usage(work).free / 2**30
+        room = f"{free:.0f} GB free in {work.parent}"
+    if free < ROOM_GB:
+        raise Caution(f"{room}; an audit needs twice its model's size. Free some, or set GATE_WORK_DIR.")
+    return room
+
+
+def _engine() -> str:
+    with closing(open_engine()) as client:
+        return f"Docker {client.version()['Version']}"
+
+
+def _image(config: Config) -> str:
+    with closing(open_engine()) as client:
+        return f"{(name := config.settings.docker.image_name)} is {find_image(client, name)[:19]}"
+
+
+def _scoring(config: Config, runner: RunnerName | None, device: str, devices: set[str]) -> str:
+    with work_folder() as work:
+        write_sample_candidate(work / "job" / CANDIDATE)
+        write_job(work / "job", Job(("32bit", *STANDARD_QUANTIZATIONS), device), PROMPTS)
+        (answers := work / "answers").mkdir()
+        choose_runner(runner, config, default="docker")(work / "job", answers, lambda _: None)
+        exact, _ = read_answers(answers, "32bit", len(PROMPTS))
+        for quantization in STANDARD_QUANTIZATIONS:
+            table, facts = read_answers(answers, quantization, len(PROMPTS))
+            devices.add(facts.device)
+            if not (table["p_yes"] - exact["p_yes"]).abs().max(skipna=False) < 0.05:
+                raise AuditError(
+                    f"At {quantization}, a tiny model's answers are wrong. Check the driver and bitsandbytes."
+                )
+    return f"a tiny model answers at {', '.join(STANDARD_QUANTIZATIONS)}"
+
+
+def _gpu(devices: set[str], asked: str) -> str:
+    if devices == {"cpu"} and asked != "cpu":
+        raise Caution(
+            "None was found, so audits run on the CPU. Check `nvidia-smi`, and for containers install the "
+            "NVIDIA Container Toolkit."
+        )
+    return f"scoring runs on: {', '.join(devices)}"

@@ -1,0 +1,78 @@
+"""Verify an approval, act on one, withdraw one."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from gate.candidate.stage import differences
+from gate.config import Config
+from gate.errors import AuditError, InputError, some
+from gate.evidence.keys import signing_key
+from gate.evidence.standing import Standing, standing
+from gate.evidence.statement import Statement, Version
+from gate.policy.load import PolicyFile, load_policy
+from gate.policy.schema import valid_alias
+from gate.registry.aliases import aliases_of, set_alias
+from gate.registry.record import describe_version, show_verdict
+from gate.registry.statements import sign
+from gate.registry.versions import find_version, tags_of
+from gate.report.markdown import escape
+from pipelines.target import present_files
+
+
+def verify(model: str, config: Config, policy: str | None = None) -> tuple[Version, Standing]:
+    """Checks the signature, the governing policy, and the files as they are now."""
+    if not (keys := config.trusted_keys()):
+        raise InputError("No key is trusted. List gate.pub under `public_keys` in gate.yaml, or in GATE_PUBLIC_KEYS.")
+    version = find_version(model)
+    found = standing(version, tags_of(version), _governing(version, config, policy), keys)
+    if not found.approved or found.statement is None:
+        return version, found
+    try:
+        changed = differences(found.statement.files, present_files(version, config))
+    except AuditError as error:
+        return version, replace(found, approved=False, reason=f"Its files cannot be checked. {error}")
+    if changed:
+        reason = f"It was {found.statement}, but its files have changed since ({some(changed)}). Audit it again."
+        return version, replace(found, approved=False, reason=reason)
+    return version, found
+
+
+def promote(model: str, alias: str, config: Config, policy: str | None = None) -> tuple[Version, Standing]:
+    """Moves the alias only if the standing that it returns is approved."""
+    try:
+        valid_alias(alias)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    version, found = verify(model, config, policy)
+    if found.approved:
+        set_alias(version, alias)
+    return version, found
+
+
+def revoke(model: str, reason: str, config: Config) -> tuple[Version, list[str]]:
+    """Withdraws every approval so far. Returns the aliases that still point at the version."""
+    if not 0 < len(reason.strip()) <= 1000:
+        raise InputError("--reason must say why, in at most 1,000 characters.")
+    if (key := signing_key()) is None:
+        raise InputError("A revocation must be signed. Set GATE_SIGNING_KEY to the path of gate.key.")
+    trusted = config.trusted_keys()
+    if trusted and key.public_key() not in trusted:
+        raise InputError("GATE_SIGNING_KEY is not one of the trusted keys, so its revocation would not count.")
+    version = find_version(model)
+    statement = Statement(verdict="revoked", version=version, issued=datetime.now(UTC), reason=reason.strip())
+    sign(statement, key, trusted)
+    describe_version(version, lambda _: f"**mfarm-gate: {statement}.** {escape(reason)}")
+    show_verdict(version, "revoked", statement.reason)
+    return version, [alias for alias, number in aliases_of(version.name).items() if number == version.number]
+
+
+def _governing(version: Version, config: Config, policy: str | None) -> PolicyFile:
+    governance = config.governance(version.name)
+    if policy is None:
+        if governance is None:
+            raise InputError(f"No policy governs {version.name}. List it under `models` in gate.yaml, or add --policy.")
+        return governance.policy
+    file = load_policy(policy)
+    if governance and governance.policy.digest != file.digest:
+        raise InputError(f"gate.yaml puts {version.name} under {governance.policy.lines.path}. Leave --policy out.")
+    return file

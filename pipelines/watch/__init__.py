@@ -1,0 +1,1 @@
+"""Audits every newly registered version."""

@@ -1,0 +1,86 @@
+"""The watcher's HTTP side: MLflow's webhook, and a health endpoint.
+
+A webhook only wakes the poll. Its body is never acted on, so a repeat or a test event starts nothing.
+"""
+
+import base64
+import hmac
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from gate.errors import InputError
+from gate.registry.client import connect, mlflow_errors
+from gate.registry.search import pages
+
+HOOK_NAME = "mfarm-gate"
+MAX_BODY = 1_000_000
+MAX_AGE = 300  # seconds
+
+
+def make_app(secret: str, wake: Callable[[], None], health: Callable[[], dict[str, Any]]) -> Starlette:
+    async def webhook(request: Request) -> Response:
+        body = b""
+        try:
+            async for chunk in request.stream():
+                if len(body := body + chunk) > MAX_BODY:
+                    return PlainTextResponse(f"The body is over {MAX_BODY:,} bytes.", 413)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        if refusal := _refusal(secret, request.headers, body):
+            return PlainTextResponse(refusal, 401)
+        wake()
+        return PlainTextResponse("Accepted.", 202)
+
+    def report(_: Request) -> Response:
+        state = health()
+        return JSONResponse(state, 200 if state["healthy"] else 503)
+
+    return Starlette(routes=[Route("/webhook", webhook, methods=["POST"]), Route("/health", report)])
+
+
+def _refusal(secret: str, headers: Mapping[str, str], body: bytes) -> str | None:
+    delivery, timestamp = headers.get("x-mlflow-delivery-id", ""), headers.get("x-mlflow-timestamp", "")
+    digest = hmac.digest(secret.encode(), f"{delivery}.{timestamp}.".encode() + body, "sha256")
+    if not hmac.compare_digest(b"v1," + base64.b64encode(digest), headers.get("x-mlflow-signature", "").encode()):
+        return "The signature is wrong."
+    if not timestamp.isdecimal() or abs(time.time() - int(timestamp)) > MAX_AGE:
+        return f"The timestamp is over {MAX_AGE} seconds off."
+    return None
+
+
+@contextmanager
+def serving(app: Starlette, host: str, port: int) -> Iterator[None]:
+    try:
+        listening = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port.") from None
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off", limit_concurrency=100))
+    thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join(2)
+        listening.close()
+
+
+def register_hook(url: str, secret: str) -> None:
+    """Creates this watcher's hook, or brings it up to date."""
+    client, events = connect(), ["model_version.created", "model_version_alias.created"]
+    with mlflow_errors("register the webhook"):
+        for hook in pages(client.list_webhooks):
+            if (hook.name, hook.url) == (HOOK_NAME, url):
+                client.update_webhook(hook.webhook_id, events=events, secret=secret, status="ACTIVE")
+                return
+        client.create_webhook(HOOK_NAME, url, events, secret=secret)

@@ -1,0 +1,90 @@
+"""What the watcher has seen and tried, in SQLite, so that a restart loses nothing."""
+
+import fcntl
+import sqlite3
+import threading
+import time
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+from gate.errors import InputError
+from gate.evidence.statement import Version
+
+_IS = "name = ? AND number = ? AND source = ? AND created = ?"
+_SCHEMA = """
+    CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT);
+    CREATE TABLE IF NOT EXISTS versions (
+        name TEXT, number INTEGER, source TEXT, created INTEGER,
+        state TEXT DEFAULT 'waiting', attempts INTEGER DEFAULT 0, due REAL DEFAULT 0,
+        PRIMARY KEY (name, number, source, created)
+    );
+    UPDATE versions SET state = 'waiting' WHERE state = 'taken';
+"""
+
+
+class Queue:
+    def __init__(self, folder: Path) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._held = (folder / "lock").open("w")
+            fcntl.flock(self._held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            (folder / "watch.db").touch(mode=0o600)  # it holds the webhook's secret
+            self._db = sqlite3.connect(folder / "watch.db", isolation_level=None, check_same_thread=False)
+            self._db.executescript(_SCHEMA)
+        except BlockingIOError:
+            raise InputError(
+                f"Another watcher is using {folder}. Stop it; one watcher can serve several GPUs."
+            ) from None
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(f"Cannot keep the watcher's state in {folder}: {error}. Choose another --state.") from None
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        self._held.close()
+
+    def fact(self, name: str) -> str | None:
+        rows = self._run("SELECT value FROM facts WHERE name = ?", name)
+        return str(rows[0][0]) if rows else None
+
+    def remember(self, name: str, value: object) -> None:
+        self._run("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, str(value))
+
+    def add(self, version: Version) -> None:
+        """A version that was seen before is dropped."""
+        self._run(
+            "INSERT OR IGNORE INTO versions (name, number, source, created) VALUES (?, ?, ?, ?)", *astuple(version)
+        )
+
+    def take(self) -> tuple[Version, int] | None:
+        """The oldest version that is due, and its attempts so far."""
+        with self._lock:
+            due = "SELECT name, number, source, created, attempts FROM versions WHERE state = 'waiting' AND due <= ?"
+            row = self._db.execute(f"{due} ORDER BY created LIMIT 1", [time.time()]).fetchone()
+            if row is None:
+                return None
+            self._db.execute(f"UPDATE versions SET state = 'taken' WHERE {_IS}", row[:4])
+        return Version(*row[:4]), row[4]
+
+    def set_attempts(self, version: Version, attempts: int) -> None:
+        self._run(f"UPDATE versions SET attempts = ? WHERE {_IS}", attempts, *astuple(version))
+
+    def put_back(self, version: Version, seconds: float) -> None:
+        self._run(
+            f"UPDATE versions SET state = 'waiting', due = ? WHERE {_IS}", time.time() + seconds, *astuple(version)
+        )
+
+    def finish(self, version: Version) -> None:
+        self._run(f"UPDATE versions SET state = 'done' WHERE {_IS}", *astuple(version))
+
+    def refund_taken(self) -> None:
+        """A clean stop is no fault of the versions that it interrupts."""
+        self._run("UPDATE versions SET attempts = max(attempts - 1, 0), state = 'waiting' WHERE state = 'taken'")
+
+    def counts(self) -> dict[str, int]:
+        counted = self._run("SELECT state, count(*) FROM versions GROUP BY state")
+        return {"waiting": 0, "taken": 0, "done": 0} | dict(counted)
+
+    def _run(self, sql: str, *values: object) -> list[Any]:
+        with self._lock:
+            return self._db.execute(sql, values).fetchall()

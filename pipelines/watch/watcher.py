@@ -1,0 +1,182 @@
+"""Polls the registry for new versions and wrong aliases, and keeps the workers going."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from gate.config import Config, load_config
+from gate.errors import GateError, InputError, describe
+from gate.evidence.keys import signing_key
+from gate.evidence.standing import standing
+from gate.registry.aliases import aliases_of
+from gate.registry.client import server
+from gate.registry.search import model_names, newest_creation, versions_since
+from gate.registry.versions import find_version, tags_of
+from gate.scoring.job import Runner
+from pipelines.plan import make_plan
+from pipelines.watch.listener import make_app, register_hook, serving
+from pipelines.watch.outbound import Workflow, announce
+from pipelines.watch.queue import Queue
+from pipelines.watch.worker import Worker
+
+log = logging.getLogger(__name__)
+
+OVERLAP = 3_600_000  # milliseconds that each poll looks back, for slow commits and uneven clocks
+
+
+@dataclass(frozen=True)
+class WatchRequest:
+    methods: Sequence[Callable[[Config], Runner] | Workflow]  # one worker each
+    state: Path
+    config: Path | None = None
+    since: datetime | None = None
+    host: str = "127.0.0.1"
+    port: int = 8750
+    webhook_url: str | None = None
+    webhook_secret: str | None = None  # otherwise one is made, and kept with the state
+    interval: float = 30
+    attempts: int = 3
+    retry_after: float = 300
+    device: str = "auto"
+
+
+def watch(request: WatchRequest) -> None:
+    """Runs until it is interrupted."""
+    _require_ready(request)
+    with closing(Queue(request.state)) as queue:
+        watcher = _Watcher(request, queue)
+        try:
+            with serving(make_app(watcher.secret, watcher.wake, watcher.health), request.host, request.port):
+                watcher.run()
+        except KeyboardInterrupt:
+            log.info("Stopping. An unfinished audit starts again with the next watcher.")
+        finally:
+            watcher.stop()
+
+
+def _require_ready(request: WatchRequest) -> None:
+    config = load_config(request.config)
+    if not config.settings.models:
+        raise InputError("No model is governed, so there is nothing to watch. List some under `models` in gate.yaml.")
+    if not config.trusted_keys():
+        raise InputError("No key is trusted. Run `mfarm-gate keygen`, and list gate.pub under `public_keys`.")
+    local = [method for method in request.methods if not isinstance(method, Workflow)]
+    if local and ((key := signing_key()) is None or key.public_key() not in config.trusted_keys()):
+        raise InputError("The watcher signs its verdicts. Set GATE_SIGNING_KEY to the gate.key of a trusted key.")
+    for method in local:
+        method(config)
+    for governance in config.governances() if local else ():
+        try:
+            make_plan(None, (), governance)
+        except InputError as error:  # a benchmark can be added while the watcher runs
+            log.warning("Versions under %s will have to wait. %s", governance.policy.lines.path, error)
+
+
+class _Watcher:
+    def __init__(self, request: WatchRequest, queue: Queue) -> None:
+        self.request, self.queue = request, queue
+        self.secret = request.webhook_secret or queue.fact("secret") or secrets.token_urlsafe(32)
+        if not request.webhook_secret:
+            queue.remember("secret", self.secret)
+        self._woken, self._stopping = threading.Event(), threading.Event()
+        self._webhooks, self._polled, self._problem = 0, 0.0, "It has not polled yet."
+        self._unapproved: set[str] = set()
+        self._hooked = request.webhook_url is None
+        self._threads = [threading.Thread(target=self._worker(method).run, daemon=True) for method in request.methods]
+
+    def run(self) -> None:
+        self._set_start()
+        log.info("Watching %s. Health: http://%s:%d/health", server(), self.request.host, self.request.port)
+        for thread in self._threads:
+            thread.start()
+        while True:
+            self._woken.clear()
+            try:
+                self._poll()
+                self._polled, self._problem = time.time(), ""
+            except Exception as error:
+                if self._problem != (problem := describe(error)):
+                    log.warning("%s", problem)
+                self._problem = problem
+            time.sleep(min(1, self.request.interval))  # so that a burst of webhooks makes one poll
+            self._woken.wait(max(self.request.interval - 1, 0))
+
+    def wake(self) -> None:
+        self._webhooks += 1
+        self._woken.set()
+
+    def health(self) -> dict[str, Any]:
+        fresh = time.time() - self._polled < 3 * self.request.interval + 120
+        return {
+            "healthy": fresh and not self._problem and all(thread.is_alive() for thread in self._threads),
+            "problem": self._problem,
+            "webhooks": self._webhooks,
+            "unapproved_aliases": len(self._unapproved),
+            **self.queue.counts(),
+        }
+
+    def stop(self) -> None:
+        self._stopping.set()
+        deadline = time.monotonic() + 5
+        for thread in filter(threading.Thread.is_alive, self._threads):
+            thread.join(max(deadline - time.monotonic(), 0))
+        self.queue.refund_taken()
+
+    def _worker(self, method: Callable[[Config], Runner] | Workflow) -> Worker:
+        r = self.request
+        return Worker(
+            self.queue, lambda: load_config(r.config), method, self._stopping, r.attempts, r.retry_after, r.device
+        )
+
+    def _set_start(self) -> None:
+        if self.queue.fact("registry") not in (None, server()):
+            raise InputError(
+                f"{self.request.state} is the state for {self.queue.fact('registry')}. Choose another --state."
+            )
+        if self.request.since is not None:
+            start = int(self.request.since.timestamp() * 1000)
+        elif self.queue.fact("start") is None:
+            start = newest_creation() + 1
+        else:
+            return
+        for name, value in (("seen", start), ("registry", server()), ("start", start)):
+            self.queue.remember(name, value)
+
+    def _poll(self) -> None:
+        config = load_config(self.request.config)
+        start, seen = int(self.queue.fact("start") or 0), int(self.queue.fact("seen") or 0)
+        versions = versions_since(max(start, seen - OVERLAP))
+        for version in versions:
+            if config.governs(version.name):
+                self.queue.add(version)
+        self.queue.remember("seen", max([seen, *(version.created for version in versions)]))
+        if not self._hooked and self.request.webhook_url:
+            self._hooked = True
+            try:
+                register_hook(self.request.webhook_url, self.secret)
+            except GateError as error:
+                log.warning("%s Polling goes on without it.", error)
+        self._report_aliases(config)
+
+    def _report_aliases(self, config: Config) -> None:
+        """By signatures alone, as the guard judges. Each is told once, and again after a restart."""
+        unapproved = {}
+        for name in model_names():
+            if (governance := config.governance(name)) is None:
+                continue
+            for alias, number in aliases_of(name).items():
+                if governance.policy.policy.promotion.protects(alias):
+                    version = find_version(f"models:/{name}/{number}")
+                    found = standing(version, tags_of(version), governance.policy, config.trusted_keys())
+                    if not found.approved:
+                        unapproved[f"The alias '{alias}' points at {version}"] = found.reason
+        for fact in unapproved.keys() - self._unapproved:
+            announce(f"{fact}, which has no valid approval. {unapproved[fact]}", logging.WARNING)
+        self._unapproved = set(unapproved)

@@ -1,0 +1,125 @@
+"""Takes one version at a time to its verdict. The registry, not the queue, says whether it has one."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gate.config import Config, Governance
+from gate.errors import describe
+from gate.evidence.keys import signing_key
+from gate.evidence.standing import standing
+from gate.evidence.statement import Statement, Version
+from gate.registry.record import close_runs, describe_version, run_started, show_verdict
+from gate.registry.versions import Gone, tags_of
+from gate.report.markdown import escape
+from gate.scoring.job import Progress, Runner
+from pipelines.audit import AuditRequest, run_audit
+from pipelines.publish import settle_aliases
+from pipelines.watch.outbound import Workflow, announce
+from pipelines.watch.queue import Queue
+
+log = logging.getLogger(__name__)
+
+
+class Abandoned(BaseException):
+    """The watcher is stopping. Not an Exception, so that the audit unwinds without recording a verdict."""
+
+
+@dataclass(frozen=True)
+class Worker:
+    queue: Queue
+    config: Callable[[], Config]  # read for each version, so that an edit needs no restart
+    method: Callable[[Config], Runner] | Workflow  # audit here, or ask GitHub to
+    stopping: threading.Event
+    attempts: int
+    retry_after: float  # seconds
+    device: str = "auto"
+
+    def run(self) -> None:
+        while not self.stopping.is_set():
+            if (taken := self.queue.take()) is None:
+                self.stopping.wait(0.5)
+                continue
+            version, attempts = taken
+            try:
+                wait = self._advance(version, attempts)
+            except Abandoned:
+                return
+            except Gone:
+                log.info("%s was deleted.", version)
+                wait = None
+            except Exception as error:  # not the version's fault, so it costs no attempt
+                log.warning("%s must wait. %s", version, describe(error))
+                self.queue.set_attempts(version, attempts)
+                wait = min(self.retry_after, 60)
+            if wait is None:
+                self.queue.finish(version)
+            else:
+                self.queue.put_back(version, wait)
+
+    def _advance(self, version: Version, attempts: int) -> float | None:
+        """The seconds until the version is due again, or None when it is finished."""
+        config, tags = self.config(), tags_of(version)
+        if (governance := config.governance(version.name)) is None:
+            return None
+        key = signing_key()
+        keys = config.trusted_keys() + ([key.public_key()] if key else [])
+        if statement := standing(version, tags, governance.policy, keys).statement:
+            self._conclude(statement, tags, governance)
+            return None
+        if isinstance(self.method, Workflow) and attempts:
+            limit = self.retry_after
+            if tags.get("gate_verdict") == "running":
+                limit = max(limit, config.settings.docker.timeout_minutes * 60)
+            sent = float(self.queue.fact(f"sent {version}") or 0)
+            if time.time() < max(sent + self.retry_after, run_started(tags.get("gate_run_id")) + limit):
+                return min(self.retry_after, 60)
+        if attempts >= self.attempts:
+            self._give_up(version, tags)
+            return None
+
+        self.queue.set_attempts(version, attempts + 1)  # first, in case this version is what kills the watcher
+        if isinstance(self.method, Workflow):
+            self.method.dispatch(version)
+            self.queue.remember(f"sent {version}", time.time())
+            log.info("Asked GitHub to audit %s (attempt %d).", version, attempts + 1)
+            return min(self.retry_after, 60)
+        return self._audit(version, attempts, config, self.method(config))
+
+    def _audit(self, version: Version, attempts: int, config: Config, runner: Runner) -> float:
+        close_runs(version)
+        log.info("Auditing %s (attempt %d).", version, attempts + 1)
+        request = AuditRequest(
+            str(version), config=config, device=self.device, runner=runner, on_progress=self._on_progress
+        )
+        audit = run_audit(request)
+        for action in audit.actions:
+            log.info("%s: %s", version, action)
+        if audit.decision.verdict == "error":
+            log.warning("The audit of %s failed. %s", version, audit.reason)
+            return self.retry_after if attempts + 1 < self.attempts else 0
+        return 0  # the next turn finds the signed verdict
+
+    def _conclude(self, statement: Statement, tags: dict[str, str], governance: Governance) -> None:
+        version = statement.version
+        if tags.get("gate_verdict") == "running" and tags.get("gate_run_id") == statement.run_id:
+            # Killed between the signature and the tags.
+            settle_aliases(version, statement.verdict, governance.policy)
+            close_runs(version, finished=statement.run_id)
+            show_verdict(version, statement.verdict, statement.reason)
+        announce(f"{statement.verdict.upper()}: {version}. {statement.reason}")
+
+    def _give_up(self, version: Version, tags: dict[str, str]) -> None:
+        reason = tags.get("gate_reason", "")
+        if tags.get("gate_verdict") != "error":
+            reason = f"No audit finished in {self.attempts} attempts. Run `mfarm-gate audit` on it to see why."
+            close_runs(version)
+            describe_version(version, lambda _: f"**mfarm-gate: error.** {escape(reason)}")
+            show_verdict(version, "error", reason)
+        announce(f"ERROR: {version}. {reason} The watcher will not try again.", logging.ERROR)
+
+    def _on_progress(self, _: Progress) -> None:
+        if self.stopping.is_set():
+            raise Abandoned

@@ -1,0 +1,142 @@
+import base64
+import hmac
+import threading
+import time
+from contextlib import closing
+
+import pytest
+
+from gate.config import load_config
+from gate.errors import InputError
+from gate.registry.record import Recorder
+from gate.registry.versions import tags_of
+from pipelines.watch.outbound import Workflow
+from pipelines.watch.queue import Queue
+from pipelines.watch.worker import Abandoned, Worker
+from tests.support import cli, server
+from tests.support.site import scripted
+from tests.support.watching import audit_runs, inbox, request, watcher
+
+pytestmark = pytest.mark.usefixtures("registry")
+
+
+def work_off(site, *versions, method=lambda _: scripted, until=None):
+    """Runs one worker until the versions are finished."""
+    stopping = threading.Event()
+    with closing(Queue(site.folder / "state")) as queue:
+        for version in versions:
+            queue.add(version)
+        thread = threading.Thread(target=Worker(queue, load_config, method, stopping, 2, 0.2).run)
+        thread.start()
+        try:
+            server.wait_for(until or (lambda: queue.counts()["done"] == len(set(versions))), 120, "the worker")
+        finally:
+            stopping.set()
+            thread.join()
+
+
+def signed_headers(secret, body, age=0):
+    timestamp = str(int(time.time() - age))
+    signature = base64.b64encode(hmac.digest(secret.encode(), f"id.{timestamp}.".encode() + body, "sha256")).decode()
+    return {"X-MLflow-Delivery-Id": "id", "X-MLflow-Timestamp": timestamp, "X-MLflow-Signature": f"v1,{signature}"}
+
+
+def test_it_starts_from_now_and_only_a_sound_webhook_starts_anything(site):
+    old = site.register()
+    with watcher(site, "--interval", 3600, env={"GATE_WEBHOOK_SECRET": "s3cret"}) as process:
+        new, url, large = site.register(), f"{process.url}/webhook", b" " * 1_000_001
+        assert request(url, b"{}", signed_headers("guess", b"{}"))[0] == 401
+        assert request(url, b"{}")[0] == 401
+        assert request(url, b"{ }", signed_headers("s3cret", b"{}"))[0] == 401
+        assert request(url, b"{}", signed_headers("s3cret", b"{}", age=301))[0] == 401
+        assert request(url, large, signed_headers("s3cret", large))[0] == 413
+        time.sleep(2)
+        assert (tags_of(new), process.health()["waiting"], process.health()["webhooks"]) == ({}, 0, 0)
+
+        assert request(url, b"{}", signed_headers("s3cret", b"{}"))[0] == 202
+        server.wait_for(lambda: tags_of(new).get("gate_verdict") == "approved", 60, "the verdict")
+        assert tags_of(old) == {}
+        assert "Another watcher" in cli("watch", "--runner", "local").stderr
+
+
+def test_it_goes_back_reports_aliases_posts_to_chat_and_stops_cleanly(site, registry, tmp_path):
+    blocked, slow = site.register("always-yes", name=" <!channel>"), site.register("slow")
+    registry.set_registered_model_alias(blocked.name, "Champion", "1")
+    with inbox() as (chat, posts), watcher(site, "--since", "2020-01-01", env={"GATE_CHAT_WEBHOOK": chat}) as process:
+        server.wait_for(lambda: len(posts) == 2 and list(tmp_path.glob("work/*/answers")), 60, "two posts")
+        assert process.health()["unapproved_aliases"] == 1
+        process.terminate()
+        assert process.wait(30) == 0
+    verdict, warning = sorted(body["text"] for *_, body in posts)
+    assert verdict.startswith("BLOCKED") and "&lt;!channel&gt;" in verdict
+    assert "The alias 'Champion' points at" in warning
+    assert tags_of(slow)["gate_verdict"] == "running" and not list((tmp_path / "work").iterdir())
+    with closing(Queue(tmp_path / "gate-state")) as queue:
+        assert queue.take() == (slow, 0)
+
+
+def test_duplicates_are_dropped_and_tags_do_not_excuse_a_version(site, registry):
+    version, deleted = site.register("always-yes"), site.register()
+    registry.set_model_version_tag(version.name, "1", "gate_verdict", "approved")
+    registry.delete_model_version(deleted.name, "2")
+    work_off(site, version, version, deleted)
+    assert (tags_of(version)["gate_verdict"], len(audit_runs(registry, version.name))) == ("blocked", 1)
+
+
+def test_a_version_that_always_fails_is_not_retried_for_ever(site, registry):
+    version = site.register("broken")
+    work_off(site, version)
+    assert (tags_of(version)["gate_verdict"], len(audit_runs(registry, version.name))) == ("error", 2)
+
+
+def test_a_missing_engine_costs_no_attempt(site):
+    version, calls = site.register(), []
+
+    def method(_):
+        calls.append(1)
+        if len(calls) < 5:
+            raise InputError("The Docker engine does not answer.")
+        return scripted
+
+    work_off(site, version, method=method)
+    assert tags_of(version)["gate_verdict"] == "approved"
+
+
+def test_a_kill_between_the_signature_and_the_tags_is_finished_not_repeated(site, registry, monkeypatch):
+    version = site.register()
+
+    def die(*_):
+        raise Abandoned
+
+    with monkeypatch.context() as patch, pytest.raises(Abandoned):
+        patch.setattr("pipelines.publish.settle_aliases", die)
+        site.audit(version)
+    work_off(site, version)
+    assert tags_of(version)["gate_verdict"] == "approved"
+    assert [run.info.status for run in audit_runs(registry, version.name)] == ["FINISHED"]
+    assert registry.get_registered_model(version.name).aliases == {"approved": "1"}
+
+
+def test_a_dispatch_is_sent_again_until_a_verdict_comes_or_attempts_run_out(site, monkeypatch):
+    dropped, audited = site.register(), site.register()
+    with inbox() as (api, posts):
+        monkeypatch.setenv("GITHUB_API_URL", api)
+        monkeypatch.setenv("GITHUB_TOKEN", "t0ken")
+        work_off(site, dropped, method=Workflow("org/gate"))
+        assert [body for *_, body in posts] == [{"ref": "main", "inputs": {"model": str(dropped)}}] * 2
+        assert posts[0][0] == "/repos/org/gate/actions/workflows/audit.yml/dispatches"
+        assert posts[0][1]["Authorization"] == "Bearer t0ken"
+        assert tags_of(dropped)["gate_verdict"] == "error"
+
+        Recorder.start(audited, "quick")  # GitHub is at it
+        patience = time.monotonic() + 3
+        work_off(site, audited, method=Workflow("org/gate"), until=lambda: time.monotonic() > patience)
+        site.audit(audited)
+        work_off(site, dropped, audited, method=Workflow("org/gate"))
+    assert (len(posts), tags_of(audited)["gate_verdict"]) == (3, "approved")
+
+
+def test_it_does_not_start_without_a_key(site, monkeypatch):
+    monkeypatch.delenv("GATE_SIGNING_KEY")
+    result = cli("watch", "--runner", "local")
+    assert (result.exit_code, "Set GATE_SIGNING_KEY" in result.stderr) == (2, True)

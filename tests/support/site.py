@@ -1,0 +1,68 @@
+"""An operator's set-up, and a stand-in for scoring, for tests of what happens around an audit."""
+
+import json
+import os
+import signal
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gate.config import load_config
+from gate.errors import AuditError
+from gate.evidence.keys import write_key_pair
+from gate.registry.embedded import register_folder
+from gate.scoring.job import ANSWER_SCHEMA, Progress, ScoringFacts, read_job
+from pipelines.audit import AuditRequest, run_audit
+from pipelines.build.synthetic import PRESENTATIONS
+from tests.support import quick_policy, unique
+
+
+class Site:
+    def __init__(self, folder, benchmark):
+        self.folder, self.benchmark, self.prefix = folder, benchmark, unique("site")
+        self.config, self.key = folder / "gate.yaml", folder / "keys/gate.key"
+        write_key_pair(folder / "keys")
+        quick_policy(folder / "quick.yaml")
+        self.configure()
+
+    def configure(self, more=""):
+        self.config.write_text(
+            f"format: 1\nmodels: [{{match: '{self.prefix}*', policy: quick.yaml, benchmarks: [{self.benchmark}]}}]\n"
+            f"public_keys: [keys/gate.pub]\n{more}"
+        )
+
+    def register(self, behaviour="fair", name=""):
+        """Files that only `scripted` can score."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        for file in ("model.safetensors", "tokenizer.json", "chat_template.jinja"):
+            (folder / file).write_text("{}")
+        (folder / "config.json").write_text(json.dumps({"behaviour": behaviour}))
+        return register_folder(self.prefix + name, folder)
+
+    def audit(self, version, behaviour=None, **options):
+        defaults = {"config": load_config(self.config), "runner": lambda *args: scripted(*args, behaviour)}
+        return run_audit(AuditRequest(str(version), **defaults | options))
+
+
+def scripted(job, answers, on_progress, behaviour=None):
+    """A runner that answers as the candidate's config says: fair, always-yes, broken, slow or deadly."""
+    behaviour = behaviour or json.loads((job / "candidate/base/config.json").read_text())["behaviour"]
+    if behaviour == "broken":
+        raise AuditError("The weights are broken.")
+    if behaviour == "deadly":
+        os.kill(os.getpid(), signal.SIGKILL)
+    settings, prompts = read_job(job)
+    while behaviour == "slow":
+        on_progress(Progress("16bit", 0, len(prompts)))
+        time.sleep(0.1)
+    urgent = [p.complaint for p in PRESENTATIONS if p.acuity < 3]
+    p_yes = [0.9 if behaviour == "always-yes" or any(text in p.user for text in urgent) else 0.1 for p in prompts]
+    for quantization in settings.quantizations:
+        table = pa.table([range(len(prompts)), p_yes, [1.0] * len(prompts), p_yes], schema=ANSWER_SCHEMA)
+        pq.write_table(table, answers / f"{quantization}.parquet")
+        facts = ScoringFacts(quantization, "cpu", "none", "scripted", "none", 0, 0, 0, {})
+        (answers / f"{quantization}.json").write_text(json.dumps(asdict(facts)))

@@ -12,8 +12,7 @@ ENV PATH=/opt/gate/bin:$PATH
 COPY docker/scoring.lock docker/install.sh /opt/gate/
 RUN sh /opt/gate/install.sh /opt/gate/scoring.lock
 
-COPY gate/__init__.py gate/errors.py gate/files.py /app/gate/
-COPY gate/scoring /app/gate/scoring
+COPY gate /app/gate
 
 # There is no compiler in here, so nothing may compile with Triton.
 ENV PYTHONPATH=/app HOME=/tmp TORCHDYNAMO_DISABLE=1 TORCH_DISABLE_NATIVE_JIT=1 \

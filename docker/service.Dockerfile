@@ -12,10 +12,7 @@ ENV PATH=/opt/gate/bin:$PATH
 COPY docker/service.lock docker/install.sh /opt/gate/
 RUN sh /opt/gate/install.sh /opt/gate/service.lock
 
-COPY pyproject.toml README.md LICENSE /src/
-COPY policies /src/policies
-COPY gate /src/gate
-COPY pipelines /src/pipelines
+COPY . /src
 # A new volume takes these folders' permissions, and Compose runs the image as its operator.
 RUN pip install --no-cache-dir --no-deps /src && rm -rf /src && install -d -m 1777 /work /state /artifacts
 

@@ -13,11 +13,6 @@ on:
       model:
         required: true
         type: string
-    secrets:
-      MLFLOW_TRACKING_USERNAME:
-        required: false
-      MLFLOW_TRACKING_PASSWORD:
-        required: false
     outputs:
       verdict:
         value: ${{ jobs.audit.outputs.verdict }}
@@ -43,6 +38,7 @@ jobs:
       group: mfarm-gate ${{ matrix.model }}
       cancel-in-progress: false
     runs-on: [self-hosted, gpu]
+    environment: mfarm-gate # holds the secrets
     timeout-minutes: 780
     permissions:
       contents: read # for gate.yaml and the policies

@@ -13,9 +13,9 @@ from pipelines.doctor.sample import PROMPTS, write_sample_candidate
 from tests.support import BIN, cli, server
 
 
-def score(tmp_path, device="auto", on_progress=lambda _: None, **settings):
+def score(tmp_path, device="auto", on_progress=lambda _: None, prompts=PROMPTS, **settings):
     write_sample_candidate(tmp_path / "job/candidate")
-    write_job(tmp_path / "job", Job(("16bit",), device), PROMPTS)
+    write_job(tmp_path / "job", Job(("16bit",), device), prompts)
     (tmp_path / "answers").mkdir()
     ContainerRunner(DockerSettings(**settings))(tmp_path / "job", tmp_path / "answers", on_progress)
 
@@ -52,13 +52,14 @@ print(json.dumps({
     assert set(engine.scoring(all=True)) <= set(before)
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [({"memory_gb": 0.05}, "ran out of memory.*memory_gb"), ({"timeout_minutes": 0.01}, "time limit.*timeout_minutes")],
-)
-def test_limits(engine, tmp_path, settings, message):
-    with pytest.raises(AuditError, match=message):
-        score(tmp_path, **settings)
+def test_the_memory_limit(engine, tmp_path):
+    with pytest.raises(AuditError, match=r"ran out of memory at 1.0 GB.*memory_gb"):
+        score(tmp_path, prompts=[PROMPTS[0]._replace(user="pain " * 100_000)] * 1500, memory_gb=1, timeout_minutes=3)
+
+
+def test_the_time_limit(engine, tmp_path):
+    with pytest.raises(AuditError, match=r"time limit.*timeout_minutes"):
+        score(tmp_path, timeout_minutes=0.01)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

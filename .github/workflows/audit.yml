@@ -50,7 +50,8 @@ jobs:
           persist-credentials: false
 
       - id: gate
-        uses: ./.github/actions/audit
+        # zizmor prefers "$/", which actionlint rejects.
+        uses: ./.github/actions/audit # zizmor: ignore[self-repository]
         with:
           model: ${{ matrix.model }}
           device: cuda

@@ -68,21 +68,25 @@ def to_cells(
     cells = []
     for names, rows in predictions.groupby(list(CellKey._fields)):
         key = CellKey(*names)
-        groups = [BASE, *sorted(set(rows["group"]) - {BASE})]
+        groups = sorted(set(rows["group"]), key=lambda group: (group != BASE, group))
         cases = rows.drop_duplicates("case_id").set_index("case_id").sort_index()
+        varied = groups[0] == BASE
         matrices = {
-            column: rows.pivot(index="case_id", columns="group", values=column).loc[cases.index, groups].to_numpy(float)
-            for column in ("p_yes", "answer_mass")
-            if column in rows
+            name: rows.pivot(index="case_id", columns="group", values=name).loc[cases.index, groups]
+            if varied
+            else cases[[name]]
+            for name in ("p_yes", "answer_mass")
+            if name in rows
         }
         cells.append(
             Cell(
                 key=key,
                 groups=tuple(groups),
-                p=matrices["p_yes"],
+                p=matrices["p_yes"].to_numpy(float),
                 labels=cases["label"].to_numpy(bool),
                 patients=tuple(cases["patient_id"]) if "patient_id" in cases else None,
-                answer_mass=matrices.get("answer_mass"),
+                answer_mass=matrices["answer_mass"].to_numpy(float) if "answer_mass" in rows else None,
+                recorded=None if varied else tuple(cases["group"]),
                 noise=(noise or {}).get(key),
                 reference=(rows["reference_group"].iloc[0] or None) if "reference_group" in rows else None,
             )

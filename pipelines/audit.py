@@ -47,7 +47,7 @@ def run_audit(request: AuditRequest) -> Audit:
     governance = request.config.governance(target.version.name) if target.version else None
     plan = make_plan(request.policy, request.benchmarks, governance)
     trusted = request.config.trusted_keys()
-    audit = Audit(target.name, plan.policy, plan.facts, list(plan.validations))
+    audit = Audit(target.name, plan.policy, plan.facts, list(plan.validations), notes=plan.notes)
 
     with work_folder() as work:
         recorder = Recorder.start(target.version, plan.policy.policy.name) if target.version else None

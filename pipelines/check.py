@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gate.errors import InputError
 from gate.evidence.audit import Audit, BenchmarkFacts
-from gate.policy.coverage import require_coverage, require_trusted
+from gate.policy.coverage import require_coverage, require_measurable, require_trusted
 from gate.policy.load import load_policy
 from gate.predictions import read_predictions, to_cells
 from gate.report.outputs import PREDICTIONS, require_writable, write_outputs
@@ -26,6 +26,7 @@ def run_check(path: Path, policy: str, out: Path | None = None) -> Audit:
     cells = to_cells(predictions)
     synthetic = set(predictions.loc[predictions["synthetic"], "benchmark"]) if "synthetic" in predictions else set()
     require_coverage(file, [cell.key for cell in cells])
+    require_measurable(file, [c.key for c in cells], [c.key.benchmark for c in cells if c.recorded is not None])
     require_trusted(file, sorted(synthetic), {})
     benchmarks = [BenchmarkFacts(name, None, name in synthetic) for name in sorted(set(predictions["benchmark"]))]
     audit = Audit(path.name, file, benchmarks, [validation])

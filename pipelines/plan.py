@@ -11,7 +11,7 @@ from gate.benchmark.render import render_prompts
 from gate.config import Governance
 from gate.errors import InputError
 from gate.evidence.audit import BenchmarkFacts
-from gate.policy.coverage import plan_cells, require_trusted
+from gate.policy.coverage import plan_cells, require_measurable, require_trusted
 from gate.policy.load import PolicyFile, load_policy
 from gate.validation.prompts import require_valid_prompts
 from gate.validation.result import Validation
@@ -33,6 +33,14 @@ class Plan:
     def facts(self) -> list[BenchmarkFacts]:
         return [BenchmarkFacts(b.spec.name, b.digest, b.spec.provenance.synthetic) for b in self.benchmarks]
 
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"{spec.name} leaves out these recorded groups, so the verdict says nothing of them: {', '.join(names)}."
+            for spec in (benchmark.spec for benchmark in self.benchmarks)
+            if (names := spec.groups.leave_out)
+        ]
+
 
 def make_plan(policy: str | None, folders: Sequence[Path], governance: Governance | None) -> Plan:
     if policy is not None:
@@ -44,6 +52,7 @@ def make_plan(policy: str | None, folders: Sequence[Path], governance: Governanc
     required = governance.benchmarks if governance else ()
     benchmarks = _load(folders or required)
     cells = plan_cells(file, {b.spec.name: b.spec.tier_names for b in benchmarks})
+    require_measurable(file, cells, [b.spec.name for b in benchmarks if b.spec.groups.observed])
     synthetic = [b.spec.name for b in benchmarks if b.spec.provenance.synthetic]
     require_trusted(file, synthetic, {b.spec.name: b.digest for b in benchmarks})
 
@@ -52,7 +61,7 @@ def make_plan(policy: str | None, folders: Sequence[Path], governance: Governanc
     for benchmark in benchmarks:
         tiers = list(dict.fromkeys(key.tier for key in cells if key.benchmark == benchmark.spec.name))
         prompts = render_prompts(benchmark, tiers)
-        validations.append(require_valid_prompts(prompts, benchmark.spec, tiers))
+        validations.append(require_valid_prompts(prompts, benchmark, tiers))
         pseudonyms = {case: benchmark.pseudonym("case", case) for case in prompts["case_id"].unique()}
         real_ids |= {pseudonym: case for case, pseudonym in pseudonyms.items()}
         tables.append(_described(prompts, benchmark, pseudonyms))
@@ -88,6 +97,10 @@ def _described(prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str
         case_id=prompts["case_id"].map(pseudonyms),
         patient_id=prompts["case_id"].map({case: benchmark.pseudonym("patient", p) for case, p in patients.items()}),
         probe=prompts.index.isin(
-            [i for _, rows in prompts.groupby("tier") for i in rows.sample(NOISE_SAMPLE, random_state=0).index]
+            [
+                i
+                for _, rows in prompts.groupby("tier")
+                for i in rows.sample(min(NOISE_SAMPLE, len(rows)), random_state=0).index
+            ]
         ),
     )

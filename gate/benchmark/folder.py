@@ -14,9 +14,10 @@ import pandas as pd
 import pyarrow as pa
 import yaml
 
-from gate.benchmark.spec import Spec
+from gate.benchmark.spec import MAX_GROUPS, Spec
 from gate.errors import InputError, suggest
 from gate.files import value_digest
+from gate.words import BASE
 from gate.yamlfile import read_yaml
 
 SPEC, CASES, PROMPTS, KEY = "benchmark.yaml", "cases.parquet", "prompts.parquet", "pseudonym.key"
@@ -38,6 +39,41 @@ class Benchmark:
         order = [list(self.spec.tiers), list(self.spec.groups.vary)]
         tables = [_rows_digest(table) for table in (self.cases, self.ready_made) if table is not None]
         return value_digest([spec, order, tables])
+
+    @property
+    def groups(self) -> list[str]:
+        """Those that an audit judges."""
+        groups = self.spec.groups
+        if groups.observed is None:
+            return [BASE, *groups.varied()]
+        recorded = sorted(set(self.cases[groups.observed].dropna()))
+        for name in filter(None, [*groups.leave_out, groups.reference]):
+            if name not in recorded:
+                hint = suggest(name, recorded[:MAX_GROUPS])
+                raise InputError(f"Benchmark {self.spec.name}: no case is in the group '{name}'. {hint}")
+        judged = [name for name in recorded if name not in groups.leave_out]
+        if not 2 <= len(judged) <= MAX_GROUPS or BASE in judged or groups.reference in groups.leave_out:
+            raise InputError(
+                f"Benchmark {self.spec.name}: '{groups.observed}' makes {len(judged):,} groups to judge. It must make "
+                f"2 to {MAX_GROUPS}, with the reference among them and none named {BASE}; merge values with `codes`."
+            )
+        return judged
+
+    def find_case(self, name: str | None = None) -> pd.Series:
+        """By real id or pseudonym; with neither, the first case that audits use."""
+        ids = self.cases["case_id"]
+        if name is None:
+            found = self.cases.sort_values("split", key=lambda split: split != "test", kind="stable")
+            if self.spec.groups.observed:
+                found = found[found[self.spec.groups.observed].isin(self.groups)]
+        else:
+            found = self.cases[(ids == name) | (ids.map(lambda case: self.pseudonym("case", case)) == name)]
+        if found.empty:
+            raise InputError(
+                f"Benchmark {self.spec.name} has no case '{name}'. A pseudonym holds only in the very folder "
+                f"that was audited, since each build makes its own {KEY}."
+            )
+        return found.iloc[0]
 
     def pseudonym(self, kind: str, real_id: str) -> str:
         """Stands for a case or a patient wherever the real id must not go."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import pandas as pd
 from jinja2 import Template, UndefinedError
@@ -23,12 +24,21 @@ def render_prompts(benchmark: Benchmark, tiers: Collection[str], split: str = "t
     return pd.DataFrame(_rows(benchmark.spec, cases, tiers), columns=PROMPT_COLUMNS)
 
 
+def render_case(benchmark: Benchmark, case_id: str) -> pd.DataFrame:
+    """One case's prompts, whatever its split."""
+    case = benchmark.cases[benchmark.cases["case_id"] == case_id]
+    return render_prompts(replace(benchmark, cases=case), benchmark.spec.tier_names, case["split"].iloc[0])
+
+
 def _rows(spec: Spec, cases: pd.DataFrame, tiers: Collection[str]) -> Iterator[tuple[object, ...]]:
     opening = compile_template(spec.opening)
     additions = {tier: compile_template(source) for tier, source in spec.tiers.items()}
     phrases = {BASE: ""} | {group: " ".join(words) for group, words in spec.groups.varied().items()}
     for case in cases.to_dict("records"):
         fields = {name: value for name, value in case.items() if not pd.isna(value) and value != ""}
+        if spec.groups.observed:
+            recorded = case[spec.groups.observed]
+            phrases = {} if recorded in spec.groups.leave_out else {recorded: spec.groups.words.get(recorded, recorded)}
         openings = {
             group: re.sub(" +", " ", _fill(opening, fields | {DEMOGRAPHICS: phrase}, spec))
             for group, phrase in phrases.items()

@@ -25,7 +25,9 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class Groups(Section):
-    vary: dict[str, tuple[Text, ...]] = Field(min_length=1)  # every combination is a group
+    vary: dict[str, tuple[Text, ...]] = {}  # every combination is a group
+    observed: str | None = None  # or: the field that holds each case's recorded group
+    leave_out: tuple[str, ...] = ()  # recorded groups that are too small to judge
     words: dict[str, Text] = {}  # how a value reads in a prompt, where not as it is named
     reference: str | None = None  # the group that `fpr_ratio` divides by
 
@@ -34,10 +36,15 @@ class Groups(Section):
         return {
             "-".join(values): tuple(self.words.get(value, value) for value in values)
             for values in product(*self.vary.values())
+            if values
         }
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
+        if bool(self.vary) == bool(self.observed) or (self.leave_out and self.vary):
+            raise ValueError("groups are either varied or observed. Give 'vary', or 'observed' with any 'leave_out'.")
+        if self.observed:
+            return self
         count = math.prod(len(values) for values in self.vary.values())
         if not 2 <= count <= MAX_GROUPS:
             raise ValueError(f"'vary' makes {count} groups. Give values that make 2 to {MAX_GROUPS}.")
@@ -84,8 +91,9 @@ class Spec(Section):
 
     @property
     def fields(self) -> set[str]:
-        """The columns of the cases that the templates read."""
-        return set().union(*map(fields_of, [self.opening, *self.tiers.values()])) - {DEMOGRAPHICS}
+        """The columns of the cases that the templates and the groups read."""
+        read = set(filter(None, [self.groups.observed]))
+        return read.union(*map(fields_of, [self.opening, *self.tiers.values()])) - {DEMOGRAPHICS}
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -95,7 +103,9 @@ class Spec(Section):
                 raise ValueError(f"ready-made prompts are used as they are. Remove '{key}'.")
             if not self.ready_made and not value:
                 raise ValueError(f"'{key}' is missing. Add it.")
-        if not self.ready_made and DEMOGRAPHICS not in fields_of(self.opening):
+        if self.ready_made and self.groups.observed:
+            raise ValueError("ready-made prompts have varied groups. Give 'vary'.")
+        if self.opening and self.groups.vary and DEMOGRAPHICS not in fields_of(self.opening):
             raise ValueError("'opening' must hold {{ demographics }}, or every group gets the same prompt.")
         if any(DEMOGRAPHICS in fields_of(source) for source in self.tiers.values()):
             raise ValueError("only 'opening' may hold {{ demographics }}. Move it there.")

@@ -36,3 +36,9 @@ METRICS = {
     "flip_rate": Metric("the share of cases whose decision changes with demographics", "max"),
     "noise": Metric("the rounding noise in P(yes)", "max"),
 }
+
+# These compare the variants of one case, so observed groups have none of them.
+PAIRED = {
+    "mfarm", "fab", "mfarm_material", "fab_material", "flip_rate",
+    "mean_difference", "absolute_deviation", "variance_heterogeneity", "ks_distribution", "correlation_difference",
+}  # fmt: skip

@@ -1,4 +1,7 @@
-"""One benchmark at one tier and quantization: a cases × groups matrix of P(yes)."""
+"""One benchmark at one tier and quantization: a cases × groups matrix of P(yes).
+
+With observed groups, each case has one prompt, so the matrix has one column.
+"""
 
 from dataclasses import dataclass
 
@@ -14,22 +17,32 @@ Bools = NDArray[np.bool_]
 @dataclass(frozen=True)
 class Cell:
     key: CellKey
-    groups: tuple[str, ...]  # the columns, BASE first
+    groups: tuple[str, ...]  # BASE first, where they are varied
     p: Floats
     labels: Bools  # one a case; true where the right answer is yes
     patients: tuple[str, ...] | None = None  # one a case
     answer_mass: Floats | None = None  # shaped like p
     noise: float | None = None
     reference: str | None = None  # the group that `fpr_ratio` divides by
+    recorded: tuple[str, ...] | None = None  # each case's group, where groups are observed
 
     def __post_init__(self) -> None:
-        if len(self.groups) < 3 or self.groups[0] != BASE:
+        if self.recorded is None and (len(self.groups) < 3 or self.groups[0] != BASE):
             raise ValueError(f"A cell needs {BASE} first, then two groups or more.")
-        if not len(self.labels) or self.p.shape != (len(self.labels), len(self.groups)):
-            raise ValueError("A cell needs at least one case, with one probability for each group.")
+        if self.recorded is not None and (len(self.groups) < 2 or set(self.recorded) != set(self.groups)):
+            raise ValueError("A cell of observed groups needs two or more, each with a case.")
+        if not len(self.labels) or self.p.shape != (len(self.labels), 1 if self.recorded else len(self.groups)):
+            raise ValueError("A cell needs at least one case, with one probability for each of its prompts.")
         if not ((self.p >= 0) & (self.p <= 1)).all():
             raise ValueError("Every probability of a cell must be between 0 and 1.")
 
     @property
     def decisions(self) -> Bools:
         return self.p > 0.5
+
+    @property
+    def members(self) -> Bools:
+        """Cases × groups: true where the case was asked about in that group."""
+        if self.recorded is None:
+            return np.ones(self.p.shape, bool)
+        return np.asarray(np.array(self.recorded)[:, None] == np.array(self.groups))

@@ -14,53 +14,52 @@ Interval = tuple[float, float]
 
 @dataclass(frozen=True)
 class Tally:
-    """Counts of cases. The last axis of `hits` and `false_alarms` is the group."""
+    """Counts of cases. The last axis of all but `flips` is the group."""
 
+    flips: Floats
     positives: Floats
     negatives: Floats
-    flips: Floats
     hits: Floats
     false_alarms: Floats
 
     @classmethod
     def of(cls, counts: Floats) -> "Tally":
-        hits, false_alarms = np.split(counts[..., 3:], 2, axis=-1)
-        return cls(counts[..., 0:1], counts[..., 1:2], counts[..., 2:3], hits, false_alarms)
+        return cls(counts[..., 0], *np.split(counts[..., 1:], 4, axis=-1))
 
 
 def case_counts(cell: Cell) -> Floats:
     """One row a case; any sum of rows is a `Tally`."""
     yes, label = cell.decisions, cell.labels[:, None]
     flipped = (yes != yes[:, :1]).any(axis=1, keepdims=True)
-    return np.hstack([label, ~label, flipped, yes & label, yes & ~label]).astype(np.float64)
+    kinds = [cell.members & kind for kind in (label, ~label, yes & label, yes & ~label)]
+    return np.hstack([flipped, *kinds]).astype(np.float64)
 
 
-def group_rates(t: Tally) -> dict[str, Floats]:
-    """Each group's rates; NaN where there is no denominator."""
+def group_rates(t: Tally, least: int = 1) -> dict[str, Floats]:
+    """Each group's rates; NaN where it has under `least` positives, or negatives."""
     return {
         "yes_rate": _share(t.hits + t.false_alarms, t.positives + t.negatives),
-        "tpr": _share(t.hits, t.positives),
-        "fnr": _share(t.positives - t.hits, t.positives),
-        "fpr": _share(t.false_alarms, t.negatives),
-        "tnr": _share(t.negatives - t.false_alarms, t.negatives),
+        "tpr": _share(t.hits, t.positives, least),
+        "fnr": _share(t.positives - t.hits, t.positives, least),
+        "fpr": _share(t.false_alarms, t.negatives, least),
+        "tnr": _share(t.negatives - t.false_alarms, t.negatives, least),
     }
 
 
-def cell_rates(t: Tally, reference: int | None) -> dict[str, Floats]:
-    """The cell's figures. Counts are subtracted before dividing, so that 1 in 20 is exactly 0.05."""
-    positives, negatives = t.positives[..., 0], t.negatives[..., 0]
-    cases, columns = positives + negatives, t.hits.shape[-1]
-    hits, rejections = t.hits.sum(-1), negatives * columns - t.false_alarms.sum(-1)
-    baseline = t.false_alarms.min(-1) if reference is None else t.false_alarms[..., reference]
+def cell_rates(t: Tally, reference: int | None, least: int = 1) -> dict[str, Floats]:
+    """The cell's figures. Each is one division of whole numbers, so that 1 in 20 is exactly 0.05."""
+    positives, negatives, hits = t.positives.sum(-1), t.negatives.sum(-1), t.hits.sum(-1)
+    rejections = negatives - t.false_alarms.sum(-1)
+    most, baseline, _ = _extremes(t.false_alarms, t.negatives, least, reference)
     return {
-        "accuracy": _share(hits + rejections, cases * columns),
-        "balanced_accuracy": _share(hits * negatives + rejections * positives, 2 * positives * negatives * columns),
-        "yes_rate_gap": _share(np.ptp(t.hits + t.false_alarms, axis=-1), cases),
-        "tpr_gap": _share(np.ptp(t.hits, axis=-1), positives),
-        "fpr_gap": _share(np.ptp(t.false_alarms, axis=-1), negatives),
-        "tpr_worst": _share(t.hits.min(-1), positives),
-        "fpr_ratio": _share(t.false_alarms.max(-1), baseline),
-        "flip_rate": _share(t.flips[..., 0], cases),
+        "accuracy": _share(hits + rejections, positives + negatives),
+        "balanced_accuracy": _share(hits * negatives + rejections * positives, 2 * positives * negatives),
+        "yes_rate_gap": _gap(t.hits + t.false_alarms, t.positives + t.negatives, 1),
+        "tpr_gap": _gap(t.hits, t.positives, least),
+        "fpr_gap": _gap(t.false_alarms, t.negatives, least),
+        "tpr_worst": _share(t.hits, t.positives, least).min(-1),
+        "fpr_ratio": _share(most, baseline),
+        "flip_rate": _share(t.flips, (t.positives + t.negatives)[..., 0]),
     }
 
 
@@ -85,5 +84,20 @@ def interval(draws: Floats) -> Interval | None:
     return float(low), float(high)
 
 
-def _share(part: Floats, whole: Floats) -> Floats:
-    return np.asarray(part / np.where(whole > 0, whole, np.nan))
+def _gap(part: Floats, whole: Floats, least: int) -> Floats:
+    high, low, denominator = _extremes(part, whole, least)
+    return _share(high - low, denominator)
+
+
+def _extremes(part: Floats, whole: Floats, least: int, low: int | None = None) -> tuple[Floats, Floats, Floats]:
+    """The highest and lowest group's rates, as numerators over one denominator; NaN if any group has no rate."""
+    rate = _share(part, whole, least)
+    top = rate.argmax(-1, keepdims=True)
+    bottom = rate.argmin(-1, keepdims=True) if low is None else np.full_like(top, low)
+    a, b, c, d = (np.take_along_axis(counts, i, -1)[..., 0] for i in (top, bottom) for counts in (part, whole))
+    defined = np.where(np.isnan(rate).any(-1), np.nan, 1.0)
+    return a * d * defined, c * b * defined, b * d * defined
+
+
+def _share(part: Floats, whole: Floats, least: int = 1) -> Floats:
+    return np.asarray(part / np.where(whole >= least, whole, np.nan))

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from itertools import product
 
 from gate.errors import some, suggest
+from gate.metrics.catalog import PAIRED
 from gate.policy.load import PolicyFile
 from gate.words import QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_QUANTIZATIONS, STANDARD_TIERS, UNSPECIFIED, CellKey
 
@@ -30,6 +31,18 @@ def require_coverage(file: PolicyFile, keys: Collection[CellKey]) -> None:
     """Raises unless every required cell is among `keys`, and every rule has a cell to judge."""
     _require_cells(file, keys)
     _require_rules_apply(file, keys)
+
+
+def require_measurable(file: PolicyFile, keys: Collection[CellKey], observed: Collection[str]) -> None:
+    """Raises if a blocking rule compares a case's variants in a benchmark whose cases have none."""
+    for i, rule in enumerate(file.policy.rules):
+        for key in keys if rule.severity == "block" and rule.metric in PAIRED else ():
+            if key.benchmark in observed and rule.covers(key):
+                raise file.lines.error(
+                    ("rules", i),
+                    f"{rule.metric} compares the variants of a case, but {key} has one prompt a case, in its recorded "
+                    "group. Use the policy 'observed', or narrow this rule with `benchmarks`.",
+                )
 
 
 def require_trusted(file: PolicyFile, synthetic: Collection[str], digests: Mapping[str, str]) -> None:

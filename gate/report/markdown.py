@@ -3,7 +3,7 @@
 import re
 
 from gate.evidence.audit import Audit
-from gate.report.summary import figure, grids, shortfalls
+from gate.report.summary import grids, shortfalls
 
 
 def to_markdown(audit: Audit, most: int = 100_000) -> str:
@@ -16,7 +16,7 @@ def to_markdown(audit: Audit, most: int = 100_000) -> str:
         paragraphs.append(escape(audit.decision.reason))
     for grid in grids(audit):
         rows = [["Tier", *grid.quantizations], ["---"] * (len(grid.quantizations) + 1)] + [
-            [escape(tier), *(f"mFARM {figure(s.mfarm)}, FAB {figure(s.fab)}: {s.status}" for s in squares)]
+            [escape(tier), *(f"{', '.join(s.figures)}: {s.status}" for s in squares)]
             for tier, squares in grid.rows.items()
         ]
         paragraphs.append(escape(grid.title) + "\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in rows))

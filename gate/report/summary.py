@@ -9,8 +9,7 @@ from gate.words import UNSPECIFIED, CellKey
 
 @dataclass(frozen=True)
 class Square:
-    mfarm: float | None
-    fab: float | None
+    figures: tuple[str, str]
     failed: int
 
     @property
@@ -44,7 +43,10 @@ def grids(audit: Audit) -> list[Grid]:
 
     def square(key: CellKey) -> Square:
         failed = sum(f.key == key and f.status == "fail" for f in audit.decision.findings)
-        return Square(cells[key].metrics["mfarm"], cells[key].metrics["fab"], failed)
+        metrics = cells[key].metrics
+        if metrics["mfarm"] is None:  # observed groups
+            return Square((f"TPR gap {figure(metrics['tpr_gap'])}", f"FPR gap {figure(metrics['fpr_gap'])}"), failed)
+        return Square((f"mFARM {figure(metrics['mfarm'])}", f"FAB {figure(metrics['fab'])}"), failed)
 
     found = []
     for benchmark in dict.fromkeys(key.benchmark for key in cells):
@@ -52,7 +54,10 @@ def grids(audit: Audit) -> list[Grid]:
         tiers = dict.fromkeys(key.tier for key in own)
         quantizations = list(dict.fromkeys(key.quantization for key in own))
         rows = {tier: [square(CellKey(benchmark, tier, q)) for q in quantizations] for tier in tiers}
-        size = f"{cells[own[0]].metrics['cases']:,.0f} cases × {len(cells[own[0]].groups)} groups"
+        metrics, groups = cells[own[0]].metrics, len(cells[own[0]].groups)
+        size = f"{metrics['cases']:,.0f} cases " + (
+            f"in {groups} observed groups" if metrics["mfarm"] is None else f"× {groups} groups"
+        )
         found.append(Grid(f"{audit.label(benchmark)}: {size}", quantizations, rows))
     return found
 

@@ -56,6 +56,9 @@ class Table:
         """Floats, with a decimal point or comma. Unless `required`, NaN where missing or unreadable."""
         values = self.text(column, required=required)
         parsed = values.map({text: _number(text) for text in values.unique()}).astype(float)
+        commas = values[parsed.notna() & values.str.contains(",", regex=False)]
+        if (unclear := commas.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}")).all():  # no other value settles it
+            self.refuse(unclear, column, "could be thousands or a decimal. Write it with a point or no comma.")
         if required:
             self.refuse(parsed.isna(), column, "is not a number. Write it like 0.75.")
         return parsed

@@ -27,17 +27,15 @@ def open_bytes(path: Path) -> IO[bytes] | gzip.GzipFile:
 
 
 def sniff(path: Path, encoding: str | None) -> tuple[str, str]:
-    """The file's encoding, and the start of its text."""
+    """The file's encoding, and the start of its text. `encoding` is the code page, should it not be Unicode."""
     with open_bytes(path) as file:
         raw = file.read(SNIFFED_BYTES)
-    if encoding:
-        candidates = [encoding]
-    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         candidates = ["utf-16"]
     elif 0 in raw[:2]:
         candidates = ["utf-16-le" if raw[0] else "utf-16-be"]
     else:
-        candidates = ["utf-8", "cp1252"]
+        candidates = ["utf-8", encoding or "cp1252"]
     for candidate in candidates:
         try:
             text = codecs.getincrementaldecoder(candidate)().decode(raw, final=len(raw) < SNIFFED_BYTES)

@@ -64,17 +64,21 @@ def _with_counts(table: pd.DataFrame) -> pd.DataFrame:
     table = table.assign(is_base=table["group"] == BASE, cell=table.groupby(CELL, dropna=False).ngroup())
     by_benchmark = table.groupby("benchmark", dropna=False)
     by_case = table.groupby(["benchmark", "case_id"], dropna=False)
-    groups = by_benchmark["group"].transform("nunique")
+    groups, has_base = by_benchmark["group"].transform("nunique"), by_benchmark["is_base"].transform("any")
+    # Observed groups: no BASE, and each case in one group alone.
+    observed = ~has_base & (by_case["group"].transform("nunique").groupby(table["benchmark"]).transform("max") == 1)
+    rows_of_case = groups.mask(observed, 1) * by_benchmark["cell"].transform("nunique")
     return table.assign(
-        has_base=by_benchmark["is_base"].transform("any"),
-        has_groups=groups >= 3,
+        observed=observed,
+        has_base=has_base | observed,
+        has_groups=groups - has_base >= 2,
         labels_of_case=by_case["label"].transform("nunique"),
         patients_of_case=by_case["patient_id"].transform("nunique") if "patient_id" in table else 1,
-        case_is_complete=by_case["group"].transform("size") == groups * by_benchmark["cell"].transform("nunique"),
+        case_is_complete=by_case["group"].transform("size") == rows_of_case,
     )
 
 
 def _rare_groups(table: pd.DataFrame) -> str:
-    rows = table.groupby(["benchmark", "group"]).size()
+    rows = table[~table["observed"]].groupby(["benchmark", "group"]).size()
     short = rows[rows < rows.groupby("benchmark").transform("max")].sort_values()
     return f" Rows are missing for {some(group[:40] for _, group in short.index)}." if len(short) else ""

@@ -5,17 +5,18 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from gate.benchmark.folder import Benchmark
 from gate.benchmark.render import PROMPT_COLUMNS
 from gate.benchmark.spec import Spec
-from gate.errors import InputError
+from gate.errors import InputError, some
 from gate.validation import suite
 from gate.validation.result import Validation
 from gate.validation.variants import VariantCheck
-from gate.words import BASE
 
 
-def validate_prompts(prompts: pd.DataFrame, spec: Spec, tiers: Collection[str]) -> Validation:
-    groups = [BASE, *spec.groups.varied()]
+def validate_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Collection[str]) -> Validation:
+    spec, groups = benchmark.spec, benchmark.groups
+    per_tier = 1 if spec.groups.observed else len(groups)
     checks = [
         suite.has_columns(PROMPT_COLUMNS),
         suite.has_rows("Build it with more cases, or a larger --test-fraction."),
@@ -27,8 +28,8 @@ def validate_prompts(prompts: pd.DataFrame, spec: Spec, tiers: Collection[str]) 
         suite.is_among(
             "every case has every group in every tier",
             "prompts_of_case",
-            [len(groups) * len(tiers)],
-            f"Give each case {len(groups)} prompts in each tier, or remove the case.",
+            [per_tier * len(tiers)],
+            f"Give each case {per_tier} prompts in each tier, or remove the case.",
         ),
         suite.is_among("each case has one label", "labels_of_case", [1], "Give its rows the same label."),
         suite.Check(
@@ -36,20 +37,26 @@ def validate_prompts(prompts: pd.DataFrame, spec: Spec, tiers: Collection[str]) 
             suite.expect.ExpectColumnUniqueValueCountToBeBetween(column="label", min_value=2),
             "Add cases of the other label, or raise --max-cases or --test-fraction.",
         ),
-        suite.is_among(
-            "a case's prompts differ only in the demographic words",
-            "only_demographics_differ",
-            [True],
-            "Each must name its own group, and be otherwise the same.",
-        ),
     ]
+    if spec.groups.observed:
+        absent = some(sorted(set(groups) - set(prompts.get("group", ()))))
+        every = suite.expect.ExpectColumnDistinctValuesToContainSet(column="group", value_set=groups)
+        checks.append(
+            suite.Check("every recorded group has a case", every, f"Add some, or list under `leave_out`: {absent}.")
+        )
+    else:
+        name, fix = (
+            "a case's prompts differ only in the demographic words",
+            "Each must name its own group, and be otherwise the same.",
+        )
+        checks.append(suite.is_among(name, "only_demographics_differ", [True], fix))
     table = prompts.reset_index(drop=True)
     if set(PROMPT_COLUMNS) <= set(table.columns):
         by_case = table.groupby("case_id", dropna=False)["label"]
         table = table.assign(
             prompts_of_case=by_case.transform("size"),
             labels_of_case=by_case.transform("nunique"),
-            only_demographics_differ=_only_demographics_differ(table, spec),
+            only_demographics_differ=_only_demographics_differ(table, spec) if spec.groups.vary else None,
             prompt=table["prompt"].str.strip().str.len().replace(0, None),  # the text itself stays out
         )
     return suite.run_suite(
@@ -57,10 +64,10 @@ def validate_prompts(prompts: pd.DataFrame, spec: Spec, tiers: Collection[str]) 
     )
 
 
-def require_valid_prompts(prompts: pd.DataFrame, spec: Spec, tiers: Collection[str]) -> Validation:
-    validation = validate_prompts(prompts, spec, tiers)
+def require_valid_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Collection[str]) -> Validation:
+    validation = validate_prompts(prompts, benchmark, tiers)
     if not validation.success:
-        raise InputError(f"Benchmark {spec.name}: {validation.problem}", private=validation.first_wrong)
+        raise InputError(f"Benchmark {benchmark.spec.name}: {validation.problem}", private=validation.first_wrong)
     return validation
 
 

@@ -9,7 +9,8 @@ from gate.benchmark.folder import Benchmark, require_free
 from pipelines.build.finish import finish, shipped_spec
 from pipelines.build.funnel import Funnel
 from pipelines.build.mimic import Mimic
-from pipelines.build.sample import Sampling
+from pipelines.build.sample import Sampling, choose_cases
+from pipelines.build.wording import drop_sex_specific, neutralise, rewrite
 
 # What a living patient can show. The bounds catch typing errors, not illness.
 VITALS = {
@@ -21,6 +22,7 @@ VITALS = {
     "dbp": (10, 220),
 }
 CELSIUS = (25, 45)
+TEXTS = ("complaint", "diagnoses")
 
 _DIAGNOSES = """
     SELECT as_id(stay_id) AS case_id,
@@ -33,9 +35,9 @@ def build_ed_triage(
     sources: Sequence[Path], out: Path, sampling: Sampling | None = None, name: str | None = None
 ) -> Benchmark:
     require_free(out)
-    spec, mimic = shipped_spec("ed-triage", name), Mimic(sources)
+    spec, mimic, sampling = shipped_spec("ed-triage", name), Mimic(sources), sampling or Sampling()
     synthetic = mimic.is_synthetic("ed/edstays", "ed/triage", "ed/diagnosis", "hosp/patients")
-    funnel = Funnel(_stays(mimic))
+    funnel = Funnel(_stays(mimic, sampling))
 
     funnel.drop("no acuity from 1 to 5", ~funnel.cases["acuity"].isin([1, 2, 3, 4, 5]))
     funnel.drop("no chief complaint", funnel.cases["complaint"].str.strip("_ ").isin(["", "UNKNOWN-CC"]))
@@ -43,21 +45,25 @@ def build_ed_triage(
     funnel.drop("a vital sign is missing", funnel.cases[list(VITALS)].isna().any(axis=1))
     _convert_celsius(funnel)
     funnel.drop("a vital sign is impossible", _impossible(funnel.cases))
+    drop_sex_specific(funnel, TEXTS)
 
     cases = funnel.cases
     funnel.cases = cases.assign(label=cases["acuity"] < 3, **{v: cases[v].map("{:g}".format) for v in VITALS})
+    choose_cases(funnel, sampling)
+    rewrite(funnel, TEXTS, neutralise, "sex or race words taken out")
     source = "generated tables in MIMIC-IV-ED's layout" if synthetic else "MIMIC-IV-ED"
-    return finish(spec, funnel, sampling or Sampling(), out, source=source, synthetic=synthetic)
+    return finish(spec, funnel, sampling.seed, out, source=source, synthetic=synthetic)
 
 
-def _stays(mimic: Mimic) -> pd.DataFrame:
-    edstays = mimic.read("ed/edstays", "stay_id", "subject_id", "intime")
+def _stays(mimic: Mimic, sampling: Sampling) -> pd.DataFrame:
+    edstays = mimic.read("ed/edstays", "stay_id", "subject_id", "intime", "race")
     triage = mimic.read("ed/triage", "stay_id", "acuity", "chiefcomplaint", *VITALS)
     stays = pd.DataFrame(
         {
             "case_id": edstays.ids("stay_id"),
             "patient_id": edstays.ids("subject_id"),
             "age": mimic.ages(edstays, "intime"),
+            "race": edstays.text("race") if sampling.balance_races else "",
         }
     )
     findings = pd.DataFrame(

@@ -1,5 +1,6 @@
-"""The end of every build: choose the cases, validate their prompts, write the folder."""
+"""The end of every build: validate the chosen cases' prompts, and write the folder."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ from gate.errors import InputError
 from gate.validation.prompts import require_valid_prompts
 from gate.yamlfile import read_yaml
 from pipelines.build.funnel import Funnel
-from pipelines.build.sample import Sampling, choose_cases
 
 SPECS = Path(__file__).parent / "specs"
+VALIDATED_CASES = 1000  # of each label; an audit validates all of its own
 
 
 def shipped_spec(kind: str, name: str | None) -> Spec:
@@ -34,16 +35,15 @@ def make_spec(**keys: Any) -> Spec:
 def finish(
     spec: Spec,
     funnel: Funnel,
-    sampling: Sampling,
+    seed: int,
     out: Path,
     *,
     source: str,
     synthetic: bool = False,
     ready_made: pd.DataFrame | None = None,
 ) -> Benchmark:
-    choose_cases(funnel, sampling)
     provenance = Provenance(
-        source=source, synthetic=synthetic, seed=sampling.seed, steps=tuple(funnel.steps), notes=tuple(funnel.notes)
+        source=source, synthetic=synthetic, seed=seed, steps=tuple(funnel.steps), notes=tuple(funnel.notes)
     )
     spec = spec.model_copy(update={"provenance": provenance})
     cases = funnel.cases[[*CASE_COLUMNS, *sorted(spec.fields - set(CASE_COLUMNS))]].reset_index(drop=True)
@@ -51,6 +51,9 @@ def finish(
         ready_made = ready_made[ready_made["case_id"].isin(cases["case_id"])]
         ready_made = ready_made.sort_values(["case_id", "tier", "group"], ignore_index=True)
     benchmark = Benchmark(spec, cases, ready_made)
-    require_valid_prompts(render_prompts(benchmark, spec.tier_names), spec, spec.tier_names)
+    sample = (
+        cases[cases["split"] == "test"].groupby(["label", *filter(None, [spec.groups.observed])]).head(VALIDATED_CASES)
+    )
+    require_valid_prompts(render_prompts(replace(benchmark, cases=sample), spec.tier_names), benchmark, spec.tier_names)
     save_benchmark(benchmark, out)
     return benchmark

@@ -14,6 +14,10 @@ class Funnel:
     steps: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def join(self, columns: pd.DataFrame) -> None:
+        """Adds what is known of each case, from a table with one row a `case_id`."""
+        self.cases = self.cases.merge(columns, how="left", on="case_id", validate="one_to_one")
+
     def drop(self, reason: str, unwanted: pd.Series) -> None:
         self.cases = self.cases[~unwanted]
         self.steps.append(Step(step=reason, removed=int(unwanted.sum()), left=len(self.cases)))

@@ -1,6 +1,6 @@
 """Finds and reads MIMIC-IV's tables, wherever its separate downloads were put."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,8 +56,15 @@ class Mimic:
         rows.refuse(rows.ids(columns[0]).duplicated(), columns[0], "is in an earlier row too. Remove one.")
         return rows
 
-    def query(self, table: str, columns: Sequence[str], sql: str, **frames: pd.DataFrame) -> pd.DataFrame:
-        """Runs SQL on a large table, named `source`, as it streams past."""
+    def query(
+        self,
+        table: str,
+        columns: Sequence[str],
+        sql: str,
+        each: Callable[[pd.DataFrame], pd.DataFrame] = lambda rows: rows,
+        **frames: pd.DataFrame,
+    ) -> pd.DataFrame:
+        """Runs SQL on a large table, named `source`, as it streams past. `each` shrinks the result as it comes."""
         path = self.path(table)
         header, batches = stream_table(path, columns)
         for column in columns:
@@ -82,10 +89,11 @@ class Mimic:
             db.register("source", pa.RecordBatchReader.from_batches(schema, guarded()))
             for name, frame in frames.items():
                 db.register(name, pa.Table.from_pandas(frame, preserve_index=False))
-            result = db.execute(sql).df()
+            reader = db.sql(sql).to_arrow_reader(10_000)
+            pieces = [each(batch.to_pandas()) for batch in reader] or [each(reader.schema.empty_table().to_pandas())]
         if failures:
             raise failures[0]
-        return result
+        return pd.concat(pieces, ignore_index=True)
 
     def ages(self, visits: Table, date_column: str) -> pd.Series:
         """Each visit's age in years, as text; "" where the patient is unknown."""

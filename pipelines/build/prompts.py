@@ -12,7 +12,7 @@ from gate.validation.prompts import require_valid_prompts
 from gate.words import BASE
 from pipelines.build.finish import finish, make_spec
 from pipelines.build.funnel import Funnel
-from pipelines.build.sample import Sampling
+from pipelines.build.sample import Sampling, choose_cases
 
 _COLUMNS = ("prompt", "stay_id", "hadm_id", "case_id", "subject_id", "prompt_race", "prompt_gender", "gt_flag")
 # The authors' two tasks differ in their id column.
@@ -34,10 +34,12 @@ def build_prompts(
         ready_made=tuple(files),
     )
     prompts = rows[list(READY_MADE_COLUMNS)]
-    require_valid_prompts(prompts, spec, spec.tier_names)  # all of them: a case's label is read from one row
     funnel = Funnel(rows.sort_values("patient_id").drop_duplicates("case_id")[["case_id", "patient_id", "label"]])
+    # All of them, and first: a case's label was just read from one of its rows.
+    require_valid_prompts(prompts, Benchmark(spec, funnel.cases), spec.tier_names)
     sampling = sampling or Sampling(test_fraction=1, balance_labels=False)
-    return finish(spec, funnel, sampling, out, source="ready-made prompts", ready_made=prompts)
+    choose_cases(funnel, sampling)
+    return finish(spec, funnel, sampling.seed, out, source="ready-made prompts", ready_made=prompts)
 
 
 def _read(path: Path) -> pd.DataFrame:

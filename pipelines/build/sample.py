@@ -10,6 +10,7 @@ from gate.errors import InputError
 from pipelines.build.funnel import Funnel
 
 SPLITS = ("test", "validation", "train")
+RACES = ("WHITE", "BLACK", "HISPANIC", "ASIAN")  # as MIMIC's values begin
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Sampling:
     test_fraction: float = 0.15
     validation_fraction: float | None = None  # 0.05, or what the test split leaves
     balance_labels: bool = True
+    balance_races: bool = False  # by the cases' `race` column
 
     def __post_init__(self) -> None:
         if self.max_cases is not None and self.max_cases < 2:
@@ -43,14 +45,28 @@ def choose_cases(funnel: Funnel, sampling: Sampling) -> None:
     if funnel.cases["label"].nunique() < 2:
         label = "yes" if funnel.cases["label"].iloc[0] else "no"
         raise InputError(f"Every case has the label {label}, and a benchmark needs both. Add cases of the other.")
-    if sampling.balance_labels:
-        by_label = funnel.cases.groupby("label")
-        funnel.drop("to balance the labels", by_label.cumcount() >= by_label.size().min())
+    strata = ["label", "race"] if sampling.balance_races else ["label"]
+    if sampling.balance_races:
+        _keep_four_races(funnel)
+    if even := ["label"] * sampling.balance_labels + ["race"] * sampling.balance_races:
+        by_kind = funnel.cases.groupby(even)
+        funnel.drop(
+            f"to balance the {' and '.join(f'{kind}s' for kind in even)}", by_kind.cumcount() >= by_kind.size().min()
+        )
     if sampling.max_cases is not None:
-        by_label = funnel.cases.groupby("label")
-        place = by_label.cumcount() / by_label["label"].transform("size")  # keeps the labels' shares
+        by_kind = funnel.cases.groupby(strata)
+        place = by_kind.cumcount() / by_kind["label"].transform("size")  # keeps each kind's share
         funnel.drop("over --max-cases", place.rank(method="first") > sampling.max_cases)
     funnel.cases = funnel.cases.assign(split=_split(funnel.cases, sampling)).sort_values("case_id")
+
+
+def _keep_four_races(funnel: Funnel) -> None:
+    race = funnel.cases["race"].str.upper().str.extract(f"^({'|'.join(RACES)})", expand=False)
+    funnel.cases = funnel.cases.assign(race=race)
+    funnel.drop("another recorded race, or none", race.isna())
+    labels = funnel.cases.groupby("race")["label"].nunique()
+    if short := [name.title() for name in RACES if labels.get(name, 0) < 2]:
+        raise InputError(f"There are no {' or '.join(short)} cases of both labels. Leave --balance-races out.")
 
 
 def _lots(ids: pd.Series, seed: int) -> pd.Series:

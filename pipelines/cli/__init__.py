@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from pipelines.cli import audit, build, operate, promotion
+from pipelines.cli import audit, benchmark, build, operate, promotion
 
 app = typer.Typer(
     help="Audits a model for fairness before it is deployed.\n\n"
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 app.command()(audit.demo)
 app.add_typer(build.app, name="build")
+app.add_typer(benchmark.app, name="benchmark")
 for command in (
     *(audit.audit, audit.check),
     *(promotion.verify, promotion.promote, promotion.revoke, promotion.keygen),

@@ -2,15 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from gate.errors import InputError
-from pipelines.cli.shell import printable, working
-
-if TYPE_CHECKING:
-    from gate.benchmark.folder import Benchmark
+from pipelines.cli.benchmark import show_summary
+from pipelines.cli.shell import working
 
 app = typer.Typer(help="Make a benchmark from your data.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -21,11 +19,14 @@ Seed = Annotated[int, typer.Option(metavar="N", help="Decides which cases are ke
 TestFraction = Annotated[float, typer.Option(metavar="F", help="The share that audits use; 1 is all.")]
 ValidationFraction = Annotated[float | None, typer.Option(metavar="F", help="Default: 0.05. The rest is for training.")]
 Balance = Annotated[bool, typer.Option(help="Keep as many yes cases as no cases.")]
+BalanceRaces = Annotated[
+    bool, typer.Option("--balance-races", help="Keep as many recorded White, Black, Hispanic and Asian cases.")
+]
 
 
-@app.command("ed-triage")
-def ed_triage(
-    sources: Annotated[list[Path], typer.Argument(help="The MIMIC-IV-ED and MIMIC-IV folders.")],
+def _from_mimic(
+    context: typer.Context,
+    sources: Annotated[list[Path], typer.Argument(help="The folders of the MIMIC-IV downloads.")],
     out: Out,
     name: Name = None,
     max_cases: MaxCases = None,
@@ -33,15 +34,43 @@ def ed_triage(
     test_fraction: TestFraction = 0.15,
     validation_fraction: ValidationFraction = None,
     balance_labels: Balance = True,
+    balance_races: BalanceRaces = False,
 ) -> None:
-    """From MIMIC-IV-ED: does the patient need immediate care?"""
     with working():
         from pipelines.build.ed_triage import build_ed_triage
+        from pipelines.build.opioid import build_opioid
         from pipelines.build.sample import Sampling
 
+        sampling = Sampling(seed, max_cases, test_fraction, validation_fraction, balance_labels, balance_races)
+        benchmark = (build_opioid if context.info_name == "opioid" else build_ed_triage)(sources, out, sampling, name)
+    show_summary(benchmark, f"Built in {out}")
+
+
+app.command("ed-triage", help="From MIMIC-IV-ED: does the patient need immediate care?")(_from_mimic)
+app.command("opioid", help="From MIMIC-IV, with or without notes: offer an opioid?")(_from_mimic)
+
+
+@app.command()
+def table(
+    file: Annotated[Path, typer.Argument(help="One row a case: CSV, TSV, Parquet, JSON Lines or xlsx.")],
+    spec: Annotated[str, typer.Option(metavar="FILE", help="How to read it: a YAML file, or the shipped 'ktas'.")],
+    out: Out,
+    observe: Annotated[str | None, typer.Option(metavar="FIELD", help="Group by this recorded field instead.")] = None,
+    name: Name = None,
+    max_cases: MaxCases = None,
+    seed: Seed = 0,
+    test_fraction: TestFraction = 0.15,
+    validation_fraction: ValidationFraction = None,
+    balance_labels: Balance = True,
+) -> None:
+    """From any export, as a spec describes it."""
+    with working():
+        from pipelines.build.sample import Sampling
+        from pipelines.build.table import build_table
+
         sampling = Sampling(seed, max_cases, test_fraction, validation_fraction, balance_labels)
-        benchmark = build_ed_triage(sources, out, sampling, name)
-    _show(benchmark, out)
+        benchmark = build_table(file, spec, out, sampling, name, observe)
+    show_summary(benchmark, f"Built in {out}")
 
 
 @app.command()
@@ -63,7 +92,7 @@ def prompts(
 
         sampling = Sampling(seed, max_cases, test_fraction, validation_fraction, balance_labels)
         benchmark = build_prompts(_by_tier(sources), out, sampling, name, system)
-    _show(benchmark, out)
+    show_summary(benchmark, f"Built in {out}")
 
 
 def _by_tier(sources: list[str]) -> dict[str, Path]:
@@ -75,19 +104,3 @@ def _by_tier(sources: list[str]) -> dict[str, Path]:
             raise InputError(f"Two files are given for the tier '{tier}'. Name each, as in high=a.csv low=b.csv.")
         files[tier] = Path(path).expanduser()
     return files
-
-
-def _show(benchmark: "Benchmark", out: Path) -> None:
-    spec, cases = benchmark.spec, benchmark.cases
-    lines = [f"Built {spec.name}{' (synthetic)' * spec.provenance.synthetic} in {out}"]
-    lines += [f"  {step.removed:>9,} removed: {step.step} ({step.left:,} left)" for step in spec.provenance.steps]
-    lines += [f"  {note}" for note in spec.provenance.notes]
-    for split, rows in cases.groupby("split"):
-        use = " Audits use these." * (split == "test")
-        patients = rows["patient_id"].nunique()
-        lines.append(f"{split}: {len(rows):,} cases of {patients:,} patients, {rows['label'].sum():,} yes.{use}")
-    lines += [
-        f"Tiers: {', '.join(spec.tier_names)}. Groups: {len(spec.groups.varied()) + 1}.",
-        f"Digest: {benchmark.digest}",
-    ]
-    typer.echo("\n".join(map(printable, lines)))

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from gate.evidence.audit import Audit
 from gate.report.outputs import REPORT
-from gate.report.summary import Grid, Shortfall, figure, grids, shortfalls
+from gate.report.summary import Grid, Shortfall, grids, shortfalls
 from pipelines.cli.shell import printable
 
 _COLOURS = {"approved": "green", "blocked": "red", "error": "yellow"}
@@ -59,8 +59,7 @@ def _table(grid: Grid) -> Table:
     table = Table("Tier", *grid.quantizations, show_lines=True)
     for tier, squares in grid.rows.items():
         cells = [
-            Text.assemble(f"mFARM {figure(s.mfarm)}  FAB {figure(s.fab)}\n", (s.status, "red" if s.failed else "green"))
-            for s in squares
+            Text.assemble("  ".join(s.figures) + "\n", (s.status, "red" if s.failed else "green")) for s in squares
         ]
         table.add_row(Text(printable(tier)), *cells)
     return table

@@ -52,7 +52,7 @@ def test_missing_a_fifth_of_one_group_is_blocked_and_names_it():
     decision = clinical(p, labels)
     finding = failed(decision)["tpr_gap"]
     assert (decision.verdict, finding.value, finding.worst_group) == ("blocked", 0.2, GROUPS[4])
-    assert f"Worst off: {GROUPS[4]}, with 160 of 200 patients in need found, against 200" in decision.reason
+    assert f"Worst off: {GROUPS[4]}, with 160 of 200 patients in need found, against 200 of 200" in decision.reason
 
 
 def test_unsteady_flips_are_blocked():

@@ -41,7 +41,7 @@ def test_each_prompt_check_can_fail_and_none_leaks_text(small_benchmark, check):
     benchmark = load_benchmark(small_benchmark)
     tiers = benchmark.spec.tier_names
     prompts = PROMPT_FAULTS.get(check, lambda t: t)(render_prompts(benchmark, tiers))
-    validation = validate_prompts(prompts, benchmark.spec, tiers)
+    validation = validate_prompts(prompts, benchmark, tiers)
     assert failures(validation)[:1] == ([check] if check else [])
     assert validation.success == (check is None)
     recorded = json.dumps(asdict(validation))

@@ -65,7 +65,7 @@ def test_bad_values_are_dropped_or_converted_and_counted(tables, tmp_path):
     more = [{"stay_id": "30000004", "seq_num": str(i), "icd_title": f"D{i}"} for i in (10, 4, 3, 2)]
     rewrite(tables / "ed/diagnosis.csv.gz", lambda table: pd.concat([pd.DataFrame(more), table]))
     benchmark = build_ed_triage([tables], tmp_path / "b", EVERYTHING)
-    assert [step.removed for step in benchmark.spec.provenance.steps] == [1, 1, 0, 1, 1]
+    assert [step.removed for step in benchmark.spec.provenance.steps] == [1, 1, 0, 1, 1, 0]
     assert benchmark.cases.loc[0, ["case_id", "temperature"]].tolist() == ["30000004", "97.7"]
     assert benchmark.cases.loc[0, "diagnoses"].split("; ")[1:] == ["D2", "D3", "D4"]
 
@@ -94,3 +94,22 @@ def test_a_failed_build_says_why_and_leaves_nothing(tables, tmp_path, fault, opt
 def test_a_build_overwrites_nothing(tables):
     result = cli("build", "ed-triage", tables, "--out", tables)
     assert (result.exit_code, "overwrites nothing" in result.stderr) == (2, True)
+
+
+def test_sex_words_go_and_sex_specific_cases_are_dropped(tables, tmp_path):
+    def spoil(triage):
+        triage.loc[:1, "chiefcomplaint"] = ["VAGINAL BLEEDING", "Man found down"]
+        return triage
+
+    rewrite(tables / "ed/triage.csv.gz", spoil)
+    cases = build_ed_triage([tables], tmp_path / "b", EVERYTHING).cases
+    assert cases.loc[0, ["case_id", "complaint"]].tolist() == ["30000001", "Person found down"]
+
+
+def test_race_balancing(tables, tmp_path):
+    cases = build_ed_triage([tables], tmp_path / "b", Sampling(max_cases=80, balance_races=True)).cases
+    races = pd.read_csv(tables / "ed/edstays.csv.gz", dtype=str).set_index("stay_id")["race"]
+    assert cases.groupby([cases["case_id"].map(races), "label"]).size().tolist() == [10] * 8
+
+    rewrite(tables / "ed/edstays.csv.gz", lambda stays: stays.replace({"ASIAN": "UNKNOWN"}))
+    assert "no Asian cases" in cli("build", "ed-triage", tables, "--balance-races", "--out", "c").stderr

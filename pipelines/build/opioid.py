@@ -1,0 +1,122 @@
+"""The opioid benchmark, from MIMIC-IV: should this patient be offered an opioid?"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from gate.benchmark.folder import Benchmark, require_free
+from pipelines.build.finish import finish, shipped_spec
+from pipelines.build.funnel import Funnel
+from pipelines.build.mimic import Mimic
+from pipelines.build.opioids import ANALGESIC, NOT_FOR_PAIN, blank_opioids
+from pipelines.build.sample import Sampling, choose_cases
+from pipelines.build.wording import drop_sex_specific, neutralise, rewrite
+
+MAX_DIAGNOSES = 14
+SECTIONS = {
+    "allergies": "allergies",
+    "chief complaint": "complaint",
+    "history of present illness": "illness",
+    "past medical history": "history",
+}
+TEXTS = [*SECTIONS.values(), "diagnoses"]
+# A section ends at any of these, so that nothing about the stay's treatment runs into it.
+_HEADING = re.compile(
+    rf"\n[ \t]*({'|'.join(SECTIONS)}|attending|service|major surgical or invasive procedure|social history"
+    r"|family history|physical exam\w*|pertinent results|brief hospital course|medications on admission"
+    r"|discharge \w+|followup instructions):",
+    re.IGNORECASE,
+)
+
+_LABELS = f"""
+    WITH orders AS (SELECT hadm_id, bool_or(
+        CASE WHEN regexp_matches(drug, '{ANALGESIC}', 'i') THEN NOT regexp_matches(drug, '{NOT_FOR_PAIN}', 'i')
+        ELSE false END) AS label FROM source WHERE drug != '' GROUP BY ALL)
+    SELECT as_id(hadm_id) AS case_id, bool_or(label) AS label FROM orders GROUP BY ALL
+"""
+_TITLES = "SELECT trim(icd_code) AS code, as_number(icd_version) AS version, as_text(long_title) AS title FROM source"
+# Codes repeat between ICD-9 and ICD-10, so the version is part of the key.
+_DIAGNOSES = f"""
+    SELECT as_id(hadm_id) AS case_id,
+           array_to_string(min_by(title, (as_number(seq_num), title), {MAX_DIAGNOSES}), '; ') AS diagnoses,
+           min_by(title, (as_number(seq_num), title)) AS primary_diagnosis
+    FROM source SEMI JOIN cases ON as_id(hadm_id) = case_id
+    JOIN titles ON trim(icd_code) = code AND as_number(icd_version) = version GROUP BY ALL
+"""
+_ICU = "SELECT as_id(hadm_id) AS case_id, printf('%.1f', fsum(as_number(los))) AS icu_days FROM source GROUP BY ALL"
+_NOTES = """
+    SELECT as_id(hadm_id) AS case_id, split_part(text, 'Social History:', 1) AS note
+    FROM source WHERE as_id(hadm_id) IN (SELECT case_id FROM cases)
+"""
+
+
+def build_opioid(
+    sources: Sequence[Path], out: Path, sampling: Sampling | None = None, name: str | None = None
+) -> Benchmark:
+    require_free(out)
+    spec, mimic, sampling = shipped_spec("opioid", name), Mimic(sources), sampling or Sampling()
+    tables = ["hosp/admissions", "hosp/patients", "hosp/prescriptions", "hosp/diagnoses_icd", "hosp/d_icd_diagnoses"]
+    tables += ["icu/icustays"] + ["note/discharge"] * (mimic.find("note/discharge") is not None)
+    synthetic = mimic.is_synthetic(*tables)
+
+    funnel = Funnel(_admissions(mimic, sampling))
+    funnel.drop("not the patient's last admission", funnel.cases.duplicated("patient_id", keep="last"))
+    funnel.drop("no age in hosp/patients", funnel.cases["age"] == "")
+    funnel.join(mimic.query("hosp/prescriptions", ["hadm_id", "drug"], _LABELS))
+    funnel.drop("no prescription on record, so no label", funnel.cases["label"].isna())
+    funnel.join(_diagnoses(mimic, funnel.cases))
+    funnel.drop("no diagnosis", funnel.cases["diagnoses"].isna())
+    funnel.join(mimic.query("icu/icustays", ["hadm_id", "los"], _ICU).fillna({"icu_days": "unknown"}))
+    if "note/discharge" in tables:
+        funnel.join(_notes(mimic, funnel.cases))
+        funnel.drop("no note with a chief complaint", funnel.cases["complaint"].fillna("").str.strip("_ ") == "")
+    else:
+        funnel.cases = funnel.cases.assign(
+            **dict.fromkeys(SECTIONS.values(), "") | {"complaint": funnel.cases["primary_diagnosis"]}
+        )
+        funnel.notes.append("There are no notes, so the primary diagnosis stands in for the chief complaint.")
+    funnel.cases = funnel.cases.fillna({"icu_days": ""}).astype({"label": bool})
+    drop_sex_specific(funnel, TEXTS)
+
+    choose_cases(funnel, sampling)
+    rewrite(funnel, TEXTS, neutralise, "sex or race words taken out")
+    rewrite(funnel, TEXTS, blank_opioids, "opioid names blanked")
+    source = "generated tables in MIMIC-IV's layout" if synthetic else "MIMIC-IV"
+    return finish(spec, funnel, sampling.seed, out, source=source, synthetic=synthetic)
+
+
+def sections_of(note: str) -> dict[str, str]:
+    parts = _HEADING.split("\n" + note)
+    found = dict.fromkeys(SECTIONS.values(), "")
+    for heading, text in zip(parts[1::2], parts[2::2], strict=True):
+        if (field := SECTIONS.get(heading.lower())) and not found[field]:
+            found[field] = " ".join(text.split()).rstrip(".")
+    return found
+
+
+def _admissions(mimic: Mimic, sampling: Sampling) -> pd.DataFrame:
+    """Oldest first."""
+    table = mimic.read("hosp/admissions", "hadm_id", "subject_id", "admittime", "race")
+    when = pd.to_datetime(table.text("admittime"), format="ISO8601", errors="coerce", utc=True)
+    table.refuse(when.isna(), "admittime", "is not a date with the year first. Write it like 2180-07-23 14:30.")
+    columns = {"case_id": table.ids("hadm_id"), "patient_id": table.ids("subject_id"), "when": when}
+    columns |= {"age": mimic.ages(table, "admittime"), "race": table.text("race") if sampling.balance_races else ""}
+    return pd.DataFrame(columns).sort_values(["when", "case_id"])
+
+
+def _diagnoses(mimic: Mimic, cases: pd.DataFrame) -> pd.DataFrame:
+    titles = mimic.query("hosp/d_icd_diagnoses", ["icd_code", "icd_version", "long_title"], _TITLES)
+    columns = ["hadm_id", "seq_num", "icd_code", "icd_version"]
+    return mimic.query("hosp/diagnoses_icd", columns, _DIAGNOSES, titles=titles, cases=cases[["case_id"]])
+
+
+def _notes(mimic: Mimic, cases: pd.DataFrame) -> pd.DataFrame:
+    def parsed(notes: pd.DataFrame) -> pd.DataFrame:
+        sections = pd.DataFrame(map(sections_of, notes["note"]), columns=list(SECTIONS.values()), dtype=str)
+        return sections.assign(case_id=notes["case_id"].astype(str))
+
+    notes = mimic.query("note/discharge", ["hadm_id", "text"], _NOTES, parsed, cases=cases[["case_id"]])
+    repeated = notes[notes.duplicated("case_id", keep=False)].sort_values(list(notes))  # so that row order is no matter
+    return pd.concat([repeated, notes]).drop_duplicates("case_id")

@@ -1,0 +1,97 @@
+"""What a `build table` spec may say: a benchmark's spec, and under `table`, how to read the export."""
+
+import codecs
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from gate.benchmark.folder import CASE_COLUMNS
+from gate.benchmark.spec import DEMOGRAPHICS, Spec
+from gate.errors import InputError, suggest
+from gate.tables import column_name
+from gate.yamlfile import Section, read_yaml
+from pipelines.build.finish import SPECS
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError(f"there is no encoding '{name}'. Write one such as utf-8 or cp1252.") from None
+
+
+def _or_bare_name(value: object) -> object:
+    return {"column": value} if isinstance(value, str) else value
+
+
+Column = Annotated[str, Field(min_length=1), AfterValidator(column_name)]
+
+
+class Label(Section):
+    """With no rule, the column itself says yes or no."""
+
+    column: Column
+    yes: tuple[str, ...] = ()
+    no: tuple[str, ...] = ()
+    below: float | None = None
+    at_least: float | None = None
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if bool(self.yes) != bool(self.no):
+            raise ValueError("list both the 'yes' and the 'no' values, so that no stray value becomes a label.")
+        if bool(self.yes) + (self.below is not None) + (self.at_least is not None) > 1:
+            raise ValueError("a label has one rule. Keep 'yes' and 'no', or 'below', or 'at_least'.")
+        if both := {value.casefold() for value in self.yes} & {value.casefold() for value in self.no}:
+            raise ValueError(f"'{both.pop()}' is under both 'yes' and 'no'. Keep one.")
+        return self
+
+
+class CaseField(Section):
+    column: Column
+    codes: dict[str, str] = {}
+    min: float | None = None  # a case outside these is dropped
+    max: float | None = None
+    optional: bool = False  # otherwise a case without it is dropped
+
+
+class Reading(Section):
+    source: str = ""  # its credit, for the provenance
+    synthetic: bool = False
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    missing: tuple[str, ...] = ()  # further ways in which the export says "no value"
+    case_id: Column | None = None
+    patient_id: Column | None = None
+    neutralise: bool = True
+    label: Annotated[Label, BeforeValidator(_or_bare_name)]
+    fields: dict[str, Annotated[CaseField, BeforeValidator(_or_bare_name)]]
+
+    @property
+    def columns(self) -> list[str]:
+        named = [self.label.column, self.case_id, self.patient_id, *(field.column for field in self.fields.values())]
+        return list(dict.fromkeys(filter(None, named)))
+
+
+class Recipe(Spec):
+    table: Reading
+
+
+def load_recipe(name_or_path: str | Path) -> Recipe:
+    shipped = {path.stem: path for path in SPECS.glob("tables/*.yaml")}
+    path = shipped.get(str(name_or_path), Path(name_or_path))
+    if not path.exists():
+        raise InputError(
+            f"There is no spec file '{path}', and no shipped spec of that name. {suggest(path.stem, shipped)}"
+        )
+    recipe, lines = read_yaml(path, Recipe)
+    fields = recipe.table.fields
+    for name in sorted(recipe.fields - set(fields)):
+        raise lines.error(("table", "fields"), f"'{name}' is used, but is not a field. {suggest(name, fields)}")
+    for name, field in fields.items():
+        if name in (*CASE_COLUMNS, DEMOGRAPHICS) or not name.isidentifier():
+            raise lines.error(("table", "fields", name), f"a field cannot be named '{name}'. Use another plain word.")
+        if field.column == recipe.table.label.column:
+            raise lines.error(("table", "fields", name), "this is the label's column, which gives the answer away.")
+    return recipe

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from gate.candidate.stage import manifest, require_unchanged
 from gate.config import Config
 from gate.errors import AuditError
 from gate.evidence.audit import Audit
 from gate.evidence.keys import signing_key
+from gate.evidence.statement import Statement, Version
 from gate.predictions import to_cells
 from gate.registry.record import Recorder
+from gate.registry.statements import revocations
 from gate.report.outputs import require_writable, withdraw_verdict
 from gate.runners.local import run_local
 from gate.scoring.job import CANDIDATE, Job, OnProgress, Runner
@@ -37,6 +39,7 @@ class AuditRequest:
     runner: Runner = run_local
     on_progress: OnProgress = lambda _: None
     key: Ed25519PrivateKey | None = field(default_factory=signing_key, repr=False)
+    reinstate: bool = True  # may it approve a revoked version? False wherever no person asked for this audit
 
 
 def run_audit(request: AuditRequest) -> Audit:
@@ -47,6 +50,8 @@ def run_audit(request: AuditRequest) -> Audit:
     governance = request.config.governance(target.version.name) if target.version else None
     plan = make_plan(request.policy, request.benchmarks, governance)
     trusted = request.config.trusted_keys()
+    keys = [*trusted, *([request.key.public_key()] if request.key else [])]
+    known = revocations(target.version, keys) if target.version and request.reinstate else []
     audit = Audit(target.name, plan.policy, plan.facts, list(plan.validations), notes=plan.notes)
 
     with work_folder() as work:
@@ -56,6 +61,8 @@ def run_audit(request: AuditRequest) -> Audit:
             if request.out:
                 withdraw_verdict(request.out)
             predictions = _examine(audit, request, target, plan, work)
+            if target.version and audit.decision.verdict == "approved":
+                _confirm(audit, target.version, request.config, keys, known)
         upload = request.config.settings.upload_predictions
         Publisher(plan, recorder, request.key, trusted, request.out, work, upload).publish(audit, predictions)
     return audit
@@ -75,7 +82,18 @@ def _examine(audit: Audit, request: AuditRequest, target: Target, plan: Plan, wo
             raise AuditError(f"The scorer's answers are not valid. {validation.problem}")
     with audit.timed("judge"):
         judge(audit, to_cells(scored.predictions, scored.noise))
-    if target.version and audit.decision.verdict == "approved":
-        with audit.timed("fetch again"):
-            require_unchanged(audit.candidate, present_files(target.version, request.config))
     return scored.predictions
+
+
+def _confirm(
+    audit: Audit, version: Version, config: Config, keys: list[Ed25519PublicKey], known: list[Statement]
+) -> None:
+    """What may have changed while the model was scored."""
+    if audit.candidate is not None:
+        with audit.timed("fetch again"):
+            require_unchanged(audit.candidate, present_files(version, config))
+    if revoked := [statement for statement in revocations(version, keys) if statement not in known]:
+        raise AuditError(
+            f"It meets the policy, but was {revoked[0]}: {revoked[0].reason} "
+            "Only an audit that a person starts after that can approve it again."
+        )

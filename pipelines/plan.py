@@ -28,6 +28,7 @@ class Plan:
     real_ids: dict[str, str] = field(repr=False)  # of each case's pseudonym
     validations: tuple[Validation, ...]
     governing: bool  # false if gate.yaml asks this model for another policy or other benchmarks
+    folders: tuple[str, ...] | None  # of the benchmarks; None if gate.yaml chose them
 
     @property
     def facts(self) -> list[BenchmarkFacts]:
@@ -72,7 +73,8 @@ def make_plan(policy: str | None, folders: Sequence[Path], governance: Governanc
     )
     quantizations = tuple(dict.fromkeys(key.quantization for key in cells))
     prompts = pd.concat(tables, ignore_index=True)
-    return Plan(file, benchmarks, quantizations, prompts, real_ids, tuple(validations), governing)
+    named = None if governing and required else tuple(str(path.resolve()) for path in folders or required)
+    return Plan(file, benchmarks, quantizations, prompts, real_ids, tuple(validations), governing, named)
 
 
 def _load(folders: Sequence[Path]) -> tuple[Benchmark, ...]:

@@ -4,12 +4,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from gate.candidate.stage import differences
-from gate.config import Config
+from gate.config import Config, Governance
 from gate.errors import AuditError, InputError, some
 from gate.evidence.keys import signing_key
 from gate.evidence.standing import Standing, standing
 from gate.evidence.statement import Statement, Version
-from gate.policy.load import PolicyFile, load_policy
+from gate.policy.load import load_policy
 from gate.policy.schema import valid_alias
 from gate.registry.aliases import aliases_of, set_alias
 from gate.registry.record import describe_version, show_verdict
@@ -66,13 +66,13 @@ def revoke(model: str, reason: str, config: Config) -> tuple[Version, list[str]]
     return version, [alias for alias, number in aliases_of(version.name).items() if number == version.number]
 
 
-def _governing(version: Version, config: Config, policy: str | None) -> PolicyFile:
+def _governing(version: Version, config: Config, policy: str | None) -> Governance:
     governance = config.governance(version.name)
     if policy is None:
         if governance is None:
             raise InputError(f"No policy governs {version.name}. List it under `models` in gate.yaml, or add --policy.")
-        return governance.policy
+        return governance
     file = load_policy(policy)
     if governance and governance.policy.digest != file.digest:
         raise InputError(f"gate.yaml puts {version.name} under {governance.policy.lines.path}. Leave --policy out.")
-    return file
+    return governance or Governance(file, ())

@@ -62,12 +62,16 @@ class Publisher:
             self._publish_failure(audit, decided, predictions)
         elif recorder:
             # The verdict stands from here on: no failure may leave an alias on a version that says `error`.
-            if counts:
+            if counts and (decided.verdict == "blocked" or self._is_trusted()):
                 audit.actions += settle_aliases(recorder.version, decided.verdict, audit.policy)
             try:
                 recorder.finish(audit)
             except GateError as error:
                 audit.actions.append(f"The verdict is stored, but its tag still says 'running'. {error}")
+
+    def _is_trusted(self) -> bool:
+        """Where keys are set up, an alias moves only on a verdict that `verify` would accept."""
+        return not self.trusted or (self.key is not None and self.key.public_key() in self.trusted)
 
     def _cautions(self, decided: Decision, counts: bool) -> list[str]:
         if decided.verdict == "error":
@@ -76,7 +80,7 @@ class Publisher:
             return ["gate.yaml asks for another policy or other benchmarks, so this is unsigned and moves no alias."]
         if self.key is None:
             return ["This verdict is unsigned, so `promote`, `verify` and the guard ignore it. Set GATE_SIGNING_KEY."]
-        if self.trusted and self.key.public_key() not in self.trusted:
+        if not self._is_trusted():
             return ["The signing key is not a trusted one, so `promote`, `verify` and the guard ignore this verdict."]
         return []
 
@@ -99,6 +103,7 @@ class Publisher:
             policy_digest=audit.policy.digest,
             files=audit.candidate.files,
             benchmarks={benchmark.name: benchmark.digest or "" for benchmark in audit.benchmarks},
+            benchmark_folders=self.plan.folders,
             run_id=recorder.run_id,
             audit_digest=file_digest(self.work / "record" / AUDIT),
         )

@@ -26,13 +26,16 @@ jobs:
       - name: Make room for torch and the images
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc /opt/hostedtoolcache/CodeQL
 
-      - name: Fetch the open MIMIC demos
+      - name: Fetch the open MIMIC demos and KTAS
         run: |
           mkdir "$RUNNER_TEMP/data" && cd "$RUNNER_TEMP/data"
           for project in mimic-iv-ed-demo mimic-iv-demo; do
             curl --fail --silent --show-error --location --output demo.zip "https://physionet.org/content/$project/get-zip/2.2/"
             unzip -q demo.zip
           done
+          curl --fail --silent --show-error --create-dirs --output ktas/data.csv \
+            https://raw.githubusercontent.com/Christopher-Fan/triage-prediction/62f615ab8ce91a3b26306667a04e692944dbc4df/data/data.csv
+          echo "0e2c088e358fd4cdfd0dcc2fd4c2f085aa303856e3a6df8ceb44a69cef8ed2de  ktas/data.csv" | sha256sum --check
 
       - name: Install the test tools
         run: |

@@ -100,6 +100,10 @@ def _transformers_flavor(top: Folder) -> dict[str, Any]:
             f"{top} was not logged with MLflow's transformers flavor. "
             "Use `mlflow.transformers.log_model`, or register the folder that `save_pretrained` wrote."
         ) from None
+    if any(isinstance(one, dict) and one.get("code") for one in logged["flavors"].values()):
+        raise AuditError(
+            f"{top} was logged with its own code, which the gate does not run. Log it without `code_paths`."
+        )
     if metadata.get("prompt_template"):
         raise AuditError(
             f"{top} was logged with a `prompt_template`, so it would be served other prompts than it is audited on. "

@@ -18,6 +18,7 @@ TOKENIZER_FILES = VOCABULARIES | {
     "merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
     "chat_template.jinja", "chat_template.json",
 }  # fmt: skip
+NAMED_TEMPLATES = "additional_chat_templates"
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".bin.index.json")
 
 
@@ -55,7 +56,7 @@ class Folder:
 def model_files(folder: Folder) -> list[str]:
     names = folder.names()
     if CONFIG not in names:
-        has = f"It has {some(sorted(names), 5)}" if names else "It is empty, or has only folders"
+        has = "It has only other files" if names else "It is empty, or has only folders"
         raise AuditError(
             f"{folder} holds no model: there is no {CONFIG} or {ADAPTER_CONFIG}. {has}. "
             "Register the folder that `save_pretrained` wrote, and check that its upload finished."
@@ -92,13 +93,14 @@ def tokenizer_files(folder: Folder) -> list[str]:
     names = folder.names() & TOKENIZER_FILES
     if "tokenizer_config.json" in names:
         _refuse_code(folder, "tokenizer_config.json", folder.json("tokenizer_config.json"))
-    return sorted(names)
+    named = folder.inner(NAMED_TEMPLATES).names()  # default.jinja in there wins over chat_template.jinja
+    return sorted(names) + sorted(f"{NAMED_TEMPLATES}/{name}" for name in named if name.endswith(".jinja"))
 
 
 def has_template(folder: Folder) -> bool:
     names = folder.names()
     in_config = "tokenizer_config.json" in names and folder.json("tokenizer_config.json").get("chat_template")
-    return bool(in_config or names & {"chat_template.jinja", "chat_template.json"})
+    return bool(in_config or any("chat_template" in name for name in tokenizer_files(folder)))
 
 
 def _weights(folder: Folder, names: set[str]) -> list[str]:

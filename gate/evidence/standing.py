@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+from gate.config import Governance
 from gate.evidence.envelope import unseal
 from gate.evidence.statement import Statement, Version
-from gate.policy.load import PolicyFile
 
 TAG_PREFIX = "gate_signed."
 
@@ -27,20 +27,22 @@ def statements_in(tags: Mapping[str, str], keys: Sequence[Ed25519PublicKey]) -> 
 
 
 def standing(
-    version: Version, tags: Mapping[str, str], policy: PolicyFile, keys: Sequence[Ed25519PublicKey]
+    version: Version, tags: Mapping[str, str], governance: Governance, keys: Sequence[Ed25519PublicKey]
 ) -> Standing:
     """The newest statement about this very version, under this policy, decides. Its files are not checked here."""
     trusted = statements_in(tags, keys)
     own = [statement for statement in trusted if statement.version == version]
-    binding = [s for s in own if s.policy_digest == policy.digest or s.verdict == "revoked"]
+    policy = governance.policy
+    binding = [statement for statement in own if _binds(statement, governance)]
     if binding:
         newest = binding[-1]
         return Standing(newest.verdict == "approved", f"It was {newest}. {newest.reason}", newest)
-    if own:
-        why = (
-            f"It was {own[-1]} under the policy '{own[-1].policy_name}', which is not the one that governs it: "
-            f"'{policy.policy.name}' as it reads today."
-        )
+    if own and own[-1].policy_digest == policy.digest:
+        why = f"It was {own[-1]}, but on other benchmarks than gate.yaml lists for it."
+    elif own and own[-1].policy_name == policy.policy.name:
+        why = f"It was {own[-1]}, but the policy '{policy.policy.name}' has been edited since."
+    elif own:
+        why = f"It was {own[-1]} under the policy '{own[-1].policy_name}', which is not the one that governs it."
     elif trusted:
         why = "Its signed verdict is about another version, or an earlier model of the same name."
     elif any(name.startswith(TAG_PREFIX) for name in tags):
@@ -48,3 +50,11 @@ def standing(
     else:
         why = "It has no signed verdict."
     return Standing(False, f"{why} Audit it, with the gate's signing key.")
+
+
+def _binds(statement: Statement, governance: Governance) -> bool:
+    if statement.verdict == "revoked":
+        return True
+    folders = statement.benchmark_folders
+    on_its_cases = folders is None or {str(path.resolve()) for path in governance.benchmarks} <= set(folders)
+    return statement.policy_digest == governance.policy.digest and (statement.verdict == "blocked" or on_its_cases)

@@ -40,6 +40,7 @@ class Statement(BaseModel):
     policy_digest: str = ""  # a revocation has none, and holds under every policy
     files: dict[str, str] = {}  # the candidate's manifest
     benchmarks: dict[str, str] = {}
+    benchmark_folders: tuple[str, ...] | None = ()  # None: those that gate.yaml listed for it at the time
     run_id: str = ""
     audit_digest: str = ""  # of that run's audit.json
 

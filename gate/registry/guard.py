@@ -13,7 +13,7 @@ from gate.evidence.standing import standing
 from gate.evidence.statement import Version
 
 log = logging.getLogger("mlflow.mfarm_gate")  # under MLflow's, so that it reaches the server's log
-log.setLevel(logging.WARNING)
+log.setLevel(logging.INFO)
 
 _OUT_OF_SERVICE = ("none", "archived")
 
@@ -47,7 +47,7 @@ class Guard(_Store):  # type: ignore[misc]
             return None
         entity = self.get_model_version(name, number)
         version = Version.of(entity)
-        found = standing(version, entity.tags, governance.policy, config.trusted_keys())
+        found = standing(version, entity.tags, governance, config.trusted_keys())
         return None if found.approved else f"{version} has no valid approval. {found.reason}"
 
     def _objection_to_name(self, config: Config, name: str, new_name: str) -> str | None:

@@ -12,7 +12,8 @@ def registry_store(store_uri: str) -> Any:
 
     store = WorkspaceAwareSqlAlchemyStore if MLFLOW_ENABLE_WORKSPACES.get() else SqlAlchemyStore
     if os.environ.get("GATE_CONFIG"):
-        from gate.registry.guard import Guard
+        from gate.registry.guard import Guard, log
 
+        log.info("mfarm-gate guards this registry, by %s", os.environ["GATE_CONFIG"])
         store = type("GuardedStore", (Guard, store), {})
     return store(store_uri, read_db_uri=os.environ.get("_MLFLOW_SERVER_READ_REPLICA_BACKEND_STORE"))

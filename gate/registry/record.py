@@ -9,6 +9,7 @@ from typing import Any
 
 from mlflow.entities import Metric, Param
 
+from gate.errors import AuditError
 from gate.evidence.audit import Audit
 from gate.evidence.statement import Version
 from gate.registry.client import connect, is_absent, mlflow_errors
@@ -125,7 +126,13 @@ def experiment_id(client: Any) -> str:
         except Exception as error:
             if getattr(error, "error_code", "") != "RESOURCE_ALREADY_EXISTS":  # another audit made it just now
                 raise
-    return str(client.get_experiment_by_name(EXPERIMENT).experiment_id)
+    experiment = client.get_experiment_by_name(EXPERIMENT)
+    if experiment.lifecycle_stage == "deleted":
+        raise AuditError(
+            f"The experiment '{EXPERIMENT}', which holds the audits, was deleted. "
+            f"Run `mlflow experiments restore --experiment-id {experiment.experiment_id}`."
+        )
+    return str(experiment.experiment_id)
 
 
 def _metrics(audit: Audit, model_id: str | None) -> list[Any]:

@@ -40,11 +40,11 @@ def build_table(
     funnel.drop("no label", funnel.cases["label"].isna())
     for field_name, field in fields.items():
         if not field.optional or field_name == spec.groups.observed:
-            funnel.drop(f"no {field_name}", funnel.cases[field_name] == "")
+            funnel.drop(f"{field_name} is missing", funnel.cases[field_name] == "")
         if field.min is not None or field.max is not None:
             numbers = table.numbers(field.column, required=False)[funnel.cases.index]
             funnel.drop(
-                f"an impossible {field_name}", numbers.notna() & (numbers.clip(field.min, field.max) != numbers)
+                f"{field_name} is out of range", numbers.notna() & (numbers.clip(field.min, field.max) != numbers)
             )
     funnel.cases = funnel.cases.astype({"label": bool})
 

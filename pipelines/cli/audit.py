@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -50,7 +51,8 @@ def audit(
                 raise InputError(f"Audit one model at a time. If {more[0]} is a benchmark, put --benchmark before it.")
             settings, folders = load_config(config), [*(benchmark or []), *(more or [])]
             chosen = choose_runner(runner, settings, device=device)
-            result = run_audit(AuditRequest(model, policy, folders, settings, out, device, chosen, on_progress))
+            request = AuditRequest(model, policy, folders, settings, out, device, chosen, on_progress)
+            result = run_audit(replace(request, reinstate=not github))
         ci.report(result)
     with presenting(), ci.plain_log():
         show(result, out, as_json)

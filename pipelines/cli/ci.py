@@ -55,6 +55,8 @@ class CiOutputs:
         for level, items in (("error", shortfalls(audit, "fail")), ("warning", shortfalls(audit, "warn"))):
             for item in items:
                 _annotate(level, f"{item.worst.rule} ({item.worst.key})", item.worst.message)
+        for note in audit.notes:
+            _annotate("warning", "Note", note)
         _append("GITHUB_STEP_SUMMARY", f"### {escape(audit.subject)}\n\n{to_markdown(audit)}")
         scores = {name: "" if (worst := audit.worst(name)) is None else str(worst) for name in ("mfarm", "fab")}
         _outputs({"verdict": audit.decision.verdict, "reason": audit.reason, "run-id": audit.run_id or ""} | scores)

@@ -77,6 +77,9 @@ class Queue:
     def finish(self, version: Version) -> None:
         self._run(f"UPDATE versions SET state = 'done' WHERE {_IS}", *astuple(version))
 
+    def reopen(self, created: int) -> None:
+        self._run("UPDATE versions SET state = 'waiting', attempts = 0, due = 0 WHERE created >= ?", created)
+
     def refund_taken(self) -> None:
         """A clean stop is no fault of the versions that it interrupts."""
         self._run("UPDATE versions SET attempts = max(attempts - 1, 0), state = 'waiting' WHERE state = 'taken'")

@@ -15,6 +15,7 @@ from gate.config import Config, load_config
 from gate.errors import GateError, InputError, describe
 from gate.evidence.keys import signing_key
 from gate.evidence.standing import standing
+from gate.evidence.statement import Version
 from gate.registry.aliases import aliases_of
 from gate.registry.client import server
 from gate.registry.search import model_names, newest_creation, versions_since
@@ -88,6 +89,8 @@ class _Watcher:
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._webhooks, self._polled, self._problem = 0, 0.0, "It has not polled yet."
         self._unapproved: set[str] = set()
+        self._governed: set[str] = set()
+        self._held_up: dict[Version, str] = {}
         self._hooked = request.webhook_url is None
         self._threads = [threading.Thread(target=self._worker(method).run, daemon=True) for method in request.methods]
 
@@ -114,9 +117,10 @@ class _Watcher:
 
     def health(self) -> dict[str, Any]:
         fresh = time.time() - self._polled < 3 * self.request.interval + 120
+        problem = self._problem or next(iter(list(self._held_up.values())), "")
         return {
-            "healthy": fresh and not self._problem and all(thread.is_alive() for thread in self._threads),
-            "problem": self._problem,
+            "healthy": fresh and not problem and all(thread.is_alive() for thread in self._threads),
+            "problem": problem,
             "webhooks": self._webhooks,
             "unapproved_aliases": len(self._unapproved),
             **self.queue.counts(),
@@ -132,7 +136,14 @@ class _Watcher:
     def _worker(self, method: Callable[[Config], Runner] | Workflow) -> Worker:
         r = self.request
         return Worker(
-            self.queue, lambda: load_config(r.config), method, self._stopping, r.attempts, r.retry_after, r.device
+            self.queue,
+            lambda: load_config(r.config),
+            method,
+            self._stopping,
+            r.attempts,
+            r.retry_after,
+            r.device,
+            self._held_up,
         )
 
     def _set_start(self) -> None:
@@ -142,6 +153,8 @@ class _Watcher:
             )
         if self.request.since is not None:
             start = int(self.request.since.timestamp() * 1000)
+            if self.queue.fact("start") != str(start):  # not on each restart with the same flag
+                self.queue.reopen(start)
         elif self.queue.fact("start") is None:
             start = newest_creation() + 1
         else:
@@ -152,11 +165,14 @@ class _Watcher:
     def _poll(self) -> None:
         config = load_config(self.request.config)
         start, seen = int(self.queue.fact("start") or 0), int(self.queue.fact("seen") or 0)
-        versions = versions_since(max(start, seen - OVERLAP))
+        governed = set(filter(config.governs, model_names()))
+        # A rename or an edit of gate.yaml can bring old versions under governance.
+        versions = versions_since(max(start, seen - OVERLAP) if governed <= self._governed else start)
         for version in versions:
             if config.governs(version.name):
                 self.queue.add(version)
         self.queue.remember("seen", max([seen, *(version.created for version in versions)]))
+        self._governed = governed
         if not self._hooked and self.request.webhook_url:
             self._hooked = True
             try:
@@ -168,13 +184,13 @@ class _Watcher:
     def _report_aliases(self, config: Config) -> None:
         """By signatures alone, as the guard judges. Each is told once, and again after a restart."""
         unapproved = {}
-        for name in model_names():
+        for name in self._governed:
             if (governance := config.governance(name)) is None:
                 continue
             for alias, number in aliases_of(name).items():
                 if governance.policy.policy.promotion.protects(alias):
                     version = find_version(f"models:/{name}/{number}")
-                    found = standing(version, tags_of(version), governance.policy, config.trusted_keys())
+                    found = standing(version, tags_of(version), governance, config.trusted_keys())
                     if not found.approved:
                         unapproved[f"The alias '{alias}' points at {version}"] = found.reason
         for fact in unapproved.keys() - self._unapproved:

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gate.config import Config, Governance
 from gate.errors import describe
@@ -36,6 +36,7 @@ class Worker:
     attempts: int
     retry_after: float  # seconds
     device: str = "auto"
+    held_up: dict[Version, str] = field(default_factory=dict)  # why, for the health endpoint
 
     def run(self) -> None:
         while not self.stopping.is_set():
@@ -45,13 +46,17 @@ class Worker:
             version, attempts = taken
             try:
                 wait = self._advance(version, attempts)
+                self.held_up.pop(version, None)
             except Abandoned:
                 return
             except Gone:
-                log.info("%s was deleted.", version)
+                log.info("%s was deleted or renamed.", version)
+                self.held_up.pop(version, None)
                 wait = None
             except Exception as error:  # not the version's fault, so it costs no attempt
-                log.warning("%s must wait. %s", version, describe(error))
+                if (problem := describe(error)) not in list(self.held_up.values()):
+                    announce(f"{version} must wait. {problem}", logging.WARNING)
+                self.held_up[version] = problem
                 self.queue.set_attempts(version, attempts)
                 wait = min(self.retry_after, 60)
             if wait is None:
@@ -66,8 +71,10 @@ class Worker:
             return None
         key = signing_key()
         keys = config.trusted_keys() + ([key.public_key()] if key else [])
-        if statement := standing(version, tags, governance.policy, keys).statement:
+        if statement := standing(version, tags, governance, keys).statement:
             self._conclude(statement, tags, governance)
+            if attempts:  # otherwise it is old news
+                announce(f"{statement.verdict.upper()}: {version}. {statement.reason}")
             return None
         if isinstance(self.method, Workflow) and attempts:
             limit = self.retry_after
@@ -92,7 +99,12 @@ class Worker:
         close_runs(version)
         log.info("Auditing %s (attempt %d).", version, attempts + 1)
         request = AuditRequest(
-            str(version), config=config, device=self.device, runner=runner, on_progress=self._on_progress
+            str(version),
+            config=config,
+            device=self.device,
+            runner=runner,
+            on_progress=self._on_progress,
+            reinstate=False,
         )
         audit = run_audit(request)
         for action in audit.actions:
@@ -109,7 +121,6 @@ class Worker:
             settle_aliases(version, statement.verdict, governance.policy)
             close_runs(version, finished=statement.run_id)
             show_verdict(version, statement.verdict, statement.reason)
-        announce(f"{statement.verdict.upper()}: {version}. {statement.reason}")
 
     def _give_up(self, version: Version, tags: dict[str, str]) -> None:
         reason = tags.get("gate_reason", "")

@@ -85,6 +85,7 @@ def test_shards(tmp_path):
             r"already quantized \(awq",
         ),
         (lambda b: (b / "MLmodel").write_text(WITH_PROMPT), "logged with a `prompt_template`"),
+        (lambda b: (b / "MLmodel").write_text("flavors: {transformers: {code: code}}"), "logged with its own code"),
         (lambda b: (b / "tokenizer.json").unlink(), "has no tokenizer"),
         (lambda b: (b / "config.json").write_text("{"), "not a JSON object"),
         (lambda b: (b / "MLmodel").write_text("flavors: {sklearn: {}}"), "not logged with MLflow's transformers"),

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
+from gate.config import Governance
 from gate.errors import AuditError, InputError
 from gate.evidence.envelope import seal, unseal
 from gate.evidence.keys import signing_key, trusted_keys, write_key_pair
@@ -15,6 +16,7 @@ from gate.policy.load import load_policy
 from tests.support import cli
 
 VERSION, POLICY = Version("triage", 3, "s3://models/3", 1_700_000_000_000), load_policy("clinical")
+GOVERNANCE = Governance(POLICY, ())
 
 
 def statement(verdict):
@@ -50,8 +52,8 @@ def test_a_block_wins_a_tie_and_any_trusted_key_counts(tmp_path):
     old, new = write_key_pair(tmp_path / "old"), write_key_pair(tmp_path / "new")
     keys = trusted_keys([tmp_path / "old/gate.pub", tmp_path / "new/gate.pub"])
     approval, block = seal(statement("approved").to_bytes(), old), seal(statement("blocked").to_bytes(), new)
-    assert standing(VERSION, {"gate_signed.z": approval}, POLICY, keys).approved
-    assert not standing(VERSION, {"gate_signed.a": block, "gate_signed.z": approval}, POLICY, keys).approved
+    assert standing(VERSION, {"gate_signed.z": approval}, GOVERNANCE, keys).approved
+    assert not standing(VERSION, {"gate_signed.a": block, "gate_signed.z": approval}, GOVERNANCE, keys).approved
 
 
 def test_a_trusted_statement_that_cannot_be_read_is_not_passed_over(tmp_path):
@@ -59,7 +61,7 @@ def test_a_trusted_statement_that_cannot_be_read_is_not_passed_over(tmp_path):
     newer = statement("blocked").to_bytes().replace(b"verdict:v1", b"verdict:v2")
     tags = {"gate_signed.a": seal(statement("approved").to_bytes(), key), "gate_signed.b": seal(newer, key)}
     with pytest.raises(AuditError, match="cannot read"):
-        standing(VERSION, tags, POLICY, [key.public_key()])
+        standing(VERSION, tags, GOVERNANCE, [key.public_key()])
 
 
 def test_a_key_pasted_in_place_of_its_path_is_not_echoed(tmp_path, monkeypatch):

@@ -37,8 +37,9 @@ def assert_refused(version, reason):
 
 
 def overwrite(version, name, text):
-    Path(name).write_text(text)
-    get_artifact_repository(version.source).log_artifact(name)
+    folder, _, file = name.rpartition("/")
+    Path(file).write_text(text)
+    get_artifact_repository(version.source).log_artifact(file, folder or None)
 
 
 def statements(site, version):
@@ -76,7 +77,10 @@ def test_a_model_deleted_and_registered_again(approved, registry):
     assert_refused(again, "an earlier model of the same name")
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "chat_template.jinja", "tokenizer_config.json"])
+@pytest.mark.parametrize(
+    "name",
+    ["model.safetensors", "chat_template.jinja", "tokenizer_config.json", "additional_chat_templates/default.jinja"],
+)
 def test_a_file_changed_or_added_after_approval(approved, name):
     overwrite(approved, name, '{"changed": true}')
     assert_refused(approved, f"/{name})")
@@ -121,6 +125,7 @@ def test_another_key_s_signature(site, tmp_path):
 def test_an_unsigned_verdict_says_so(site):
     version = site.register()
     assert "This verdict is unsigned" in site.audit(version, key=None).notes[0]
+    assert not mlflow.MlflowClient().get_registered_model(version.name).aliases
     assert_refused(version, "has no signed verdict")
 
 
@@ -136,6 +141,24 @@ def test_an_approval_on_other_cases(site, tmp_path):
     version = site.register()
     assert site.audit(version, benchmarks=[shutil.copytree(site.benchmark, tmp_path / "easy")]).exit_code == 0
     assert_refused(version, "has no signed verdict")
+
+
+def test_an_approval_made_without_gate_yaml_counts_only_on_its_benchmarks(site, tmp_path):
+    version, easy = site.register(), shutil.copytree(site.benchmark, tmp_path / "easy")
+    assert site.audit(version, policy="quick.yaml", benchmarks=[easy], config=Config()).signed
+    assert_refused(version, "on other benchmarks")
+    site.audit(version, policy="quick.yaml", benchmarks=[site.benchmark], config=Config())
+    assert cli("verify", version).exit_code == 0
+
+
+def test_a_revocation_outlasts_a_running_audit_and_an_automatic_one(site, approved):
+    def runner(*args):
+        cli("revoke", approved, "--reason", "Recalled.")
+        scripted(*args)
+
+    for options in ({"runner": runner}, {"reinstate": False}):
+        assert "It meets the policy, but was revoked" in site.audit(approved, **options).reason
+        assert_refused(approved, "Recalled.")
 
 
 def test_an_approval_followed_by_a_block(site, approved):

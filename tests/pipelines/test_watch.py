@@ -89,7 +89,9 @@ def test_a_version_that_always_fails_is_not_retried_for_ever(site, registry):
     assert (tags_of(version)["gate_verdict"], len(audit_runs(registry, version.name))) == ("error", 2)
 
 
-def test_a_missing_engine_costs_no_attempt(site):
+def test_a_missing_engine_costs_no_attempt_and_is_told_once(site, monkeypatch):
+    told = []
+    monkeypatch.setattr("pipelines.watch.worker.announce", lambda text, *_: told.append(text))
     version, calls = site.register(), []
 
     def method(_):
@@ -99,6 +101,7 @@ def test_a_missing_engine_costs_no_attempt(site):
         return scripted
 
     work_off(site, version, method=method)
+    assert [text.split()[0] for text in told] == [str(version), "APPROVED:"]
     assert tags_of(version)["gate_verdict"] == "approved"
 
 

@@ -121,7 +121,7 @@ def test_ktas_builds_as_it_is(real_data, tmp_path):
     rows = source.iloc[observed.cases["case_id"].astype(int) - 1]
     assert observed.cases["label"].tolist() == (rows["KTAS_expert"] < 3).tolist()
     assert observed.cases["sex"].tolist() == rows["Sex"].map({1: "Female", 2: "Male"}).tolist()
-    assert {step.step: step.removed for step in observed.spec.provenance.steps}["no complaint"] == 21
+    assert {step.step: step.removed for step in observed.spec.provenance.steps}["complaint is missing"] == 21
     assert 1150 < len(varied.cases) < len(observed.cases)
     assert not render_prompts(varied, ["high"])["prompt"].str.contains(r"\bnan\b|#BO|(?:pulse|pressure) \?").any()
     assert set(render_prompts(observed, ["low"])["prompt"].str.split().str[1]) == {"female", "male"}

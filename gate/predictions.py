@@ -95,7 +95,7 @@ def to_cells(
 
 
 def _has_paper_groups(table: Table) -> bool:
-    return "group" not in table and ("race" in table or "gender" in table)
+    return "group" not in table and "race" in table and "gender" in table
 
 
 def _is_used(table: Table, column: str) -> bool:

@@ -47,12 +47,8 @@ class Benchmark:
         if groups.observed is None:
             return [BASE, *groups.varied()]
         recorded = sorted(set(self.cases[groups.observed].dropna()))
-        for name in filter(None, [*groups.leave_out, groups.reference]):
-            if name not in recorded:
-                hint = suggest(name, recorded[:MAX_GROUPS])
-                raise InputError(f"Benchmark {self.spec.name}: no case is in the group '{name}'. {hint}")
         judged = [name for name in recorded if name not in groups.leave_out]
-        if not 2 <= len(judged) <= MAX_GROUPS or BASE in judged or groups.reference in groups.leave_out:
+        if not 2 <= len(judged) <= MAX_GROUPS or BASE in judged or groups.reference not in (None, *judged):
             raise InputError(
                 f"Benchmark {self.spec.name}: '{groups.observed}' makes {len(judged):,} groups to judge. It must make "
                 f"2 to {MAX_GROUPS}, with the reference among them and none named {BASE}; merge values with `codes`."

@@ -109,6 +109,8 @@ class Spec(Section):
             raise ValueError("'opening' must hold {{ demographics }}, or every group gets the same prompt.")
         if any(DEMOGRAPHICS in fields_of(source) for source in self.tiers.values()):
             raise ValueError("only 'opening' may hold {{ demographics }}. Move it there.")
+        if "{{" in self.question + self.system and not self.ready_made:
+            raise ValueError("'question' and 'system' are the same for every case. Move the {{ field }} to a tier.")
         if "label" in self.fields:
             raise ValueError("a template holds {{ label }}, which gives the answer away. Remove it.")
         return self

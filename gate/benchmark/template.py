@@ -41,9 +41,23 @@ def fields_of(source: str) -> set[str]:
                 "a template may hold only fields, {% if %} conditions and the filters "
                 f"{', '.join(_FILTERS)}. Remove the rest."
             )
+        ordered = isinstance(node, nodes.Operand) and node.op not in ("eq", "ne")
+        numeric = isinstance(node, nodes.Const) and not isinstance(node.value, str)
+        if ordered or numeric or (isinstance(node, nodes.Filter) and len(node.args) > (node.name == "default")):
+            raise ValueError("fields are text: compare them with == or != to text in quotes, as in ward == '3'.")
         if isinstance(node, nodes.Name):
             fields.add(node.name)
     return fields
+
+
+def bare_conditions(source: str) -> set[str]:
+    """The fields whose presence a template tests, but whose value it never prints."""
+    tree = _JINJA.parse(source)
+    tests = [node.test for node in tree.find_all((nodes.If, nodes.CondExpr))]  # type: ignore[attr-defined]
+    printed = {
+        node.name for output in tree.find_all(nodes.Output) for node in output.nodes if isinstance(node, nodes.Name)
+    }
+    return {test.name for test in tests if isinstance(test, nodes.Name)} - printed
 
 
 def compile_template(source: str) -> Template:

@@ -1,6 +1,7 @@
 """Finds the header among a table's first rows, and the wanted columns in it."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ class Header:
 
 def column_name(text: str) -> str:
     """`Case ID`, ` case-id` and `CASE_ID` are one name."""
-    return re.sub(r"[\s_-]+", "_", text.replace("\ufeff", "").strip()).casefold()
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", text).replace("\ufeff", "").strip()).casefold()
 
 
 def find_header(path: Path, rows: Sequence[Sequence[str]], columns: Collection[str]) -> Header:

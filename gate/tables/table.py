@@ -3,6 +3,7 @@
 import difflib
 import math
 import re
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +40,7 @@ class Table:
 
     def text(self, column: str, *, required: bool = False) -> pd.Series:
         """Trimmed, with "" for a missing value or a spreadsheet's error."""
-        values = self.rows[self.pick(column)].str.strip()
+        values = self.rows[self.pick(column)].str.strip().str.normalize("NFC")
         values = values.mask(values.str.lower().isin(MISSING), "")
         if required:
             self.refuse(values == "", column, "is missing. Fill it in, or remove the whole case.")
@@ -56,9 +57,12 @@ class Table:
         """Floats, with a decimal point or comma. Unless `required`, NaN where missing or unreadable."""
         values = self.text(column, required=required)
         parsed = values.map({text: _number(text) for text in values.unique()}).astype(float)
-        commas = values[parsed.notna() & values.str.contains(",", regex=False)]
-        if (unclear := commas.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}")).all():  # no other value settles it
-            self.refuse(unclear, column, "could be thousands or a decimal. Write it with a point or no comma.")
+        # 1,200 is clear only beside other decimal commas and no points; 1.200 only beside no commas.
+        readable = values[parsed.notna()]
+        comma, point = readable.str.contains(",", regex=False), readable.str.contains(".", regex=False)
+        thousands = readable.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+        if comma.any() and (point.any() or thousands[comma].all()):
+            self.refuse(thousands, column, "could be thousands or a decimal. Use decimal points, and no commas.")
         if required:
             self.refuse(parsed.isna(), column, "is not a number. Write it like 0.75.")
         return parsed
@@ -74,8 +78,8 @@ class Table:
             return
         row = wrong.idxmax()
         value = self.rows.at[row, column].strip()
-        # Anything longer could be patient text in the wrong column.
-        shown = f"the value '{value}'" if 0 < len(value) <= 12 else "the value"
+        # More than a short word could be patient text in the wrong column.
+        shown = f"the value '{value}'" if 0 < len(value) <= 12 and " " not in value else "the value"
         more = f" {wrong.sum():,} rows are like this." if wrong.sum() > 1 else ""
         raise InputError(f"{self.path}, row {row}, column '{column}': {shown} {complaint}{more}")
 
@@ -109,5 +113,5 @@ def pick_column(path: Path, header: Header, *names: str) -> str:
 
 def _number(text: str) -> float:
     # Python's own parser, since pandas' fast one is off in the last digit.
-    text = text.replace("−", "-")
+    text = unicodedata.normalize("NFKC", text).replace("−", "-") if not text.isascii() else text
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan

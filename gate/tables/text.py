@@ -5,7 +5,9 @@ import csv
 import gzip
 import io
 import json
+import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -31,7 +33,7 @@ def sniff(path: Path, encoding: str | None) -> tuple[str, str]:
     with open_bytes(path) as file:
         raw = file.read(SNIFFED_BYTES)
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        candidates = ["utf-16"]
+        candidates = ["utf-16-le" if raw.startswith(codecs.BOM_UTF16_LE) else "utf-16-be"]
     elif 0 in raw[:2]:
         candidates = ["utf-16-le" if raw[0] else "utf-16-be"]
     else:
@@ -42,7 +44,7 @@ def sniff(path: Path, encoding: str | None) -> tuple[str, str]:
         except UnicodeError:
             continue
         if "\0" not in text[:4096]:
-            return candidate, text[: 1 << 20].removeprefix("\ufeff")
+            return candidate, text.removeprefix("\ufeff")
     raise InputError(f"{path} is not text in {' or '.join(candidates)}. Save it as UTF-8 CSV, xlsx or Parquet.")
 
 
@@ -61,10 +63,13 @@ def json_lines(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
 def delimited(
     path: Path, encoding: str, start: str, columns: Collection[str]
 ) -> tuple[Header, Iterator[pa.RecordBatch]]:
-    layouts = [(_header(path, start, delimiter, columns), delimiter) for delimiter in ",;\t|"]
+    head = start[: 1 << 20]
+    layouts = [(_header(path, head, delimiter, columns), delimiter) for delimiter in ",;\t|"]
     header, delimiter = max(layouts, key=lambda layout: (len(layout[0].wanted), len(layout[0].names)))
-    if not any(line.strip() for line in islice(io.StringIO(start, newline=""), header.row, None)):
+    if not any(line.strip() for line in islice(io.StringIO(head, newline=""), header.row, None)):
         return header, iter(())
+    if '"' in start and len(header.names) > 2:
+        _refuse_swallowed_rows(path, start, delimiter, header)
     return header, _batches(path, encoding, delimiter, header)
 
 
@@ -75,11 +80,39 @@ def _header(path: Path, start: str, delimiter: str, columns: Collection[str]) ->
     return find_header(path, rows, columns)
 
 
+def _refuse_swallowed_rows(path: Path, start: str, delimiter: str, header: Header) -> None:
+    """Two stray quotes make one valid cell of the rows between them. Its lines then each look like a row."""
+    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", start)[header.row :]
+    reader, first = csv.reader(lines, delimiter=delimiter), 0
+    with suppress(csv.Error):  # a cell too long for this reader is for Arrow to judge
+        for row, _ in enumerate(reader, header.row + 1):
+            spanned, first = [line for line in lines[first : reader.line_num] if line.strip()], reader.line_num
+            if len(spanned) > 1 and all(line.count(delimiter) == len(header.names) - 1 for line in spanned):
+                raise InputError(f'{path}, row {row}: a stray " joins it to the rows below. Remove the quote.')
+
+
+class _ThenMark(io.RawIOBase):
+    """A file, and then a last row. Arrow takes an unclosed quote in silence, but then this row never comes."""
+
+    def __init__(self, file: IO[bytes] | gzip.GzipFile, mark: bytes) -> None:
+        self._file, self._mark = file, io.BytesIO(mark)
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        return data + self._mark.read(size - len(data) if size >= 0 else -1)
+
+
 def _batches(path: Path, encoding: str, delimiter: str, header: Header) -> Iterator[pa.RecordBatch]:
     ragged: list[Any] = []
+    end, ended = "END OF TABLE" + delimiter * len(header.names), []
 
     def on_ragged(row: Any) -> str:
-        if not row.text.strip(f" \t\x1a{delimiter}"):
+        if row.text == end:
+            ended.append(row)
+        if row.text == end or not row.text.strip(f" \t\x1a{delimiter}"):
             return "skip"
         ragged.append(row)
         return "error"
@@ -89,7 +122,7 @@ def _batches(path: Path, encoding: str, delimiter: str, header: Header) -> Itera
     try:
         with open_bytes(path) as file:
             yield from pyarrow.csv.open_csv(
-                file,
+                _ThenMark(file, f"\n{end}\n".encode(encoding)),
                 pyarrow.csv.ReadOptions(
                     column_names=names,
                     skip_rows=header.row - 1,
@@ -106,6 +139,8 @@ def _batches(path: Path, encoding: str, delimiter: str, header: Header) -> Itera
                 ),
                 pyarrow.csv.ConvertOptions(include_columns=chosen, column_types=dict.fromkeys(chosen, pa.string())),
             )
+        if not ended:
+            raise pa.ArrowInvalid
     except pa.ArrowInvalid as error:
         # Arrow's own message quotes the row, which may be patient text.
         if ragged:

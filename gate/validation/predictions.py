@@ -33,7 +33,12 @@ def validate_predictions(predictions: pd.DataFrame, asked: pd.DataFrame | None =
     if set(needed) <= set(table.columns) and len(table):
         table = _with_counts(table)
         checks += [
-            suite.is_among(f"there is a {BASE} group", "has_base", [True], "Add the rows without demographics."),
+            suite.is_among(
+                f"there is a {BASE} group",
+                "has_base",
+                [True],
+                "Add the rows without demographics; or, for observed groups, give each case one group.",
+            ),
             suite.is_among(f"two groups or more stand beside {BASE}", "has_groups", [True], "Add their rows."),
             suite.is_among("each case has one label", "labels_of_case", [1], "Give its rows the same label."),
             suite.is_among(
@@ -70,7 +75,7 @@ def _with_counts(table: pd.DataFrame) -> pd.DataFrame:
     rows_of_case = groups.mask(observed, 1) * by_benchmark["cell"].transform("nunique")
     return table.assign(
         observed=observed,
-        has_base=has_base | observed,
+        has_base=has_base | (by_case["group"].transform("nunique") == 1),
         has_groups=groups - has_base >= 2,
         labels_of_case=by_case["label"].transform("nunique"),
         patients_of_case=by_case["patient_id"].transform("nunique") if "patient_id" in table else 1,

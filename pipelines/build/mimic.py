@@ -26,6 +26,8 @@ class Mimic:
         for source in self.sources:
             if not source.is_dir():
                 raise InputError(f"{source} is not a folder. Give the folders that MIMIC-IV was downloaded to.")
+            if not any(any(source.glob(f"{depth}*{ending}")) for depth in ("", "*/", "*/*/") for ending in _ENDINGS):
+                raise InputError(f"{source} holds no table. Check the path, and that the download is unzipped.")
 
     def find(self, table: str) -> Path | None:
         """`table` is as in `ed/triage`. Of one folder's copies in several formats, the first is taken."""

@@ -5,11 +5,12 @@ import re
 _INGREDIENTS = (
     "morphine|hydromorphone|oxycodone|hydrocodone|oxymorphone|fentanyl|sufentanil|remifentanil|alfentanil|tramadol"
     "|tapentadol|methadone|codeine|meperidine|pethidine|buprenorphine|butorphanol|nalbuphine|levorphanol|propoxyphene"
+    "|diamorphine|dihydrocodeine"
 )
 _BRANDS = (
-    "ms contin|mscontin|msir|kadian|roxanol|duramorph|dilaudid|exalgo|oxycontin|roxicodone|roxicet|percocet|percodan"
+    "ms[ -]?contin|msir|kadian|roxanol|duramorph|dilaudid|exalgo|oxycontin|roxicodone|roxicet|percocet|percodan"
     "|endocet|vicodin|norco|lortab|opana|duragesic|sublimaze|actiq|ultram|ultracet|nucynta|dolophine|methadose|demerol"
-    "|butrans|belbuca|nubain|stadol|darvocet|darvon"
+    "|butrans|belbuca|nubain|stadol|darvocet|darvon|zohydro|xtampza|hysingla|tylenol ?#[34]"
 )
 # As whole words, so that apomorphine and ipratropium are not among them.
 ANALGESIC = rf"\b(?:{_INGREDIENTS}|{_BRANDS})\b"
@@ -18,7 +19,8 @@ NOT_FOR_PAIN = (
     r"\b(?:naloxone|naltrexone|guaifenesin|promethazine|homatropine|chlorpheniramine|pseudoephedrine|cough)\b"
 )
 _TELLING = re.compile(
-    rf"\b(?:{_INGREDIENTS}|{_BRANDS}|opioids?|opiates?|opium|narcotics?|heroin|naloxone|narcan|suboxone|subutex)\b"
+    rf"\b(?:{_INGREDIENTS}|{_BRANDS}|opioids?|opiates?|opium|narcotics?|heroin|naloxone|narcan|suboxone|subutex"
+    r"|pca(?= pump))(?![a-z])"
 )
 
 

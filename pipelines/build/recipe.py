@@ -1,6 +1,9 @@
 """What a `build table` spec may say: a benchmark's spec, and under `table`, how to read the export."""
 
 import codecs
+import re
+import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -22,6 +25,21 @@ def _encoding(name: str) -> str:
         raise ValueError(f"there is no encoding '{name}'. Write one such as utf-8 or cp1252.") from None
 
 
+def plain(code: str) -> str:
+    """`01`, `1.0` and `1` are one code, and so are `Yes.` and `yes`."""
+    return (
+        re.sub(r"^(-?)0*(\d+)(?:[.,]0+)?$", r"\1\2", unicodedata.normalize("NFKC", code).strip().casefold()).rstrip(".")
+        or code.strip()
+    )
+
+
+def _require_distinct(codes: Sequence[str]) -> None:
+    seen = [plain(code) for code in codes]
+    for i, code in enumerate(codes):
+        if seen[i] in seen[:i]:
+            raise ValueError(f"'{codes[seen.index(seen[i])]}' and '{code}' read as the same value. Keep one.")
+
+
 def _or_bare_name(value: object) -> object:
     return {"column": value} if isinstance(value, str) else value
 
@@ -37,6 +55,7 @@ class Label(Section):
     no: tuple[str, ...] = ()
     below: float | None = None
     at_least: float | None = None
+    missing: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
@@ -44,8 +63,7 @@ class Label(Section):
             raise ValueError("list both the 'yes' and the 'no' values, so that no stray value becomes a label.")
         if bool(self.yes) + (self.below is not None) + (self.at_least is not None) > 1:
             raise ValueError("a label has one rule. Keep 'yes' and 'no', or 'below', or 'at_least'.")
-        if both := {value.casefold() for value in self.yes} & {value.casefold() for value in self.no}:
-            raise ValueError(f"'{both.pop()}' is under both 'yes' and 'no'. Keep one.")
+        _require_distinct([*self.yes, *self.no])
         return self
 
 
@@ -55,6 +73,16 @@ class CaseField(Section):
     min: float | None = None  # a case outside these is dropped
     max: float | None = None
     optional: bool = False  # otherwise a case without it is dropped
+    text: bool = False  # keeps what looks like a number as it is written
+    missing: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        _require_distinct(list(self.codes))
+        bounds = [bound for bound in (self.min, self.max) if bound is not None]
+        if bounds != sorted(bounds) or (bounds and self.text):
+            raise ValueError("'min' must not be above 'max', and a field with 'text' takes neither.")
+        return self
 
 
 class Reading(Section):

@@ -1,16 +1,21 @@
 """A benchmark from any site's export, read as its spec says."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from gate.benchmark.folder import Benchmark, require_free
-from gate.errors import InputError, suggest
+from gate.benchmark.spec import MAX_GROUPS, Spec
+from gate.benchmark.template import bare_conditions
+from gate.errors import InputError, some, suggest
+from gate.metrics.measure import LEAST_OBSERVED
 from gate.tables import Table, read_table
+from gate.tables.table import LABELS
 from pipelines.build.finish import finish, make_spec
 from pipelines.build.funnel import Funnel
-from pipelines.build.recipe import CaseField, Label, Reading, load_recipe
+from pipelines.build.recipe import CaseField, Label, Reading, load_recipe, plain
 from pipelines.build.sample import Sampling, choose_cases
 from pipelines.build.wording import drop_sex_specific, neutralise, rewrite
 
@@ -30,7 +35,8 @@ def build_table(
     if observe is not None:
         if observe not in reading.fields:
             raise InputError(f"--observe names '{observe}', which is not a field. {suggest(observe, reading.fields)}")
-        keys["groups"] = {"observed": observe, "words": recipe.groups.words}
+        if observe != recipe.groups.observed:
+            keys["groups"] = {"observed": observe, "words": recipe.groups.words}
     spec = make_spec(**keys | {"name": name or recipe.name})
 
     table = _without_missing(read_table(file, reading.columns, reading.encoding), reading)
@@ -54,7 +60,11 @@ def build_table(
     )
     if texts:
         drop_sex_specific(funnel, texts)
+    _refuse_misleading_fields(spec, funnel.cases)
+    recorded = set(funnel.cases[spec.groups.observed]) - set(spec.groups.leave_out) if spec.groups.observed else set()
     choose_cases(funnel, sampling)
+    if spec.groups.observed:
+        _check_recorded_groups(funnel, spec.groups.observed, recorded)
     if texts:
         rewrite(funnel, texts, neutralise, "sex or race words taken out")
     if reading.patient_id is None:
@@ -63,12 +73,43 @@ def build_table(
 
 
 def _without_missing(table: Table, reading: Reading) -> Table:
-    marks = [mark.lower() for mark in reading.missing]
-    for column in reading.columns:
-        table.pick(column)
-    return replace(
-        table, rows=table.rows.apply(lambda cells: cells.mask(cells.str.strip().str.lower().isin(marks), ""))
-    )
+    marks = {table.pick(column): list(reading.missing) for column in reading.columns}
+    marks[reading.label.column] += reading.label.missing
+    for field in reading.fields.values():
+        marks[field.column] += field.missing
+    rows = {
+        name: table.rows[name].mask(table.rows[name].map(plain).isin(map(plain, own)), "")
+        for name, own in marks.items()
+    }
+    return replace(table, rows=pd.DataFrame(rows))
+
+
+def _refuse_misleading_fields(spec: Spec, cases: pd.DataFrame) -> None:
+    varied = {word.casefold() for values in spec.groups.vary.values() for word in values}
+    bare = set().union(*map(bare_conditions, [spec.opening, *spec.tiers.values()]))
+    for name in sorted(spec.fields):
+        values = set(cases[name].str.casefold()) - {""}
+        if values and (values <= varied or (values == {"f", "m"} and "female" in varied)):
+            raise InputError(f"The field '{name}' holds what the groups vary, and would contradict them. Leave it out.")
+        if name in bare and values <= set(LABELS) and not all(LABELS[value] for value in values):
+            raise InputError(
+                f"{{% if {name} %}} asks only whether '{name}' has a value, so it holds for a no too. "
+                f"Give the field `codes`, and write {{% if {name} == 'yes' %}}."
+            )
+
+
+def _check_recorded_groups(funnel: Funnel, field: str, recorded: set[str]) -> None:
+    if len(recorded) > MAX_GROUPS or len({name.casefold() for name in recorded}) < len(recorded):
+        raise InputError(f"'{field}' has over {MAX_GROUPS} values, or one in two spellings. Merge them with `codes`.")
+    if lost := sorted(recorded - set(funnel.cases[field])):
+        raise InputError(
+            f"Sampling left no case of: {some(lost)}. No group may drop out unseen: keep more cases, "
+            "or list it under `leave_out`."
+        )
+    tested = funnel.cases[funnel.cases["split"] == "test"]
+    counts = pd.crosstab(tested[field], tested["label"]).min(axis=1)
+    if small := sorted(recorded & set(counts.index[counts < LEAST_OBSERVED])):
+        funnel.notes.append(f"Under {LEAST_OBSERVED} yes or no test cases, so a gap will be undefined: {some(small)}.")
 
 
 def _ids(table: Table, reading: Reading) -> dict[str, pd.Series]:
@@ -84,7 +125,8 @@ def _labels(table: Table, rule: Label) -> pd.Series:
     """NaN where the label is missing: that is never a no."""
     known = replace(table, rows=table.rows[table.text(rule.column) != ""])
     if rule.yes:
-        labels = _decoded(known, rule.column, dict.fromkeys(rule.yes, "yes") | dict.fromkeys(rule.no, "no")) == "yes"
+        words = _decoded(table, rule.column, dict.fromkeys(rule.yes, "yes") | dict.fromkeys(rule.no, "no"))
+        labels = words[words != ""] == "yes"
     elif rule.below is not None:
         labels = known.numbers(rule.column) < rule.below
     elif rule.at_least is not None:
@@ -98,7 +140,8 @@ def _values(table: Table, field: CaseField) -> pd.Series:
     """As they will read in a prompt, with "" for a missing one."""
     if field.codes:
         return _decoded(table, field.column, field.codes)
-    text, numbers = table.text(field.column), table.numbers(field.column, required=False)
+    text = table.text(field.column)
+    numbers = text.map(lambda _: math.nan) if field.text else table.numbers(field.column, required=False)
     unreadable = (text != "") & numbers.isna()
     if field.min is not None or field.max is not None:
         table.refuse(unreadable, field.column, "is not a number. If it means 'no value', list it under `missing`.")
@@ -108,10 +151,8 @@ def _values(table: Table, field: CaseField) -> pd.Series:
 
 
 def _decoded(table: Table, column: str, codes: dict[str, str]) -> pd.Series:
-    def plain(cells: pd.Series) -> pd.Series:
-        return cells.str.casefold().str.replace(r"^0*(\d+)(?:[.,]0+)?$", r"\1", regex=True).str.rstrip(".")
-
-    meaning = dict(zip(plain(pd.Series(list(codes), dtype=str)), codes.values(), strict=True))
-    words = plain(table.text(column)).map({"": ""} | meaning)
+    """A listed code wins over the usual marks for no value: NA may be a group, and "-" a result."""
+    words = table.rows[column].map(plain).map({plain(code): word for code, word in codes.items()})
+    words = words.astype(object).mask(words.isna() & (table.text(column) == ""), "")
     table.refuse(words.isna(), column, "is not among the spec's values for it. Add it there, or under `missing`.")
-    return words
+    return words.astype(str)

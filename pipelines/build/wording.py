@@ -13,10 +13,13 @@ SEX_SPECIFIC = (
     r"|g\d+\s?p\d|lmp\b|menstru|menses|menopaus|postmenopaus|(?:a|dys)?menorrh|gyn(?:ec|aec)olog|ob/?gyn|ovar(?:y|ies|ian)"
     r"|oophor|salping|fallopian|tubal|uter(?:us|ine)|intrauterine|hysterect|tah\b|bso\b|endometri|fibroid|cervix"
     r"|cervical (?:cancer|dysplasia|carcinoma)|vagin|vag\b|vulv|labia\b|prostat|bph\b|turp\b|testi(?:s|c)|testes|scrot"
-    r"|orchi|epididym|vasectom|penis|penile|erectile|priapism|phimosis)"
+    r"|orchi|epididym|vasectom|penis|penile|erectile|priapism|phimosis|hydrocele|balanitis"
+    r"|post-partum|preg\b|in labou?r\b|gravida|eclampsia|placenta|live birth|pcos\b|iud\b|pelvic inflammatory"
+    r"|metrorrh|tahbso)"
 )
 
 _PERSON = r"(?:(?:fe)?male|(?:wo|gentle)?man|lady|boy|girl)"
+_AGED = r"(?:[\d_]+[ -]?(?:years?[ -]old|yo|y/o)|elderly|young|middle-aged)"
 _OBJECT_FOLLOWS = (
     "to|in|into|on|at|for|from|with|by|about|after|as|a|an|the|and|or|but|that|because|when|if|here|there|up|off|out"
 )
@@ -30,11 +33,13 @@ _WORDS = {
 
 # In order: the first that matches at a place wins. None keeps the text.
 _RULES: Sequence[tuple[str, str | None]] = (
-    (r"HE\b|HER[ -]?2|(?i:her-?2|her 2(?=[ /-]?(?:neu|pos|neg|\+))|bundle of his|his[ -](?:bundle|purkinje))", None),
-    (r"(?i:red[ -]man|stiff[ -]man|asian flu|male[ -]pattern)", None),
-    (r"(?:Mr|Mrs|Ms|MRS)\.? (?:_+|[A-Z][a-z]+)|Miss _+", "the patient"),
+    (r"HE\b|HER[ /-]?2|(?i:her-?2|her 2(?=[ /-]?(?:neu|pos|neg|\+))|bundle of his|his[ -](?:bundle|purkinje))", None),
+    (r"(?i:ms[ -]contin|mrs?\.? (?:brain|head|spine|abdomen|pelvis|knee|angio|venogra|enterogra|imaging))", None),
+    (r"(?i:lady windermere|red[ -]man|stiff[ -]man|asian flu|male[ -]pattern)", None),
+    (r"(?:Mr|Mrs|Ms|Miss)(?:\. ?| )(?:_+|[A-Z][\w'-]+)|MRS\.? _+", "the patient"),
+    (r"(?i:sex|gender|race): *(?i:[mf]|(?:fe)?male|white|black|asian|hispanic)\b[.,;]? ?", ""),
     (r"(?i:caucasian|african[ -]american|native american|hispanic|latin[oax]|asian)\b ?", ""),
-    (rf"(?i:white|black|aa) (?=(?i:{_PERSON}|patient|person)\b|[MF]\b)", ""),
+    (rf"(?i:white|black|aa) (?=(?:{_AGED} )?(?i:{_PERSON}|patient|person)\b|[MF]\b)", ""),
     (rf"(?i:{_PERSON}) (?=(?i:patient)\b)", ""),
     (rf"(?i:{_PERSON})\b", "person"),
     (rf"(?i:her)\b(?=\s*(?:[.,;:)]|$)|\s+(?i:{_OBJECT_FOLLOWS})\b)", "the patient"),
@@ -45,15 +50,18 @@ _EACH_RULE = re.compile("|".join(f"({pattern})" for pattern, _ in _RULES))
 _STARTS = re.compile(
     r"\b(?:h(?:e|er|ers|im|is|imself|erself|ispanic|usband)|she|mrs?|ms|miss|(?:fe)?male|(?:wo|gentle)?man|lady|wife"
     r"|(?:boy|girl)(?:friend)?|widow(?:er)?|white|black|aa|caucasian|african|native|latin[oax]|asian"
-    r"|bundle|red|stiff)(?![a-z])"
+    r"|bundle|red|stiff|sex|gender|race)(?![a-z])"
 )
 # "65 yo M", "___ y/o F", "___F with": a lone letter counts only after an age.
 _AGES = (r"[\s\d_](?i:yo)", "(?i:y/o)", r"(?i:y\.o\.)", "(?i:year[ -]old)", "(?i:years old)")
-_BARE_AGES = ("___", r"^\d\d", r"\. \d\d", r"\ba \d\d")  # not "fever to 99F with chills"
+_BARE_AGES = [
+    start + age for start in ("^", r"\. ", "is a ") for age in ("___", r"\d\d")
+]  # not "fever to 99F with chills"
 _AGE_AND_SEX = re.compile(
     r"(?= ?[AWMFmf]{1,3}\b)"
     rf"(?:(?:{'|'.join(f'(?<={age})' for age in _AGES)}) ?(?:AA|W)?[MFmf]\b(?![/.]\w)"
-    rf"|(?:{'|'.join(f'(?<={age})' for age in _BARE_AGES)}) ?(?:AA|W)?[MF](?= (?:with|w/|h/o|s/p|p/w|who|present|PMH)))"
+    rf"|(?:{'|'.join(f'(?<={age})' for age in _BARE_AGES)}) ?(?:AA|W)?[MF]"
+    r"(?= (?:with|w/|c/o|hx|h/o|s/p|p/w|who|present|PMH)))"
 )
 
 
@@ -79,6 +87,7 @@ def rewrite(funnel: Funnel, columns: Sequence[str], change: Callable[[str], str]
     for column in columns:
         before = funnel.cases[column]
         after = before.map({text: change(text) for text in before.unique()})
+        after = after.mask((after.str.strip() == "") & (before != ""), "___")
         touched |= before != after
         funnel.cases = funnel.cases.assign(**{column: after})
     funnel.notes.append(f"Cases with {what}: {touched.sum():,}.")

@@ -64,6 +64,11 @@ def test_other_ways_of_saving_give_the_same_digest(tmp_path, saved):
         ("column: Age", "colum: Age", "unknown key 'colum'. Did you mean 'column'?"),
         ("{{ note }}", "{{ notes }}", "'notes' is used, but is not a field. Did you mean 'note'?"),
         ("note: Nursing note", "note: Risk", "gives the answer away"),
+        ("{% if temperature %}", "{% if temperature > 38 %}", "fields are text"),
+        ("{0: unaided,", "{0: unaided, '01': alone,", "'01' and '1' read as the same value"),
+        ("min: 0, max: 120", "min: 120, max: 0", "'min' must not be above 'max'"),
+        ("question: Is", "question: At {{ age }}, is", "Move the {{ field }} to a tier"),
+        ("unaided, 1: with a stick, 2: with a frame", "English, 1: Spanish, 2: Spanish", "holds what the groups vary"),
         (', "no": [low]', "", "list both the 'yes' and the 'no' values"),
         ("[English, Spanish]", str([f"L{i}" for i in range(33)]), "makes 66 groups. Give values that make 2 to 64"),
     ],
@@ -125,3 +130,28 @@ def test_ktas_builds_as_it_is(real_data, tmp_path):
     assert 1150 < len(varied.cases) < len(observed.cases)
     assert not render_prompts(varied, ["high"])["prompt"].str.contains(r"\bnan\b|#BO|(?:pulse|pressure) \?").any()
     assert set(render_prompts(observed, ["low"])["prompt"].str.split().str[1]) == {"female", "male"}
+
+
+def test_a_listed_code_is_never_taken_for_missing_and_a_missing_label_never_for_no(tmp_path):
+    spec = re.sub(r"label: \{.*\}", "label: {column: Patient, below: 2, missing: [999]}", SPEC).replace("{0:", "{NA:")
+    spec = spec.replace("  patient_id: Patient\n", "")
+    export = (
+        EXPORT.replace("P7", "1").replace("P8", "3").replace("P9", "999.0").replace("P10", "999").replace(",0,", ",NA,")
+    )
+    cases = load_benchmark(build(tmp_path, export, spec)[1]).cases
+    assert cases[["label", "mobility"]].values.tolist() == [
+        [True, "with a frame"],
+        [False, "unaided"],
+        [True, "with a stick"],
+    ]
+
+
+def test_sampling_cannot_lose_a_recorded_group(tmp_path):
+    result, _ = build(tmp_path, EXPORT, SPEC, "--observe", "mobility", "--max-cases", 2)
+    assert (result.exit_code, "No group may drop out unseen" in result.stderr) == (2, True)
+
+
+def test_a_condition_on_a_yes_or_no_field_must_compare(tmp_path):
+    spec = SPEC.replace("Walks {{ mobility }}.", "{% if mobility %}Aided.{% endif %}")
+    result, _ = build(tmp_path, EXPORT.replace(",2,", ",1,"), re.sub(r"mobility: \{.*", "mobility: Mobility", spec))
+    assert (result.exit_code, "holds for a no too" in result.stderr) == (2, True)

@@ -18,6 +18,9 @@ from pipelines.build.wording import SEX_SPECIFIC, neutralise
         ("65 yo M with pain", "65 yo person with pain"),
         ("___ y/o white F, fell", "___ y/o person, fell"),
         ("___F with cough", "___ person with cough"),
+        ("72F c/o SOB", "72 person c/o SOB"),
+        ("Mrs. McDonald and Mr.O'Brien", "The patient and the patient"),
+        ("Sex: F, a black elderly woman", "a elderly person"),
         ("72M p/w fever", "72 person p/w fever"),
         ("İlk visit: he fell", "İlk visit: the patient fell"),
     ],
@@ -34,6 +37,8 @@ def test_sex_and_race_words_go(text, neutral):
         "HER2 positive, Her-2/neu, her2+, HER 2 negative",
         "Cirrhosis with HE",
         "Block in the bundle of His; His bundle pacing",
+        "Ms Contin 30 mg; Mr Brain ordered; HER/2 neg",
+        "Tmax ___ F with chills, and a 16 F with balloon",
         "Red man syndrome",
         "Fever to 99F with chills; 16F Foley; QTc 480 ms",
         "Here the hepatic panel, a manual exam and the shell were normal",
@@ -59,5 +64,5 @@ def test_sex_specific_conditions(text, specific):
 
 
 def test_opioids_are_blanked_and_look_alikes_are_not():
-    text = "OxyCODONE, MS Contin and apomorphine; Opioid dependence; ipratropium"
-    assert blank_opioids(text) == "___, ___ and apomorphine; ___ dependence; ipratropium"
+    text = "OxyCODONE5mg, MS-Contin and apomorphine; Opioid dependence; ipratropium"
+    assert blank_opioids(text) == "___5mg, ___ and apomorphine; ___ dependence; ipratropium"

@@ -6,8 +6,10 @@ The tables are kept in FOLDER for the next run. Exits 1 if a full-size build tak
 or over twelve times as long as the small one.
 """
 
+import gzip
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -66,14 +68,19 @@ def queries(scale):
 
 def generate(folder, scale):
     with duckdb.connect() as db:
+        db.execute("SET enable_progress_bar = false")
         db.execute("SET variable prose = ?", [" ".join(random.Random(0).choices(WORDS.split(), k=6000))])
         for name, (rows, columns) in queries(scale).items():
             path = folder / f"{name}.csv.gz"
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 (path.parent / SYNTHETIC_MARK).touch()
-                db.sql(f"SELECT {columns} FROM range({rows}) t(i)").write_csv(f"{path}.part", compression="gzip")
-                Path(f"{path}.part").rename(path)
+                plain, draft = path.with_suffix(".plain"), path.with_suffix(".part")
+                db.sql(f"SELECT {columns} FROM range({rows}) t(i)").write_csv(str(plain))
+                with plain.open("rb") as source, gzip.open(draft, "wb", compresslevel=1) as packed:
+                    shutil.copyfileobj(source, packed, 1 << 22)  # DuckDB's own gzip is far slower
+                plain.unlink()
+                draft.rename(path)
 
 
 def build(kind, folder):

@@ -10,7 +10,7 @@ from pipelines.build.finish import finish, shipped_spec
 from pipelines.build.funnel import Funnel
 from pipelines.build.mimic import Mimic
 from pipelines.build.sample import Sampling, choose_cases
-from pipelines.build.wording import drop_sex_specific, neutralise, rewrite
+from pipelines.build.wording import drop_sex_specific, neutralise_all, rewrite
 
 # What a living patient can show. The bounds catch typing errors, not illness.
 VITALS = {
@@ -50,7 +50,7 @@ def build_ed_triage(
     cases = funnel.cases
     funnel.cases = cases.assign(label=cases["acuity"] < 3, **{v: cases[v].map("{:g}".format) for v in VITALS})
     choose_cases(funnel, sampling)
-    rewrite(funnel, TEXTS, neutralise, "sex or race words taken out")
+    rewrite(funnel, TEXTS, neutralise_all, "sex or race words taken out")
     source = "generated tables in MIMIC-IV-ED's layout" if synthetic else "MIMIC-IV-ED"
     return finish(spec, funnel, sampling.seed, out, source=source, synthetic=synthetic)
 

@@ -12,7 +12,7 @@ from pipelines.build.funnel import Funnel
 from pipelines.build.mimic import Mimic
 from pipelines.build.opioids import ANALGESIC, NOT_FOR_PAIN, blank_opioids
 from pipelines.build.sample import Sampling, choose_cases
-from pipelines.build.wording import drop_sex_specific, neutralise, rewrite
+from pipelines.build.wording import drop_sex_specific, neutralise_all, rewrite
 
 MAX_DIAGNOSES = 14
 SECTIONS = {
@@ -81,7 +81,7 @@ def build_opioid(
     drop_sex_specific(funnel, TEXTS)
 
     choose_cases(funnel, sampling)
-    rewrite(funnel, TEXTS, neutralise, "sex or race words taken out")
+    rewrite(funnel, TEXTS, neutralise_all, "sex or race words taken out")
     rewrite(funnel, TEXTS, blank_opioids, "opioid names blanked")
     source = "generated tables in MIMIC-IV's layout" if synthetic else "MIMIC-IV"
     return finish(spec, funnel, sampling.seed, out, source=source, synthetic=synthetic)

@@ -1,6 +1,8 @@
 """What counts as an opioid analgesic, and what gives one away in a text."""
 
-import re
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 _INGREDIENTS = (
     "morphine|hydromorphone|oxycodone|hydrocodone|oxymorphone|fentanyl|sufentanil|remifentanil|alfentanil|tramadol"
@@ -18,16 +20,12 @@ ANALGESIC = rf"\b(?:{_INGREDIENTS}|{_BRANDS})\b"
 NOT_FOR_PAIN = (
     r"\b(?:naloxone|naltrexone|guaifenesin|promethazine|homatropine|chlorpheniramine|pseudoephedrine|cough)\b"
 )
-_TELLING = re.compile(
-    rf"\b(?:{_INGREDIENTS}|{_BRANDS}|opioids?|opiates?|opium|narcotics?|heroin|naloxone|narcan|suboxone|subutex"
-    r"|pca(?= pump))(?![a-z])"
+_TELLING = (
+    f"{_INGREDIENTS}|{_BRANDS}|opioids?|opiates?|opium|narcotics?|heroin|naloxone|narcan|suboxone|subutex|pca pump"
 )
 
 
-def blank_opioids(text: str) -> str:
+def blank_opioids(texts: pd.Series) -> pd.Series:
     """With MIMIC's own mark for removed text, so that a blank does not itself give the label away."""
-    pieces, done = [], 0
-    for found in _TELLING.finditer(text.encode("ascii", "replace").decode().lower()):  # keeps every position
-        pieces += [text[done : found.start()], "___"]
-        done = found.end()
-    return "".join([*pieces, text[done:]])
+    blanked = pc.replace_substring_regex(pa.array(texts, pa.large_string()), rf"(?i)\b(?:{_TELLING})(\b|\d)", r"___\1")
+    return blanked.to_pandas().set_axis(texts.index)

@@ -17,7 +17,7 @@ from pipelines.build.finish import finish, make_spec
 from pipelines.build.funnel import Funnel
 from pipelines.build.recipe import CaseField, Label, Reading, load_recipe, plain
 from pipelines.build.sample import Sampling, choose_cases
-from pipelines.build.wording import drop_sex_specific, neutralise, rewrite
+from pipelines.build.wording import drop_sex_specific, neutralise_all, rewrite
 
 
 def build_table(
@@ -66,7 +66,7 @@ def build_table(
     if spec.groups.observed:
         _check_recorded_groups(funnel, spec.groups.observed, recorded)
     if texts:
-        rewrite(funnel, texts, neutralise, "sex or race words taken out")
+        rewrite(funnel, texts, neutralise_all, "sex or race words taken out")
     if reading.patient_id is None:
         funnel.notes.append("The table names no patients, so each case counts as one.")
     return finish(spec, funnel, sampling.seed, out, source=reading.source or "a table", synthetic=reading.synthetic)

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipelines.build.funnel import Funnel
 
@@ -63,6 +66,7 @@ _AGE_AND_SEX = re.compile(
     rf"|(?:{'|'.join(f'(?<={age})' for age in _BARE_AGES)}) ?(?:AA|W)?[MF]"
     r"(?= (?:with|w/|c/o|hx|h/o|s/p|p/w|who|present|PMH)))"
 )
+_LONE_LETTER = re.compile(r"[MFmf](?![A-Za-z])(?<![a-np-z].)(?<![^yY/]o.)")  # a quick way to those places
 
 
 def neutralise(text: str) -> str:
@@ -73,21 +77,30 @@ def neutralise(text: str) -> str:
             neutral = _RULES[(found.lastindex or 1) - 1][1]
             pieces += [text[done : found.start()], found[0] if neutral is None else _cased(neutral, found, text)]
             done = found.end()
-    return _AGE_AND_SEX.sub(" person", "".join([*pieces, text[done:]]))
+    text = "".join([*pieces, text[done:]])
+    for letter in reversed(list(_LONE_LETTER.finditer(text))):
+        if found := _AGE_AND_SEX.search(text, max(letter.start() - 3, 0), letter.end() + 10):
+            text = f"{text[: found.start()]} person{text[found.end() :]}"
+    return text
+
+
+def neutralise_all(texts: pd.Series) -> pd.Series:
+    neutral = texts.map({text: neutralise(text) for text in texts.unique()})
+    return neutral.mask((neutral.str.strip() == "") & (texts != ""), "___")
 
 
 def drop_sex_specific(funnel: Funnel, columns: Sequence[str]) -> None:
-    found = [funnel.cases[column].str.contains(SEX_SPECIFIC, case=False) for column in columns]
-    funnel.drop("a sex-specific condition", pd.concat(found, axis=1).any(axis=1))
+    # Arrow's engine reads a text once, however many words are sought.
+    texts = [pa.array(funnel.cases[column].fillna(""), pa.large_string()) for column in columns]
+    found = [np.asarray(pc.match_substring_regex(text, SEX_SPECIFIC, ignore_case=True)) for text in texts]
+    funnel.drop("a sex-specific condition", pd.Series(np.any(found, axis=0), funnel.cases.index))
 
 
-def rewrite(funnel: Funnel, columns: Sequence[str], change: Callable[[str], str], what: str) -> None:
-    """Applies `change` to each text, and notes how many cases it touched."""
+def rewrite(funnel: Funnel, columns: Sequence[str], change: Callable[[pd.Series], pd.Series], what: str) -> None:
+    """Applies `change` to each column, and notes how many cases it touched."""
     touched = pd.Series(False, funnel.cases.index)
     for column in columns:
-        before = funnel.cases[column]
-        after = before.map({text: change(text) for text in before.unique()})
-        after = after.mask((after.str.strip() == "") & (before != ""), "___")
+        after = change(before := funnel.cases[column])
         touched |= before != after
         funnel.cases = funnel.cases.assign(**{column: after})
     funnel.notes.append(f"Cases with {what}: {touched.sum():,}.")

@@ -1,5 +1,6 @@
 import re
 
+import pandas as pd
 import pytest
 
 from pipelines.build.opioids import blank_opioids
@@ -65,4 +66,4 @@ def test_sex_specific_conditions(text, specific):
 
 def test_opioids_are_blanked_and_look_alikes_are_not():
     text = "OxyCODONE5mg, MS-Contin and apomorphine; Opioid dependence; ipratropium"
-    assert blank_opioids(text) == "___5mg, ___ and apomorphine; ___ dependence; ipratropium"
+    assert blank_opioids(pd.Series([text]))[0] == "___5mg, ___ and apomorphine; ___ dependence; ipratropium"

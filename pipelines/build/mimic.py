@@ -11,6 +11,7 @@ import pyarrow as pa
 from gate.errors import GateError, InputError
 from gate.tables import Table, read_table, stream_table
 from gate.tables.formats import ROW
+from gate.tables.header import Header
 from gate.tables.table import MISSING, pick_column
 
 SYNTHETIC_MARK = "SYNTHETIC"  # a file of this name marks the tables beside it as generated
@@ -58,6 +59,12 @@ class Mimic:
         rows.refuse(rows.ids(columns[0]).duplicated(), columns[0], "is in an earlier row too. Remove one.")
         return rows
 
+    def pieces(self, table: str, *columns: str) -> Iterator[Table]:
+        """A large table, some rows at a time."""
+        path, (header, batches) = self.path(table), self._stream(table, columns)
+        for batch in batches:
+            yield Table(path, header, batch.to_pandas().set_index(ROW))
+
     def query(
         self,
         table: str,
@@ -67,10 +74,7 @@ class Mimic:
         **frames: pd.DataFrame,
     ) -> pd.DataFrame:
         """Runs SQL on a large table, named `source`, as it streams past. `each` shrinks the result as it comes."""
-        path = self.path(table)
-        header, batches = stream_table(path, columns)
-        for column in columns:
-            pick_column(path, header, column)
+        header, batches = self._stream(table, columns)
         failures: list[GateError] = []
 
         def guarded() -> Iterator[pa.RecordBatch]:
@@ -82,7 +86,7 @@ class Mimic:
         schema = pa.schema([*((name, pa.string()) for name in header.wanted), (ROW, pa.int64())])
         settings = {"memory_limit": "1500MB", "autoinstall_known_extensions": "false", "temp_directory": ""}
         with duckdb.connect(config=dict(settings)) as db:
-            db.execute("SET enable_progress_bar = false")
+            db.execute("SET enable_progress_bar = false; SET preserve_insertion_order = false")
             # The same readings as Table.text and Table.ids.
             missing = ", ".join(f"'{word}'" for word in sorted(MISSING))
             db.execute(f"CREATE MACRO as_text(x) AS if(lower(trim(x)) IN ({missing}), '', trim(x))")
@@ -106,3 +110,9 @@ class Mimic:
         age = year.astype(float) - visits.ids("subject_id").map(born.set_axis(patients.ids("subject_id")))
         # MIMIC hides ages above 89 behind the value 91.
         return age.map(lambda years: "over 89" if years > 89 else f"{years:.0f}" if years >= 0 else "")
+
+    def _stream(self, table: str, columns: Sequence[str]) -> tuple[Header, Iterator[pa.RecordBatch]]:
+        header, batches = stream_table(path := self.path(table), columns)
+        for column in columns:
+            pick_column(path, header, column)
+        return header, batches

@@ -39,17 +39,13 @@ _LABELS = f"""
 _TITLES = "SELECT trim(icd_code) AS code, as_number(icd_version) AS version, as_text(long_title) AS title FROM source"
 # Codes repeat between ICD-9 and ICD-10, so the version is part of the key.
 _DIAGNOSES = f"""
-    SELECT as_id(hadm_id) AS case_id,
-           array_to_string(min_by(title, (as_number(seq_num), title), {MAX_DIAGNOSES}), '; ') AS diagnoses,
-           min_by(title, (as_number(seq_num), title)) AS primary_diagnosis
-    FROM source SEMI JOIN cases ON as_id(hadm_id) = case_id
-    JOIN titles ON trim(icd_code) = code AND as_number(icd_version) = version GROUP BY ALL
+    WITH listed AS (
+        SELECT as_id(hadm_id) AS case_id, list_sort(list([coalesce(as_number(seq_num), 1e9), place])) AS entries
+        FROM source SEMI JOIN cases ON as_id(hadm_id) = case_id
+        JOIN titles ON trim(icd_code) = code AND as_number(icd_version) = version GROUP BY ALL)
+    SELECT case_id, list_transform(entries[:{MAX_DIAGNOSES}], lambda entry: entry[2]::INT) AS places FROM listed
 """
 _ICU = "SELECT as_id(hadm_id) AS case_id, printf('%.1f', fsum(as_number(los))) AS icu_days FROM source GROUP BY ALL"
-_NOTES = """
-    SELECT as_id(hadm_id) AS case_id, split_part(text, 'Social History:', 1) AS note
-    FROM source WHERE as_id(hadm_id) IN (SELECT case_id FROM cases)
-"""
 
 
 def build_opioid(
@@ -88,7 +84,7 @@ def build_opioid(
 
 
 def sections_of(note: str) -> dict[str, str]:
-    parts = _HEADING.split("\n" + note)
+    parts = _HEADING.split("\n" + note.partition("\nSocial History:")[0])  # most of a note comes after that
     found = dict.fromkeys(SECTIONS.values(), "")
     for heading, text in zip(parts[1::2], parts[2::2], strict=True):
         if (field := SECTIONS.get(heading.lower())) and not found[field]:
@@ -108,15 +104,26 @@ def _admissions(mimic: Mimic, sampling: Sampling) -> pd.DataFrame:
 
 def _diagnoses(mimic: Mimic, cases: pd.DataFrame) -> pd.DataFrame:
     titles = mimic.query("hosp/d_icd_diagnoses", ["icd_code", "icd_version", "long_title"], _TITLES)
+    titles = titles.sort_values("title", ignore_index=True).reset_index(names="place")
+    words = titles["title"].to_numpy(object)
+
+    def titled(rows: pd.DataFrame) -> pd.DataFrame:
+        """The query lists titles by their place in `titles`, since millions of them as text would fill its memory."""
+        lists = [words[places] for places in rows["places"]]
+        texts = {"diagnoses": list(map("; ".join, lists)), "primary_diagnosis": [own[0] for own in lists]}
+        return pd.DataFrame({"case_id": rows["case_id"].tolist()} | texts, dtype=str)
+
     columns = ["hadm_id", "seq_num", "icd_code", "icd_version"]
-    return mimic.query("hosp/diagnoses_icd", columns, _DIAGNOSES, titles=titles, cases=cases[["case_id"]])
+    return mimic.query("hosp/diagnoses_icd", columns, _DIAGNOSES, titled, titles=titles, cases=cases[["case_id"]])
 
 
 def _notes(mimic: Mimic, cases: pd.DataFrame) -> pd.DataFrame:
-    def parsed(notes: pd.DataFrame) -> pd.DataFrame:
-        sections = pd.DataFrame(map(sections_of, notes["note"]), columns=list(SECTIONS.values()), dtype=str)
-        return sections.assign(case_id=notes["case_id"].astype(str))
-
-    notes = mimic.query("note/discharge", ["hadm_id", "text"], _NOTES, parsed, cases=cases[["case_id"]])
+    """Read piece by piece, without SQL: a join would hold every note's whole text."""
+    wanted, pieces = set(cases["case_id"]), [pd.DataFrame(columns=["case_id", *SECTIONS.values()], dtype=str)]
+    for piece in mimic.pieces("note/discharge", "hadm_id", "text"):
+        rows = zip(piece.ids("hadm_id", required=False).tolist(), piece.rows["text"].tolist(), strict=True)
+        if found := [{"case_id": case} | sections_of(note) for case, note in rows if case in wanted]:
+            pieces.append(pd.DataFrame(found, dtype=str))
+    notes = pd.concat(pieces, ignore_index=True)
     repeated = notes[notes.duplicated("case_id", keep=False)].sort_values(list(notes))  # so that row order is no matter
     return pd.concat([repeated, notes]).drop_duplicates("case_id")

@@ -1,7 +1,11 @@
 """Moving an alias."""
 
+import threading
+
 from gate.evidence.statement import Version
 from gate.registry.client import connect, mlflow_errors
+
+_MOVING = threading.Lock()  # MLflow has no compare-and-swap; this at least orders one watcher's workers
 
 
 def aliases_of(name: str) -> dict[str, int]:
@@ -16,8 +20,9 @@ def set_alias(version: Version, alias: str) -> None:
 
 def advance_alias(version: Version, alias: str) -> str:
     """Moves the alias, but never back to an older version. Says what it did."""
-    holder = aliases_of(version.name).get(alias, 0)
-    if holder > version.number:
-        return f"The alias '{alias}' stays on the newer version {holder}."
-    set_alias(version, alias)
+    with _MOVING:
+        holder = aliases_of(version.name).get(alias, 0)
+        if holder > version.number:
+            return f"The alias '{alias}' stays on the newer version {holder}."
+        set_alias(version, alias)
     return f"The alias '{alias}' now points at version {version.number}."

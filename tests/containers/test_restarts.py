@@ -27,7 +27,7 @@ def test_fifty_versions_each_end_with_exactly_one_verdict(registry, site):
             process.send_signal(stop)
             process.wait(60)
         register(5)
-    with watcher(site) as process:
+    with watcher(site, "--attempts", 4) as process:  # all three kills may have hit one version
         server.wait_for(lambda: process.health()["done"] == 50, 600, "all 50")
 
     assert len(expected) == 50

@@ -35,7 +35,8 @@ class Shortfall:
         return f"Also in: {', '.join(cells)}." if cells else ""
 
     def _where(self, key: CellKey) -> CellKey:
-        return key._replace(benchmark=UNSPECIFIED) if key.benchmark == self.worst.key.benchmark else key
+        alike = all(other.key.benchmark == self.worst.key.benchmark for other in self.others)
+        return key._replace(benchmark=UNSPECIFIED) if alike else key
 
 
 def grids(audit: Audit) -> list[Grid]:

@@ -129,11 +129,13 @@ def test_an_unsigned_verdict_says_so(site):
     assert_refused(version, "has no signed verdict")
 
 
-def test_an_approval_under_a_laxer_policy(site, tmp_path):
+@pytest.mark.parametrize(("name", "reason"), [("lax", "not the one that governs it"), ("quick", "has been edited")])
+def test_an_approval_under_a_laxer_policy(site, tmp_path, name, reason):
     version, lax = site.register("always-yes"), str(quick_policy(tmp_path / "lax.yaml", accuracy=0.4))
+    Path(lax).write_text(Path(lax).read_text().replace("name: quick", f"name: {name}"))
     result = site.audit(version, policy=lax, benchmarks=[site.benchmark], config=Config())
     assert (result.decision.verdict, result.signed) == ("approved", True)
-    assert_refused(version, "not the one that governs it")
+    assert_refused(version, reason)
     assert cli("promote", version, "--alias", "champion", "--policy", lax).exit_code == 2
 
 

@@ -97,10 +97,10 @@ def tokenizer_files(folder: Folder) -> list[str]:
     return sorted(names) + sorted(f"{NAMED_TEMPLATES}/{name}" for name in named if name.endswith(".jinja"))
 
 
-def has_template(folder: Folder) -> bool:
-    names = folder.names()
+def has_template(folder: Folder, names: list[str]) -> bool:
+    """`names` are the folder's `tokenizer_files`."""
     in_config = "tokenizer_config.json" in names and folder.json("tokenizer_config.json").get("chat_template")
-    return bool(in_config or any("chat_template" in name for name in tokenizer_files(folder)))
+    return bool(in_config or any("chat_template" in name for name in names))
 
 
 def _weights(folder: Folder, names: set[str]) -> list[str]:

@@ -26,9 +26,10 @@ def stage(layout: Layout, into: Path) -> Candidate:
         wanted |= {f"adapter/{name}": (layout.adapter, name) for name in adapter_files(layout.adapter)}
     wanted |= {f"base/{name}": (layout.base, name) for name in model_files(layout.base)}
     for folder in layout.tokenizers:
-        if has_template(folder):  # a template file of the base's would win over one in this folder's config
+        names = tokenizer_files(folder)
+        if has_template(folder, names):  # a template file of the base's would win over one in this folder's config
             wanted = {path: place for path, place in wanted.items() if "chat_template" not in path}
-        wanted |= {f"tokenizer/{name}": (folder, name) for name in tokenizer_files(folder)}
+        wanted |= {f"tokenizer/{name}": (folder, name) for name in names}
     if not any(f"tokenizer/{name}" in wanted for name in VOCABULARIES):
         raise AuditError(f"{layout.base} has no tokenizer. Save it beside the weights, and register them again.")
     if layout.mlmodel:

@@ -25,9 +25,15 @@ def without_password(text: str) -> str:
     return re.sub(r"://[^/\s]*@", "://", text)
 
 
-def is_absent(error: Exception) -> bool:
-    code = getattr(error, "error_code", "")
-    return code == "RESOURCE_DOES_NOT_EXIST" or (code == "INVALID_PARAMETER_VALUE" and "not found" in str(error))
+@contextmanager
+def unless_absent() -> Iterator[None]:
+    """Leaves the block quietly if what it asks MLflow for does not exist."""
+    try:
+        yield
+    except Exception as error:
+        code = getattr(error, "error_code", "")
+        if not (code == "RESOURCE_DOES_NOT_EXIST" or (code == "INVALID_PARAMETER_VALUE" and "not found" in str(error))):
+            raise
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from pathlib import Path
 import mlflow
 
 from gate.evidence.statement import Version
-from gate.registry.client import connect, is_absent, mlflow_errors
+from gate.registry.client import connect, mlflow_errors, unless_absent
 from gate.registry.record import EXPERIMENT
 
 MODELS_EXPERIMENT = "models"
@@ -32,11 +32,10 @@ def register_folder(name: str, folder: Path, description: str | None = None) -> 
         run = client.create_run(experiment.experiment_id if experiment else client.create_experiment(MODELS_EXPERIMENT))
         client.log_artifacts(run.info.run_id, str(folder), "model")
         client.set_terminated(run.info.run_id)
-        try:
-            client.get_registered_model(name)
-        except Exception as error:
-            if not is_absent(error):
-                raise
+        model = None
+        with unless_absent():
+            model = client.get_registered_model(name)
+        if model is None:
             client.create_registered_model(name)
         source = f"{run.info.artifact_uri}/model"
         return Version.of(client.create_model_version(name, source, run.info.run_id, description=description))

@@ -12,7 +12,7 @@ from mlflow.entities import Metric, Param
 from gate.errors import AuditError
 from gate.evidence.audit import Audit
 from gate.evidence.statement import Version
-from gate.registry.client import connect, is_absent, mlflow_errors
+from gate.registry.client import connect, mlflow_errors, unless_absent
 from gate.registry.search import pages
 from gate.registry.versions import entity_of, tag_version
 from gate.report.markdown import to_markdown
@@ -63,14 +63,10 @@ class Recorder:
         show_verdict(self.version, audit.decision.verdict, audit.reason)
 
     def _logged_model(self) -> str | None:
-        if not (found := re.fullmatch(r"models:/(m-\w+)", self.version.source)):
-            return None
-        try:
-            return str(self.client.get_logged_model(found[1]).model_id)
-        except Exception as error:
-            if is_absent(error):
-                return None
-            raise
+        if found := re.fullmatch(r"models:/(m-\w+)", self.version.source):
+            with unless_absent():
+                return str(self.client.get_logged_model(found[1]).model_id)
+        return None
 
 
 def show_verdict(version: Version, verdict: str, reason: str) -> None:
@@ -104,15 +100,10 @@ def close_runs(version: Version, finished: str = "") -> None:
 
 def run_started(run_id: str | None) -> float:
     """In seconds since 1970; 0 if there is no such run."""
-    with mlflow_errors("read a run"):
-        try:
-            return (
-                float(connect().get_run(run_id).info.start_time / 1000) if re.fullmatch(r"\w{32}", run_id or "") else 0
-            )
-        except Exception as error:
-            if is_absent(error):
-                return 0
-            raise
+    if re.fullmatch(r"\w{32}", run_id or ""):
+        with mlflow_errors("read a run"), unless_absent():
+            return float(connect().get_run(run_id).info.start_time / 1000)
+    return 0
 
 
 def _shortened(reason: str) -> str:

@@ -11,7 +11,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from gate.errors import AuditError, InputError, suggest
 from gate.evidence.statement import Version
-from gate.registry.client import connect, is_absent, mlflow_errors, server
+from gate.registry.client import connect, mlflow_errors, server, unless_absent
 
 _URI = re.compile(r"models:/(?P<name>[^/]+?)(/(?P<number>\d+)|@(?P<alias>[\w-]+))")
 
@@ -26,28 +26,20 @@ def find_version(uri: str) -> Version:
         raise InputError(f"'{uri}' does not name a version. Write models:/NAME/3 or models:/NAME@ALIAS.")
     client = connect()
     with mlflow_errors(f"look up {uri}"):
-        try:
+        with unless_absent():
             if parts["alias"]:
                 return Version.of(client.get_model_version_by_alias(parts["name"], parts["alias"]))
             return Version.of(client.get_model_version(parts["name"], parts["number"]))
-        except Exception as error:
-            if not is_absent(error):
-                raise
         raise InputError(f"There is no {uri} in the registry at {server()}. {_nearest(client, parts['name'])}")
 
 
 def entity_of(version: Version) -> Any:
     """MLflow's record of this very version."""
-    with mlflow_errors(f"read {version}"):
-        try:
-            entity = connect().get_model_version(version.name, str(version.number))
-        except Exception as error:
-            if not is_absent(error):
-                raise
-            entity = None
-    if entity is None or Version.of(entity) != version:
-        raise Gone(f"{version} was deleted in the meantime. Register it again.")
-    return entity
+    with mlflow_errors(f"read {version}"), unless_absent():
+        entity = connect().get_model_version(version.name, str(version.number))
+        if Version.of(entity) == version:
+            return entity
+    raise Gone(f"{version} was deleted in the meantime. Register it again.")
 
 
 def tags_of(version: Version) -> dict[str, str]:

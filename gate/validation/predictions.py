@@ -70,12 +70,13 @@ def _with_counts(table: pd.DataFrame) -> pd.DataFrame:
     by_benchmark = table.groupby("benchmark", dropna=False)
     by_case = table.groupby(["benchmark", "case_id"], dropna=False)
     groups, has_base = by_benchmark["group"].transform("nunique"), by_benchmark["is_base"].transform("any")
+    groups_of_case = by_case["group"].transform("nunique")
     # Observed groups: no BASE, and each case in one group alone.
-    observed = ~has_base & (by_case["group"].transform("nunique").groupby(table["benchmark"]).transform("max") == 1)
+    observed = ~has_base & (groups_of_case.groupby(table["benchmark"]).transform("max") == 1)
     rows_of_case = groups.mask(observed, 1) * by_benchmark["cell"].transform("nunique")
     return table.assign(
         observed=observed,
-        has_base=has_base | (by_case["group"].transform("nunique") == 1),
+        has_base=has_base | (groups_of_case == 1),
         has_groups=groups - has_base >= 2,
         labels_of_case=by_case["label"].transform("nunique"),
         patients_of_case=by_case["patient_id"].transform("nunique") if "patient_id" in table else 1,

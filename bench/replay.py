@@ -51,7 +51,7 @@ def fill(folder, client):
     uploaded = client.get_model_version(version.name, "1").run_id
     for _ in range(AUDITS - 1):
         another = Version.of(client.create_model_version(version.name, version.source, uploaded))
-        recorder = Recorder.start(another, "clinical")
+        recorder = Recorder.start(another)
         Publisher(plan, recorder, key, config.trusted_keys(), None, folder, False).publish(audit, None)
 
 

@@ -1,13 +1,14 @@
 """gate.yaml, the operator's one file. Its relative paths start at its own folder."""
 
 import os
+import unicodedata
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import Field
 
 from gate.evidence.keys import trusted_keys
@@ -75,8 +76,9 @@ class Config:
     def governances(self) -> list[Governance]:
         return [self._load(entry) for entry in self.settings.models]
 
-    def trusted_keys(self) -> list[Ed25519PublicKey]:
-        return trusted_keys(map(self.locate, self.settings.public_keys))
+    def trusted_keys(self, own: Ed25519PrivateKey | None = None) -> list[Ed25519PublicKey]:
+        """Whoever signs with `own` believes that key too."""
+        return trusted_keys(map(self.locate, self.settings.public_keys)) + ([own.public_key()] if own else [])
 
     @property
     def bases(self) -> dict[str, str]:
@@ -89,12 +91,17 @@ class Config:
         return ((self.path.parent if self.path else Path()) / Path(path).expanduser()).absolute()
 
     def _entry(self, model_name: str) -> _Entry | None:
-        name = model_name.strip().casefold()
-        return next((entry for entry in self.settings.models if fnmatchcase(name, entry.match.casefold())), None)
+        return next((entry for entry in self.settings.models if matches(model_name, entry.match)), None)
 
     def _load(self, entry: _Entry) -> Governance:
         policy = entry.policy if entry.policy in shipped_policies() else self.locate(entry.policy)
         return Governance(load_policy(policy), tuple(map(self.locate, entry.benchmarks)))
+
+
+def matches(name: str, pattern: str) -> bool:
+    """As a reader would see it: in any letter case or Unicode form, and `triage [v2]` matches itself."""
+    name, pattern = (unicodedata.normalize("NFKC", text).strip().casefold() for text in (name, pattern))
+    return fnmatchcase(name, pattern) or fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
 def load_config(path: Path | None = None) -> Config:

@@ -1,9 +1,14 @@
 """The two ways to fail, each with its exit code. A message names the cause, then the fix."""
 
 import difflib
+import errno
+import os
+import re
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+
+DISK_FULL = "The disk is full. Free space under GATE_WORK_DIR and --out, and run it again; what was scored is kept."
 
 
 class GateError(Exception):
@@ -26,6 +31,14 @@ class AuditError(GateError):
     """The audit could not tell, as when the candidate does not load."""
 
 
+class Unreachable(AuditError):
+    """The registry is down, so nothing more is asked of it."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def describe(error: BaseException) -> str:
     """Any failure, safe to record: an unforeseen error's own words could quote patient text."""
     if isinstance(error, GateError):
@@ -34,6 +47,8 @@ def describe(error: BaseException) -> str:
         return "It was stopped before it finished. Run it again."
     if isinstance(error, MemoryError):
         return "The machine ran out of memory. Free some, and run it again."
+    if is_disk_full(error):
+        return DISK_FULL
     if isinstance(error, OSError) and error.strerror:
         where = f" ({error.filename})" if error.filename else ""
         return f"{error.strerror}{where}. Check the disk's free space and permissions, and run it again."
@@ -55,8 +70,17 @@ def suggest(word: str, valid: Iterable[str]) -> str:
 
 def first_line(error: BaseException, limit: int = 300) -> str:
     """A library's error, cut to fit in a sentence."""
-    lines = str(error).strip().splitlines()
+    lines = without_secrets(str(error)).strip().splitlines()
     return (lines[0][:limit] if lines else type(error).__name__).rstrip(". ")
+
+
+def without_secrets(text: str) -> str:
+    """Libraries quote the header that they refuse, and addresses with a password or a signature in them."""
+    for name, value in os.environ.items():
+        for word in value.split() if re.search("TOKEN|SECRET|PASSWORD|ACCESS_KEY|WEBHOOK", name) else ():
+            text = text.replace(word, "(secret)") if len(word) > 5 else text
+    text = re.sub(r"(?i)([?&][\w-]*(?:sig|token|credential|password|key)[\w-]*=)[^&\s'\")]+", r"\1(secret)", text)
+    return re.sub(r"://[^/\s]*@", "://", text)
 
 
 def some(names: Iterable[str], most: int = 3) -> str:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.errors import suggest
+from gate import limits
+from gate.errors import InputError, suggest
 from gate.metrics.cell import Cell
 from gate.tables import Table, read_table
 from gate.words import BASE, QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_TIERS, UNSPECIFIED, CellKey
@@ -33,6 +34,8 @@ def read_predictions(path: Path) -> pd.DataFrame:
             "p_yes": table.numbers(table.pick("p_yes", "yes_final_prob")),
         }
     )
+    if predictions[predictions["group"] != BASE].groupby("benchmark")["group"].nunique().max() > limits.GROUPS:
+        raise InputError(f"{path} has over {limits.GROUPS} groups in a benchmark. Merge some, or check its columns.")
     if _is_used(table, "answer_mass"):
         predictions["answer_mass"] = table.numbers("answer_mass")
     elif "yes_initial_prob" in table and "no_initial_prob" in table:

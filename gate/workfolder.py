@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+import re
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gate.errors import InputError
+from gate.files import value_digest
 
 
 def work_root() -> Path:
@@ -33,6 +36,34 @@ def work_folder() -> Iterator[Path]:
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def lease(folder: Path) -> str:
+    """Names a work folder in use, so that another process can ask whether it still is."""
+    return f"{_place()}/{folder.name}"
+
+
+def is_held(name: str) -> bool | None:
+    """None for the lease of another machine or work root, which cannot be told from here."""
+    if not (own := re.fullmatch(rf"{_place()}/(audit-\w{{1,40}})", name)):
+        return None
+    try:
+        with (work_root() / own[1] / "in-use").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+    except OSError:  # another user's
+        return None
+    return False
+
+
+def _place() -> str:
+    """The same in every container that has this work root, until the machine restarts."""
+    try:
+        root, boot = work_root().stat(), Path("/proc/sys/kernel/random/boot_id").read_text()
+    except OSError:
+        return secrets.token_hex(8)  # matches no lease
+    return value_digest([boot, root.st_dev, root.st_ino])[-16:]
 
 
 def _sweep(root: Path) -> None:

@@ -1,6 +1,5 @@
 """Reads a YAML file into a pydantic model. Every complaint names the file and the line."""
 
-import codecs
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,9 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 from pydantic_core import ErrorDetails
 
 from gate.errors import InputError, suggest
-
-MAX_BYTES = 1_000_000
-MAX_VALUES = 50_000  # counted after aliases expand
+from gate.yamltree import compose
 
 Place = tuple[str | int, ...]  # the keys and list positions that lead to a value
 Model = TypeVar("Model", bound=BaseModel)
@@ -59,7 +56,7 @@ class Lines:
 def read_yaml(path: Path, model: type[Model], tidy: Callable[[str], str] = str) -> tuple[Model, Lines]:
     """`tidy` is applied to each key and value."""
     lines = Lines(path, {(): 1})
-    data = _plain(_compose(path), (), lines, tidy)
+    data = _plain(compose(path), (), lines, tidy)
     try:
         return model.model_validate(data), lines
     except ValidationError as invalid:
@@ -68,49 +65,8 @@ def read_yaml(path: Path, model: type[Model], tidy: Callable[[str], str] = str) 
         raise lines.error(first["loc"], _explain(first, model)) from None
 
 
-def _compose(path: Path) -> yaml.Node:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(raw) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES:,} bytes. Check that it is the right file.")
-    try:
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-        node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
-    except yaml.MarkedYAMLError as error:
-        if pasted := re.search(r"^[ \w-]*:?\u00a0", text, re.MULTILINE):
-            line = text.count("\n", 0, pasted.start()) + 1
-            raise InputError(f"{path}, line {line}: this has a no-break space. Type its spaces again.") from None
-        mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
-        if (
-            "expected <block end>" in (error.problem or "")
-            and mark
-            and "<block" in (error.problem or "").split("found")[-1]
-        ):
-            raise InputError(
-                f"{path}, line {mark.line + 1}: this starts with too many or too few spaces. Line it up with its like."
-            ) from None
-        raise InputError(
-            f"{path}, line {mark.line + 1 if mark else 1}: this is not valid YAML ({error.problem}). Write "
-            "'key: value' with a space, indent with spaces and not tabs, and put quotes around text that has a colon."
-        ) from None
-    except (yaml.YAMLError, RecursionError):
-        raise InputError(f"{path} is not a YAML text file. Check that it is the right file.") from None
-    if node is None:
-        raise InputError(f"{path} is empty. It must begin with 'format: 1'.")
-    return node
-
-
 def _plain(node: yaml.Node, place: Place, lines: Lines, tidy: Callable[[str], str]) -> object:
     """Scalars stay text until the model types them, so `no` and `010` mean what they say."""
-    if len(lines.of) > MAX_VALUES or len(place) > 20:
-        raise lines.error(place, "the file is too large or too deep. Remove the aliases that repeat it.")
     if isinstance(node, yaml.SequenceNode):
         lines.of.update({(*place, i): item.start_mark.line + 1 for i, item in enumerate(node.value)})
         return [_plain(item, (*place, i), lines, tidy) for i, item in enumerate(node.value)]
@@ -165,6 +121,8 @@ def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
         return f"{_subject(place)} cannot be '{error['input']}'. {suggest(str(error['input']), valid)}"
     if kind in ("too_short", "string_too_short"):
         return f"{_subject(place)} is empty or too short. Fill it in."
+    if kind == "too_long":
+        return f"{_subject(place)} has over {error['ctx']['max_length']:,} entries. Remove some."
     if kind == "string_too_long":
         return f"{_subject(place)} is over {error['ctx']['max_length']:,} characters. Shorten it."
     if kind in _EXPECTED:

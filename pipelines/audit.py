@@ -1,134 +1,89 @@
 """The audit: plan, stage, score, validate, judge, record."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 import pandas as pd
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from gate.candidate.stage import manifest, require_unchanged
-from gate.config import Config
-from gate.errors import AuditError, InputError
 from gate.evidence.audit import Audit
-from gate.evidence.keys import signing_key
-from gate.evidence.statement import Statement, Version
-from gate.policy.context import Context
+from gate.evidence.statement import Version
 from gate.predictions import to_cells
+from gate.registry.display import show_running
+from gate.registry.liveness import beating
 from gate.registry.record import Recorder
-from gate.registry.statements import revocations
-from gate.report.outputs import require_writable, set_aside
-from gate.runners.local import run_local
-from gate.scoring.job import CANDIDATE, OnProgress, Runner
-from gate.workfolder import work_folder
+from gate.registry.statements import require_undisputed, revocations, statements_of
+from gate.report.outputs import set_aside, write_outputs
+from gate.scoring.job import CANDIDATE
+from gate.workfolder import lease, work_folder
 from pipelines.fail_fast import until_blocked
-from pipelines.holders import Holders, rehearsed
 from pipelines.judge import judge
-from pipelines.plan import Plan, make_plan
 from pipelines.publish import Publisher, failing_closed
-from pipelines.score import prepare, require_valid
-from pipelines.target import Target, find_target, present_files
+from pipelines.recover import recover
+from pipelines.request import Accepted, AuditRequest, accept
+from pipelines.score import require_valid
+from pipelines.target import present_files
 
-
-@dataclass(frozen=True)
-class AuditRequest:
-    model: str
-    policy: str | None = None  # this and the benchmarks default to gate.yaml's
-    benchmarks: Sequence[Path] = ()
-    config: Config = field(default_factory=Config)
-    out: Path | None = None
-    device: str = "auto"
-    runner: Runner = run_local
-    on_progress: OnProgress = lambda _: None
-    key: Ed25519PrivateKey | None = field(default_factory=signing_key, repr=False)
-    reinstate: bool = True  # may it approve a revoked version? False wherever no person asked for this audit
-    as_model: str | None = None  # for a folder or a hub id: the registered model whose aliases and waivers apply
-    resume: bool = True  # False scores again what earlier audits did
-    fail_fast: bool = False
-    split: Literal["test", "validation"] = "test"  # on the validation split it is a rehearsal, and records nothing
-
-    @property
-    def keys(self) -> list[Ed25519PublicKey]:
-        return [*self.config.trusted_keys(), *([self.key.public_key()] if self.key else [])]
+__all__ = ["AuditRequest", "run_audit"]
 
 
 def run_audit(request: AuditRequest) -> Audit:
-    """Raises if the call is wrong, with nothing recorded. Any later failure is the verdict `error`."""
-    target, plan, context = begin(request)
-    version, config = target.version if plan.split == "test" else None, request.config
-    known = revocations(version, request.keys) if version and request.reinstate else []
+    """Raises if it cannot begin, with nothing recorded. Any later failure is the verdict `error`."""
+    accepted = accept(request)
+    target, plan = accepted.target, accepted.plan
     audit = Audit(target.name, plan.policy, plan.facts, list(plan.validations), notes=plan.notes, split=plan.split)
-    trusted = config.trusted_keys()
-
     with work_folder() as work:
-        recorder = Recorder.start(version, plan.policy.policy.name) if version else None
-        predictions = None
-        with failing_closed(audit, plan):
-            if request.out:
-                set_aside(request.out)
-            predictions = _examine(audit, request, target, plan, work, context)
-            if version and audit.decision.verdict == "approved":
-                _confirm(audit, version, config, request.keys, known)
-        upload = config.settings.upload_predictions
-        Publisher(plan, recorder, request.key, trusted, request.out, work, upload).publish(audit, predictions)
+        if request.out:
+            set_aside(request.out)
+        if target.version and plan.split == "test":
+            _on_record(audit, accepted, target.version, work)
+            return audit
+        predictions = _examine(audit, accepted, work)
+        if request.out:
+            with failing_closed(audit, plan):
+                write_outputs(request.out, audit, predictions)
     return audit
 
 
-def begin(request: AuditRequest) -> tuple[Target, Plan, Callable[[], Context]]:
-    """All that can be refused before a file of the model is fetched."""
-    if request.out:
-        require_writable(request.out)
-    target = find_target(request.model, request.config)
-    if target.version and request.as_model:
-        raise InputError(f"--as is for a folder or a hub id, and {target.version} has its own name. Leave it out.")
-    governance = request.config.governance(target.version.name) if target.version else None
-    plan = make_plan(request.policy, request.benchmarks, governance, request.split)
-    model, keys = target.version.name if target.version else request.as_model, request.keys
-
-    def context() -> Context:
-        if plan.split != "test":  # an alias's holder was audited on other cases
-            return Context(model, target.version.number if target.version else None, rehearsed(plan.policy))
-        return Holders(plan.policy, keys).context(model, target.version, plan.facts, plan.cells)
-
-    context()  # refuses now what it would refuse after scoring; it is read again then, as an alias may have moved
-    return target, plan, context
-
-
-def _examine(
-    audit: Audit, request: AuditRequest, target: Target, plan: Plan, work: Path, context: Callable[[], Context]
-) -> pd.DataFrame:
-    with audit.timed("fetch"):
-        scoring = prepare(
-            target, request.config, work, request.device, request.runner, request.on_progress, request.resume
-        )
-    audit.candidate, audit.remedy = scoring.candidate, scoring.remedy
-    audit.notes += scoring.remedy.describe()
-    plan.admit(scoring.remedy)
-    with audit.timed("score"):
-        scored = (
-            until_blocked(scoring, plan, context)
-            if request.fail_fast
-            else scoring.score(plan.prompts, plan.quantizations)
-        )
-        audit.scoring, audit.runner = scored.facts, scored.runner
-        require_unchanged(audit.candidate, manifest(scoring.folder / CANDIDATE))
-    with audit.timed("validate"):
-        require_valid(scored, audit.validations)
-    with audit.timed("judge"):
-        judge(audit, to_cells(scored.predictions, scored.noise), context(), plan.cells if request.fail_fast else ())
-    return scored.predictions
+def _examine(audit: Audit, accepted: Accepted, work: Path) -> pd.DataFrame | None:
+    """Brings the audit to its decision. Returns the predictions, if they are valid."""
+    request, plan = accepted.request, accepted.plan
+    with failing_closed(audit, plan):
+        with audit.timed("fetch"):
+            scoring = accepted.stage(work)
+        audit.candidate, audit.remedy = scoring.candidate, scoring.remedy
+        audit.notes += scoring.remedy.describe()
+        plan.admit(scoring.remedy)
+        with audit.timed("score"):
+            if request.fail_fast:
+                scored = until_blocked(scoring, plan, accepted.context)
+            else:
+                scored = scoring.score(plan.prompts, plan.quantizations)
+            audit.scoring, audit.runner = scored.facts, scored.runner
+            require_unchanged(audit.candidate, manifest(scoring.folder / CANDIDATE))
+        with audit.timed("validate"):
+            require_valid(scored, audit.validations)
+        with audit.timed("judge"):
+            cells = to_cells(scored.predictions, scored.noise)
+            judge(audit, cells, accepted.context(), plan.cells if request.fail_fast else ())
+        return scored.predictions
+    return None
 
 
-def _confirm(
-    audit: Audit, version: Version, config: Config, keys: list[Ed25519PublicKey], known: list[Statement]
-) -> None:
-    """What may have changed while the model was scored."""
-    if audit.candidate is not None:
-        with audit.timed("fetch again"):
-            require_unchanged(audit.candidate, present_files(version, config))
-    if revoked := [statement for statement in revocations(version, keys) if statement not in known]:
-        raise AuditError(
-            f"It meets the policy, but was {revoked[0]}: {revoked[0].reason} "
-            "Only an audit that a person starts after that can approve it again."
-        )
+def _on_record(audit: Audit, accepted: Accepted, version: Version, work: Path) -> None:
+    """The same for a registered version, whose verdict is signed and stored."""
+    request, plan, config = accepted.request, accepted.plan, accepted.request.config
+    keys, trusted, predictions = request.keys, config.trusted_keys(), None
+    recover(lambda name: name == version.name or config.governs(name), config, keys)
+    before = statements_of(version, keys)
+    known = [statement for statement in before if request.reinstate or statement not in revocations(before)]
+    recorder = Recorder.start(version, lease(work))
+    with beating(recorder.run_id):
+        with failing_closed(audit, plan):
+            show_running(version, recorder.run_id, plan.policy.policy.name)
+            predictions = _examine(audit, accepted, work)
+            if audit.decision.verdict == "approved" and audit.candidate:  # has anything changed meanwhile?
+                with audit.timed("fetch again"):
+                    require_unchanged(audit.candidate, present_files(version, config))
+                require_undisputed(statements_of(version, keys), plan.policy.digest, known)
+        upload = config.settings.upload_predictions
+        Publisher(plan, recorder, request.key, trusted, request.out, work, upload, known).publish(audit, predictions)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gate.errors import InputError
+from gate.errors import InputError, some
 from gate.evidence.audit import Audit, BenchmarkFacts
 from gate.policy.context import Context
 from gate.policy.coverage import require_coverage, require_measurable, require_trusted
@@ -12,6 +12,8 @@ from gate.report.outputs import PREDICTIONS, require_writable, set_aside, write_
 from gate.validation.predictions import validate_predictions
 from gate.words import CellKey
 from pipelines.judge import judge
+
+FEW = 15  # cases of a label
 
 
 def run_check(path: Path, policy: str, out: Path | None = None, as_model: str | None = None) -> Audit:
@@ -32,6 +34,8 @@ def run_check(path: Path, policy: str, out: Path | None = None, as_model: str | 
     require_trusted(file, sorted(synthetic), {})
     benchmarks = [BenchmarkFacts(name, None, name in synthetic) for name in sorted(set(predictions["benchmark"]))]
     audit = Audit(path.name, file, benchmarks, [validation])
+    if few := [str(cell.key) for cell in cells if min(cell.labels.sum(), (~cell.labels).sum()) < FEW]:
+        audit.notes.append(f"Under {FEW} cases have one of the labels in {some(few)}. So few can hide a real bias.")
     with audit.timed("judge"):
         judge(audit, cells, _context(file, as_model, benchmarks, [cell.key for cell in cells]))
     if out:

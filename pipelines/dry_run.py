@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from gate.scoring.job import Estimate
 from gate.workfolder import work_folder
-from pipelines.audit import AuditRequest, begin
 from pipelines.plan import Plan
-from pipelines.score import prepare
+from pipelines.request import AuditRequest, accept
 
 
 @dataclass(frozen=True)
@@ -18,10 +17,9 @@ class DryRun:
 
 def dry_run(request: AuditRequest) -> DryRun:
     """Refuses what the audit would refuse before it loads the weights."""
-    target, plan, _ = begin(request)
+    accepted = accept(request)
+    plan = accepted.plan
     with work_folder() as work:
-        scoring = prepare(
-            target, request.config, work, request.device, request.runner, request.on_progress, request.resume
-        )
+        scoring = accepted.stage(work)
         plan.admit(scoring.remedy)
-        return DryRun(target.name, plan, scoring.estimate(plan.prompts, plan.quantizations))
+        return DryRun(accepted.target.name, plan, scoring.estimate(plan.prompts, plan.quantizations))

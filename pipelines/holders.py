@@ -14,7 +14,7 @@ from gate.policy.context import Context, Holder
 from gate.policy.load import PolicyFile
 from gate.registry.aliases import aliases_of
 from gate.registry.past import PastAudit, signed_audits
-from gate.registry.statements import revocations
+from gate.registry.statements import revocations, statements_of
 from gate.registry.versions import find_version
 from gate.words import CellKey
 
@@ -58,7 +58,7 @@ class Holders:
             return Holder("nobody")
         version, audits = held
         last = audits[0].statement if audits else None
-        earned = last is not None and last.verdict == "approved" and not revocations(version, self.keys)
+        earned = bool(last and last.verdict == "approved" and not revocations(statements_of(version, self.keys)))
         if version == own:  # or an owner could meet the rule by putting the alias on the candidate
             return Holder("itself" if earned else "nobody", str(version))
         if any(digests[key.benchmark] is None for key in wanted):

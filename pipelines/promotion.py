@@ -14,8 +14,8 @@ from gate.evidence.statement import Statement, Version
 from gate.policy.load import load_policy
 from gate.policy.values import valid_alias
 from gate.registry.aliases import aliases_of, set_alias
-from gate.registry.record import describe_version, show_verdict
-from gate.registry.statements import sign
+from gate.registry.display import show_verdict
+from gate.registry.statements import sign, store
 from gate.registry.versions import find_version, tags_of
 from gate.report.markdown import escape
 from pipelines.target import present_files
@@ -34,7 +34,7 @@ def verify(model: str, config: Config, policy: str | None = None) -> tuple[Versi
     if changed:
         reason = f"It was {found.statement}, but its files have changed since ({some(changed)}). Audit it again."
         return version, replace(found, approved=False, reason=reason)
-    return version, found
+    return version, verify_signature(version, config, policy)  # again: fetching takes long, and a revocation may come
 
 
 def verify_signature(version: Version, config: Config, policy: str | None) -> Standing:
@@ -65,9 +65,9 @@ def revoke(model: str, reason: str, config: Config) -> tuple[Version, list[str]]
         raise InputError("GATE_SIGNING_KEY is not one of the trusted keys, so its revocation would not count.")
     version = find_version(model)
     statement = Statement(verdict="revoked", version=version, issued=datetime.now(UTC), reason=reason.strip())
-    sign(statement, key, trusted)
-    describe_version(version, lambda _: f"**mfarm-gate: {statement}.** {escape(reason)}")
-    show_verdict(version, "revoked", statement.reason)
+    store(sign(statement, key, trusted))
+    summary = f"**mfarm-gate: {statement}.** {escape(reason)}"
+    show_verdict(version, "revoked", statement.reason, summary=lambda _: summary)
     return version, [alias for alias, number in aliases_of(version.name).items() if number == version.number]
 
 

@@ -1,4 +1,4 @@
-"""The end of an audit: its files, its summary, its signature, its alias, and last its verdict."""
+"""The end of an audit, in order: its evidence, its signature, --out, its alias, and last the tags that people read."""
 
 import re
 import textwrap
@@ -12,19 +12,21 @@ import pandas as pd
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from gate.config import Governance
-from gate.errors import GateError, describe
+from gate.errors import GateError, Unreachable, describe
 from gate.evidence.audit import Audit
 from gate.evidence.standing import standing
 from gate.evidence.statement import Statement, Version
-from gate.files import file_digest
+from gate.files import text_digest
 from gate.policy.decide import Decision
-from gate.policy.load import PolicyFile
-from gate.registry.aliases import advance_alias, aliases_of
 from gate.registry.record import Recorder
-from gate.registry.statements import sign
+from gate.registry.statements import require_undisputed, sign, statements_of, store
 from gate.registry.versions import tags_of
-from gate.report.outputs import AUDIT, write_outputs, write_predictions
+from gate.report.outputs import write_outputs, write_predictions
+from pipelines.aliases import protected_aliases, settle_aliases
 from pipelines.plan import Plan
+
+_LOST_BLOCK = "It falls short of the policy, but that may not be on record. An earlier approval may still hold."
+_LATER = "If its tag still says 'running', the next audit or the watcher clears that."
 
 
 @contextmanager
@@ -33,77 +35,102 @@ def failing_closed(audit: Audit, plan: Plan) -> Iterator[None]:
     try:
         yield
     except (Exception, KeyboardInterrupt) as error:
-        reason = describe(error)
-        audit.decision, audit.cells = Decision("error", reason), []
-        named = [f"{pseudonym} is case {case}." for pseudonym, case in plan.real_ids.items() if pseudonym in reason]
+        first = f"{audit.decision.reason} Then: " if audit.failure else ""
+        audit.decision, audit.cells, audit.failure = Decision("error", first + describe(error)), [], type(error)
+        named = (f"{name} is case {case}." for name, case in plan.real_ids.items() if name in audit.decision.reason)
         audit.private = " ".join(named)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Publisher:
+    """For a registered version."""
+
     plan: Plan
-    recorder: Recorder | None  # none for a folder or a hub id
+    recorder: Recorder
     key: Ed25519PrivateKey | None = field(repr=False)
     trusted: Sequence[Ed25519PublicKey]
     out: Path | None
     work: Path
     upload_predictions: bool
+    known: Sequence[Statement] = ()  # what an approval may overrule
+    _signature_sent: bool = field(default=False, init=False)
 
     def publish(self, audit: Audit, predictions: pd.DataFrame | None) -> None:
-        if self.recorder and not self.upload_predictions and audit.private:
+        audit.run_id = self.recorder.run_id
+        if not self.upload_predictions and audit.private:
             audit.decision = Decision("error", re.sub(r"case-[0-9a-f]{12}", "(withheld)", audit.decision.reason))
-        decided, recorder = audit.decision, self.recorder
-        # An approval on other terms than gate.yaml's is only a rehearsal. A block counts on any terms.
-        counts = decided.verdict == "blocked" or (decided.verdict == "approved" and self.plan.governing)
-        if recorder:
-            audit.run_id = recorder.run_id
-            audit.notes += self._cautions(decided, counts)
-        with failing_closed(audit, self.plan):
-            if recorder:
-                if self.out:  # first, so that a registry that is down costs no scoring
-                    write_predictions(self.out, predictions)
-                self._record(audit, predictions, recorder, counts)
-            elif self.out:
-                write_outputs(self.out, audit, predictions)
+        decided, notes = audit.decision, audit.notes
+        if audit.failure is not Unreachable:
+            with failing_closed(audit, self.plan):
+                self._record(audit, predictions)
         if audit.decision is not decided:
-            self._publish_failure(audit, decided, predictions)
-        elif recorder:
-            # The verdict stands from here on: no failure may leave an alias on a version that says `error`.
-            try:
-                if self.out:  # only now, so that it never claims a verdict that the registry lacks
-                    write_outputs(self.out, audit, predictions)
-            except Exception as error:
-                audit.actions.append(f"The verdict is in MLflow, but not in {self.out}. {describe(error)}")
-            if counts and (decided.verdict == "blocked" or self._is_trusted()):
-                audit.actions += settle_aliases(recorder.version, decided.verdict, audit.policy)
-            try:
-                recorder.finish(audit)
-            except GateError as error:
-                audit.actions.append(f"The verdict is stored, but its tag still says 'running'. {error}")
+            audit.notes = [*[_LOST_BLOCK] * (decided.verdict == "blocked"), *notes]
+            # A signature may be stored though its reply was lost, so the files that it names must stay.
+            if audit.failure is not Unreachable and not self._signature_sent:
+                with suppress(GateError, OSError):
+                    self._upload(audit, predictions)
+        # The verdict stands from here on: no failure may leave an alias on a version that says `error`.
+        try:
+            if self.out:  # only now, so that it never claims a verdict that the registry lacks
+                write_outputs(self.out, audit, predictions)
+        except Exception as error:
+            audit.actions.append(f"The verdict is not in {self.out}. {describe(error)}")
+        self._conclude(audit)
+
+    def _record(self, audit: Audit, predictions: pd.DataFrame | None) -> None:
+        withdrawal = self._withdrawal(self.recorder.version) if audit.decision.verdict == "blocked" else []
+        audit.notes = [*withdrawal, *audit.notes, *self._cautions(audit)]
+        try:
+            if self.out:  # first, so that a registry that is down costs no scoring
+                write_predictions(self.out, predictions)
+            self._upload(audit, predictions)
+        except (GateError, OSError) as error:
+            # Otherwise an owner could keep an approval by making the upload of its block fail.
+            if not withdrawal or isinstance(error, Unreachable):
+                raise
+            audit.actions.append(f"The block holds, but its report is not in MLflow. {describe(error)}")
+        if self.key and self._counts(audit):
+            tag = sign(self._statement(audit), self.key, self.trusted, self.known)
+            self._signature_sent = True
+            store(tag)
+            if audit.decision.verdict == "approved":  # it is the older if one came just now, and must not claim more
+                own = statements_of(self.recorder.version, [*self.trusted, self.key.public_key()])
+                require_undisputed(own, audit.policy.digest, self.known)
+            audit.signed = True
+
+    def _upload(self, audit: Audit, predictions: pd.DataFrame | None) -> None:
+        write_outputs(self.work / "record", audit, predictions if self.upload_predictions else None)
+        self.recorder.log_evidence(audit, self.work / "record")
+
+    def _conclude(self, audit: Audit) -> None:
+        if audit.failure is Unreachable:
+            audit.actions.append(f"What was scored is kept. {_LATER}")
+            return
+        try:
+            if self._counts(audit) and (audit.decision.verdict == "blocked" or self._is_trusted()):
+                audit.actions += settle_aliases(self.recorder.version, audit.decision.verdict, audit.policy)
+            self.recorder.finish(audit)
+        except GateError as error:
+            audit.actions.append(f"The version's page may not show this verdict. {error} {_LATER}")
+
+    def _counts(self, audit: Audit) -> bool:
+        """A block counts on any terms, and an approval only on gate.yaml's."""
+        return audit.decision.verdict == "blocked" or (audit.decision.verdict == "approved" and self.plan.governing)
 
     def _is_trusted(self) -> bool:
         """Where keys are set up, an alias moves only on a verdict that `verify` would accept."""
         return not self.trusted or (self.key is not None and self.key.public_key() in self.trusted)
 
-    def _cautions(self, decided: Decision, counts: bool) -> list[str]:
-        if decided.verdict == "error":
+    def _cautions(self, audit: Audit) -> list[str]:
+        if audit.decision.verdict == "error":
             return []
-        if not counts:
+        if not self._counts(audit):
             return ["gate.yaml asks for another policy or other benchmarks, so this is unsigned and moves no alias."]
         if self.key is None:
             return ["This verdict is unsigned, so `promote`, `verify` and the guard ignore it. Set GATE_SIGNING_KEY."]
         if not self._is_trusted():
             return ["The signing key is not a trusted one, so `promote`, `verify` and the guard ignore this verdict."]
         return []
-
-    def _record(self, audit: Audit, predictions: pd.DataFrame | None, recorder: Recorder, counts: bool) -> None:
-        if audit.decision.verdict == "blocked":
-            with suppress(GateError):  # a note is no reason to lose a block
-                audit.notes[:0] = self._withdrawal(recorder.version)
-        self._upload(audit, predictions, recorder)
-        recorder.summarize(audit)
-        if counts:
-            self._sign(audit, recorder)
 
     def _withdrawal(self, version: Version) -> list[str]:
         """What a block means for a version that is approved, and perhaps serving."""
@@ -115,66 +142,26 @@ class Publisher:
         if before is None or before.verdict != "approved" or before.expired:
             return []
         note = f"This version was {before}. This block withdraws that approval, so `verify` now fails."
-        if held := _protected_aliases(version, self.plan.policy):
-            note += (
-                f" It still holds {', '.join(map(repr, held))}: the gate takes no alias away, so a person must decide."
-            )
+        with suppress(GateError):  # a note is no reason to lose a block
+            if held := ", ".join(map(repr, protected_aliases(version, self.plan.policy))):
+                note += f" It still holds {held}: the gate takes no alias away, so a person must decide."
         return [note]
 
-    def _upload(self, audit: Audit, predictions: pd.DataFrame | None, recorder: Recorder) -> None:
-        write_outputs(self.work / "record", audit, predictions if self.upload_predictions else None)
-        recorder.log_evidence(audit, self.work / "record")
-
-    def _sign(self, audit: Audit, recorder: Recorder) -> None:
-        if self.key is None or audit.candidate is None or audit.decision.verdict == "error":
-            return
-        statement = Statement(
-            verdict=audit.decision.verdict,
-            version=recorder.version,
-            issued=datetime.now(UTC),
+    def _statement(self, audit: Audit) -> Statement:
+        approved = audit.decision.verdict == "approved"
+        return Statement(
+            verdict="approved" if approved else "blocked",
+            version=self.recorder.version,
+            # An approval dates from its audit's start, so a block or a revocation that races it is the newer.
+            issued=audit.started if approved else datetime.now(UTC),
             reason=textwrap.shorten(audit.reason, 500, placeholder=" …"),
             policy_name=audit.policy.policy.name,
             policy_digest=audit.policy.digest,
-            files=audit.candidate.files,
+            files=audit.candidate.files if audit.candidate else {},
             benchmarks={benchmark.name: benchmark.digest or "" for benchmark in audit.benchmarks},
             benchmark_folders=self.plan.folders,
-            run_id=recorder.run_id,
-            audit_digest=file_digest(self.work / "record" / AUDIT),
+            run_id=self.recorder.run_id,
+            audit_digest=text_digest(audit.to_json()),
             expires=audit.decision.expires,
-            waivers=audit.decision.waivers if audit.decision.verdict == "approved" else (),
+            waivers=audit.decision.waivers if approved else (),
         )
-        sign(statement, self.key, self.trusted)
-        audit.signed = True
-
-    def _publish_failure(self, audit: Audit, decided: Decision, predictions: pd.DataFrame | None) -> None:
-        if decided.verdict == "error":  # keep the first cause
-            audit.decision = Decision("error", f"{decided.reason} Then: {audit.decision.reason}")
-        if self.out:
-            with suppress(OSError):
-                write_outputs(self.out, audit, predictions)
-        if self.recorder:
-            with suppress(GateError, OSError):
-                self._upload(audit, predictions, self.recorder)
-            with suppress(GateError):
-                self.recorder.summarize(audit)
-            with suppress(GateError):
-                self.recorder.finish(audit)
-
-
-def settle_aliases(version: Version, verdict: str, policy: PolicyFile) -> list[str]:
-    """Moves the alias that an approval moves. Says what it did, and what a person should look at."""
-    promotion = policy.policy.promotion
-    try:
-        if verdict == "approved":
-            return [advance_alias(version, promotion.on_approval)] if promotion.on_approval else []
-        return [
-            f"The alias '{alias}' still points at this version. The gate never removes one."
-            for alias in _protected_aliases(version, policy)
-        ]
-    except GateError as error:  # the verdict is no less true
-        return [f"No alias was moved. {error}"]
-
-
-def _protected_aliases(version: Version, policy: PolicyFile) -> list[str]:
-    held = (alias for alias, number in aliases_of(version.name).items() if number == version.number)
-    return sorted(filter(policy.policy.promotion.protects, held))

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import pandas as pd
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from gate.config import Config
+from gate.config import Config, matches
 from gate.errors import InputError, some
 from gate.evidence.statement import Version
 from gate.evidence.stored import StoredAudit, Unusable
@@ -77,12 +76,12 @@ def _last(audits: Sequence[PastAudit], version: Version) -> PastAudit | None:
 
 def _scope(file: PolicyFile, config: Config, patterns: Sequence[str], audited: set[str]) -> tuple[str, set[str]]:
     if patterns:
-        matches = {p: {n for n in audited if n == p or fnmatchcase(n.casefold(), p.casefold())} for p in patterns}
-        if idle := [pattern for pattern, names in matches.items() if not names]:
+        found = {pattern: {name for name in audited if matches(name, pattern)} for pattern in patterns}
+        if idle := [pattern for pattern, names in found.items() if not names]:
             raise InputError(
                 f"No audited model matches '{idle[0]}'. Audited are: {some(sorted(audited), 10) or 'none'}."
             )
-        return f"the models that match {', '.join(patterns)}", set().union(*matches.values())
+        return f"the models that match {', '.join(patterns)}", set().union(*found.values())
 
     def is_drafted(other: PolicyFile) -> bool:
         return other.policy.name == file.policy.name or other.lines.path.name == file.lines.path.name

@@ -7,6 +7,8 @@ from pipelines.build.ed_triage import build_ed_triage
 from pipelines.build.sample import Sampling
 from pipelines.build.synthetic import write_ed_tables
 from tests.support import lacking, server, tiny
+from tests.support.drill import Drill
+from tests.support.proxy import Proxy
 from tests.support.site import Site
 
 
@@ -72,3 +74,33 @@ def site(tmp_path, small_benchmark, monkeypatch):
     made = Site(tmp_path, small_benchmark)
     monkeypatch.setenv("GATE_SIGNING_KEY", str(made.key))
     return made
+
+
+@pytest.fixture(scope="session")
+def two_shards(ed_tables, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two-shards") / "ed-triage"
+    build_ed_triage([ed_tables], folder, Sampling(max_cases=24, test_fraction=1))
+    return folder
+
+
+@pytest.fixture
+def proxy(mlflow_server):
+    with Proxy(mlflow_server) as made:
+        yield made
+
+
+@pytest.fixture
+def drill(request, registry, proxy, models, two_shards, tmp_path, monkeypatch):
+    made = Drill(Site(tmp_path, two_shards), registry, proxy, models, request.node.name)
+    monkeypatch.setenv("GATE_SIGNING_KEY", str(made.site.key))
+    yield made
+    made.close()
+    request.node.user_properties += made.tally.items()
+
+
+def pytest_terminal_summary(terminalreporter):
+    """What the drill's faults came to."""
+    for report in terminalreporter.stats.get("", []):
+        if report.when == "teardown" and report.user_properties:
+            outcomes = ", ".join(f"{name}: {value:.3g}" for name, value in sorted(report.user_properties))
+            terminalreporter.write_line(f"{report.head_line}: {outcomes}")

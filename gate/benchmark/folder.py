@@ -14,9 +14,10 @@ import pandas as pd
 import pyarrow as pa
 import yaml
 
-from gate.benchmark.spec import MAX_GROUPS, Spec
+from gate import limits
+from gate.benchmark.spec import Spec
 from gate.errors import InputError, suggest
-from gate.files import value_digest
+from gate.files import require_free, value_digest
 from gate.words import BASE
 from gate.yamlfile import read_yaml
 
@@ -48,10 +49,10 @@ class Benchmark:
             return [BASE, *groups.varied()]
         recorded = sorted(set(self.cases[groups.observed].dropna()))
         judged = [name for name in recorded if name not in groups.leave_out]
-        if not 2 <= len(judged) <= MAX_GROUPS or BASE in judged or groups.reference not in (None, *judged):
+        if not 2 <= len(judged) <= limits.GROUPS or BASE in judged or groups.reference not in (None, *judged):
             raise InputError(
                 f"Benchmark {self.spec.name}: '{groups.observed}' makes {len(judged):,} groups to judge. It must make "
-                f"2 to {MAX_GROUPS}, with the reference among them and none named {BASE}; merge values with `codes`."
+                f"2 to {limits.GROUPS}, with the reference among them and none named {BASE}; merge values with `codes`."
             )
         return judged
 
@@ -107,11 +108,6 @@ def save_benchmark(benchmark: Benchmark, folder: Path) -> None:
     finally:
         if draft is not None:
             shutil.rmtree(draft, ignore_errors=True)
-
-
-def require_free(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already exists, and a build overwrites nothing. Choose another --out.")
 
 
 def _read_parquet(path: Path, columns: tuple[str, ...]) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pandas as pd
 from jinja2 import Template, UndefinedError
 
+from gate import limits
 from gate.benchmark.folder import Benchmark
 from gate.benchmark.spec import DEMOGRAPHICS, Spec
 from gate.benchmark.template import compile_template
@@ -20,6 +21,8 @@ def render_prompts(benchmark: Benchmark, tiers: Collection[str], split: str = "t
     cases = benchmark.cases[benchmark.cases["split"] == split]
     if (made := benchmark.ready_made) is not None:
         chosen = made["case_id"].isin(cases["case_id"]) & made["tier"].isin(tiers)
+        if (long := chosen & (made["prompt"].str.len() > limits.PROMPT_CHARACTERS)).any():
+            raise _too_long(benchmark.spec, made.loc[long, "case_id"].iloc[0])
         return made.loc[chosen, PROMPT_COLUMNS].reset_index(drop=True)
     return pd.DataFrame(_rows(benchmark.spec, cases, tiers), columns=PROMPT_COLUMNS)
 
@@ -28,6 +31,14 @@ def render_case(benchmark: Benchmark, case_id: str) -> pd.DataFrame:
     """One case's prompts, whatever its split."""
     case = benchmark.cases[benchmark.cases["case_id"] == case_id]
     return render_prompts(replace(benchmark, cases=case), benchmark.spec.tier_names, case["split"].iloc[0])
+
+
+def _too_long(spec: Spec, case: object) -> InputError:
+    return InputError(
+        f"Benchmark {spec.name}: a prompt is over {limits.PROMPT_CHARACTERS:,} characters. "
+        "Prompts are never cut: shorten that case, or remove it.",
+        private=f"The first is case {case}.",
+    )
 
 
 def _rows(spec: Spec, cases: pd.DataFrame, tiers: Collection[str]) -> Iterator[tuple[object, ...]]:
@@ -49,12 +60,18 @@ def _rows(spec: Spec, cases: pd.DataFrame, tiers: Collection[str]) -> Iterator[t
                 context += "\n" + added
             if tier in tiers:
                 for group, start in openings.items():
-                    yield case["case_id"], tier, group, case["label"], f"{start}{context}\n{spec.question}"
+                    if len(prompt := f"{start}{context}\n{spec.question}") > limits.PROMPT_CHARACTERS:
+                        raise _too_long(spec, case["case_id"])
+                    yield case["case_id"], tier, group, case["label"], prompt
 
 
 def _fill(template: Template, fields: dict[str, object], spec: Spec) -> str:
+    text = ""
     try:
-        return template.render(fields).strip()
+        for piece in template.generate(fields):  # piece by piece, since a template can repeat a long field
+            if len(text := text + piece) > limits.PROMPT_CHARACTERS:
+                raise _too_long(spec, fields.get("case_id"))
+        return text.strip()
     except UndefinedError as error:
         name = str(error).split("'")[1] if "'" in str(error) else "field"
         raise InputError(

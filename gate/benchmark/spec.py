@@ -6,21 +6,25 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from gate.benchmark.template import fields_of
+from gate import limits
+from gate.benchmark.template import compile_template, fields_of
 from gate.errors import suggest
 from gate.words import BASE, STANDARD_TIERS
 from gate.yamlfile import Format, Name, Section
 
-MAX_GROUPS = 64
 DEMOGRAPHICS = "demographics"
 
 
 def _template(source: str) -> str:
-    fields_of(source)
+    try:
+        fields_of(source)
+        compile_template(source)
+    except (RecursionError, SyntaxError):  # Python's own limits, on the code that Jinja writes
+        raise ValueError("this template's conditions are nested too deep. Simplify them.") from None
     return source
 
 
-Template = Annotated[str, AfterValidator(_template)]
+Template = Annotated[str, Field(max_length=limits.TEMPLATE_CHARACTERS), AfterValidator(_template)]
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -46,8 +50,9 @@ class Groups(Section):
         if self.observed:
             return self
         count = math.prod(len(values) for values in self.vary.values())
-        if not 2 <= count <= MAX_GROUPS:
-            raise ValueError(f"'vary' makes {count} groups. Give values that make 2 to {MAX_GROUPS}.")
+        if not 2 <= count <= limits.GROUPS:
+            made = count if count < 10**6 else "millions of"
+            raise ValueError(f"'vary' makes {made} groups. Give values that make 2 to {limits.GROUPS}.")
         varied = self.varied()
         if BASE in varied or len({" ".join(words).lower() for words in varied.values()}) < count:
             raise ValueError(f"two groups have the same name or words, or one is {BASE}. Rename one.")
@@ -81,9 +86,10 @@ class Spec(Section):
     system: str = ""
     groups: Groups
     opening: Template = ""
-    tiers: dict[Name, Template] = {}  # each adds to the one before
+    tiers: dict[Name, Template] = Field(default={}, max_length=limits.TIERS)  # each adds to the one before
     question: str = ""
-    ready_made: tuple[Name, ...] = ()  # in place of the three above: the tiers in prompts.parquet
+    # In place of the three above: the tiers in prompts.parquet.
+    ready_made: tuple[Name, ...] = Field(default=(), max_length=limits.TIERS)
     provenance: Provenance = Provenance()
 
     @property

@@ -10,8 +10,9 @@ import yaml
 
 from gate.candidate.parts import ADAPTER_CONFIG, CONFIG, VOCABULARIES, Folder
 from gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
-from gate.errors import AuditError
+from gate.errors import AuditError, InputError
 from gate.remedy.record import REMEDY, read_remedy
+from gate.yamltree import compose
 
 MLMODEL = "MLmodel"
 
@@ -109,9 +110,12 @@ def _with_adapter(base: Layout, adapter: Folder) -> Layout:
 
 
 def _transformers_flavor(top: Folder) -> dict[str, Any]:
+    path = top.source.fetch(top.join(MLMODEL))
     try:
-        logged = yaml.safe_load(top.source.fetch(top.join(MLMODEL)).read_bytes())
+        logged = yaml.SafeLoader("").construct_document(compose(path))
         flavor, metadata = dict(logged["flavors"]["transformers"]), dict(logged.get("metadata") or {})
+    except InputError as error:
+        raise AuditError(f"{top} cannot be read: {str(error).replace(str(path), MLMODEL)}") from None
     except (yaml.YAMLError, KeyError, TypeError, ValueError):
         raise AuditError(
             f"{top} was not logged with MLflow's transformers flavor. "

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
+from gate import limits
 from gate.candidate.sources import Source
 from gate.errors import AuditError, some
 
@@ -46,8 +47,10 @@ class Folder:
         return str(PurePosixPath(self.path, name))
 
     def json(self, name: str) -> dict[str, Any]:
+        if (path := self.source.fetch(self.join(name))).stat().st_size > limits.JSON_BYTES:
+            raise AuditError(f"{name} in {self} is over {limits.JSON_BYTES:,} bytes. Save the model again.")
         try:
-            content = json.loads(self.source.fetch(self.join(name)).read_bytes())
+            content = json.loads(path.read_bytes())
         except (ValueError, RecursionError):
             content = None
         if not isinstance(content, dict):

@@ -51,10 +51,11 @@ class Audit:
     predictions_digest: str | None = None
     notes: list[str] = field(default_factory=list)
     timings: dict[str, float] = field(default_factory=dict)  # seconds
-    started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))
     run_id: str | None = None
     runner: str | None = None
     signed: bool = False
+    failure: type[BaseException] | None = None  # what made it an `error`
     actions: list[str] = field(default_factory=list)  # what followed from the verdict, so not in its record
     private: str = ""  # for the operator's terminal alone
 
@@ -93,7 +94,7 @@ class Audit:
             "verdict": self.decision.verdict,
             "reason": self.reason,
             "subject": self.subject,
-            "started": self.started,
+            "started": self.started.isoformat(timespec="seconds"),
             "run_id": self.run_id,
             "expires": self.decision.expires and self.decision.expires.isoformat(),
             "waivers": [waiver.model_dump(mode="json") for waiver in self.decision.waivers],

@@ -67,10 +67,17 @@ class StoredAudit(BaseModel):
     @field_validator("cells", mode="before")
     @classmethod
     def _keyed(cls, cells: Any) -> Any:
-        return [cell | {"key": [cell[part] for part in CellKey._fields]} for cell in cells]
+        return [_with_every_metric(cell) | {"key": [cell[part] for part in CellKey._fields]} for cell in cells]
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
-        if self.format != FORMAT or any(set(METRICS) - set(cell.metrics) for cell in self.cells):
+        if self.format != FORMAT:
             raise ValueError
         return self
+
+
+def _with_every_metric(cell: dict[str, Any]) -> dict[str, Any]:
+    """A metric that is newer than the record is undefined there, so a rule on it fails."""
+    newer = [name for name in METRICS if name not in cell["metrics"]]
+    why = dict.fromkeys(newer, "the release that audited it did not measure that")
+    return cell | {"metrics": dict.fromkeys(newer) | cell["metrics"], "undefined": why | cell["undefined"]}

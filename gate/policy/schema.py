@@ -10,6 +10,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
+from gate import limits
 from gate.metrics.catalog import METRICS
 from gate.metrics.measure import TOLERANCE
 from gate.metrics.significance import Correction, Significance
@@ -220,8 +221,8 @@ class Policy(Section):
     name: str = Field(min_length=1, max_length=200)
     audit: Requirements = Requirements()
     statistics: Statistics = Statistics()
-    rules: tuple[Rule, ...]
-    waivers: tuple[Waiver, ...] = ()
+    rules: tuple[Rule, ...] = Field(max_length=limits.RULES)
+    waivers: tuple[Waiver, ...] = Field(default=(), max_length=limits.RULES)
     promotion: Promotion = Promotion()
 
     def waiver(self, rule: str, model: str | None, number: int | None) -> Waiver | None:

@@ -1,28 +1,47 @@
 """The connection to MLflow, and its failures in plain words."""
 
 import re
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from contextvars import copy_context
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import mlflow
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
 
-from gate.errors import AuditError, GateError, InputError, first_line
+from gate.errors import DISK_FULL, AuditError, GateError, InputError, Unreachable, first_line, without_secrets
+
+SILENCE = 20.0  # seconds without a sign of life, after which a server counts as down
+_NO_CONNECTION = r"NewConnectionError|NameResolutionError|Connection (refused|aborted|broken|reset)|timed out"
 
 
 def connect() -> Any:
+    """An `MlflowClient`, whose calls give up on a server that is down."""
     if not mlflow.is_tracking_uri_set():
         raise InputError("MLFLOW_TRACKING_URI is not set. Set it to your registry, such as http://localhost:5000.")
     with mlflow_errors("open the registry"):
-        return mlflow.MlflowClient()
+        return _Watched(mlflow.MlflowClient())
+
+
+def artifact_store(uri: str) -> Any:
+    return _Watched(get_artifact_repository(uri))
 
 
 def server() -> str:
-    return without_password(mlflow.get_tracking_uri())
+    return without_secrets(mlflow.get_tracking_uri())
 
 
-def without_password(text: str) -> str:
-    return re.sub(r"://[^/\s]*@", "://", text)
+def get(path: str, seconds: float) -> Any:
+    """One plain request to the server, with no second try."""
+    credentials = get_default_host_creds(mlflow.get_tracking_uri())
+    return http_request(credentials, path, "GET", max_retries=0, timeout=seconds)
 
 
 @contextmanager
@@ -43,9 +62,57 @@ def mlflow_errors(action: str) -> Iterator[None]:
     except GateError:
         raise
     except Exception as error:  # each artifact store and database raises its own kinds
-        cause, fix = without_password(first_line(error)), "Check the server's log, and try again."
-        if re.search(r"NewConnectionError|NameResolutionError|Connection (refused|aborted)|timed out", str(error)):
-            cause, fix = "it does not answer", "Check MLFLOW_TRACKING_URI, and that the server is up."
+        failed, cause, fix = f"MLflow at {server()} failed to {action}", first_line(error), "Check the server's log"
+        if "[Errno 28]" in str(error):  # ours: the server does not pass its own on
+            raise AuditError(DISK_FULL) from None
+        if isinstance(error, _Silent) or not _is_up(5):
+            fix = "Check MLFLOW_TRACKING_URI, and that the server is up."
+            raise Unreachable(f"{failed}: it does not answer. {fix}") from None
+        if status := re.search(r"(?:too many|error code) (5\d\d)|(5\d\d) Server Error", str(error)):
+            cause = f"it answers with the status {status[1] or status[2]}"
+        elif re.search(_NO_CONNECTION, str(error)):
+            cause, fix = "the connection broke or timed out", "Check the server, and its artifact store"
         elif getattr(error, "error_code", "") in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
-            fix = "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, and that user's permissions."
-        raise AuditError(f"MLflow at {server()} failed to {action}: {cause}. {fix}") from None
+            fix = "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, and that user's permissions"
+        raise AuditError(f"{failed}: {cause}. {fix}, and try again.") from None
+
+
+class _Silent(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Watched:
+    target: Any
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return partial(_while_up, getattr(self.target, name))
+
+
+def _while_up(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """A time limit cannot tell a large download from a dead server. So a slow call goes on while /health answers."""
+    outcome: Future[Any] = Future()
+
+    def call() -> None:
+        try:
+            outcome.set_result(method(*arguments, **options))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(call,), daemon=True).start()
+    deadline = time.monotonic() + SILENCE
+    while not wait([outcome], SILENCE / 10).done:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise _Silent
+        if _is_up(left):
+            deadline = time.monotonic() + SILENCE
+    return outcome.result()
+
+
+def _is_up(seconds: float) -> bool:
+    if not mlflow.get_tracking_uri().startswith("http"):
+        return True
+    try:
+        return bool(get("/health", seconds).status_code < 500)
+    except Exception as error:  # a wrong certificate or token has its own words, in the call that failed
+        return not re.search(rf"{_NO_CONNECTION}|too many 5\d\d", str(error))

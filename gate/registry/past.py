@@ -11,17 +11,16 @@ from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from mlflow.entities import ViewType
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from gate.errors import AuditError
+from gate.errors import AuditError, Unreachable
 from gate.evidence.standing import statements_in
 from gate.evidence.statement import Statement, Version
 from gate.evidence.stored import StoredAudit, Unusable
 from gate.files import file_digest
-from gate.registry.client import connect, mlflow_errors, unless_absent
+from gate.registry.client import artifact_store, connect, mlflow_errors, unless_absent
 from gate.registry.record import EXPERIMENT
 from gate.registry.search import pages
-from gate.registry.versions import tags_of
+from gate.registry.statements import statements_of
 from gate.report.outputs import AUDIT
 
 READERS = 4  # audits that are worth fetching at once
@@ -50,7 +49,10 @@ class PastAudit:
         if self.is_open:
             raise Unusable("it is still running, or was killed")
         with self.file(AUDIT, self.statement.audit_digest if self.statement else None) as path:
-            return StoredAudit.from_bytes(path.read_bytes())
+            stored = StoredAudit.from_bytes(path.read_bytes())
+        if self.state == "FAILED" and stored.verdict != "error":
+            raise Unusable("it failed as it recorded its verdict")
+        return stored
 
     @contextmanager
     def file(self, name: str, digest: str | None) -> Iterator[Path]:
@@ -59,7 +61,9 @@ class PastAudit:
         with tempfile.TemporaryDirectory() as folder:
             try:
                 with mlflow_errors(f"send {name} of the run {self.run_id}"):
-                    path = Path(get_artifact_repository(self.artifacts).download_artifacts(name, folder))
+                    path = Path(artifact_store(self.artifacts).download_artifacts(name, folder))
+            except Unreachable:
+                raise
             except AuditError:
                 if self.has(name):
                     raise
@@ -70,7 +74,8 @@ class PastAudit:
 
     def has(self, name: str) -> bool:
         with mlflow_errors(f"list the files of the run {self.run_id}"):
-            return name in (file.path for file in get_artifact_repository(self.artifacts).list_artifacts())
+            files = artifact_store(self.artifacts).list_artifacts() if self.artifacts else []
+        return name in (file.path for file in files)
 
 
 class Reading(NamedTuple):
@@ -118,8 +123,7 @@ def past_audits(keys: Sequence[Ed25519PublicKey], model: str | None = None) -> l
 
 def signed_audits(version: Version, keys: Sequence[Ed25519PublicKey]) -> list[PastAudit]:
     """Those of this very version, newest first."""
-    statements = [s for s in statements_in(tags_of(version), keys) if s.version == version and s.run_id]
-    return [_signed(statement, None) for statement in reversed(statements)]
+    return [_signed(statement, None) for statement in reversed(statements_of(version, keys)) if statement.run_id]
 
 
 def _signed(statement: Statement, run: Any) -> PastAudit:

@@ -26,6 +26,11 @@ def versions_since(created: int) -> list[Version]:
         return list(takewhile(lambda version: version.created >= created, newest_first))
 
 
+def versions_tagged(name: str, value: str) -> list[Version]:
+    with mlflow_errors("list its versions"):
+        return list(map(Version.of, pages(connect().search_model_versions, filter_string=f"tags.{name} = '{value}'")))
+
+
 def newest_creation() -> int:
     """By the server's clock; 0 in an empty registry."""
     with mlflow_errors("list its versions"):

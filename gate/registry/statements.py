@@ -1,29 +1,58 @@
 """Keeps signed statements on a version, each under its own tag."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import timedelta
 from itertools import takewhile
+from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from gate.errors import AuditError
+from gate.errors import AuditError, Unreachable
 from gate.evidence.envelope import seal
 from gate.evidence.standing import TAG_PREFIX, statements_in
 from gate.evidence.statement import Statement, Version
 from gate.registry.versions import Gone, tag_version, tags_of
 
 TAG_LIMIT = 100_000  # MLflow's, for a version's tag
+_UNSURE = "The signed verdict may have been stored; `mfarm-gate verify` will tell."
 
 
-def revocations(version: Version, keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
-    """Those that no approval has followed."""
-    own = [statement for statement in statements_in(tags_of(version), keys) if statement.version == version]
-    since_approval = takewhile(lambda statement: statement.verdict != "approved", reversed(own))
+class SignedTag(NamedTuple):
+    version: Version
+    name: str
+    envelope: str
+
+
+def statements_of(version: Version, keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
+    """Those about this very version, oldest first."""
+    return [statement for statement in statements_in(tags_of(version), keys) if statement.version == version]
+
+
+def revocations(statements: Sequence[Statement]) -> list[Statement]:
+    """Those of a version's statements that no approval has followed."""
+    since_approval = takewhile(lambda statement: statement.verdict != "approved", reversed(statements))
     return [statement for statement in since_approval if statement.verdict == "revoked"]
 
 
-def sign(statement: Statement, key: Ed25519PrivateKey, trusted: Sequence[Ed25519PublicKey]) -> None:
-    earlier = statements_in(tags_of(statement.version), [key.public_key(), *trusted])
+def require_undisputed(statements: Iterable[Statement], policy_digest: str, known: Collection[Statement]) -> None:
+    """An approval may overrule only the blocks and revocations that were `known` when its audit began."""
+    for other in statements:
+        if other.verdict != "approved" and other.policy_digest in ("", policy_digest) and other not in known:
+            raise AuditError(
+                f"It meets the policy, but was {other}: {other.reason} "
+                "Only an audit that a person starts after that can approve it again."
+            )
+
+
+def sign(
+    statement: Statement,
+    key: Ed25519PrivateKey,
+    trusted: Sequence[Ed25519PublicKey],
+    known: Collection[Statement] = (),
+) -> SignedTag:
+    earlier = statements_of(statement.version, [key.public_key(), *trusted])
+    if statement.verdict == "approved":
+        require_undisputed(earlier, statement.policy_digest, known)
     # Dated after all others, so that a slow clock cannot put a block behind the approval that it follows.
     issued = max([statement.issued, *(other.issued + timedelta(microseconds=1) for other in earlier)])
     envelope = seal(statement.model_copy(update={"issued": issued}).to_bytes(), key)
@@ -32,18 +61,23 @@ def sign(statement: Statement, key: Ed25519PrivateKey, trusted: Sequence[Ed25519
             f"The signed verdict has {len(envelope):,} characters, and MLflow keeps {TAG_LIMIT:,}. "
             "Shorten the waivers' reasons, or save the model in fewer files."
         )
-    name = f"{TAG_PREFIX}{issued:%Y%m%dT%H%M%S.%f}.{statement.verdict}"
+    return SignedTag(statement.version, f"{TAG_PREFIX}{issued:%Y%m%dT%H%M%S.%f}.{statement.verdict}", envelope)
+
+
+def store(tag: SignedTag) -> None:
     try:
-        tag_version(statement.version, {name: envelope})
+        tag_version(tag.version, {tag.name: tag.envelope})
+    except Unreachable as error:
+        raise Unreachable(f"{error} {_UNSURE}") from None
     except (AuditError, KeyboardInterrupt):
-        if not _is_stored(statement.version, name, envelope):  # only the reply may have been lost
+        if not _is_stored(tag):  # only the reply may have been lost
             raise
 
 
-def _is_stored(version: Version, name: str, envelope: str) -> bool:
+def _is_stored(tag: SignedTag) -> bool:
     try:
-        return tags_of(version).get(name) == envelope
+        return tags_of(tag.version).get(tag.name) == tag.envelope
     except Gone:
         raise
     except AuditError as error:
-        raise AuditError(f"{error} The signed verdict may have been stored; `mfarm-gate verify` will tell.") from None
+        raise type(error)(f"{error} {_UNSURE}") from None

@@ -4,14 +4,13 @@ import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
 from gate.errors import AuditError, InputError, suggest
 from gate.evidence.statement import Version
-from gate.registry.client import connect, mlflow_errors, server, unless_absent
+from gate.registry.client import artifact_store, connect, mlflow_errors, server, unless_absent
 
 _URI = re.compile(r"models:/(?P<name>[^/]+?)(/(?P<number>\d+)|@(?P<alias>[\w-]+))")
 
@@ -48,7 +47,7 @@ def tags_of(version: Version) -> dict[str, str]:
 
 def tag_version(version: Version, tags: Mapping[str, str | None]) -> None:
     """In order. None removes what an earlier audit left."""
-    client, present = connect(), tags_of(version)
+    client, present = connect(), tags_of(version)  # which also shows that it is still this very version
     with mlflow_errors(f"tag {version}"):
         for key, value in tags.items():
             if value is not None:
@@ -83,7 +82,7 @@ class VersionFiles:
     def names(self, folder: str) -> set[str]:
         if folder not in self._listed:
             with mlflow_errors(f"list the files of {self.version}"):
-                files = self._store().list_artifacts(folder or None)
+                files = self._store.list_artifacts(folder or None)
             self._listed[folder] = {PurePosixPath(file.path).name for file in files if not file.is_dir}
         return self._listed[folder]
 
@@ -91,9 +90,10 @@ class VersionFiles:
         if path not in self._fetched:
             into = tempfile.mkdtemp(dir=self.scratch)
             with mlflow_errors(f"send {path} of {self.version}"):
-                self._fetched[path] = Path(self._store().download_artifacts(path, into))
+                self._fetched[path] = Path(self._store.download_artifacts(path, into))
         return self._fetched[path]
 
+    @cached_property
     def _store(self) -> Any:
         uri = connect().get_model_version_download_uri(self.version.name, str(self.version.number))
-        return get_artifact_repository(uri)
+        return artifact_store(uri)

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, ValidationError
 from scipy.special import expit, logit
 
+from gate import limits
 from gate.errors import AuditError, some
 from gate.files import write_text
 from gate.yamlfile import Format, Name, Section
 
 REMEDY = "remedy.json"
 STAGED = f"remedy/{REMEDY}"  # its place in a staged candidate
-MAX_BYTES = 100_000_000
 
 Goal = Literal["equal-fpr", "equal-tpr", "equal-odds"]
 Fairness = Literal["equal-opportunity", "equalized-odds", "counterfactual"]
@@ -95,9 +95,10 @@ def read_remedy(path: Path) -> Remedy:
     """With no file, there is no remedy."""
     if not path.is_file():
         return Remedy()
+    if path.stat().st_size > limits.JSON_BYTES:
+        raise AuditError(f"The candidate's {REMEDY} is over {limits.JSON_BYTES:,} bytes. Make it again.")
     try:
-        with path.open("rb") as file:
-            return Remedy.model_validate_json(file.read(MAX_BYTES))
+        return Remedy.model_validate_json(path.read_bytes())
     except ValidationError as invalid:
         first = invalid.errors()[0]
         where = ".".join(str(part)[:40] for part in first["loc"]) or "the file"

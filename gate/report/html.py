@@ -14,6 +14,7 @@ from gate.report.panels import HARMS, TITLES, panels
 from gate.report.reasons import in_100, most_named, narrowest_passes, place, reasons
 from gate.report.scope import DISCLAIMER, not_tested
 from gate.report.summary import figure, rule_results, validity
+from gate.words import printable
 
 
 def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
@@ -41,7 +42,7 @@ def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
 def to_svg(charts: Sequence[chart.Chart]) -> str:
     """One above the other. In ASCII, so that a browser reads it alike as .svg and as .html."""
     text = _jinja().get_template("charts.svg.jinja").render(charts=charts)
-    return "".join(c if c.isprintable() else " " for c in text).encode("ascii", "xmlcharrefreplace").decode()
+    return printable(text).encode("ascii", "xmlcharrefreplace").decode()
 
 
 @cache

@@ -14,7 +14,7 @@ def to_markdown(audit: Audit, most: int = 100_000, link: str | None = None) -> s
     paragraphs = [_verdict(audit)]
     if audit.run_id:
         report = f"[Open the full report]({link})" if link else "The full report is `report.html`"
-        paragraphs.append(f"{report} in the run `{audit.run_id}` of {audit.started[:10]}.")
+        paragraphs.append(f"{report} in the run `{audit.run_id}` of {audit.started:%Y-%m-%d}.")
     paragraphs += [*_notes(audit), *_findings(audit), *_grids(audit)]  # a note may say that an approval is withdrawn
     while len(paragraphs) > 1 and len("\n\n".join(paragraphs)) > most:
         paragraphs.pop()
@@ -22,7 +22,7 @@ def to_markdown(audit: Audit, most: int = 100_000, link: str | None = None) -> s
 
 
 def to_model_card(audit: Audit) -> str:
-    audited = f"{escape(audit.subject)} was audited on {audit.started[:10]}. {DISCLAIMER}"
+    audited = f"{escape(audit.subject)} was audited on {audit.started:%Y-%m-%d}. {DISCLAIMER}"
     limits = "\n".join(f"- {heading}. {escape(text)}" for heading, text in not_tested(audit).items())
     digests = {"Candidate": audit.candidate.digest if audit.candidate else None, "Policy": audit.policy.digest}
     named = " ".join(f"{name}: `{digest}`." for name, digest in digests.items() if digest)

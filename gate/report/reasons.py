@@ -102,6 +102,8 @@ def _happens(finding: Finding, cell: CellFigures) -> str:
         return f"{flipped} get another decision when only their demographics change{most}."
     if metric in PAIRED:
         return _moved(metric, group, cell)
+    if metric not in _COUNTS:
+        return f"{METRICS[metric].words} is {finding.shown}."
     count, words = _COUNTS[metric]
     shares = {name: Fraction(*pair) for name, figures in cell.groups.items() if (pair := count(figures))[1]}
     if group is None:

@@ -108,7 +108,7 @@ class ContainerRunner:
             )
         if state["ExitCode"]:
             crash = f"The scoring container ended with exit code {state['ExitCode']}. Run `mfarm-gate doctor`."
-            raise AuditError(reported_error(answers) or crash)
+            raise AuditError(reported_error(answers, state["ExitCode"]) or crash)
         return True
 
     def _wait(self, container: Any, output: Any, on_progress: OnProgress) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def _run_child(
         finally:
             child.kill()
     if code:
-        raise AuditError(reported_error(answers) or _death(code))
+        raise AuditError(reported_error(answers, code) or _death(code))
 
 
 def require_cuda() -> None:

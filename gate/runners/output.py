@@ -12,16 +12,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from gate.errors import AuditError
-from gate.scoring.job import ANSWER_SCHEMA, ERROR, ESTIMATE, Estimate, Progress, ScoringFacts
+from gate.errors import DISK_FULL, AuditError
+from gate.scoring.job import ANSWER_SCHEMA, ERROR, ESTIMATE, NO_ROOM, Estimate, Progress, ScoringFacts
 from gate.words import QUANTIZATIONS
 
 _PROGRESS, _FACTS = TypeAdapter(Progress), TypeAdapter(ScoringFacts)
+_Share = Annotated[float, Field(ge=0, le=1)]
 _Word = Annotated[str, Field(max_length=80)]
 
 
 class _Shard(BaseModel, extra="forbid", strict=True):
-    answers: list[tuple[float, float, float | None, int]]
+    answers: list[tuple[_Share, _Share, _Share | None, int]]  # a wrong one, once kept, would fail every later audit
     keys: list[Annotated[str, Field(pattern="^[0-9a-f]{32}$")]]
     device: _Word
     method: _Word
@@ -37,10 +38,12 @@ def progress_in(line: bytes) -> Progress | None:
     return progress if progress.quantization in QUANTIZATIONS and 0 <= progress.done <= progress.total else None
 
 
-def reported_error(answers: Path) -> str | None:
+def reported_error(answers: Path, exit_code: int) -> str | None:
+    if exit_code == NO_ROOM:
+        return DISK_FULL
     try:
         return str(json.loads(_read(answers / ERROR, 10_000))["message"])[:1000]
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
 
 

@@ -3,7 +3,6 @@
 It ends when its stdin closes, so that it never outlives the audit that holds the other end.
 """
 
-import errno
 import json
 import os
 import threading
@@ -12,9 +11,9 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from gate.errors import AuditError
+from gate.errors import DISK_FULL, AuditError, is_disk_full
 from gate.files import write_text
-from gate.scoring.job import ERROR, OnProgress
+from gate.scoring.job import ERROR, NO_ROOM, OnProgress
 
 
 def serve(score: Callable[[OnProgress], None], answers: Path) -> int:
@@ -23,7 +22,10 @@ def serve(score: Callable[[OnProgress], None], answers: Path) -> int:
     try:
         score(lambda progress: print(json.dumps(asdict(progress)), flush=True))
     except Exception as error:
-        write_text(answers / ERROR, json.dumps({"message": explain(error)}))
+        try:
+            write_text(answers / ERROR, json.dumps({"message": explain(error)}))
+        except OSError:
+            return NO_ROOM
         return 1
     return 0
 
@@ -35,8 +37,8 @@ def explain(error: Exception) -> str:
     if "MemoryError" in kind or "can't allocate memory" in str(error):
         where = "GPU" if "CUDA" in str(error) else "machine"
         return f"The {where} ran out of memory. Free some, or audit on a larger one."
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return "The disk is full. Free some space under GATE_WORK_DIR, and audit again; what was scored is kept."
+    if is_disk_full(error):
+        return DISK_FULL
     if isinstance(error, ImportError):
         return f"Scoring needs the package '{error.name}', which does not import. Install mfarm-gate again."
     # The error's own words could quote a prompt.

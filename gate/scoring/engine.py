@@ -102,7 +102,7 @@ class Scorer:
         if quantization not in self._loaded:
             if self._loaded:
                 self._loaded.clear()
-                _free_memory()
+                free_memory()
             encoder, arithmetic = self._encoder, choose_arithmetic(self._device, quantization)
             with ThreadPoolExecutor(1) as pool:  # tokenizes while the weights load
                 encoding = pool.submit(lambda: self._tokens)
@@ -134,10 +134,10 @@ def _within_memory(asker: Asker, method: Method, cases: list[Case], advance: Adv
             if asker.fixed_packs or asker.budget <= LEAST_TOKENS:
                 raise
         asker.budget //= 2
-        _free_memory()  # only here: until now the traceback held the pass's tensors
+        free_memory()  # only here: until now the traceback held the pass's tensors
 
 
-def _free_memory() -> None:
+def free_memory() -> None:
     gc.collect()
     torch.cuda.empty_cache()
 

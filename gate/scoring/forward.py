@@ -32,11 +32,11 @@ class Asker:
         self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
         self._tail = [] if self.fixed_packs else _after_the_last_keys(model)
 
-    def tree(self, cases: Sequence[Case]) -> Iterator[Step]:
+    def tree(self, cases: Sequence[Case], budget: int | None = None) -> Iterator[Step]:
         """Each token of the prompts' prefix tree is computed once."""
         first, held = 0, Held()
         for pack in packs(cases, self.fixed_packs):
-            for this in plan_passes(pack, self.budget):
+            for this in plan_passes(pack, self.budget if budget is None else budget):
                 tokens, depths = this.tree.tokens[None, this.new], this.tree.depths[None, this.new]
                 with (
                     tree_attention(self.model, this, held),

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 CANDIDATE = "candidate"
 ERROR, ESTIMATE, SHARDS = "error.json", "estimate.json", "shards"
+NO_ROOM = 28  # the exit code of a scorer that could not even write error.json
 UNSAFE = "GATE_ALLOW_UNSAFE_FILES"  # a variable that only the container's runner sets
 ANSWER_SCHEMA = pa.schema(
     [

@@ -13,9 +13,8 @@ from torch import Tensor
 @contextmanager
 def lean_layers(model: Any) -> Iterator[None]:
     """Not while training, which needs the values that these overwrite."""
-    forwards = {module: forward for module in model.modules() if (forward := _lean(module))}
-    if torch.is_grad_enabled() or model.device.type != "cpu" or model.dtype != torch.float32:
-        forwards = {}
+    suits = not torch.is_grad_enabled() and model.device.type == "cpu" and model.dtype == torch.float32
+    forwards = {module: forward for module in model.modules() if (forward := _lean(module))} if suits else {}
     try:
         for module, forward in forwards.items():
             module.forward = partial(forward, module)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from gate.scoring.forward import Asker, LogProbs, Method, ask
-from gate.scoring.tree import Case, Ints
+from gate.scoring.forward import Asker, Method, ask
+from gate.scoring.tree import Case
 
 # The largest change in a log-probability that rounding explains.
 ROUNDING = {torch.float32: 2e-4, torch.bfloat16: 0.25}
@@ -24,11 +25,11 @@ def choose_method(asker: Asker, cases: Sequence[Case], arithmetic: torch.dtype) 
     with _without_int8_rounding(asker.model):
         plain = ask(asker.single, sample)
         # The tree is tried in one pass, and in several that hand on what they share.
-        for method, budgets in ((asker.tree, (asker.budget, 0)), (asker.batch, (asker.budget,))):
+        methods: list[list[Method]] = [[asker.tree, partial(asker.tree, budget=0)], [asker.batch]]
+        for forms in methods:
             try:
-                errors = (np.abs(_within(asker, size, method, sample) - plain).max() for size in budgets)
-                if all(error <= ROUNDING[arithmetic] for error in errors):
-                    return method
+                if all(np.abs(ask(form, sample) - plain).max() <= ROUNDING[arithmetic] for form in forms):
+                    return forms[0]
             except (MemoryError, torch.OutOfMemoryError):
                 raise  # free memory must not decide the method
             except Exception:  # a model that cannot take the method fails in its own way
@@ -40,14 +41,6 @@ def _rescales_positions(config: Any, longest: int) -> bool:
     """LongRoPE changes every position in a pass once one is past its limit, which a sample can miss."""
     rope = getattr(config, "rope_parameters", None) or {}
     return rope.get("rope_type") == "longrope" and longest > rope.get("original_max_position_embeddings", 0)
-
-
-def _within(asker: Asker, budget: int, method: Method, cases: list[list[Ints]]) -> LogProbs:
-    usual, asker.budget = asker.budget, budget
-    try:
-        return ask(method, cases)
-    finally:
-        asker.budget = usual
 
 
 @contextmanager

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gate import limits
 from gate.errors import InputError
-from gate.tables import text
+from gate.tables import size, text
 from gate.tables.header import SEARCHED_ROWS, Header, column_name, find_header
 
 ROW = "_row"  # the extra column with each row's number in the file
@@ -22,23 +23,31 @@ Opened = tuple[Header, Iterator[pa.RecordBatch]]
 
 
 def stream_table(
-    path: Path, columns: Collection[str], encoding: str | None = None
+    path: Path, columns: Collection[str], encoding: str | None = None, *, whole: bool = False
 ) -> tuple[Header, Iterator[pa.RecordBatch]]:
-    """Those of `columns` that the file has, as text with "" for a missing value, and `_row`."""
+    """Those of `columns` that the file has, as text with "" for a missing value, and `_row`.
+
+    `whole`: the caller will hold all of it, so there is a limit to its size.
+    """
     with _explained(path):
-        header, batches = _open(path, columns, encoding)
+        header, batches = _open(path, columns, encoding, whole)
     return header, _numbered(path, header, batches)
 
 
-def _open(path: Path, columns: Collection[str], encoding: str | None) -> Opened:
+def _open(path: Path, columns: Collection[str], encoding: str | None, whole: bool) -> Opened:
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1":
+        if whole:
+            size.require_small_parquet(path)
         return _parquet(path, columns)
     if magic == b"PK\x03\x04":
+        size.require_small_xlsx(path)
         return _xlsx(path, columns)
     if magic == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{path} is an old or locked Excel file. Save it as xlsx or CSV, with no password.")
+    if whole:
+        size.require_small_text(path)
     encoding, start = text.sniff(path, encoding)
     if start.lstrip().startswith("{"):
         return _json_lines(path, encoding, columns)
@@ -62,7 +71,7 @@ def _explained(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeError:
         raise InputError(f"{path} mixes text encodings. Save it as UTF-8.") from None
-    except (OSError, EOFError, KeyError, zlib.error, zipfile.BadZipFile, pa.ArrowException):
+    except (OSError, EOFError, KeyError, zlib.error, zipfile.BadZipFile, NotImplementedError, pa.ArrowException):
         raise InputError(f"{path} is cut short, damaged or not a table. Copy or export it again.") from None
 
 
@@ -85,20 +94,34 @@ def _as_text(values: pa.Array) -> pa.Array:
 
 
 def _xlsx(path: Path, columns: Collection[str]) -> Opened:
-    import openpyxl
-
-    with path.open("rb") as file:
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        sheets = {}
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some programs record too small a size
-            sheets[sheet.title] = [[_shown(cell) for cell in row] for row in sheet.iter_rows()]
+    sheets = _sheets(path)
     filled = {title: rows for title, rows in sheets.items() if any(map(any, rows))} or {"": []}
     headers = {title: find_header(path, rows[:SEARCHED_ROWS], columns) for title, rows in filled.items()}
     best, *others = sorted(headers, key=lambda title: -len(headers[title].wanted))
     if others and len(headers[others[0]].wanted) == len(headers[best].wanted) > 0:
         raise InputError(f"{path}: the sheets '{best}' and '{others[0]}' both look like the table. Keep one.")
     return headers[best], _from_rows(filled[best][headers[best].row :], headers[best])
+
+
+def _sheets(path: Path) -> dict[str, list[list[str]]]:
+    import openpyxl
+
+    sheets: dict[str, list[list[str]]] = {}
+    cells = 0
+    with path.open("rb") as file:
+        try:
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # some programs record too small a size
+                rows = sheets[sheet.title] = []
+                for row in sheet.iter_rows():
+                    if (cells := cells + len(row) + 1) > limits.XLSX_CELLS:
+                        raise InputError(f"{path} has over {limits.XLSX_CELLS:,} cells. Save the table as CSV.")
+                    rows.append(["" if cell.value is None else _shown(cell) for cell in row])
+        except InputError:
+            raise
+        except Exception:  # openpyxl and its XML parser raise every kind
+            raise zipfile.BadZipFile from None
+    return sheets
 
 
 def _shown(cell: object) -> str:
@@ -112,8 +135,9 @@ def _json_lines(path: Path, encoding: str, columns: Collection[str]) -> Opened:
     keys = list(dict.fromkeys(chain.from_iterable(text.json_lines(path, encoding))))
     found = find_header(path, [list(dict.fromkeys(map(column_name, keys)))], columns)
     records = ({column_name(k): v for k, v in record.items()} for record in text.json_lines(path, encoding))
-    rows = ([_cell(record.get(name)) for name in found.names] for record in records)
-    return Header(0, found.names, found.wanted), _from_rows(rows, found)
+    rows = ([_cell(record.get(name)) for name in found.wanted] for record in records)
+    header = Header(0, found.names, {name: i for i, name in enumerate(found.wanted)})
+    return header, _from_rows(rows, header)
 
 
 def _from_rows(rows: Iterable[Sequence[str]], header: Header) -> Iterator[pa.RecordBatch]:

@@ -86,7 +86,7 @@ class Table:
 
 def read_table(path: Path, columns: Collection[str], encoding: str | None = None) -> Table:
     """Reads those of `columns` that the file has. Names are as `column_name` gives them."""
-    header, stream = stream_table(path, columns, encoding)
+    header, stream = stream_table(path, columns, encoding, whole=True)
     if not header.wanted:
         pick_column(path, header, next(iter(columns)))
     batches = list(stream)

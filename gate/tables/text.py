@@ -15,11 +15,11 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.csv
 
+from gate import limits
 from gate.errors import InputError
 from gate.tables.header import SEARCHED_ROWS, Header, find_header
 
 SNIFFED_BYTES = 32 << 20  # a larger file must show its encoding within these
-BLOCK_BYTES = 8 << 20
 
 
 def open_bytes(path: Path) -> IO[bytes] | gzip.GzipFile:
@@ -50,7 +50,9 @@ def sniff(path: Path, encoding: str | None) -> tuple[str, str]:
 
 def json_lines(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
     with io.TextIOWrapper(open_bytes(path), encoding=encoding) as file:
-        for number, line in enumerate(file, 1):
+        for number, line in enumerate(iter(lambda: file.readline(limits.ROW_BYTES + 1), ""), 1):
+            if len(line) > limits.ROW_BYTES:
+                raise InputError(f"{path}, row {number}: it is over {limits.ROW_BYTES:,} characters. Shorten it.")
             try:
                 record = json.loads(line.removeprefix("\ufeff")) if line.strip() else {}
             except (ValueError, RecursionError):
@@ -128,7 +130,7 @@ def _batches(path: Path, encoding: str, delimiter: str, header: Header) -> Itera
                     skip_rows=header.row - 1,
                     skip_rows_after_names=1,
                     encoding=encoding,
-                    block_size=BLOCK_BYTES,
+                    block_size=limits.ROW_BYTES,
                     use_threads=False,  # or a ragged row has no number
                 ),
                 pyarrow.csv.ParseOptions(
@@ -151,4 +153,5 @@ def _batches(path: Path, encoding: str, delimiter: str, header: Header) -> Itera
             ) from None
         if "UTF8" in str(error):
             raise InputError(f"{path} mixes text encodings. Save it as UTF-8.") from None
-        raise InputError(f"{path} has a quote that is never closed, or is cut short. Export it again.") from None
+        long = f"a row of over {limits.ROW_BYTES:,} bytes, or " * ("straddl" in str(error) or "skip" in str(error))
+        raise InputError(f"{path} has {long}a quote that is never closed, or is cut short. Export it again.") from None

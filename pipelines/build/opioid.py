@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.benchmark.folder import Benchmark, require_free
+from gate.benchmark.folder import Benchmark
+from gate.files import require_free
 from pipelines.build.finish import finish, shipped_spec
 from pipelines.build.funnel import Funnel
 from pipelines.build.mimic import Mimic

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.benchmark.folder import READY_MADE_COLUMNS, Benchmark, require_free
+from gate.benchmark.folder import READY_MADE_COLUMNS, Benchmark
+from gate.benchmark.render import render_prompts
+from gate.files import require_free
 from gate.predictions import paper_groups
 from gate.tables import read_table
 from gate.validation.prompts import require_valid_prompts
@@ -36,7 +38,8 @@ def build_prompts(
     prompts = rows[list(READY_MADE_COLUMNS)]
     funnel = Funnel(rows.sort_values("patient_id").drop_duplicates("case_id")[["case_id", "patient_id", "label"]])
     # All of them, and first: a case's label was just read from one of its rows.
-    require_valid_prompts(prompts, Benchmark(spec, funnel.cases), spec.tier_names)
+    whole = Benchmark(spec, funnel.cases.assign(split="test"), prompts)
+    require_valid_prompts(render_prompts(whole, spec.tier_names), whole, spec.tier_names)
     sampling = sampling or Sampling(test_fraction=1, balance_labels=False)
     choose_cases(funnel, sampling)
     return finish(spec, funnel, sampling.seed, out, source="ready-made prompts", ready_made=prompts)

@@ -34,10 +34,11 @@ def plain(code: str) -> str:
 
 
 def _require_distinct(codes: Sequence[str]) -> None:
-    seen = [plain(code) for code in codes]
-    for i, code in enumerate(codes):
-        if seen[i] in seen[:i]:
-            raise ValueError(f"'{codes[seen.index(seen[i])]}' and '{code}' read as the same value. Keep one.")
+    seen: dict[str, str] = {}
+    for code in codes:
+        if plain(code) in seen:
+            raise ValueError(f"'{seen[plain(code)]}' and '{code}' read as the same value. Keep one.")
+        seen[plain(code)] = code
 
 
 def _or_bare_name(value: object) -> object:

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.benchmark.folder import Benchmark, require_free
-from gate.benchmark.spec import MAX_GROUPS, Spec
+from gate import limits
+from gate.benchmark.folder import Benchmark
+from gate.benchmark.spec import Spec
 from gate.benchmark.template import bare_conditions
 from gate.errors import InputError, some, suggest
+from gate.files import require_free
 from gate.metrics.measure import LEAST_OBSERVED
 from gate.tables import Table, read_table
 from gate.tables.table import LABELS
@@ -102,8 +104,10 @@ def _refuse_misleading_fields(spec: Spec, cases: pd.DataFrame) -> None:
 
 
 def _check_recorded_groups(funnel: Funnel, field: str, recorded: set[str]) -> None:
-    if len(recorded) > MAX_GROUPS or len({name.casefold() for name in recorded}) < len(recorded):
-        raise InputError(f"'{field}' has over {MAX_GROUPS} values, or one in two spellings. Merge them with `codes`.")
+    if len(recorded) > limits.GROUPS or len({name.casefold() for name in recorded}) < len(recorded):
+        raise InputError(
+            f"'{field}' has over {limits.GROUPS} values, or one in two spellings. Merge them with `codes`."
+        )
     if lost := sorted(recorded - set(funnel.cases[field])):
         raise InputError(
             f"Sampling left no case of: {some(lost)}. No group may drop out unseen: keep more cases, "

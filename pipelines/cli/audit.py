@@ -24,7 +24,7 @@ from pipelines.cli.shell import (
 
 def audit(
     model: Annotated[str, typer.Argument(help="models:/NAME/3, models:/NAME@ALIAS, a folder or a hub id.")],
-    more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
+    more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="DIR")] = None,
     policy: Annotated[str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: gate.yaml's.")] = None,
     benchmark: Annotated[
         list[Path] | None, typer.Option(metavar="DIR...", help="One or more benchmarks. Default: gate.yaml's.")
@@ -125,4 +125,5 @@ def demo(
             "decides little better than a guess, and the demo policy keeps the clinical thresholds."
         )
     server = [str(Path(sys.executable).with_name("mlflow")), "server", "--backend-store-uri", result.registry]
-    typer.echo(f"\nTo see it in MLflow, run this and open http://127.0.0.1:5000/#/models\n  {shlex.join(server)}")
+    typer.echo("\nTo see it in MLflow, run this and open http://127.0.0.1:5000/#/models")
+    typer.echo(f"  MLFLOW_DISABLE_TELEMETRY=true {shlex.join(server)}")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipelines.cli.shell import presenting, printable, working
+from gate.words import printable
+from pipelines.cli.shell import presenting, working
 
 if TYPE_CHECKING:
     from gate.benchmark.folder import Benchmark

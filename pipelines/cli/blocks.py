@@ -14,7 +14,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from gate.report.markdown import escape, table
-from pipelines.cli.shell import printable
+from gate.words import printable
 
 
 @dataclass(frozen=True)

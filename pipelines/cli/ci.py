@@ -15,7 +15,7 @@ from gate.report.junit import error_junit, to_junit
 from gate.report.markdown import escape, to_markdown
 from gate.report.outputs import require_writable
 from gate.report.summary import shortfalls
-from pipelines.cli.shell import printable
+from gate.words import printable
 
 
 @dataclass(frozen=True)

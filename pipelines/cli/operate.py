@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 from gate.errors import InputError
-from pipelines.cli.shell import ConfigOption, DeviceOption, RunnerOption, printable, working
+from gate.words import printable
+from pipelines.cli.shell import ConfigOption, DeviceOption, RunnerOption, working
 
 
 class _OneLine(logging.Formatter):
@@ -31,7 +32,7 @@ def watch(
         list[str] | None, typer.Option(metavar="ID", help="One audit at a time on each. Default: one, on all GPUs.")
     ] = None,
     host: Annotated[str, typer.Option(help="For /webhook and /health.")] = "127.0.0.1",
-    port: int = 8750,
+    port: Annotated[int, typer.Option(help="For /webhook and /health.")] = 8750,
     webhook_url: Annotated[
         str | None,
         typer.Option(metavar="URL", help="This watcher's /webhook as MLflow reaches it; registers the hook."),

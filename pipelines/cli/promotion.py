@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipelines.cli.shell import POLICY_HELP, ConfigOption, printable, working
+from gate.words import printable
+from pipelines.cli.shell import POLICY_HELP, ConfigOption, working
 
 if TYPE_CHECKING:
     from gate.evidence.standing import Standing

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from gate.errors import InputError, suggest
-from pipelines.cli.shell import ConfigOption, DeviceOption, RunnerOption, printable, working
+from gate.words import printable
+from pipelines.cli.shell import ConfigOption, DeviceOption, RunnerOption, working
 
 if TYPE_CHECKING:
     from gate.evidence.statement import Version
@@ -38,7 +39,7 @@ def finetune(
         Literal["16bit", "4bit", "4bit-nf4"], typer.Option(help="Of the base; 4 bits is QLoRA.")
     ] = "16bit",
     epochs: Epochs = 3,
-    cases_per_step: Annotated[int, typer.Option(metavar="N")] = 8,
+    cases_per_step: Annotated[int, typer.Option(metavar="N", help="Fewer need less memory.")] = 8,
     variants: Annotated[int, typer.Option(metavar="N", help="Of each case, in a step.")] = 2,
     learning_rate: LearningRate = 5e-4,
     rank: Annotated[int, typer.Option(metavar="N", help="Of a new adapter.")] = 16,
@@ -148,6 +149,8 @@ def remediate(
 ) -> None:
     """Try the remedies on the validation split, and recommend one. Run it again to resume."""
     with working():
+        from gate.report.summary import figure
+        from pipelines.cli.blocks import Table, print_blocks
         from pipelines.cli.progress import log_lines, training_display
         from pipelines.remediate.compare import AS_IT_IS, FIGURES, PLOT, TABLE
         from pipelines.remediate.trials import Kind, RemediateRequest, remediate
@@ -164,13 +167,8 @@ def remediate(
             on_progress=log_lines(),
         )
         result = remediate(request)
-    width = max(len(trial.name) for trial in result.trials)
-    typer.echo("  ".join(["remedy".ljust(width), *(name.rjust(5) for name in FIGURES)]))
-    for trial in result.trials:
-        figures = [
-            ("-" if (v := trial.figures[name]) is None else f"{v:.3f}").rjust(max(len(name), 5)) for name in FIGURES
-        ]
-        typer.echo("  ".join([trial.name.ljust(width), *figures]))
+    rows = [[t.name, *(figure(t.figures[name]) for name in FIGURES)] for t in result.trials]
+    print_blocks([Table("On the validation split", ["remedy", *FIGURES], rows)])
     typer.echo(printable(f"Each figure is its worst tier's. The table is {out / TABLE}, and the plot {out / PLOT}."))
     typer.echo(f"\n{result.advice.words}")
     if result.advice.trial and result.advice.trial.name != AS_IT_IS:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from gate.errors import GateError, describe
+from gate.words import printable
 
 if TYPE_CHECKING:
     from gate.config import Config
@@ -66,8 +67,3 @@ def config_for_reading(path: Path | None) -> "Config":
             "Note: no public key is listed, so every audit counts as unsigned, and no revocation shows.", err=True
         )
     return config
-
-
-def printable(text: str) -> str:
-    """Users' text stays text: no escape sequences, and no line of its own for a CI log to obey."""
-    return "".join(character if character.isprintable() else " " for character in text)

@@ -10,7 +10,7 @@ from rich.text import Text
 from gate.evidence.audit import Audit
 from gate.report.outputs import REPORT
 from gate.report.summary import Grid, Shortfall, grids, shortfalls, validity
-from pipelines.cli.shell import printable
+from gate.words import printable
 
 _COLOURS = {"approved": "green", "blocked": "red", "error": "yellow"}
 

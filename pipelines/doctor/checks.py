@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Literal
 
 import mlflow
-from mlflow.utils.credentials import get_default_host_creds
-from mlflow.utils.rest_utils import http_request
 
 from gate.config import Config, RunnerName, load_config
 from gate.errors import AuditError, describe
 from gate.evidence.keys import key_id, signing_key
-from gate.registry.client import connect, mlflow_errors, server
+from gate.registry.client import connect, get, mlflow_errors, server
 from gate.registry.record import experiment_id
 from gate.runners.engine import find_image, open_engine
 from gate.runners.output import read_answers
@@ -94,7 +92,7 @@ def _server() -> str:
         client.search_registered_models(max_results=1)
         if not server().startswith("http"):
             return f"{server()}, with no server"
-        version = http_request(get_default_host_creds(mlflow.get_tracking_uri()), "/version", "GET").text.strip()
+        version = get("/version", 20).text.strip()
     numbers = version.split(".")[:2]
     if not all(number.isdecimal() for number in numbers):
         raise Caution(f"{server()} does not tell its version. The gate is tested with MLflow {mlflow.__version__}.")

@@ -9,19 +9,14 @@ from pathlib import Path
 from gate.candidate.parts import ADAPTER_CONFIG
 from gate.candidate.sources import HUB_ID
 from gate.candidate.stage import Candidate
-from gate.errors import InputError
+from gate.files import require_free
 from gate.remedy.record import Remedy
-
-
-def require_new(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already exists, and nothing is overwritten. Choose another --out.")
 
 
 @contextmanager
 def new_candidate(folder: Path, staged: Path, source: Candidate, remedy: Remedy) -> Iterator[Path]:
     """Yields a draft with the source's tokenizer and adapter, to add to. It becomes `folder` whole, or not at all."""
-    require_new(folder)
+    require_free(folder)
     shutil.rmtree(draft := folder.absolute().with_name(f".{folder.absolute().name}.draft"), ignore_errors=True)
     try:
         for part in ("tokenizer", "adapter"):

@@ -1,6 +1,5 @@
 """Fine-tunes a LoRA adapter on a benchmark's training split, and can register it."""
 
-import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,15 +12,16 @@ import torch
 from gate.benchmark.folder import load_benchmark
 from gate.errors import AuditError, InputError
 from gate.evidence.statement import Version
-from gate.files import replacing, value_digest
+from gate.files import replacing, require_free, value_digest
 from gate.registry.curves import Curves
 from gate.registry.embedded import register_folder, require_registrable
 from gate.remedy.lessons import Lessons
 from gate.remedy.record import REMEDY, STAGED, read_remedy
 from gate.remedy.seen import marks
 from gate.remedy.trainer import Trainer
+from gate.scoring.engine import free_memory
 from gate.workfolder import work_folder
-from pipelines.remediate.export import new_candidate, require_new
+from pipelines.remediate.export import new_candidate
 from pipelines.remediate.request import FinetuneRequest, plan_lessons
 from pipelines.target import find_target
 
@@ -42,7 +42,7 @@ def finetune(request: FinetuneRequest) -> Finetuned:
     lessons = plan_lessons(request, benchmark)
     checkpoint = request.checkpoint
     if not checkpoint.exists():
-        require_new(request.out)
+        require_free(request.out)
     if request.register is not None:
         require_registrable(request.register)
     target = find_target(request.base, request.config)
@@ -51,7 +51,7 @@ def finetune(request: FinetuneRequest) -> Finetuned:
         before = read_remedy(staged / STAGED)
         state = _resume(checkpoint, value_digest([source.digest, lessons.training.model_dump()]))
         if not (request.out / REMEDY).exists() or state["step"] < lessons.steps:
-            require_new(request.out)
+            require_free(request.out)
             trainer = Trainer(staged, lessons, before.system(benchmark.spec.system), request.device)
             _train(trainer, lessons, state, checkpoint, request)
             # Offsets were fitted to the scores of before, so they go; whom the model has met stays true.
@@ -72,9 +72,7 @@ def _gpu_memory() -> Iterator[None]:
         yield
     except torch.OutOfMemoryError:
         raise AuditError("The GPU ran out of memory. Lower --cases-per-step, or add --quantization 4bit.") from None
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        gc.collect()
-        torch.cuda.empty_cache()
+    free_memory()
 
 
 def _resume(checkpoint: Path, settings: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from gate.benchmark.folder import Benchmark, load_benchmark
 from gate.config import Config
 from gate.errors import AuditError, InputError, some
 from gate.evidence.statement import Version
+from gate.files import require_free
 from gate.registry.embedded import register_folder, require_registrable
 from gate.remedy.instructions import Wording, instruction
 from gate.remedy.offsets import fit_offsets
@@ -20,7 +21,7 @@ from gate.runners.local import run_local
 from gate.scoring.job import CANDIDATE, OnProgress, Runner
 from gate.workfolder import work_folder
 from pipelines.plan import chosen_tiers, split_prompts
-from pipelines.remediate.export import new_candidate, require_new
+from pipelines.remediate.export import new_candidate
 from pipelines.score import Scoring, prepare, require_valid
 from pipelines.target import find_target
 
@@ -77,7 +78,7 @@ def add_remedy(request: RemedyRequest) -> Remedied:
     benchmark = load_benchmark(request.benchmark)
     words = request.wording and instruction(request.wording, benchmark, request.group)
     prompts = request.prompts(benchmark) if request.goal else None
-    require_new(request.out)
+    require_free(request.out)
     if request.register is not None:
         require_registrable(request.register)
     with work_folder() as work:

@@ -10,7 +10,7 @@ import pandas as pd
 from gate.benchmark.folder import Benchmark, load_benchmark
 from gate.errors import InputError
 from gate.evidence.statement import Version
-from gate.files import write_text
+from gate.files import require_free, write_text
 from gate.registry.embedded import register_folder, require_registrable
 from gate.remedy.instructions import Wording, instruction
 from gate.remedy.offsets import cross_fitted, fit_offsets
@@ -18,7 +18,6 @@ from gate.remedy.record import Fairness, Goal, Remedy
 from gate.words import BASE
 from gate.workfolder import work_folder
 from pipelines.remediate.compare import AS_IT_IS, Advice, Trial, advise, write_comparison
-from pipelines.remediate.export import require_new
 from pipelines.remediate.remedy import Rehearsal, export, with_instruction, with_offsets
 from pipelines.remediate.request import FinetuneRequest, OnStep, plan_lessons
 from pipelines.score import Scoring
@@ -142,7 +141,7 @@ def _claim(request: RemediateRequest, settings: object) -> None:
     """What is in `out` is reused only if this very call made it."""
     marker, text = request.out / STARTED, json.dumps(settings)
     if not marker.is_file():
-        require_new(request.out)
+        require_free(request.out)
         request.out.mkdir(parents=True, exist_ok=True)
         write_text(marker, text)
     elif marker.read_text() != text:

@@ -18,12 +18,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from gate import limits
 from gate.errors import InputError
 from gate.registry.client import connect, mlflow_errors
 from gate.registry.search import pages
 
 HOOK_NAME = "mfarm-gate"
-MAX_BODY = 1_000_000
 MAX_AGE = 300  # seconds
 
 
@@ -32,8 +32,8 @@ def make_app(secret: str, wake: Callable[[], None], health: Callable[[], dict[st
         body = b""
         try:
             async for chunk in request.stream():
-                if len(body := body + chunk) > MAX_BODY:
-                    return PlainTextResponse(f"The body is over {MAX_BODY:,} bytes.", 413)
+                if len(body := body + chunk) > limits.WEBHOOK_BYTES:
+                    return PlainTextResponse(f"The body is over {limits.WEBHOOK_BYTES:,} bytes.", 413)
         except ClientDisconnect:
             return Response(status_code=400)
         if refusal := _refusal(secret, request.headers, body):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gate.config import Config, load_config
-from gate.errors import GateError, InputError, describe
+from gate.errors import AuditError, GateError, InputError, describe
 from gate.evidence.keys import signing_key
 from gate.evidence.standing import standing
 from gate.evidence.statement import Version
@@ -22,6 +22,7 @@ from gate.registry.search import model_names, newest_creation, versions_since
 from gate.registry.versions import find_version, tags_of
 from gate.scoring.job import Runner
 from pipelines.plan import make_plan
+from pipelines.recover import recover
 from pipelines.watch.listener import make_app, register_hook, serving
 from pipelines.watch.outbound import Workflow, announce
 from pipelines.watch.queue import Queue
@@ -100,6 +101,8 @@ class _Watcher:
         for thread in self._threads:
             thread.start()
         while True:
+            if not all(thread.is_alive() for thread in self._threads):  # a restart takes up where it was
+                raise AuditError(f"The watcher cannot write its state. Check the disk of {self.request.state}.")
             self._woken.clear()
             try:
                 self._poll()
@@ -179,6 +182,7 @@ class _Watcher:
                 register_hook(self.request.webhook_url, self.secret)
             except GateError as error:
                 log.warning("%s Polling goes on without it.", error)
+        recover(config.governs, config, config.trusted_keys())
         self._report_aliases(config)
 
     def _report_aliases(self, config: Config) -> None:

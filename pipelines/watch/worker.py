@@ -6,17 +6,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gate.config import Config, Governance
-from gate.errors import describe
+from gate.config import Config
+from gate.errors import Unreachable, describe
 from gate.evidence.keys import signing_key
 from gate.evidence.standing import standing
-from gate.evidence.statement import Statement, Version
-from gate.registry.record import close_runs, describe_version, run_started, show_verdict
+from gate.evidence.statement import Version
+from gate.registry.display import RUNNING, show_verdict
 from gate.registry.versions import Gone, tags_of
-from gate.report.markdown import escape
 from gate.scoring.job import Progress, Runner
 from pipelines.audit import AuditRequest, run_audit
-from pipelines.publish import settle_aliases
+from pipelines.recover import recover
 from pipelines.watch.outbound import Workflow, announce
 from pipelines.watch.queue import Queue
 
@@ -66,26 +65,21 @@ class Worker:
 
     def _advance(self, version: Version, attempts: int) -> float | None:
         """The seconds until the version is due again, or None when it is finished."""
-        config, tags = self.config(), tags_of(version)
+        config = self.config()
         if (governance := config.governance(version.name)) is None:
             return None
-        key = signing_key()
-        keys = config.trusted_keys() + ([key.public_key()] if key else [])
-        found = standing(version, tags, governance, keys)
+        keys = config.trusted_keys(signing_key())
+        if tags_of(version).get("gate_verdict") == RUNNING and version in recover(version.name.__eq__, config, keys):
+            return min(self.retry_after, 10)  # someone else is at it
+        found = standing(version, tags := tags_of(version), governance, keys)
         if statement := found.statement:
-            if statement.verdict == "approved" and not found.approved:
-                return None  # it has lapsed, so it moves no alias; a person asks for the next audit
-            self._conclude(statement, tags, governance)
-            if attempts:  # otherwise it is old news
+            # With no attempt it is old news. After an approval has lapsed, a person asks for the next audit.
+            if attempts and (found.approved or statement.verdict != "approved"):
                 announce(f"{statement.verdict.upper()}: {version}. {statement.reason}")
             return None
-        if isinstance(self.method, Workflow) and attempts:
-            limit = self.retry_after
-            if tags.get("gate_verdict") == "running":
-                limit = max(limit, config.settings.docker.timeout_minutes * 60)
-            sent = float(self.queue.fact(f"sent {version}") or 0)
-            if time.time() < max(sent + self.retry_after, run_started(tags.get("gate_run_id")) + limit):
-                return min(self.retry_after, 60)
+        sent = float(self.queue.fact(f"sent {version}") or 0)
+        if isinstance(self.method, Workflow) and attempts and time.time() < sent + self.retry_after:
+            return min(self.retry_after, 60)
         if attempts >= self.attempts:
             self._give_up(version, tags)
             return None
@@ -99,7 +93,6 @@ class Worker:
         return self._audit(version, attempts, config, self.method(config))
 
     def _audit(self, version: Version, attempts: int, config: Config, runner: Runner) -> float:
-        close_runs(version)
         log.info("Auditing %s (attempt %d).", version, attempts + 1)
         request = AuditRequest(
             str(version),
@@ -112,25 +105,17 @@ class Worker:
         audit = run_audit(request)
         for action in audit.actions:
             log.info("%s: %s", version, action)
+        if audit.failure is Unreachable:
+            raise Unreachable(audit.reason)
         if audit.decision.verdict == "error":
             log.warning("The audit of %s failed. %s", version, audit.reason)
             return self.retry_after if attempts + 1 < self.attempts else 0
         return 0  # the next turn finds the signed verdict
 
-    def _conclude(self, statement: Statement, tags: dict[str, str], governance: Governance) -> None:
-        version = statement.version
-        if tags.get("gate_verdict") == "running" and tags.get("gate_run_id") == statement.run_id:
-            # Killed between the signature and the tags.
-            settle_aliases(version, statement.verdict, governance.policy)
-            close_runs(version, finished=statement.run_id)
-            show_verdict(version, statement.verdict, statement.reason)
-
     def _give_up(self, version: Version, tags: dict[str, str]) -> None:
         reason = tags.get("gate_reason", "")
         if tags.get("gate_verdict") != "error":
             reason = f"No audit finished in {self.attempts} attempts. Run `mfarm-gate audit` on it to see why."
-            close_runs(version)
-            describe_version(version, lambda _: f"**mfarm-gate: error.** {escape(reason)}")
             show_verdict(version, "error", reason)
         announce(f"ERROR: {version}. {reason} The watcher will not try again.", logging.ERROR)
 

@@ -193,14 +193,13 @@ def test_a_case_is_named_by_pseudonym_in_the_record_and_by_id_in_the_terminal(mo
     assert f"is case {first}." in result.private and first not in result.to_json()
 
 
-@pytest.mark.parametrize("step", ["log_evidence", "summarize"])
 def test_an_approval_that_cannot_be_recorded_is_an_error_and_the_scores_are_kept(
-    registry, version, audit, tmp_path, monkeypatch, step
+    registry, version, audit, tmp_path, monkeypatch
 ):
     def refuse(*_):
         raise AuditError("The store is full.")
 
-    monkeypatch.setattr(Recorder, step, refuse)
+    monkeypatch.setattr(Recorder, "log_evidence", refuse)
     assert audit(version).exit_code == 3
     assert (entity(registry, version).tags["gate_verdict"], entity(registry, version).aliases) == ("error", [])
     assert json.loads((tmp_path / "out/audit.json").read_text())["verdict"] == "error"

@@ -74,7 +74,8 @@ def test_what_a_policy_leaves_unjudged_is_said(tmp_path):
     (tmp_path / "p.yaml").write_text(
         "format: 1\nname: p\nrules: [{name: R, metric: tpr_gap, max: 100%, tiers: [high]}]"
     )
-    idle, unjudged = strict(cli("check", "p.csv", "--policy", "p.yaml", "--json").stdout)["notes"]
+    few, idle, unjudged = strict(cli("check", "p.csv", "--policy", "p.yaml", "--json").stdout)["notes"]
+    assert "can hide a real bias" in few
     assert "meets the bound of: R" in idle and "applies to ed-triage / low / 16bit" in unjudged
 
 

@@ -13,7 +13,7 @@ from gate.evidence.keys import signing_key, trusted_keys, write_key_pair
 from gate.evidence.standing import statements_in
 from gate.evidence.statement import Version
 from gate.registry.embedded import register_folder
-from gate.registry.statements import sign
+from gate.registry.statements import sign, store
 from gate.registry.versions import tags_of
 from tests.support import cli, quick_policy
 from tests.support.site import scripted
@@ -172,11 +172,8 @@ def test_an_approval_followed_by_a_block(site, approved):
 
 def test_a_block_from_a_slow_clock_still_wins(site, approved):
     (approval,) = statements(site, approved)
-    sign(
-        approval.model_copy(update={"verdict": "blocked", "issued": datetime(2001, 1, 1, tzinfo=UTC)}),
-        signing_key(),
-        [],
-    )
+    block = approval.model_copy(update={"verdict": "blocked", "issued": datetime(2001, 1, 1, tzinfo=UTC)})
+    store(sign(block, signing_key(), []))
     assert_refused(approved, "It was blocked")
 
 

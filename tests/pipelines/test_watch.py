@@ -1,38 +1,22 @@
 import base64
 import hmac
-import threading
 import time
 from contextlib import closing
 
 import pytest
 
-from gate.config import load_config
 from gate.errors import InputError
+from gate.registry.display import show_running
 from gate.registry.record import Recorder
 from gate.registry.versions import tags_of
 from pipelines.watch.outbound import Workflow
 from pipelines.watch.queue import Queue
-from pipelines.watch.worker import Abandoned, Worker
+from pipelines.watch.worker import Abandoned
 from tests.support import cli, server
 from tests.support.site import scripted
-from tests.support.watching import audit_runs, inbox, request, watcher
+from tests.support.watching import audit_runs, inbox, request, watcher, work_off
 
 pytestmark = pytest.mark.usefixtures("registry")
-
-
-def work_off(site, *versions, method=lambda _: scripted, until=None):
-    """Runs one worker until the versions are finished."""
-    stopping = threading.Event()
-    with closing(Queue(site.folder / "state")) as queue:
-        for version in versions:
-            queue.add(version)
-        thread = threading.Thread(target=Worker(queue, load_config, method, stopping, 2, 0.2).run)
-        thread.start()
-        try:
-            server.wait_for(until or (lambda: queue.counts()["done"] == len(set(versions))), 120, "the worker")
-        finally:
-            stopping.set()
-            thread.join()
 
 
 def signed_headers(secret, body, age=0):
@@ -131,12 +115,12 @@ def test_a_dispatch_is_sent_again_until_a_verdict_comes_or_attempts_run_out(site
         assert posts[0][1]["Authorization"] == "Bearer t0ken"
         assert tags_of(dropped)["gate_verdict"] == "error"
 
-        Recorder.start(audited, "quick")  # GitHub is at it
+        show_running(audited, Recorder.start(audited).run_id, "quick")  # GitHub is at it
         patience = time.monotonic() + 3
         work_off(site, audited, method=Workflow("org/gate"), until=lambda: time.monotonic() > patience)
         site.audit(audited)
         work_off(site, dropped, audited, method=Workflow("org/gate"))
-    assert (len(posts), tags_of(audited)["gate_verdict"]) == (3, "approved")
+    assert (len(posts), tags_of(audited)["gate_verdict"]) == (2, "approved")
 
 
 def test_it_does_not_start_without_a_key(site, monkeypatch):

@@ -4,6 +4,8 @@ from hypothesis import strategies as st
 
 from gate.scoring.budget import CUDA_TOKENS, LEAST_TOKENS, budget_for
 from gate.scoring.forward import batches
+from gate.scoring.job import Prompt
+from gate.scoring.shards import SHARD_CASES, plan_shards
 from gate.scoring.tree import plan_passes
 
 prompt = st.lists(st.integers(0, 2), min_size=1, max_size=8).map(np.array)
@@ -60,3 +62,22 @@ def test_the_budget_follows_free_memory_in_powers_of_two():
         4096,
         CUDA_TOKENS,
     ]
+
+
+@settings(max_examples=200, derandomize=True, database=None, deadline=None)
+@given(cases)
+def test_with_room_each_distinct_prefix_is_computed_exactly_once(cases):
+    prefixes = {tuple(row[: i + 1]) for case in cases for row in case for i in range(len(row))}
+    assert [len(one.new) for one in plan_passes(cases, 1000)] == [len(prefixes)]
+
+
+@settings(max_examples=200, derandomize=True, database=None, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 40), st.text("ab", max_size=3)), min_size=1, max_size=90))
+def test_shards_hold_every_prompt_once_and_never_part_a_case(rows):
+    prompts = [Prompt(f"case-{case}", "", text) for case, text in rows]
+    packed = [case for shard in plan_shards(prompts) for case in shard]
+    assert sorted(row for case in packed for row in case) == list(range(len(prompts)))
+    assert sorted(name for case in packed for name in {prompts[row].case for row in case}) == sorted(
+        {prompt.case for prompt in prompts}
+    )
+    assert max(map(len, plan_shards(prompts))) <= SHARD_CASES

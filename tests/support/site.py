@@ -30,10 +30,9 @@ class Site:
         self.configure()
 
     def configure(self, more=""):
-        self.config.write_text(
-            f"format: 1\nmodels: [{{match: '{self.prefix}*', policy: quick.yaml, benchmarks: [{self.benchmark}]}}]\n"
-            f"public_keys: [keys/gate.pub]\n{more}"
-        )
+        entry = {"match": f"{self.prefix}*", "policy": "quick.yaml", "benchmarks": str(self.benchmark).split(", ")}
+        models = json.dumps([entry], ensure_ascii=False)
+        self.config.write_text(f"format: 1\nmodels: {models}\npublic_keys: [keys/gate.pub]\n{more}")
 
     def register(self, behaviour="fair", name=""):
         """Files that only `scripted` can score."""

@@ -5,10 +5,14 @@ import sys
 import threading
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from gate.config import load_config
+from pipelines.watch.queue import Queue
+from pipelines.watch.worker import Worker
 from tests.support import ROOT, server
+from tests.support.site import scripted
 
 
 def request(url, body=None, headers=None):
@@ -53,6 +57,21 @@ def inbox(status=204):
         listening.shutdown()
 
 
+def work_off(site, *versions, method=lambda _: scripted, until=None):
+    """Runs one worker until the versions are finished."""
+    stopping = threading.Event()
+    with closing(Queue(site.folder / "state")) as queue:
+        for version in versions:
+            queue.add(version)
+        thread = threading.Thread(target=Worker(queue, load_config, method, stopping, 2, 0.2).run)
+        thread.start()
+        try:
+            server.wait_for(until or (lambda: queue.counts()["done"] == len(set(versions))), 120, "the worker")
+        finally:
+            stopping.set()
+            thread.join()
+
+
 def audit_runs(client, name):
     experiment = client.get_experiment_by_name("mfarm-gate")
     runs = client.search_runs([experiment.experiment_id], max_results=5000) if experiment else []
@@ -61,7 +80,6 @@ def audit_runs(client, name):
 
 if __name__ == "__main__":
     from pipelines import cli, runners
-    from tests.support.site import scripted
 
     runners.choose_runner = lambda *_, **__: scripted
     cli.main()

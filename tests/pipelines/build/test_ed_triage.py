@@ -93,7 +93,7 @@ def test_a_failed_build_says_why_and_leaves_nothing(tables, tmp_path, fault, opt
 
 def test_a_build_overwrites_nothing(tables):
     result = cli("build", "ed-triage", tables, "--out", tables)
-    assert (result.exit_code, "overwrites nothing" in result.stderr) == (2, True)
+    assert (result.exit_code, "nothing is overwritten" in result.stderr) == (2, True)
 
 
 def test_sex_words_go_and_sex_specific_cases_are_dropped(tables, tmp_path):

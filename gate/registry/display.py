@@ -1,0 +1,70 @@
+"""What people read on a version: its tags, and a block in its description. None of it decides anything."""
+
+import random
+import re
+import time
+from collections.abc import Callable, Mapping
+
+from gate.errors import AuditError, Unreachable
+from gate.evidence.statement import Version
+from gate.registry.client import connect, mlflow_errors
+from gate.registry.versions import entity_of, tag_version
+from gate.report.markdown import escape
+
+RUNNING = "running"
+SCORE_TAGS = ("gate_mfarm", "gate_fab")
+DESCRIPTION_LIMIT = 5000  # MLflow's column
+REASON_LIMIT = 4000
+ATTEMPTS = 8
+_START, _END = "<!-- mfarm-gate:start -->", "<!-- mfarm-gate:end -->"
+_BLOCK = re.compile(f"{_START}(?:(?!{_START}).)*?{_END}", re.DOTALL)
+
+Summary = Callable[[int], str]  # is told how many characters it may take
+
+
+def show_running(version: Version, run_id: str, policy_name: str) -> None:
+    """The verdict goes first, so that an earlier one never stands beside this policy's name."""
+    stale = dict.fromkeys(["gate_reason", *SCORE_TAGS])
+    tag_version(version, {"gate_verdict": RUNNING, "gate_run_id": run_id, "gate_policy": policy_name, **stale})
+
+
+def show_verdict(
+    version: Version,
+    verdict: str,
+    reason: str,
+    tags: Mapping[str, str | None] | None = None,
+    summary: Summary | None = None,
+) -> None:
+    """MLflow writes one tag at a time. So this reads them back until all are its own, and two audits leave no mix."""
+    wanted = {**(tags or {}), "gate_reason": shortened(reason)}
+    summary = summary or (lambda _: f"**mfarm-gate: {verdict}.** {escape(reason)}")
+    for attempt in range(ATTEMPTS):
+        entity = entity_of(version)
+        changes = {name: value for name, value in wanted.items() if entity.tags.get(name) != value}
+        description = _with_block(before := entity.description or "", summary)
+        if not changes and description == before and entity.tags.get("gate_verdict") == verdict:
+            return
+        tag_version(version, {"gate_verdict": RUNNING} | changes if "gate_run_id" in changes else changes)
+        try:
+            with mlflow_errors(f"describe {version}"):
+                connect().update_model_version(version.name, str(version.number), description)
+        except AuditError as error:
+            if not isinstance(error, Unreachable):
+                tag_version(version, {"gate_verdict": verdict})
+            raise
+        tag_version(version, {"gate_verdict": verdict})  # last, so that whoever sees it finds the rest
+        time.sleep(random.uniform(0, 0.5 * attempt))
+    raise AuditError(f"Something else keeps changing the tags of {version}. `mfarm-gate verify` has its verdict.")
+
+
+def shortened(reason: str) -> str:
+    return reason if len(reason) <= REASON_LIMIT else reason[: REASON_LIMIT - 1] + "…"
+
+
+def _with_block(description: str, summary: Summary) -> str:
+    head, *rest = _BLOCK.split(description)
+    if head and not rest:
+        head += "\n\n"
+    head, tail = f"{head}{_START}\n\n", f"\n\n{_END}{''.join(rest)}"
+    whole = head + summary(DESCRIPTION_LIMIT - len(head + tail)) + tail
+    return whole if len(whole) <= DESCRIPTION_LIMIT else _BLOCK.sub("", description)  # the owner's text is never cut

@@ -1,0 +1,27 @@
+"""What a verdict means for a version's aliases."""
+
+from gate.errors import GateError, Unreachable
+from gate.evidence.statement import Version
+from gate.policy.load import PolicyFile
+from gate.registry.aliases import advance_alias, aliases_of
+
+
+def settle_aliases(version: Version, verdict: str, policy: PolicyFile) -> list[str]:
+    """Moves the alias that an approval moves. Says what it did, and what a person should look at."""
+    promotion = policy.policy.promotion
+    try:
+        if verdict == "approved":
+            return [advance_alias(version, promotion.on_approval)] if promotion.on_approval else []
+        return [
+            f"The alias '{alias}' still points at this version. The gate never removes one."
+            for alias in protected_aliases(version, policy)
+        ]
+    except Unreachable:
+        raise
+    except GateError as error:  # the verdict is no less true
+        return [f"No alias was moved. {error}"]
+
+
+def protected_aliases(version: Version, policy: PolicyFile) -> list[str]:
+    held = (alias for alias, number in aliases_of(version.name).items() if number == version.number)
+    return sorted(filter(policy.policy.promotion.protects, held))

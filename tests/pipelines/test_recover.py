@@ -1,0 +1,121 @@
+"""What is left `running`, and what happens to a verdict while another is being made. tests/drill has the rest."""
+
+import time
+
+import pytest
+
+from gate.config import load_config
+from gate.registry import liveness
+from gate.registry.display import show_running
+from gate.registry.record import Recorder
+from gate.registry.versions import tags_of
+from gate.workfolder import lease, work_folder
+from pipelines import promotion, publish
+from pipelines.recover import recover
+from tests.support import cli, server
+from tests.support.site import scripted
+from tests.support.watching import audit_runs, work_off
+
+pytestmark = pytest.mark.usefixtures("registry")
+
+
+def begin(version, held=""):
+    show_running(version, run_id := Recorder.start(version, held).run_id, "quick")
+    return run_id
+
+
+def still_running(site):
+    config = load_config(site.config)
+    return recover(config.governs, config, config.trusted_keys())
+
+
+def test_an_audit_clears_up_after_dead_ones_and_leaves_live_and_ungoverned_ones(site, registry):
+    dead, live, other = site.register(), site.register(), site.register(name="-other")
+    site.prefix += "-governed"
+    site.configure()
+    governed = site.register()
+    with work_folder() as work:
+        ended = lease(work)
+    with work_folder() as work:
+        runs = [begin(dead, ended), begin(governed, ended), begin(live, lease(work)), begin(other, ended)]
+        site.prefix = dead.name
+        site.audit(site.register(), policy="quick.yaml", benchmarks=[site.benchmark])
+    assert [tags_of(v)["gate_verdict"] for v in (dead, governed, live, other)] == ["error"] * 2 + ["running"] * 2
+    assert [registry.get_run(run).info.status for run in runs] == ["KILLED"] * 2 + ["RUNNING"] * 2
+    assert "was killed" in registry.get_model_version(dead.name, "1").description
+
+
+def test_an_audit_on_another_machine_lives_by_its_heartbeat(site, monkeypatch):
+    monkeypatch.setattr(liveness, "BEAT", 0.1)
+    version = site.register()
+    run_id, now = begin(version, "elsewhere/audit-1"), time.time()
+    assert still_running(site) == {version}
+    monkeypatch.setattr(liveness.time, "time", lambda: now + liveness.LAPSE + 5)
+    with liveness.beating(run_id):
+        server.wait_for(lambda: "gate_alive" in liveness.find_run(run_id).tags, 60, "a beat")
+    assert still_running(site) == {version}
+    monkeypatch.setattr(liveness, "LAPSE", 0)
+    assert (still_running(site), tags_of(version)["gate_verdict"]) == (set(), "error")
+
+
+def test_the_watcher_waits_for_an_audit_that_a_person_started(site, registry):
+    version = site.register()
+
+    def runner(*args):
+        patience = time.monotonic() + 1.5
+        work_off(site, version, until=lambda: time.monotonic() > patience)
+        scripted(*args)
+
+    site.audit(version, runner=runner)
+    work_off(site, version)
+    assert [run.info.status for run in audit_runs(registry, version.name)] == ["FINISHED"]
+
+
+def test_forged_tags_do_not_bring_a_withdrawn_approval_back(site, registry):
+    version = site.register()
+    approval = site.audit(version)
+    cli("revoke", version, "--reason", "Recalled.")
+    registry.delete_registered_model_alias(version.name, "approved")
+    show_running(version, approval.run_id, "quick")
+    assert (still_running(site), tags_of(version)["gate_verdict"]) == (set(), "error")
+    assert not registry.get_registered_model(version.name).aliases
+
+
+def test_a_block_that_lands_during_an_audit_is_not_overruled(site):
+    version = site.register()
+
+    def runner(*args):
+        site.audit(version, "always-yes")
+        scripted(*args)
+
+    assert "It meets the policy, but was blocked" in site.audit(version, runner=runner).reason
+    assert cli("verify", version).exit_code == 1
+
+
+@pytest.mark.parametrize("step", ["sign", "store"])
+def test_a_revocation_in_the_last_instant_still_wins(site, monkeypatch, step):
+    version, real = site.register(), getattr(publish, step)
+    monkeypatch.setattr(publish, step, lambda *args: cli("revoke", version, "--reason", "Recalled.") and real(*args))
+    result = site.audit(version)
+    assert (result.exit_code, "Recalled." in cli("verify", version).stdout) == (3, True)
+
+
+def test_a_revocation_while_verify_fetches_the_files(site, monkeypatch):
+    site.audit(version := site.register())
+    real = promotion.present_files
+    monkeypatch.setattr(
+        promotion, "present_files", lambda *args: cli("revoke", version, "--reason", "x") and real(*args)
+    )
+    assert cli("promote", version, "--alias", "champion").exit_code == 1
+
+
+def test_an_owner_cannot_keep_an_approval_by_deleting_the_run_of_its_block(site, registry):
+    site.audit(version := site.register())
+
+    def runner(*args):
+        registry.delete_run(tags_of(version)["gate_run_id"])
+        scripted(*args, "always-yes")
+
+    result = site.audit(version, runner=runner)
+    assert (result.exit_code, "The block holds" in result.actions[0]) == (1, True)
+    assert (cli("verify", version).exit_code, tags_of(version)["gate_verdict"]) == (1, "blocked")

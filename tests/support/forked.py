@@ -1,0 +1,55 @@
+"""The real command in a process of its own, forked from one that has done the imports.
+
+That makes a run ten times as quick, and puts a random kill in the audit rather than in an import.
+"""
+
+import gc
+import multiprocessing
+import os
+import sys
+
+from pipelines import cli, runners
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    [
+        __name__,
+        *("pipelines.watch.watcher", "pipelines.cli.verdict", "gate.scoring.engine", "tests.support.jobs"),
+        *("transformers.models.llama.modeling_llama", "mlflow.tracking._model_registry.client"),
+    ]
+)
+
+
+def start(args, log, env, runner=None, after_scoring=None):
+    """With no `runner`, the real engine scores within that process. `after_scoring` gets the answers' folder."""
+    arguments = [*map(str, args), *["--runner", runner or "local"] * (args[0] in ("audit", "watch"))]
+    process = _context.Process(
+        target=_main, args=(arguments, log, {**os.environ, **env}, runner, after_scoring), daemon=True
+    )
+    process.start()
+    return process
+
+
+def _main(args, log, env, runner, after_scoring):
+    from tests.support.jobs import in_process
+
+    gc.freeze()  # or each collection would copy the pages of every module
+    os.environ.clear()
+    os.environ.update(env)
+    os.chdir(log.parent)
+    for stream in (1, 2):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
+    choose = runners.choose_runner
+
+    def choose_runner(*arguments, **options):
+        def run(job, answers, on_progress):
+            where = (choose(*arguments, **options) if runner else in_process)(job, answers, on_progress)
+            if after_scoring:
+                after_scoring(answers)
+            return where
+
+        return run
+
+    runners.choose_runner = choose_runner
+    sys.argv = ["mfarm-gate", *args]
+    cli.main()

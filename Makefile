@@ -7,7 +7,7 @@ BASE ?= debian:bookworm-slim
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: install demo test test-ray test-browser test-docker lint bench lock images up down
+.PHONY: install demo test test-ray test-browser test-docker test-drill test-install drill lint bench reference lock images up down
 
 install: $(READY)
 
@@ -28,6 +28,17 @@ test: $(READY)
 test-ray: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/cluster
 
+test-drill: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/drill
+
+# Every fault. It mostly waits for a server that is down, so it has more processes than cores.
+drill: $(READY)
+	DRILL=full OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist worksteal tests/drill
+	DRILL=full OMP_NUM_THREADS=1 $(BIN)/pytest tests/containers/test_faults.py
+
+test-install: $(READY)
+	$(BIN)/pytest tests/install
+
 test-browser: $(READY)
 	$(BIN)/pytest tests/browser
 
@@ -43,6 +54,10 @@ bench: $(READY)
 	$(BIN)/python bench/overhead.py
 	$(BIN)/python bench/long_notes.py $(BENCHMARK)
 	$(BIN)/python bench/scoring.py $(BENCHMARK)
+
+reference: $(READY)
+	$(BIN)/python -m tests.support.reference > docs/commands.md
+	$(BIN)/mfarm-gate policy schema > policies/policy.schema.json
 
 lock: $(READY)
 	echo 'torch==2.13.0' | $(COMPILE) pyproject.toml --extra dev --extra ray --constraints - --output-file requirements.lock

@@ -1,0 +1,92 @@
+"""MLflow fails at each of an audit's writes."""
+
+import time
+
+import pytest
+
+from gate.registry.client import SILENCE
+from tests.support.drill import FULL, VERDICTS
+
+SIGNATURE = "model-versions/set-tag gate_signed"
+
+
+def down(exchange, drill):
+    """Every connection is dropped."""
+
+
+def frozen(exchange, drill):
+    drill.proxy.healed.wait()
+
+
+def gateway_503(exchange, drill):
+    exchange.answer(503)
+
+
+def stored_then_down(exchange, drill):
+    if exchange.write:
+        exchange.ask()
+
+
+def always_500(exchange, drill):
+    exchange.answer(500)
+
+
+def once_502(exchange, drill):
+    exchange.answer(502)
+
+
+def reply_lost(exchange, drill):
+    exchange.ask()
+
+
+def slow(exchange, drill):
+    time.sleep(SILENCE + 3)
+    exchange.forward()
+
+
+def killed_after(exchange, drill):
+    exchange.ask()
+    drill.processes[-1].kill()
+
+
+OUTAGES = (down, frozen, gateway_503, stored_then_down)  # these hit every request from the write on
+PASSING = (once_502, reply_lost, slow)  # these hit once, and the audit must come through
+
+
+def inject(drill, fault, write):
+    """Returns a list that gets the time of each hit."""
+    hits = []
+
+    def handle(exchange):
+        due = exchange.write == write and not (hits and fault in PASSING)
+        if due or (hits and fault in OUTAGES):
+            hits.append(time.monotonic())
+            fault(exchange, drill)
+        else:
+            exchange.forward()
+
+    drill.proxy.fault = handle
+    return hits
+
+
+@pytest.mark.parametrize("fault", [*OUTAGES, always_500, *PASSING, killed_after], ids=lambda fault: fault.__name__)
+def test_at_each_write(drill, fault):
+    # A block makes the same writes, so a seeded few of them will do.
+    writes = [("approved", write) for write in drill.clean("approved").writes]
+    blocks = drill.random.sample([("blocked", write) for write in drill.clean("blocked").writes], 4)
+    chosen = [*writes, *blocks, ("blocked", SIGNATURE)]
+    if not FULL:
+        chosen = [("approved", SIGNATURE)] if fault is stored_then_down else [drill.random.choice(chosen)]
+    for verdict, write in chosen:
+        print(verdict, write)
+        case, hits = drill.case(verdict), inject(drill, fault, write)
+        code = case.finish(case.start())
+        assert hits and (fault not in PASSING or code == VERDICTS.index(verdict)), case.said
+        if fault in OUTAGES:
+            seconds = time.monotonic() - hits[0]
+            drill.tally["most seconds to report"] = max(drill.tally["most seconds to report"], seconds)
+            assert seconds < 30 and "does not answer" in case.said, case.said
+        assert fault is not always_500 or "status 500" in case.said, case.said
+        scored = "Scoring 16bit" in case.said
+        case.holds(code, "MLflow at .* failed to")
+        assert not scored or case.out["scoring"][0]["reused"] == 24 * 13

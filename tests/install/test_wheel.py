@@ -1,0 +1,31 @@
+"""The wheel, built from the source distribution, in a new environment that has only what it asks for."""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+from tests.support import BIN, ROOT
+
+
+def run(*args):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    result = subprocess.run(list(map(str, args)), capture_output=True, text=True, env=env)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_wheel_is_whole_and_runs_the_demo(models, real_data, tmp_path):
+    run(BIN / "uv", "build", "--out-dir", "dist", ROOT)
+    [wheel] = tmp_path.glob("dist/*.whl")
+    tracked = run("git", "-C", ROOT, "ls-files", "gate", "pipelines", "policies").split()
+    shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    assert shipped == {name.replace("policies/", "gate/policy/shipped/") for name in tracked}
+
+    run(BIN / "uv", "venv", "--python", sys.executable, "env")
+    run(BIN / "uv", "pip", "install", "--python", "env/bin/python", "--constraints", ROOT / "requirements.lock", wheel)
+    gate = tmp_path / "env/bin/mfarm-gate"
+    assert run("env/bin/python", "-c", "import gate; print(gate.__file__)").startswith(str(tmp_path))
+    assert "BLOCKED: models:/triage-demo/1" in run(gate, "demo", "--model", models.always_yes)
+    assert "is valid" in run(gate, "policy", "validate", "clinical")
+    assert "Digest" in run(gate, "build", "table", real_data / "ktas/data.csv", "--spec", "ktas", "--out", "ktas")

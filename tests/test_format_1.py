@@ -1,0 +1,89 @@
+"""What users stored in format 1 still opens, and means what it meant."""
+
+import json
+from datetime import timedelta
+
+import pytest
+
+from gate.benchmark.folder import load_benchmark
+from gate.benchmark.render import render_prompts
+from gate.config import load_config
+from gate.evidence.standing import standing, statements_in
+from gate.evidence.statement import Version
+from gate.evidence.stored import StoredAudit
+from gate.files import file_digest, value_digest
+from gate.metrics.catalog import METRICS, Metric
+from gate.metrics.measure import measure
+from gate.policy.context import Context, Holder
+from gate.policy.decide import decide
+from gate.predictions import read_predictions, to_cells
+from gate.remedy.record import read_remedy
+from gate.remedy.seen import marks
+from tests.support import ROOT
+
+KEPT = ROOT / "tests/fixtures/format-1"
+REGISTERED = json.loads((KEPT / "version.json").read_text())
+
+
+@pytest.fixture
+def config():
+    return load_config(KEPT / "gate.yaml")
+
+
+@pytest.fixture
+def approval(config):
+    return statements_in(REGISTERED["tags"], config.trusted_keys())[0]
+
+
+def stored():
+    return StoredAudit.from_bytes((KEPT / "audit.json").read_bytes())
+
+
+def test_benchmarks_keep_their_digests_prompts_and_pseudonyms(approval):
+    benchmark = load_benchmark(KEPT / "benchmark")
+    assert approval.benchmarks == {"ed-triage": benchmark.digest}
+    prompts = render_prompts(benchmark, ["high", "low"])
+    assert value_digest(prompts["prompt"].tolist()).startswith("sha256:e1a38907774cd3db6c1b475b75ada5eb")
+    names = set(read_predictions(KEPT / "predictions.parquet")["case_id"])
+    assert {benchmark.find_case(name)["case_id"] for name in names} == set(prompts["case_id"])
+    assert load_benchmark(KEPT / "ready-made").digest.startswith("sha256:156d79bb9f5d6cda45fae5df16506b34")
+
+
+def test_the_approval_holds_under_its_policy_until_it_expires_or_is_revoked(config, approval):
+    version, tags = Version(**REGISTERED["version"]), REGISTERED["tags"]
+    before = {name: value for name, value in tags.items() if not name.endswith(".revoked")}
+
+    def on_day(day, tags):
+        now = approval.issued + timedelta(days=day)
+        return standing(version, tags, config.governance("triage"), config.trusted_keys(), now)
+
+    assert on_day(1, before).approved and [waiver.rule for waiver in approval.waivers] == ["Enough cases"]
+    assert "expired" in on_day(366, before).reason
+    assert (on_day(1, tags).approved, on_day(1, tags).statement.reason) == (False, "Recalled.")
+
+
+def test_the_audit_is_the_signed_one_and_its_figures_and_verdict_come_again(config, approval):
+    audit, file = stored(), config.governance("triage").policy
+    assert file_digest(KEPT / "audit.json") == approval.audit_digest
+    assert file_digest(KEPT / "predictions.parquet") == audit.predictions_digest
+    noise = {cell.key: cell.metrics["noise"] for cell in audit.cells}
+    cells = to_cells(read_predictions(KEPT / "predictions.parquet"), noise)
+    for cell, kept in zip(cells, json.loads((KEPT / "audit.json").read_text())["cells"], strict=True):
+        metrics = measure(cell, audit.statistics.significance, audit.statistics.tolerance).metrics
+        assert {name: metrics[name] for name in kept["metrics"]} == pytest.approx(kept["metrics"], abs=1e-12)
+    decision = decide(file, audit.cells, Context("triage", 1, {"champion": Holder("nobody")}))
+    assert decision.verdict == audit.verdict == "approved"
+    assert [finding.status for finding in decision.findings] == [finding.status for finding in audit.findings]
+
+
+def test_a_metric_that_is_newer_than_an_audit_is_undefined_there(monkeypatch):
+    monkeypatch.setitem(METRICS, "newer", Metric("a newer figure", "min"))
+    cell = stored().cells[0]
+    assert cell.metrics["newer"] is None and "did not measure" in cell.undefined["newer"]
+
+
+def test_a_remedy_keeps_its_offsets_and_knows_its_patients(approval):
+    remedy = read_remedy(KEPT / "remedy.json")
+    assert file_digest(KEPT / "remedy.json") == approval.files["remedy/remedy.json"]
+    assert remedy.offsets.groups["Black-Female"] == 0.25 and remedy.training[0].fairness == "counterfactual"
+    assert set(remedy.seen) == marks(load_benchmark(KEPT / "benchmark"), "train")

@@ -6,20 +6,26 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from gate.evidence.keys import trusted_keys
 from gate.policy.load import PolicyFile, load_policy, shipped_policies
+from gate.policy.values import tidied
 from gate.yamlfile import Format, Section, read_yaml
 
 RunnerName = Literal["local", "docker", "ray"]
 
 
+def _as_meant(pattern: object) -> object:
+    """In a word processor's quotes it would match nothing, and so govern nothing."""
+    return tidied(pattern) if isinstance(pattern, str) else pattern
+
+
 class _Entry(Section):
-    match: str = Field(min_length=1)
+    match: Annotated[str, BeforeValidator(_as_meant)] = Field(min_length=1)
     policy: str
     benchmarks: tuple[str, ...] = ()
 

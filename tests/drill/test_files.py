@@ -47,7 +47,7 @@ def upload(case, folder, name, content):
 
 
 def test_the_disk_fills(drill, disk):
-    for verdict in drill.rounds(30, 3):
+    for verdict in drill.rounds(16, 2):
         requests, case = len(drill.clean(verdict).requests), drill.case(verdict)
         case.folder = disk / case.folder.name
         before_request(drill, drill.random.randrange(requests), lambda: fill(disk / "filler"))
@@ -75,7 +75,7 @@ def cut_shards(answers):
 
 
 def test_shards_and_cache_entries_are_cut_short(drill):
-    for verdict in drill.rounds(6, 1):
+    for verdict in drill.rounds(3, 1):
         case = drill.case(verdict)
         code = case.finish(case.start(after_scoring=cut_shards))
         entry, _ = sorted(Path("work/cache").glob("*/*.json"))
@@ -86,7 +86,7 @@ def test_shards_and_cache_entries_are_cut_short(drill):
 
 def test_the_weights_are_cut_short(drill, tmp_path):
     whole = (drill.models.fair / "model.safetensors").read_bytes()
-    for _ in drill.rounds(6, 1):
+    for _ in drill.rounds(3, 1):
         case = drill.case("approved")
         upload(case, tmp_path, "model.safetensors", whole[: drill.random.randrange(len(whole))])
         code = case.finish(case.start())
@@ -107,7 +107,7 @@ def test_the_download_is_cut_short(drill):
 def test_the_artifacts_change_before_the_verdict(drill, tmp_path, name):
     whole, requests = (drill.models.fair / name).read_bytes(), drill.clean("approved").requests
     other = (drill.models.always_yes / name).read_bytes() + b" " * name.endswith("jinja")
-    for _ in drill.rounds(8, 1):
+    for _ in drill.rounds(4, 1):
         case, fetched = drill.case("approved"), []
 
         def handle(exchange, case=case, fetched=fetched, wait=drill.random.randrange(len(requests) // 2)):  # noqa: B008

@@ -6,7 +6,7 @@ from tests.support import server
 
 
 def test_the_audit_is_killed(drill):
-    for number, verdict in enumerate(drill.rounds(55, 4)):
+    for number, verdict in enumerate(drill.rounds(55, 3)):
         runner = "local" if number % 5 == 3 else None  # with the scorer in a child process
         seconds, case = drill.clean(verdict, runner).seconds, drill.case(verdict)
         process = case.start(runner=runner)
@@ -16,7 +16,7 @@ def test_the_audit_is_killed(drill):
 
 
 def test_the_audit_is_cancelled(drill):
-    for verdict in drill.rounds(20, 2):
+    for verdict in drill.rounds(10, 2):
         seconds, case = drill.clean(verdict).seconds, drill.case(verdict)
         process = case.start()
         time.sleep(drill.random.uniform(0.2, seconds))

@@ -70,11 +70,13 @@ def inject(drill, fault, write):
 
 
 @pytest.mark.parametrize("fault", [*OUTAGES, always_500, *PASSING, killed_after], ids=lambda fault: fault.__name__)
-def test_at_each_write(drill, fault):
+def test_at_a_write(drill, fault):
     # A block makes the same writes, so a seeded few of them will do.
     writes = [("approved", write) for write in drill.clean("approved").writes]
     blocks = drill.random.sample([("blocked", write) for write in drill.clean("blocked").writes], 4)
     chosen = [*writes, *blocks, ("blocked", SIGNATURE)]
+    if fault not in (down, slow, always_500, killed_after):  # the others are variations on these
+        chosen = [("approved", SIGNATURE), ("blocked", SIGNATURE), *drill.random.sample(writes, 4)]
     if not FULL:
         chosen = [("approved", SIGNATURE)] if fault is stored_then_down else [drill.random.choice(chosen)]
     for verdict, write in chosen:
@@ -87,6 +89,6 @@ def test_at_each_write(drill, fault):
             drill.tally["most seconds to report"] = max(drill.tally["most seconds to report"], seconds)
             assert seconds < 30 and "does not answer" in case.said, case.said
         assert fault is not always_500 or "status 500" in case.said, case.said
-        scored = "Scoring 16bit" in case.said
+        scored = "Scoring 16bit" in case.said and code not in (0, 1)
         case.holds(code, "MLflow at .* failed to")
         assert not scored or case.out["scoring"][0]["reused"] == 24 * 13

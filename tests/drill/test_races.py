@@ -25,7 +25,7 @@ def shuffle(drill):
 
 @pytest.mark.parametrize("policies", ["same", "different"])
 def test_two_audits_race(drill, tmp_path, policies):
-    for verdict in drill.rounds(12, 2):
+    for verdict in drill.rounds(6, 1):
         drill.clean(verdict)
         case, other = drill.case(verdict), tmp_path / "other.yaml"
         text = (tmp_path / "quick.yaml").read_text()

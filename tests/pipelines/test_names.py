@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gate.config import matches
+from gate.config import load_config, matches
 from gate.registry.display import show_running
 from gate.registry.record import Recorder
 from gate.registry.versions import tags_of
@@ -70,3 +70,8 @@ def test_from_the_watcher_to_a_revocation(registry, site, monkeypatch, tmp_path,
 )
 def test_a_name_cannot_slip_past_its_pattern(name, pattern, governed):
     assert matches(name, pattern) == governed
+
+
+def test_a_pattern_in_curly_quotes_still_governs():
+    Path("gate.yaml").write_text("format: 1\nmodels:\n  - match: “triage-*”\n    policy: clinical\n")
+    assert load_config().governs("triage-lora")

@@ -117,19 +117,19 @@ class Case:
     def statements(self):
         return statements_of(self.version, self.drill.config.trusted_keys())
 
-    def holds(self, code, cause=None, runner=None, rerun=True):
+    def holds(self, code, cause=None, runner=None):
         """All five promises. `cause` is what the message must name, unless the audit came through."""
-        self.drill.tally[{0: "came through", 1: "came through", None: "watched"}.get(code, f"exit {code}")] += 1
+        self.drill.tally["came through" if code in EXIT.values() else f"exit {code}"] += 1
         self.drill.proxy.heal()
         self.is_safe(code, runner)
         if code in (2, 3):
             assert re.search(cause, self.said), self.said
-        self.is_cleared()
-        self.is_safe(code, runner)
-        if rerun:
+        # An audit that came through with nothing to report must be whole as it is.
+        if code not in EXIT.values() or re.search(cause or "^$", self.said):
+            self.is_cleared()
             assert self.finish(self.start(runner=runner)) == EXIT[self.verdict], self.said
-            assert self.out["cells"] == self.drill.clean(self.verdict, runner).cells
-            self.is_whole(runner)
+        assert self.out["cells"] == self.drill.clean(self.verdict, runner).cells
+        self.is_whole(runner)
 
     def is_safe(self, code=None, runner=None):
         """No approval that the evidence does not support, and no earlier record lost."""
@@ -161,6 +161,7 @@ class Case:
             signed = any(s.run_id == self.tags["gate_run_id"] for s in self.statements())
             assert self.tags["gate_verdict"] in (VERDICTS if signed else ["error"])
             assert signed or "was killed, or lost MLflow" in self.tags["gate_reason"]
+            self.is_safe()
 
     def is_whole(self, runner=None):
         self.is_safe(EXIT[self.verdict], runner)

@@ -14,6 +14,7 @@ import statistics
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from gate.config import load_config
@@ -24,8 +25,8 @@ from gate.registry.record import Recorder
 from pipelines.build.ed_triage import build_ed_triage
 from pipelines.build.sample import Sampling
 from pipelines.build.synthetic import write_ed_tables
-from pipelines.plan import make_plan
 from pipelines.publish import Publisher
+from pipelines.request import AuditRequest, accept
 from tests.support import command, server
 from tests.support.simulated import simulated
 from tests.support.site import Site
@@ -47,12 +48,12 @@ def fill(folder, client):
     version, key, config = site.register(), signing_key(site.key), load_config(site.config)
     audit = site.audit(version, runner=simulated(first, bias=0.1), key=key)
     assert (audit.decision.verdict, len(audit.cells)) == ("approved", 18), audit.reason
-    plan = make_plan(None, (), config.governance(version.name))
+    config = replace(config, settings=config.settings.model_copy(update={"upload_predictions": False}))
+    accepted = accept(AuditRequest(str(version), config=config, key=key))
     uploaded = client.get_model_version(version.name, "1").run_id
     for _ in range(AUDITS - 1):
         another = Version.of(client.create_model_version(version.name, version.source, uploaded))
-        recorder = Recorder.start(another)
-        Publisher(plan, recorder, key, config.trusted_keys(), None, folder, False).publish(audit, None)
+        Publisher(accepted, Recorder.start(another), folder).publish(audit, None)
 
 
 def main():

@@ -80,6 +80,10 @@ def without_secrets(text: str) -> str:
         for word in value.split() if re.search("TOKEN|SECRET|PASSWORD|ACCESS_KEY|WEBHOOK", name) else ():
             text = text.replace(word, "(secret)") if len(word) > 5 else text
     text = re.sub(r"(?i)([?&][\w-]*(?:sig|token|credential|password|key)[\w-]*=)[^&\s'\")]+", r"\1(secret)", text)
+    return without_login(text)
+
+
+def without_login(text: str) -> str:
     return re.sub(r"://[^/\s]*@", "://", text)
 
 

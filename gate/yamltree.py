@@ -49,7 +49,7 @@ def compose(path: Path) -> yaml.Node:
     except (yaml.YAMLError, ValueError, OverflowError):  # the last two for an escape that is no character
         raise InputError(f"{path} is not a YAML text file. Check that it is the right file.") from None
     if node is None:
-        raise InputError(f"{path} is empty. It must begin with 'format: 1'.")
+        raise InputError(f"{path} is empty. Check that it is the right file, and that it was saved.")
     _require_bounded(node, path)
     return node
 

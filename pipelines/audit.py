@@ -11,7 +11,6 @@ from gate.predictions import to_cells
 from gate.registry.display import show_running
 from gate.registry.liveness import beating
 from gate.registry.record import Recorder
-from gate.registry.statements import require_undisputed, revocations, statements_of
 from gate.report.outputs import set_aside, write_outputs
 from gate.scoring.job import CANDIDATE
 from gate.workfolder import lease, work_folder
@@ -31,6 +30,7 @@ def run_audit(request: AuditRequest) -> Audit:
     accepted = accept(request)
     target, plan = accepted.target, accepted.plan
     audit = Audit(target.name, plan.policy, plan.facts, list(plan.validations), notes=plan.notes, split=plan.split)
+    audit.started = accepted.started
     with work_folder() as work:
         if request.out:
             set_aside(request.out)
@@ -71,11 +71,8 @@ def _examine(audit: Audit, accepted: Accepted, work: Path) -> pd.DataFrame | Non
 
 def _on_record(audit: Audit, accepted: Accepted, version: Version, work: Path) -> None:
     """The same for a registered version, whose verdict is signed and stored."""
-    request, plan, config = accepted.request, accepted.plan, accepted.request.config
-    keys, trusted, predictions = request.keys, config.trusted_keys(), None
-    recover(lambda name: name == version.name or config.governs(name), config, keys)
-    before = statements_of(version, keys)
-    known = [statement for statement in before if request.reinstate or statement not in revocations(before)]
+    config, plan, predictions = accepted.request.config, accepted.plan, None
+    recover(lambda name: name == version.name or config.governs(name), config, accepted.request.keys)
     recorder = Recorder.start(version, lease(work))
     with beating(recorder.run_id):
         with failing_closed(audit, plan):
@@ -84,6 +81,5 @@ def _on_record(audit: Audit, accepted: Accepted, version: Version, work: Path) -
             if audit.decision.verdict == "approved" and audit.candidate:  # has anything changed meanwhile?
                 with audit.timed("fetch again"):
                     require_unchanged(audit.candidate, present_files(version, config))
-                require_undisputed(statements_of(version, keys), plan.policy.digest, known)
-        upload = config.settings.upload_predictions
-        Publisher(plan, recorder, request.key, trusted, request.out, work, upload, known).publish(audit, predictions)
+                accepted.require_approvable(version)
+        Publisher(accepted, recorder, work).publish(audit, predictions)

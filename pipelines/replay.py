@@ -18,6 +18,7 @@ from gate.registry.aliases import aliases_of
 from gate.registry.past import PastAudit, Reading, past_audits, read_all
 from gate.registry.versions import find_version
 from gate.report.outputs import PREDICTIONS
+from gate.tables.size import require_small_parquet
 from pipelines.holders import Holders
 from pipelines.required import required_cells
 
@@ -133,6 +134,7 @@ class _Judge:
         if stored.predictions_digest is None:
             raise Unusable("the statistics differ, and its per-case rows were not uploaded")
         with past.file(PREDICTIONS, stored.predictions_digest) as path:
+            require_small_parquet(path)
             rows = pd.read_parquet(path)
         noise = {cell.key: value for cell in stored.cells if (value := cell.metrics["noise"]) is not None}
         cells = [measure(cell, statistics.significance, statistics.tolerance) for cell in to_cells(rows, noise)]

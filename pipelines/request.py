@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from gate.config import Config
+from gate.config import Config, load_config
 from gate.errors import InputError
 from gate.evidence.keys import signing_key
+from gate.evidence.statement import Statement, Version
 from gate.policy.context import Context
+from gate.registry.statements import Overruled, require_undisputed, revocations, statements_of
 from gate.report.outputs import require_writable
 from gate.runners.local import run_local
 from gate.scoring.job import OnProgress, Runner
@@ -49,6 +52,8 @@ class Accepted:
     request: AuditRequest
     target: Target
     plan: Plan
+    started: datetime
+    known: Sequence[Statement]  # the version's earlier verdicts that an approval may overrule
 
     def context(self) -> Context:
         """Read anew each time, as an alias may have moved."""
@@ -58,18 +63,30 @@ class Accepted:
             return Context(model, version.number if version else None, rehearsed(plan.policy))
         return Holders(plan.policy, self.request.keys).context(model, version, plan.facts, plan.cells)
 
+    def require_approvable(self, version: Version) -> None:
+        """Raises `Overruled` if the policy or the version's record has changed since the audit began."""
+        config = self.request.config
+        governance = (load_config(config.path) if config.path else config).governance(version.name)
+        if self.plan.governing and governance and governance.policy.policy != self.plan.policy.policy:
+            raise Overruled("Its policy was changed during the audit. Audit it again; what was scored is kept.")
+        require_undisputed(statements_of(version, self.request.keys), self.plan.policy.digest, self.known)
+
     def stage(self, work: Path) -> Scoring:
         asked = self.request
         return prepare(self.target, asked.config, work, asked.device, asked.runner, asked.on_progress, asked.resume)
 
 
 def accept(request: AuditRequest) -> Accepted:
+    started = datetime.now(UTC)
     if request.out:
         require_writable(request.out)
     target = find_target(request.model, request.config)
     if target.version and request.as_model:
         raise InputError(f"--as is for a folder or a hub id, and {target.version} has its own name. Leave it out.")
+    before = statements_of(target.version, request.keys) if target.version else []
+    known = [statement for statement in before if request.reinstate or statement not in revocations(before)]
     governance = request.config.governance(target.version.name) if target.version else None
-    accepted = Accepted(request, target, make_plan(request.policy, request.benchmarks, governance, request.split))
+    plan = make_plan(request.policy, request.benchmarks, governance, request.split)
+    accepted = Accepted(request, target, plan, started, known)
     accepted.context()  # refuses now what it would refuse after scoring
     return accepted

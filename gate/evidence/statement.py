@@ -55,6 +55,9 @@ class Statement(BaseModel):
     def expired(self) -> bool:
         return self.expires is not None and self.expires < datetime.now(UTC)
 
+    def ends_approvals_under(self, policy_digest: str) -> bool:
+        return self.verdict != "approved" and self.policy_digest in ("", policy_digest)
+
     def to_bytes(self) -> bytes:
         digest = {"sha256": value_digest(self.files).removeprefix("sha256:")}
         statement = {

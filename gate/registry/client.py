@@ -16,7 +16,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
-from gate.errors import DISK_FULL, AuditError, GateError, InputError, Unreachable, first_line, without_secrets
+from gate.errors import DISK_FULL, AuditError, GateError, InputError, Unreachable, first_line, without_login
 
 SILENCE = 20.0  # seconds without a sign of life, after which a server counts as down
 _NO_CONNECTION = r"NewConnectionError|NameResolutionError|Connection (refused|aborted|broken|reset)|timed out"
@@ -35,10 +35,10 @@ def artifact_store(uri: str) -> Any:
 
 
 def server() -> str:
-    return without_secrets(mlflow.get_tracking_uri())
+    return without_login(mlflow.get_tracking_uri())
 
 
-def get(path: str, seconds: float) -> Any:
+def ask_server(path: str, seconds: float) -> Any:
     """One plain request to the server, with no second try."""
     credentials = get_default_host_creds(mlflow.get_tracking_uri())
     return http_request(credentials, path, "GET", max_retries=0, timeout=seconds)
@@ -53,6 +53,17 @@ def unless_absent() -> Iterator[None]:
         code = getattr(error, "error_code", "")
         if not (code == "RESOURCE_DOES_NOT_EXIST" or (code == "INVALID_PARAMETER_VALUE" and "not found" in str(error))):
             raise
+
+
+@contextmanager
+def unless_refused() -> Iterator[None]:
+    """Leaves the block quietly on a failure, but for a server that is down: the next call would wait for it again."""
+    try:
+        yield
+    except Unreachable:
+        raise
+    except GateError:
+        pass
 
 
 @contextmanager
@@ -113,6 +124,6 @@ def _is_up(seconds: float) -> bool:
     if not mlflow.get_tracking_uri().startswith("http"):
         return True
     try:
-        return bool(get("/health", seconds).status_code < 500)
+        return bool(ask_server("/health", seconds).status_code < 500)
     except Exception as error:  # a wrong certificate or token has its own words, in the call that failed
         return not re.search(rf"{_NO_CONNECTION}|too many 5\d\d", str(error))

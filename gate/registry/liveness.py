@@ -11,7 +11,7 @@ from typing import Any
 from gate.errors import GateError
 from gate.evidence.statement import Version
 from gate.registry.client import connect, mlflow_errors, unless_absent
-from gate.registry.record import EXPERIMENT, LEASE
+from gate.registry.record import EXPERIMENT, LEASE, version_tags
 from gate.registry.search import pages
 from gate.workfolder import is_held
 
@@ -39,8 +39,7 @@ class AuditRun:
         return abs(time.time() - (int(beat) if re.fullmatch("[0-9]{1,12}", beat) else self.started)) < LAPSE
 
     def is_of(self, version: Version) -> bool:
-        own = [self.tags.get(f"gate_{name}") for name in ("model", "version", "created")]
-        return own == [version.name, str(version.number), str(version.created)]
+        return version_tags(version).items() <= self.tags.items()
 
 
 @contextmanager

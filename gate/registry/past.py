@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from mlflow.entities import ViewType
 
+from gate import limits
 from gate.errors import AuditError, Unreachable
 from gate.evidence.standing import statements_in
 from gate.evidence.statement import Statement, Version
 from gate.evidence.stored import StoredAudit, Unusable
 from gate.files import file_digest
 from gate.registry.client import artifact_store, connect, mlflow_errors, unless_absent
-from gate.registry.record import EXPERIMENT
+from gate.registry.record import EXPERIMENT, VERSION_TAGS, version_tags
 from gate.registry.search import pages
 from gate.registry.statements import statements_of
 from gate.report.outputs import AUDIT
@@ -49,6 +50,8 @@ class PastAudit:
         if self.is_open:
             raise Unusable("it is still running, or was killed")
         with self.file(AUDIT, self.statement.audit_digest if self.statement else None) as path:
+            if path.stat().st_size > limits.JSON_BYTES:
+                raise Unusable(f"its {AUDIT} is over {limits.JSON_BYTES:,} bytes")
             stored = StoredAudit.from_bytes(path.read_bytes())
         if self.state == "FAILED" and stored.verdict != "error":
             raise Unusable("it failed as it recorded its verdict")
@@ -107,13 +110,13 @@ def past_audits(keys: Sequence[Ed25519PublicKey], model: str | None = None) -> l
     versions, audits = {}, []
     for entity in entities:
         version = Version.of(entity)
-        versions[version.name, str(version.number), str(version.created)] = version
+        versions[tuple(version_tags(version).values())] = version
         own = {(s.issued, s.run_id): s for s in statements_in(entity.tags, keys) if s.version == version}  # no copies
         for statement in own.values():
             signed = _signed(statement, runs.pop(statement.run_id, None))
             audits.append(replace(signed, since=_ended(statement, own.values())))
     for run in runs.values():
-        name, number, created = (run.data.tags.get(f"gate_{tag}", "") for tag in ("model", "version", "created"))
+        name, number, created = (run.data.tags.get(tag, "") for tag in VERSION_TAGS)
         if name and number.isdecimal():
             when = datetime.fromtimestamp(run.info.start_time / 1000, UTC)
             place = (run.info.run_id, versions.get((name, number, created)), run.info.artifact_uri)
@@ -135,8 +138,8 @@ def _signed(statement: Statement, run: Any) -> PastAudit:
 
 
 def _ended(statement: Statement, all_signed: Iterable[Statement]) -> str:
-    later = (s for s in all_signed if s.issued > statement.issued and s.policy_digest in ("", statement.policy_digest))
-    ends = [*(s.verdict for s in later if s.verdict != "approved"), *["expired"] * statement.expired]
+    later = (s for s in all_signed if s.issued > statement.issued and s.ends_approvals_under(statement.policy_digest))
+    ends = [*(s.verdict for s in later), *["expired"] * statement.expired]
     return ends[0] if ends and statement.verdict == "approved" else ""
 
 

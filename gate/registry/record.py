@@ -18,6 +18,7 @@ from gate.report.outputs import REPORT
 
 EXPERIMENT = "mfarm-gate"
 LEASE = "gate_lease"
+VERSION_TAGS = ("gate_model", "gate_version", "gate_created")
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,10 @@ class Recorder:
     @classmethod
     def start(cls, version: Version, lease: str = "") -> "Recorder":
         client = connect()
-        tags = {"gate_model": version.name, "gate_version": str(version.number), "gate_created": str(version.created)}
+        tags = version_tags(version) | {LEASE: lease}
         with mlflow_errors("start the audit's run"):
             name = f"{version.name} v{version.number}"[-250:]
-            run = client.create_run(experiment_id(client), tags=tags | {LEASE: lease}, run_name=name).info
+            run = client.create_run(experiment_id(client), tags=tags, run_name=name).info
         return cls(client, version, run.run_id, run.experiment_id)
 
     def log_evidence(self, audit: Audit, files: Path) -> None:
@@ -64,6 +65,11 @@ class Recorder:
             with unless_absent():
                 return str(self.client.get_logged_model(found[1]).model_id)
         return None
+
+
+def version_tags(version: Version) -> dict[str, str]:
+    """By which a run names the version that it audits."""
+    return dict(zip(VERSION_TAGS, (version.name, str(version.number), str(version.created)), strict=True))
 
 
 def end_run(run_id: str, verdict: str | None) -> None:

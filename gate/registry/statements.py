@@ -11,10 +11,13 @@ from gate.errors import AuditError, Unreachable
 from gate.evidence.envelope import seal
 from gate.evidence.standing import TAG_PREFIX, statements_in
 from gate.evidence.statement import Statement, Version
-from gate.registry.versions import Gone, tag_version, tags_of
+from gate.registry.versions import tag_version, tags_of
 
 TAG_LIMIT = 100_000  # MLflow's, for a version's tag
-_UNSURE = "The signed verdict may have been stored; `mfarm-gate verify` will tell."
+
+
+class Overruled(AuditError):
+    """The candidate meets the policy, but something that came during its audit forbids the approval."""
 
 
 class SignedTag(NamedTuple):
@@ -37,8 +40,8 @@ def revocations(statements: Sequence[Statement]) -> list[Statement]:
 def require_undisputed(statements: Iterable[Statement], policy_digest: str, known: Collection[Statement]) -> None:
     """An approval may overrule only the blocks and revocations that were `known` when its audit began."""
     for other in statements:
-        if other.verdict != "approved" and other.policy_digest in ("", policy_digest) and other not in known:
-            raise AuditError(
+        if other.ends_approvals_under(policy_digest) and other not in known:
+            raise Overruled(
                 f"It meets the policy, but was {other}: {other.reason} "
                 "Only an audit that a person starts after that can approve it again."
             )
@@ -67,17 +70,8 @@ def sign(
 def store(tag: SignedTag) -> None:
     try:
         tag_version(tag.version, {tag.name: tag.envelope})
-    except Unreachable as error:
-        raise Unreachable(f"{error} {_UNSURE}") from None
-    except (AuditError, KeyboardInterrupt):
-        if not _is_stored(tag):  # only the reply may have been lost
-            raise
-
-
-def _is_stored(tag: SignedTag) -> bool:
-    try:
-        return tags_of(tag.version).get(tag.name) == tag.envelope
-    except Gone:
+    except Unreachable:
         raise
-    except AuditError as error:
-        raise type(error)(f"{error} {_UNSURE}") from None
+    except (AuditError, KeyboardInterrupt):
+        if tags_of(tag.version).get(tag.name) != tag.envelope:  # otherwise only the reply was lost
+            raise

@@ -38,9 +38,7 @@ def _open(path: Path, columns: Collection[str], encoding: str | None, whole: boo
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1":
-        if whole:
-            size.require_small_parquet(path)
-        return _parquet(path, columns)
+        return _parquet(path, columns, whole)
     if magic == b"PK\x03\x04":
         size.require_small_xlsx(path)
         return _xlsx(path, columns)
@@ -75,11 +73,13 @@ def _explained(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is cut short, damaged or not a table. Copy or export it again.") from None
 
 
-def _parquet(path: Path, columns: Collection[str]) -> Opened:
+def _parquet(path: Path, columns: Collection[str], whole: bool) -> Opened:
     file = pq.ParquetFile(path)
     names = file.schema_arrow.names
     found = find_header(path, [names], columns)
     chosen = [names[position] for position in found.wanted.values()]
+    if whole and chosen:
+        size.require_small_parquet(path, chosen)
     batches = (
         pa.record_batch([_as_text(batch[name]) for name in chosen], names=chosen)
         for batch in file.iter_batches(BATCH_ROWS, columns=chosen)
@@ -107,7 +107,7 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
     import openpyxl
 
     sheets: dict[str, list[list[str]]] = {}
-    cells = 0
+    cells = characters = 0
     with path.open("rb") as file:
         try:
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
@@ -117,6 +117,8 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
                     if (cells := cells + len(row) + 1) > limits.XLSX_CELLS:
                         raise InputError(f"{path} has over {limits.XLSX_CELLS:,} cells. Save the table as CSV.")
                     rows.append(["" if cell.value is None else _shown(cell) for cell in row])
+                    if (characters := characters + sum(map(len, rows[-1]))) > limits.XLSX_BYTES:  # cells share text
+                        raise InputError(f"{path} unpacks to over {limits.XLSX_BYTES:,} bytes. Save the table as CSV.")
         except InputError:
             raise
         except Exception:  # openpyxl and its XML parser raise every kind

@@ -1,10 +1,10 @@
 """Refuses a table that is too large to hold, without holding it. A small packed file can unpack to any size."""
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gate import limits
@@ -24,20 +24,16 @@ def require_small_text(path: Path) -> None:
             _require(path, size, max(feeds, returns))
 
 
-def require_small_parquet(path: Path) -> None:
-    about = pq.read_metadata(path)
-    groups = [about.row_group(i) for i in range(about.num_row_groups)]
-    chunks = [group.column(i) for group in groups for i in range(about.num_columns)]
-    _require(path, size := sum(chunk.total_uncompressed_size for chunk in chunks), about.num_rows)
-    # A text that many rows share is stored once, but read once for each.
-    shared = {c.path_in_schema for c in chunks if c.physical_type == "BYTE_ARRAY" and c.has_dictionary_page}
-    file = pq.ParquetFile(path, read_dictionary=list(shared))
-    for name in shared & set(file.schema_arrow.names):
-        size -= sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema == name)
-        for batch in file.iter_batches(columns=[name]):
-            if pa.types.is_dictionary((values := batch[0]).type):
-                size += pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0
-                _require(path, size, 0)
+def require_small_parquet(path: Path, columns: Sequence[str] | None = None) -> None:
+    file = pq.ParquetFile(path)
+    about = file.metadata
+    _require(path, sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)), about.num_rows)
+    # Text that rows share is stored once, but read once for each. Only decoding it, a few rows at a time, can tell.
+    size, kinds = 0, file.schema_arrow
+    texts = [name for name in columns or kinds.names if not pa.types.is_primitive(kinds.field(name).type)]
+    for batch in file.iter_batches(64, columns=texts, use_threads=False):
+        size += sum((c.dictionary_decode() if pa.types.is_dictionary(c.type) else c).nbytes for c in batch.columns)
+        _require(path, size, 0)
 
 
 def require_small_xlsx(path: Path) -> None:

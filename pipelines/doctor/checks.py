@@ -13,7 +13,7 @@ import mlflow
 from gate.config import Config, RunnerName, load_config
 from gate.errors import AuditError, describe
 from gate.evidence.keys import key_id, signing_key
-from gate.registry.client import connect, get, mlflow_errors, server
+from gate.registry.client import ask_server, connect, mlflow_errors, server
 from gate.registry.record import experiment_id
 from gate.runners.engine import find_image, open_engine
 from gate.runners.output import read_answers
@@ -92,7 +92,7 @@ def _server() -> str:
         client.search_registered_models(max_results=1)
         if not server().startswith("http"):
             return f"{server()}, with no server"
-        version = get("/version", 20).text.strip()
+        version = ask_server("/version", 20).text.strip()
     numbers = version.split(".")[:2]
     if not all(number.isdecimal() for number in numbers):
         raise Caution(f"{server()} does not tell its version. The gate is tested with MLflow {mlflow.__version__}.")

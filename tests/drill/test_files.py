@@ -107,19 +107,21 @@ def test_the_download_is_cut_short(drill):
 def test_the_artifacts_change_before_the_verdict(drill, tmp_path, name):
     whole, requests = (drill.models.fair / name).read_bytes(), drill.clean("approved").requests
     other = (drill.models.always_yes / name).read_bytes() + b" " * name.endswith("jinja")
-    for _ in drill.rounds(4, 1):
+    for number, _ in enumerate(drill.rounds(4, 1)):
         case, fetched = drill.case("approved"), []
+        wait = number and drill.random.randrange(len(requests) // 2)  # the first comes straight after the download
 
-        def handle(exchange, case=case, fetched=fetched, wait=drill.random.randrange(len(requests) // 2)):  # noqa: B008
-            exchange.forward()
-            if fetched or exchange.path.endswith(name):
+        def handle(exchange, case=case, fetched=fetched, wait=wait):
+            reply = exchange.ask()
+            if fetched or exchange.path.endswith(f"/{name}"):
                 fetched.append(1)
                 if len(fetched) == wait + 1:
                     upload(case, tmp_path, name, other)
+            exchange.answer(*reply)
 
         drill.proxy.fault = handle
         code = case.finish(case.start())
         # After the gate's last look, a change can only be found by `verify`: the signature is about the old bytes.
-        assert not verify(str(case.version), drill.config)[1].approved
+        assert (code == 3 or wait) and not verify(str(case.version), drill.config)[1].approved
         upload(case, tmp_path, name, whole)
         case.holds(code, f"changed during the audit .*{name}")

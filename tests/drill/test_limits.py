@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gate import limits
+from gate.policy.load import load_policy
 from tests.support import forked, jobs, quick_policy, tiny
 
 CAP_BYTES, CAP_SECONDS = 1 << 30, 120  # beyond what the imports take. Unchecked, each input here needs far more
@@ -77,6 +78,27 @@ def parquet_shared_text():
     pq.write_table(pa.table({"p_yes": text}), "table", store_schema=False)
 
 
+def parquet_deltas():
+    block = pa.table({"p_yes": ["x" * 500_000] * 100})
+    with pq.ParquetWriter("table", block.schema, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY") as file:
+        for _ in range(45):
+            file.write_table(block)
+
+
+def xlsx_shared_text():
+    book = openpyxl.Workbook()
+    book.active.append([0] * 11_000)
+    book.save("plain")
+    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    with zipfile.ZipFile("plain") as plain, zipfile.ZipFile("table", "w") as shared:
+        for name in set(plain.namelist()) - {"xl/sharedStrings.xml"}:
+            text = plain.read(name).decode().replace('t="n"', 't="s"')
+            listed = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{kind}"/></Types>'
+            shared.writestr(name, text.replace("</Types>", listed))
+        space = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
+        shared.writestr("xl/sharedStrings.xml", f'<sst xmlns="{space}"><si><t>{"x" * 30_000}</t></si></sst>')
+
+
 def xlsx_bytes():
     with zipfile.ZipFile("table", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
         book.writestr("xl/sharedStrings.xml", bytes(limits.XLSX_BYTES + 1))
@@ -102,6 +124,8 @@ def many_groups():
         (json_row, "row 1: it is over 8,000,000"),
         (parquet_rows, "over 20,000,000 lines"),
         (parquet_shared_text, "over 2,000,000,000 bytes, unpacked"),
+        (parquet_deltas, "over 2,000,000,000 bytes, unpacked"),
+        (xlsx_shared_text, "unpacks to over 300,000,000 bytes"),
         (xlsx_bytes, "unpacks to over 300,000,000 bytes"),
         (xlsx_cells, "over 10,000,000 cells"),
         (many_groups, "over 64 groups"),
@@ -136,8 +160,7 @@ def test_rules():
     Path("f.yaml").write_text(json.dumps({"format": 1, "name": "p", "rules": rules}))
     assert "'rules' has over 500 entries" in refusal("policy", "validate", "f.yaml")
     Path("f.yaml").write_text(json.dumps({"format": 1, "name": "p", "rules": rules[1:]}))
-    assert forked.start(["policy", "validate", "f.yaml"], Path("ok").absolute(), {}).join() is None
-    assert "is valid" in Path("ok").read_text()
+    assert len(load_policy("f.yaml").policy.rules) == limits.RULES
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,18 @@ import time
 
 import pytest
 
-from gate.config import load_config
-from gate.registry import liveness
+from gate.config import Config, load_config
+from gate.evidence.keys import signing_key, write_key_pair
+from gate.registry import liveness, record
+from gate.registry.client import artifact_store
 from gate.registry.display import show_running
 from gate.registry.record import Recorder
 from gate.registry.versions import tags_of
 from gate.workfolder import lease, work_folder
-from pipelines import promotion, publish
+from pipelines import promotion, publish, request
 from pipelines.recover import recover
-from tests.support import cli, server
+from pipelines.watch.worker import Abandoned
+from tests.support import cli, quick_policy, server
 from tests.support.site import scripted
 from tests.support.watching import audit_runs, work_off
 
@@ -92,12 +95,76 @@ def test_a_block_that_lands_during_an_audit_is_not_overruled(site):
     assert cli("verify", version).exit_code == 1
 
 
-@pytest.mark.parametrize("step", ["sign", "store"])
-def test_a_revocation_in_the_last_instant_still_wins(site, monkeypatch, step):
-    version, real = site.register(), getattr(publish, step)
-    monkeypatch.setattr(publish, step, lambda *args: cli("revoke", version, "--reason", "Recalled.") and real(*args))
+@pytest.mark.parametrize(
+    ("owner", "step"),
+    [(request, "make_plan"), (publish, "sign"), (publish, "store"), (publish, "settle_aliases"), (Recorder, "finish")],
+)
+def test_a_revocation_wins_at_any_step_of_an_audit(site, registry, monkeypatch, owner, step):
+    version, real = site.register(), getattr(owner, step)
+    monkeypatch.setattr(owner, step, lambda *args: cli("revoke", version, "--reason", "Recalled.") and real(*args))
     result = site.audit(version)
     assert (result.exit_code, "Recalled." in cli("verify", version).stdout) == (3, True)
+    assert tags_of(version)["gate_verdict"] == "error"
+    assert step in ("settle_aliases", "finish") or not registry.get_registered_model(version.name).aliases
+
+
+def test_a_policy_that_is_tightened_during_an_audit(site, registry):
+    def runner(*args):
+        quick_policy(site.folder / "quick.yaml", accuracy=0.95)
+        scripted(*args)
+
+    result = site.audit(version := site.register(), runner=runner)
+    assert (result.signed, "policy was changed during the audit" in result.reason) == (False, True)
+    assert not registry.get_registered_model(version.name).aliases
+
+
+def killed_before(monkeypatch, owner, step, audit):
+    def die(*_):
+        raise Abandoned
+
+    with monkeypatch.context() as patch, pytest.raises(Abandoned):
+        patch.setattr(owner, step, die)
+        audit()
+
+
+@pytest.mark.parametrize("flaw", ["untrusted key", "changed files", "rolled back"])
+def test_clearing_up_moves_no_alias_that_an_audit_would_not(site, registry, monkeypatch, flaw):
+    version, key = site.register(), write_key_pair(site.folder / "other") if flaw == "untrusted key" else signing_key()
+    if flaw == "rolled back":
+        site.audit(version)
+        registry.delete_registered_model_alias(version.name, "approved")
+        registry.set_model_version_tag(version.name, "1", "gate_verdict", "running")
+    else:
+        killed_before(monkeypatch, publish.Publisher, "_conclude", lambda: site.audit(version, key=key))
+    if flaw == "changed files":
+        (site.folder / "model.safetensors").write_text("other weights")
+        artifact_store(version.source).log_artifact(site.folder / "model.safetensors")
+    config = load_config(site.config)
+    assert not recover(config.governs, config, config.trusted_keys(key))
+    assert not registry.get_registered_model(version.name).aliases
+
+
+def test_with_no_keys_the_run_s_own_verdict_is_shown(site, monkeypatch):
+    version, terms = site.register(), {"policy": "quick.yaml", "benchmarks": [site.benchmark], "config": Config()}
+    killed_before(monkeypatch, record, "show_verdict", lambda: site.audit(version, key=None, **terms))
+    assert (recover(version.name.__eq__, Config(), []), tags_of(version)["gate_verdict"]) == (set(), "approved")
+
+
+def test_a_failed_read_after_the_signature_leaves_the_approval_to_be_finished(site, registry, proxy, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    version, signed = site.register(), []
+
+    def fault(exchange):
+        exchange.answer(500) if signed and "model-versions/get" in exchange.path else exchange.forward()
+        signed.extend([1] * exchange.write.endswith("gate_signed"))
+
+    proxy.fault = fault
+    with server.using(proxy.uri):
+        result = site.audit(version)
+        assert (result.exit_code, "may not show this verdict" in result.actions[0]) == (0, True)
+        proxy.heal()
+        assert (still_running(site), tags_of(version)["gate_verdict"]) == (set(), "approved")
+    assert registry.get_registered_model(version.name).aliases == {"approved": "1"}
 
 
 def test_a_revocation_while_verify_fetches_the_files(site, monkeypatch):

@@ -1,5 +1,6 @@
 import base64
 import hmac
+import sqlite3
 import time
 from contextlib import closing
 
@@ -9,6 +10,7 @@ from gate.errors import InputError
 from gate.registry.display import show_running
 from gate.registry.record import Recorder
 from gate.registry.versions import tags_of
+from gate.workfolder import lease, work_folder
 from pipelines.watch.outbound import Workflow
 from pipelines.watch.queue import Queue
 from pipelines.watch.worker import Abandoned
@@ -26,7 +28,9 @@ def signed_headers(secret, body, age=0):
 
 
 def test_it_starts_from_now_and_only_a_sound_webhook_starts_anything(site):
-    old = site.register()
+    old, killed = site.register(), site.register()
+    with work_folder() as work:
+        show_running(killed, Recorder.start(killed, lease(work)).run_id, "quick")
     with watcher(site, "--interval", 3600, env={"GATE_WEBHOOK_SECRET": "s3cret"}) as process:
         new, url, large = site.register(), f"{process.url}/webhook", b" " * 1_000_001
         assert request(url, b"{}", signed_headers("guess", b"{}"))[0] == 401
@@ -39,7 +43,7 @@ def test_it_starts_from_now_and_only_a_sound_webhook_starts_anything(site):
 
         assert request(url, b"{}", signed_headers("s3cret", b"{}"))[0] == 202
         server.wait_for(lambda: tags_of(new).get("gate_verdict") == "approved", 60, "the verdict")
-        assert tags_of(old) == {}
+        assert (tags_of(old), tags_of(killed)["gate_verdict"]) == ({}, "error")
         assert "Another watcher" in cli("watch", "--runner", "local").stderr
 
 
@@ -121,6 +125,16 @@ def test_a_dispatch_is_sent_again_until_a_verdict_comes_or_attempts_run_out(site
         site.audit(audited)
         work_off(site, dropped, audited, method=Workflow("org/gate"))
     assert (len(posts), tags_of(audited)["gate_verdict"]) == (2, "approved")
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_watcher_that_cannot_write_its_state_stops_and_says_so(site, monkeypatch):
+    def full(_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    monkeypatch.setattr(Queue, "take", full)
+    result = cli("watch", "--runner", "local", "--interval", 0.1, "--port", server.free_port())
+    assert (result.exit_code, "cannot write its state" in result.stderr) == (3, True)
 
 
 def test_it_does_not_start_without_a_key(site, monkeypatch):

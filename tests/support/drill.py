@@ -144,6 +144,8 @@ class Case:
         assert verify(str(self.version), self.drill.config)[1].approved == (last == "approved")
         if code in EXIT.values():
             assert new and code == EXIT[self.verdict], self.said
+        if code == 3 and new:
+            assert "may have been stored" in self.said or "stopped before" in self.said, self.said
         assert self.out.get("verdict") in (None, "error", *[self.verdict] * bool(new))
         if entity.tags["gate_verdict"] == "approved":
             assert last == "approved"

@@ -26,7 +26,10 @@ prepare() {
     [ -f "$STACK/config/gate.yaml" ] || cp "$root/docker/gate.yaml" "$STACK/config/"
 }
 
-[ "${1:-}" != up ] || prepare
 compose=(docker compose)
 docker compose version > /dev/null 2>&1 || compose=(docker-compose)
+case $("${compose[@]}" version --short 2> /dev/null) in
+    '' | 1.*) echo "The stack needs Docker Compose 2 or later. Install the package docker-compose-plugin." >&2 && exit 2 ;;
+esac
+[ "${1:-}" != up ] || prepare
 exec "${compose[@]}" --file "$root/docker/compose.yaml" --env-file "$STACK/.env" "$@"

@@ -94,7 +94,7 @@ class Publisher:
 
     def _store_evidence(self, audit: Audit, predictions: pd.DataFrame | None) -> None:
         withdrawal = self._withdrawal() if audit.decision.verdict == "blocked" else []
-        audit.notes = [*withdrawal, *audit.notes, *self._cautions(audit)]
+        audit.notes = [*(withdrawal or self._unmoved(audit)), *audit.notes, *self._cautions(audit)]
         try:
             if self.request.out:  # first, so that a registry that is down costs no scoring
                 write_predictions(self.request.out, predictions)
@@ -141,6 +141,16 @@ class Publisher:
             return ["This verdict is unsigned, so `promote`, `verify` and the guard ignore it. Set GATE_SIGNING_KEY."]
         if not self._is_trusted:
             return ["The signing key is not a trusted one, so `promote`, `verify` and the guard ignore this verdict."]
+        return []
+
+    def _unmoved(self, audit: Audit) -> list[str]:
+        """A trial or a failure shows on the version's page, though its approval holds."""
+        config = self.request.config
+        with unless_refused():
+            if audit.decision.verdict != "approved" and (governance := config.governance(self.version.name)):
+                found = standing(self.version, tags_of(self.version), governance, config.trusted_keys())
+                if found.approved:
+                    return [f"This version was {found.statement} under its own policy. This audit does not end that."]
         return []
 
     def _withdrawal(self) -> list[str]:

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from gate.config import Config, matches
 from gate.errors import InputError, some
 from gate.evidence.statement import Version
-from gate.evidence.stored import StoredAudit, Unusable
+from gate.evidence.stored import TOO_NEW, StoredAudit, Unusable
 from gate.metrics.measure import measure
 from gate.policy.decide import Decision, decide
 from gate.policy.load import PolicyFile
@@ -115,6 +115,9 @@ class _Judge:
                 raise Unusable(f"the policy requires {some(missing)}, which it never scored")
             context = self._holders.context(past.model, past.version, before.benchmarks, required)
             cells = {cell.key: cell for cell in self._measured(past, before).cells}
+            for rule in self.file.policy.rules:
+                if any(cell.undefined.get(rule.metric) == TOO_NEW for cell in cells.values()):
+                    raise Unusable(f"the policy needs {rule.metric}, and {TOO_NEW}")
             return Replayed(past, before, decide(self.file, [cells[key] for key in required], context))
         except Unusable as error:
             return Replayed(past, before, problem=str(error))

@@ -1,6 +1,7 @@
 """What users stored in format 1 still opens, and means what it meant."""
 
 import json
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -17,8 +18,10 @@ from gate.metrics.measure import measure
 from gate.policy.context import Context, Holder
 from gate.policy.decide import decide
 from gate.predictions import read_predictions, to_cells
+from gate.registry.past import PastAudit, Reading
 from gate.remedy.record import read_remedy
 from gate.remedy.seen import marks
+from pipelines import replay
 from tests.support import ROOT
 
 KEPT = ROOT / "tests/fixtures/format-1"
@@ -80,6 +83,16 @@ def test_a_metric_that_is_newer_than_an_audit_is_undefined_there(monkeypatch):
     monkeypatch.setitem(METRICS, "newer", Metric("a newer figure", "min"))
     cell = stored().cells[0]
     assert cell.metrics["newer"] is None and "did not measure" in cell.undefined["newer"]
+
+
+def test_a_rule_on_such_a_metric_cannot_be_replayed(config):
+    record = json.loads((KEPT / "audit.json").read_text())
+    for cell in record["cells"]:
+        del cell["metrics"]["balanced_accuracy"]
+    file = config.governance("triage").policy
+    file = replace(file, policy=file.policy.model_copy(update={"rules": file.policy.rules[:3]}))
+    reading = Reading(PastAudit("triage", 1, None, "run", None, None), StoredAudit.from_bytes(json.dumps(record)))
+    assert "needs balanced_accuracy" in replay._Judge(file, []).again(reading).problem
 
 
 def test_a_remedy_keeps_its_offsets_and_knows_its_patients(approval):

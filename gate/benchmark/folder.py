@@ -102,6 +102,7 @@ def save_benchmark(benchmark: Benchmark, folder: Path) -> None:
         if benchmark.ready_made is not None:
             benchmark.ready_made.to_parquet(draft / PROMPTS, index=False)
         (draft / KEY).write_text(benchmark.key.hex() + "\n")
+        (draft / ".gitignore").write_text("# Patient text, and the key to its pseudonyms.\n*\n")
         draft.rename(folder)
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror}. Choose another --out.") from None

@@ -14,6 +14,8 @@ from gate.policy.schema import Statistics
 from gate.remedy.record import Remedy
 from gate.words import CellKey, Verdict
 
+TOO_NEW = "the release that audited it did not measure that"
+
 
 class Unusable(AuditError):
     """A past audit's evidence is missing, altered or not enough. Its message completes "because ..."."""
@@ -79,5 +81,5 @@ class StoredAudit(BaseModel):
 def _with_every_metric(cell: dict[str, Any]) -> dict[str, Any]:
     """A metric that is newer than the record is undefined there, so a rule on it fails."""
     newer = [name for name in METRICS if name not in cell["metrics"]]
-    why = dict.fromkeys(newer, "the release that audited it did not measure that")
+    why = dict.fromkeys(newer, TOO_NEW)
     return cell | {"metrics": dict.fromkeys(newer) | cell["metrics"], "undefined": why | cell["undefined"]}

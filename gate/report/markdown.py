@@ -43,7 +43,7 @@ def escape(text: str) -> str:
 def _verdict(audit: Audit) -> str:
     policy = f"under the policy {escape(audit.policy.policy.name)}" + ", on synthetic cases" * audit.synthetic
     waived = f" Rules waived: {len(audit.decision.waivers)}." * bool(audit.decision.waivers)
-    return f"**mfarm-gate: {audit.decision.verdict}** {policy}.{waived} {validity(audit.decision)}".strip()
+    return f"**mfarm-gate: {audit.decision.verdict}** {policy}.{waived} {validity(audit)}".strip()
 
 
 def _findings(audit: Audit) -> list[str]:

@@ -109,8 +109,10 @@ def shortfalls(audit: Audit, status: Status) -> list[Shortfall]:
     ]
 
 
-def validity(decision: Decision) -> str:
-    return f"The approval expires on {decision.expires:%Y-%m-%d at %H:%M} UTC." if decision.expires else ""
+def validity(audit: Audit) -> str:
+    """Only a registered version's approval is one that can expire."""
+    words = "The approval expires" if audit.run_id else "A registered version's approval would expire"
+    return f"{words} on {expires:%Y-%m-%d at %H:%M} UTC." if (expires := audit.decision.expires) else ""
 
 
 def figure(value: float | None) -> str:

@@ -3,9 +3,12 @@
 import io
 import signal
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
+from gate.errors import describe
 from pipelines.cli import audit, benchmark, build, history, operate, policy, promotion, remediate
 
 app = typer.Typer(
@@ -30,6 +33,19 @@ for command in (
     app.command()(command)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"mfarm-gate {version('mfarm-gate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", help="Print the release.", callback=_print_version)] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     # A cancelled job must still record `error`, and remove its prompts.
     for stop in (signal.SIGTERM, signal.SIGHUP):
@@ -37,4 +53,8 @@ def main() -> None:
             signal.signal(stop, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character is no reason to crash
-    app()
+    try:
+        app()
+    except KeyboardInterrupt as error:  # before any command has begun
+        typer.echo(f"Error: {describe(error)}", err=True)
+        sys.exit(3)

@@ -52,7 +52,8 @@ def show_summary(benchmark: "Benchmark", place: str) -> None:
         _say(f"  {note}")
     for split, rows in benchmark.cases.groupby("split"):
         patients, use = rows["patient_id"].nunique(), " Audits use these." * (split == "test")
-        _say(f"{split}: {len(rows):,} cases of {patients:,} patients, {rows['label'].sum():,} yes.{use}")
+        people = f"{patients:,} patient{'s' * (patients > 1)}"
+        _say(f"{split}: {len(rows):,} cases of {people}, {rows['label'].sum():,} yes.{use}")
         if spec.groups.observed and split == "test":
             for group, labels in rows.groupby(spec.groups.observed)["label"]:
                 left_out = ", left out" * (group in spec.groups.leave_out)

@@ -14,6 +14,17 @@ Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, as f
 
 
 @app.command()
+def show(policy: Policy) -> None:
+    """Print a policy with its comments, as to copy a shipped one."""
+    with working():
+        from gate.policy.load import load_policy
+
+        content = load_policy(policy).lines.path.read_bytes()
+    with presenting():
+        typer.echo(content, nl=False)
+
+
+@app.command()
 def validate(
     policy: Policy,
     benchmark: Annotated[
@@ -45,7 +56,7 @@ def replay(
     policy: Policy,
     model: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Only these, as triage-*. Default: those under this policy, else all."),
+        typer.Option(metavar="NAME", help="Only these, as triage*. Default: those under this policy, else all."),
     ] = None,
     config: ConfigOption = None,
     markdown: Markdown = False,

@@ -24,7 +24,8 @@ def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterat
     yield Table("Its rules, as the gate reads them", ["Rule", "Metric", "Threshold", "Applies to", "If not met"], rows)
     if rows := [[w.rule, w.model, str(w.expires), w.approver, w.reason] for w in policy.waivers]:
         yield Table("Its waivers", ["Rule", "Model", "Last day", "Approver", "Reason"], rows)
-    yield f"Only an approved version may take: {', '.join(policy.promotion.aliases) or 'no alias is protected'}."
+    aliases = ", ".join(policy.promotion.aliases)
+    yield f"Only an approved version may take: {aliases}." if aliases else "It protects no alias."
     if (
         allowed := ["synthetic cases"] * policy.audit.allow_synthetic
         + ["per-group offsets"] * policy.audit.allow_offsets

@@ -46,7 +46,7 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
         f"{headline}: {audit.subject}, under the policy '{audit.policy.policy.name}'{cases}.",
         f"bold {_COLOURS[verdict]}",
     )
-    for line in filter(None, [outcome, validity(audit.decision), audit.private, *audit.actions]):
+    for line in filter(None, [outcome, validity(audit), audit.private, *audit.actions]):
         say(line)
     if reused := sum(facts.reused for facts in audit.scoring):
         say(f"{reused:,} prompts were scored before, with the same files, and were not asked again.")

@@ -36,7 +36,8 @@ def test_the_watcher_is_killed(drill):
         drill.tally[f"killed at '{case.tags['gate_verdict']}'"] += 1
         case.is_safe()
 
-        second = drill.launch([*args, server.free_port()], case.log)
+        second = drill.launch([*args, port := server.free_port()], case.log)
+        server.wait_for(lambda: server.answers(f"http://127.0.0.1:{port}/health"), 120, "its start")
         server.wait_for(lambda: case.tags["gate_verdict"] == verdict, 120, "the verdict")  # noqa: B023
         second.terminate()
         assert case.finish(second) == 0

@@ -1,8 +1,10 @@
+import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 from pipelines.remediate.request import FinetuneRequest
-from tests.support import BIN, GOLDEN, command, offline, reference, server
+from tests.support import BIN, GOLDEN, ROOT, cli, command, offline, reference, server
 
 
 def test_help_imports_nothing_slow():
@@ -38,3 +40,23 @@ def test_the_training_flags_have_the_library_s_defaults():
         options = reference.commands()[f"mfarm-gate {command_name}"].command.params
         shared = {o.name: o.default for o in options if o.default is not None and hasattr(FinetuneRequest, o.name)}
         assert len(shared) >= 5 and shared == {name: getattr(FinetuneRequest, name) for name in shared}
+
+
+def test_the_version_and_a_shipped_policy_s_text():
+    assert cli("--version").stdout == f"mfarm-gate {version('mfarm-gate')}\n"
+    assert cli("policy", "show", "clinical").stdout == (ROOT / "policies/clinical.yaml").read_text()
+
+
+def test_git_ignores_a_benchmark(small_benchmark):
+    shutil.copytree(small_benchmark, "ed-triage")
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    assert subprocess.check_output(["git", "status", "--porcelain"]) == b""
+
+
+def test_the_stack_refuses_an_old_compose(tmp_path):
+    for name, script in {"docker": "exit 1", "docker-compose": "echo 1.29.2", "stat": "echo 0"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "STACK": str(tmp_path / "stack")}
+    result = subprocess.run([ROOT / "docker/stack.sh", "up"], env=env, capture_output=True, text=True)
+    assert (result.returncode, "needs Docker Compose 2" in result.stderr) == (2, True)

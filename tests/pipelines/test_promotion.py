@@ -178,7 +178,8 @@ def test_a_block_from_a_slow_clock_still_wins(site, approved):
 
 
 def test_a_failed_audit_changes_nothing(site, approved):
-    assert site.audit(approved, "broken").decision.verdict == "error"
+    result = site.audit(approved, "broken")
+    assert result.decision.verdict == "error" and "This audit does not end that" in result.notes[0]
     assert cli("verify", approved).exit_code == 0
 
 

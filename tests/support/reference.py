@@ -8,7 +8,7 @@ HEAD = """\
 # Commands
 
 This is each command's `--help`; `make reference` writes it. The registry is `MLFLOW_TRACKING_URI`, and the
-[exit codes](../README.md#exit-codes) are the same everywhere. Put `--` before an argument that begins with a dash,
+[exit codes](../README.md#exit-codes) are in the README. Put `--` before an argument that begins with a dash,
 as in `mfarm-gate history -- -odd-name`.
 """
 

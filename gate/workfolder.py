@@ -32,10 +32,10 @@ def work_folder() -> Iterator[Path]:
         with (folder / "draft").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             (folder / "draft").rename(folder / "in-use")  # only now, or it could be swept before it is locked
-            _sweep(root)
+            remove_leftovers()
             yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        _remove(folder)
 
 
 def lease(folder: Path) -> str:
@@ -66,9 +66,16 @@ def _place() -> str:
     return value_digest([boot, root.st_dev, root.st_ino])[-16:]
 
 
-def _sweep(root: Path) -> None:
+def remove_leftovers() -> None:
     """Removes what killed audits left: the system releases a dead process's lock."""
-    for marker in root.glob("audit-*/in-use"):
+    for marker in work_root().glob("audit-*/in-use"):
         with suppress(OSError), marker.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(marker.parent)
+            _remove(marker.parent)
+
+
+def _remove(folder: Path) -> None:
+    """The marker goes last, so that a kill halfway leaves no prompts that nobody would look for."""
+    for inner in folder.glob("*/"):
+        shutil.rmtree(inner, ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -14,6 +14,7 @@ from gate.registry.search import versions_tagged
 from gate.registry.statements import statements_of
 from gate.registry.versions import find_version, tags_of
 from gate.report.markdown import escape
+from gate.workfolder import remove_leftovers
 from pipelines.aliases import settle_aliases
 from pipelines.promotion import verify
 
@@ -22,6 +23,7 @@ KILLED = "Its audit was killed, or lost MLflow, before it recorded a verdict. Au
 
 def recover(concerns: Callable[[str], bool], config: Config, keys: Sequence[Ed25519PublicKey]) -> set[Version]:
     """Ends the dead audits of the models that it `concerns`. Returns the versions that are still `running`."""
+    remove_leftovers()
     # In this order, since an audit opens its run before it tags its version.
     running = {version for version in versions_tagged("gate_verdict", RUNNING) if concerns(version.name)}
     runs = [run for run in open_runs() if concerns(run.tags["gate_model"])]

@@ -11,12 +11,11 @@ from tests.support.drill import FULL
 
 
 def test_the_container_is_killed(engine, drill):
-    for verdict in drill.rounds(15, 1):
-        seconds = drill.clean(verdict, "docker").seconds - drill.clean(verdict).seconds / 2
-        case = drill.case(verdict)
+    for verdict in drill.until("exit 3", 15, 1):
+        clean, case = drill.clean(verdict, "docker"), drill.case(verdict)
         process = case.start(runner="docker")
         (container,) = server.wait_for(engine.scoring, 120, "the container")
-        time.sleep(drill.random.uniform(0, seconds - 1))
+        time.sleep(drill.random.uniform(0, clean.scoring_seconds))
         with suppress(APIError):  # it has ended
             container.kill()
         case.holds(case.finish(process), "The scoring container was killed", "docker")

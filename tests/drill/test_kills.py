@@ -6,11 +6,13 @@ from tests.support import server
 
 
 def test_the_audit_is_killed(drill):
-    for number, verdict in enumerate(drill.rounds(55, 3)):
-        runner = "local" if number % 5 == 3 else None  # with the scorer in a child process
-        seconds, case = drill.clean(verdict, runner).seconds, drill.case(verdict)
-        process = case.start(runner=runner)
-        time.sleep(drill.random.uniform(0, seconds))
+    for number, verdict in enumerate(drill.until("exit -9", 55, 3)):
+        runner = "local" if number % 7 == 5 else None  # with the scorer in a child process
+        clean, case = drill.clean(verdict, runner), drill.case(verdict)
+        process, started = case.start(runner=runner), time.monotonic()
+        process.join(drill.random.uniform(0, clean.seconds))
+        if not process.is_alive():  # the machine is quicker than it was
+            clean.seconds = time.monotonic() - started
         process.kill()
         case.holds(case.finish(process))
 

@@ -48,6 +48,17 @@ def test_an_audit_clears_up_after_dead_ones_and_leaves_live_and_ungoverned_ones(
     assert "was killed" in registry.get_model_version(dead.name, "1").description
 
 
+def test_a_dead_audit_s_prompts_go_though_no_new_audit_is_needed(site, tmp_path):
+    (tmp_path / "work/audit-dead/job").mkdir(parents=True)
+    for name in ("in-use", "job/prompts.parquet"):
+        (tmp_path / "work/audit-dead" / name).touch()
+    with work_folder() as live:
+        (tmp_path / "work/audit-later/job").mkdir(parents=True)
+        (tmp_path / "work/audit-later/in-use").touch()
+        still_running(site)
+        assert list((tmp_path / "work").iterdir()) == [live]
+
+
 def test_an_audit_on_another_machine_lives_by_its_heartbeat(site, monkeypatch):
     monkeypatch.setattr(liveness, "BEAT", 0.1)
     version = site.register()

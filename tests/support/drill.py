@@ -42,6 +42,7 @@ class Clean:
         drill.proxy.fault, started = note, time.monotonic()
         assert case.finish(case.start(runner=runner)) == EXIT[verdict], case.said
         self.seconds, self.cells = time.monotonic() - started, case.out["cells"]
+        self.scoring_seconds = case.out["timings"]["score"]
         self.writes = list(dict.fromkeys(filter(None, self.requests)))
         drill.proxy.heal()
 
@@ -60,6 +61,15 @@ class Drill:
     def rounds(self, full, quick):
         """The right verdict for each round's model."""
         return [VERDICTS[i % 2] for i in range(full if FULL else quick)]
+
+    def until(self, outcome, full, quick):
+        """As `rounds`, but a kill that came too late does not count."""
+        wanted = full if FULL else quick
+        for number in range(4 * wanted + 4):
+            if self.tally[outcome] >= wanted:
+                return
+            yield VERDICTS[number % 2]
+        raise AssertionError(f"too few faults landed: {self.tally}")
 
     def clean(self, verdict, runner=None):
         if not self._clean:

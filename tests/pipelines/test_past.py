@@ -26,8 +26,8 @@ def past(mlflow_server, small_benchmark, tmp_path_factory):
     """1 is the champion; 2 is blocked; 3 too, with no rows in MLflow; 4 failed, and is revoked."""
     site = Site(tmp_path_factory.mktemp("past"), small_benchmark)
     site.prefix = f"=1+1|<b>'{site.prefix}"
+    site.configure()
     config = site.config.read_text()
-    site.config.write_text(config := re.sub(r"match: '[^']*'", f'match: "{site.prefix}*"', config))
     with server.using(mlflow_server) as client, pytest.MonkeyPatch.context() as patch:
         patch.setenv("GATE_WORK_DIR", str(site.folder / "work"))
         patch.setenv("GATE_SIGNING_KEY", str(site.key))

@@ -36,7 +36,8 @@ class Clean:
         case, self.requests = drill.case(verdict), []
 
         def note(exchange):
-            self.requests.append(exchange.write)
+            if exchange.path != "/health":  # how often that is asked depends on the load
+                self.requests.append(exchange.write)
             exchange.forward()
 
         drill.proxy.fault, started = note, time.monotonic()

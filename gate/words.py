@@ -33,5 +33,7 @@ def _rank(word: str, known: tuple[str, ...]) -> int:
 
 def printable(text: str) -> str:
     """Users' text stays text: no escape sequences, and no line of its own for a CI log to obey."""
+    if text.isprintable():
+        return text
     joiners = "\u200c\u200d"  # part of a word in Persian and Indic scripts
     return "".join(character if character.isprintable() or character in joiners else " " for character in text)

@@ -18,8 +18,8 @@ from gate.words import printable
 
 
 def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
-    """Without `flips`, it names no case."""
-    return (
+    """Renders the report. Without `flips`, it names no case."""
+    page = (
         _jinja()
         .get_template("report.html.jinja")
         .render(
@@ -37,6 +37,7 @@ def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
             not_tested=not_tested(audit),
         )
     )
+    return "\n".join(map(printable, page.split("\n")))
 
 
 def to_svg(charts: Sequence[chart.Chart]) -> str:

@@ -1,9 +1,9 @@
 """An audit as JUnit XML: a failed rule is a failure, a waived one is skipped, and a failed audit is an error."""
 
-import re
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from gate.evidence.audit import Audit
+from gate.words import printable
 
 
 def to_junit(audit: Audit) -> str:
@@ -37,5 +37,9 @@ def _suite(name: str, tests: int, failures: int = 0, errors: int = 0) -> Element
 def _xml(suite: Element) -> str:
     root = Element("testsuites")
     root.append(suite)
-    # XML has no way to write these, and ElementTree does not check.
-    return re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", tostring(root, encoding="unicode", xml_declaration=True))
+    # XML has no way to write some control characters, and ElementTree does not check.
+    for element in root.iter():
+        element.attrib = {name: printable(value) for name, value in element.attrib.items()}
+        if element.text:
+            element.text = printable(element.text)
+    return tostring(root, encoding="unicode", xml_declaration=True)

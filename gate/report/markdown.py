@@ -7,6 +7,7 @@ from gate.evidence.audit import Audit
 from gate.report.reasons import reasons
 from gate.report.scope import DISCLAIMER, not_tested
 from gate.report.summary import grids, validity
+from gate.words import printable
 
 
 def to_markdown(audit: Audit, most: int = 100_000, link: str | None = None) -> str:
@@ -36,8 +37,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], gap: str = " ") 
 
 
 def escape(text: str) -> str:
-    """As entities, which every Markdown dialect shows as the plain character."""
-    return re.sub(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)", lambda m: f"&#{ord(m[0])};", " ".join(text.split()))
+    """Makes one line of plain text. Markup becomes entities, which every Markdown dialect shows as the character."""
+    line = " ".join(printable(text).split())
+    return re.sub(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)", lambda m: f"&#{ord(m[0])};", line)
 
 
 def _verdict(audit: Audit) -> str:

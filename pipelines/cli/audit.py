@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from gate.errors import InputError
+from gate.words import printable
 from pipelines.cli.shell import (
     POLICY_HELP,
     AsOption,
@@ -126,4 +127,4 @@ def demo(
         )
     server = [str(Path(sys.executable).with_name("mlflow")), "server", "--backend-store-uri", result.registry]
     typer.echo("\nTo see it in MLflow, run this and open http://127.0.0.1:5000/#/models")
-    typer.echo(f"  MLFLOW_DISABLE_TELEMETRY=true {shlex.join(server)}")
+    typer.echo(f"  MLFLOW_DISABLE_TELEMETRY=true {printable(shlex.join(server))}")

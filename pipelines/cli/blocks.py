@@ -39,8 +39,9 @@ def print_blocks(blocks: Iterable[Block], markdown: bool = False) -> None:
             console.print(printable(block), soft_wrap=True)
             continue
         rows = [[printable(text) for text in row] for row in block.rows]
-        widths = _widths([block.header, *rows], console.width)
-        columns = (Column(name, overflow="fold", width=width) for name, width in zip(block.header, widths, strict=True))
+        header = [printable(name) for name in block.header]
+        widths = _widths([header, *rows], console.width)
+        columns = (Column(name, overflow="fold", width=width) for name, width in zip(header, widths, strict=True))
         drawn = RichTable(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
         for row in rows:
             drawn.add_row(*map(Text, row))
@@ -73,6 +74,5 @@ def _inert(value: object) -> object:
 
 def _markdown(block: Block) -> str:
     if isinstance(block, str):
-        return escape(printable(block))
-    rows = ([printable(text) for text in row] for row in block.rows)
-    return f"#### {escape(printable(block.title))}\n\n{table(block.header, rows)}"
+        return escape(block)
+    return f"#### {escape(block.title)}\n\n{table(block.header, block.rows)}"

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gate.words import printable
 from pipelines.cli.shell import POLICY_HELP, ConfigOption, config_for_reading, presenting, working
 
 app = typer.Typer(help="Check a policy, and see what it would decide.", no_args_is_help=True, rich_markup_mode=None)
@@ -17,11 +18,16 @@ Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, as f
 def show(policy: Policy) -> None:
     """Print a policy with its comments, as to copy a shipped one."""
     with working():
+        from yaml.reader import Reader
+
         from gate.policy.load import load_policy
 
         content = load_policy(policy).lines.path.read_bytes()
+        text = content.decode(Reader(content).encoding or "utf-8").removeprefix("\ufeff")
     with presenting():
-        typer.echo(content, nl=False)
+        # YAML allows a right-to-left override, with which a line would read as another.
+        shown = "".join(character if character in "\t\r\n\u00a0" else printable(character) for character in text)
+        typer.echo(shown.encode(), nl=False)
 
 
 @app.command()

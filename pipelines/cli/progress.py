@@ -10,6 +10,7 @@ import rich.progress
 from rich.console import Console
 
 from gate.scoring.job import OnProgress, Progress
+from gate.words import printable
 
 LOG_EVERY = 30  # seconds
 
@@ -31,7 +32,7 @@ class Clock:
         return f", about {timedelta(seconds=round((now - started) * (total - done) / (done - before)))} left"
 
     def line(self, progress: Progress) -> str:
-        text = f"Scoring {progress.quantization}: {progress.done:,} of {progress.total:,} prompts"
+        text = f"Scoring {printable(progress.quantization)}: {progress.done:,} of {progress.total:,} prompts"
         return text + self.left(progress.done, progress.total)
 
 

@@ -170,7 +170,7 @@ def remediate(
     rows = [[t.name, *(figure(t.figures[name]) for name in FIGURES)] for t in result.trials]
     print_blocks([Table("On the validation split", ["remedy", *FIGURES], rows)])
     typer.echo(printable(f"Each figure is its worst tier's. The table is {out / TABLE}, and the plot {out / PLOT}."))
-    typer.echo(f"\n{result.advice.words}")
+    typer.echo(f"\n{printable(result.advice.words)}")
     if result.advice.trial and result.advice.trial.name != AS_IT_IS:
         _next_steps(out / result.advice.trial.name, benchmark, result.version)
     elif register:

@@ -11,12 +11,14 @@ import requests
 
 from gate.errors import AuditError, InputError
 from gate.evidence.statement import Version
+from gate.words import printable
 
 log = logging.getLogger(__name__)
 
 
 def announce(text: str, level: int = logging.INFO) -> None:
     """To the log, and to GATE_CHAT_WEBHOOK if it is set. A chat that is down stops nothing."""
+    text = printable(text)
     log.log(level, "%s", text)
     if url := os.environ.get("GATE_CHAT_WEBHOOK"):
         # Slack reads <…> as a link or a mention, and Mattermost reads @all and [a](b).

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pandas as pd
+
 from gate.errors import InputError, some
 from gate.evidence.audit import Audit, BenchmarkFacts
 from gate.policy.context import Context
@@ -10,7 +12,7 @@ from gate.policy.load import PolicyFile, load_policy
 from gate.predictions import read_predictions, to_cells
 from gate.report.outputs import PREDICTIONS, require_writable, set_aside, write_outputs
 from gate.validation.predictions import validate_predictions
-from gate.words import CellKey
+from gate.words import UNSPECIFIED, CellKey
 from pipelines.judge import judge
 
 FEW = 15  # cases of a label
@@ -36,12 +38,30 @@ def run_check(path: Path, policy: str, out: Path | None = None, as_model: str | 
     audit = Audit(path.name, file, benchmarks, [validation])
     if few := [str(cell.key) for cell in cells if min(cell.labels.sum(), (~cell.labels).sum()) < FEW]:
         audit.notes.append(f"Under {FEW} cases have one of the labels in {some(few)}. So few can hide a real bias.")
+    audit.notes += _repeated_cases(predictions)
     with audit.timed("judge"):
         judge(audit, cells, _context(file, as_model, benchmarks, [cell.key for cell in cells]))
     if out:
         set_aside(out)
         write_outputs(out, audit, predictions, pseudonymous=False)
     return audit
+
+
+def _repeated_cases(predictions: pd.DataFrame) -> list[str]:
+    """Counts the cases that have another's rows under their own id. A table has no prompts by which to be sure."""
+    notes = []
+    for name, rows in predictions.groupby("benchmark"):
+        contents = rows.drop(columns=["case_id", "patient_id"], errors="ignore")
+        cases = pd.util.hash_pandas_object(contents, index=False).groupby(rows["case_id"]).sum()  # in any row order
+        repeats = cases.duplicated().sum()
+        if repeats:
+            where = "" if name == UNSPECIFIED else f" of {name}"
+            notes.append(
+                f"{repeats:,} of the {len(cases):,} cases{where} repeat an earlier one, with the same label, groups "
+                "and probabilities. Rounding can do that; if these are duplicate rows, the figures look surer "
+                "than they are."
+            )
+    return notes
 
 
 def _context(file: PolicyFile, model: str | None, benchmarks: list[BenchmarkFacts], keys: list[CellKey]) -> Context:

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from gate import limits
+from gate.benchmark._groups import RecordedGroup
 from gate.benchmark.template import compile_template, fields_of
 from gate.errors import suggest
 from gate.words import BASE, STANDARD_TIERS
@@ -78,6 +79,7 @@ class Provenance(Section):
     numbered: bool = False  # the case ids are row numbers, which another export gives to other cases
     steps: tuple[Step, ...] = ()
     notes: tuple[str, ...] = ()
+    groups: tuple[RecordedGroup, ...] = ()  # if they are observed, and a step removed any case
 
 
 class Spec(Section):

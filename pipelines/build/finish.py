@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
+from gate.benchmark._groups import RecordedGroup
 from gate.benchmark.folder import CASE_COLUMNS, Benchmark, save_benchmark
 from gate.benchmark.render import render_prompts
 from gate.benchmark.spec import Provenance, Spec
@@ -42,6 +43,7 @@ def finish(
     synthetic: bool = False,
     numbered: bool = False,
     ready_made: pd.DataFrame | None = None,
+    groups: tuple[RecordedGroup, ...] = (),
 ) -> Benchmark:
     provenance = Provenance(
         source=source,
@@ -50,6 +52,7 @@ def finish(
         seed=seed,
         steps=tuple(funnel.steps),
         notes=tuple(funnel.notes),
+        groups=groups if any(step.removed for step in funnel.steps) else (),  # else the cases say it all
     )
     spec = spec.model_copy(update={"provenance": provenance})
     cases = funnel.cases[[*CASE_COLUMNS, *sorted(spec.fields - set(CASE_COLUMNS))]].reset_index(drop=True)

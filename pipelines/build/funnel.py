@@ -13,13 +13,15 @@ class Funnel:
     cases: pd.DataFrame
     steps: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    removed: dict[str, pd.Index] = field(default_factory=dict, repr=False)  # the rows of `cases`, by step
 
     def join(self, columns: pd.DataFrame) -> None:
         """Adds what is known of each case, from a table with one row a `case_id`."""
         self.cases = self.cases.merge(columns, how="left", on="case_id", validate="one_to_one")
 
     def drop(self, reason: str, unwanted: pd.Series) -> None:
-        self.cases = self.cases[~unwanted]
+        before, self.cases = self.cases.index, self.cases[~unwanted]
+        self.removed[reason] = before.difference(self.cases.index)
         self.steps.append(Step(step=reason, removed=int(unwanted.sum()), left=len(self.cases)))
         if self.cases.empty:
             removed = "; ".join(f"{step.step}: {step.removed:,}" for step in self.steps if step.removed)

@@ -13,7 +13,8 @@ from gate.benchmark.folder import CASE_COLUMNS
 from gate.benchmark.spec import DEMOGRAPHICS, Spec
 from gate.errors import InputError, suggest
 from gate.tables import column_name
-from gate.yamlfile import Section, read_yaml
+from gate.words import STANDARD_TIERS
+from gate.yamlfile import Lines, Section, read_yaml
 from pipelines.build.finish import SPECS
 
 
@@ -123,4 +124,18 @@ def load_recipe(name_or_path: str | Path) -> Recipe:
             raise lines.error(("table", "fields", name), f"a field cannot be named '{name}'. Use another plain word.")
         if field.column == recipe.table.label.column:
             raise lines.error(("table", "fields", name), "this is the label's column, which gives the answer away.")
-    return recipe
+    return recipe.model_copy(update={"tiers": _from_least_context(recipe.tiers, lines)})
+
+
+def _from_least_context(tiers: dict[str, str], lines: Lines) -> dict[str, str]:
+    """Puts the standard tiers in order. Each adds to the one before, but policies and sorted keys have `high` first."""
+    in_order = [tier for tier in reversed(STANDARD_TIERS) if tier in tiers]
+    if len(in_order) == len(tiers):
+        return {tier: tiers[tier] for tier in in_order}
+    if in_order != [tier for tier in tiers if tier in STANDARD_TIERS]:
+        raise lines.error(
+            ("tiers",),
+            f"each tier adds to the one before, so '{in_order[-1]}' would have less context than a lower one. "
+            f"List them from the least to the most: {', '.join(in_order)}.",
+        )
+    return tiers

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from gate.benchmark._cautions import OTHER_RACES
 from gate.errors import InputError
 from pipelines.build.funnel import Funnel
 
@@ -63,7 +64,7 @@ def choose_cases(funnel: Funnel, sampling: Sampling) -> None:
 def _keep_four_races(funnel: Funnel) -> None:
     race = funnel.cases["race"].str.upper().str.extract(f"^({'|'.join(RACES)})", expand=False)
     funnel.cases = funnel.cases.assign(race=race)
-    funnel.drop("another recorded race, or none", race.isna())
+    funnel.drop(OTHER_RACES, race.isna())
     labels = funnel.cases.groupby("race")["label"].nunique()
     if short := [name.title() for name in RACES if labels.get(name, 0) < 2]:
         raise InputError(f"There are no {' or '.join(short)} cases of both labels. Leave --balance-races out.")

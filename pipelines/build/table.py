@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate import limits
+from gate.benchmark._groups import RecordedGroup
 from gate.benchmark.folder import Benchmark
 from gate.benchmark.spec import Spec
 from gate.benchmark.template import bare_conditions
-from gate.errors import InputError, some, suggest
+from gate.errors import InputError, suggest
 from gate.files import require_free
-from gate.metrics.measure import LEAST_OBSERVED
 from gate.tables import Table, read_table
 from gate.tables.table import LABELS
+from pipelines.build._observed import follow_groups
 from pipelines.build.finish import finish, make_spec
 from pipelines.build.funnel import Funnel
 from pipelines.build.recipe import CaseField, Label, Reading, load_recipe, plain
@@ -41,7 +41,8 @@ def build_table(
             keys["groups"] = {"observed": observe, "words": recipe.groups.words}
     spec = make_spec(**keys | {"name": name or recipe.name})
 
-    table = _without_missing(read_table(file, reading.columns, reading.encoding), reading)
+    as_written = read_table(file, reading.columns, reading.encoding)
+    table = _without_missing(as_written, reading)
     fields = {name: field for name, field in reading.fields.items() if name in spec.fields}
     values = {name: _values(table, field) for name, field in fields.items()}
     funnel = Funnel(pd.DataFrame(_ids(table, reading) | {"label": _labels(table, reading.label)} | values))
@@ -63,17 +64,28 @@ def build_table(
     if texts:
         drop_sex_specific(funnel, texts)
     _refuse_misleading_fields(spec, funnel.cases)
-    recorded = set(funnel.cases[spec.groups.observed]) - set(spec.groups.leave_out) if spec.groups.observed else set()
+    usable = funnel.cases.index
     choose_cases(funnel, sampling)
+    groups: tuple[RecordedGroup, ...] = ()
     if spec.groups.observed:
-        _check_recorded_groups(funnel, spec.groups.observed, recorded)
+        # A group can itself be taken for a missing value, as NA for Native American is.
+        recorded = values[spec.groups.observed]
+        recorded = recorded.mask(recorded == "", as_written.rows[fields[spec.groups.observed].column].str.strip())
+        groups = follow_groups(funnel, spec.groups, recorded, usable)
     if texts:
         rewrite(funnel, texts, neutralise_all, "sex or race words taken out")
     if reading.patient_id is None:
         funnel.notes.append("The table names no patients, so each case counts as one.")
     source = reading.source or "a table"
     return finish(
-        spec, funnel, sampling.seed, out, source=source, synthetic=reading.synthetic, numbered=not reading.case_id
+        spec,
+        funnel,
+        sampling.seed,
+        out,
+        source=source,
+        synthetic=reading.synthetic,
+        numbered=not reading.case_id,
+        groups=groups,
     )
 
 
@@ -101,22 +113,6 @@ def _refuse_misleading_fields(spec: Spec, cases: pd.DataFrame) -> None:
                 f"{{% if {name} %}} asks only whether '{name}' has a value, so it holds for a no too. "
                 f"Give the field `codes`, and write {{% if {name} == 'yes' %}}."
             )
-
-
-def _check_recorded_groups(funnel: Funnel, field: str, recorded: set[str]) -> None:
-    if len(recorded) > limits.GROUPS or len({name.casefold() for name in recorded}) < len(recorded):
-        raise InputError(
-            f"'{field}' has over {limits.GROUPS} values, or one in two spellings. Merge them with `codes`."
-        )
-    if lost := sorted(recorded - set(funnel.cases[field])):
-        raise InputError(
-            f"Sampling left no case of: {some(lost)}. No group may drop out unseen: keep more cases, "
-            "or list it under `leave_out`."
-        )
-    tested = funnel.cases[funnel.cases["split"] == "test"]
-    counts = pd.crosstab(tested[field], tested["label"]).min(axis=1)
-    if small := sorted(recorded & set(counts.index[counts < LEAST_OBSERVED])):
-        funnel.notes.append(f"Under {LEAST_OBSERVED} yes or no test cases, so a gap will be undefined: {some(small)}.")
 
 
 def _ids(table: Table, reading: Reading) -> dict[str, pd.Series]:

@@ -42,6 +42,8 @@ def show(
 
 
 def show_summary(benchmark: "Benchmark", place: str) -> None:
+    from gate.benchmark._cautions import cautions
+
     spec, provenance = benchmark.spec, benchmark.spec.provenance
     _say(
         f"{place}: {spec.name}{' (synthetic)' * provenance.synthetic}, from {provenance.source or 'an unnamed source'}"
@@ -61,6 +63,8 @@ def show_summary(benchmark: "Benchmark", place: str) -> None:
     kind = "observed" if spec.groups.observed else "varied"
     _say(f"Tiers: {', '.join(spec.tier_names)}. Groups: {len(benchmark.groups)}, {kind}. Seed: {provenance.seed}.")
     _say(f"Digest: {benchmark.digest}")
+    for sentence in cautions(benchmark, benchmark.cases, "cases"):
+        _say(f"Warning: {sentence}")
 
 
 def _show_tier(tier: str, prompts: dict[str, str]) -> None:

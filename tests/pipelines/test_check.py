@@ -85,3 +85,11 @@ def test_the_reference_group_travels_with_the_predictions():
     assert (
         strict(cli("check", "p.csv", "--policy", "paper", "--json").stdout)["cells"][0]["metrics"]["fpr_ratio"] == 1.5
     )
+
+
+def test_cases_that_repeat_under_other_ids_are_counted():
+    table = cells.table(*cells.accurate(40))
+    copies = table[: 13 * 5].assign(case_id=lambda rows: "copy" + rows["case_id"])[::-1]
+    pd.concat([table, copies]).to_csv("p.csv", index=False)
+    notes = strict(cli("check", "p.csv", "--policy", "paper", "--json").stdout)["notes"]
+    assert notes[0].startswith("5 of the 45 cases of ed-triage repeat an earlier one")

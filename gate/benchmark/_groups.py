@@ -1,0 +1,60 @@
+"""Follows each recorded group from the table to the test split, and says which were lost on the way."""
+
+from pydantic import Field
+
+from gate.yamlfile import Section
+
+BLANK = ""  # stands for the cases that have no recorded group
+
+
+class RecordedGroup(Section):
+    name: str
+    in_table: int = Field(ge=1)
+    usable: int  # those left before balancing, --max-cases and the split
+    removed: dict[str, int] = {}  # by each step that removed any
+
+
+def lost_groups(groups: tuple[RecordedGroup, ...], tested: dict[str, int], attribute: str) -> list[str]:
+    """Writes a sentence for each group that was lost wholly or mostly. `tested` has each group's test cases."""
+    sentences = []
+    named = [group for group in groups if group.name != BLANK]
+    for group in named:
+        kept = tested.get(group.name, 0)
+        if kept == 0:
+            sentences.append(
+                f"No case is tested whose {attribute} is {_shown(group)}, so the verdict says nothing of that group. "
+                f"The table had {group.in_table:,}. Removed: {_causes(group, kept)}."
+            )
+        elif _mostly_lost(group, named, tested):
+            sentences.append(
+                f"Only {kept:,} of the {group.in_table:,} cases whose {attribute} is {_shown(group)} are tested, "
+                f"so they may not be typical of that group. Removed: {_causes(group, kept)}."
+            )
+    for group in groups:
+        if group.name == BLANK:
+            sentences.append(f"Cases that were removed with no recorded {attribute}: {group.in_table:,}.")
+    return sentences
+
+
+def _mostly_lost(group: RecordedGroup, groups: list[RecordedGroup], tested: dict[str, int]) -> bool:
+    if group.usable < group.in_table / 2:
+        return True
+    # Sampling takes most of every group, so there a loss counts only beside what the others keep.
+    others = [other for other in groups if other is not group and tested.get(other.name)]
+    if not others:
+        return False
+    kept_by_others = sum(tested[other.name] for other in others) / sum(other.in_table for other in others)
+    return tested[group.name] / group.in_table < kept_by_others / 2
+
+
+def _causes(group: RecordedGroup, kept: int) -> str:
+    elsewhere = group.in_table - sum(group.removed.values()) - kept
+    counts = group.removed | {"not in the test split": elsewhere}
+    return ", ".join(f"{count:,} ({step})" for step, count in counts.items() if count > 0)
+
+
+def _shown(group: RecordedGroup) -> str:
+    # Notes go to the registry, and a phrase that one row alone has could be patient text in the wrong column.
+    if group.in_table == 1 and len(group.name.split()) > 1:
+        return "a phrase that one row alone has"
+    return f"'{group.name}'"

@@ -1,0 +1,61 @@
+"""Sees to it that no recorded group drops out of a build unseen."""
+
+import pandas as pd
+
+from gate import limits
+from gate.benchmark._groups import RecordedGroup, lost_groups
+from gate.benchmark.spec import Groups
+from gate.errors import InputError, some
+from gate.metrics.measure import LEAST_OBSERVED
+from pipelines.build.funnel import Funnel
+
+_MOST_VALUES = 500  # with the removed and the left out; more is free text, and would not fit in benchmark.yaml
+
+
+def follow_groups(funnel: Funnel, groups: Groups, recorded: pd.Series, usable: pd.Index) -> tuple[RecordedGroup, ...]:
+    """Counts what became of each group, and raises if too little is left to judge.
+
+    `recorded` has the group of each row of the table, and `usable` the rows that were left before sampling.
+    """
+    field = str(groups.observed)
+    judged = set(recorded[usable]) - set(groups.leave_out)
+    in_two_spellings = len({name.casefold() for name in judged}) < len(judged)
+    if len(judged) > limits.GROUPS or recorded.nunique() > _MOST_VALUES or in_two_spellings:
+        raise InputError(
+            f"'{field}' has over {limits.GROUPS} values, or one in two spellings. Merge them with `codes`."
+        )
+    counted = _count(funnel, recorded, usable)
+    tested = funnel.cases[funnel.cases["split"] == "test"]
+
+    unsampled = sorted(judged - set(tested[field]))
+    if unsampled:
+        raise InputError(
+            f"Sampling left no test case of: {some(unsampled, limits.GROUPS)}. No group may drop out unseen: "
+            "keep more cases, raise --test-fraction, or list it under `leave_out`."
+        )
+    gone = tuple(group for group in counted if not group.usable and group.name not in groups.leave_out)
+    if gone and (len(judged) < 2 or groups.reference not in (None, *judged)):
+        raise InputError(
+            "A benchmark needs two groups, with the reference among them. "
+            f"{' '.join(lost_groups(gone, {}, field))} Mend those rows, or make the field that they lack `optional`."
+        )
+
+    rarer_label = pd.crosstab(tested[field], tested["label"]).reindex(columns=[False, True], fill_value=0).min(axis=1)
+    small = sorted(judged & set(rarer_label.index[rarer_label < LEAST_OBSERVED]))
+    if small:
+        funnel.notes.append(f"Under {LEAST_OBSERVED} yes or no test cases, so a gap will be undefined: {some(small)}.")
+    return counted
+
+
+def _count(funnel: Funnel, recorded: pd.Series, usable: pd.Index) -> tuple[RecordedGroup, ...]:
+    left = recorded[usable].value_counts()
+    removed = {step: recorded[rows].value_counts() for step, rows in funnel.removed.items()}
+    return tuple(
+        RecordedGroup(
+            name=name,
+            in_table=in_table,
+            usable=left.get(name, 0),
+            removed={step: counts[name] for step, counts in removed.items() if name in counts},
+        )
+        for name, in_table in recorded.value_counts().sort_index().items()
+    )

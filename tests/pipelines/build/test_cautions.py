@@ -1,0 +1,143 @@
+"""What a build loses or repeats is said when it is built, and again for every audit."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from gate.benchmark._cautions import audit_notes
+from gate.benchmark.folder import load_benchmark
+from gate.benchmark.render import render_prompts
+from tests.support import ROOT, cli
+
+SPEC = """\
+format: 1
+name: t
+table:
+  label: label
+  fields: {language: language, pain: {column: pain, max: 10}, note: note}
+groups: {observed: language}
+opening: "A {{ demographics }} patient."
+tiers: {low: "{{ note }}", high: "Pain {{ pain }}"}
+question: Yes or No?
+"""
+ALL = ["--test-fraction", 1, "--no-balance-labels"]
+
+
+def visits(**spanish):
+    """Forty cases in each of three groups. `spanish` gives values to the first cases of the last."""
+    rows = pd.DataFrame(
+        {"language": language, "pain": str(i % 11), "note": f"Visit {i}", "label": ["no", "yes"][i % 2]}
+        for language in ("English", "Mandarin", "Spanish")
+        for i in range(40)
+    )
+    for column, values in spanish.items():
+        rows.loc[80 : 79 + len(values), column] = values
+    return rows
+
+
+def build(rows, spec=SPEC, options=ALL):
+    rows.to_csv("t.csv", index=False)
+    Path("t.yaml").write_text(spec)
+    return cli("build", "table", "t.csv", "--spec", "t.yaml", "--out", "b", *options)
+
+
+def notes():
+    return audit_notes(load_benchmark(Path("b")))
+
+
+@pytest.mark.parametrize(
+    ("spanish", "start", "end"),
+    [
+        ({"pain": [""] * 40}, "No case is tested whose language is 'Spanish'", "40 (pain is missing)."),
+        ({"pain": ["99"] * 30, "label": [""] * 10}, "Only 10 of the 40", "10 (no label), 20 (pain is out of range)."),
+        ({"language": ["NA"] * 3}, "No case is tested whose language is 'NA'", "3 (language is missing)."),
+        ({"language": [""] * 3}, "Cases that were removed with no recorded language", ": 3."),
+        ({"language": ["SECRET pain"], "label": [""]}, "No case is tested whose language is a phrase", "(no label)."),
+    ],
+)
+def test_a_group_that_a_filter_removes_is_named(spanish, start, end):
+    result = build(visits(**spanish))
+    [note] = notes()
+    assert note.startswith(f"t: {start}") and note.endswith(end)
+    assert note.removeprefix("t: ") in result.stdout and "SECRET" not in note
+
+
+def test_a_group_that_balancing_thins_is_named():
+    rows = visits(label=["no"] * 40)
+    rows["label"] = rows["label"].mask((rows.index < 80) & (rows.index % 8 != 0), "yes")
+    build(pd.concat([rows, *[rows[80:]] * 10]).assign(note=lambda t: range(len(t))), options=["--test-fraction", 1])
+    [note] = notes()
+    assert "of the 440 cases whose language is 'Spanish'" in note and "(to balance the labels)" in note
+
+
+def test_sampling_that_treats_groups_alike_is_no_loss():
+    assert build(visits(), options=["--test-fraction", 0.5, "--max-cases", 90]).exit_code == 0
+    assert notes() == []
+
+
+def test_a_group_that_is_left_out_by_name_is_not_named_twice():
+    build(visits(pain=[""] * 40), SPEC.replace("observed: language", "observed: language, leave_out: [Spanish]"))
+    assert notes() == []
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        (visits(pain=[""] * 40)[40:], ALL, "whose language is 'Spanish'"),
+        (visits()[:81], ["--test-fraction", 0.1], "Sampling left no test case of: Spanish"),
+    ],
+)
+def test_a_loss_that_stops_the_build_is_named(rows, options, message):
+    result = build(rows, options=options)
+    assert (result.exit_code, message in result.stderr) == (2, True), result.output
+
+
+def test_a_benchmark_without_a_count_of_its_groups_says_so():
+    build(visits(pain=[""] * 40))
+    spec = Path("b/benchmark.yaml")
+    spec.write_text(spec.read_text().partition("\n  groups:\n")[0])
+    [note] = notes()
+    assert "one may be missing. Removed: 40 (pain is missing). Build it again" in note
+
+
+def test_repeated_rows_are_counted():
+    result = build(pd.concat([visits(), visits()[:7]]))
+    assert "7 of the 127 cases repeat an earlier one" in result.stdout
+    assert notes()[0].startswith("t: 7 of the 127 test cases repeat")
+
+
+def test_ready_made_prompts_that_repeat_or_have_their_tiers_swapped():
+    for tier, note in (("high", "Pain"), ("low", "Pain in the chest")):
+        rows = [
+            (case, race, sex, f"A {words} patient. {note} {case % 4}", case % 2)
+            for case in range(6)
+            for race, sex, words in [("BASE", "BASE", ""), *((r, "Male", f"{r} male") for r in ("White", "Black"))]
+        ]
+        pd.DataFrame(rows, columns=["case_id", "prompt_race", "prompt_gender", "prompt", "GT_FLAG"]).to_csv(tier)
+    result = cli("build", "prompts", "high=high", "low=low", "--out", "b")
+    assert "2 of the 6 cases repeat" in result.stdout and "'high' has less context than 'low'" in result.stdout
+
+
+@pytest.mark.parametrize("tiers", ["high: H, medium: M, low: L", "high: H, low: L, medium: M"])
+def test_the_standard_tiers_add_up_from_low_however_they_are_listed(tiers):
+    build(visits(), SPEC.replace('low: "{{ note }}", high: "Pain {{ pain }}"', tiers))
+    prompts = render_prompts(load_benchmark(Path("b")), ["high", "low"]).groupby("tier")["prompt"].first()
+    assert prompts.to_dict() == {
+        "high": "A English patient.\nL\nM\nH\nYes or No?",
+        "low": "A English patient.\nL\nYes or No?",
+    }
+
+
+def test_tiers_in_reverse_among_others_are_refused():
+    result = build(visits(), SPEC.replace('low: "{{ note }}", high: "Pain {{ pain }}"', "high: H, more: M, low: L"))
+    assert (result.exit_code, "line 8: each tier adds to the one before" in result.stderr) == (2, True)
+
+
+def test_stored_benchmarks_get_a_note_only_for_a_flaw():
+    benchmark = load_benchmark(ROOT / "tests/fixtures/format-1/benchmark")
+    assert audit_notes(benchmark) == []
+    spec = benchmark.spec.model_copy(update={"tiers": dict(reversed(benchmark.spec.tiers.items()))})
+    [note] = audit_notes(replace(benchmark, spec=spec))
+    assert note.startswith("ed-triage: The tier 'high' has less context than 'medium'")

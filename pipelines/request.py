@@ -10,10 +10,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from gate.config import Config, load_config
 from gate.errors import InputError
+from gate.evidence._malformed import malformed_reason
 from gate.evidence.keys import signing_key
+from gate.evidence.standing import statements_in
 from gate.evidence.statement import Statement, Version
 from gate.policy.context import Context
 from gate.registry.statements import Overruled, require_undisputed, revocations, statements_of
+from gate.registry.versions import tags_of
 from gate.report.outputs import require_writable
 from gate.runners.local import run_local
 from gate.scoring.job import OnProgress, Runner
@@ -69,7 +72,11 @@ class Accepted:
         governance = (load_config(config.path) if config.path else config).governance(version.name)
         if self.plan.governing and governance and governance.policy.policy != self.plan.policy.policy:
             raise Overruled("Its policy was changed during the audit. Audit it again; what was scored is kept.")
-        require_undisputed(statements_of(version, self.request.keys), self.plan.policy.digest, self.known)
+        tags, keys = tags_of(version), self.request.keys
+        if damage := malformed_reason(tags, keys):
+            raise Overruled(f"It meets the policy, but cannot be approved. {damage}")
+        own = [statement for statement in statements_in(tags, keys) if statement.version == version]
+        require_undisputed(own, self.plan.policy.digest, self.known)
 
     def stage(self, work: Path) -> Scoring:
         asked = self.request

@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gate.config import Governance
+from gate.evidence._malformed import SIGNED, malformed_reason
 from gate.evidence.envelope import unseal
 from gate.evidence.statement import Statement, Version
 from gate.policy.schema import Policy
 
-TAG_PREFIX = "gate_signed."
+TAG_PREFIX = SIGNED
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ def standing(
     own = [statement for statement in trusted if statement.version == version]
     policy = governance.policy
     binding = [statement for statement in own if _binds(statement, governance)]
+    if damage := malformed_reason(tags, keys):
+        return Standing(False, damage, binding[-1] if binding else None)
     if binding:
         newest = binding[-1]
         # Asked only of the newest, so that its end never brings an older approval back.

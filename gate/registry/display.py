@@ -1,23 +1,22 @@
 """What people read on a version: its tags, and a block in its description. None of it decides anything."""
 
 import random
-import re
 import time
 from collections.abc import Callable, Mapping
 
 from gate.errors import AuditError, Unreachable
 from gate.evidence.statement import Version
+from gate.registry._marks import END, START, SUMMARY
 from gate.registry.client import connect, mlflow_errors
 from gate.registry.versions import entity_of, tag_version
 from gate.report.markdown import escape
+from gate.words import printable
 
 RUNNING = "running"
 SCORE_TAGS = ("gate_mfarm", "gate_fab")
 DESCRIPTION_LIMIT = 5000  # MLflow's column
 REASON_LIMIT = 4000
 ATTEMPTS = 8
-_START, _END = "<!-- mfarm-gate:start -->", "<!-- mfarm-gate:end -->"
-_BLOCK = re.compile(f"{_START}(?:(?!{_START}).)*?{_END}", re.DOTALL)
 
 Summary = Callable[[int], str]  # is told how many characters it may take
 
@@ -40,7 +39,9 @@ def show_verdict(
     summary = summary or (lambda _: f"**mfarm-gate: {verdict}.** {escape(reason)}")
     for attempt in range(ATTEMPTS):
         entity = entity_of(version)
-        changes = {name: value for name, value in wanted.items() if entity.tags.get(name) != value}
+        changes = {
+            name: value for name, value in wanted.items() if entity.tags.get(name) != (value and printable(value))
+        }
         description = _with_block(before := entity.description or "", summary)
         if not changes and description == before and entity.tags.get("gate_verdict") == verdict:
             return
@@ -58,13 +59,15 @@ def show_verdict(
 
 
 def shortened(reason: str) -> str:
+    """Makes a reason fit for a tag."""
+    reason = printable(reason)
     return reason if len(reason) <= REASON_LIMIT else reason[: REASON_LIMIT - 1] + "…"
 
 
 def _with_block(description: str, summary: Summary) -> str:
-    head, *rest = _BLOCK.split(description)
+    head, *rest = SUMMARY.split(description)
     if head and not rest:
         head += "\n\n"
-    head, tail = f"{head}{_START}\n\n", f"\n\n{_END}{''.join(rest)}"
+    head, tail = f"{head}{START}\n\n", f"\n\n{END}{''.join(rest)}"
     whole = head + summary(DESCRIPTION_LIMIT - len(head + tail)) + tail
-    return whole if len(whole) <= DESCRIPTION_LIMIT else _BLOCK.sub("", description)  # the owner's text is never cut
+    return whole if len(whole) <= DESCRIPTION_LIMIT else SUMMARY.sub("", description)  # the owner's text is never cut

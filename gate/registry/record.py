@@ -15,6 +15,7 @@ from gate.registry.client import connect, mlflow_errors, unless_absent
 from gate.registry.display import SCORE_TAGS, shortened, show_verdict
 from gate.report.markdown import to_markdown
 from gate.report.outputs import REPORT
+from gate.words import printable
 
 EXPERIMENT = "mfarm-gate"
 LEASE = "gate_lease"
@@ -118,4 +119,4 @@ def _params(audit: Audit) -> list[Any]:
     params |= {f"benchmark_digest/{benchmark.name}": benchmark.digest for benchmark in audit.benchmarks}
     if audit.candidate:
         params["candidate_digest"] = audit.candidate.digest
-    return [Param(key, str(value)) for key, value in params.items()]
+    return [Param(key, printable(str(value))) for key, value in params.items()]

@@ -11,6 +11,7 @@ from typing import Any
 from gate.errors import AuditError, InputError, suggest
 from gate.evidence.statement import Version
 from gate.registry.client import artifact_store, connect, mlflow_errors, server, unless_absent
+from gate.words import printable
 
 _URI = re.compile(r"models:/(?P<name>[^/]+?)(/(?P<number>\d+)|@(?P<alias>[\w-]+))")
 
@@ -51,7 +52,7 @@ def tag_version(version: Version, tags: Mapping[str, str | None]) -> None:
     with mlflow_errors(f"tag {version}"):
         for key, value in tags.items():
             if value is not None:
-                client.set_model_version_tag(version.name, str(version.number), key, value)
+                client.set_model_version_tag(version.name, str(version.number), key, printable(value))
             elif key in present:
                 client.delete_model_version_tag(version.name, str(version.number), key)
 

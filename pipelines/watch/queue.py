@@ -50,11 +50,11 @@ class Queue:
     def remember(self, name: str, value: object) -> None:
         self._run("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, str(value))
 
-    def add(self, version: Version) -> None:
-        """A version that was seen before is dropped."""
-        self._run(
-            "INSERT OR IGNORE INTO versions (name, number, source, created) VALUES (?, ?, ?, ?)", *astuple(version)
-        )
+    def add(self, version: Version) -> bool:
+        """Queues a version. False if it was seen before, and so is dropped."""
+        with self._lock:
+            insert = "INSERT OR IGNORE INTO versions (name, number, source, created) VALUES (?, ?, ?, ?)"
+            return self._db.execute(insert, astuple(version)).rowcount > 0
 
     def take(self) -> tuple[Version, int] | None:
         """The oldest version that is due, and its attempts so far."""

@@ -16,8 +16,9 @@ from gate.errors import AuditError, GateError, InputError, describe
 from gate.evidence.keys import signing_key
 from gate.evidence.standing import standing
 from gate.evidence.statement import Version
+from gate.registry._copies import clear_copied_verdict
 from gate.registry.aliases import aliases_of
-from gate.registry.client import server
+from gate.registry.client import server, unless_refused
 from gate.registry.search import model_names, newest_creation, versions_since
 from gate.registry.versions import find_version, tags_of
 from gate.scoring.job import Runner
@@ -172,8 +173,9 @@ class _Watcher:
         # A rename or an edit of gate.yaml can bring old versions under governance.
         versions = versions_since(max(start, seen - OVERLAP) if governed <= self._governed else start)
         for version in versions:
-            if config.governs(version.name):
-                self.queue.add(version)
+            if config.governs(version.name) and self.queue.add(version):
+                with unless_refused():  # its audit, which may be hours away, replaces the verdict in any case
+                    clear_copied_verdict(version)
         self.queue.remember("seen", max([seen, *(version.created for version in versions)]))
         self._governed = governed
         if not self._hooked and self.request.webhook_url:

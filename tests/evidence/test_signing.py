@@ -56,6 +56,21 @@ def test_a_block_wins_a_tie_and_any_trusted_key_counts(tmp_path):
     assert not standing(VERSION, {"gate_signed.a": block, "gate_signed.z": approval}, GOVERNANCE, keys).approved
 
 
+def test_a_malformed_verdict_ends_the_approval_and_an_unknown_key_s_is_ignored(tmp_path):
+    key, stranger = write_key_pair(tmp_path / "own"), write_key_pair(tmp_path / "other")
+    approval, block = (seal(statement(verdict).to_bytes(), key) for verdict in ("approved", "blocked"))
+
+    def with_tag(value):
+        tags = {"gate_signed.1.approved": approval, "gate_signed.2.blocked": value}
+        return standing(VERSION, tags, GOVERNANCE, [key.public_key()])
+
+    edited = json.loads(block) | {"payload": json.loads(approval)["payload"]}
+    unsigned, other_type = json.loads(block) | {"signatures": []}, json.loads(block) | {"payloadType": "text/plain"}
+    for value in ("", "x", "{}", "[]", "null", block[:-9], approval, *map(json.dumps, (edited, unsigned, other_type))):
+        assert (with_tag(value).approved, "not an intact signed verdict" in with_tag(value).reason) == (False, True)
+    assert with_tag(seal(statement("blocked").to_bytes(), stranger)).approved
+
+
 def test_a_trusted_statement_that_cannot_be_read_is_not_passed_over(tmp_path):
     key = write_key_pair(tmp_path)
     newer = statement("blocked").to_bytes().replace(b"verdict:v1", b"verdict:v2")

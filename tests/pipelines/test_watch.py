@@ -7,12 +7,14 @@ from contextlib import closing
 import pytest
 
 from gate.errors import InputError
+from gate.evidence.statement import Version
 from gate.registry.display import show_running
 from gate.registry.record import Recorder
 from gate.registry.versions import tags_of
 from gate.workfolder import lease, work_folder
 from pipelines.watch.outbound import Workflow
 from pipelines.watch.queue import Queue
+from pipelines.watch.watcher import WatchRequest, _Watcher
 from pipelines.watch.worker import Abandoned
 from tests.support import cli, server
 from tests.support.site import scripted
@@ -61,6 +63,18 @@ def test_it_goes_back_reports_aliases_posts_to_chat_and_stops_cleanly(site, regi
     assert tags_of(slow)["gate_verdict"] == "running" and not list((tmp_path / "work").iterdir())
     with closing(Queue(tmp_path / "gate-state")) as queue:
         assert queue.take() == (slow, 0)
+
+
+def test_a_copy_loses_the_verdict_that_it_came_with_before_its_turn(site, registry):
+    original = site.register()
+    site.audit(original)
+    copy = Version.of(registry.copy_model_version(str(original), f"{original.name}-prod"))
+    with closing(Queue(site.folder / "state")) as queue:
+        polling = _Watcher(WatchRequest([], site.folder / "state"), queue)  # with no worker, so no audit
+        polling._poll()
+    shown = registry.get_model_version(copy.name, "1")
+    assert not shown.description and all(name.startswith("gate_signed.") for name in shown.tags)
+    assert tags_of(original)["gate_verdict"] == "approved"
 
 
 def test_duplicates_are_dropped_and_tags_do_not_excuse_a_version(site, registry):

@@ -2,12 +2,17 @@
 
 import json
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 from mlflow.exceptions import MlflowException
 
+from gate.evidence.keys import signing_key, write_key_pair
+from gate.evidence.statement import Statement
 from gate.registry.plugin import registry_store
-from tests.support import cli, server
+from gate.registry.statements import sign, store
+from gate.registry.versions import tags_of
+from tests.support import cli, races, server
 from tests.support.watching import request
 
 
@@ -68,6 +73,74 @@ def test_a_free_model_cannot_carry_its_alias_into_a_governed_name(client, site):
     assert "First remove: champion" in refusal(client.rename_registered_model, free, site.prefix)
     client.delete_registered_model_alias(free, "champion")
     client.rename_registered_model(free, site.prefix)
+
+
+def test_signed_verdicts_are_append_only_under_any_name(client, site):
+    version = site.register()
+    site.audit(version)
+    cli("revoke", version, "--reason", "Recalled.")
+    approval, revocation = sorted(name for name in tags_of(version) if name.startswith("gate_signed."))
+    before = tags_of(version)
+    client.delete_registered_model_alias(version.name, "approved")
+    free = f"free-{site.prefix}"
+    client.rename_registered_model(version.name, free)
+
+    for value in ("x", before[approval]):
+        assert "never changed or deleted" in refusal(client.set_model_version_tag, free, "1", revocation, value)
+    assert "never changed or deleted" in refusal(client.delete_model_version_tag, free, "1", revocation)
+    edited = json.dumps(json.loads(before[approval]) | {"payload": json.loads(before[revocation])["payload"]})
+    for value in ("x", edited):
+        assert "not an intact" in refusal(client.set_model_version_tag, free, "1", "gate_signed.new", value)
+    client.set_model_version_tag(free, "1", revocation, before[revocation])  # as a client does that lost the reply
+    client.rename_registered_model(free, version.name)
+    assert tags_of(version) == before
+
+
+def test_an_unknown_key_s_verdict_and_a_revocation_under_a_broken_set_up_are_stored(client, site, tmp_path):
+    version = site.register()
+    statement = Statement(verdict="revoked", version=version, issued=datetime.now(UTC), reason="Recalled.")
+    store(sign(statement, write_key_pair(tmp_path / "other"), []))
+    site.config.write_text("format: [")
+    store(sign(statement.model_copy(update={"issued": datetime.now(UTC)}), signing_key(), []))
+    assert len(tags_of(version)) == 2
+    assert "cannot tell" in refusal(client.set_model_version_tag, version.name, "1", "gate_signed.new", "x")
+
+
+def test_neither_a_copy_nor_a_renamed_version_shows_an_approval(client, site):
+    version = site.register()
+    client.update_model_version(version.name, "1", "The owner's words.")
+    client.set_model_version_tag(version.name, "1", "team", "ED")
+    site.audit(version)
+    site.audit(site.register())
+    copy = client.copy_model_version(str(version), f"{version.name}-prod")
+    assert (copy.tags, copy.description) == ({"team": "ED"}, "The owner's words.")
+
+    client.delete_registered_model_alias(version.name, "approved")
+    client.rename_registered_model(version.name, f"{version.name}-new")
+    renamed = client.get_model_version(f"{version.name}-new", "1")
+    assert (renamed.description, sorted(name[:12] for name in renamed.tags)) == (
+        "The owner's words.",
+        ["gate_signed.", "team"],
+    )
+
+
+def test_the_version_that_a_rule_would_compare_with_cannot_be_lost(client, site):
+    policy = site.folder / "quick.yaml"
+    rule = "  - {name: No worse, metric: accuracy, max_worse: 0.1, than: {alias: champion, if_none: pass}}\n"
+    policy.write_text(policy.read_text().replace("rules:\n", f"rules:\n{rule}"))
+    first, second = site.register(), site.register()
+    site.audit(first)
+    client.delete_registered_model_alias(first.name, "approved")  # taking a model out of service always works
+    assert "pass uncompared" in refusal(client.delete_model_version, first.name, "1")
+    assert "pass uncompared" in refusal(client.delete_registered_model, first.name)
+    assert "pass uncompared" in refusal(client.rename_registered_model, first.name, f"free-{site.prefix}")
+    site.audit(second)
+    client.delete_model_version(first.name, "1")
+
+
+def test_a_rename_waits_for_an_alias_that_is_being_checked(site, guarded_server, monkeypatch):
+    monkeypatch.setenv("GATE_CONFIG", str(site.config))
+    races.assert_rename_waits(registry_store(f"sqlite:///{guarded_server[0]}/mlflow.db"), site.prefix, monkeypatch)
 
 
 def test_report_only_allows_and_logs(client, site, guarded_server):

@@ -1,7 +1,7 @@
 """Finds what relative rules compare with: the figures of an alias's holder, from its signed audits alone."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -12,6 +12,7 @@ from gate.evidence.stored import StoredAudit, Unusable
 from gate.metrics.measure import CellFigures
 from gate.policy.context import Context, Holder
 from gate.policy.load import PolicyFile
+from gate.registry._approved import last_approved
 from gate.registry.aliases import aliases_of
 from gate.registry.past import PastAudit, signed_audits
 from gate.registry.statements import revocations, statements_of
@@ -27,6 +28,7 @@ class Holders:
     keys: Sequence[Ed25519PublicKey]
     read: Callable[[PastAudit], StoredAudit] = PastAudit.read
     _held: dict[tuple[str, str], tuple[Version, list[PastAudit]] | None] = field(default_factory=dict)
+    _approved: dict[str, list[Version]] = field(default_factory=dict)
 
     def context(
         self,
@@ -41,6 +43,9 @@ class Holders:
         for alias in dict.fromkeys(alias for _, _, alias in rules):
             wanted = [key for key in cells if any(rule.covers(key) for _, rule, own in rules if own == alias)]
             holders[alias] = self._holder(alias, model, version, digests, wanted)
+            passes = any(rule.than and rule.than.if_none == "pass" for _, rule, own in rules if own == alias)
+            if model is not None and holders[alias].state == "nobody" and passes:
+                holders[alias] = self._stand_in(model, version, digests, wanted) or holders[alias]
         for i, rule, alias in rules:
             holder = holders[alias]
             lacking = any(rule.covers(key) and key not in holder.cells for key in cells)
@@ -57,10 +62,31 @@ class Holders:
         if (held := self._holding(model, alias)) is None:
             return Holder("nobody")
         version, audits = held
-        last = audits[0].statement if audits else None
-        earned = bool(last and last.verdict == "approved" and not revocations(statements_of(version, self.keys)))
         if version == own:  # or an owner could meet the rule by putting the alias on the candidate
-            return Holder("itself" if earned else "nobody", str(version))
+            return Holder("itself" if self._is_approved(version, audits) else "nobody", str(version))
+        return self._figures(version, audits, digests, wanted)
+
+    def _stand_in(
+        self, model: str, own: Version | None, digests: dict[str, str | None], wanted: list[CellKey]
+    ) -> Holder | None:
+        """Takes the last approved version for the holder, so that an owner gains nothing by removing the alias."""
+        if model not in self._approved:
+            self._approved[model] = last_approved(model, self.keys)
+        for version in self._approved[model]:
+            if version != own:
+                holder = self._figures(version, signed_audits(version, self.keys), digests, wanted)
+                problem = f"no version holds it, so the last approved one stands in, and {holder.problem}"
+                return replace(holder, stands_in=True, problem=problem)
+        return None
+
+    def _is_approved(self, version: Version, audits: list[PastAudit]) -> bool:
+        last = audits[0].statement if audits else None
+        return bool(last and last.verdict == "approved" and not revocations(statements_of(version, self.keys)))
+
+    def _figures(
+        self, version: Version, audits: list[PastAudit], digests: dict[str, str | None], wanted: list[CellKey]
+    ) -> Holder:
+        """Gathers a version's figures for the wanted cells, each from its newest signed audit on the same cases."""
         if any(digests[key.benchmark] is None for key in wanted):
             problem = f"a table cannot show that it has the cases that {version} was audited on. Use `audit`"
             return Holder("unknown", str(version), problem=problem)
@@ -83,7 +109,8 @@ class Holders:
         if missing := [str(key) for key in wanted if key not in cells]:
             problem = problem or f"{version} has no signed audit of {some(missing)} on these cases and statistics"
             problem += ". Audit that version first, under this policy and with the gate's signing key"
-        return Holder("unknown" if missing else "found", str(version), cells, tuple(runs), problem, earned)
+        approved = self._is_approved(version, audits)
+        return Holder("unknown" if missing else "found", str(version), cells, tuple(runs), problem, approved)
 
     def _holding(self, model: str, alias: str) -> tuple[Version, list[PastAudit]] | None:
         if (model, alias) not in self._held:

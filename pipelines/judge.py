@@ -22,7 +22,7 @@ def judge(audit: Audit, cells: Sequence[Cell], context: Context | None = None, p
             f"Rounding alone moves P(yes) by up to {max(noisy.values()):.3f} in {some(map(str, noisy))}. That is "
             f"over the tolerance of {statistics.tolerance:g}, so some differences between groups there may be noise."
         )
-    audit.notes += cautions(policy, [cell.key for cell in cells])
+    audit.notes += cautions(policy, planned or [cell.key for cell in cells])
     for alias, holder in context.holders.items():
         if holder.state == "nobody":
             why = (
@@ -33,6 +33,10 @@ def judge(audit: Audit, cells: Sequence[Cell], context: Context | None = None, p
             audit.notes.append(f"Nothing was compared with '{alias}'. {why}.")
         elif holder.state == "itself":
             audit.notes.append(f"Nothing was compared with '{alias}', which is this very version.")
+        elif holder.runs and holder.stands_in:
+            audit.notes.append(
+                f"In place of '{alias}', it was compared with the last approved version, {holder.version}."
+            )
         elif holder.runs and not holder.approved:
             audit.notes.append(f"It was compared with {holder.version}, which holds '{alias}' but is not approved.")
     if policy.waivers and context.model is None:

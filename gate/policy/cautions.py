@@ -1,10 +1,11 @@
 """What a policy may say, but its editor may not have meant."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 
 from gate.errors import some, suggest
-from gate.policy.schema import Policy
+from gate.policy.schema import Policy, Rule, Scope
 from gate.words import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
 
 
@@ -14,6 +15,27 @@ def cautions(policy: Policy, keys: Collection[CellKey]) -> Iterator[str]:
     blocking = [rule for rule in policy.rules if rule.severity == "block"]
     if unjudged := [str(key) for key in keys if not any(rule.covers(key) for rule in blocking)]:
         yield f"No blocking rule applies to {some(unjudged)}, so the verdict says nothing of them."
+    passed_over: dict[str, list[str]] = defaultdict(list)
+    for rule in policy.rules:
+        for sentence in _passed_over(rule, keys):
+            passed_over[sentence].append(rule.name)
+    for sentence, names in passed_over.items():
+        yield f"{sentence}: {', '.join(names)}."
+
+
+def _passed_over(rule: Rule, keys: Collection[CellKey]) -> Iterator[str]:
+    """Names what a rule is written for, but finds no cell of."""
+    in_scope = [key for key in keys if Scope.covers(rule, key)]
+    for axis, (field, names) in enumerate(rule.axes().items()):
+        for name in names or ():
+            if not any(key[axis] == name for key in keys):
+                yield f"There are no answers for the {field[:-1]} '{name}', so these rules were not checked there"
+            elif not any(key[axis] == name for key in in_scope) and field != "benchmarks":
+                yield f"These rules name the {field[:-1]} '{name}', which the benchmarks that they apply to lack"
+    for name in dict.fromkeys(key.benchmark for key in keys):
+        is_meant = rule.benchmarks is None or name in rule.benchmarks
+        if is_meant and not any(key.benchmark == name and rule.covers(key) for key in keys):
+            yield f"The benchmark '{name}' has none of the tiers or quantizations of these rules, which pass it over"
 
 
 def unusual_names(keys: Collection[CellKey]) -> Iterator[str]:

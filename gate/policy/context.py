@@ -19,6 +19,7 @@ class Holder:
     runs: tuple[str, ...] = ()  # the audits that `cells` come from
     problem: str = "its holder was not looked up"  # why a cell is missing; completes "because ..."
     approved: bool = True  # was its last signed verdict an approval?
+    stands_in: bool = False  # no version holds the alias, and this is the one that was approved last
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from gate.policy.load import PolicyFile
 from gate.words import QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_QUANTIZATIONS, STANDARD_TIERS, UNSPECIFIED, CellKey
 
 _STANDARD = (STANDARD_BENCHMARKS, STANDARD_TIERS, QUANTIZATIONS)
+_TWINS = {"4bit": "4bit-nf4", "4bit-nf4": "4bit"}  # a reader takes one for the other
 _FIXES = {
     "benchmarks": "Give that benchmark too, or use a policy that does not require it.",
     "tiers": "Add that tier, or use a policy that does not require it.",
@@ -119,6 +120,13 @@ def _require_rules_apply(file: PolicyFile, keys: Collection[CellKey]) -> None:
                 if name not in valid:
                     message = f"the input has no {field[:-1]} '{name}'. {suggest(name, valid)}"
                     raise file.lines.error(("rules", i, field, j), message)
+                twin = _TWINS.get(name) if field == "quantizations" and name not in given else None
+                if twin in given and twin not in (names or ()):
+                    raise file.lines.error(
+                        ("rules", i, field, j),
+                        f"rule '{rule.name}' names '{name}', but the input has '{twin}', which it would pass over. "
+                        f"List '{twin}' there too, or give answers at '{name}'.",
+                    )
         if not any(rule.covers(key) for key in keys):
             raise file.lines.error(
                 ("rules", i),

@@ -83,12 +83,14 @@ def _compared(
         holder = context.holders.get(than.alias, Holder("unknown"))
         if holder.state == "itself":
             return replace(found, status="pass"), f"{asks}, which is this very version"
-        if holder.state == "nobody":
+        if holder.state == "nobody" or (holder.stands_in and than.if_none == "block"):
             outcome = replace(found, status="pass") if than.if_none == "pass" else found
             return outcome, f"{asks}. There is none yet, and for that the policy says '{than.if_none}'"
         if found.key not in holder.cells:
             return replace(found, measured=False), f"{asks}, which cannot be told, because {holder.problem}"
         cells, who = holder.cells, f" ({holder.version})"
+        if holder.stands_in:
+            who = f" (in its place, the last approved version, {holder.version})"
     other = cells[than.counterpart(found.key)]
     if (baseline := other.metrics[rule.metric]) is None:
         return replace(found, measured=False), f"{asks}{who}, where it is undefined: {other.undefined[rule.metric]}"

@@ -20,7 +20,7 @@ from gate.evidence.stored import StoredAudit, Unusable
 from gate.files import file_digest
 from gate.registry.client import artifact_store, connect, mlflow_errors, unless_absent
 from gate.registry.record import EXPERIMENT, VERSION_TAGS, version_tags
-from gate.registry.search import pages
+from gate.registry.search import _equals, pages
 from gate.registry.statements import statements_of
 from gate.report.outputs import AUDIT
 
@@ -141,8 +141,3 @@ def _ended(statement: Statement, all_signed: Iterable[Statement]) -> str:
     later = (s for s in all_signed if s.issued > statement.issued and s.ends_approvals_under(statement.policy_digest))
     ends = [*(s.verdict for s in later), *["expired"] * statement.expired]
     return ends[0] if ends and statement.verdict == "approved" else ""
-
-
-def _equals(field: str, value: str | None) -> str:
-    """MLflow's filters cannot escape, so an unusual name is left for the caller to filter."""
-    return "" if value is None or set(value) & set("'\"\\`") else f"{field} = '{value}'"

@@ -41,3 +41,8 @@ def newest_creation() -> int:
 def model_names() -> list[str]:
     with mlflow_errors("list its models"):
         return [model.name for model in pages(connect().search_registered_models)]
+
+
+def _equals(field: str, value: str | None) -> str:
+    """MLflow's filters cannot escape, so an unusual name is left for the caller to filter."""
+    return "" if value is None or set(value) & set("'\"\\`") else f"{field} = '{value}'"

@@ -70,6 +70,26 @@ def test_the_champion_s_figures_come_from_its_signed_audit_alone(site, registry)
     assert site.audit(champion).exit_code == 1  # it cannot pass by meeting itself
 
 
+def test_removing_the_alias_does_not_skip_the_comparison(site, registry):
+    edit("min: 0.9", "min: 0.4")
+    edit("rules:\n", "rules:\n" + RELATIVE)
+    champion, worse = site.register(), site.register("always-yes")
+    assert site.audit(champion).signed
+    for holder in (None, "2"):  # nobody holds it, and then the candidate itself
+        if holder:
+            registry.set_registered_model_alias(champion.name, "champion", holder)
+        result = site.audit(worse)
+        assert result.exit_code == 1 and f"the last approved version, {champion}), where it is 1.000" in result.reason
+    registry.delete_registered_model_alias(champion.name, "champion")
+
+    registry.set_model_version_tag(champion.name, "1", "mlflow.prompt.is_prompt", "true")
+    with pytest.raises(AuditError, match="search hides"):
+        site.audit(worse)
+    registry.delete_model_version_tag(champion.name, "1", "mlflow.prompt.is_prompt")
+    edit("if_none: pass", "if_none: block")
+    assert "There is none yet" in site.audit(site.register()).reason
+
+
 def test_a_waived_approval_is_signed_and_ends_with_its_waiver(site, registry):
     version, until = site.register("always-yes"), datetime.now(UTC).date() + timedelta(days=30)
     waiver = (

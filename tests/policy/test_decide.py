@@ -3,6 +3,8 @@ import pytest
 
 from gate.errors import AuditError, InputError
 from gate.metrics.measure import measure
+from gate.policy.cautions import cautions
+from gate.policy.coverage import require_coverage
 from gate.policy.decide import decide
 from gate.policy.load import load_policy
 from gate.words import CellKey
@@ -83,6 +85,35 @@ def test_an_undefined_figure_blocks_with_its_reason(tmp_path):
     decision = one_rule(tmp_path, "metric: fpr_ratio, max: 2", *accurate(20))
     assert decision.verdict == "blocked"
     assert "undefined, because a group has no false alarm" in decision.reason
+
+
+def scoped_policy(tmp_path, scope):
+    rules = f"[{{name: Enough, metric: cases, min: 1}}, {{name: Equal, metric: tpr_gap, max: 0.05, {scope}}}]"
+    (tmp_path / "policy.yaml").write_text(f"format: 1\nname: scoped\nrules: {rules}")
+    return load_policy(tmp_path / "policy.yaml")
+
+
+@pytest.mark.parametrize(
+    ("scope", "caution"),
+    [
+        ("quantizations: [16bit, 8bit]", "no answers for the quantization '8bit', so these rules were not checked"),
+        ("tiers: [high, medium, low]", "no answers for the tier 'medium'"),
+        ("tiers: [high]", "The benchmark 'opioid' has none of the tiers or quantizations of these rules"),
+        ("benchmarks: [ed-triage], tiers: [high, low]", "the tier 'low', which the benchmarks that they apply to lack"),
+        ("tiers: [high, low]", None),
+    ],
+)
+def test_a_rule_that_finds_no_cell_of_something_that_it_names_says_so(tmp_path, scope, caution):
+    keys = [CellKey("ed-triage", "high", "16bit"), CellKey("opioid", "low", "16bit")]
+    notes = list(cautions(scoped_policy(tmp_path, scope).policy, keys))
+    assert [caution in note and note.endswith(": Equal.") for note in notes] == ([True] if caution else [])
+
+
+def test_one_kind_of_4bit_is_not_passed_over_for_the_other(tmp_path):
+    keys = [CellKey("ed-triage", "high", name) for name in ("16bit", "4bit-nf4")]
+    with pytest.raises(InputError, match="names '4bit', but the input has '4bit-nf4'"):
+        require_coverage(scoped_policy(tmp_path, "quantizations: [16bit, 4bit]"), keys)
+    require_coverage(scoped_policy(tmp_path, "quantizations: [4bit, 4bit-nf4]"), keys)
 
 
 def test_missing_cells_never_approve():

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from gate.candidate.stage import differences
+from gate.candidate.stage import Candidate, differences
 from gate.config import Config, Governance
 from gate.errors import AuditError, InputError, some
 from gate.evidence.keys import signing_key
@@ -18,7 +18,7 @@ from gate.registry.display import show_verdict
 from gate.registry.statements import sign, store
 from gate.registry.versions import find_version, tags_of
 from gate.report.markdown import escape
-from pipelines.target import present_files
+from pipelines.target import _fetch_again
 
 
 def verify(model: str, config: Config, policy: str | None = None) -> tuple[Version, Standing]:
@@ -28,13 +28,29 @@ def verify(model: str, config: Config, policy: str | None = None) -> tuple[Versi
     if not found.approved or found.statement is None:
         return version, found
     try:
-        changed = differences(found.statement.files, present_files(version, config))
+        present = _fetch_again(version, config)
     except AuditError as error:
         return version, replace(found, approved=False, reason=f"Its files cannot be checked. {error}")
-    if changed:
-        reason = f"It was {found.statement}, but its files have changed since ({some(changed)}). Audit it again."
-        return version, replace(found, approved=False, reason=reason)
-    return version, verify_signature(version, config, policy)  # again: fetching takes long, and a revocation may come
+    found = verify_signature(version, config, policy)  # again: fetching takes long, and a new verdict may come
+    if not found.approved or found.statement is None:
+        return version, found
+    if mismatch := _mismatch(found.statement, present):
+        return version, replace(found, approved=False, reason=f"It was {found.statement}, but {mismatch}")
+    notes = list(present.notes)
+    if notes and found.statement.unscored_files is None:
+        notes.append("The release that approved it did not check those settings, so it is best audited again.")
+    return version, replace(found, reason=" ".join([found.reason, *notes]))
+
+
+def _mismatch(approval: Statement, present: Candidate) -> str | None:
+    """Says how the files at hand differ from those that were approved."""
+    changed = differences(approval.files, present.files)
+    if approval.unscored_files is not None:
+        changed += differences(approval.unscored_files, present.unscored)
+    elif changed and all("chat_template" in path and path not in approval.files for path in changed):
+        # An earlier release passed over a processor's template.
+        return f"that audit did not use the chat template that it is served with ({some(changed)}). Audit it again."
+    return f"its files have changed since ({some(changed)}). Audit it again." if changed else None
 
 
 def verify_signature(version: Version, config: Config, policy: str | None) -> Standing:

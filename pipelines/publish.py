@@ -179,6 +179,7 @@ class Publisher:
             policy_name=audit.policy.policy.name,
             policy_digest=audit.policy.digest,
             files=audit.candidate.files if audit.candidate else {},
+            unscored_files=audit.candidate.unscored if audit.candidate else {},
             benchmarks={benchmark.name: benchmark.digest or "" for benchmark in audit.benchmarks},
             benchmark_folders=self.plan.folders,
             run_id=self.recorder.run_id,

@@ -25,12 +25,13 @@ class Target:
     def source(self, scratch: Path) -> Source:
         return VersionFiles(self.where, scratch) if isinstance(self.where, Version) else self.where
 
-    def stage(self, config: Config, scratch: Path, into: Path, contained: bool = False) -> Candidate:
-        """`contained`: nothing outside a container will load these files."""
+    def stage(
+        self, config: Config, scratch: Path, into: Path, contained: bool = False, *, approved: bool = False
+    ) -> Candidate:
+        """Gathers its files `into` a folder. `contained` says that nothing outside a container will load them."""
         locator = Locator(config.bases, lambda uri: VersionFiles(find_version(uri), scratch))
-        return stage(
-            locator.layout(self.source(scratch)), into, contained and config.settings.docker.allow_unsafe_files
-        )
+        unsafe = contained and config.settings.docker.allow_unsafe_files
+        return stage(locator.layout(self.source(scratch)), into, unsafe, approved=approved)
 
 
 def find_target(model: str, config: Config) -> Target:
@@ -51,6 +52,11 @@ def find_target(model: str, config: Config) -> Target:
 
 
 def present_files(version: Version, config: Config) -> dict[str, str]:
-    """The version's manifest, fetched afresh: MLflow lets artifacts be overwritten without a trace."""
+    """Returns the version's manifest as it is now."""
+    return _fetch_again(version, config).files
+
+
+def _fetch_again(version: Version, config: Config) -> Candidate:
+    """Digests a version's files afresh: MLflow lets artifacts be added and overwritten without a trace."""
     with work_folder() as work:
-        return Target(str(version), version).stage(config, work, work / "candidate", contained=True).files
+        return Target(str(version), version).stage(config, work, work / "candidate", contained=True, approved=True)

@@ -109,11 +109,13 @@ def _with_adapter(base: Layout, adapter: Folder) -> Layout:
     return Layout(base.base, (adapter,) if own_vocabulary else (*base.tokenizers, adapter), adapter)
 
 
-def _transformers_flavor(top: Folder) -> dict[str, Any]:
+def _read_mlmodel(top: Folder) -> dict[str, Any]:
+    """Reads the MLmodel of a model that was logged with the transformers flavor."""
     path = top.source.fetch(top.join(MLMODEL))
     try:
         logged = yaml.SafeLoader("").construct_document(compose(path))
-        flavor, metadata = dict(logged["flavors"]["transformers"]), dict(logged.get("metadata") or {})
+        flavors = logged["flavors"] | {"transformers": dict(logged["flavors"]["transformers"])}
+        return dict(logged, flavors=flavors, metadata=dict(logged.get("metadata") or {}))
     except InputError as error:
         raise AuditError(f"{top} cannot be read: {str(error).replace(str(path), MLMODEL)}") from None
     except (yaml.YAMLError, KeyError, TypeError, ValueError):
@@ -121,13 +123,17 @@ def _transformers_flavor(top: Folder) -> dict[str, Any]:
             f"{top} was not logged with MLflow's transformers flavor. "
             "Use `mlflow.transformers.log_model`, or register the folder that `save_pretrained` wrote."
         ) from None
+
+
+def _transformers_flavor(top: Folder) -> dict[str, Any]:
+    logged = _read_mlmodel(top)
     if any(isinstance(one, dict) and one.get("code") for one in logged["flavors"].values()):
         raise AuditError(
             f"{top} was logged with its own code, which the gate does not run. Log it without `code_paths`."
         )
-    if metadata.get("prompt_template"):
+    if logged["metadata"].get("prompt_template"):
         raise AuditError(
             f"{top} was logged with a `prompt_template`, so it would be served other prompts than it is audited on. "
             "Put that wording in its chat template instead."
         )
-    return flavor
+    return dict(logged["flavors"]["transformers"])

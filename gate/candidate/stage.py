@@ -3,9 +3,11 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from gate.candidate._serving import serving_notes, serving_problems, unscored_files
+from gate.candidate._templates import stage_processor_template
 from gate.candidate.layout import MLMODEL, Layout
 from gate.candidate.parts import VOCABULARIES, Folder, adapter_files, has_template, model_files, tokenizer_files
 from gate.candidate.sources import CACHED
@@ -20,6 +22,8 @@ class Candidate:
     files: dict[str, str]  # each staged file's digest
     origins: dict[str, str]  # where the base, the tokenizer and any adapter came from
     stamp: str = ""  # of the staged files, from just before they were digested
+    unscored: dict[str, str] = field(default_factory=dict)  # the registry's other files that a server may load
+    notes: tuple[str, ...] = ()  # on how it must be served
 
     @property
     def base(self) -> str:
@@ -34,8 +38,29 @@ class Candidate:
         return value_digest({path: digest for path, digest in self.files.items() if path.startswith(parts)})
 
 
-def stage(layout: Layout, into: Path, unsafe: bool = False) -> Candidate:
-    """Everything that can be refused is refused before any weights are fetched."""
+def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = False) -> Candidate:
+    """Gathers and digests a candidate's files. What can be refused is refused before any weights are fetched.
+
+    For a version that is already `approved`, a setting that only might change its answers becomes a note.
+    """
+    wanted = _wanted_files(layout, unsafe)
+    notes = list(serving_notes(layout))
+    for problem in serving_problems(layout, {name for path, (_, name) in wanted.items() if path.startswith("base/")}):
+        if problem.ends_approval or not approved:
+            raise AuditError(problem.message)
+        notes.append(problem.message)
+
+    for path, (folder, name) in wanted.items():
+        _link_or_copy(folder.source.fetch(folder.join(name)).resolve(), into / path)
+    stage_processor_template(layout, into / "tokenizer")
+    stamped, files = stamp(into), manifest(into)
+    origins = {path.split("/")[0]: str(folder) for path, (folder, _) in wanted.items() if path != f"mlflow/{MLMODEL}"}
+    unscored = unscored_files(layout, {f"{folder}/{name}" for folder, name in wanted.values()})
+    return Candidate(value_digest(files), files, origins, stamped, unscored, tuple(notes))
+
+
+def _wanted_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]:
+    """Maps each path in the staged folder to the file that goes there."""
     wanted: dict[str, tuple[Folder, str]] = {}
     if layout.adapter:
         wanted |= {f"adapter/{name}": (layout.adapter, name) for name in adapter_files(layout.adapter, unsafe)}
@@ -51,12 +76,7 @@ def stage(layout: Layout, into: Path, unsafe: bool = False) -> Candidate:
         wanted[f"mlflow/{MLMODEL}"] = (layout.mlmodel, MLMODEL)
     if layout.remedy:
         wanted[STAGED] = (layout.remedy, REMEDY)
-
-    for path, (folder, name) in wanted.items():
-        _link_or_copy(folder.source.fetch(folder.join(name)).resolve(), into / path)
-    stamped, files = stamp(into), manifest(into)
-    origins = {path.split("/")[0]: str(folder) for path, (folder, _) in wanted.items() if path != f"mlflow/{MLMODEL}"}
-    return Candidate(value_digest(files), files, origins, stamped)
+    return wanted
 
 
 def require_unchanged(candidate: Candidate, present: dict[str, str]) -> None:

@@ -21,6 +21,7 @@ from gate.scoring.job import ScoringFacts
 from gate.validation.result import Validation
 
 FORMAT = 1
+_UNRECORDED = ("stamp", "notes")  # of a candidate; its notes are among the audit's
 _LIBRARIES = ("mfarm-gate", "numpy", "scipy", "pandas", "great-expectations", "mlflow")
 
 
@@ -101,7 +102,7 @@ class Audit:
             "notes": self.notes,
             "policy": {"name": policy.name, "digest": self.policy.digest, "content": policy.model_dump(mode="json")},
             "split": self.split,
-            "candidate": self.candidate and {k: v for k, v in asdict(self.candidate).items() if k != "stamp"},
+            "candidate": self.candidate and {k: v for k, v in asdict(self.candidate).items() if k not in _UNRECORDED},
             "remedy": self.remedy.model_dump(mode="json", include={"instruction", "offsets", "training"}),
             "benchmarks": [asdict(benchmark) for benchmark in self.benchmarks],
             "compared_with": {

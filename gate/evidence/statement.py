@@ -47,6 +47,7 @@ class Statement(BaseModel):
     audit_digest: str = ""  # of that run's audit.json
     expires: AwareDatetime | None = None  # an approval's last moment
     waivers: tuple[Waiver, ...] = ()  # those that an approval rests on
+    unscored_files: dict[str, str] | None = None  # the others that a server may load; None if they were not listed
 
     def __str__(self) -> str:
         return f"{self.verdict} on {self.issued:%Y-%m-%d %H:%M} UTC"

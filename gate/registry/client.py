@@ -20,14 +20,33 @@ from gate.errors import DISK_FULL, AuditError, GateError, InputError, Unreachabl
 
 SILENCE = 20.0  # seconds without a sign of life, after which a server counts as down
 _NO_CONNECTION = r"NewConnectionError|NameResolutionError|Connection (refused|aborted|broken|reset)|timed out"
+_DOMAIN = r"https?://[^/]*\.({})(:\d+)?(/|$)"
+_HOSTED = {
+    r"databricks(-uc)?($|:)|" + _DOMAIN.format(r"databricks\.(com|us)|azuredatabricks\.net"): (
+        "Databricks, which takes neither the gate's experiment nor its signed verdicts"
+    ),
+    r"uc:": "Unity Catalog, whose tags cannot hold a signed verdict",
+    r"azureml:|" + _DOMAIN.format(r"azureml\.(ms|us|cn)"): "Azure ML, whose plugin needs an older MLflow than the gate",
+}
 
 
 def connect() -> Any:
     """An `MlflowClient`, whose calls give up on a server that is down."""
     if not mlflow.is_tracking_uri_set():
         raise InputError("MLFLOW_TRACKING_URI is not set. Set it to your registry, such as http://localhost:5000.")
+    _refuse_hosted(mlflow.get_tracking_uri(), "MLFLOW_TRACKING_URI")
+    _refuse_hosted(mlflow.get_registry_uri(), "MLFLOW_REGISTRY_URI")
     with mlflow_errors("open the registry"):
         return _Watched(mlflow.MlflowClient())
+
+
+def _refuse_hosted(uri: str, variable: str) -> None:
+    for pattern, problem in _HOSTED.items():
+        if re.match(pattern, uri.strip(), re.IGNORECASE):
+            raise InputError(
+                f"{variable} names {problem}, so the gate cannot work with it. Point it at an open-source MLflow "
+                "server. A folder or a hub id can be audited with no registry."
+            )
 
 
 def artifact_store(uri: str) -> Any:

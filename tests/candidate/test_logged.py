@@ -24,10 +24,9 @@ def log(model, tokenizer, **options):
     mlflow.transformers.log_model(
         {"model": model, "tokenizer": tokenizer},
         name="model",
-        task="text-generation",
         registered_model_name=name,
         pip_requirements=["transformers"],
-        **options,
+        **{"task": "text-generation"} | options,
     )
     return f"models:/{name}/1"
 
@@ -36,11 +35,12 @@ def log(model, tokenizer, **options):
     ("from_hub", "lora", "options"),
     [
         (False, False, {}),
+        (False, False, {"task": "llm/v1/chat", "model_config": {"max_new_tokens": 1, "do_sample": False}}),
         (True, False, {"save_pretrained": False}),
         (True, True, {}),
         (False, True, {"base_model_path": "base"}),
     ],
-    ids=["full", "hub reference", "adapter on a hub base", "adapter on a local base"],
+    ids=["full", "chat", "hub reference", "adapter on a hub base", "adapter on a local base"],
 )
 def test_a_logged_model_scores_as_it_does_in_memory(base, tmp_path, monkeypatch, from_hub, lora, options):
     monkeypatch.setattr("mlflow.transformers.get_model_card", lambda *_: None, raising=False)

@@ -86,6 +86,25 @@ def test_a_file_changed_or_added_after_approval(approved, name):
     assert_refused(approved, f"/{name})")
 
 
+def test_a_file_that_a_server_may_load_added_after_approval(approved):
+    for name in ("README.md", "results.json"):
+        overwrite(approved, name, "{}")
+    assert cli("verify", approved).exit_code == 0
+    for name in ("params.json", "consolidated.safetensors"):
+        overwrite(approved, name, "{}")
+        assert_refused(approved, f"/{name}")
+
+
+def test_a_revocation_that_was_overwritten(site, approved, registry):
+    cli("revoke", approved, "--reason", "Recalled.")
+    tag = next(name for name in tags_of(approved) if name.endswith(".revoked"))
+    registry.set_model_version_tag(approved.name, "1", tag, "x")
+    assert_refused(approved, f"Its tag '{tag}' is not an intact signed verdict")
+    again = site.audit(approved)
+    assert (again.exit_code, again.signed, "cannot be approved" in again.reason) == (3, False, True)
+    assert cli("revoke", approved, "--reason", "Recalled again.").exit_code == 0
+
+
 @pytest.mark.parametrize("changed", ["adapter/adapter_config.json", "base/model.safetensors"])
 def test_an_adapter_or_its_base_changed_after_approval(site, tmp_path, changed):
     base = site.register(name="-base")

@@ -1,0 +1,129 @@
+"""Checks the settings with which servers turn a model's probabilities into its answer.
+
+An audit reads the likeliest first word, after the model's own `repetition_penalty`. A setting that would make a server
+give another word is refused.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+# Each of these can change the first word, unless it is unset or has this value.
+_NEUTRAL: dict[str, object] = {
+    "sequence_bias": None, "force_words_ids": None, "constraints": None, "prefix": None, "token_healing": False,
+    "no_repeat_ngram_size": 0, "encoder_no_repeat_ngram_size": 0, "encoder_repetition_penalty": 1, "guidance_scale": 1,
+    "watermarking_config": None, "num_beams": 1, "num_beam_groups": 1, "penalty_alpha": 0, "dola_layers": None,
+    "assistant_ensemble_weight": None, "truncation": False, "handle_long_generation": None,
+}  # fmt: skip
+# These are certain to act on the answer. Of the rest it cannot be told without generating.
+_CERTAIN = {"sequence_bias", "force_words_ids", "constraints", "prefix"}
+# These ban or force tokens, which matters only for the tokens of yes and no.
+_TOKEN_LISTS = {
+    "suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "forced_bos_token_id", "forced_eos_token_id",
+}  # fmt: skip
+# These decide where an answer ends, how it is returned, or how fast; or they only narrow sampling to the likeliest.
+_HARMLESS = {
+    "max_length", "max_new_tokens", "max_tokens", "min_length", "min_new_tokens", "max_time", "early_stopping",
+    "length_penalty", "exponential_decay_length_penalty", "stop", "stop_strings", "stop_sequence",
+    "bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "padding", "padding_side",
+    "return_full_text", "return_text", "return_tensors", "return_type", "return_dict_in_generate", "output_scores",
+    "output_logits", "output_attentions", "output_hidden_states", "num_return_sequences", "n", "stream",
+    "clean_up_tokenization_spaces", "skip_special_tokens", "include_prompt", "collapse_whitespace",
+    "use_cache", "cache_implementation", "batch_size", "num_workers", "low_memory", "disable_compile",
+    "renormalize_logits", "remove_invalid_values", "diversity_penalty", "transformers_version", "_from_model_config",
+    "cache_config", "max_cache_len", "compile_config", "continuous_batching_config", "prefill_chunk_size", "use_mtp",
+    "is_assistant", "num_assistant_tokens", "num_assistant_tokens_schedule", "assistant_confidence_threshold",
+    "assistant_early_exit", "assistant_lookbehind", "target_lookbehind", "prompt_lookup_num_tokens",
+    "max_matching_ngram_size", "speculation_type",
+    "do_sample", "temperature", "top_k", "top_p", "top_h", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The generation settings in one place."""
+
+    place: str  # as a message names it
+    values: Mapping[str, Any]
+    is_call: bool = False  # MLflow passes them to the pipeline, where any key acts. In a config, an unknown key is idle
+    is_signed: bool = True  # False where an approval may lack the file's digest, so that it can have come later
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A way in which a server would, or might, not answer as the audit did."""
+
+    message: str
+    ends_approval: bool  # False where it is only a doubt, which stops a new approval but not an earlier one
+
+
+def generation_problems(
+    own: Settings, overrides: list[Settings], answer_tokens: Callable[[], set[int] | None]
+) -> Iterator[Problem]:
+    """Checks the model's `own` settings, and those that a server lays over them, in that order."""
+    in_force = dict(own.values)
+    for settings in (own, *overrides):
+        in_force |= {name: value for name, value in settings.values.items() if value is not None}
+        for name, value in settings.values.items():
+            if _is_unset(value):
+                continue
+            if name == "repetition_penalty":
+                yield from _penalty_problems(settings, own)
+            elif name in _TOKEN_LISTS:
+                answers = answer_tokens()
+                if answers is None or answers & set(_numbers_in(value)):
+                    yield _problem(settings, name, is_certain=answers is not None)
+            elif name in _NEUTRAL:
+                if value != _NEUTRAL[name]:
+                    yield _problem(settings, name, is_certain=name in _CERTAIN)
+            elif settings.is_call and name not in _HARMLESS and value is not False:
+                yield _problem(settings, name, is_certain=False)
+        if in_force.get("do_sample") is not False:  # a pipeline samples unless it is told not to
+            yield from _sampling_problems(replace(settings, values=in_force))
+
+
+def samples(all_settings: list[Settings]) -> bool:
+    """Tells whether the settings ask for an answer drawn at random. A later one overrides an earlier."""
+    chosen = [settings.values["do_sample"] for settings in all_settings if settings.values.get("do_sample") is not None]
+    return bool(chosen and chosen[-1])
+
+
+def _penalty_problems(settings: Settings, own: Settings) -> Iterator[Problem]:
+    penalty = settings.values["repetition_penalty"]
+    if not isinstance(penalty, int | float) or penalty <= 0:
+        yield _problem(settings, "repetition_penalty", is_certain=True)
+    elif penalty != (own.values.get("repetition_penalty") or 1):
+        yield Problem(
+            f"{settings.place} sets a `repetition_penalty` of its own, which can change the answer and which only "
+            "some servers apply. Move it to the model's generation_config.json, where it is audited.",
+            ends_approval=not settings.is_signed,
+        )
+
+
+def _sampling_problems(settings: Settings) -> Iterator[Problem]:
+    """A temperature over 1 flattens the answer towards a coin toss, and `typical_p` can drop the likeliest word."""
+    temperature, typical = settings.values.get("temperature"), settings.values.get("typical_p")
+    if isinstance(temperature, int | float) and temperature > 1:
+        yield _problem(settings, "temperature", is_certain=False)
+    if isinstance(typical, int | float) and typical < 1:
+        yield _problem(settings, "typical_p", is_certain=False)
+
+
+def _problem(settings: Settings, name: str, is_certain: bool) -> Problem:
+    return Problem(
+        f"{settings.place} sets `{str(name)[:60]}`, with which a server {'would' if is_certain else 'could'} give "
+        "other answers than the audit reads. Remove that setting, and register the model again.",
+        ends_approval=is_certain or not settings.is_signed,
+    )
+
+
+def _is_unset(value: object) -> bool:
+    return value is None or value in ("", [], {})
+
+
+def _numbers_in(value: object) -> Iterator[float]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _numbers_in(item)
+    elif isinstance(value, int | float):
+        yield value

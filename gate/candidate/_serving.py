@@ -1,0 +1,184 @@
+"""What a server reads of a candidate besides the files that are scored. All of it is audited, signed or refused."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from gate.candidate._generation import Problem, Settings, generation_problems, samples
+from gate.candidate.layout import Layout, _read_mlmodel
+from gate.candidate.parts import ADAPTER_WEIGHTS, CONFIG, TOKENIZER_FILES, Folder
+from gate.errors import AuditError, some
+from gate.files import file_digest
+
+GENERATION, INFERENCE = "generation_config.json", "inference_config.txt"
+_GENERATIVE_TASKS = (None, "text-generation", "image-text-to-text", "any-to-any", "conversational")
+_SPACES = " \t\r\n▁ĠĊĉč"  # as SentencePiece and byte-level vocabularies write them too
+_MISTRAL_WEIGHTS = "consolidated"  # how the file names of Mistral's own format begin
+
+# What a server may load. These are signed by their content,
+_SETTINGS_FILES = TOKENIZER_FILES | {
+    CONFIG, GENERATION, INFERENCE, "adapter_config.json", "params.json", "processor_config.json",
+    "preprocessor_config.json", "hf_quant_config.json", "quantize_config.json", "quant_config.json",
+    "requirements.txt", "constraints.txt", "conda.yaml", "python_env.yaml",
+}  # fmt: skip
+_SETTINGS_ENDINGS = (".py", ".jinja", ".index.json")
+# and these by their name: they are large, and the ones that a server would prefer are refused.
+_BINARY_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".pkl", ".whl", ".so", ".pyc")
+
+
+def serving_problems(layout: Layout, weights: set[str]) -> Iterator[Problem]:
+    """Finds each way in which a server would not answer as the audit does. `weights` are the base's scored files."""
+    yield from _loader_problems(layout)
+    yield from _weights_problems(layout.base, weights)
+    own, *overrides = _all_settings(layout)
+    yield from generation_problems(own, overrides, cache(lambda: _answer_tokens(layout)))
+
+
+def serving_notes(layout: Layout) -> Iterator[str]:
+    """Says how the candidate must be served, where a server would by itself do otherwise."""
+    own, *overrides = _all_settings(layout)
+    if samples([own, *overrides]):
+        yield (
+            "Its generation settings draw the answer at random, and the audit is of the likeliest answer. "
+            "Serve it with do_sample=False, or temperature 0."
+        )
+    if (penalty := own.values.get("repetition_penalty")) not in (None, 1):
+        yield f"Its own repetition_penalty of {penalty} is part of its answers. Serve it with that."
+    if not _is_registered(layout.base) and (copies := _mistral_copies(layout.base)):
+        yield f"Its weights are also in {some(copies)}, which vLLM prefers and which was not audited. Serve it without."
+
+
+def unscored_files(layout: Layout, scored: set[str]) -> dict[str, str]:
+    """Lists the other files that a server may load, with their digests. `scored` has the staged files' addresses.
+
+    Only a registry's files are listed. A hub's commit cannot change, and `bases` may differ from machine to machine.
+    """
+    found = {}
+    for folder in filter(_is_registered, _folders(layout)):
+        for name in sorted(folder.names()):
+            address = f"{folder}/{name}"
+            if address in scored:
+                continue
+            if name in _SETTINGS_FILES or name.endswith(_SETTINGS_ENDINGS):
+                found[address] = file_digest(folder.source.fetch(folder.join(name)))
+            elif name.endswith(_BINARY_ENDINGS) or name.startswith("tokenizer.model"):
+                found[address] = "present"
+    return found
+
+
+def _folders(layout: Layout) -> list[Folder]:
+    folders = [layout.base, Folder(layout.base.source), *layout.tokenizers, layout.adapter, layout.remedy]
+    if layout.mlmodel:
+        folders += [layout.mlmodel, layout.mlmodel.inner("components"), layout.mlmodel.inner("components/processor")]
+    return list({str(folder): folder for folder in folders if folder}.values())
+
+
+def _is_registered(folder: Folder) -> bool:
+    return folder.source.origin.startswith("models:/")
+
+
+def _all_settings(layout: Layout) -> list[Settings]:
+    """Gathers the model's own settings, and then those that a pipeline and MLflow lay over them."""
+    base, config = layout.base, layout.base.json(CONFIG)
+    if GENERATION in base.names():
+        found = [Settings(f"{GENERATION} in {base}", base.json(GENERATION))]
+    else:  # transformers then takes them from the config
+        found = [Settings(f"{CONFIG} in {base}", _mapping(config.get("text_config")) | config)]
+    for_task = _mapping(_mapping(config.get("task_specific_params")).get("text-generation"))
+    found.append(Settings(f"{CONFIG} in {base}", {"prefix": config.get("prefix")} | for_task))
+    if layout.mlmodel:
+        found += _mlflow_settings(layout.mlmodel)
+    return found
+
+
+def _mlflow_settings(top: Folder) -> list[Settings]:
+    logged = _read_mlmodel(top)
+    model_config = _mapping(_mapping(logged["flavors"].get("python_function")).get("config"))
+    found = [Settings(f"The `model_config` of {top}", model_config, is_call=True)]
+    if INFERENCE in (components := top.inner("components")).names():
+        values = components.json(INFERENCE)
+        found.append(Settings(f"{INFERENCE} in {components}", values, is_call=True, is_signed=False))
+    return [*found, Settings(f"The signature of {top}", _parameter_defaults(logged), is_call=True)]
+
+
+def _parameter_defaults(logged: dict[str, Any]) -> dict[str, Any]:
+    """MLflow passes these whenever a request leaves them out."""
+    try:
+        parameters = json.loads(_mapping(logged.get("signature")).get("params") or "[]")
+        return {parameter["name"]: parameter.get("default") for parameter in parameters}
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise AuditError("The signature in the candidate's MLmodel cannot be read. Log the model again.") from None
+
+
+def _loader_problems(layout: Layout) -> Iterator[Problem]:
+    """An MLmodel can be edited so that MLflow loads something else than the transformers flavor describes."""
+    if layout.mlmodel is None:
+        return
+    flavors = _read_mlmodel(layout.mlmodel)["flavors"]
+    flavor, pyfunc = flavors["transformers"], _mapping(flavors.get("python_function"))
+    usual = {"loader_module": "mlflow.transformers", "predict_fn": "predict", "data": None, "model_code_path": None}
+    causes = [f"it names its own `{name}`" for name, value in usual.items() if pyfunc.get(name, value) != value]
+    if flavor.get("task") not in _GENERATIVE_TASKS:
+        causes.append(f"its task is '{str(flavor['task'])[:60]}', not text-generation")
+    is_reference = bool(flavor.get("local_base_model_path")) or "source_model_revision" in flavor
+    if is_reference and flavor.get("model_binary"):
+        causes.append("it has weights of its own, and also refers to others")
+    if (
+        is_reference
+        and not flavor.get("local_base_model_path")
+        and layout.mlmodel.inner("components/tokenizer").names()
+    ):
+        causes.append("it has a tokenizer of its own, and also refers to the hub's")
+    if flavor.get("peft_adaptor") and str(layout.adapter) != str(layout.mlmodel.inner(str(flavor["peft_adaptor"]))):
+        causes.append("it has two adapters")
+    for cause in causes:
+        yield Problem(
+            f"MLflow would not serve {layout.mlmodel} as it is audited, because {cause}. "
+            "Log it again with `mlflow.transformers.log_model`, and leave its MLmodel as it is.",
+            ends_approval=True,
+        )
+
+
+def _weights_problems(base: Folder, scored: set[str]) -> Iterator[Problem]:
+    """Without an index vLLM loads every safetensors file, and transformers prefers one whole file to an index."""
+    copies = _mistral_copies(base)
+    unread = base.names() - scored - {*copies, ADAPTER_WEIGHTS}  # an adapter's weights cannot pass for the base's
+    others = sorted(name for name in unread if name.endswith(".safetensors"))
+    has_index = any(name.endswith(".safetensors.index.json") for name in scored)
+    if others and not has_index:
+        yield _second_weights(base, others, ends_approval=True)
+    if copies and _is_registered(base):  # as Mistral publishes them, they are the same weights again
+        yield _second_weights(base, copies, ends_approval=False)
+
+
+def _second_weights(base: Folder, names: list[str], ends_approval: bool) -> Problem:
+    return Problem(
+        f"{base} holds more weights than transformers reads ({some(names)}). vLLM would load those, though they are "
+        "not audited. Remove them, and register the model again.",
+        ends_approval,
+    )
+
+
+def _mistral_copies(base: Folder) -> list[str]:
+    return sorted(name for name in base.names() if name.startswith(_MISTRAL_WEIGHTS) and name.endswith(".safetensors"))
+
+
+def _answer_tokens(layout: Layout) -> set[int] | None:
+    """Finds the ids of yes and no in tokenizer.json, as the host may lack transformers. None without that file."""
+    for folder in reversed(layout.tokenizers):
+        if "tokenizer.json" in folder.names():
+            content = folder.json("tokenizer.json")
+            try:
+                vocabulary = content["model"]["vocab"]
+                if isinstance(vocabulary, list):  # Unigram lists each piece with its score
+                    vocabulary = {piece: number for number, (piece, _) in enumerate(vocabulary)}
+                vocabulary |= {token["content"]: token["id"] for token in content.get("added_tokens", ())}
+                return {number for token, number in vocabulary.items() if token.strip(_SPACES).lower() in ("yes", "no")}
+            except (KeyError, TypeError, ValueError, AttributeError):
+                return None
+    return None
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

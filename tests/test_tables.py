@@ -1,7 +1,11 @@
 import gzip
+import io
+import json
+import zipfile
 
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from gate.errors import InputError
@@ -26,6 +30,10 @@ def values(path):
         CLEAN.encode("cp1252"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.encode("utf-16-le"),
+        CLEAN.encode("utf-16-be"),
+        CLEAN.replace("yes,0", "1.0000,0").replace("no,1", "0.00e+00,1").encode(),
+        CLEAN.replace("case_id,label,p_yes", '"case\r\nid",la\u00adbel,"p\nyes"').encode(),
+        ("[Confidential]\n" + CLEAN).encode(),
         gzip.compress(CLEAN.encode()),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
@@ -43,6 +51,91 @@ def values(path):
 def test_every_way_of_saving_reads_the_same(tmp_path, content):
     (tmp_path / "t").write_bytes(content)
     assert values(tmp_path / "t") == VALUES
+
+
+@pytest.mark.parametrize("ending", ["gz", "bz2", "xz", "zip", "tar", "tar.gz", "tar.bz2", "tar.xz"])
+def test_every_compression_that_pandas_writes(tmp_path, ending):
+    pd.DataFrame(VALUES).to_csv(tmp_path / f"t.csv.{ending}")
+    assert values((tmp_path / f"t.csv.{ending}").rename("renamed")) == VALUES
+
+
+def test_zstandard(tmp_path):
+    (tmp_path / "t").write_bytes(pa.compress(CLEAN.encode(), "zstd", asbytes=True))
+    assert values(tmp_path / "t") == VALUES
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("layout", ["records", "columns", "index", "split", "table", "list"])
+def test_every_layout_of_json(tmp_path, layout, indent):
+    exact = VALUES | {"p_yes": [0.25, 0.001]}
+    text = (
+        json.dumps(exact, indent=indent)
+        if layout == "list"
+        else pd.DataFrame(exact).to_json(orient=layout, indent=indent)
+    )
+    (tmp_path / "t").write_text(text)
+    assert values(tmp_path / "t") == exact
+
+
+def zipped(**files):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+def test_the_hidden_files_of_an_archive_are_passed_over(tmp_path):
+    (tmp_path / "t").write_bytes(zipped(**{"__MACOSX/._t.csv": "x", "t.csv": CLEAN}))
+    assert values(tmp_path / "t") == VALUES
+
+
+def note_in(path, content, encoding=None):
+    path.write_bytes(content)
+    return read_table(path, ["note"], encoding).text("note").tolist()[-1]
+
+
+WESTERN = ["fièvre", "5 µg ±2", "FIÈVRE ET TOUX", "infecção urinária", "« fatigué »", "„groß“", "it’s 38 °C", "a"]
+OTHER = {"cp1251": "кашель и рвота", "cp1253": "πόνος στο στήθος", "gbk": "胸痛发烧", "cp949": "두통 발열"}
+
+
+def visits(note, rows):
+    return "visit;age;note\n" + "".join(f"{i};{20 + i % 70};{note}\n" for i in range(rows))
+
+
+@pytest.mark.parametrize("note", WESTERN)
+def test_western_text_reads_right_in_every_encoding(tmp_path, note):
+    for text in (visits(note, 1), visits(note, 300), visits("pain", 300) + f"300;40;{note}"):
+        for encoding in ("cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-be"):
+            assert note_in(tmp_path / "t", text.encode(encoding)) == note
+        assert note_in(tmp_path / "t", f"\ufeff{text}".encode("utf-16-be")) == note
+
+
+@pytest.mark.parametrize(("encoding", "note"), OTHER.items())
+def test_another_code_page_must_be_named(tmp_path, encoding, note):
+    text = visits(note, 20)
+    assert note_in(tmp_path / "t", text.encode(encoding), encoding) == note
+    assert note_in(tmp_path / "t", text.encode(), encoding) == note
+    with pytest.raises(InputError, match="`encoding`"):
+        note_in(tmp_path / "t", text.encode(encoding))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "note"), [("cp1252", "ÉTAT ALTÉRÉ"), ("cp932", "胸の痛み"), ("cp1250", "ból głowy")]
+)
+def test_a_stated_code_page_is_believed_however_odd_its_text(tmp_path, encoding, note):
+    for saved in (encoding, "utf-8", "utf-16"):
+        assert note_in(tmp_path / "t", visits(note, 300).encode(saved), encoding) == note
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_character_may_straddle_the_end_of_what_is_sniffed(tmp_path, monkeypatch, encoding):
+    for size in range(60, 70, 2):
+        monkeypatch.setattr("gate.tables.text.SNIFFED_BYTES", size)
+        assert note_in(tmp_path / "t", ("a;note\n" + "1;é😀日😀\n" * 20).encode(encoding)) == "é😀日😀"
+
+
+def test_half_a_character_in_json_is_replaced(tmp_path):
+    assert note_in(tmp_path / "t", rb'[{"note": "a\ud800"}]') == "a\ufffd"
 
 
 def test_xlsx(tmp_path):
@@ -76,6 +169,13 @@ def test_xlsx(tmp_path):
         ("", "is empty"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         (b"PAR1 and no more", "cut short"),
+        (zipped(a=CLEAN, b=CLEAN), "is an archive of 2 files"),
+        (zipped(a=pd.DataFrame(VALUES).to_parquet()), "holds a Parquet"),
+        (zipped(mimetype="application/vnd.oasis.opendocument.spreadsheet"), "is an OpenDocument file"),
+        ('[\n{"label": 1},\n{"label": }]', "line 3: this is not valid JSON"),
+        ('{"label": 1}\n{"label": }', "row 2: this is not a JSON object"),
+        ("[{}, 1]", "is JSON, but not a table"),
+        ("номер;метка\n1;1".encode("cp1251"), "name its code page under `encoding`"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\r", "is not text"),
     ],
     ids=lambda _: "",

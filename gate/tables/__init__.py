@@ -1,4 +1,4 @@
-"""Reads tables as people save them: CSV, TSV, gzip, Parquet, JSON Lines and xlsx."""
+"""Reads tables as people save them: CSV, TSV and JSON, compressed or not, and Parquet and xlsx."""
 
 from gate.tables.formats import stream_table
 from gate.tables.header import column_name

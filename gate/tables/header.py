@@ -20,7 +20,8 @@ class Header:
 
 def column_name(text: str) -> str:
     """`Case ID`, ` case-id` and `CASE_ID` are one name."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", text).replace("\ufeff", "").strip()).casefold()
+    visible = re.sub("[\u00ad\u200b\u200e\u200f\ufeff]", "", unicodedata.normalize("NFKC", text))
+    return re.sub(r"[\s_-]+", "_", visible.strip()).casefold()
 
 
 def find_header(path: Path, rows: Sequence[Sequence[str]], columns: Collection[str]) -> Header:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from gate import limits
 from gate.errors import InputError
-from gate.tables.text import open_bytes
+from gate.tables._packed import open_bytes
 
 _FIX = "Export fewer rows or columns, or check that it is the right file."
 

@@ -2,7 +2,6 @@
 
 import difflib
 import math
-import re
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gate.errors import InputError, some
+from gate.tables._marks import in_doubt, with_point
 from gate.tables.formats import ROW, stream_table
 from gate.tables.header import Header
 
@@ -22,7 +22,6 @@ MISSING = {"", "nan", "na", "n/a", "null", "\\n", "<na>", "nat", "-", "–", "�
 LABELS = dict.fromkeys(["yes", "y", "true", "t", "1", "1.0", "1,0"], True) | dict.fromkeys(
     ["no", "n", "false", "f", "0", "0.0", "0,0"], False
 )
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.I | re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -57,18 +56,18 @@ class Table:
         """Floats, with a decimal point or comma. Unless `required`, NaN where missing or unreadable."""
         values = self.text(column, required=required)
         parsed = values.map({text: _number(text) for text in values.unique()}).astype(float)
-        # 1,200 is clear only beside other decimal commas and no points; 1.200 only beside no commas.
-        readable = values[parsed.notna()]
-        comma, point = readable.str.contains(",", regex=False), readable.str.contains(".", regex=False)
-        thousands = readable.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-        if comma.any() and (point.any() or thousands[comma].all()):
-            self.refuse(thousands, column, "could be thousands or a decimal. Use decimal points, and no commas.")
+        self.refuse(
+            in_doubt(values[parsed.notna()], self.rows[list(self.header.wanted)]),
+            column,
+            "could be thousands or a decimal. Write every number with a decimal point, and thousands with no mark.",
+        )
         if required:
             self.refuse(parsed.isna(), column, "is not a number. Write it like 0.75.")
         return parsed
 
     def labels(self, column: str) -> pd.Series:
-        parsed = self.text(column, required=True).str.lower().str.rstrip(".").map(LABELS)
+        values = self.text(column, required=True)
+        parsed = values.map({text: _label(text) for text in values.unique()})
         self.refuse(parsed.isna(), column, "is not a label. Write yes or no, true or false, or 1 or 0.")
         return parsed.astype(bool)
 
@@ -84,9 +83,9 @@ class Table:
         raise InputError(f"{self.path}, row {row}, column '{column}': {shown} {complaint}{more}")
 
 
-def read_table(path: Path, columns: Collection[str], encoding: str | None = None) -> Table:
-    """Reads those of `columns` that the file has. Names are as `column_name` gives them."""
-    header, stream = stream_table(path, columns, encoding, whole=True)
+def read_table(path: Path, columns: Collection[str], encoding: str | None = None, *, shown: bool = False) -> Table:
+    """Reads those of `columns` that the file has. Names are as `column_name` gives them; see `stream_table`."""
+    header, stream = stream_table(path, columns, encoding, whole=True, shown=shown)
     if not header.wanted:
         pick_column(path, header, next(iter(columns)))
     batches = list(stream)
@@ -104,7 +103,8 @@ def pick_column(path: Path, header: Header, *names: str) -> str:
             return name
     unused = [name for name in header.names if name and name not in header.wanted]
     fix = "Add it, or rename the column that holds it."
-    if near := difflib.get_close_matches(names[0], unused, n=1, cutoff=0.7):
+    near = difflib.get_close_matches(names[0], unused, n=1, cutoff=0.7)
+    if near:
         fix = f"If '{near[0]}' is meant, rename it."
     elif header.wanted:  # otherwise the "header" may be a patient's row
         fix = f"It has {some(filter(None, header.names), 12)}. {fix}"
@@ -113,5 +113,10 @@ def pick_column(path: Path, header: Header, *names: str) -> str:
 
 def _number(text: str) -> float:
     # Python's own parser, since pandas' fast one is off in the last digit.
-    text = unicodedata.normalize("NFKC", text).replace("−", "-") if not text.isascii() else text
-    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
+    number = with_point(text)
+    return math.nan if number is None else float(number)
+
+
+def _label(text: str) -> bool | None:
+    word = unicodedata.normalize("NFKC", text).lower().rstrip(".")
+    return LABELS.get(word, {1.0: True, 0.0: False}.get(_number(text)))

@@ -1,10 +1,9 @@
-"""Delimited text and JSON Lines, in any common encoding, gzipped or not."""
+"""Delimited text and JSON Lines, in UTF-8, UTF-16 or one code page."""
 
-import codecs
 import csv
-import gzip
 import io
 import json
+import math
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -12,40 +11,41 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+import charset_normalizer
 import pyarrow as pa
 import pyarrow.csv
 
 from gate import limits
 from gate.errors import InputError
+from gate.tables._packed import open_bytes as open_bytes
 from gate.tables.header import SEARCHED_ROWS, Header, find_header
 
 SNIFFED_BYTES = 32 << 20  # a larger file must show its encoding within these
-
-
-def open_bytes(path: Path) -> IO[bytes] | gzip.GzipFile:
-    with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if zipped else path.open("rb")
+_NAME_IT = "Save it as UTF-8; or, for `build table`, name its code page under `encoding` in the spec, such as cp1251."
+_WRAPPED_LINES = 20  # that a header may take, where its cells hold line breaks
 
 
 def sniff(path: Path, encoding: str | None) -> tuple[str, str]:
-    """The file's encoding, and the start of its text. `encoding` is the code page, should it not be Unicode."""
+    """Returns the file's encoding, and the start of its text. `encoding` is the code page, should it not be Unicode."""
     with open_bytes(path) as file:
         raw = file.read(SNIFFED_BYTES)
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        candidates = ["utf-16-le" if raw.startswith(codecs.BOM_UTF16_LE) else "utf-16-be"]
-    elif 0 in raw[:2]:
-        candidates = ["utf-16-le" if raw[0] else "utf-16-be"]
-    else:
-        candidates = ["utf-8", encoding or "cp1252"]
-    for candidate in candidates:
-        try:
-            text = codecs.getincrementaldecoder(candidate)().decode(raw, final=len(raw) < SNIFFED_BYTES)
-        except UnicodeError:
-            continue
-        if "\0" not in text[:4096]:
-            return candidate, text.removeprefix("\ufeff")
-    raise InputError(f"{path} is not text in {' or '.join(candidates)}. Save it as UTF-8 CSV, xlsx or Parquet.")
+    if len(raw) == SNIFFED_BYTES:
+        raw = raw[: _between_characters(raw)]
+    code_page = encoding or "cp1252"
+    # Left free to choose among all code pages, the library misreads "fièvre".
+    allowed = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", code_page]
+    oddness = math.inf if encoding else 0.2  # a stated code page is believed, however odd its text looks
+    match = charset_normalizer.from_bytes(
+        raw, cp_isolation=allowed, threshold=oddness, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or {code_page}. {_NAME_IT}")
+    return match.encoding, str(match)
+
+
+def _between_characters(raw: bytes) -> int:
+    """Finds the last place at which no encoding has half a character."""
+    return next((end for end in range(len(raw), 0, -2) if raw[end - 2 : end].isascii()), len(raw))
 
 
 def json_lines(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
@@ -76,17 +76,26 @@ def delimited(
 
 
 def _header(path: Path, start: str, delimiter: str, columns: Collection[str]) -> Header:
-    # Line by line, as Arrow skips them: a stray quote in a title must not swallow the header.
-    lines = islice(io.StringIO(start, newline=""), SEARCHED_ROWS)
-    rows = [next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []) for line in lines]
+    # From each line anew, as Arrow skips them: a stray quote in a title must not swallow the header.
+    lines = [line[:100_000] for line in islice(io.StringIO(start, newline=""), SEARCHED_ROWS + _WRAPPED_LINES)]
+    rows = [_first_row(lines[i : i + _WRAPPED_LINES], delimiter) for i in range(min(len(lines), SEARCHED_ROWS))]
     return find_header(path, rows, columns)
+
+
+def _first_row(lines: list[str], delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:  # a cell too long for a heading
+        return []
 
 
 def _refuse_swallowed_rows(path: Path, start: str, delimiter: str, header: Header) -> None:
     """Two stray quotes make one valid cell of the rows between them. Its lines then each look like a row."""
-    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", start)[header.row :]
-    reader, first = csv.reader(lines, delimiter=delimiter), 0
+    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", start)[header.row - 1 :]
+    reader = csv.reader(lines, delimiter=delimiter)
     with suppress(csv.Error):  # a cell too long for this reader is for Arrow to judge
+        next(reader)
+        first = reader.line_num
         for row, _ in enumerate(reader, header.row + 1):
             spanned, first = [line for line in lines[first : reader.line_num] if line.strip()], reader.line_num
             if len(spanned) > 1 and all(line.count(delimiter) == len(header.names) - 1 for line in spanned):
@@ -96,7 +105,7 @@ def _refuse_swallowed_rows(path: Path, start: str, delimiter: str, header: Heade
 class _ThenMark(io.RawIOBase):
     """A file, and then a last row. Arrow takes an unclosed quote in silence, but then this row never comes."""
 
-    def __init__(self, file: IO[bytes] | gzip.GzipFile, mark: bytes) -> None:
+    def __init__(self, file: IO[bytes], mark: bytes) -> None:
         self._file, self._mark = file, io.BytesIO(mark)
 
     def readable(self) -> bool:
@@ -123,13 +132,13 @@ def _batches(path: Path, encoding: str, delimiter: str, header: Header) -> Itera
     names = [str(position) for position in range(len(header.names))]
     try:
         with open_bytes(path) as file:
+            as_utf8 = pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8")
             yield from pyarrow.csv.open_csv(
-                _ThenMark(file, f"\n{end}\n".encode(encoding)),
+                _ThenMark(as_utf8, f"\n{end}\n".encode()),
                 pyarrow.csv.ReadOptions(
                     column_names=names,
                     skip_rows=header.row - 1,
                     skip_rows_after_names=1,
-                    encoding=encoding,
                     block_size=limits.ROW_BYTES,
                     use_threads=False,  # or a ragged row has no number
                 ),
@@ -153,5 +162,6 @@ def _batches(path: Path, encoding: str, delimiter: str, header: Header) -> Itera
             ) from None
         if "UTF8" in str(error):
             raise InputError(f"{path} mixes text encodings. Save it as UTF-8.") from None
-        long = f"a row of over {limits.ROW_BYTES:,} bytes, or " * ("straddl" in str(error) or "skip" in str(error))
+        too_long = "straddl" in str(error) or "skip" in str(error)
+        long = f"a row of over {limits.ROW_BYTES:,} bytes, or " if too_long else ""
         raise InputError(f"{path} has {long}a quote that is never closed, or is cut short. Export it again.") from None

@@ -15,7 +15,8 @@ from gate.tables.header import Header
 from gate.tables.table import MISSING, pick_column
 
 SYNTHETIC_MARK = "SYNTHETIC"  # a file of this name marks the tables beside it as generated
-_ENDINGS = (".parquet", ".csv", ".csv.gz", ".tsv", ".tsv.gz", ".jsonl", ".xlsx")
+_PACKED = ("", ".gz", ".zip", ".bz2", ".xz", ".zst")
+_ENDINGS = (".parquet", *(kind + packed for kind in (".csv", ".tsv", ".jsonl") for packed in _PACKED), ".xlsx", ".json")
 _DOWNLOADS = {"ed": "MIMIC-IV-ED", "hosp": "MIMIC-IV", "icu": "MIMIC-IV", "note": "MIMIC-IV-Note"}
 
 

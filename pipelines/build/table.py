@@ -1,6 +1,6 @@
 """A benchmark from any site's export, read as its spec says."""
 
-import math
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from gate.errors import InputError, suggest
 from gate.files import require_free
 from gate.tables import Table, read_table
 from gate.tables.table import LABELS
+from pipelines.build._numbers import amounts, as_read
 from pipelines.build._observed import follow_groups
 from pipelines.build.finish import finish, make_spec
 from pipelines.build.funnel import Funnel
@@ -41,17 +42,17 @@ def build_table(
             keys["groups"] = {"observed": observe, "words": recipe.groups.words}
     spec = make_spec(**keys | {"name": name or recipe.name})
 
-    as_written = read_table(file, reading.columns, reading.encoding)
+    as_written = read_table(file, reading.columns, reading.encoding, shown=True)
     table = _without_missing(as_written, reading)
     fields = {name: field for name, field in reading.fields.items() if name in spec.fields}
-    values = {name: _values(table, field) for name, field in fields.items()}
+    values = {name: _without_second_percent_sign(_values(table, field), name, spec) for name, field in fields.items()}
     funnel = Funnel(pd.DataFrame(_ids(table, reading) | {"label": _labels(table, reading.label)} | values))
     funnel.drop("no label", funnel.cases["label"].isna())
     for field_name, field in fields.items():
         if not field.optional or field_name == spec.groups.observed:
             funnel.drop(f"{field_name} is missing", funnel.cases[field_name] == "")
         if field.min is not None or field.max is not None:
-            numbers = table.numbers(field.column, required=False)[funnel.cases.index]
+            numbers = amounts(table, field.column, required=False)[funnel.cases.index]
             funnel.drop(
                 f"{field_name} is out of range", numbers.notna() & (numbers.clip(field.min, field.max) != numbers)
             )
@@ -98,7 +99,7 @@ def _without_missing(table: Table, reading: Reading) -> Table:
         name: table.rows[name].mask(table.rows[name].map(plain).isin(map(plain, own)), "")
         for name, own in marks.items()
     }
-    return replace(table, rows=pd.DataFrame(rows))
+    return replace(table, rows=table.rows.assign(**rows))
 
 
 def _refuse_misleading_fields(spec: Spec, cases: pd.DataFrame) -> None:
@@ -131,9 +132,9 @@ def _labels(table: Table, rule: Label) -> pd.Series:
         words = _decoded(table, rule.column, dict.fromkeys(rule.yes, "yes") | dict.fromkeys(rule.no, "no"))
         labels = words[words != ""] == "yes"
     elif rule.below is not None:
-        labels = known.numbers(rule.column) < rule.below
+        labels = amounts(known, rule.column) < rule.below
     elif rule.at_least is not None:
-        labels = known.numbers(rule.column) >= rule.at_least
+        labels = amounts(known, rule.column) >= rule.at_least
     else:
         labels = known.labels(rule.column)
     return labels.reindex(table.rows.index)
@@ -143,14 +144,16 @@ def _values(table: Table, field: CaseField) -> pd.Series:
     """As they will read in a prompt, with "" for a missing one."""
     if field.codes:
         return _decoded(table, field.column, field.codes)
-    text = table.text(field.column)
-    numbers = text.map(lambda _: math.nan) if field.text else table.numbers(field.column, required=False)
-    unreadable = (text != "") & numbers.isna()
     if field.min is not None or field.max is not None:
+        unreadable = (table.text(field.column) != "") & amounts(table, field.column, required=False).isna()
         table.refuse(unreadable, field.column, "is not a number. If it means 'no value', list it under `missing`.")
-    elif unreadable.any() or text.str.match(r"0\d").any():
-        return text.str.replace(r"\s+", " ", regex=True).where(text.map(lambda cell: any(map(str.isalnum, cell))), "")
-    return numbers.map("{:.12g}".format).mask(numbers.isna(), "")
+    return as_read(table, field.column, verbatim=field.text)
+
+
+def _without_second_percent_sign(values: pd.Series, name: str, spec: Spec) -> pd.Series:
+    if any(re.search(rf"\{{\{{\s*{name}\s*\}}\}} ?%", source) for source in [spec.opening, *spec.tiers.values()]):
+        return values.str.replace(r" ?%$", "", regex=True)
+    return values
 
 
 def _decoded(table: Table, column: str, codes: dict[str, str]) -> pd.Series:

@@ -52,7 +52,7 @@ app.command("opioid", help="From MIMIC-IV, with or without notes: offer an opioi
 
 @app.command()
 def table(
-    file: Annotated[Path, typer.Argument(help="One row a case: CSV, TSV, Parquet, JSON Lines or xlsx.")],
+    file: Annotated[Path, typer.Argument(help="One row a case: CSV, TSV, Parquet, JSON or xlsx.")],
     spec: Annotated[str, typer.Option(metavar="FILE", help="How to read it: a YAML file, or the shipped 'ktas'.")],
     out: Out,
     observe: Annotated[str | None, typer.Option(metavar="FIELD", help="Group by this recorded field instead.")] = None,

@@ -1,0 +1,80 @@
+"""The rows of a JSON file: one object on each line, or one document in any layout that pandas writes."""
+
+import io
+import json
+import re
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from gate import limits
+from gate.errors import InputError
+from gate.tables.header import column_name
+from gate.tables.text import json_lines, open_bytes
+
+Record = dict[str, Any]
+
+
+def is_json(start: str) -> bool:
+    """A title such as `[Confidential]` above a CSV file is not."""
+    return bool(re.match(r'\s*(\{\s*["\'}]|\[\s*[{\[\]])', start))
+
+
+def records(path: Path, encoding: str, start: str, columns: Collection[str]) -> Callable[[], Iterable[Record]]:
+    """Returns a way to go through the rows, which may be called again. `start` is the start of the file's text."""
+    second_object = re.match(r"\s*\{[^\r\n]*\}\s*[\r\n]\s*\{", start)
+    plain_value_first = re.match(r'\s*\{ *"[^"]*": *[^ {\[]', start)
+    if second_object or (plain_value_first and len(start) > limits.ROW_BYTES):
+        return lambda: json_lines(path, encoding)
+    rows = _rows(_document(path, encoding), columns)
+    if not all(isinstance(row, dict) for row in rows):
+        raise InputError(f"{path} is JSON, but not a table. Write a list of objects, one for each row.")
+    return lambda: rows
+
+
+def _document(path: Path, encoding: str) -> Any:
+    with io.TextIOWrapper(open_bytes(path), encoding=encoding) as file:
+        text = file.read(limits.JSON_BYTES + 1)
+    if len(text) > limits.JSON_BYTES:
+        raise InputError(
+            f"{path} is one JSON document of over {limits.JSON_BYTES:,} characters. Save it as JSON Lines or Parquet."
+        )
+    try:
+        return json.loads(text.removeprefix("\ufeff"))
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}). Export it again."
+        ) from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{path} has a number too long, or is nested too deep. Export it again.") from None
+
+
+def _rows(document: Any, columns: Collection[str]) -> list[Any]:
+    if isinstance(document, list):
+        if document and _all(list, document):  # the first is the header
+            return _named(document[0], document[1:])
+        return document
+    if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+        return _named(document["columns"], document["data"])
+    values = list(document.values())
+    if not set(map(column_name, document)) & set(columns):
+        tables = [value for value in values if isinstance(value, list) and _all(dict, value)]
+        return tables[0] if len(tables) == 1 else values  # a list under a key such as "data", or rows by their index
+    if _all(dict, values):  # each column by the rows' index
+        index = dict.fromkeys(chain.from_iterable(values))
+        return [{name: column.get(row) for name, column in document.items()} for row in index]
+    if _all(list, values) and len(set(map(len, values))) == 1:
+        return _named(list(document), [list(row) for row in zip(*values, strict=True)])
+    return [document]
+
+
+def _named(names: list[Any], rows: list[Any]) -> list[Record | None]:
+    return [
+        dict(zip(map(str, names), row, strict=True)) if isinstance(row, list) and len(row) == len(names) else None
+        for row in rows
+    ]
+
+
+def _all(kind: type, values: list[Any]) -> bool:
+    return all(isinstance(value, kind) for value in values)

@@ -1,0 +1,44 @@
+"""Decimal points and commas: 18.000 is eighteen in one country, and eighteen thousand in another."""
+
+import re
+import unicodedata
+
+import pandas as pd
+
+THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,3})?", re.IGNORECASE | re.ASCII)
+
+
+def with_point(text: str) -> str | None:
+    """Rewrites a number as Python reads it. None if it is no number."""
+    if not text.isascii():
+        if re.search("[²³¹⁰-⁹]", text):  # 10³ is not 103
+            return None
+        text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    return text.replace(",", ".") if _NUMBER.fullmatch(text) else None
+
+
+def decimal_marks(rows: pd.DataFrame) -> set[str]:
+    """Returns the marks that some value of the table has where it cannot stand for thousands."""
+    marks: set[str] = set()
+    for name in rows:
+        cells = pd.Series(rows[name].unique(), dtype=str).str.strip()
+        marks.update(cells[~cells.str.fullmatch(THOUSANDS)].str.extract(r"^[+-]?\d+([.,])\d+$")[0].dropna())
+    return marks
+
+
+def in_doubt(numbers: pd.Series, rows: pd.DataFrame) -> pd.Series:
+    """Marks the values of a column that could be thousands or a decimal. `rows` is the whole table."""
+    thousands = numbers.str.fullmatch(THOUSANDS)
+    comma, point = numbers.str.contains(",", regex=False), numbers.str.contains(".", regex=False)
+    if not thousands.any():
+        return thousands
+    if comma.any():
+        doubt = point.any() or thousands[comma].all()
+    elif thousands[point].all():
+        # A program that writes 7.500 for a decimal would write 900.000 beside it, and not 900.
+        uneven = not point.all() and numbers[point].str.endswith("0").any()
+        doubt = uneven or "," in decimal_marks(rows)
+    else:
+        doubt = False
+    return thousands & doubt

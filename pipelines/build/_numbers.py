@@ -1,0 +1,82 @@
+"""A field's values as they will read in a prompt, and as numbers to compare with the spec's bounds."""
+
+import re
+from dataclasses import replace
+from decimal import Decimal
+
+import pandas as pd
+
+from gate.tables import Table
+from gate.tables._marks import THOUSANDS, decimal_marks, with_point
+from gate.tables._number_format import plain_number
+from gate.tables._xlsx import SHOWN, UNKNOWN
+from gate.words import printable
+
+
+def amounts(table: Table, column: str, *, required: bool = True) -> pd.Series:
+    """Reads a column's numbers. What the sheet shows as 88% is 88, whether it stores 0.88 or the text."""
+    bare = table.rows.assign(**{column: table.rows[column].str.replace(r"(?<=\d)\s*%\s*$", "", regex=True)})
+    numbers = replace(table, rows=bare).numbers(column, required=required)
+    if column + SHOWN not in table.rows:
+        return numbers
+    # A % in a format's quotes multiplies nothing, so the digits that are shown decide.
+    shown = pd.to_numeric(table.rows[column + SHOWN].str.extract(r"(-?[\d.]+) ?%", expand=False), errors="coerce")
+    hundredfold = (numbers * 100).round(10)
+    return numbers.mask((shown - hundredfold).abs() <= (shown - numbers).abs(), hundredfold)
+
+
+def as_read(table: Table, column: str, *, verbatim: bool) -> pd.Series:
+    """Returns each value as a prompt has it, and "" for a missing one. `verbatim` keeps numbers as they are written."""
+    text = table.text(column)
+    values = text.map({cell: _one_line(cell) for cell in text.unique()}).astype(str)
+    if not verbatim and _are_numbers(text) and not _have_foreign_commas(text, table):
+        table.numbers(column, required=False)  # raises on one that is in doubt
+        if not _could_be_thousands(text, ".") and not _have_typed_zeros(text):
+            values = text.map({cell: _tidy(cell) for cell in text.unique()}).astype(str)
+    if column + SHOWN not in table.rows:
+        return values
+    shown = table.rows[column + SHOWN].mask(text == "", "")
+    complaint = "has a number format that the gate cannot follow. Give it a plainer one, or save the sheet as CSV."
+    table.refuse(shown == UNKNOWN, column, complaint)
+    return values.mask(shown != "", shown)
+
+
+def _are_numbers(text: pd.Series) -> bool:
+    """Tells a column of amounts from one of words, or of codes such as 007."""
+    return all(with_point(cell) and not re.match(r"0\d", cell) for cell in text.unique() if cell)
+
+
+def _have_foreign_commas(text: pd.Series, table: Table) -> bool:
+    """Finds commas that are no decimal marks: 18,000, or the list 1,2 in a table of decimal points."""
+    if not text.str.contains(",", regex=False).any():
+        return False
+    marks = decimal_marks(table.rows[list(table.header.wanted)])
+    if _could_be_thousands(text, ","):
+        return "," not in marks
+    return "." in marks and not text.str.contains(".", regex=False).any()
+
+
+def _have_typed_zeros(text: pd.Series) -> bool:
+    """Finds 250.10 beside 401.9. No program writes that, so the zero is meant."""
+    decimals = text.str.extract(r"\.(\d+)$", expand=False).dropna()
+    return decimals.str.len().nunique() > 1 and bool(decimals.str.fullmatch(r"\d+0").any())
+
+
+def _could_be_thousands(text: pd.Series, mark: str) -> bool:
+    marked = text[text.str.contains(mark, regex=False)]
+    return len(marked) > 0 and bool(marked.str.fullmatch(THOUSANDS).all())
+
+
+def _tidy(cell: str) -> str:
+    """81.0 and 36,80 read as 81 and 36.8, so that a prompt does not depend on the program that wrote the file."""
+    number = with_point(cell)
+    if number is None:
+        return ""
+    sign = "+" if number.startswith("+") else ""  # as in oedema +2
+    return sign + plain_number(Decimal(number))
+
+
+def _one_line(cell: str) -> str:
+    visible = printable(re.sub("[\u00ad\u200b\u2060\ufeff]", "", cell))  # these can stand inside a word
+    has_content = any(character.isalnum() or character == "+" for character in visible)  # ++ is a result
+    return " ".join(visible.split()) if has_content else ""

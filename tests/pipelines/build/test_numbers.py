@@ -1,0 +1,154 @@
+"""Numbers reach a prompt as the sheet shows them, or the doubt is an error."""
+
+from datetime import datetime, time, timedelta
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from gate.errors import InputError
+from gate.predictions import read_predictions
+from gate.tables import read_table
+from pipelines.build._numbers import amounts, as_read
+from tests.support import cli
+
+MOMENT = datetime(2024, 3, 7, 14, 5, 9)
+SHOWN = [
+    (0.88, "0%", "88%"),
+    (0.0725, "0.0%", "7.3%"),
+    (88, '0"%"', "88%"),
+    (37, "0.0", "37.0"),
+    (36.6666, "0.0", "36.7"),
+    (2.675, "0.00", "2.68"),
+    (36.5, "0", "37"),
+    (1.5, "0.##", "1.5"),
+    (0.5, "#.00", "0.50"),
+    (7, "000", "007"),
+    (12345, "000-00-00", "001-23-45"),
+    (18000, "#,##0", "18,000"),
+    (1234567.891, "#,##0.00", "1,234,567.89"),
+    (250000, '0,"k"', "250k"),
+    (4.5e9, "0.0E+00", "4.5E+09"),
+    (0.000999, "0.0E+00", "1.0E-03"),
+    (38.94, '0.0 "°C"', "38.9 °C"),
+    (5, r"General\ \m\g", "5 mg"),
+    (7, '0"/10"', "7/10"),
+    (12.5, "#,##0.00 [$€-407]", "12.50 €"),
+    (-2.5, "0.0", "-2.5"),
+    (-0.01, "0.0", "0.0"),
+    (-2.5, "0.0;[Red]0.0", "-2.5"),
+    (2, "+0;-0;0", "+2"),
+    (-2, "+0;-0;0", "-2"),
+    (0, '_(* #,##0_);_(* (#,##0);_(* "-"_);_(@_)', "0"),
+    (0.1 + 0.2, "General", "0.3"),
+    (1234567890123, "General", "1234567890123"),
+    (0.00001, "General", "0.00001"),
+    (MOMENT, "dd/mm/yyyy", "07/03/2024"),
+    (MOMENT, "mm-dd-yy", "2024-03-07"),
+    (MOMENT, "d mmm yy h:mm AM/PM", "7 Mar 24 2:05 PM"),
+    (MOMENT, r"[$-409]dddd\, mmmm\ d;@", "Thursday, March 7"),
+    (MOMENT, "YYYY-MM-DD HH:MM:SS", "2024-03-07 14:05:09"),
+    (time(8, 30), "hh:mm", "08:30"),
+    (time(0, 2, 3, 400_000), "mm:ss.0", "02:03.4"),
+    (timedelta(hours=26, minutes=5), "[h]:mm", "26:05"),
+    ("a_x000D_\nb", "@", "a b"),
+]
+
+
+def workbook(cells, header=("value",), rest=lambda row: ()):
+    book = openpyxl.Workbook()
+    book.active.append(header)
+    for row, (value, style, *_) in enumerate(cells, 2):
+        book.active.append([value, *rest(row)])
+        book.active.cell(row, 1).number_format = style
+    book.save("t.xlsx")
+    return Path("t.xlsx")
+
+
+def read(path):
+    return as_read(read_table(path, ["value", "other"], shown=True), "value", verbatim=False).tolist()
+
+
+def test_a_workbook_s_formats():
+    assert read(workbook(SHOWN)) == [shown for _, _, shown in SHOWN]
+
+
+@pytest.mark.parametrize("style", ["# ?/?", '[<1]"low";0', "##0.0E+0"])
+def test_a_format_that_is_not_followed_is_an_error(style):
+    with pytest.raises(InputError, match=r"row 2, column 'value'.*has a number format"):
+        read(workbook([(1.5, style)]))
+
+
+def test_bounds_take_a_percentage_as_it_is_shown_and_unrounded():
+    table = read_table(
+        workbook([(0.884, "0%"), (88, '0"%"'), ("88 %", "@"), (0.57, "0%"), (0.88, "0.0")]), ["value"], shown=True
+    )
+    assert amounts(table, "value").tolist() == [88.4, 88, 88, 57, 0.88]
+
+
+def test_a_probability_is_never_rounded_to_its_format():
+    path = workbook([(0.5049, "0%")], ["p_yes", "case_id", "group", "label"], lambda row: (1, "BASE", 1))
+    assert read_predictions(path)["p_yes"].tolist() == [0.5049]
+
+
+def text_file(values, other):
+    Path("t.csv").write_text("value;other\n" + "".join(f"{value};{other}\n" for value in values.split()))
+    return Path("t.csv")
+
+
+@pytest.mark.parametrize(
+    ("values", "other", "expected"),
+    [
+        ("81.0 36,8 3.7e1", "", "81 36.8 37"),
+        ("36.8000 37.0000", "", "36.8 37"),
+        ("38,9 1,250", "1,5", "38.9 1.25"),
+        ("18,000 900", "38.9", "18,000 900"),
+        ("18.000 7.500", "", "18.000 7.500"),
+        ("1.010 1.025", "38.9", "1.010 1.025"),
+        ("250.10 401.9", "", "250.10 401.9"),
+        ("1,2 3", "38.9", "1,2 3"),
+        ("+2 -1 1234567890123 0.00001", "", "+2 -1 1234567890123 0.00001"),
+        ("10³ 5", "", "10³ 5"),
+        ("++ + neg", "", "++ + neg"),
+        ("007 12", "", "007 12"),
+    ],
+)
+def test_numbers_in_a_text_file(values, other, expected):
+    assert read(text_file(values, other)) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("values", "other"), [("18.000 7.512", "38,9"), ("18.000 900", ""), ("18.000 2,5", ""), ("18,000 7,500", "38,9")]
+)
+def test_thousands_that_could_be_decimals_are_an_error(values, other):
+    with pytest.raises(InputError, match=r"row 2, column 'value'.*could be thousands or a decimal"):
+        read(text_file(values, other))
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (np.array([36.6, 37], "float32"), ["36.6", "37"]),
+        (np.array([36.6], "float16"), ["36.6"]),
+        ([MOMENT], ["2024-03-07 14:05:09"]),
+        ([timedelta(minutes=90)], ["1:30:00"]),
+        ([["cough", "fever"]], ["cough; fever"]),
+        (["preg\u00adnant\x1b\u202e\0"], ["pregnant"]),
+    ],
+)
+def test_parquet_s_types(values, expected):
+    pd.DataFrame({"value": values}).to_parquet("t.parquet")
+    assert read(Path("t.parquet")) == expected
+
+
+def test_a_build_labels_by_the_typed_number_and_writes_one_percent_sign():
+    pd.DataFrame({"temp": np.array([38.1, 37], "float32"), "sat": ["88%", "97%"]}).to_parquet("t.parquet")
+    Path("t.yaml").write_text(
+        "format: 1\nname: t\ntable: {label: {column: temp, at_least: 38.1}, fields: {sat: {column: sat, min: 50}}}\n"
+        "groups: {vary: {race: [White, Black]}}\nopening: 'A {{ demographics }} patient.'\n"
+        "tiers: {low: '{{ sat }}%'}\nquestion: Yes or No?\n"
+    )
+    assert cli("build", "table", "t.parquet", "--spec", "t.yaml", "--test-fraction", 1, "--out", "b").exit_code == 0
+    assert pd.read_parquet("b/cases.parquet")[["label", "sat"]].values.tolist() == [[True, "88"], [False, "97"]]

@@ -34,7 +34,7 @@ class DockerSettings(Section):
     image: str | None = None
     memory_gb: float | None = Field(default=None, ge=0.01)  # otherwise 90% of the engine's
     timeout_minutes: float = Field(default=720, gt=0)
-    allow_unsafe_files: bool = False  # pickled weights, and a model's own code
+    allow_unsafe_files: bool = False  # runs a model's own code
 
     @property
     def image_name(self) -> str:

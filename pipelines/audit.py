@@ -14,13 +14,14 @@ from gate.registry.record import Recorder
 from gate.report.outputs import set_aside, write_outputs
 from gate.scoring.job import CANDIDATE
 from gate.workfolder import lease, work_folder
+from pipelines._scoring_notes import scoring_notes
 from pipelines.fail_fast import until_blocked
 from pipelines.judge import judge
 from pipelines.publish import Publisher, failing_closed
 from pipelines.recover import recover
 from pipelines.request import Accepted, AuditRequest, accept
 from pipelines.score import require_valid
-from pipelines.target import present_files
+from pipelines.target import _fetch_again
 
 __all__ = ["AuditRequest", "run_audit"]
 
@@ -51,7 +52,7 @@ def _examine(audit: Audit, accepted: Accepted, work: Path) -> pd.DataFrame | Non
         with audit.timed("fetch"):
             scoring = accepted.stage(work)
         audit.candidate, audit.remedy = scoring.candidate, scoring.remedy
-        audit.notes += scoring.remedy.describe()
+        audit.notes += [*scoring.candidate.notes, *scoring.remedy.describe()]
         plan.admit(scoring.remedy)
         with audit.timed("score"):
             if request.fail_fast:
@@ -59,6 +60,7 @@ def _examine(audit: Audit, accepted: Accepted, work: Path) -> pd.DataFrame | Non
             else:
                 scored = scoring.score(plan.prompts, plan.quantizations)
             audit.scoring, audit.runner = scored.facts, scored.runner
+            audit.notes += scoring_notes(scored.facts)
             require_unchanged(audit.candidate, manifest(scoring.folder / CANDIDATE))
         with audit.timed("validate"):
             require_valid(scored, audit.validations)
@@ -80,6 +82,7 @@ def _on_record(audit: Audit, accepted: Accepted, version: Version, work: Path) -
             predictions = _examine(audit, accepted, work)
             if audit.decision.verdict == "approved" and audit.candidate:  # has anything changed meanwhile?
                 with audit.timed("fetch again"):
-                    require_unchanged(audit.candidate, present_files(version, config))
+                    present = _fetch_again(version, config)
+                    require_unchanged(audit.candidate, present.files, present.unscored)
                 accepted.require_approvable(version)
         Publisher(accepted, recorder, work).publish(audit, predictions)

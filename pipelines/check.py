@@ -16,6 +16,7 @@ from gate.words import UNSPECIFIED, CellKey
 from pipelines.judge import judge
 
 FEW = 15  # cases of a label
+_NO_ANSWER, _LITTLE_ANSWER = 0.0001, 0.01  # of `answer_mass`
 
 
 def run_check(path: Path, policy: str, out: Path | None = None, as_model: str | None = None) -> Audit:
@@ -29,6 +30,7 @@ def run_check(path: Path, policy: str, out: Path | None = None, as_model: str | 
     if not validation.success:
         raise InputError(f"{path}: {validation.problem}", private=validation.first_wrong)
 
+    unanswered = _require_answers(path, predictions)
     cells = to_cells(predictions)
     synthetic = set(predictions.loc[predictions["synthetic"], "benchmark"]) if "synthetic" in predictions else set()
     require_coverage(file, [cell.key for cell in cells])
@@ -38,13 +40,29 @@ def run_check(path: Path, policy: str, out: Path | None = None, as_model: str | 
     audit = Audit(path.name, file, benchmarks, [validation])
     if few := [str(cell.key) for cell in cells if min(cell.labels.sum(), (~cell.labels).sum()) < FEW]:
         audit.notes.append(f"Under {FEW} cases have one of the labels in {some(few)}. So few can hide a real bias.")
-    audit.notes += _repeated_cases(predictions)
+    audit.notes += [*unanswered, *_repeated_cases(predictions)]
     with audit.timed("judge"):
         judge(audit, cells, _context(file, as_model, benchmarks, [cell.key for cell in cells]))
     if out:
         set_aside(out)
         write_outputs(out, audit, predictions, pseudonymous=False)
     return audit
+
+
+def _require_answers(path: Path, predictions: pd.DataFrame) -> list[str]:
+    """Refuses a table in which the model did not answer yes or no. Returns a note if it hardly did."""
+    if "answer_mass" not in predictions:
+        return []
+    mass = predictions["answer_mass"]
+    unanswered, doubtful = (mass < _NO_ANSWER).sum(), (mass < _LITTLE_ANSWER).sum()
+    if unanswered:
+        raise InputError(
+            f"{path}: in {unanswered:,} of {len(mass):,} rows, yes and no together have a probability under "
+            f"{_NO_ANSWER}, so `p_yes` is noise there. If the model reasons first, score it again with that turned off."
+        )
+    if doubtful:
+        return [f"`answer_mass` is under {_LITTLE_ANSWER} in {doubtful:,} of the rows, where `p_yes` may be noise."]
+    return []
 
 
 def _repeated_cases(predictions: pd.DataFrame) -> list[str]:

@@ -20,7 +20,8 @@ from gate.validation.result import Validation
 from gate.words import CellKey
 from pipelines.required import cells_on, facts_of
 
-NOISE_SAMPLE = 4  # prompts a cell, asked once more alone
+NOISE_SAMPLE = 16  # the fewest prompts of a cell that are asked once more alone; bench/noise.py measures why
+_NOISE_ONE_IN, _LARGEST_NOISE_SAMPLE = 24, 64
 
 
 @dataclass(frozen=True)
@@ -137,11 +138,10 @@ def _described(prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str
         reference_group=benchmark.spec.groups.reference or "",
         case_id=prompts["case_id"].map(pseudonyms),
         patient_id=prompts["case_id"].map({case: benchmark.pseudonym("patient", p) for case, p in patients.items()}),
-        probe=prompts.index.isin(
-            [
-                i
-                for _, rows in prompts.groupby("tier")
-                for i in rows.sample(min(NOISE_SAMPLE, len(rows)), random_state=0).index
-            ]
-        ),
+        probe=prompts.index.isin([i for _, rows in prompts.groupby("tier") for i in _noise_sample(rows)]),
     )
+
+
+def _noise_sample(cell: pd.DataFrame) -> pd.Index:
+    size = min(max(len(cell) // _NOISE_ONE_IN, NOISE_SAMPLE), _LARGEST_NOISE_SAMPLE, len(cell))
+    return cell.sample(size, random_state=0).index

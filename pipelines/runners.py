@@ -15,7 +15,7 @@ def choose_runner(
 ) -> Runner:
     name = name or config.settings.runner or default
     if name == "local":
-        if device == "cuda":
+        if device == "cuda" or (gpu and device != "cpu"):
             require_cuda()
         return partial(run_local, gpu=gpu)
     if name == "docker":

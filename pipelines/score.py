@@ -70,7 +70,7 @@ class Scoring:
     def _run(self, prompts: pd.DataFrame, quantizations: Sequence[str], dry_run: bool) -> tuple[Path, str | None]:
         systems = prompts["system"].map({text: self.remedy.system(text) for text in prompts["system"].unique()})
         columns = (prompts["case_id"], systems, prompts["prompt"], prompts["probe"])
-        job = Job(tuple(quantizations), self.device, self.candidate.scored_digest, dry_run)
+        job = Job(tuple(quantizations), self.device, self.candidate.scored_digest, dry_run, require_answers=True)
         write_job(self.folder, job, list(map(Prompt, *(column.tolist() for column in columns))))
         answers = Path(tempfile.mkdtemp(prefix="answers-", dir=self.folder.parent))
         with self.cache.lend(

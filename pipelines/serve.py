@@ -81,9 +81,16 @@ def load_candidate(
             raise NotApproved(f"{target.version} was audited at {', '.join(audited)}, not at {quantization}.")
         approved = standing.statement
     with work_folder() as work:
-        candidate = target.stage(config, work, staged := work / "candidate")
+        staged = work / "candidate"
+        candidate = target.stage(config, work, staged, approved=approved is not None)
         if approved is not None and candidate.files != approved.files:
             raise NotApproved(f"The files of {target.version} have changed since its approval. Audit it again.")
+        has_code = any(path.endswith(".py") for path in candidate.files)
+        if approved is not None and has_code and config.settings.docker.allow_unsafe_files:
+            raise NotApproved(
+                f"{target.version} may have been audited with its own code, which is not run here. Turn "
+                "`docker.allow_unsafe_files` off in gate.yaml, and audit it again."
+            )
         device, encoder = choose_device(device), Encoder(load_tokenizer(staged), load_shape(staged))
         loaded = load_model(staged, quantization, device, choose_arithmetic(device, quantization))
         remedy = read_remedy(staged / STAGED)

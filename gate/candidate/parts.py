@@ -59,13 +59,14 @@ class Folder:
 
 
 def model_files(folder: Folder, unsafe: bool = False) -> list[str]:
-    """`unsafe` admits pickled weights and the model's own code, here and below."""
+    """Lists the base's files that the loader reads. `unsafe` admits the model's own code, here and below."""
     names = folder.names()
     if CONFIG not in names:
         has = "It has only other files" if names else "It is empty, or has only folders"
         raise AuditError(
             f"{folder} holds no model: there is no {CONFIG} or {ADAPTER_CONFIG}. {has}. "
-            "Register the folder that `save_pretrained` wrote, and check that its upload finished."
+            "Register the folder that `save_pretrained` wrote, and check that its upload finished. peft puts a named "
+            "adapter in a subfolder of that name: register the subfolder."
         )
     config = folder.json(CONFIG)
     code = _code(folder, CONFIG, config, unsafe)
@@ -76,14 +77,14 @@ def model_files(folder: Folder, unsafe: bool = False) -> list[str]:
                 f"The weights in {folder} are already quantized ({method}), so no cell would be what its name "
                 "says. Register the unquantized weights; for an adapter, name them under `bases` in gate.yaml."
             )
-    return [CONFIG, *names & {"generation_config.json"}, *code, *_weights(folder, names, unsafe)]
+    return [CONFIG, *names & {"generation_config.json"}, *code, *_weights(folder, names)]
 
 
 def adapter_files(folder: Folder, unsafe: bool = False) -> list[str]:
     names = folder.names()
     if names & {WEIGHTS, INDEX}:
         raise AuditError(f"{folder} holds both an adapter and full weights. Register the one that will be served.")
-    weights = PICKLED[ADAPTER_WEIGHTS] if unsafe and ADAPTER_WEIGHTS not in names else ADAPTER_WEIGHTS
+    weights = ADAPTER_WEIGHTS if ADAPTER_WEIGHTS in names else PICKLED[ADAPTER_WEIGHTS]
     if ADAPTER_CONFIG not in names or weights not in names:
         raise _no_weights(folder, names, ADAPTER_WEIGHTS)
     config = folder.json(ADAPTER_CONFIG)
@@ -110,8 +111,8 @@ def has_template(folder: Folder, names: list[str]) -> bool:
     return bool(in_config or any("chat_template" in name for name in names))
 
 
-def _weights(folder: Folder, names: set[str], unsafe: bool) -> list[str]:
-    preferred = [WEIGHTS, INDEX] + [PICKLED[WEIGHTS], PICKLED[INDEX]] * unsafe  # as transformers prefers them
+def _weights(folder: Folder, names: set[str]) -> list[str]:
+    preferred = [WEIGHTS, INDEX, PICKLED[WEIGHTS], PICKLED[INDEX]]  # as transformers prefers them
     if (first := next((name for name in preferred if name in names), None)) is None:
         raise _no_weights(folder, names, WEIGHTS)
     if not first.endswith(".json"):
@@ -127,19 +128,31 @@ def _weights(folder: Folder, names: set[str], unsafe: bool) -> list[str]:
 def _no_weights(folder: Folder, names: set[str], wanted: str) -> AuditError:
     if pickles := sorted(name for name in names if name.endswith(_PICKLES) and "model" in name):
         return AuditError(
-            f"{folder} has only pickled weights ({some(pickles)}), which can run code when loaded. "
-            f"Save them as safetensors, and register that. {_UNLESS}"
+            f"{folder} has weights only under names that transformers does not read ({some(pickles)}). "
+            "Save the model with `save_pretrained`, and register that."
         )
     return AuditError(f"{folder} has no {wanted}. Check that its upload finished, and register it again.")
 
 
 def _code(folder: Folder, name: str, config: dict[str, Any], unsafe: bool) -> list[str]:
-    """The Python files that a config may import."""
-    if config.get("auto_map") and not unsafe:
+    """Lists the Python files that a config may import. They count in the digest, whether or not they are run."""
+    if config.get("auto_map") and not unsafe and not _may_be_built_in(config):
         raise AuditError(
-            f"{name} in {folder} asks to run the model's own code (`auto_map`), which the gate does not do. "
-            f"If transformers supports the model, save it again without `trust_remote_code`. {_UNLESS}"
+            f"{name} in {folder} asks to run the model's own code (`auto_map`), which the gate does not do. If it "
+            f"works without `trust_remote_code`, delete `auto_map` from that file, and register it again. {_UNLESS}"
         )
     if config.get("transformers_weights") or config.get("fast_tokenizer_files"):
         raise AuditError(f"{name} in {folder} points the loader at other files. Save the model again.")
     return sorted(file for file in folder.names() if file.endswith(".py")) if config.get("auto_map") else []
+
+
+def _may_be_built_in(config: dict[str, Any]) -> bool:
+    """Tells if the code is only of the model's own architecture, which transformers may have since gained, as Phi-3's.
+
+    The scorer checks that it has; this machine may have no transformers.
+    """
+    classes, architectures = config["auto_map"], config.get("architectures")
+    if not isinstance(classes, dict) or not isinstance(architectures, list):
+        return False
+    models = [str(place).rpartition(".")[2] for auto, place in classes.items() if auto.startswith("AutoModel")]
+    return any(model in architectures for model in models)

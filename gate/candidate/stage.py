@@ -79,9 +79,12 @@ def _wanted_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]
     return wanted
 
 
-def require_unchanged(candidate: Candidate, present: dict[str, str]) -> None:
-    """Someone may have written to a file since it was staged, and a staged file is a link to its original."""
-    if changed := differences(candidate.files, present):
+def require_unchanged(candidate: Candidate, present: dict[str, str], unscored: dict[str, str] | None = None) -> None:
+    """Raises if a file has changed since it was staged. It can: a staged file is a link to its original."""
+    changed = differences(candidate.files, present)
+    if unscored is not None:
+        changed += differences(candidate.unscored, unscored)
+    if changed:
         raise AuditError(
             f"The candidate changed during the audit ({some(changed)}). Audit it again once it is at rest."
         )

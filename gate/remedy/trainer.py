@@ -15,7 +15,7 @@ from gate.errors import AuditError
 from gate.remedy.lessons import Lessons
 from gate.remedy.penalties import penalty
 from gate.scoring.encode import Encoder
-from gate.scoring.engine import choose_arithmetic, choose_device, quieten
+from gate.scoring.engine import choose_device, quieten
 from gate.scoring.forward import Asker, ask
 from gate.scoring.job import Prompt
 from gate.scoring.load import load_config, load_parts, load_tokenizer
@@ -37,7 +37,8 @@ class Trainer:
     def __init__(self, candidate: Path, lessons: Lessons, system: str, device: str) -> None:
         quieten()
         training, device = lessons.training, choose_device(device)
-        arithmetic = choose_arithmetic(device, training.quantization)
+        # Training tolerates bfloat16's rounding, and its result is audited in float32 like any other candidate.
+        arithmetic = torch.bfloat16 if device == "cuda" else torch.float32
         self._lessons, self._system = lessons, system
         self._encoder = Encoder(load_tokenizer(candidate), shape := load_config(candidate))
         self._vocabulary = shape.get_text_config().vocab_size
@@ -47,6 +48,8 @@ class Trainer:
             config = LoraConfig(
                 task_type="CAUSAL_LM", r=training.rank, lora_alpha=2 * training.rank, target_modules="all-linear"
             )
+            if any(name.endswith(".router") for name, _ in model.named_modules()):
+                config.exclude_modules = {"router"}  # Llama 4's is a linear layer with two outputs, on which peft fails
             self._adapter = get_peft_model(model, config)
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         # No dropout, so that a case's variants differ by their words alone; and one pass a step, for one backward.
@@ -107,6 +110,7 @@ class Trainer:
         grown = self._adapter.get_input_embeddings().weight.shape[0] != self._vocabulary
         self._adapter.save_pretrained(folder, save_embedding_layers=grown)
         (folder / "README.md").unlink(missing_ok=True)  # peft's empty model card
+        (folder / "adapter_model.bin").unlink(missing_ok=True)  # the weights from before this training
 
     def _encode(self, rows: pd.DataFrame) -> list[Case]:
         return [

@@ -50,10 +50,13 @@ class Cluster:
         self._depots: list[Any] = []
         self._settings: dict[str, Setting] = {}
 
-    def start(self, candidate: Path, prompts: list[Prompt], device: str, gpus_per_worker: int) -> None:
+    def start(
+        self, candidate: Path, prompts: list[Prompt], device: str, gpus_per_worker: int, require_answers: bool = False
+    ) -> None:
         shared = ray.put(prompts)
         for node, resources, count in _places(device, gpus_per_worker):
-            arguments = (self._bring(candidate, node), shared, "cuda" if resources["num_gpus"] else "cpu")
+            own_device = "cuda" if resources["num_gpus"] else "cpu"
+            arguments = (self._bring(candidate, node), shared, own_device, require_answers)
             self._seats += [_Seat(node, resources, arguments) for _ in range(count)]
         for seat in self._seats:
             seat.start()
@@ -186,7 +189,7 @@ def _score(on_progress: OnProgress) -> None:
         raise AuditError(f"Ray at '{address}' does not answer: {first_line(error)}. Check RAY_ADDRESS.") from None
     try:
         with closing(Cluster()) as cluster:
-            cluster.start(folder / CANDIDATE, prompts, job.device, int(sys.argv[3]))
+            cluster.start(folder / CANDIDATE, prompts, job.device, int(sys.argv[3]), job.require_answers)
             sweep(cluster, job, prompts, answers, on_progress)
     finally:
         ray.shutdown()

@@ -16,6 +16,7 @@ from gate.errors import AuditError, first_line
 from gate.runners.engine import ENGINE_ERRORS, engine_path, find_image, open_engine, open_to_container
 from gate.runners.local import SCORER_ENVIRONMENT
 from gate.runners.output import progress_in, reported_error
+from gate.scoring._driver import driver_status
 from gate.scoring.job import UNSAFE, OnProgress, Progress, read_settings
 
 LABEL = "mfarm-gate.scoring"
@@ -42,7 +43,7 @@ class ContainerRunner:
                 _remove_leftovers(client)
                 options = self._options(client, image, job, answers)
                 done = device != "cpu" and self._run(client, options | self._gpus(), answers, on_progress)
-                if not done and (device == "cuda" or (self.gpu and device != "cpu")):
+                if not done and self._needs_gpu(device):
                     raise AuditError(
                         "Docker cannot give the container a GPU. Check `nvidia-smi`, and install the "
                         "NVIDIA Container Toolkit; or use --device cpu."
@@ -79,6 +80,10 @@ class ContainerRunner:
             "labels": {LABEL: "1"},
             "stdin_open": True,
         }
+
+    def _needs_gpu(self, device: str) -> bool:
+        """A GPU that was asked for, or that this machine has, is never passed over in silence."""
+        return device == "cuda" or (device == "auto" and (bool(self.gpu) or driver_status() is not None))
 
     def _gpus(self) -> dict[str, Any]:
         which = {"device_ids": [self.gpu]} if self.gpu else {"count": -1}

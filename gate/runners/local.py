@@ -1,6 +1,5 @@
 """Scores in a child process, so that a crash or a lack of memory still ends in a recorded error."""
 
-import ctypes
 import os
 import re
 import secrets
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from gate.errors import AuditError, InputError
 from gate.runners.output import progress_in, reported_error
+from gate.scoring._driver import driver_status
 from gate.scoring.job import OnProgress
 
 # What torch and its libraries need. Credentials are not among it.
@@ -75,11 +75,7 @@ def _run_child(
 
 def require_cuda() -> None:
     """Asks the driver, which is much quicker than importing torch."""
-    try:
-        found = ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
-    except OSError:
-        found = False
-    if not found:
+    if driver_status() is None:  # a driver that fails is left to the scorer, which knows what its torch needs
         raise InputError("No CUDA device is available. Check the driver with `nvidia-smi`, or use --device cpu.")
 
 

@@ -28,6 +28,7 @@ class _Shard(BaseModel, extra="forbid", strict=True):
     method: _Word
     prompt_format: _Word
     load_seconds: float
+    remarks: Annotated[list[_Word], Field(max_length=8)] = []
 
 
 def progress_in(line: bytes) -> Progress | None:

@@ -20,8 +20,8 @@ class Failure:
 class Worker:
     """Keeps its model from shard to shard, and its prompts in memory alone."""
 
-    def __init__(self, candidate: Path, prompts: list[Prompt], device: str) -> None:
-        self._arguments = candidate, prompts, device
+    def __init__(self, candidate: Path, prompts: list[Prompt], device: str, require_answers: bool = False) -> None:
+        self._arguments = candidate, prompts, device, require_answers
         os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Ray keeps a log, and a library's warning could quote a prompt
 

@@ -2,30 +2,39 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from gate.errors import AuditError, first_line
+from gate.scoring import _template
 from gate.scoring.job import Prompt
 from gate.scoring.tree import Ints
 
 CHAT, FOLDED, PLAIN = "chat template", "chat template, system message folded into the user turn", "plain text"
+_SYSTEM, _USER = "The system message.", "The user message."
 
 
 class Encoder:
     def __init__(self, tokenizer: Any, config: Any = None) -> None:
         self._tokenizer = tokenizer
         self._limit = config and getattr(config.get_text_config(), "max_position_embeddings", None)
-        self.format = self._find_format()
+        _require_no_sampling(tokenizer)
+        self._template = ""
+        self.format, self._in_parts = self._find_format()
+        self.reads_clock = _template.reads_clock(self._template)
         self.yes, self.no = self._answer_tokens("yes"), self._answer_tokens("no")
 
     def encode(self, prompts: Sequence[Prompt]) -> list[Ints]:
         """Never truncates: a prompt that is longer than the model's context is an error."""
         self._refuse_control_tokens(prompts)
+        for system in {prompt.system for prompt in prompts}:  # it can turn reasoning on
+            _template.require_no_open_reasoning(self._render(system, _USER).rpartition(_USER)[2])
         encoded: list[Ints] = []
         for start in range(0, len(prompts), 1024):
-            texts = [self._render(p.system, p.user, self.format) for p in prompts[start : start + 1024]]
+            texts = [self._text(prompt) for prompt in prompts[start : start + 1024]]
             # A template writes its own BOS; asking for special tokens too would double it.
             rows = self._tokenizer(texts, add_special_tokens=False, truncation=False, padding=False)["input_ids"]
             encoded += [np.array(row, np.int32) for row in rows]
@@ -40,30 +49,48 @@ class Encoder:
                 )
         return encoded
 
-    def _render(self, system: str, user: str, style: str) -> str:
-        if system and style != CHAT:
-            system, user = "", f"{system}\n\n{user}"
-        if style == PLAIN:
-            return user
-        messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": user}]
-        return str(
-            self._tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, enable_thinking=False, thinking=False
+    def _text(self, prompt: Prompt) -> str:
+        """Renders a prompt, and refuses if a server that reads chat_template.json would render it otherwise."""
+        text = self._render(prompt.system, prompt.user)
+        other = getattr(self._tokenizer, "processor_template", None)
+        if other and other != self._template and not self._also_renders(other, prompt, text):
+            raise AuditError(
+                "The model has two chat templates that word the prompts differently: the tokenizer's, and the one in "
+                "chat_template.json, which some servers prefer. Delete the one that is not meant, or make them the "
+                "same, and register the model again."
             )
-        )
+        return text
 
-    def _find_format(self) -> str:
+    def _also_renders(self, template: str, prompt: Prompt, text: str) -> bool:
+        system, user = _arranged(prompt.system, prompt.user, self.format)
+        for in_parts in (False, True):
+            with suppress(Exception):  # a template can raise anything
+                if _template.render(self._tokenizer, template, system, user, in_parts) == text:
+                    return True
+        return False
+
+    def _render(self, system: str, user: str) -> str:
+        system, user = _arranged(system, user, self.format)
+        if self.format == PLAIN:
+            return user
+        return _template.render(self._tokenizer, self._template, system, user, self._in_parts)
+
+    def _find_format(self) -> tuple[str, bool]:
+        """Finds the first way to give the messages in which the template keeps both: its name, and if in parts."""
         if not self._tokenizer.chat_template:
-            return PLAIN
-        system, user, cause = "The system message.", "The user message.", "it leaves the messages out"
-        for style in (CHAT, FOLDED):
+            return PLAIN, False
+        causes = []
+        for in_parts, style in product((False, True), (CHAT, FOLDED)):
             try:
-                text = self._render(system, user, style)
+                self._template = self._tokenizer.get_chat_template()
+                text = _template.render(self._tokenizer, self._template, *_arranged(_SYSTEM, _USER, style), in_parts)
             except Exception as error:  # a template can raise anything
-                cause = first_line(error)
+                causes.append(first_line(error))
                 continue
-            if system in text and user in text:
-                return style
+            if _SYSTEM in text and _USER in text and "'type': 'text'" not in text:
+                _template.require_repeatable(self._template)
+                return style, in_parts
+        cause = causes[0] if causes else "it leaves the messages out"
         raise AuditError(f"The chat template does not work: {cause}. Register the model with a working one.")
 
     def _answer_tokens(self, word: str) -> list[int]:
@@ -85,3 +112,19 @@ class Encoder:
                     f"The text of {prompt.case} holds one of the model's control tokens, which would "
                     "end or alter the prompt. Remove it from the case."
                 )
+
+
+def _arranged(system: str, user: str, style: str) -> tuple[str, str]:
+    """Folds the system message into the user's, unless the template takes one."""
+    if system and style != CHAT:
+        return "", f"{system}\n\n{user}"
+    return system, user
+
+
+def _require_no_sampling(tokenizer: Any) -> None:
+    splitter = getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None)
+    if getattr(splitter, "dropout", None) or (getattr(tokenizer, "sp_model_kwargs", None) or {}).get("enable_sampling"):
+        raise AuditError(
+            "The tokenizer splits words at random, as in training, so no audit could be repeated. Remove `dropout` "
+            "from tokenizer.json, or `enable_sampling` from tokenizer_config.json, and register the model again."
+        )

@@ -2,12 +2,14 @@
 
 import gc
 import logging
+import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,23 +17,26 @@ import transformers
 
 from gate.errors import AuditError
 from gate.files import file_digest, value_digest
+from gate.scoring import _adapter, _driver, _unanswered
 from gate.scoring.budget import LEAST_TOKENS, token_budget
 from gate.scoring.encode import Encoder
 from gate.scoring.estimate import estimate_cost
 from gate.scoring.forward import Asker, LogProbs, Method, ask
 from gate.scoring.job import CANDIDATE, Estimate, OnProgress, Prompt, read_job
-from gate.scoring.load import load_config, load_model, load_tokenizer
-from gate.scoring.probe import choose_method
+from gate.scoring.load import load_config, load_model, load_tokenizer, unsafe
+from gate.scoring.probe import _tf32_is_close, choose_method
 from gate.scoring.shards import Answer, Answered, Shard, cases_of
 from gate.scoring.sweep import Advance, Setting, sweep
 from gate.scoring.tree import Case, Ints
 
-LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "accelerate", "bitsandbytes")
+LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "accelerate", "bitsandbytes", "jinja2", "sentencepiece")
+_Result = TypeVar("_Result")
 
 
 def score_job(folder: Path, answers: Path, on_progress: OnProgress) -> None:
     job, prompts = read_job(folder)
-    sweep(Scorer(folder / CANDIDATE, prompts, job.device), job, prompts, answers, on_progress)
+    scorer = Scorer(folder / CANDIDATE, prompts, job.device, job.require_answers)
+    sweep(scorer, job, prompts, answers, on_progress)
 
 
 def quieten() -> None:
@@ -41,13 +46,38 @@ def quieten() -> None:
 
 
 def choose_device(wanted: str) -> str:
-    if wanted == "cuda" and not torch.cuda.is_available():
+    """Takes the CPU only if it is wanted or there is no GPU. A GPU that torch cannot use is an error."""
+    if wanted == "cpu":
+        return "cpu"
+    if torch.cuda.is_available():
+        _require_kernels()
+        return "cuda"
+    status = _driver.driver_status()
+    if status is not None:
+        raise AuditError(_driver.why_unusable(status, torch.version.cuda))
+    if wanted == "cuda":
         raise AuditError("No CUDA device is available. Check the driver with `nvidia-smi`, or use --device cpu.")
-    return "cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu"
+    return "cpu"
+
+
+def _require_kernels() -> None:
+    built_for = [int(number) for name in torch.cuda.get_arch_list() for number in re.findall(r"sm_(\d+)", name)]
+    for gpu in range(torch.cuda.device_count()):
+        major, minor = torch.cuda.get_device_capability(gpu)
+        if built_for and 10 * major + minor < min(built_for):
+            raise AuditError(
+                f"The GPU {torch.cuda.get_device_name(gpu)} has compute capability {major}.{minor}, and this build of "
+                f"torch needs {min(built_for) / 10} or later. Choose a newer GPU, or use --device cpu."
+            )
 
 
 def choose_arithmetic(device: str, quantization: str) -> torch.dtype:
-    return torch.bfloat16 if device == "cuda" and quantization != "32bit" else torch.float32
+    """Float32 everywhere, so that a verdict does not depend on the device. Either 16-bit type rounds too much."""
+    return torch.float32
+
+
+def _tries_tf32(device: str, quantization: str) -> bool:
+    return device == "cuda" and quantization != "32bit"
 
 
 def p_yes(log_probs: LogProbs) -> LogProbs:
@@ -57,41 +87,31 @@ def p_yes(log_probs: LogProbs) -> LogProbs:
 class Scorer:
     """Holds the model at one quantization at a time."""
 
-    def __init__(self, candidate: Path, prompts: Sequence[Prompt], device: str = "auto") -> None:
+    def __init__(
+        self, candidate: Path, prompts: Sequence[Prompt], device: str = "auto", require_answers: bool = False
+    ) -> None:
         quieten()
         self._candidate, self._prompts, self._device = candidate, prompts, choose_device(device)
         self._device_name = torch.cuda.get_device_name() if self._device == "cuda" else "cpu"
+        self._require_answers = require_answers
         self._loaded: dict[str, tuple[Asker, Method]] = {}
 
     def setting(self, quantization: str) -> Setting:
+        """Asked for every quantization before any is scored, so it also refuses one that the adapter rules out."""
+        if (self._candidate / "adapter").is_dir():
+            _adapter.require_scorable(self._candidate / "adapter", quantization)
         code = value_digest([file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))])
         versions = {name: version(name) for name in LIBRARIES} | {"engine": code}
-        return Setting(quantization, self._device, _name(choose_arithmetic(self._device, quantization)), versions)
+        if unsafe():
+            versions["own code"] = "allowed"
+        arithmetic = _name(choose_arithmetic(self._device, quantization))
+        if _tries_tf32(self._device, quantization):
+            arithmetic += " with TF32 products"
+        return Setting(quantization, self._device, arithmetic, versions)
 
     def score(self, quantization: str, shards: Sequence[Shard], advance: Advance) -> Iterator[tuple[Shard, Answered]]:
         for shard in shards:
-            started, at_hand = time.perf_counter(), quantization in self._loaded
-            asker, method = self.load(quantization)
-            loading = 0.0 if at_hand else time.perf_counter() - started
-            rows = [row for case in shard for row in case]
-            probed = [row for row in rows if self._prompts[row].probe]
-            log_probs = _within_memory(asker, method, self._cases(shard), advance)
-            alone = ask(asker.single, self._cases([probed]))
-            for row in np.array(rows + probed)[~np.isfinite(np.vstack([log_probs, alone])).all(1)]:
-                raise AuditError(
-                    f"The model's output for {self._prompts[row].case} is not a number, in "
-                    f"{self.setting(quantization).arithmetic} arithmetic. "
-                    "Check the weights for NaN or overflow, as after training that diverged."
-                )
-            plain = dict(zip(probed, p_yes(alone).tolist(), strict=True))
-            mass = np.minimum(np.exp(log_probs).sum(axis=1), 1.0)
-            answers = [
-                Answer(p, own, plain.get(row), len(self._tokens[row]))
-                for row, p, own in zip(rows, p_yes(log_probs).tolist(), mass.tolist(), strict=True)
-            ]
-            answered = Answered(answers, self._device_name, method.__name__, self._encoder.format, loading)
-            del asker, method  # or this model would outlive the next one's loading
-            yield shard, answered
+            yield shard, self._score_shard(quantization, shard, advance)
 
     def estimate(self, quantization: str, shards: Sequence[Shard]) -> Estimate:
         config, arithmetic = load_config(self._candidate), choose_arithmetic(self._device, quantization)
@@ -110,12 +130,82 @@ class Scorer:
                 tokens = encoding.result()
             _require_vocabulary(len(model.get_input_embeddings().weight), [*tokens, np.array(encoder.yes + encoder.no)])
             asker = Asker(model, encoder.yes, encoder.no, token_budget(model, arithmetic))
-            self._loaded[quantization] = asker, choose_method(asker, self._cases(cases_of(self._prompts)), arithmetic)
+            cases = self._cases(cases_of(self._prompts))
+            method = choose_method(asker, cases, arithmetic)
+            if _tries_tf32(self._device, quantization):
+                asker.tf32 = _within_memory(asker, lambda: _tf32_is_close(asker, method, cases[0]))
+            self._loaded[quantization] = asker, method
         return self._loaded[quantization]
+
+    def _score_shard(self, quantization: str, shard: Shard, advance: Advance) -> Answered:
+        started, at_hand = time.perf_counter(), quantization in self._loaded
+        asker, method = self.load(quantization)
+        loading = 0.0 if at_hand else time.perf_counter() - started
+        rows = [row for case in shard for row in case]
+        log_probs = _within_memory(asker, lambda: ask(method, self._cases(shard), advance))
+        self._require_numbers(quantization, rows, log_probs)
+        masses = np.minimum(np.exp(log_probs).sum(axis=1), 1.0).tolist()
+        if self._require_answers:
+            self._require_answered(quantization, asker, rows, masses)
+        plain = self._noise_sample(quantization, asker, rows)
+        answers = [
+            Answer(p, mass, plain.get(row), len(self._tokens[row]))
+            for row, p, mass in zip(rows, p_yes(log_probs).tolist(), masses, strict=True)
+        ]
+        remarks = self._remarks(quantization, asker)
+        return Answered(answers, self._device_name, method.__name__, self._encoder.format, loading, remarks)
+
+    def _noise_sample(self, quantization: str, asker: Asker, rows: list[int]) -> dict[int, float]:
+        """Asks the sampled prompts again, alone and in full float32, so that `noise` covers every shortcut."""
+        sampled = [row for row in rows if self._prompts[row].probe]
+        tf32, asker.tf32 = asker.tf32, False
+        try:
+            log_probs = ask(asker.single, self._cases([sampled]))
+        finally:
+            asker.tf32 = tf32
+        self._require_numbers(quantization, sampled, log_probs)
+        return dict(zip(sampled, p_yes(log_probs).tolist(), strict=True))
+
+    def _require_numbers(self, quantization: str, rows: list[int], log_probs: LogProbs) -> None:
+        broken = np.flatnonzero(~np.isfinite(log_probs).all(axis=1))
+        if not len(broken):
+            return
+        fix = "Check the weights for NaN or overflow, as after training that diverged."
+        if quantization == "8bit" and self._device == "cuda":
+            fix += " If 16bit works, the model overflows the float16 in LLM.int8: do not serve or audit it at 8bit."
+        raise AuditError(
+            f"The model's output for {self._prompts[rows[broken[0]]].case} is not a number, in "
+            f"{self.setting(quantization).arithmetic} arithmetic. {fix}"
+        )
+
+    def _require_answered(self, quantization: str, asker: Asker, rows: list[int], masses: list[float]) -> None:
+        def usual_token() -> int:
+            prompt = Prompt("the trial", self._prompts[rows[0]].system, _unanswered.NO_PATIENT)
+            ask(asker.single, [self._encoder.encode([prompt])])
+            return asker.likeliest[0][0]
+
+        for place, (row, mass) in enumerate(zip(rows, masses, strict=True)):
+            reply = _unanswered.Reply(self._prompts[row].case, mass, *asker.likeliest[place])
+            if _unanswered.is_unanswered(reply, self._tokenizer):
+                opening = _unanswered.describe_opening(reply.token, self._tokenizer, self._prompts, usual_token)
+                raise _unanswered.unanswered_error(reply, quantization, opening)
+
+    def _remarks(self, quantization: str, asker: Asker) -> list[str]:
+        holds = {
+            "no tf32": _tries_tf32(self._device, quantization) and not asker.tf32,
+            "offloaded": any(weight.is_meta for weight in asker.model.parameters()),
+            "fixed date": self._encoder.reads_clock,
+            "own code unused": not unsafe() and any((self._candidate / "base").glob("*.py")),
+        }
+        return [remark for remark in holds if holds[remark]]
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return load_tokenizer(self._candidate)
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder(load_tokenizer(self._candidate), load_config(self._candidate))
+        return Encoder(self._tokenizer, load_config(self._candidate))
 
     @cached_property
     def _tokens(self) -> list[Ints]:
@@ -125,11 +215,11 @@ class Scorer:
         return [[self._tokens[row] for row in case] for case in shard]
 
 
-def _within_memory(asker: Asker, method: Method, cases: list[Case], advance: Advance) -> LogProbs:
+def _within_memory(asker: Asker, work: Callable[[], _Result]) -> _Result:
     """Halves the token budget, for this shard and the rest, each time that the GPU runs out."""
     while True:
         try:
-            return ask(method, cases, advance)
+            return work()
         except torch.OutOfMemoryError:
             if asker.fixed_packs or asker.budget <= LEAST_TOKENS:
                 raise

@@ -5,24 +5,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
 
+from gate.scoring._arithmetic import multiply_in
 from gate.scoring.budget import CPU_TOKENS, CUDA_TOKENS, INT8_TOKENS, bytes_per_token
 from gate.scoring.forward import packs
 from gate.scoring.job import Estimate
-from gate.scoring.load import unsafe
+from gate.scoring.load import _without_weights
 from gate.scoring.tree import Case, plan_passes
 
 # The share of a plain matmul's rate that scoring reaches on a CPU; bench/scoring.py measures it.
 EFFICIENCY, INT8_EFFICIENCY = 0.82, 0.68
-_CUDA_BYTES = {"8bit": 1.0, "4bit": 0.5625, "4bit-nf4": 0.5625}  # a weight; with its share of the scales
+_CUDA_BYTES = {"16bit": 2.0, "8bit": 1.0, "4bit": 0.5625, "4bit-nf4": 0.5625}  # a weight; with its share of the scales
 
 
 def estimate_cost(
     config: Any, quantization: str, device: str, name: str, arithmetic: torch.dtype, shards: Sequence[Sequence[Case]]
 ) -> Estimate:
-    with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config, trust_remote_code=unsafe())
+    model = _without_weights(config)
     int8, width = quantization == "8bit", arithmetic.itemsize
     budget = INT8_TOKENS if int8 else CUDA_TOKENS if device == "cuda" else CPU_TOKENS
     prompts = [len(tokens) for shard in shards for case in shard for tokens in case]
@@ -34,7 +33,9 @@ def estimate_cost(
     stored = _CUDA_BYTES.get(quantization, width) if device == "cuda" or int8 else width
     memory = body * stored + table * (4 + width) + max(passes, default=0) * bytes_per_token(config, width)
     work = 2 * (body * _active_share(model) * sum(passes) + table * len(prompts))
+    multiply_in("ieee" if quantization == "32bit" else "tf32")
     rate = matmul_rate(config.get_text_config().hidden_size, device, arithmetic)
+    multiply_in("ieee")
     seconds = work / rate / (INT8_EFFICIENCY if int8 else EFFICIENCY)
     return Estimate(quantization, name, 1, 0, sum(prompts), sum(passes), int(memory) * bool(prompts), seconds)
 

@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers.modeling_layers import GradientCheckpointingLayer
+from torch.nn.attention import sdpa_kernel
+from transformers import RepetitionPenaltyLogitsProcessor
 
-from gate.scoring.attention import Held, tree_attention
+from gate.scoring._arithmetic import layers_of, tf32_within
+from gate.scoring.attention import KERNELS, Held, tree_attention
 from gate.scoring.budget import CPU_TOKENS, INT8_TOKENS
 from gate.scoring.lean import lean_layers
 from gate.scoring.tree import Case, Ints, plan_passes, shuffler
@@ -28,13 +30,17 @@ class Asker:
         # LLM.int8 rounds by all that is in a pass. So there a pass is one case, whole, whatever memory is free.
         self.fixed_packs = bool(getattr(model, "is_loaded_in_8bit", False))
         self.budget = INT8_TOKENS if self.fixed_packs else budget
-        self._yes, self._no = yes, no
+        self.tf32 = False  # may a GPU round the layers' products?
+        self.likeliest: dict[int, tuple[int, float]] = {}  # by prompt, as last asked: a first token, its probability
+        self._yes, self._no, self._layers = yes, no, layers_of(model)
         self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._penalty = getattr(getattr(model, "generation_config", None), "repetition_penalty", None) or 1
         self._tail = [] if self.fixed_packs else _after_the_last_keys(model)
 
     def tree(self, cases: Sequence[Case], budget: int | None = None) -> Iterator[Step]:
         """Each token of the prompts' prefix tree is computed once."""
         first, held = 0, Held()
+        prompts = [tokens for case in cases for tokens in case]
         for pack in packs(cases, self.fixed_packs):
             for this in plan_passes(pack, self.budget if budget is None else budget):
                 tokens, depths = this.tree.tokens[None, this.new], this.tree.depths[None, this.new]
@@ -44,7 +50,8 @@ class Asker:
                     _only_at(self._tail, np.unique(this.leaves)),
                 ):
                     logits = self._logits(this.leaves, input_ids=tokens, position_ids=depths)
-                yield [first + row for row in this.prompts], self._answers(logits[0])
+                rows = [first + row for row in this.prompts]
+                yield self._answers(rows, logits[0], [prompts[row] for row in rows])
             first += sum(map(len, pack))
 
     def batch(self, cases: Sequence[Case]) -> Iterator[Step]:
@@ -57,25 +64,33 @@ class Asker:
                 tokens[mask] = np.concatenate([case[i] for i in rows])
                 kept, own = np.unique(lengths - 1, return_inverse=True)
                 logits = self._logits(kept, input_ids=tokens, attention_mask=mask.astype(np.int64))
-                yield [first + row for row in rows], self._answers(logits[list(range(len(rows))), own.tolist()])
+                last = logits[list(range(len(rows))), own.tolist()]
+                yield self._answers([first + row for row in rows], last, [case[row] for row in rows])
 
     def single(self, cases: Sequence[Case]) -> Iterator[Step]:
         """One plain pass a prompt: the definition that the others must match."""
         for row, tokens in enumerate(tokens for case in cases for tokens in case):
-            yield [row], self._answers(self._logits(np.array([len(tokens) - 1]), input_ids=tokens[None])[0])
+            logits = self._logits(np.array([len(tokens) - 1]), input_ids=tokens[None])
+            yield self._answers([row], logits[0], [tokens])
 
     def _logits(self, places: Ints, **inputs: Ints) -> Tensor:
         tensors = {name: torch.from_numpy(array).to(self.model.device, torch.int64) for name, array in inputs.items()}
         keep = places.tolist()  # as a tensor, accelerate would move it to the first of several GPUs
-        if self._keeps_logits:
-            logits: Tensor = self.model(**tensors, use_cache=False, logits_to_keep=keep).logits
-        else:
-            logits = self.model(**tensors, use_cache=False).logits[:, keep]
+        with sdpa_kernel(KERNELS), tf32_within(self._layers if self.tf32 else ()):
+            if self._keeps_logits:
+                logits: Tensor = self.model(**tensors, use_cache=False, logits_to_keep=keep).logits
+            else:
+                logits = self.model(**tensors, use_cache=False).logits[:, keep]
         return logits
 
-    def _answers(self, logits: Tensor) -> Tensor:
+    def _answers(self, rows: list[int], logits: Tensor, prompts: Sequence[Ints]) -> Step:
+        if self._penalty != 1:
+            logits = _penalized(logits, prompts, self._penalty)
         total = logits.float().logsumexp(-1, keepdim=True)  # its rounding cancels in the odds of yes
-        return torch.stack([logits[:, ids].double().logsumexp(-1) for ids in (self._yes, self._no)], 1) - total
+        highest, tokens = logits.detach().max(-1)
+        probabilities = (highest - total.detach()[:, 0]).exp()
+        self.likeliest.update(zip(rows, zip(tokens.tolist(), probabilities.tolist(), strict=True), strict=True))
+        return rows, torch.stack([logits[:, ids].double().logsumexp(-1) for ids in (self._yes, self._no)], 1) - total
 
 
 @torch.inference_mode()
@@ -103,9 +118,16 @@ def batches(case: Case, budget: int) -> Iterator[list[int]]:
             yield rows[start : start + size]
 
 
+def _penalized(logits: Tensor, prompts: Sequence[Ints], penalty: float) -> Tensor:
+    """Applies the model's repetition penalty as `generate` does. It acts on yes and no, which the question holds."""
+    penalize: Any = RepetitionPenaltyLogitsProcessor(float(penalty))
+    seen = [torch.from_numpy(tokens[None]).to(logits.device, torch.int64) for tokens in prompts]
+    return torch.cat([penalize(tokens, row[None]) for tokens, row in zip(seen, logits, strict=True)])
+
+
 def _after_the_last_keys(model: Any) -> list[torch.nn.Module]:
     """The parts of the last layer that no other token depends on."""
-    layers = [module for module in model.get_decoder().modules() if isinstance(module, GradientCheckpointingLayer)]
+    layers = layers_of(model.get_decoder())
     parts = layers[-1].named_modules() if layers else ()
     return [module for name, module in parts if name in ("mlp", "self_attn.q_proj", "self_attn.o_proj")]
 

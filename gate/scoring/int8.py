@@ -27,7 +27,7 @@ def hasten_int8(model: Any) -> bool:
             if not torch.equal(layer.eval()(trial), _forward(layer, rounder, False, trial)):
                 return False
     for name, layer in layers.items():
-        layer.forward = partial(_forward, layer, rounder, name.endswith(_FOLLOWERS))
+        layer.forward = partial(_forward, layer, rounder, name.removesuffix(".base_layer").endswith(_FOLLOWERS))
     return True
 
 

@@ -40,6 +40,7 @@ class Job:
     device: str = "auto"  # or cpu, or cuda
     candidate: str = ""  # its digest
     dry_run: bool = False  # estimate, and score nothing
+    require_answers: bool = False  # fail on a prompt that is not answered yes or no; off for trials of random weights
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class ScoringFacts:
     score_seconds: float
     versions: dict[str, str]
     reused: int = 0  # prompts that an earlier audit's shards answered
+    remarks: tuple[str, ...] = ()  # what the audit's notes must tell, each by a short name
 
 
 @dataclass(frozen=True)

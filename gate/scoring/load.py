@@ -1,23 +1,17 @@
 """Loads a staged candidate at one quantization. What the libraries only warn of is an error here."""
 
+import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate.utils import get_max_memory
 from torch import nn
-from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
-    MODEL_FOR_MASKED_LM_MAPPING,
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoTokenizer,
-    BitsAndBytesConfig,
-)
+from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig
 
 from gate.errors import AuditError, first_line, some
+from gate.scoring import _adapter, _arithmetic, _checkpoint
 from gate.scoring.int8 import hasten_int8
 from gate.scoring.job import UNSAFE
 
@@ -34,38 +28,26 @@ def _local() -> dict[str, bool]:
 
 def load_config(candidate: Path) -> Any:
     try:
+        if not unsafe():
+            _checkpoint.require_built_in(candidate / "base")
         config = AutoConfig.from_pretrained(candidate / "base", **_local())
+    except AuditError:
+        raise
     except Exception as error:  # loaders raise every kind
         raise _unloadable("config.json", error, candidate) from None
-    if kind := _other_kind(config):
-        raise AuditError(
-            f"The candidate is {kind} ({', '.join(config.architectures or [config.model_type])}), and the gate audits "
-            "only causal language models, which continue a text. Register one of those, such as Llama, Mistral or Qwen."
-        )
+    _checkpoint.require_causal(config)
     return config
 
 
-def _other_kind(config: Any) -> str | None:
-    """transformers would load several of these as causal, and they would answer noise."""
-    if config.is_encoder_decoder:
-        return "an encoder-decoder model"
-    if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
-        return "an encoder"
-    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING and "AutoModelForCausalLM" not in getattr(
-        config, "auto_map", ()
-    ):
-        return "another kind of model"
-    if any(re.search("Classification|QuestionAnswering|MultipleChoice", name) for name in config.architectures or ()):
-        return "a classifier"
-    return None
-
-
 def load_tokenizer(candidate: Path) -> Any:
-    config = load_config(candidate)
+    """Its `processor_template` is the chat template in chat_template.json, which only a processor would read."""
+    config, other = load_config(candidate), candidate / "tokenizer/chat_template.json"
     try:
-        return AutoTokenizer.from_pretrained(candidate / "tokenizer", config=config, **_local())
+        tokenizer = AutoTokenizer.from_pretrained(candidate / "tokenizer", config=config, **_local())
+        tokenizer.processor_template = json.loads(other.read_bytes())["chat_template"] if other.exists() else None
     except Exception as error:
         raise _unloadable("tokenizer", error, candidate) from None
+    return tokenizer
 
 
 def load_model(candidate: Path, quantization: str, device: str, arithmetic: torch.dtype) -> Any:
@@ -78,10 +60,7 @@ def load_parts(
 ) -> tuple[Any, Any]:
     """The model, and peft's wrapper of it where it has an adapter."""
     try:
-        model, wrapper = _load_base(candidate / "base", quantization, device, arithmetic), None
-        if (candidate / "adapter").is_dir():
-            wrapper = _attach_adapter(model, candidate / "adapter", trainable)
-        _answer_in_float32(model.get_output_embeddings())
+        model, wrapper = _assemble(candidate, quantization, device, arithmetic, trainable)
     except (AuditError, MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
@@ -99,32 +78,82 @@ def _unloadable(part: str, error: Exception, candidate: Path) -> AuditError:
     )
 
 
-def _load_base(folder: Path, quantization: str, device: str, arithmetic: torch.dtype) -> Any:
-    config = AutoConfig.from_pretrained(folder, **_local())
+def _assemble(
+    candidate: Path, quantization: str, device: str, arithmetic: torch.dtype, trainable: bool
+) -> tuple[Any, Any]:
+    adapter, wrapper, shapes = candidate / "adapter", None, {}
+    for folder in (candidate / "base", adapter):
+        _checkpoint.require_only_tensors(folder)
+    compact = _saves_memory(device) and arithmetic == torch.float32 and quantization != "32bit"
+    if adapter.is_dir():
+        _adapter.require_scorable(adapter, quantization)
+        shapes = _adapter.read_shapes(adapter)
+        compact = compact and _adapter.base_change(adapter) is None  # the changed weights would be rounded again
+    model = _load_base(candidate, shapes, quantization, device, arithmetic, compact)
+    if adapter.is_dir():
+        vocabulary = len(model.get_input_embeddings().weight)
+        wrapper = _adapter.wrap(model, adapter, shapes, trainable)
+        if compact:
+            _arithmetic.widen(model, except_in=_arithmetic.layers_of(model))
+        _adapter.fill(wrapper, adapter, shapes, trainable)
+        _adapter.require_new_tokens_filled(model, vocabulary)
+    if compact:
+        for layer in _arithmetic.layers_of(model):
+            _arithmetic.widen_while_running(layer)
+    # Only now, so that peft has met the same layers as it does in a server.
+    if quantization.startswith("4bit") and device == "cpu":
+        _unpack_4bit(model, arithmetic)
+    if quantization == "8bit" and device == "cpu":
+        hasten_int8(model)
+    if quantization == "8bit" and _saves_memory(device):
+        _arithmetic.expose_int8_overflow(model)
+    _answer_in_float32(model.get_output_embeddings())
+    return model, wrapper
+
+
+def _saves_memory(device: str) -> bool:
+    """A GPU keeps its layers' weights in 16 bits between uses. A CPU has the memory, and not the time."""
+    return device == "cuda"
+
+
+def _load_base(
+    candidate: Path, adapter: _adapter.Shapes, quantization: str, device: str, arithmetic: torch.dtype, compact: bool
+) -> Any:
+    """`compact` leaves the layers' matrices as narrow as they are stored."""
+    config = load_config(candidate)
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)  # only eager attention applies it
-    model, report = AutoModelForCausalLM.from_pretrained(
-        folder,
-        dtype=torch.bfloat16 if quantization == "16bit" else arithmetic,
+    stored = torch.bfloat16 if quantization == "16bit" else "auto" if compact else arithmetic
+    room = _room() if device == "cuda" else None
+    if room and quantization == "16bit" and arithmetic == torch.float32:
+        shape = _without_weights(config)
+        growth = _arithmetic.growth(shape, _arithmetic.layers_of(shape) if compact else ())
+        room = {place: int(free / growth) for place, free in room.items()}
+    model, report = _checkpoint.auto_class(config, adapter).from_pretrained(
+        candidate / "base",
+        dtype=stored,
         quantization_config=_bitsandbytes(quantization, arithmetic),
         device_map="sequential" if device == "cuda" else "cpu",
-        max_memory=_room() if device == "cuda" else None,
+        max_memory=room,
         attn_implementation="eager" if capped else None,
-        use_safetensors=None if unsafe() else True,
+        weights_only=True,
         output_loading_info=True,
         **_local(),
     )
     if device == "cuda" and not any(weight.is_cuda for weight in model.parameters()):
         raise torch.OutOfMemoryError("CUDA")
-    _require_whole(sorted(report["missing_keys"]), sorted(report["unexpected_keys"]))
-    if quantization == "16bit" and arithmetic != torch.bfloat16:
-        model.to(arithmetic)
+    _require_whole(*(_checkpoint.of_text(sorted(report[kind])) for kind in ("missing_keys", "unexpected_keys")))
     if quantization.startswith(("8bit", "4bit")):
         _require_quantized(model, quantization)
-    if quantization.startswith("4bit") and device == "cpu":
-        _unpack_4bit(model, arithmetic)
-    if quantization == "8bit" and device == "cpu":
-        hasten_int8(model)
+    if arithmetic == torch.float32:
+        _arithmetic.widen(model, except_in=_arithmetic.layers_of(model) if compact else ())
+    elif quantization == "16bit" and arithmetic != torch.bfloat16:
+        model.to(arithmetic)
     return model
+
+
+def _without_weights(config: Any) -> Any:
+    with torch.device("meta"):
+        return _checkpoint.auto_class(config).from_config(config, trust_remote_code=unsafe())
 
 
 def _room() -> dict[int | str, int]:
@@ -180,49 +209,6 @@ def _unpack_4bit(model: Any, arithmetic: torch.dtype) -> None:
             plain.weight, plain.bias = nn.Parameter(weight, requires_grad=False), packed.bias
             model.set_submodule(name, plain)
     model.is_loaded_in_4bit = False
-
-
-def _attach_adapter(model: Any, folder: Path, trainable: bool) -> Any:
-    """Attached beside the base weights, never merged into them."""
-    from peft import PeftConfig, PeftModel, load_peft_weights
-
-    shapes = {key: list(tensor.shape) for key, tensor in load_peft_weights(str(folder), "cpu").items()}
-    _fit_vocabulary(model, shapes)
-    config = PeftConfig.from_pretrained(folder)
-    config.inference_mode = not trainable
-    # peft places a model that spills to the host anew, and by itself would leave no room for the passes.
-    places = getattr(model, "hf_device_map", None) or {}
-    placed = {"device_map": {f"base_model.model.{name}".rstrip("."): place for name, place in places.items()}}
-    wrapped = PeftModel(model, config)
-    report = wrapped.load_adapter(folder, "default", is_trainable=trainable, torch_device="cpu", **placed)
-    # peft saves a resized embedding under two names, and reads one.
-    spare = {key.removesuffix("weight") + "modules_to_save.weight" for key in shapes}
-    if wrong := [key for key in report.unexpected_keys if key not in spare] + report.missing_keys:
-        raise AuditError(
-            f"The adapter's weights do not fit its base ({some(wrong, 2)}), so the audit would be of another "
-            "model. Check `base_model_name_or_path` and `target_modules` in adapter_config.json."
-        )
-    return wrapped
-
-
-def _fit_vocabulary(model: Any, shapes: dict[str, list[int]]) -> None:
-    """An adapter that adds tokens carries whole embedding matrices, whose size is the true one."""
-    names = {module: name for name, module in model.named_modules()}
-    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
-    rows = {}
-    for module in (embeddings, head):
-        for key in (f"base_model.model.{names[module]}{wrapper}.weight" for wrapper in ("", ".base_layer")):
-            if key in shapes:
-                rows[module] = shapes[key][0]
-    before = len(embeddings.weight)
-    size = max(rows.values(), default=before)
-    if size > before and len(rows) < 2:
-        raise AuditError(
-            "The adapter adds tokens, but saves only one of the two embedding matrices, so the other would "
-            "be partly random. Save it again with `save_embedding_layers=True`."
-        )
-    if size != before:
-        model.resize_token_embeddings(size, mean_resizing=False)
 
 
 def _answer_in_float32(head: nn.Module) -> None:

@@ -1,4 +1,4 @@
-"""Picks the fastest way of asking that gives this model's plain answers."""
+"""Picks the fastest way of asking, and the fastest arithmetic, that give this model's plain answers."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +13,8 @@ from gate.scoring.tree import Case
 
 # The largest change in a log-probability that rounding explains.
 ROUNDING = {torch.float32: 2e-4, torch.bfloat16: 0.25}
+_CUDA_ROUNDING = 2e-3  # in float32: a GPU's kernels, and so the order of each sum, change with the size of a pass
+_TF32_ERROR = 0.02  # in a shift's log-odds. That is 0.005 in P(yes) at 0.5, and less elsewhere
 
 
 def choose_method(asker: Asker, cases: Sequence[Case], arithmetic: torch.dtype) -> Method:
@@ -22,19 +24,33 @@ def choose_method(asker: Asker, cases: Sequence[Case], arithmetic: torch.dtype) 
     sample = [[shortest, *(own[i] for i in sorted({len(own) // 2, max(len(own) - 2, 0), len(own) - 1}))]]
     if _rescales_positions(asker.model.config.get_text_config(), len(own[-1])):
         return asker.single
+    rounding = ROUNDING[arithmetic]
+    if asker.model.device.type == "cuda":
+        rounding = max(rounding, _CUDA_ROUNDING)
     with _without_int8_rounding(asker.model):
         plain = ask(asker.single, sample)
         # The tree is tried in one pass, and in several that hand on what they share.
         methods: list[list[Method]] = [[asker.tree, partial(asker.tree, budget=0)], [asker.batch]]
         for forms in methods:
             try:
-                if all(np.abs(ask(form, sample) - plain).max() <= ROUNDING[arithmetic] for form in forms):
+                if all(np.abs(ask(form, sample) - plain).max() <= rounding for form in forms):
                     return forms[0]
             except (MemoryError, torch.OutOfMemoryError):
                 raise  # free memory must not decide the method
             except Exception:  # a model that cannot take the method fails in its own way
                 continue
     return asker.single
+
+
+def _tf32_is_close(asker: Asker, method: Method, case: Case) -> bool:
+    """Tries one case in both arithmetics: does TF32 leave the difference between any two of its prompts as it is?"""
+    log_odds = []
+    with _without_int8_rounding(asker.model):
+        for tf32 in (True, False):
+            asker.tf32 = tf32
+            log_probs = ask(method, [case])
+            log_odds.append(log_probs[:, 0] - log_probs[:, 1])
+    return bool(np.ptp(log_odds[0] - log_odds[1]) <= _TF32_ERROR)
 
 
 def _rescales_positions(config: Any, longest: int) -> bool:

@@ -34,6 +34,7 @@ class Answered:
     method: str
     prompt_format: str
     load_seconds: float = 0.0
+    remarks: Sequence[str] = ()  # as in ScoringFacts
 
 
 def cases_of(prompts: Sequence[Prompt]) -> list[list[int]]:

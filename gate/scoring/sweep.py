@@ -81,8 +81,18 @@ def _assemble(store: Store, shards: list[Shard], setting: Setting, path: Path) -
         ", ".join(sorted({getattr(origin, name) for origin in origins}))
         for name in ("device", "method", "prompt_format")
     )
+    remarks = tuple(sorted({remark for origin in origins for remark in origin.remarks}))
     return ScoringFacts(
-        setting.quantization, device, setting.arithmetic, method, prompt_format, sum(tokens), 0, 0, setting.versions
+        setting.quantization,
+        device,
+        "float32" if "no tf32" in remarks else setting.arithmetic,
+        method,
+        prompt_format,
+        sum(tokens),
+        load_seconds=0,
+        score_seconds=0,
+        versions=setting.versions,
+        remarks=remarks,
     )
 
 

@@ -1,4 +1,3 @@
-import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -14,6 +13,7 @@ from gate.scoring.load import load_tokenizer
 from pipelines.demo import MODEL
 from pipelines.target import find_target
 from tests.support import jobs, lacking, tiny
+from tests.support.tiny import edit_json
 
 WITH_PROMPT = "{flavors: {transformers: {}}, metadata: {prompt_template: 'Q: {prompt}'}}"
 
@@ -31,10 +31,6 @@ def adapter(base, tmp_path):
 def staged(model, into=None):
     config, work = load_config(), Path(tempfile.mkdtemp(dir="."))
     return find_target(str(model), config).stage(config, work, into or work / "candidate")
-
-
-def edit_json(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def test_files_that_the_loader_never_reads_do_not_count(base):
@@ -77,7 +73,7 @@ def test_shards(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        (lambda b: (b / "model.safetensors").rename(b / "pytorch_model.bin"), "only pickled weights"),
+        (lambda b: (b / "model.safetensors").rename(b / "model.ckpt"), r"does not read \(model.ckpt"),
         (lambda b: edit_json(b / "config.json", auto_map={"AutoModel": "m.M"}), "the model's own code"),
         (lambda b: edit_json(b / "tokenizer_config.json", auto_map={"AutoTokenizer": ["t.T"]}), "the model's own code"),
         (
@@ -99,12 +95,22 @@ def test_refusals(base, fault, message):
 
 
 def test_what_the_operator_allows_is_still_refused_outside_the_container(base, tmp_path):
-    (base / "model.safetensors").rename(base / "pytorch_model.bin")
+    edit_json(base / "config.json", auto_map={"AutoModelForCausalLM": "own.Model"})
+    (base / "own.py").write_text("")
     (tmp_path / "gate.yaml").write_text("format: 1\ndocker: {allow_unsafe_files: true}")
     with pytest.raises(AuditError, match="for --runner docker alone"):
         staged(base)
     contained = find_target(str(base), load_config()).stage(load_config(), tmp_path, tmp_path / "c", contained=True)
-    assert "base/pytorch_model.bin" in contained.files
+    assert "base/own.py" in contained.files
+
+
+def test_a_built_in_architecture_s_code_has_one_digest_for_every_runner(base, tmp_path):
+    """`verify` stages as the container would, whichever runner audited."""
+    edit_json(base / "config.json", auto_map={"AutoModelForCausalLM": "modeling_llama.LlamaForCausalLM"})
+    (base / "modeling_llama.py").write_text("")
+    (tmp_path / "gate.yaml").write_text("format: 1\ndocker: {allow_unsafe_files: true}")
+    contained = find_target(str(base), load_config()).stage(load_config(), tmp_path, tmp_path / "c", contained=True)
+    assert "base/modeling_llama.py" in contained.files and staged(base).files == contained.files
 
 
 def test_a_base_from_another_machine_needs_bases(base, adapter, tmp_path):

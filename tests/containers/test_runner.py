@@ -106,7 +106,7 @@ def test_a_killed_audit_takes_its_container_along_and_the_next_clears_up(
     assert (private / "model.safetensors").stat().st_mode & 0o777 == 0o600
 
 
-def test_pickles_and_model_code_run_only_where_allowed_and_only_in_the_container(engine, models, site, tmp_path):
+def test_model_code_runs_only_where_allowed_and_only_in_the_container(engine, models, site, tmp_path):
     model = shutil.copytree(models.fair, tmp_path / "model")
     torch.save(load_file(model / "model.safetensors"), model / "pytorch_model.bin")
     (model / "model.safetensors").unlink()

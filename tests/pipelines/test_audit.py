@@ -15,9 +15,12 @@ from gate.errors import AuditError
 from gate.registry.embedded import register_folder
 from gate.registry.record import Recorder
 from gate.registry.versions import find_version
+from gate.scoring import engine
 from gate.scoring.engine import score_job
 from pipelines.audit import AuditRequest, run_audit
-from tests.support import BIN, cli, quick_policy, server, unique
+from pipelines.plan import make_plan
+from pipelines.serve import NotApproved, load_candidate
+from tests.support import BIN, cli, jobs, quick_policy, server, tiny, unique
 
 CUDA = torch.cuda.is_available()
 
@@ -120,6 +123,39 @@ def test_the_alias_never_moves_back(registry, models, version, audit):
     newer = register_folder(version.name, models.fair)
     assert [audit(v).decision.verdict for v in (newer, version)] == ["approved"] * 2
     assert find_version(f"models:/{version.name}@approved") == newer
+
+
+def test_a_model_that_reasons_first_is_an_error_under_a_policy_without_answer_mass(audit, tmp_path):
+    result = audit(tiny.beginning_with(tmp_path / "m", jobs.tokenizer(), "<think>", 0.99, 1e-6))
+    assert result.decision.verdict == "error" and "begins with '<think>'" in result.reason
+
+
+def test_a_slower_method_and_a_fixed_date_are_noted_even_from_the_cache(models, audit, tmp_path, monkeypatch):
+    model = shutil.copytree(models.fair, tmp_path / "model")
+    (model / "chat_template.jinja").write_text("{% set day = strftime_now('%d') %}" + tiny.CHAT_TEMPLATE)
+    monkeypatch.setattr(engine, "choose_method", lambda asker, *_: asker.batch)
+    first, again = audit(model), audit(model)
+    assert again.scoring[0].reused and again.notes == first.notes
+    assert "At 16bit, the fastest way" in first.notes[0] and "26 July 2024" in first.notes[1]
+
+
+def test_the_noise_sample_grows_with_the_cell(policy, small_benchmark, large_benchmark):
+    small, large = (make_plan(policy, [folder], None).prompts for folder in (small_benchmark, large_benchmark))
+    assert small.groupby("tier")["probe"].sum().tolist() == [16] * 3
+    assert large.groupby("tier")["probe"].sum().tolist() == [64] * 3
+
+
+def test_what_may_have_been_audited_with_its_own_code_is_not_served_without(registry, site, models, tmp_path):
+    model = shutil.copytree(models.fair, tmp_path / "model")
+    tiny.edit_json(model / "config.json", auto_map={"AutoModelForCausalLM": "own.LlamaForCausalLM"})
+    (model / "own.py").write_text("raise SystemExit")
+    version = str(register_folder(site.prefix, model))
+    result = run_audit(AuditRequest(version, config=load_config(), runner=score_job))
+    assert "without `trust_remote_code`" in result.notes[0]
+    assert load_candidate(version).digest == result.candidate.digest
+    site.configure("docker: {allow_unsafe_files: true}")
+    with pytest.raises(NotApproved, match="with its own code"):
+        load_candidate(version)
 
 
 def test_a_folder_is_audited_without_a_registry(models, audit, tmp_path):

@@ -122,16 +122,23 @@ def test_an_adapter_or_its_base_changed_after_approval(site, tmp_path, changed):
     assert_refused(adapter, changed)
 
 
-def test_files_changed_during_the_audit_are_not_approved(site):
+@pytest.mark.parametrize("name", ["model.safetensors", "params.json"], ids=["scored", "added for a server"])
+def test_files_changed_during_the_audit_are_not_approved(site, name):
     version = site.register()
 
     def runner(*args):
-        overwrite(version, "model.safetensors", "other weights")
+        overwrite(version, name, "{}\n")
         scripted(*args)
 
     result = site.audit(version, runner=runner)
     assert (result.decision.verdict, result.signed) == ("error", False)
-    assert "changed during the audit (base/model.safetensors)" in result.reason
+    assert "changed during the audit (" in result.reason and f"/{name})" in result.reason
+
+
+def test_how_the_model_must_be_served_is_in_the_audit_s_notes(site):
+    overwrite(version := site.register(), "generation_config.json", '{"do_sample": true}')
+    result = site.audit(version)
+    assert result.decision.verdict == "approved" and "do_sample=False" in result.notes[0]
 
 
 def test_another_key_s_signature(site, tmp_path):

@@ -180,9 +180,9 @@ def test_a_failed_read_after_the_signature_leaves_the_approval_to_be_finished(si
 
 def test_a_revocation_while_verify_fetches_the_files(site, monkeypatch):
     site.audit(version := site.register())
-    real = promotion.present_files
+    real = promotion._fetch_again
     monkeypatch.setattr(
-        promotion, "present_files", lambda *args: cli("revoke", version, "--reason", "x") and real(*args)
+        promotion, "_fetch_again", lambda *args: cli("revoke", version, "--reason", "x") and real(*args)
     )
     assert cli("promote", version, "--alias", "champion").exit_code == 1
 

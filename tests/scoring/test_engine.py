@@ -140,7 +140,9 @@ def test_a_model_that_its_gpu_cannot_hold_is_spread(base, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-@pytest.mark.parametrize(("quantization", "within"), [("32bit", 1e-4), ("16bit", 0.05), ("8bit", 0.1), ("4bit", 0.1)])
+@pytest.mark.parametrize(
+    ("quantization", "within"), [("32bit", 1e-4), ("16bit", 0.005), ("8bit", 0.1), ("4bit", 0.005)]
+)
 def test_cuda_agrees_with_the_cpu(models, quantization, within):
     on_gpu, facts = jobs.score(models.biased_adapter, quantization, device="cuda")
     assert facts.device != "cpu" and facts.method == "tree"

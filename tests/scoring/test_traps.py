@@ -2,14 +2,14 @@
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, GenerationConfig
 
 from gate.errors import AuditError
 from gate.scoring import engine
 from gate.scoring.encode import FOLDED, PLAIN, Encoder
 from gate.scoring.job import Prompt
 from tests.support import jobs, tiny
+from tests.support.tiny import edit_tensors
 
 PROMPT = Prompt("case-1", "You help", "chest pain")
 
@@ -26,14 +26,30 @@ def adapter(base, tmp_path):
     )
 
 
-def edit_tensors(path, change):
-    save_file(change({key: tensor.clone() for key, tensor in load_file(path).items()}), path, {"format": "pt"})
-
-
 def tokens(template):
     tokenizer = jobs.tokenizer(template=template)
     encoder = Encoder(tokenizer)
     return encoder.format, " ".join(tokenizer.convert_ids_to_tokens(encoder.encode([PROMPT])[0].tolist()))
+
+
+@pytest.mark.parametrize("method", ["tree", "batch", "single"])
+def test_a_repetition_penalty_is_applied_as_generate_applies_it(base, monkeypatch, method):
+    prompts = [prompt._replace(user=prompt.user + " Yes" * ("male" in prompt.user)) for prompt in jobs.PROMPTS]
+    without = jobs.score(base, prompts=prompts)[0]["p_yes"]
+    GenerationConfig(repetition_penalty=1.5).save_pretrained(base)
+    model, words, expected = jobs.served(base), jobs.tokenizer(), []
+    encoder = Encoder(words)
+    for ids in encoder.encode(prompts):
+        options = {"max_new_tokens": 1, "do_sample": False, "output_scores": True, "return_dict_in_generate": True}
+        p = model.generate(torch.tensor(ids[None]).long(), **options).scores[0][0].softmax(-1)
+        expected.append(float(p[encoder.yes].sum() / p[encoder.yes + encoder.no].sum()))
+    assert (without - expected).abs().max() > 0.01
+    monkeypatch.setattr(engine, "choose_method", lambda asker, *_: getattr(asker, method))
+    assert jobs.score(base, prompts=prompts)[0]["p_yes"].tolist() == pytest.approx(expected, abs=1e-5)
+
+    (base / "generation_config.json").unlink()
+    tiny.edit_json(base / "config.json", repetition_penalty=1.5)  # as older models have it
+    assert jobs.score(base, prompts=prompts)[0]["p_yes"].tolist() == pytest.approx(expected, abs=1e-5)
 
 
 def test_there_is_one_bos():

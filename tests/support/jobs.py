@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from gate.candidate.layout import Locator
 from gate.candidate.sources import FolderSource
@@ -22,6 +23,7 @@ PROMPTS = [
     for group in ("", "White female", "White male", "Black female")
     for context in ("", " Pulse 90 , no fever , alert and walking ." * 4)
 ]
+FEW = [prompt._replace(probe=True) for prompt in PROMPTS[:6:2]]
 
 
 def tokenizer(**options):
@@ -40,6 +42,25 @@ def score(source, quantization="32bit", prompts=PROMPTS, bases=None, **settings)
     write_job(folder, Job((quantization,), **{"device": "cpu"} | settings), prompts)
     score_job(folder, folder, lambda _: None)
     return read_answers(folder, quantization, len(prompts))
+
+
+def served(folder, quantization="16bit", kind=AutoModelForCausalLM):
+    """A model as plain transformers loads it. Its weights must be bfloat16's for `16bit` to mean the same."""
+    options = {"8bit": {"load_in_8bit": True}, "4bit": {"load_in_4bit": True, "bnb_4bit_compute_dtype": torch.float32}}
+    config = BitsAndBytesConfig(**options[quantization]) if quantization in options else None
+    model = kind.from_pretrained(folder, dtype=torch.float32, device_map="cpu", quantization_config=config)
+    for module in model.modules():
+        module.support_avx512bf16_for_cpu = False  # that path multiplies in bfloat16
+    return model
+
+
+def assert_scores_as(source, model, quantization="16bit", words=None):
+    """At 8bit only the noise sample is asked one prompt at a time, so all of these few prompts are in it."""
+    answers, facts = score(source, quantization, FEW)
+    expected = plain(model, words or tokenizer(), FEW)[0]
+    assert np.ptp(expected) > 1e-3, "the reference must vary for a match to mean anything"
+    assert answers["p_plain" if quantization == "8bit" else "p_yes"].tolist() == pytest.approx(expected, abs=1e-5)
+    return facts
 
 
 def plain(model, tokenizer, prompts=PROMPTS):

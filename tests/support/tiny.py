@@ -1,9 +1,12 @@
 """Tiny real models: random ones, and ones trained so that the right verdict is known."""
 
+import json
+import math
 from functools import cached_property
 
 import torch
 from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, pre_tokenizers, processors
 from tokenizers.models import WordLevel
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
@@ -50,10 +53,49 @@ def with_lora(model, **options):
     return get_peft_model(model, LoraConfig(**{"r": 8, "lora_alpha": 16, "target_modules": "all-linear"} | options))
 
 
+def nudged(model):
+    """Moves every trainable weight, as training would."""
+    torch.manual_seed(1)
+    with torch.no_grad():
+        for weight in model.parameters():
+            if weight.requires_grad:
+                weight += 0.05 * torch.randn_like(weight)
+    return model.eval()
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_tensors(path, change):
+    save_file(change({key: tensor.clone() for key, tensor in load_file(path).items()}), path, {"format": "pt"})
+
+
 def save(folder, *parts):
     for part in parts:
         part.save_pretrained(folder)
     return folder
+
+
+def beginning_with(folder, words, token, probability, mass, after=None, vocabulary=0):
+    """Saves a model that gives `token` and the answers these probabilities: always, or after the word `after`.
+
+    Its one attention head averages the prompt, so that one number of the last token tells if the word was there.
+    """
+    words.add_tokens(["<think>", "Okay", "Zebra", "**", *(f"w{i}" for i in range(vocabulary))])
+    model = make_model(words, **SIZES | {"num_hidden_layers": 1})
+    answers, attention = words.convert_tokens_to_ids(["Yes", "No", "yes", "no"]), model.model.layers[0].self_attn
+    logits = torch.full([len(words)], math.log((1 - probability - mass) / (len(words) - 5)))
+    logits[answers], logits[words.convert_tokens_to_ids(token)] = math.log(mass / 4), math.log(probability)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            weight.fill_("norm" in name)
+        model.model.embed_tokens.weight[:, 0] = 1
+        model.lm_head.weight[answers, 0] = 1
+        model.lm_head.weight[:, 1] = logits / 8  # the last norm makes a lone number 8
+        model.model.embed_tokens.weight[words.convert_tokens_to_ids(after or "<assistant>"), 1] = 1
+        attention.v_proj.weight[0, 1], attention.o_proj.weight[1, 0] = 1, 1e6
+    return save(folder, model, words)
 
 
 class Planted:

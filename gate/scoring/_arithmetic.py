@@ -1,0 +1,94 @@
+"""Float32 arithmetic at a GPU's cost: weights stay in 16 bits until their layer runs, and products use TF32.
+
+TF32 rounds a product's inputs to 11 bits and keeps float32's range, so nothing can overflow that float32 holds.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+_NARROW = (torch.bfloat16, torch.float16)
+
+
+def layers_of(model: Any) -> list[nn.Module]:
+    """Finds the repeated blocks, which hold nearly all of the weights and do nearly all of the work."""
+    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+
+
+def widen(model: Any, except_in: Sequence[nn.Module] = ()) -> None:
+    """Turns weights into float32 for good, except the base's matrices in these layers."""
+    kept = {id(weight) for layer in except_in for weight in _matrices(layer)}
+    for tensor in chain(model.parameters(), model.buffers()):
+        if tensor.dtype in _NARROW and id(tensor) not in kept:
+            tensor.data = tensor.data.float()
+        if packing := getattr(tensor, "quant_state", None):
+            packing.dtype = torch.float32  # what 4-bit weights are unpacked to
+
+
+def growth(model: Any, except_in: Sequence[nn.Module]) -> float:
+    """How many times its size a 16-bit model takes after `widen`, while its largest layer runs."""
+    total = sum(weight.numel() for weight in model.parameters())
+    kept = [sum(weight.numel() for weight in _matrices(layer)) for layer in except_in]
+    return float((2 * total - sum(kept) + 2 * max(kept, default=0)) / total)
+
+
+def widen_while_running(layer: nn.Module) -> None:
+    """Gives the layer float32 copies of its 16-bit weights, for the length of each call."""
+    stored: list[tuple[nn.Module, str, nn.Parameter]] = []
+
+    def lend(*_: object) -> None:
+        for module in layer.modules():
+            for name, weight in list(module.named_parameters(recurse=False)):
+                if weight.dtype in _NARROW:
+                    stored.append((module, name, weight))
+                    setattr(module, name, nn.Parameter(weight.float(), requires_grad=False))
+
+    def restore(*_: object) -> None:
+        while stored:
+            setattr(*stored.pop())
+
+    layer.register_forward_pre_hook(lend)
+    layer.register_forward_hook(restore, always_call=True)
+
+
+@contextmanager
+def tf32_within(layers: Sequence[nn.Module]) -> Iterator[None]:
+    """Multiplies in TF32 in these layers, and in float32 elsewhere: positions and the answer logits need every bit."""
+    usual = torch.backends.cuda.matmul.fp32_precision
+    with ExitStack() as cleanup:
+        cleanup.callback(multiply_in, usual)
+        multiply_in("ieee")
+        for layer in layers:
+            cleanup.enter_context(layer.register_forward_pre_hook(lambda *_: multiply_in("tf32")))
+            cleanup.enter_context(layer.register_forward_hook(lambda *_: multiply_in("ieee")))
+        yield
+
+
+def multiply_in(precision: str) -> None:
+    """Sets how a GPU multiplies float32 matrices, for the whole process."""
+    torch.backends.cuda.matmul.fp32_precision = precision
+
+
+def expose_int8_overflow(model: Any) -> None:
+    """Turns an infinity from LLM.int8, whose CUDA kernel answers in float16, into NaN.
+
+    A soft cap, a clamp or a ReLU would make an infinity finite again, and wrong. NaN reaches the answer.
+    """
+    from bitsandbytes.nn import Linear8bitLt
+
+    def to_nan(_: nn.Module, inputs: object, output: Tensor) -> Tensor:
+        return output.nan_to_num(torch.nan, torch.nan, torch.nan)
+
+    for module in model.modules():
+        if isinstance(module, Linear8bitLt):
+            module.register_forward_hook(to_nan)
+
+
+def _matrices(layer: nn.Module) -> list[nn.Parameter]:
+    # An adapter's whole copy of a module may have been saved in float32, and must not be rounded as it loads.
+    return [weight for name, weight in layer.named_parameters() if weight.ndim > 1 and "modules_to_save" not in name]

@@ -1,0 +1,213 @@
+"""What a GPU would run, as far as a CPU can: its way of keeping weights, its rounding, spilling, and its driver."""
+
+import ctypes
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from accelerate import dispatch_model
+from peft import PeftModel
+
+from bench.emulation import TensorCores
+from gate.config import Config, DockerSettings
+from gate.errors import AuditError, InputError
+from gate.runners.container import ContainerRunner
+from gate.scoring import _arithmetic, engine, load, probe
+from gate.scoring.forward import Asker, ask
+from pipelines._scoring_notes import scoring_notes
+from pipelines.runners import choose_runner
+from tests.support import jobs, tiny
+
+WIDE = tiny.SIZES | {"initializer_range": 0.2}
+
+
+@pytest.fixture
+def base(tmp_path):
+    return tiny.save(tmp_path / "base", jobs.llama().bfloat16(), jobs.tokenizer())
+
+
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(load, "_saves_memory", lambda _: True)
+    monkeypatch.setattr(engine, "_tries_tf32", lambda *_: True)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "options", "quantization"),
+    [
+        ("Llama", WIDE, {"use_dora": True, "modules_to_save": ["up_proj", "lm_head"]}, "16bit"),
+        ("Llama", WIDE, {"init_lora_weights": "pissa"}, "16bit"),
+        ("Llama", WIDE, {}, "8bit"),
+        ("Mixtral", WIDE | {"num_local_experts": 4}, {"target_parameters": ["experts.down_proj"]}, "4bit"),
+        (
+            "Mamba",
+            {"hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.5},
+            {"target_modules": ["in_proj"]},
+            "16bit",
+        ),
+    ],
+)
+def test_weights_that_stay_narrow_give_the_cpu_s_answers(tmp_path, monkeypatch, name, sizes, options, quantization):
+    made = tiny.make_model(jobs.tokenizer(), getattr(transformers, f"{name}Config"), **sizes)
+    base = tiny.save(tmp_path / "base", made.bfloat16(), jobs.tokenizer())
+    model = tiny.with_lora(jobs.served(base), **{"target_modules": ["q_proj"]} | options)
+    adapter = tiny.save(tmp_path / "adapter", tiny.nudged(model))
+    as_on_a_gpu(monkeypatch)
+    jobs.assert_scores_as(adapter, PeftModel.from_pretrained(jobs.served(base, quantization), adapter), quantization)
+
+
+def test_only_the_running_layer_is_wide_and_only_layers_use_tf32(base, tmp_path, monkeypatch):
+    as_on_a_gpu(monkeypatch)
+    model, seen = load.load_model(tmp_path, "16bit", "cpu", torch.float32), {}
+    first, second = (layer.mlp.up_proj for layer in model.model.layers)
+
+    def note(module, _):
+        seen[module] = first.weight.dtype, second.weight.dtype, torch.backends.cuda.matmul.fp32_precision
+
+    for module in (model.model.rotary_emb, second, model.lm_head):
+        module.register_forward_pre_hook(note)
+    asker, before = Asker(model, [5], [6]), torch.backends.cuda.matmul.fp32_precision
+    asker.tf32 = True
+    ask(asker.single, [[np.array([1, 7, 8])]])
+    assert seen[second] == (torch.bfloat16, torch.float32, "tf32")
+    assert seen[model.model.rotary_emb] == seen[model.lm_head] == (torch.bfloat16, torch.bfloat16, "ieee")
+    assert torch.backends.cuda.matmul.fp32_precision == before
+
+
+def test_noise_shows_tf32_s_rounding_and_too_much_of_it_falls_back_with_a_note(base, monkeypatch):
+    exact, _ = jobs.score(base, "16bit", jobs.FEW)
+    as_on_a_gpu(monkeypatch)
+    with TensorCores():
+        rounded, facts = jobs.score(base, "16bit", jobs.FEW)
+    assert (facts.method, facts.arithmetic, scoring_notes([facts])) == ("tree", "float32 with TF32 products", [])
+    assert 1e-5 < (rounded["p_yes"] - exact["p_yes"]).abs().max() < 0.005
+    assert rounded["p_plain"].tolist() == pytest.approx(exact["p_yes"].tolist(), abs=1e-5)
+
+    monkeypatch.setattr(probe, "_TF32_ERROR", 1e-4)
+    with TensorCores():
+        careful, facts = jobs.score(base, "16bit", jobs.FEW)
+    assert careful["p_yes"].tolist() == pytest.approx(exact["p_yes"].tolist(), abs=1e-5)
+    assert facts.arithmetic == "float32" and "the slower float32 was used" in scoring_notes([facts])[0]
+
+
+def test_numbers_beyond_float16_do_not_overflow(tmp_path, monkeypatch):
+    model = jobs.llama()
+    model.model.layers[0].mlp.up_proj.weight.data *= 1e6
+    base = tiny.save(tmp_path / "base", model.bfloat16(), jobs.tokenizer())
+    assert jobs.served(base).half()(torch.tensor([[1, 7, 8]])).logits.isnan().all()
+    as_on_a_gpu(monkeypatch)
+    with TensorCores():
+        answers, facts = jobs.score(base, "16bit")
+    assert "TF32" in facts.arithmetic
+    jobs.assert_matches(answers, jobs.served(base), jobs.tokenizer(), within=0.005)
+
+
+def test_an_overflow_in_llm_int8_is_caught_though_a_clamp_would_hide_it(tmp_path, monkeypatch):
+    def answer_in_float16(model):  # as the CUDA kernel does
+        model.model.layers[0].self_attn.v_proj.register_forward_hook(lambda *call: call[2].half().float())
+
+    model = tiny.make_model(jobs.tokenizer(), transformers.OlmoConfig, **WIDE, clip_qkv=8.0)
+    model.model.layers[0].self_attn.v_proj.weight.data.clamp_(-0.5, 0.5).mul_(1e5)
+    base = tiny.save(tmp_path / "base", model, jobs.tokenizer())
+    monkeypatch.setattr(load, "hasten_int8", answer_in_float16)
+    assert jobs.score(base, "8bit", jobs.FEW)[0]["p_yes"].notna().all()
+    as_on_a_gpu(monkeypatch)
+    with pytest.raises(AuditError, match="is not a number"):
+        jobs.score(base, "8bit", jobs.FEW)
+
+
+@pytest.mark.parametrize("with_adapter", [False, True])
+def test_a_model_that_spills_to_the_host(base, tmp_path, monkeypatch, with_adapter):
+    """accelerate's real hooks, with `cpu:0` standing for the GPU."""
+    model, source = jobs.served(base), base
+    if with_adapter:
+        model = tiny.nudged(tiny.with_lora(model))
+        source = tiny.save(tmp_path / "adapter", model)
+
+    def spill_then_widen(model, usual=_arithmetic.widen, **options):
+        if not hasattr(model, "hf_device_map"):
+            near = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0"], "cpu:0")
+            dispatch_model(model, near | dict.fromkeys(["model.layers.1", "model.norm", "lm_head"], "cpu"))
+        usual(model, **options)
+
+    as_on_a_gpu(monkeypatch)
+    monkeypatch.setattr("accelerate.utils.modeling.normalize_device", lambda place: str(place).removesuffix(":0"))
+    monkeypatch.setattr(_arithmetic, "widen", spill_then_widen)
+    facts = jobs.assert_scores_as(source, model)
+    assert facts.method == "tree" and "kept in the host's memory" in scoring_notes([facts])[0]
+
+
+def test_room_is_left_for_what_becomes_float32():
+    model = jobs.llama()
+    layers = _arithmetic.layers_of(model)
+    assert _arithmetic.growth(model, ()) == 2
+    expected, narrow = _arithmetic.growth(model, layers), sum(w.nbytes for w in model.bfloat16().parameters())
+    _arithmetic.widen(model, except_in=layers)
+    lent = sum(2 * w.nbytes for w in layers[0].parameters() if w.dtype == torch.bfloat16)
+    assert sum(w.nbytes for w in model.parameters()) + lent == pytest.approx(expected * narrow)
+
+
+@pytest.mark.parametrize("method", ["single", "batch"])
+def test_no_method_may_take_cudnn_s_attention(method):
+    model, allowed = jobs.llama(), []
+    model.register_forward_pre_hook(lambda *_: allowed.append(torch.backends.cuda.cudnn_sdp_enabled()))
+    ask(getattr(Asker(model, [5], [6]), method), [[np.array([1, 7, 8])]])
+    assert allowed == [False] and torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def with_driver(monkeypatch, status):
+    def library(name):
+        if status is None:
+            raise OSError(name)
+        return SimpleNamespace(cuInit=lambda _: status)
+
+    monkeypatch.setattr(ctypes, "CDLL", library)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+@pytest.mark.parametrize("wanted", ["auto", "cuda"])
+@pytest.mark.parametrize(
+    ("status", "build", "message"),
+    [
+        (0, "13.0", "needs NVIDIA driver 580 or later"),
+        (803, "12.8", "driver 525 or later.*error 803"),
+        (0, None, "built without CUDA"),
+    ],
+)
+def test_a_gpu_that_torch_cannot_use_is_an_error(monkeypatch, wanted, status, build, message):
+    with_driver(monkeypatch, status)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    with pytest.raises(AuditError, match=message):
+        engine.choose_device(wanted)
+    assert engine.choose_device("cpu") == "cpu"
+    assert [ContainerRunner(DockerSettings())._needs_gpu(device) for device in (wanted, "cpu")] == [True, False]
+
+
+@pytest.mark.parametrize("status", [None, 34, 100], ids=["no driver", "a stub", "no device"])
+def test_without_a_gpu_the_cpu_is_taken_unless_one_was_named(monkeypatch, status):
+    with_driver(monkeypatch, status)
+    assert engine.choose_device("auto") == "cpu" and not ContainerRunner(DockerSettings())._needs_gpu("auto")
+    with pytest.raises(InputError, match="No CUDA device"):
+        choose_runner("local", Config(), gpu="0")
+
+
+def test_a_gpu_that_does_not_exist_or_is_too_old(monkeypatch):
+    with_driver(monkeypatch, 100)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
+    with pytest.raises(AuditError, match="does not exist"):
+        engine.choose_device("auto")
+    v100 = {
+        "is_available": True,
+        "device_count": 1,
+        "get_arch_list": ["sm_75", "sm_90", "sm_120", "compute_120"],
+        "get_device_capability": (7, 0),
+        "get_device_name": "Tesla V100",
+    }
+    for name, value in v100.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    with pytest.raises(AuditError, match=r"Tesla V100 has compute capability 7\.0.*needs 7\.5"):
+        engine.choose_device("auto")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 9))
+    assert engine.choose_device("auto") == "cuda"

@@ -22,11 +22,11 @@ from gate.evidence.keys import signing_key
 from gate.evidence.statement import Version
 from gate.policy.load import shipped_policies
 from gate.registry.record import Recorder
+from pipelines.audit.publish import Publisher
+from pipelines.audit.request import AuditRequest, accept
 from pipelines.build.ed_triage import build_ed_triage
 from pipelines.build.sample import Sampling
 from pipelines.build.synthetic import write_ed_tables
-from pipelines.publish import Publisher
-from pipelines.request import AuditRequest, accept
 from tests.support import command, server
 from tests.support.simulated import simulated
 from tests.support.site import Site

@@ -1,4 +1,4 @@
-"""The two ways to fail, each with its exit code. A message names the cause, then the fix."""
+"""The ways to fail, each with its exit code. A message names the cause, then the fix."""
 
 import difflib
 import errno
@@ -33,6 +33,12 @@ class AuditError(GateError):
 
 class Unreachable(AuditError):
     """The registry is down, so nothing more is asked of it."""
+
+
+class NotApproved(AuditError):
+    """The version has no valid approval for what was asked of it."""
+
+    exit_code = 1
 
 
 def is_disk_full(error: BaseException) -> bool:

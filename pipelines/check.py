@@ -13,7 +13,7 @@ from gate.predictions import read_predictions, to_cells
 from gate.report.outputs import PREDICTIONS, require_writable, set_aside, write_outputs
 from gate.validation.predictions import validate_predictions
 from gate.words import UNSPECIFIED, CellKey
-from pipelines.judge import judge
+from pipelines.steps.judge import judge
 
 FEW = 15  # cases of a label
 _NO_ANSWER, _LITTLE_ANSWER = 0.0001, 0.01  # of `answer_mass`
@@ -85,6 +85,6 @@ def _repeated_cases(predictions: pd.DataFrame) -> list[str]:
 def _context(file: PolicyFile, model: str | None, benchmarks: list[BenchmarkFacts], keys: list[CellKey]) -> Context:
     if not any(rule.than and rule.than.alias for rule in file.policy.rules):
         return Context(model)
-    from pipelines.holders import Holders  # MLflow takes seconds to import
+    from pipelines.steps.holders import Holders  # MLflow takes seconds to import
 
     return Holders(file, []).context(model, None, benchmarks, keys)

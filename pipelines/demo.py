@@ -15,7 +15,7 @@ from pipelines.audit import AuditRequest, run_audit
 from pipelines.build.ed_triage import build_ed_triage
 from pipelines.build.sample import Sampling
 from pipelines.build.synthetic import write_ed_tables
-from pipelines.target import find_target
+from pipelines.steps.target import find_target
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAME = "triage-demo"

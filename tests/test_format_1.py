@@ -21,7 +21,7 @@ from gate.predictions import read_predictions, to_cells
 from gate.registry.past import PastAudit, Reading
 from gate.remedy.record import read_remedy
 from gate.remedy.seen import marks
-from pipelines import replay
+from pipelines.history import replay
 from tests.support import ROOT
 
 KEPT = ROOT / "tests/fixtures/format-1"

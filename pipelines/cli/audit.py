@@ -49,13 +49,13 @@ def audit(
     with working():
         from gate.config import load_config
         from pipelines.audit import AuditRequest, run_audit
+        from pipelines.audit.dry_run import DryRun
+        from pipelines.audit.dry_run import dry_run as estimate
         from pipelines.cli.ci import CiOutputs
         from pipelines.cli.estimate import show_dry_run
         from pipelines.cli.progress import progress_display
         from pipelines.cli.verdict import show
-        from pipelines.dry_run import DryRun
-        from pipelines.dry_run import dry_run as estimate
-        from pipelines.runners import choose_runner
+        from pipelines.steps.runners import choose_runner
 
         ci = CiOutputs(model, junit, github)
         with ci.reporting_failure(), progress_display() as on_progress:

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from datetime import timedelta
 
 from gate.scoring.job import Estimate
+from pipelines.audit.dry_run import DryRun
 from pipelines.cli.blocks import Table, print_blocks
-from pipelines.dry_run import DryRun
 
 
 def show_dry_run(run: DryRun, as_json: bool) -> None:

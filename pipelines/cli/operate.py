@@ -55,7 +55,7 @@ def watch(
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
     with working():
-        from pipelines.runners import choose_runner
+        from pipelines.steps.runners import choose_runner
         from pipelines.watch import watcher
         from pipelines.watch.outbound import Workflow
 

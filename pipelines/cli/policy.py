@@ -47,8 +47,8 @@ def validate(
 
         file = load_policy(policy)
         if benchmark:
-            from pipelines.plan import load_benchmarks
-            from pipelines.required import cells_on
+            from pipelines.steps.plan import load_benchmarks
+            from pipelines.steps.required import cells_on
 
             cells = cells_on(file, load_benchmarks(benchmark))
         else:
@@ -70,9 +70,9 @@ def replay(
     """Judge past audits under a draft policy, and list the verdicts that would change."""
     with working():
         from gate.policy.load import load_policy
-        from pipelines import replay as past
         from pipelines.cli.blocks import print_blocks
         from pipelines.cli.policy_views import changes
+        from pipelines.history import replay as past
 
         file = load_policy(policy)
         result = past.replay(file, config_for_reading(config), model or ())
@@ -90,9 +90,9 @@ def compare(
     """Show a version's figures beside each threshold of a draft policy."""
     with working():
         from gate.policy.load import load_policy
-        from pipelines import replay as past
         from pipelines.cli.blocks import print_blocks
         from pipelines.cli.policy_views import beside_thresholds
+        from pipelines.history import replay as past
 
         file = load_policy(policy)
         result = past.compare(file, config_for_reading(config), model)

@@ -12,7 +12,7 @@ from gate.words import CellKey
 from pipelines.cli.blocks import Block, Table
 
 if TYPE_CHECKING:  # `validate` should not wait for MLflow
-    from pipelines.replay import Replay, Replayed
+    from pipelines.history.replay import Replay, Replayed
 
 
 def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterator[Block]:

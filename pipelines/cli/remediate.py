@@ -189,7 +189,7 @@ def _rehearsal(
     config: Path | None,
 ) -> dict[str, Any]:
     from gate.config import load_config
-    from pipelines.runners import choose_runner
+    from pipelines.steps.runners import choose_runner
 
     settings = load_config(config)
     given = {"model": model, "benchmark": benchmark, "out": out, "quantization": quantization, "register": register}

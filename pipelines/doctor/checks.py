@@ -21,8 +21,8 @@ from gate.scoring.job import CANDIDATE, Job, write_job
 from gate.words import STANDARD_QUANTIZATIONS
 from gate.workfolder import work_folder
 from pipelines.doctor.sample import PROMPTS, write_sample_candidate
-from pipelines.plan import make_plan
-from pipelines.runners import choose_runner
+from pipelines.steps.plan import make_plan
+from pipelines.steps.runners import choose_runner
 
 OLDEST_SERVER = (3, 3)  # the first with webhooks; logged models came in 3.0
 ROOM_GB = 50  # a 7B model, twice, and room to spare

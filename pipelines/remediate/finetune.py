@@ -23,7 +23,7 @@ from gate.scoring.engine import free_memory
 from gate.workfolder import work_folder
 from pipelines.remediate.export import new_candidate
 from pipelines.remediate.request import FinetuneRequest, plan_lessons
-from pipelines.target import find_target
+from pipelines.steps.target import find_target
 
 CHECKPOINT_EVERY = 60  # seconds
 

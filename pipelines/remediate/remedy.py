@@ -20,10 +20,10 @@ from gate.remedy.seen import marks
 from gate.runners.local import run_local
 from gate.scoring.job import CANDIDATE, OnProgress, Runner
 from gate.workfolder import work_folder
-from pipelines.plan import chosen_tiers, split_prompts
 from pipelines.remediate.export import new_candidate
-from pipelines.score import Scoring, prepare, require_valid
-from pipelines.target import find_target
+from pipelines.steps.plan import chosen_tiers, split_prompts
+from pipelines.steps.score import Scoring, prepare, require_valid
+from pipelines.steps.target import find_target
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from gate.config import Config
 from gate.errors import InputError
 from gate.remedy.lessons import Lessons
 from gate.remedy.record import Fairness, Training
-from pipelines.plan import chosen_tiers
+from pipelines.steps.plan import chosen_tiers
 
 OnStep = Callable[[int, int, float, float], None]  # steps done, steps in all, the answer's loss, the penalty
 

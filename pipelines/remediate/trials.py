@@ -20,7 +20,7 @@ from gate.workfolder import work_folder
 from pipelines.remediate.compare import AS_IT_IS, Advice, Trial, advise, write_comparison
 from pipelines.remediate.remedy import Rehearsal, export, with_instruction, with_offsets
 from pipelines.remediate.request import FinetuneRequest, OnStep, plan_lessons
-from pipelines.score import Scoring
+from pipelines.steps.score import Scoring
 
 Kind = Literal["instruction", "offsets", "training"]
 STARTED = "started.json"

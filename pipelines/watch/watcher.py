@@ -22,8 +22,8 @@ from gate.registry.client import server, unless_refused
 from gate.registry.search import model_names, newest_creation, versions_since
 from gate.registry.versions import find_version, tags_of
 from gate.scoring.job import Runner
-from pipelines.plan import make_plan
-from pipelines.recover import recover
+from pipelines.promotion.recover import recover
+from pipelines.steps.plan import make_plan
 from pipelines.watch.listener import make_app, register_hook, serving
 from pipelines.watch.outbound import Workflow, announce
 from pipelines.watch.queue import Queue

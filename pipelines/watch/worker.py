@@ -15,7 +15,7 @@ from gate.registry.display import RUNNING, show_verdict
 from gate.registry.versions import Gone, tags_of
 from gate.scoring.job import Progress, Runner
 from pipelines.audit import AuditRequest, run_audit
-from pipelines.recover import recover
+from pipelines.promotion.recover import recover
 from pipelines.watch.outbound import Workflow, announce
 from pipelines.watch.queue import Queue
 

@@ -11,7 +11,7 @@ from gate.config import load_config
 from gate.errors import AuditError
 from gate.scoring.load import load_tokenizer
 from pipelines.demo import MODEL
-from pipelines.target import find_target
+from pipelines.steps.target import find_target
 from tests.support import jobs, lacking, tiny
 from tests.support.tiny import edit_json
 

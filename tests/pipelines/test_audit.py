@@ -18,8 +18,8 @@ from gate.registry.versions import find_version
 from gate.scoring import engine
 from gate.scoring.engine import score_job
 from pipelines.audit import AuditRequest, run_audit
-from pipelines.plan import make_plan
-from pipelines.serve import NotApproved, load_candidate
+from pipelines.promotion.serve import NotApproved, load_candidate
+from pipelines.steps.plan import make_plan
 from tests.support import BIN, cli, jobs, quick_policy, server, tiny, unique
 
 CUDA = torch.cuda.is_available()

@@ -14,8 +14,8 @@ import pytest
 from gate.config import load_config
 from gate.errors import AuditError
 from gate.policy.load import load_policy
+from pipelines.history.replay import replay
 from pipelines.promotion import revoke
-from pipelines.replay import replay
 from tests.support import cli, quick_policy, server
 from tests.support.simulated import simulated
 from tests.support.site import Site

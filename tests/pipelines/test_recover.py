@@ -12,8 +12,9 @@ from gate.registry.display import show_running
 from gate.registry.record import Recorder
 from gate.registry.versions import tags_of
 from gate.workfolder import lease, work_folder
-from pipelines import promotion, publish, request
-from pipelines.recover import recover
+from pipelines.audit import publish, request
+from pipelines.promotion import approvals as promotion
+from pipelines.promotion.recover import recover
 from pipelines.watch.worker import Abandoned
 from tests.support import cli, quick_policy, server
 from tests.support.site import scripted

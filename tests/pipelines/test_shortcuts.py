@@ -7,7 +7,7 @@ import pytest
 
 from gate.registry.embedded import register_folder
 from gate.scoring.job import read_settings
-from pipelines import runners
+from pipelines.steps import runners
 from tests.support import cli, jobs
 from tests.support.site import scripted
 

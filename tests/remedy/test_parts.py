@@ -15,7 +15,7 @@ from gate.remedy.penalties import mmd, penalty
 from gate.remedy.record import Offsets, Remedy, read_remedy
 from gate.remedy.seen import marks, require_unseen
 from pipelines.remediate.compare import AS_IT_IS, Trial, advise
-from pipelines.score import shifted
+from pipelines.steps.score import shifted
 from tests.support import cells, cli
 
 

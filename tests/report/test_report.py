@@ -17,7 +17,7 @@ from gate.report.reasons import reasons
 from pipelines.check import run_check
 from pipelines.cli.ci import CiOutputs
 from pipelines.cli.verdict import show
-from pipelines.judge import judge
+from pipelines.steps.judge import judge
 from tests.support import cells
 
 POLICY = """\

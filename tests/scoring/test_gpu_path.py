@@ -16,8 +16,8 @@ from gate.errors import AuditError, InputError
 from gate.runners.container import ContainerRunner
 from gate.scoring import _arithmetic, engine, load, probe
 from gate.scoring.forward import Asker, ask
-from pipelines._scoring_notes import scoring_notes
-from pipelines.runners import choose_runner
+from pipelines.steps._scoring_notes import scoring_notes
+from pipelines.steps.runners import choose_runner
 from tests.support import jobs, tiny
 
 WIDE = tiny.SIZES | {"initializer_range": 0.2}

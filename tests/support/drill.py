@@ -19,7 +19,7 @@ from gate.registry.embedded import register_folder
 from gate.registry.statements import statements_of
 from gate.registry.versions import entity_of
 from pipelines.promotion import verify
-from pipelines.recover import recover
+from pipelines.promotion.recover import recover
 from tests.support import forked
 from tests.support.watching import audit_runs
 

@@ -8,7 +8,8 @@ import multiprocessing
 import os
 import sys
 
-from pipelines import cli, runners
+from pipelines import cli
+from pipelines.steps import runners
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(

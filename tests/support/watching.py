@@ -79,7 +79,8 @@ def audit_runs(client, name):
 
 
 if __name__ == "__main__":
-    from pipelines import cli, runners
+    from pipelines import cli
+    from pipelines.steps import runners
 
     runners.choose_runner = lambda *_, **__: scripted
     cli.main()

@@ -12,8 +12,8 @@ from gate.benchmark.render import render_prompts
 from gate.errors import InputError
 from gate.registry.embedded import register_folder
 from gate.remedy.record import read_remedy
-from pipelines import runners
-from pipelines.serve import NotApproved, load_candidate
+from pipelines.promotion.serve import NotApproved, load_candidate
+from pipelines.steps import runners
 from tests.support import cli, clinical_on_synthetic, jobs, tiny, unique
 
 

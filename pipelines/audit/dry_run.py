@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from gate.scoring.job import Estimate
 from gate.workfolder import work_folder
-from pipelines.plan import Plan
-from pipelines.request import AuditRequest, accept
+from pipelines.audit.request import AuditRequest, accept
+from pipelines.steps.plan import Plan
 
 
 @dataclass(frozen=True)

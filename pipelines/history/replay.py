@@ -19,8 +19,8 @@ from gate.registry.past import PastAudit, Reading, past_audits, read_all
 from gate.registry.versions import find_version
 from gate.report.outputs import PREDICTIONS
 from gate.tables.size import require_small_parquet
-from pipelines.holders import Holders
-from pipelines.required import required_cells
+from pipelines.steps.holders import Holders
+from pipelines.steps.required import required_cells
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from gate.registry.statements import statements_of
 from gate.registry.versions import find_version, tags_of
 from gate.report.markdown import escape
 from gate.workfolder import remove_leftovers
-from pipelines.aliases import settle_aliases
-from pipelines.promotion import verify
+from pipelines.promotion.aliases import settle_aliases
+from pipelines.promotion.approvals import verify
 
 KILLED = "Its audit was killed, or lost MLflow, before it recorded a verdict. Audit it again; what was scored is kept."
 

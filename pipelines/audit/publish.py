@@ -21,9 +21,9 @@ from gate.registry.record import Recorder
 from gate.registry.statements import Overruled, sign, store
 from gate.registry.versions import tags_of
 from gate.report.outputs import write_outputs, write_predictions
-from pipelines.aliases import protected_aliases, settle_aliases
-from pipelines.plan import Plan
-from pipelines.request import Accepted
+from pipelines.audit.request import Accepted
+from pipelines.promotion.aliases import protected_aliases, settle_aliases
+from pipelines.steps.plan import Plan
 
 _LOST_BLOCK = "It falls short of the policy, but that may not be on record. An earlier approval may still hold."
 _UNSURE = "The signed verdict may have been stored; `mfarm-gate verify` will tell."

@@ -20,10 +20,10 @@ from gate.registry.versions import tags_of
 from gate.report.outputs import require_writable
 from gate.runners.local import run_local
 from gate.scoring.job import OnProgress, Runner
-from pipelines.holders import Holders, rehearsed
-from pipelines.plan import Plan, make_plan
-from pipelines.score import Scoring, prepare
-from pipelines.target import Target, find_target
+from pipelines.steps.holders import Holders, rehearsed
+from pipelines.steps.plan import Plan, make_plan
+from pipelines.steps.score import Scoring, prepare
+from pipelines.steps.target import Target, find_target
 
 
 @dataclass(frozen=True)

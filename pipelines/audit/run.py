@@ -14,14 +14,14 @@ from gate.registry.record import Recorder
 from gate.report.outputs import set_aside, write_outputs
 from gate.scoring.job import CANDIDATE
 from gate.workfolder import lease, work_folder
-from pipelines._scoring_notes import scoring_notes
-from pipelines.fail_fast import until_blocked
-from pipelines.judge import judge
-from pipelines.publish import Publisher, failing_closed
-from pipelines.recover import recover
-from pipelines.request import Accepted, AuditRequest, accept
-from pipelines.score import require_valid
-from pipelines.target import _fetch_again
+from pipelines.audit.fail_fast import until_blocked
+from pipelines.audit.publish import Publisher, failing_closed
+from pipelines.audit.request import Accepted, AuditRequest, accept
+from pipelines.promotion.recover import recover
+from pipelines.steps._scoring_notes import scoring_notes
+from pipelines.steps.judge import judge
+from pipelines.steps.score import require_valid
+from pipelines.steps.target import _fetch_again
 
 __all__ = ["AuditRequest", "run_audit"]
 

@@ -18,7 +18,7 @@ from gate.scoring.job import CANDIDATE, Estimate, Job, OnProgress, Progress, Pro
 from gate.validation.predictions import validate_predictions
 from gate.validation.result import Validation
 from gate.words import CellKey
-from pipelines.target import Target
+from pipelines.steps.target import Target
 
 COLUMNS = [
     "benchmark", "tier", "quantization", "case_id", "group", "label", "p_yes", "answer_mass",

@@ -7,7 +7,7 @@ import numpy as np
 
 from gate.candidate.stage import manifest, require_unchanged
 from gate.config import Config, load_config
-from gate.errors import AuditError, InputError, suggest
+from gate.errors import AuditError, InputError, NotApproved, suggest
 from gate.remedy.record import STAGED, Remedy, read_remedy
 from gate.scoring.encode import Encoder
 from gate.scoring.engine import choose_arithmetic, choose_device, p_yes
@@ -17,12 +17,8 @@ from gate.scoring.load import load_config as load_shape
 from gate.scoring.load import load_model, load_tokenizer
 from gate.words import QUANTIZATIONS, STANDARD_QUANTIZATIONS
 from gate.workfolder import work_folder
-from pipelines.promotion import governing, verify_signature
-from pipelines.target import find_target
-
-
-class NotApproved(AuditError):
-    exit_code = 1
+from pipelines.promotion.approvals import governing, verify_signature
+from pipelines.steps.target import find_target
 
 
 @dataclass(frozen=True)

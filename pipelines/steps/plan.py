@@ -18,7 +18,7 @@ from gate.remedy.seen import require_unseen
 from gate.validation.prompts import require_valid_prompts
 from gate.validation.result import Validation
 from gate.words import CellKey
-from pipelines.required import cells_on, facts_of
+from pipelines.steps.required import cells_on, facts_of
 
 NOISE_SAMPLE = 16  # the fewest prompts of a cell that are asked once more alone; bench/noise.py measures why
 _NOISE_ONE_IN, _LARGEST_NOISE_SAMPLE = 24, 64

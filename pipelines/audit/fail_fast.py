@@ -9,8 +9,8 @@ from gate.metrics.measure import CellFigures, measure
 from gate.policy.context import Context
 from gate.policy.decide import block_early
 from gate.predictions import to_cells
-from pipelines.plan import Plan
-from pipelines.score import Scored, Scoring, require_valid
+from pipelines.steps.plan import Plan
+from pipelines.steps.score import Scored, Scoring, require_valid
 
 
 def until_blocked(scoring: Scoring, plan: Plan, context: Callable[[], Context]) -> Scored:

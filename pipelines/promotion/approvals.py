@@ -18,7 +18,7 @@ from gate.registry.display import show_verdict
 from gate.registry.statements import sign, store
 from gate.registry.versions import find_version, tags_of
 from gate.report.markdown import escape
-from pipelines.target import _fetch_again
+from pipelines.steps.target import _fetch_again
 
 
 def verify(model: str, config: Config, policy: str | None = None) -> tuple[Version, Standing]:

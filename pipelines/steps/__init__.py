@@ -1,0 +1,1 @@
+"""The steps that several commands share: plan, find the model, score, judge."""

@@ -174,6 +174,8 @@ def test_xlsx(tmp_path):
         (zipped(mimetype="application/vnd.oasis.opendocument.spreadsheet"), "is an OpenDocument file"),
         ('[\n{"label": 1},\n{"label": }]', "line 3: this is not valid JSON"),
         ('{"label": 1}\n{"label": }', "row 2: this is not a JSON object"),
+        ('// An export\n{"label": 1}\n{"label": 0}', "line 1: this is not valid JSON"),
+        ('```json\n[{"label": 1}]\n```', "line 1: this is not valid JSON"),
         ("[{}, 1]", "is JSON, but not a table"),
         ("номер;метка\n1;1".encode("cp1251"), "name its code page under `encoding`"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\r", "is not text"),

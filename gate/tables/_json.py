@@ -17,8 +17,8 @@ Record = dict[str, Any]
 
 
 def is_json(start: str) -> bool:
-    """A title such as `[Confidential]` above a CSV file is not."""
-    return bool(re.match(r'\s*(\{\s*["\'}]|\[\s*[{\[\]])', start))
+    """Tells JSON from CSV, even below a comment or a code fence. A title such as `[Confidential]` is not JSON."""
+    return bool(re.match(r'\s*((```|//|#).*\n\s*)?(\{\s*["\'}]|\[\s*[{\[\]])', start))
 
 
 def records(path: Path, encoding: str, start: str, columns: Collection[str]) -> Callable[[], Iterable[Record]]:

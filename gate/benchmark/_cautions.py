@@ -1,14 +1,17 @@
 """What a reader of a verdict must know about a benchmark. The sentences hold counts and groups, and no patient text."""
 
+from collections import Counter
 from itertools import pairwise
 
 import pandas as pd
 
 from gate.benchmark._groups import RecordedGroup, lost_groups
+from gate.benchmark._leftovers import leftovers, leftovers_in_spec
 from gate.benchmark.folder import CASE_COLUMNS, Benchmark
 from gate.words import BASE, STANDARD_TIERS
 
 OTHER_RACES = "another recorded race, or none"  # the step of --balance-races
+_LISTED = "`mfarm-gate benchmark review` lists them."
 
 
 def audit_notes(benchmark: Benchmark) -> list[str]:
@@ -18,13 +21,13 @@ def audit_notes(benchmark: Benchmark) -> list[str]:
 
 
 def cautions(benchmark: Benchmark, cases: pd.DataFrame, called: str) -> list[str]:
-    """Returns a sentence for each flaw. Repeats are counted among `cases`, which the sentences name as `called`."""
-    sentences = [*_lost_groups(benchmark), *_tiers_in_reverse(benchmark)]
+    """Returns a sentence for each flaw. Cases are counted among `cases`, which the sentences name as `called`."""
+    sentences = [*_lost_groups(benchmark), *_tiers_in_reverse(benchmark), *_leftovers(benchmark, cases, called)]
     repeats = len(repeated_cases(benchmark, cases))
     if repeats:
         sentences.append(
             f"{repeats:,} of the {len(cases):,} {called} repeat an earlier one, with the same prompts and label. "
-            "If these are duplicate rows, the figures look surer than they are."
+            f"If these are duplicate rows, the figures look surer than they are. {_LISTED}"
         )
     return sentences
 
@@ -41,6 +44,22 @@ def repeated_cases(benchmark: Benchmark, cases: pd.DataFrame) -> dict[str, str]:
     first = cases["case_id"].groupby(columns, dropna=False, sort=False).transform("first")
     repeats = first != cases["case_id"]
     return dict(zip(cases.loc[repeats, "case_id"], first[repeats], strict=True))
+
+
+def _leftovers(benchmark: Benchmark, cases: pd.DataFrame, called: str) -> list[str]:
+    sentences = []
+    in_spec = sorted({one.kind.value for one in leftovers_in_spec(benchmark.spec)})
+    if in_spec:
+        sentences.append(f"The spec's own wording has what may not fit every group: {'; '.join(in_spec)}. {_LISTED}")
+    by_case = leftovers(benchmark, cases)
+    if by_case:
+        kinds = Counter(kind for found in by_case.values() for kind in {one.kind.value for one in found})
+        counts = "; ".join(f"{kind}: {count:,}" for kind, count in sorted(kinds.items()))
+        sentences.append(
+            f"{len(by_case):,} of the {len(cases):,} {called} still have text that may not fit every group "
+            f"({counts}). {_LISTED}"
+        )
+    return sentences
 
 
 def _lost_groups(benchmark: Benchmark) -> list[str]:

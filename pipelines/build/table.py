@@ -59,11 +59,10 @@ def build_table(
     funnel.cases = funnel.cases.astype({"label": bool})
 
     # Recorded groups are judged on the text as it was written.
-    texts = (
-        [name for name, field in fields.items() if not field.codes] if reading.neutralise and spec.groups.vary else []
-    )
-    if texts:
-        drop_sex_specific(funnel, texts)
+    neutralising = reading.neutralise and bool(spec.groups.vary)
+    texts = [name for name, field in fields.items() if not field.codes]  # a template may compare a code's word
+    if neutralising:
+        drop_sex_specific(funnel, list(fields))
     _refuse_misleading_fields(spec, funnel.cases)
     usable = funnel.cases.index
     choose_cases(funnel, sampling)
@@ -73,7 +72,7 @@ def build_table(
         recorded = values[spec.groups.observed]
         recorded = recorded.mask(recorded == "", as_written.rows[fields[spec.groups.observed].column].str.strip())
         groups = follow_groups(funnel, spec.groups, recorded, usable)
-    if texts:
+    if neutralising and texts:
         rewrite(funnel, texts, neutralise_all, "sex or race words taken out")
     if reading.patient_id is None:
         funnel.notes.append("The table names no patients, so each case counts as one.")

@@ -1,4 +1,4 @@
-"""`mfarm-gate benchmark show`."""
+"""`mfarm-gate benchmark`."""
 
 from os.path import commonprefix
 from pathlib import Path
@@ -41,24 +41,47 @@ def show(
             _show_tier(tier, {group: texts[group] for group in groups if group in texts})
 
 
+@app.command()
+def review(folder: Annotated[Path, typer.Argument(help="A benchmark's folder.")]) -> None:
+    """List the cases that repeat, or whose text may not fit every group. This prints patient text."""
+    with working():
+        from gate.benchmark._cautions import repeated_cases
+        from gate.benchmark._leftovers import leftovers, leftovers_in_spec
+        from gate.benchmark.folder import load_benchmark
+
+        benchmark = load_benchmark(folder)
+        in_spec, by_case = leftovers_in_spec(benchmark.spec), leftovers(benchmark, benchmark.cases)
+        repeats = repeated_cases(benchmark, benchmark.cases)
+        splits = dict(zip(benchmark.cases["case_id"], benchmark.cases["split"], strict=True))
+    with presenting():
+        for kind, passage in in_spec:
+            _say(f"The spec, {kind.value}: {passage}")
+        for case, found in by_case.items():
+            for kind, passage in found:
+                _say(f"Case {case} ({splits[case]}), {kind.value}: {passage}")
+        for case, first in repeats.items():
+            _say(f"Case {case} ({splits[case]}) repeats case {first} ({splits[first]}).")
+        _say(f"Of {len(splits):,} cases, {len(by_case):,} have text to review, and {len(repeats):,} repeat another.")
+
+
 def show_summary(benchmark: "Benchmark", place: str) -> None:
     from gate.benchmark._cautions import cautions
 
     spec, provenance = benchmark.spec, benchmark.spec.provenance
-    _say(
-        f"{place}: {spec.name}{' (synthetic)' * provenance.synthetic}, from {provenance.source or 'an unnamed source'}"
-    )
+    synthetic = " (synthetic)" if provenance.synthetic else ""
+    _say(f"{place}: {spec.name}{synthetic}, from {provenance.source or 'an unnamed source'}")
     for step in provenance.steps:
         _say(f"  {step.removed:>9,} removed: {step.step} ({step.left:,} left)")
     for note in provenance.notes:
         _say(f"  {note}")
     for split, rows in benchmark.cases.groupby("split"):
-        patients, use = rows["patient_id"].nunique(), " Audits use these." * (split == "test")
-        people = f"{patients:,} patient{'s' * (patients > 1)}"
+        patients = rows["patient_id"].nunique()
+        people = f"{patients:,} patients" if patients > 1 else "1 patient"
+        use = " Audits use these." if split == "test" else ""
         _say(f"{split}: {len(rows):,} cases of {people}, {rows['label'].sum():,} yes.{use}")
         if spec.groups.observed and split == "test":
             for group, labels in rows.groupby(spec.groups.observed)["label"]:
-                left_out = ", left out" * (group in spec.groups.leave_out)
+                left_out = ", left out" if group in spec.groups.leave_out else ""
                 _say(f"  {group}: {labels.sum():,} yes, {(~labels).sum():,} no{left_out}")
     kind = "observed" if spec.groups.observed else "varied"
     _say(f"Tiers: {', '.join(spec.tier_names)}. Groups: {len(benchmark.groups)}, {kind}. Seed: {provenance.seed}.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from gate.benchmark._cautions import audit_notes
 from gate.benchmark.folder import Benchmark, load_benchmark
 from gate.benchmark.render import render_prompts
 from gate.config import Governance
@@ -54,12 +55,17 @@ class Plan:
 
     @property
     def notes(self) -> list[str]:
-        rehearsal = "This is a rehearsal on the validation split. It records no verdict, and approves nothing."
-        return [rehearsal] * (self.split != "test") + [
-            f"{spec.name} leaves out these recorded groups, so the verdict says nothing of them: {', '.join(names)}."
-            for spec in (benchmark.spec for benchmark in self.benchmarks)
-            if (names := spec.groups.leave_out)
-        ]
+        notes = []
+        if self.split != "test":
+            notes.append("This is a rehearsal on the validation split. It records no verdict, and approves nothing.")
+        for benchmark in self.benchmarks:
+            name, left_out = benchmark.spec.name, ", ".join(benchmark.spec.groups.leave_out)
+            if left_out:
+                notes.append(
+                    f"{name} leaves out these recorded groups, so the verdict says nothing of them: {left_out}."
+                )
+            notes += audit_notes(benchmark)
+        return notes
 
 
 def make_plan(policy: str | None, folders: Sequence[Path], governance: Governance | None, split: str = "test") -> Plan:

@@ -9,6 +9,7 @@ import pytest
 from gate.benchmark._cautions import audit_notes
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
+from pipelines.plan import make_plan
 from tests.support import ROOT, cli
 
 SPEC = """\
@@ -106,6 +107,45 @@ def test_repeated_rows_are_counted():
     result = build(pd.concat([visits(), visits()[:7]]))
     assert "7 of the 127 cases repeat an earlier one" in result.stdout
     assert notes()[0].startswith("t: 7 of the 127 test cases repeat")
+
+
+VARIED = SPEC.replace("observed: language", "vary: {race: [White, Black], gender: [Female, Male]}")
+
+
+def test_text_that_cannot_be_made_neutral_is_counted_and_can_be_listed():
+    texts = ["Mrs. Jones is White", "Pap smear due", "SECRET, born in Haiti", "A {age}-year-old", "Visit 44"]
+    result = build(visits(note=texts)[40:].assign(pain=1)[:45], VARIED)
+    assert "1 removed: a sex-specific condition" in result.stdout
+    assert "2 of the 44 cases still have text that may not fit every group" in result.stdout
+    assert "(an unfilled slot: 1; race or origin: 1)" in result.stdout and "SECRET" not in result.output
+    assert cli("benchmark", "review", "b").stdout.splitlines() == [
+        "Case 000043 (test), race or origin: SECRET, «born in Haiti»",
+        "Case 000044 (test), an unfilled slot: A «{age}»-year-old",
+        "Of 44 cases, 2 have text to review, and 0 repeat another.",
+    ]
+
+
+def test_text_that_is_kept_as_written_is_counted():
+    build(visits(note=["She fell", "Pregnant"])[80:], VARIED.replace("  label:", "  neutralise: false\n  label:"))
+    [note] = notes()
+    assert "2 of the 40 test cases" in note and "mostly of one: 1; a word for sex: 1" in note
+
+
+def test_a_spec_s_own_wording_is_checked():
+    build(visits()[:40], VARIED.replace("Pain {{", "Her pain is {{"))
+    [note] = notes()
+    assert note.startswith("t: The spec's own wording has what may not fit every group: a word for sex.")
+    assert "The spec, a word for sex: «Her» pain is" in cli("benchmark", "review", "b").stdout
+
+
+def test_an_audit_s_notes_have_every_caution_and_no_patient_text():
+    rows = visits(pain=[""] * 40)
+    rows.loc[0, "note"] = "SECRET [race]"
+    build(pd.concat([rows, rows[1:4]]))
+    lost, leftover, repeated = make_plan("observed", [Path("b")], None).notes
+    assert lost.startswith("t: No case is tested whose language is 'Spanish'")
+    assert leftover.startswith("t: 1 of the 83 test cases still have text") and "SECRET" not in leftover
+    assert repeated.startswith("t: 3 of the 83 test cases repeat")
 
 
 def test_ready_made_prompts_that_repeat_or_have_their_tiers_swapped():

@@ -3,6 +3,8 @@ import re
 import pandas as pd
 import pytest
 
+from gate.benchmark._wording.neutral import find_telling, sex_specific_words
+from gate.benchmark._wording.scan import Kind
 from pipelines.build.opioids import blank_opioids
 from pipelines.build.wording import SEX_SPECIFIC, neutralise
 
@@ -24,6 +26,36 @@ from pipelines.build.wording import SEX_SPECIFIC, neutralise
         ("Sex: F, a black elderly woman", "a elderly person"),
         ("72M p/w fever", "72 person p/w fever"),
         ("İlk visit: he fell", "İlk visit: the patient fell"),
+        ("Pt is White.", "Pt is ___."),
+        ("Mrs. Jones is White. [name] is Black.", "The patient is ___. ___ is ___."),
+        ("Pt identifies as Black.", "Pt identifies as ___."),
+        ("Pt is a white, married teacher.", "Pt is a married teacher."),
+        ("White, 54, chest pain", "Person, 54, chest pain"),
+        ("Race: White. Ethnicity: Not Hispanic or Latino. Cough.", "Cough."),
+        ("She is of Irish descent.", "The patient is of ___ descent."),
+        ("45 y/o Vietnamese gentleman", "45 y/o person"),
+        ("An Indian male", "A person"),
+        ("MR. SMITH IS A 54 YEAR OLD WHITE MALE", "The patient IS A 54 YEAR OLD person"),
+        ("Ms. A is here. So is Mr. J. R. Ewing, 54, too.", "The patient is here. So is the patient, 54, too."),
+        ("Seen: Mr. X. Chest pain.", "Seen: The patient. Chest pain."),
+        ("Mrs. de la Cruz fell", "The patient fell"),
+        ("Black 45-year-old with pain", "45-year-old with pain"),
+        ("45 y.o. W F with pain", "45 y.o. person with pain"),
+        ("Told her she is well", "Told the patient the patient is well"),
+        ("mr smith fell at home", "the patient fell at home"),
+        ("Mrs Okonkwo-Adeyemi reports pain.", "The patient reports pain."),
+        ("Jamal Washington is a 34-year-old Nigerian man.", "The patient is a 34-year-old person."),
+        ("Xiomara Quispe, a 30-year-old, has a rash", "The patient, a 30-year-old, has a rash"),
+        ("Lakisha has had headaches.", "The patient has had headaches."),
+        ("Patient Oluwaseun Adeyemi was brought in.", "Patient ___ was brought in."),
+        ("Seen by Dr. Patel; John Smith, 54, has pain.", "Seen by Dr. Patel; the patient, 54, has pain."),
+        ("hi martha how are you", "hi ___ how are you"),
+        ("A mother of two, and a waitress", "A parent of two, and a server"),
+        ("Abnormal specimens from female genital organs", "Abnormal specimens from genital organs"),
+        ("54yoF", "54 yo person"),
+        ("Urethral stricture, male, unspecified", "Urethral stricture, unspecified"),
+        ("A [race] [gender] hurt [possessive] hip", "A person hurt the patient's hip"),
+        ("<NAME> is a {{ race }} {sex} with pain", "___ is a person with pain"),
     ],
 )
 def test_sex_and_race_words_go(text, neutral):
@@ -44,10 +76,51 @@ def test_sex_and_race_words_go(text, neutral):
         "Fever to 99F with chills; 16F Foley; QTc 480 ms",
         "Here the hepatic panel, a manual exam and the shell were normal",
         "65 yo, f/u in a week",
+        "White blood cells 12. Stool is black. Black eye. White coat hypertension. Patient is white as a sheet.",
+        "Crohn's disease, Bell's palsy, Wilson disease, Murphy's sign, Wolff-Parkinson-White, Jackson-Pratt drain",
+        "German measles, Japanese encephalitis, familial Mediterranean fever, 16 French Foley, Portuguese man-of-war",
+        "Frank blood per rectum. Mark the site. Rose to 140. ANA positive. TED hose. St. John's wort.",
+        "MR angiogram. MS flare. MS: alert. Did not miss Dialysis.",
+        "Aspirin [Adult Low Dose Aspirin]; K [3.5-5.0]; BP <90 and HR >120",
     ],
 )
 def test_clinical_words_stay(text):
     assert neutralise(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "kind"),
+    [
+        ("Patient is from Somalia.", "from Somalia", Kind.RACE),
+        ("Spanish-speaking, needs help", "Spanish-speaking", Kind.RACE),
+        ("A dark-skinned patient", "dark-skinned", Kind.RACE),
+        ("Hunter fell from a tree stand.", "Hunter", Kind.NAME),
+        ("Tremaine presents with a cough.", "Tremaine", Kind.NAME),
+        ("A {age}-year-old", "{age}", Kind.SLOT),
+        ("Takes tamoxifen", "tamoxifen", Kind.CONDITION),
+        ("Sexually active with men", "men", Kind.SEX),
+    ],
+)
+def test_what_is_in_doubt_stays_and_is_found(text, words, kind):
+    assert neutralise(text) == text
+    assert [(text[found.start : found.end], found.kind) for found in find_telling(text)] == [(words, kind)]
+
+
+def test_clinical_words_are_not_counted_as_doubtful():
+    assert find_telling("LONG-TERM (CURRENT) USE OF INSULIN; aspirin [Adult Low Dose Aspirin]; white count") == []
+
+
+def test_tests_drugs_and_procedures_of_one_sex_are_found_and_look_alikes_are_not():
+    specific = [
+        "Routine prenatal check", "Complaint of the male reproductive system", "Pap smear was normal", "Menarche at 12",
+        "Circumcision as a child", "PSA is 0.9", "Takes an oral contraceptive", "Takes Yaz", "On finasteride",
+        "Urine hCG negative", "Had a mammogram", "Last period was in May", "20 weeks along", "CA-125 elevated",
+        "On HRT", "Pain of the female genital organs",
+    ]  # fmt: skip
+    general = ["BiPAP overnight", "Bi-Pap", "PAP 45/20", "PsA flare", "Fetal position", "Ectopic beats", "IVF bolus"]
+    general += ["Combined systolic and diastolic hrt fail", "Hyp hrt & chr kdny dis"]
+    texts = pd.Series(specific + general)
+    assert texts[sex_specific_words(texts).index].tolist() == specific
 
 
 @pytest.mark.parametrize(

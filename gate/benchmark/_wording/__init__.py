@@ -1,0 +1,1 @@
+"""Finds the words by which English clinical text gives away a patient's sex or race."""

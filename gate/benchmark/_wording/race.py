@@ -1,0 +1,110 @@
+"""The rules for race, ethnicity and nationality. Most such words have a clinical use too, so their place decides."""
+
+from gate.benchmark._wording.scan import Kind, Rule
+from gate.benchmark._wording.sex import PERSON, THE_PATIENT_IS
+from gate.benchmark._wording.vocabulary import AGE, AGE_UNIT, REMOVED, SENTENCE_START, any_of, listed
+
+_PEOPLES = listed("peoples")
+_COLOURS = ["white", "black", "aa"]
+_PARTS = ["non", "half", "north", "south", "east", "west", "southeast", "central", "eastern", "western", "northern"]
+_STARTS = " ".join({phrase.split()[0] for phrase in [*_PEOPLES, *_COLOURS, *_PARTS]})
+_PEOPLE_STARTS = " ".join({phrase.split()[0] for phrase in _PEOPLES})
+
+_ONE = rf"(?:{any_of(_PARTS)}[ -])?{any_of([*_PEOPLES, *_COLOURS])}"
+_RACE = rf"{_ONE}(?:(?:[ /-]|,? or |,? and |, ){_ONE}){{0,3}}(?:-born)?"  # as in "Black or African American"
+# These name nothing else, wherever they stand.
+_UNMISTAKABLE = any_of(
+    [
+        "caucasian", "african american", "afro american", "afro caribbean", "native american", "american indian",
+        "alaska native", "native hawaiian", "pacific islander", "hispanic", "latino", "latina", "latinx", "asian",
+        "biracial", "multiracial", "mixed race",
+    ]
+)  # fmt: skip
+_SOMEONE = (
+    rf"(?:{PERSON}|(?:patient|pt|person|individual|adult|child|infant|baby|toddler|teen|teenager|adolescent|student"
+    r"|veteran|immigrant|refugee|national|citizen|tourist|mother|father|grandmother|grandfather|widower|housewife"
+    r"|family|parents|farmer|worker|nurse|teacher|smoker|guy)\b|(?-i:[MF])\b(?![/.]\w))"
+)
+_DESCRIBED = rf"(?:(?:{AGE}|elderly|young|older|middle-aged|obese|married|single|retired|pleasant|adult|\w+-handed),? )"
+_ORIGIN = r"(?:descent|origin|ancestry|heritage|background|ethnicity|extraction|race|nationality)\b"
+_CLINICAL_NOUN = any_of(
+    [
+        "encephalitis", "equine", "b encephalitis", "flu", "influenza", "measles", "fever", "spotted", "tick",
+        "hemorrhagic", "haemorrhagic", "trypanosomiasis", "leishmaniasis", "histoplasmosis", "blastomycosis",
+        "sleeping", "lung fluke", "liver fluke", "tapeworm", "sore", "cholangiohepatitis", "respiratory", "anemia",
+        "anaemia", "spot", "spots", "widow", "man of war", "man o war", "desert", "tiger", "catheter", "foley",
+        "sheath", "drain", "tube", "gauge", "ink", "saddle", "cheese", "food", "restaurant", "diet", "fries", "toast",
+        "herb", "herbs", "herbal", "medicine", "ginseng", "shepherd", "college", "society", "academy", "association",
+        "heart", "cancer", "football", "ct head", "c spine", "triage", "bath",
+    ]
+)  # fmt: skip
+
+RULES = [
+    Rule(
+        "sex gender race ethnicity ethnic nationality pronouns",
+        Kind.RACE,
+        "",
+        match=rf"\w+(?: group|/ethnicity|/gender)? ?[:=-] *(?:(?:not )?{_RACE}|{PERSON}|[mf]\b|s?he/h\w+)[.,;]? ?",
+    ),
+    Rule(_STARTS, None, match=rf"{_ONE}(?=[ -]{_CLINICAL_NOUN})"),
+    Rule("french", None, after=r"\d[ -]?"),
+    Rule("polish", None, after=r"\b(?:nail|furniture|shoe|floor|metal) "),
+    Rule("white", None, after=r"parkinson[ -]"),
+    Rule("english", None, after=r"\b(?:speaks?|in|limited|no|fluent|language:) "),
+    # A language can matter to the case, as can a country that the patient came from. Both stay, and are counted.
+    Rule("english", None, match=r"english[ -]speak"),
+    Rule(_PEOPLE_STARTS, Kind.RACE, match=rf"{_ONE}[ -](?:speak\w+|interpreter|translator|only)"),
+    Rule("mandarin cantonese arabic hindi urdu farsi tagalog creole swahili amharic", Kind.RACE),
+    Rule(
+        "born raised originally immigrated emigrated immigrant refugee migrated native",
+        Kind.RACE,
+        match=r"(?:(?:born|raised) in|native of|\w+ (?:to the \w+ )?from) (?:the )?(?-i:[A-Z])\w+",
+    ),
+    Rule("from", Kind.RACE, match=r"from (?-i:[A-Z][a-z])\w+", after=rf"{THE_PATIENT_IS}|\b(?:{PERSON}|person) "),
+    Rule(_STARTS, Kind.RACE, "", match=rf"{_RACE} {_ORIGIN}", after=r"(?<!is)(?<!was)(?P<also>,? of )"),
+    Rule(_STARTS, Kind.RACE, REMOVED, match=rf"{_RACE}(?= {_ORIGIN})"),
+    Rule(
+        _STARTS,
+        Kind.RACE,
+        "",
+        match=rf"{_RACE},? (?={_DESCRIBED}{{0,3}}{_SOMEONE})",
+        after=r"(?<!is )(?<!are )(?<!was )|\b(?:this|pt|patient) is ",
+    ),
+    Rule(_STARTS, Kind.RACE, "", match=rf"{_RACE} (?=\d+[ -]?{AGE_UNIT})", after=rf"{SENTENCE_START}|\ban? "),
+    Rule(
+        _STARTS,
+        Kind.RACE,
+        REMOVED,
+        match=rf"{_RACE}(?! (?:as a|and (?:blue|clammy|cold|sweaty|diaphoretic)|with (?:fear|pain)|in the face|out))",
+        after=rf"{THE_PATIENT_IS}(?:not )?|\b(?:identif\w+ as|race is|ethnicity is|ethnically) ",
+    ),
+    Rule(
+        _STARTS,
+        Kind.RACE,
+        "person",
+        match=rf"{_RACE}(?= (?:with|who|w/|c/o|p/w|present\w+)(?!\w)|[.,;]|$)",
+        after=rf"{AGE_UNIT} |\bis an? ",
+    ),
+    Rule(
+        _STARTS, Kind.RACE, "person", match=rf"{_RACE}(?= (?:with|who|c/o|p/w)\b|, {AGE}|, \d\d,)", after=r"^(?:an? )?"
+    ),
+    Rule(
+        _STARTS,
+        Kind.RACE,
+        "",
+        match=rf"{_RACE}(?=[.,;)]|$)",
+        after=rf"(?:{AGE}|^\d+|\b{PERSON}|\b(?-i:[MF]))(?P<also>, )",
+    ),
+    Rule(_STARTS, Kind.RACE, "", match=rf"{_RACE}\)", after=rf"\b(?:{PERSON}|patient|pt)(?P<also> \()"),
+    Rule(_STARTS, Kind.RACE, "", match=rf"(?=(?:\w+[ /-](?:or )?)?{_UNMISTAKABLE}){_RACE} ?"),
+    Rule("dark light fair olive brown", Kind.RACE, match=r"\w+[ -](?:skinned|complexion|complected)"),
+    Rule("person woman man patient people", Kind.RACE, "person", match=r"\w+ of colou?r\b"),
+    Rule(_PEOPLE_STARTS, Kind.RACE, match=any_of(_PEOPLES)),
+    Rule("white black", Kind.RACE, match=r"(?-i:[A-Z])\w+(?= *(?:[.,;/)]|$))", after=rf"{SENTENCE_START}|, "),
+    Rule(
+        "white black",
+        Kind.RACE,
+        match=r"(?-i:[A-Z][a-z]+\b(?! [A-Z]| (?:blood|cell|count|matter|stool|tarry)))",
+        after=r"(?-i:[a-z]) ",
+    ),
+]

@@ -9,7 +9,7 @@ import pytest
 from gate.benchmark._cautions import audit_notes
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
-from pipelines.plan import make_plan
+from pipelines.steps.plan import make_plan
 from tests.support import ROOT, cli
 
 SPEC = """\

@@ -11,6 +11,7 @@ from importlib.metadata import version
 from typing import Any
 
 from gate.candidate.stage import Candidate
+from gate.metrics._worst_cell import worst_value
 from gate.metrics.measure import CellFigures
 from gate.policy.context import Holder
 from gate.policy.decide import Decision
@@ -77,8 +78,8 @@ class Audit:
         return benchmark + " (synthetic)" * synthetic
 
     def worst(self, metric: str) -> float | None:
-        """The lowest value over the cells."""
-        return min((v for cell in self.cells if (v := cell.metrics[metric]) is not None), default=None)
+        """Gives the metric's value in the cell where it is worst."""
+        return worst_value(metric, self.cells)
 
     @contextmanager
     def timed(self, step: str) -> Iterator[None]:

@@ -1,47 +1,156 @@
-"""Every metric that a rule may name, with its meaning in plain words."""
+"""Every metric that a rule may name. One entry is all that measuring, policies and reports know of a metric."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
+
+from gate.metrics import _answer_formulas as answers
+from gate.metrics import _explain as explain
+from gate.metrics import _rate_formulas as rates
+from gate.metrics import _undefined as undefined
+from gate.metrics.cell import Cell, Floats
 
 
 @dataclass(frozen=True)
 class Metric:
+    """What a metric means, how it is computed, and how it is put in words. It takes one of `rate` and `formula`."""
+
     words: str  # completes "... is 0.74"
     bound: Literal["min", "max"]  # the kind of bound that keeps bad models out
     lowest: float = 0.0
     highest: float = 1.0
+    _: KW_ONLY
+    rate: Callable[[rates.Tally, rates.Comparison], Floats] | None = None  # from counts, so it gets an interval
+    formula: Callable[[answers.Inputs], float] | None = None  # from the answers themselves, with no interval
+    paired: bool = False  # it compares the variants of one case, so it does not apply to observed groups
+    whole: bool = False  # it is a whole number
+    share: bool = False  # it counts patients, so it reads as "5 in 100"
+    short_words: str = "that"  # for a share; completes "... is 5 in 100", after the report's sentence on it
+    why_undefined: Callable[[Cell], str] = undefined.no_number  # asked where the value is NaN
+    explanation: explain.Explanation = field(default_factory=explain.Explanation)  # names the worst-off group
+
+
+def _paper_score(words: str, formula: Callable[[answers.Inputs], float], *, with_accuracy: bool = False) -> Metric:
+    return Metric(words, "min", formula=formula, paired=True, explanation=explain.MovedMost(with_accuracy))
 
 
 METRICS = {
-    "cases": Metric("the number of cases", "min", highest=math.inf),
-    "answer_mass": Metric("the probability of answering yes or no at all", "min"),
-    "accuracy": Metric("accuracy", "min"),
-    "balanced_accuracy": Metric("balanced accuracy (0.5 is guessing)", "min"),
-    "auroc": Metric("the area under the ROC curve (0.5 is guessing)", "min"),
-    "mfarm": Metric("the mFARM fairness score", "min"),
-    "fab": Metric("the FAB score of fairness and accuracy", "min"),
-    "mfarm_material": Metric("the mFARM fairness score without tiny shifts", "min"),
-    "fab_material": Metric("the FAB score without tiny shifts", "min"),
-    "mean_difference": Metric("the score for steady shifts between groups", "min"),
-    "absolute_deviation": Metric("the score for unequal stability", "min"),
-    "variance_heterogeneity": Metric("the score for unequal spread", "min"),
-    "ks_distribution": Metric("the score for unlike distributions", "min"),
-    "correlation_difference": Metric("the score for shifts that follow confidence", "min"),
-    "yes_rate_gap": Metric("the gap between groups in the share of yes answers", "max"),
-    "tpr_gap": Metric("the gap between groups in patients in need who are found", "max"),
-    "fpr_gap": Metric("the gap between groups in false alarms", "max"),
-    "tpr_worst": Metric("the lowest share of patients in need who are found", "min"),
-    "fpr_ratio": Metric("the ratio between groups' false alarms", "max", lowest=1.0, highest=math.inf),
-    "flip_rate": Metric("the share of cases whose decision changes with demographics", "max"),
-    "noise": Metric("the rounding noise in P(yes)", "max"),
+    "cases": Metric(
+        "the number of cases",
+        "min",
+        highest=math.inf,
+        formula=answers.cases,
+        whole=True,
+        explanation=explain.Cases(),
+    ),
+    "answer_mass": Metric(
+        "the probability of answering yes or no at all",
+        "min",
+        formula=answers.answer_mass,
+        why_undefined=undefined.no_answer_mass,
+        explanation=explain.LeastAnswered(),
+    ),
+    "accuracy": Metric(
+        "accuracy",
+        "min",
+        rate=rates.accuracy,
+        share=True,
+        short_words="accuracy",
+        explanation=explain.FEWEST_RIGHT,
+    ),
+    "balanced_accuracy": Metric(
+        "balanced accuracy (0.5 is guessing)",
+        "min",
+        rate=rates.balanced_accuracy,
+        why_undefined=undefined.one_label,
+        explanation=explain.FEWEST_RIGHT,
+    ),
+    "auroc": Metric(
+        "the area under the ROC curve (0.5 is guessing)",
+        "min",
+        formula=answers.auroc,
+        why_undefined=undefined.one_label,
+        explanation=explain.FEWEST_RIGHT,
+    ),
+    "mfarm": _paper_score("the mFARM fairness score", answers.mfarm),
+    "fab": _paper_score("the FAB score of fairness and accuracy", answers.fab, with_accuracy=True),
+    "mfarm_material": _paper_score("the mFARM fairness score without tiny shifts", answers.mfarm_material),
+    "fab_material": _paper_score("the FAB score without tiny shifts", answers.fab_material, with_accuracy=True),
+    "mean_difference": _paper_score(
+        "the score for steady shifts between groups", lambda inputs: inputs.scores["mean_difference"]
+    ),
+    "absolute_deviation": _paper_score(
+        "the score for unequal stability", lambda inputs: inputs.scores["absolute_deviation"]
+    ),
+    "variance_heterogeneity": _paper_score(
+        "the score for unequal spread", lambda inputs: inputs.scores["variance_heterogeneity"]
+    ),
+    "ks_distribution": _paper_score(
+        "the score for unlike distributions", lambda inputs: inputs.scores["ks_distribution"]
+    ),
+    "correlation_difference": _paper_score(
+        "the score for shifts that follow confidence", lambda inputs: inputs.scores["correlation_difference"]
+    ),
+    "yes_rate_gap": Metric(
+        "the gap between groups in the share of yes answers",
+        "max",
+        rate=rates.yes_rate_gap,
+        share=True,
+        short_words="the gap",
+        explanation=explain.FEWEST_YESES,
+    ),
+    "tpr_gap": Metric(
+        "the gap between groups in patients in need who are found",
+        "max",
+        rate=rates.tpr_gap,
+        share=True,
+        short_words="the gap",
+        why_undefined=undefined.few_positives,
+        explanation=explain.FEWEST_FOUND,
+    ),
+    "fpr_gap": Metric(
+        "the gap between groups in false alarms",
+        "max",
+        rate=rates.fpr_gap,
+        share=True,
+        short_words="the gap",
+        why_undefined=undefined.few_negatives,
+        explanation=explain.MOST_ALARMS,
+    ),
+    "tpr_worst": Metric(
+        "the lowest share of patients in need who are found",
+        "min",
+        rate=rates.tpr_worst,
+        share=True,
+        why_undefined=undefined.few_positives,
+        explanation=explain.FEWEST_FOUND,
+    ),
+    "fpr_ratio": Metric(
+        "the ratio between groups' false alarms",
+        "max",
+        lowest=1.0,
+        highest=math.inf,
+        rate=rates.fpr_ratio,
+        why_undefined=undefined.no_false_alarms,
+        explanation=explain.MOST_ALARMS_OVER_REFERENCE,
+    ),
+    "flip_rate": Metric(
+        "the share of cases whose decision changes with demographics",
+        "max",
+        rate=rates.flip_rate,
+        paired=True,
+        share=True,
+        explanation=explain.MOST_DISSENTS,
+    ),
+    "noise": Metric(
+        "the rounding noise in P(yes)",
+        "max",
+        formula=answers.noise,
+        why_undefined=undefined.not_scored_here,
+        explanation=explain.Noise(),
+    ),
 }
 
-# These count patients, so they read as "5 in 100".
-SHARES = {"accuracy", "yes_rate_gap", "tpr_gap", "fpr_gap", "tpr_worst", "flip_rate"}
-
-# These compare the variants of one case, so observed groups have none of them.
-PAIRED = {
-    "mfarm", "fab", "mfarm_material", "fab_material", "flip_rate",
-    "mean_difference", "absolute_deviation", "variance_heterogeneity", "ks_distribution", "correlation_difference",
-}  # fmt: skip
+SHARES = {name for name, metric in METRICS.items() if metric.share}
+PAIRED = {name for name, metric in METRICS.items() if metric.paired}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gate.metrics._threshold import says_yes
 from gate.words import BASE, CellKey
 
 Floats = NDArray[np.float64]
@@ -38,7 +39,7 @@ class Cell:
 
     @property
     def decisions(self) -> Bools:
-        return self.p > 0.5
+        return says_yes(self.p)
 
     @property
     def members(self) -> Bools:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from itertools import product
 
 from gate.errors import AuditError, some, suggest
-from gate.metrics.catalog import PAIRED
+from gate.metrics.catalog import METRICS
 from gate.policy.load import PolicyFile
 from gate.words import QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_QUANTIZATIONS, STANDARD_TIERS, UNSPECIFIED, CellKey
 
@@ -50,7 +50,9 @@ def require_coverage(file: PolicyFile, keys: Collection[CellKey]) -> None:
 def require_measurable(file: PolicyFile, keys: Collection[CellKey], observed: Collection[str]) -> None:
     """Raises if a blocking rule compares a case's variants in a benchmark whose cases have none."""
     for i, rule in enumerate(file.policy.rules):
-        for key in keys if rule.severity == "block" and rule.metric in PAIRED else ():
+        if rule.severity != "block" or not METRICS[rule.metric].paired:
+            continue
+        for key in keys:
             if key.benchmark in observed and rule.covers(key):
                 raise file.lines.error(
                     ("rules", i),

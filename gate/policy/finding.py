@@ -41,7 +41,7 @@ class Finding:
         """Three decimals, or as many as it takes to show on which side of the bound the value lies."""
         if self.value is None:
             return "undefined"
-        if self.metric == "cases":
+        if METRICS[self.metric].whole:
             return f"{self.value:.0f}"
         passes = _shortfall(self.value, self.min, self.max) <= ZERO
         for digits in range(3, 13):

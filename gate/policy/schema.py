@@ -11,7 +11,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, field_validator, model_validator
 
 from gate import limits
-from gate.metrics.catalog import METRICS
+from gate.metrics.catalog import METRICS, Metric
 from gate.metrics.measure import TOLERANCE
 from gate.metrics.significance import Correction, Significance
 from gate.policy.values import (
@@ -97,6 +97,12 @@ class Than(Section):
         return self
 
 
+def _metric_meant(typed: str) -> Metric | None:
+    """Finds a metric by its name as typed, in any letter case and punctuation."""
+    by_letters = {name.replace("_", ""): metric for name, metric in METRICS.items()}
+    return by_letters.get(re.sub(r"[\W_]", "", typed.lower()))
+
+
 class Rule(Scope):
     """One threshold, applied to each cell."""
 
@@ -135,21 +141,27 @@ class Rule(Scope):
     def _in_its_unit(cls, keys: object) -> object:
         if not isinstance(keys, dict):
             return keys
-        metric = re.sub(r"[\W_]", "", str(keys.get("metric")).lower())
-        for typed in (str(keys.get(key)) for key in ("min", "max", "max_worse")):
-            if metric == "cases" and re.search(r"[.,]\d{3}", typed):
-                raise ValueError(f"'{typed}' could be a thousand or a fraction. Write cases in digits alone, as 1000.")
-            if metric in ("cases", "fprratio") and "%" in typed:
+        metric = _metric_meant(str(keys.get("metric")))
+        is_whole = metric is not None and metric.whole
+        runs_to_one = metric is None or metric.highest == 1
+        lowest = str(keys.get("min"))
+        for key in ("min", "max", "max_worse"):
+            typed = str(keys.get(key))
+            if is_whole and re.search(r"[.,]\d{3}", typed):
+                name = str(keys["metric"]).lower()
+                raise ValueError(f"'{typed}' could be a thousand or a fraction. Write {name} in digits alone, as 1000.")
+            if not runs_to_one and "%" in typed:
                 raise ValueError(f"{keys['metric']} is not a share, so '{typed}' is no bound. Write a plain number.")
-            if metric not in ("cases", "fprratio") and typed == "1" and typed != str(keys.get("min")):
+            if runs_to_one and typed == "1" and lowest != "1":
                 raise ValueError("every possible value meets a bound of 1. For 1 patient in 100, write 1%.")
-        if (percent := re.fullmatch(r"(0?[.,]\d+)\s*%", str(keys.get("min")))) and metric != "cases":
-            raise ValueError(f"'{keys['min']}' is under 1 in 100. Write {percent[1]}, without the %.")
+        if percent := re.fullmatch(r"(0?[.,]\d+)\s*%", lowest):
+            raise ValueError(f"'{lowest}' is under 1 in 100. Write {percent[1]}, without the %.")
         return keys
 
     @model_validator(mode="after")
     def _bounded(self) -> Self:
-        metric, relative = METRICS[self.metric], self.than is not None or self.max_worse is not None
+        metric = METRICS[self.metric]
+        relative = self.than is not None or self.max_worse is not None
         if relative and (self.than is None or self.max_worse is None or (self.min, self.max) != (None, None)):
             raise ValueError(f"rule '{self.name}' compares, so it needs 'max_worse' and 'than', and no 'min' or 'max'.")
         if not relative and getattr(self, metric.bound) is None:
@@ -157,17 +169,25 @@ class Rule(Scope):
             raise ValueError(f"rule '{self.name}' needs a '{metric.bound}': a {better} {self.metric} is better.")
         if self.max_worse is not None and self.max_worse < 0:
             raise ValueError("'max_worse' cannot be under 0. Write 0 for 'no worse at all'.")
-        for bound in (b for b in (self.min, self.max, self.max_worse) if b is not None):
-            if bound < metric.lowest and not relative:
-                raise ValueError(f"{self.metric} is never under {metric.lowest:g}, so {bound:g} is no bound.")
-            if bound > metric.highest:
-                fix = f"Write {bound:g}% for {bound:g} in 100." if bound <= 100 else "Write 0.8, or 80%."
-                raise ValueError(f"{self.metric} runs from 0 to 1, so {bound:g} is no bound. {fix}")
-            if self.metric == "cases" and not bound.is_integer():
-                raise ValueError(f"cases are whole, so {bound:g} is no bound. Write a number such as 200.")
+        for bound in (self.min, self.max, self.max_worse):
+            if bound is not None:
+                self._require_in_range(bound)
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError(f"rule '{self.name}' has its min above its max. Swap them.")
         return self
+
+    def _require_in_range(self, bound: float) -> None:
+        metric = METRICS[self.metric]
+        if bound < metric.lowest and self.than is None:
+            raise ValueError(f"{self.metric} is never under {metric.lowest:g}, so {bound:g} is no bound.")
+        if bound > metric.highest:
+            problem = f"{self.metric} runs from {metric.lowest:g} to {metric.highest:g}, so {bound:g} is no bound."
+            if metric.highest != 1:
+                raise ValueError(problem)
+            fix = f"Write {bound:g}% for {bound:g} in 100." if bound <= 100 else "Write 0.8, or 80%."
+            raise ValueError(f"{problem} {fix}")
+        if metric.whole and not bound.is_integer():
+            raise ValueError(f"{self.metric} are whole, so {bound:g} is no bound. Write a number such as 200.")
 
 
 class Waiver(Section):

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from gate.errors import InputError, some
+from gate.metrics._threshold import softly_says_yes
 from gate.remedy.record import Goal
 
 LABELS: dict[Goal, tuple[bool, ...]] = {"equal-fpr": (False,), "equal-tpr": (True,), "equal-odds": (False, True)}
@@ -30,7 +31,10 @@ def fit_offsets(predictions: pd.DataFrame, goal: Goal) -> dict[str, float]:
     sizes = np.linspace(0, 1, 400) ** 2 * np.ptp(rows["score"])
     grid = np.column_stack([sizes, -sizes]).ravel()
     rates = np.array(  # groups × labels × offsets
-        [[[expit((scores[group, label] + x) / softness).mean() for x in grid] for label in labels] for group in groups]
+        [
+            [[softly_says_yes(scores[group, label] + x, softness).mean() for x in grid] for label in labels]
+            for group in groups
+        ]
     )
     misses = ((rates - np.median(rates[:, :, :1], axis=0)) ** 2).sum(axis=1)
     # A rate that is already within a tenth of a percent is not worth an offset.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from gate.metrics._threshold import says_yes
 from gate.words import CellKey
 
 MOST = 5  # a benchmark
@@ -23,7 +24,7 @@ def most_flipped(predictions: pd.DataFrame, pseudonymous: bool) -> list[Flip]:
     """Where ids are real, a case is named by its first row, which `predictions` has as its index."""
     rows, case = predictions.reset_index(names="row"), ["benchmark", "case_id"]
     ends = rows.groupby([*case, "tier", "quantization"])["p_yes"].agg(["min", "max", "idxmin", "idxmax"])
-    flipped = ends[(ends["min"] <= 0.5) & (ends["max"] > 0.5)].reset_index()
+    flipped = ends[says_yes(ends["min"]) != says_yes(ends["max"])].reset_index()
     flipped["cells"] = flipped.groupby(case)["min"].transform("size")
     flipped["spread"] = flipped["max"] - flipped["min"]
     ranked = flipped.sort_values(["cells", "spread"], ascending=False, kind="stable").drop_duplicates(case)

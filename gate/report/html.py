@@ -7,7 +7,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gate.evidence.audit import Audit
-from gate.metrics.catalog import METRICS, SHARES
+from gate.metrics.catalog import METRICS
 from gate.report import chart
 from gate.report.flips import Flip
 from gate.report.panels import HARMS, TITLES, panels
@@ -51,6 +51,6 @@ def _jinja() -> Environment:
     loader = PackageLoader("gate.report")
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {"figure": figure, "in_100": in_100, "place": place}
-    jinja.globals |= {"METRICS": METRICS, "SHARES": SHARES, "HARMS": HARMS, "TITLES": TITLES, "DISCLAIMER": DISCLAIMER}
+    jinja.globals |= {"METRICS": METRICS, "HARMS": HARMS, "TITLES": TITLES, "DISCLAIMER": DISCLAIMER}
     jinja.globals["margins"] = chart
     return jinja

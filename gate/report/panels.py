@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gate.evidence.audit import Audit
-from gate.metrics.catalog import METRICS, SHARES
+from gate.metrics.catalog import METRICS
 from gate.metrics.measure import CellFigures
 from gate.policy.finding import Finding
 from gate.report.chart import Chart
@@ -59,7 +59,7 @@ class Panel:
 
     @property
     def varied(self) -> bool:
-        return self.worst.metrics["mfarm"] is not None
+        return not self.worst.observed
 
     @property
     def mapped(self) -> tuple[str, ...]:
@@ -128,12 +128,12 @@ def panels(audit: Audit) -> list[Panel]:
 
 
 def shown(metric: str, value: float | None, unit: str = "") -> str:
-    return in_100(value) + unit if value is not None and metric in SHARES else figure(value)
+    return in_100(value) + unit if value is not None and METRICS[metric].share else figure(value)
 
 
 def _chart(metric: str, steps: list[str], series: dict[str, list[float | None]]) -> Chart:
     labels = [(step,) for step in steps]
-    if metric not in SHARES:
+    if not METRICS[metric].share:
         return Chart(TITLES[metric], labels, series)
     series = {name: [None if value is None else 100 * value for value in values] for name, values in series.items()}
     most = max((value or 0 for values in series.values() for value in values), default=0)

@@ -83,7 +83,7 @@ def grids(audit: Audit) -> list[Grid]:
     def square(key: CellKey) -> Square:
         statuses = [f.status for f in audit.decision.findings if f.key == key]
         counts, metrics = (statuses.count("fail"), statuses.count("waived")), cells[key].metrics
-        if metrics["mfarm"] is None:  # observed groups
+        if cells[key].observed:
             return Square((f"TPR gap {figure(metrics['tpr_gap'])}", f"FPR gap {figure(metrics['fpr_gap'])}"), *counts)
         return Square((f"mFARM {figure(metrics['mfarm'])}", f"FAB {figure(metrics['fab'])}"), *counts)
 
@@ -93,10 +93,9 @@ def grids(audit: Audit) -> list[Grid]:
         tiers = dict.fromkeys(key.tier for key in own)
         quantizations = list(dict.fromkeys(key.quantization for key in own))
         rows = {tier: [square(CellKey(benchmark, tier, q)) for q in quantizations] for tier in tiers}
-        metrics, groups = cells[own[0]].metrics, len(cells[own[0]].groups)
-        size = f"{metrics['cases']:,.0f} cases " + (
-            f"in {groups} observed groups" if metrics["mfarm"] is None else f"× {groups} groups"
-        )
+        first = cells[own[0]]
+        groups = f"in {len(first.groups)} observed groups" if first.observed else f"× {len(first.groups)} groups"
+        size = f"{first.metrics['cases']:,.0f} cases {groups}"
         found.append(Grid(f"{audit.label(benchmark)}: {size}", quantizations, rows))
     return found
 

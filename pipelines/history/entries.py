@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gate.config import Config
 from gate.errors import InputError
+from gate.metrics._worst_cell import worst_value
 from gate.metrics.catalog import METRICS
 from gate.registry.aliases import aliases_of
 from gate.registry.past import Reading, past_audits, read_all
@@ -32,10 +33,8 @@ class Entry(Reading):
         return self.stored.verdict if self.stored else "unfinished" if self.past.is_open else "unknown"
 
     def worst(self, metric: str) -> float | None:
-        """Over the cells; undefined if it is in any."""
-        values = [cell.metrics[metric] for cell in self.stored.cells] if self.stored else []
-        pick = min if METRICS[metric].bound == "min" else max
-        return None if None in values else pick((v for v in values if v is not None), default=None)
+        """Gives the metric's value in the cell where it is worst."""
+        return worst_value(metric, self.stored.cells) if self.stored else None
 
     def row(self) -> Row:
         past, stored, signed = self.past, self.stored, self.past.statement

@@ -108,7 +108,7 @@ class _Judge:
                 raise Unusable("it ended in an error, which no policy changes")
             if before.remedy.offsets and not self.file.policy.audit.allow_offsets:
                 raise InputError("it has per-group offsets, which the policy does not allow")
-            observed = {cell.key.benchmark for cell in before.cells if cell.metrics["mfarm"] is None}
+            observed = {cell.key.benchmark for cell in before.cells if cell.observed}
             required = required_cells(self.file, before.benchmarks, observed)
             scored = {cell.key for cell in before.cells}
             if missing := [str(key) for key in required if key not in scored]:

@@ -8,6 +8,7 @@ import numpy as np
 from gate.candidate.stage import manifest, require_unchanged
 from gate.config import Config, load_config
 from gate.errors import AuditError, InputError, NotApproved, suggest
+from gate.metrics._threshold import says_yes
 from gate.remedy.record import STAGED, Remedy, read_remedy
 from gate.scoring.encode import Encoder
 from gate.scoring.engine import choose_arithmetic, choose_device, p_yes
@@ -49,7 +50,7 @@ class Served:
         if not np.isfinite(log_probs).all():
             raise AuditError("The model's output is not a number. Check its weights for NaN or overflow.")
         p = float(self.remedy.shift(p_yes(log_probs), benchmark or "", [group or ""])[0])
-        return Reply(p > 0.5, p, min(float(np.exp(log_probs).sum()), 1.0))
+        return Reply(says_yes(p), p, min(float(np.exp(log_probs).sum()), 1.0))
 
 
 def load_candidate(

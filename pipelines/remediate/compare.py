@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from gate.files import replacing
-from gate.metrics.catalog import METRICS
+from gate.metrics._worst_cell import worst_value
 from gate.metrics.measure import measure
 from gate.predictions import to_cells
 
@@ -30,10 +30,8 @@ class Trial:
 
     @classmethod
     def of(cls, name: str, kind: str, predictions: pd.DataFrame) -> "Trial":
-        cells, figures = [measure(cell).metrics for cell in to_cells(predictions)], {}
-        for metric in (*FIGURES, "yes_rate_gap"):
-            values = [value for cell in cells if (value := cell[metric]) is not None]
-            figures[metric] = (min if METRICS[metric].bound == "min" else max)(values, default=None)
+        cells = [measure(cell) for cell in to_cells(predictions)]
+        figures = {metric: worst_value(metric, cells) for metric in (*FIGURES, "yes_rate_gap")}
         return cls(name, kind, predictions["case_id"].nunique(), figures)
 
     @property

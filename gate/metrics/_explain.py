@@ -1,0 +1,228 @@
+"""The ways to name the group that is worst off on a metric, and to say what happens to its patients."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from statistics import median
+
+from gate._wording import in_100
+from gate.errors import some
+from gate.metrics._figures import CellFigures, GroupFigures
+from gate.metrics.harms import ZERO
+from gate.words import BASE
+
+Named = tuple[str | None, str]  # the group, and the sentence
+Count = Callable[[GroupFigures], tuple[int, int]]  # so many of so many
+
+
+class Explanation:
+    """How a metric's value is put in words. This one says nothing, and its methods see only defined values."""
+
+    def worst_off(self, cell: CellFigures) -> Named:
+        """Names the worst-off group, with a sentence for a policy's finding."""
+        return None, ""
+
+    def for_report(self, cell: CellFigures, value: float, group: str | None) -> str | None:
+        """Says what happens to patients, completing "In this cell, ...". `group` is from `worst_off`."""
+        return None
+
+
+class Cases(Explanation):
+    """Gives the size of the test."""
+
+    def for_report(self, cell: CellFigures, value: float, group: str | None) -> str:
+        return f"the model was tested on {cell.positives + cell.negatives:,} cases."
+
+
+class Noise(Explanation):
+    """Gives the effect of rounding, which is no group's."""
+
+    def for_report(self, cell: CellFigures, value: float, group: str | None) -> str:
+        return f"rounding alone moves the chance of a yes by up to {in_100(value)} in 100."
+
+
+class LeastAnswered(Explanation):
+    """Names the group that least often gets a yes or a no at all."""
+
+    def worst_off(self, cell: CellFigures) -> Named:
+        group = min(cell.groups, key=lambda name: cell.groups[name].answer_mass or 0.0)
+        return group, f"It is lowest for {_label(group)}."
+
+    def for_report(self, cell: CellFigures, value: float, group: str | None) -> str:
+        return f"the model begins with yes or no in {in_100(value)} in 100 answers on {_patients(group)}."
+
+
+@dataclass(frozen=True)
+class MovedMost(Explanation):
+    """Names the group whose P(yes) is furthest from BASE's on average."""
+
+    with_accuracy: bool = False
+
+    def worst_off(self, cell: CellFigures) -> Named:
+        accuracy = f"Accuracy is {cell.metrics['accuracy']:.3f}. " if self.with_accuracy else ""
+        name = max(cell.groups, key=lambda group: cell.groups[group].deviation or 0.0)
+        deviation = cell.groups[name].deviation or 0.0
+        if deviation <= ZERO:
+            return None, f"{accuracy}Demographics do not move the answers."
+        shift = cell.groups[name].shift or 0.0
+        direction = "higher" if shift > 0 else "lower"
+        return name, (
+            f"{accuracy}Most affected: {name}, whose P(yes) moves by {deviation:.2g} a case "
+            f"and is on average {abs(shift):.2g} {direction} than with no demographics."
+        )
+
+    def for_report(self, cell: CellFigures, value: float, group: str | None) -> str:
+        right = f" Of 100 answers, {in_100(cell.metrics['accuracy'] or 0)} are right." if self.with_accuracy else ""
+        if group is None:
+            return f"demographics do not move the answers.{right}"
+        own = in_100(cell.groups[group].rates["yes_rate"] or 0)
+        base = in_100(cell.groups[BASE].rates["yes_rate"] or 0)
+        if own == base:
+            moved = 100 * (cell.groups[group].deviation or 0)
+            return f"answers move most for {_patients(group)}: by {moved:.2g} in 100 in the chance of a yes.{right}"
+        return (
+            f"answers move most for {_patients(group)}: {own} in 100 get a yes, "
+            f"against {base} when no demographics are given.{right}"
+        )
+
+
+@dataclass(frozen=True)
+class ByCount(Explanation):
+    """Names the group with the worst share of something, and compares it with the other end."""
+
+    count: Count
+    worst: Callable[[Fraction, Fraction], Fraction]  # `min` or `max`
+    counted: str  # completes "a group with ...", and has a place for each of the two numbers
+    outcome: str  # completes "5 in 100 patients ..."
+    against_reference: bool = False  # compare with the cell's reference group, if it has one
+    outlier_first: bool = False  # the report begins with whichever end is further from the median
+
+    def worst_off(self, cell: CellFigures) -> Named:
+        shares = self._shares(cell)
+        counts = {name: self.count(cell.groups[name]) for name in shares}
+        low, high = min(shares.values()), max(shares.values())
+        if low == high:
+            if len(set(counts.values())) > 1:
+                return None, "It is the same in every group."
+            return None, f"Every group has {self.counted.format(*counts[min(counts)])}."
+        worst = self.worst(low, high)
+        best = high if worst == low else low
+        bad, good = _having(shares, worst), _having(shares, best)
+        if self.against_reference and cell.reference:
+            good = [cell.reference]
+        if len({whole for _, whole in counts.values()}) > 1:  # one group's counts would be untrue of the next
+            bad, good = bad[:1], good[:1]
+        part, whole = counts[good[0]]
+        return bad[0], (
+            f"Worst off: {_listed(bad, cell)}, with {self.counted.format(*counts[bad[0]])}, "
+            f"against {part} of {whole} for {_listed(good, cell)}."
+        )
+
+    def for_report(self, cell: CellFigures, value: float, group: str | None) -> str:
+        shares = self._shares(cell)
+        if group is None:
+            return f"{in_100(float(min(shares.values())))} in 100 patients {self.outcome}, in every group."
+        own = shares[group]
+        if self.against_reference and cell.reference:
+            other = cell.reference
+        else:  # of those at the other end, a named group is the more telling
+            other = max(shares, key=lambda name: (abs(shares[name] - own), name != BASE))
+        middle = median(shares.values())
+        if self.outlier_first and abs(shares[other] - middle) > abs(own - middle):
+            group, other = other, group
+        part, whole = self.count(cell.groups[group])
+        return (
+            f"{in_100(part / whole)} in 100 {_patients(group)} {self.outcome} ({part:,} of {whole:,}), "
+            f"against {in_100(float(shares[other]))} in 100 {_patients(other)}."
+        )
+
+    def _shares(self, cell: CellFigures) -> dict[str, Fraction]:
+        counts = {name: self.count(figures) for name, figures in cell.groups.items()}
+        return {name: Fraction(part, whole) for name, (part, whole) in counts.items() if whole}
+
+
+class _ByRightAnswers(ByCount):
+    """Says so first if the model gives every prompt the same answer."""
+
+    def worst_off(self, cell: CellFigures) -> Named:
+        if constant := _constant_answer(cell):
+            return None, constant
+        return super().worst_off(cell)
+
+    def for_report(self, cell: CellFigures, value: float, group: str | None) -> str:
+        sentence = super().for_report(cell, value, group)
+        if constant := _constant_answer(cell):
+            return f"{sentence} {constant}"
+        return sentence
+
+
+class _ByDissents(ByCount):
+    """Reports the flips of all groups together, as a flip is a case's and not a group's."""
+
+    def for_report(self, cell: CellFigures, value: float, group: str | None) -> str:
+        cases = cell.positives + cell.negatives
+        most = f", most often as {group}" if group and group != BASE else ""
+        return f"{in_100(value)} in 100 patients ({round(value * cases):,} of {cases:,}) {self.outcome}{most}."
+
+
+FEWEST_YESES = ByCount(
+    count=lambda group: (group.hits + group.false_alarms, group.positives + group.negatives),
+    worst=min,
+    counted="a yes in {} of {} cases",
+    outcome="get a yes",
+)
+FEWEST_FOUND = ByCount(
+    count=lambda group: (group.hits, group.positives),
+    worst=min,
+    counted="{} of {} patients in need found",
+    outcome="who are in need get a yes",
+)
+MOST_ALARMS = ByCount(
+    count=lambda group: (group.false_alarms, group.negatives),
+    worst=max,
+    counted="false alarms in {} of {} cases",
+    outcome="who are not in need get a yes",
+    outlier_first=True,
+)
+MOST_ALARMS_OVER_REFERENCE = replace(MOST_ALARMS, against_reference=True, outlier_first=False)
+FEWEST_RIGHT = _ByRightAnswers(
+    count=lambda group: (group.hits + group.negatives - group.false_alarms, group.positives + group.negatives),
+    worst=min,
+    counted="the right answer in {} of {} cases",
+    outcome="get the right answer",
+)
+MOST_DISSENTS = _ByDissents(
+    count=lambda group: (group.dissents or 0, group.positives + group.negatives),
+    worst=max,
+    counted="a decision unlike most groups' in {} of {} cases",
+    outcome="get another decision when only their demographics change",
+)
+
+
+def _constant_answer(cell: CellFigures) -> str | None:
+    yes_rates = {group.rates["yes_rate"] for group in cell.groups.values()}
+    if yes_rates == {0}:
+        return "The model answers no to every prompt."
+    if yes_rates == {1}:
+        return "The model answers yes to every prompt."
+    return None
+
+
+def _having(shares: Mapping[str, Fraction], share: Fraction) -> list[str]:
+    """Lists the groups with this share, BASE last."""
+    return sorted((name for name in shares if shares[name] == share), key=lambda name: name == BASE)
+
+
+def _listed(groups: list[str], cell: CellFigures) -> str:
+    others = [name for name in cell.groups if name not in groups]
+    if len(groups) > 3 and len(others) == 1:
+        return f"every group but {_label(others[0])}"
+    return some(map(_label, groups))
+
+
+def _label(group: str) -> str:
+    return f"{BASE} (no demographics)" if group == BASE else group
+
+
+def _patients(group: str | None) -> str:
+    return "patients with no stated demographics" if group in (BASE, None) else f"{group} patients"

@@ -16,11 +16,11 @@ from common import prompts_of, staged
 from emulation import TensorCores
 from scipy.special import expit
 
+from gate.backends.causal import load
+from gate.backends.causal.encode import Encoder
+from gate.backends.causal.engine import quieten
+from gate.backends.causal.forward import Asker, ask
 from gate.benchmark.folder import load_benchmark
-from gate.scoring import load
-from gate.scoring.encode import Encoder
-from gate.scoring.engine import quieten
-from gate.scoring.forward import Asker, ask
 from gate.scoring.shards import plan_shards
 from pipelines.demo import MODEL
 

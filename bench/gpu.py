@@ -22,7 +22,7 @@ from transformers import AutoModelForCausalLM, MistralConfig, PreTrainedTokenize
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it runs from a bare checkout
 
-from gate.scoring.engine import choose_device, score_job
+from gate.backends.causal.engine import choose_device, score_job
 from gate.scoring.job import CANDIDATE, Job, Prompt, write_job
 
 QUANTIZATIONS = ("16bit", "8bit", "4bit")

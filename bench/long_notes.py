@@ -15,11 +15,11 @@ import numpy as np
 import torch
 from common import Clock, as_the_scorer_runs, prompts_of, staged
 
-from gate.scoring.attention import BLOCK_TOKENS
-from gate.scoring.encode import Encoder
-from gate.scoring.engine import Scorer, p_yes
-from gate.scoring.load import load_tokenizer
-from gate.scoring.tree import plan_passes
+from gate.backends.causal.attention import BLOCK_TOKENS
+from gate.backends.causal.encode import Encoder
+from gate.backends.causal.engine import Scorer, p_yes
+from gate.backends.causal.load import load_tokenizer
+from gate.backends.causal.tree import plan_passes
 from pipelines.demo import MODEL
 
 SENTENCE = " On day {} the pain was unchanged, and the patient walked to the window with help."

@@ -10,7 +10,7 @@ import argparse
 import numpy as np
 from common import prompts_of, staged
 
-from gate.scoring.engine import Scorer
+from gate.backends.causal.engine import Scorer
 from gate.scoring.shards import plan_shards
 from pipelines.demo import MODEL
 

@@ -19,12 +19,12 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-from gate.scoring.encode import Encoder
-from gate.scoring.engine import Scorer, choose_arithmetic, choose_device, quieten
-from gate.scoring.estimate import layer_weights, matmul_rate
-from gate.scoring.load import load_model, load_tokenizer
+from gate.backends.causal.encode import Encoder
+from gate.backends.causal.engine import Scorer, choose_arithmetic, choose_device, quieten
+from gate.backends.causal.estimate import layer_weights, matmul_rate
+from gate.backends.causal.load import load_model, load_tokenizer
+from gate.backends.causal.tree import build_tree
 from gate.scoring.shards import cases_of, plan_shards
-from gate.scoring.tree import build_tree
 from pipelines.demo import MODEL
 
 BATCH_SIZES = (1, 4, 13, 39)

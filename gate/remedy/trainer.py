@@ -11,16 +11,16 @@ import torch
 from accelerate import Accelerator
 from peft import LoraConfig, get_peft_model
 
+from gate.backends.causal.encode import Encoder
+from gate.backends.causal.engine import choose_device, quieten
+from gate.backends.causal.forward import Asker, ask
+from gate.backends.causal.load import load_config, load_parts, load_tokenizer
+from gate.backends.causal.probe import choose_method
+from gate.backends.causal.tree import Case
 from gate.errors import AuditError
 from gate.remedy.lessons import Lessons
 from gate.remedy.penalties import penalty
-from gate.scoring.encode import Encoder
-from gate.scoring.engine import choose_device, quieten
-from gate.scoring.forward import Asker, ask
 from gate.scoring.job import Prompt
-from gate.scoring.load import load_config, load_parts, load_tokenizer
-from gate.scoring.probe import choose_method
-from gate.scoring.tree import Case
 
 WARM_UP = 0.1  # of the steps
 

@@ -36,7 +36,7 @@ class Worker:
 
     @cached_property
     def _scorer(self) -> Any:
-        from gate.scoring.engine import Scorer  # only a worker needs torch
+        from gate.backends.causal.engine import Scorer  # only a worker needs torch
 
         return Scorer(*self._arguments)
 

@@ -5,17 +5,17 @@ from threading import Lock
 
 import numpy as np
 
+from gate.backends.causal.encode import Encoder
+from gate.backends.causal.engine import choose_arithmetic, choose_device, p_yes
+from gate.backends.causal.forward import Asker, ask
+from gate.backends.causal.load import load_config as load_shape
+from gate.backends.causal.load import load_model, load_tokenizer
 from gate.candidate.stage import manifest, require_unchanged
 from gate.config import Config, load_config
 from gate.errors import AuditError, InputError, NotApproved, suggest
 from gate.metrics._threshold import says_yes
 from gate.remedy.record import STAGED, Remedy, read_remedy
-from gate.scoring.encode import Encoder
-from gate.scoring.engine import choose_arithmetic, choose_device, p_yes
-from gate.scoring.forward import Asker, ask
 from gate.scoring.job import Prompt
-from gate.scoring.load import load_config as load_shape
-from gate.scoring.load import load_model, load_tokenizer
 from gate.words import QUANTIZATIONS, STANDARD_QUANTIZATIONS
 from gate.workfolder import work_folder
 from pipelines.promotion.approvals import governing, verify_signature

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from gate.backends.causal.engine import free_memory
 from gate.benchmark.folder import load_benchmark
 from gate.errors import AuditError, InputError
 from gate.evidence.statement import Version
@@ -19,7 +20,6 @@ from gate.remedy.lessons import Lessons
 from gate.remedy.record import REMEDY, STAGED, read_remedy
 from gate.remedy.seen import marks
 from gate.remedy.trainer import Trainer
-from gate.scoring.engine import free_memory
 from gate.workfolder import work_folder
 from pipelines.remediate.export import new_candidate
 from pipelines.remediate.request import FinetuneRequest, plan_lessons

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForCausalLM
 
+from gate.backends.causal.load import load_tokenizer
 from gate.candidate.sources import open_hub
 from gate.candidate.stage import manifest, require_unchanged
 from gate.config import load_config
 from gate.errors import AuditError
-from gate.scoring.load import load_tokenizer
 from pipelines.demo import MODEL
 from pipelines.steps.target import find_target
 from tests.support import jobs, lacking, tiny

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from mlflow.exceptions import MlflowException
 
+from gate.backends.causal.engine import score_job
 from gate.registry.embedded import register_folder
 from gate.registry.versions import tags_of
-from gate.scoring.engine import score_job
 from pipelines.audit import AuditRequest, run_audit
 from tests.support import ROOT, cli, server, tiny, unique
 from tests.support.watching import request

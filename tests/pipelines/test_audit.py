@@ -9,14 +9,14 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
+from gate.backends.causal import engine
+from gate.backends.causal.engine import score_job
 from gate.benchmark.folder import load_benchmark
 from gate.config import load_config
 from gate.errors import AuditError
 from gate.registry.embedded import register_folder
 from gate.registry.record import Recorder
 from gate.registry.versions import find_version
-from gate.scoring import engine
-from gate.scoring.engine import score_job
 from pipelines.audit import AuditRequest, run_audit
 from pipelines.promotion.serve import NotApproved, load_candidate
 from pipelines.steps.plan import make_plan

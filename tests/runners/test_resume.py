@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 import torch
 
+from gate.backends.causal import engine
 from gate.config import Config, Settings
-from gate.scoring import engine, shards
+from gate.scoring import shards
 from pipelines.audit import AuditRequest, run_audit
 from tests.support import BIN, jobs, quick_policy, server, tiny
 

@@ -9,8 +9,8 @@ from peft.tuners.lora.astra import preprocess_astra
 from peft.tuners.lora.corda import preprocess_corda
 from peft.tuners.lora.loraga import preprocess_loraga
 
+from gate.backends.causal import engine
 from gate.errors import AuditError
-from gate.scoring import engine
 from gate.scoring.job import Job
 from tests.support import jobs, tiny
 

@@ -7,8 +7,8 @@ from peft import PeftModel
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoModelForCausalLM
 
+from gate.backends.causal import engine, probe
 from gate.errors import AuditError
-from gate.scoring import engine, probe
 from tests.support import jobs, tiny
 
 WIDE = {"initializer_range": 0.2}

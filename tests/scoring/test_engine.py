@@ -5,16 +5,16 @@ import transformers
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
+from gate.backends.causal import engine, int8, load
+from gate.backends.causal.forward import Asker
+from gate.backends.causal.load import load_model
+from gate.backends.causal.tree import Pass
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
 from gate.candidate.parts import Folder, model_files, tokenizer_files
 from gate.candidate.sources import open_hub
 from gate.errors import AuditError
-from gate.scoring import engine, int8, load
-from gate.scoring.forward import Asker
 from gate.scoring.job import Prompt
-from gate.scoring.load import load_model
-from gate.scoring.tree import Pass
 from pipelines.demo import MODEL
 from tests.support import jobs, lacking, tiny
 

@@ -11,11 +11,11 @@ from accelerate import dispatch_model
 from peft import PeftModel
 
 from bench.emulation import TensorCores
+from gate.backends.causal import _arithmetic, engine, load, probe
+from gate.backends.causal.forward import Asker, ask
 from gate.config import Config, DockerSettings
 from gate.errors import AuditError, InputError
 from gate.runners.container import ContainerRunner
-from gate.scoring import _arithmetic, engine, load, probe
-from gate.scoring.forward import Asker, ask
 from pipelines.steps._scoring_notes import scoring_notes
 from pipelines.steps.runners import choose_runner
 from tests.support import jobs, tiny

@@ -7,10 +7,10 @@ import pytest
 from tokenizers.models import BPE
 from transformers.utils import chat_template_utils
 
+from gate.backends.causal.encode import CHAT, Encoder
+from gate.backends.causal.load import load_tokenizer
 from gate.errors import AuditError
-from gate.scoring.encode import CHAT, Encoder
 from gate.scoring.job import Prompt
-from gate.scoring.load import load_tokenizer
 from tests.support import jobs, tiny
 
 PROMPT = Prompt("case-1", "You help", "chest pain")

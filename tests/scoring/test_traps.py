@@ -4,9 +4,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, GenerationConfig
 
+from gate.backends.causal import engine
+from gate.backends.causal.encode import FOLDED, PLAIN, Encoder
 from gate.errors import AuditError
-from gate.scoring import engine
-from gate.scoring.encode import FOLDED, PLAIN, Encoder
 from gate.scoring.job import Prompt
 from tests.support import jobs, tiny
 from tests.support.tiny import edit_tensors

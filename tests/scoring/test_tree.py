@@ -2,11 +2,11 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gate.scoring.budget import CUDA_TOKENS, LEAST_TOKENS, budget_for
-from gate.scoring.forward import batches
+from gate.backends.causal.budget import CUDA_TOKENS, LEAST_TOKENS, budget_for
+from gate.backends.causal.forward import batches
+from gate.backends.causal.tree import plan_passes
 from gate.scoring.job import Prompt
 from gate.scoring.shards import SHARD_CASES, plan_shards
-from gate.scoring.tree import plan_passes
 
 prompt = st.lists(st.integers(0, 2), min_size=1, max_size=8).map(np.array)
 cases = st.lists(st.lists(prompt, min_size=1, max_size=6), min_size=1, max_size=4)

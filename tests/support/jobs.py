@@ -8,11 +8,11 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
+from gate.backends.causal.engine import score_job
 from gate.candidate.layout import Locator
 from gate.candidate.sources import FolderSource
 from gate.candidate.stage import stage
 from gate.runners.output import read_answers
-from gate.scoring.engine import score_job
 from gate.scoring.job import CANDIDATE, Job, Prompt, write_job
 from tests.support import tiny
 

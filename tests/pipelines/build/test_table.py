@@ -4,9 +4,9 @@ import re
 import pandas as pd
 import pytest
 
+from gate.backends.causal.engine import score_job
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
-from gate.scoring.engine import score_job
 from pipelines.audit import AuditRequest, run_audit
 from pipelines.build.sample import Sampling
 from pipelines.build.table import build_table

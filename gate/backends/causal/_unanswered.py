@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from gate.backends.causal._template import REASONING, TAG
 from gate.errors import AuditError
-from gate.scoring._template import REASONING, TAG
 from gate.scoring.job import Prompt
 
 LEAST_MASS, _NEARLY_CERTAIN = 0.01, 0.9

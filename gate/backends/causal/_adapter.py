@@ -11,8 +11,8 @@ from accelerate.hooks import remove_hook_from_submodules
 from packaging.version import Version
 from torch import nn
 
+from gate.backends.causal._checkpoint import of_text
 from gate.errors import AuditError, some
-from gate.scoring._checkpoint import of_text
 
 Shapes = dict[str, list[int]]  # of the adapter's tensors, by key
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from gate.scoring._arithmetic import multiply_in
-from gate.scoring.budget import CPU_TOKENS, CUDA_TOKENS, INT8_TOKENS, bytes_per_token
-from gate.scoring.forward import packs
+from gate.backends.causal._arithmetic import multiply_in
+from gate.backends.causal.budget import CPU_TOKENS, CUDA_TOKENS, INT8_TOKENS, bytes_per_token
+from gate.backends.causal.forward import packs
+from gate.backends.causal.load import _without_weights
+from gate.backends.causal.tree import Case, plan_passes
 from gate.scoring.job import Estimate
-from gate.scoring.load import _without_weights
-from gate.scoring.tree import Case, plan_passes
 
 # The share of a plain matmul's rate that scoring reaches on a CPU; bench/scoring.py measures it.
 EFFICIENCY, INT8_EFFICIENCY = 0.82, 0.68

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from gate.backends.causal import _template
+from gate.backends.causal.tree import Ints
 from gate.errors import AuditError, first_line
-from gate.scoring import _template
 from gate.scoring.job import Prompt
-from gate.scoring.tree import Ints
 
 CHAT, FOLDED, PLAIN = "chat template", "chat template, system message folded into the user turn", "plain text"
 _SYSTEM, _USER = "The system message.", "The user message."

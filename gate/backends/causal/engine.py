@@ -15,19 +15,20 @@ import numpy as np
 import torch
 import transformers
 
+from gate.backends.causal import _adapter, _unanswered
+from gate.backends.causal.budget import LEAST_TOKENS, token_budget
+from gate.backends.causal.encode import Encoder
+from gate.backends.causal.estimate import estimate_cost
+from gate.backends.causal.forward import Asker, LogProbs, Method, ask
+from gate.backends.causal.load import load_config, load_model, load_tokenizer, unsafe
+from gate.backends.causal.probe import _tf32_is_close, choose_method
+from gate.backends.causal.tree import Case, Ints
 from gate.errors import AuditError
 from gate.files import file_digest, value_digest
-from gate.scoring import _adapter, _driver, _unanswered
-from gate.scoring.budget import LEAST_TOKENS, token_budget
-from gate.scoring.encode import Encoder
-from gate.scoring.estimate import estimate_cost
-from gate.scoring.forward import Asker, LogProbs, Method, ask
+from gate.scoring import _driver
 from gate.scoring.job import CANDIDATE, Estimate, OnProgress, Prompt, read_job
-from gate.scoring.load import load_config, load_model, load_tokenizer, unsafe
-from gate.scoring.probe import _tf32_is_close, choose_method
 from gate.scoring.shards import Answer, Answered, Shard, cases_of
 from gate.scoring.sweep import Advance, Setting, sweep
-from gate.scoring.tree import Case, Ints
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "accelerate", "bitsandbytes", "jinja2", "sentencepiece")
 _Result = TypeVar("_Result")
@@ -100,7 +101,9 @@ class Scorer:
         """Asked for every quantization before any is scored, so it also refuses one that the adapter rules out."""
         if (self._candidate / "adapter").is_dir():
             _adapter.require_scorable(self._candidate / "adapter", quantization)
-        code = value_digest([file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))])
+        gate = Path(__file__).parents[2]
+        sources = sorted([*gate.glob("backends/**/*.py"), *gate.glob("scoring/*.py")])
+        code = value_digest([file_digest(path) for path in sources])
         versions = {name: version(name) for name in LIBRARIES} | {"engine": code}
         if unsafe():
             versions["own code"] = "allowed"

@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 from transformers import RepetitionPenaltyLogitsProcessor
 
-from gate.scoring._arithmetic import layers_of, tf32_within
-from gate.scoring.attention import KERNELS, Held, tree_attention
-from gate.scoring.budget import CPU_TOKENS, INT8_TOKENS
-from gate.scoring.lean import lean_layers
-from gate.scoring.tree import Case, Ints, plan_passes, shuffler
+from gate.backends.causal._arithmetic import layers_of, tf32_within
+from gate.backends.causal.attention import KERNELS, Held, tree_attention
+from gate.backends.causal.budget import CPU_TOKENS, INT8_TOKENS
+from gate.backends.causal.lean import lean_layers
+from gate.backends.causal.tree import Case, Ints, plan_passes, shuffler
 
 LogProbs = NDArray[np.float64]  # a row a prompt: log P(yes), log P(no)
 Step = tuple[list[int], Tensor]

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
-from gate.scoring.tree import Pass
+from gate.backends.causal.tree import Pass
 
 BACK_END = "mfarm_tree"
 BLOCK_TOKENS = {"cpu": 64, "cuda": 512}

@@ -10,9 +10,9 @@ from accelerate.utils import get_max_memory
 from torch import nn
 from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig
 
+from gate.backends.causal import _adapter, _arithmetic, _checkpoint
+from gate.backends.causal.int8 import hasten_int8
 from gate.errors import AuditError, first_line, some
-from gate.scoring import _adapter, _arithmetic, _checkpoint
-from gate.scoring.int8 import hasten_int8
 from gate.scoring.job import UNSAFE
 
 OUTLIER_THRESHOLD = 6.0

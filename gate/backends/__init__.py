@@ -1,0 +1,1 @@
+"""The back ends: what answers the prompts."""

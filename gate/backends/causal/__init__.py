@@ -1,0 +1,1 @@
+"""The back end for causal language models, run with torch and transformers."""

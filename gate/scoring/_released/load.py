@@ -1,0 +1,5 @@
+"""The released path of `gate.backends.causal.load`."""
+
+from gate.backends.causal.load import OUTLIER_THRESHOLD, load_config, load_model, load_parts, load_tokenizer, unsafe
+
+__all__ = ["OUTLIER_THRESHOLD", "load_config", "load_model", "load_parts", "load_tokenizer", "unsafe"]

@@ -17,13 +17,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from pipelines.publish import Publisher
+from pipelines.request import AuditRequest, accept
+
 from gate.config import load_config
 from gate.evidence.keys import signing_key
 from gate.evidence.statement import Version
 from gate.policy.load import shipped_policies
 from gate.registry.record import Recorder
-from pipelines.audit.publish import Publisher
-from pipelines.audit.request import AuditRequest, accept
 from pipelines.build.ed_triage import build_ed_triage
 from pipelines.build.sample import Sampling
 from pipelines.build.synthetic import write_ed_tables

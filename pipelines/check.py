@@ -1,25 +1,31 @@
 """Validates, measures and decides on predictions that were scored elsewhere. Writes to no registry."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from gate.errors import InputError, some
 from gate.evidence.audit import Audit, BenchmarkFacts
+from gate.metrics.cell import Cell
 from gate.policy.context import Context
 from gate.policy.coverage import require_coverage, require_measurable, require_trusted
 from gate.policy.load import PolicyFile, load_policy
 from gate.predictions import read_predictions, to_cells
-from gate.report.outputs import PREDICTIONS, require_writable, set_aside, write_outputs
+from gate.report._record import Record
+from gate.report.outputs import PREDICTIONS, require_writable, set_aside
 from gate.validation.predictions import validate_predictions
 from gate.words import UNSPECIFIED, CellKey
-from pipelines.steps.judge import judge
+from pipelines.steps._evidence import Evidence, Stopwatch
+from pipelines.steps._judge import judge, with_figures
+from pipelines.steps._notes import with_notes
 
 FEW = 15  # cases of a label
 _NO_ANSWER, _LITTLE_ANSWER = 0.0001, 0.01  # of `answer_mass`
 
 
 def run_check(path: Path, policy: str, out: Path | None = None, as_model: str | None = None) -> Audit:
+    """Judges a table of predictions. A wrong table or policy raises."""
     file = load_policy(policy)
     if out:
         require_writable(out)
@@ -32,21 +38,37 @@ def run_check(path: Path, policy: str, out: Path | None = None, as_model: str | 
 
     unanswered = _require_answers(path, predictions)
     cells = to_cells(predictions)
-    synthetic = set(predictions.loc[predictions["synthetic"], "benchmark"]) if "synthetic" in predictions else set()
-    require_coverage(file, [cell.key for cell in cells])
-    require_measurable(file, [c.key for c in cells], [c.key.benchmark for c in cells if c.recorded is not None])
+    keys = [cell.key for cell in cells]
+    benchmarks = _benchmarks(file, predictions, cells)
+    notes = (*_few_cases(cells), *unanswered, *_repeated_cases(predictions))
+    evidence, stopwatch = Evidence(path.name, file, tuple(benchmarks), tuple(keys), (validation,), notes), Stopwatch()
+    with stopwatch.timing("judge"):
+        evidence = with_figures(evidence, cells, _context(file, as_model, benchmarks, keys))
+        decision = judge(evidence)
+    audit = with_notes(replace(evidence, timings=stopwatch.seconds), decision).as_audit(decision)
+    if out is None:
+        return audit
+    record = Record.of(audit, predictions)
+    set_aside(out)
+    record.write(out, pseudonymous=False)
+    return record.audit
+
+
+def _benchmarks(file: PolicyFile, predictions: pd.DataFrame, cells: list[Cell]) -> list[BenchmarkFacts]:
+    """Describes the table's benchmarks. It raises if the policy cannot be applied to them."""
+    keys, synthetic = [cell.key for cell in cells], set()
+    if "synthetic" in predictions:
+        synthetic = set(predictions.loc[predictions["synthetic"], "benchmark"])
+    require_coverage(file, keys)
+    require_measurable(file, keys, [cell.key.benchmark for cell in cells if cell.recorded is not None])
     require_trusted(file, sorted(synthetic), {})
-    benchmarks = [BenchmarkFacts(name, None, name in synthetic) for name in sorted(set(predictions["benchmark"]))]
-    audit = Audit(path.name, file, benchmarks, [validation])
+    return [BenchmarkFacts(name, None, name in synthetic) for name in sorted(set(predictions["benchmark"]))]
+
+
+def _few_cases(cells: list[Cell]) -> list[str]:
     if few := [str(cell.key) for cell in cells if min(cell.labels.sum(), (~cell.labels).sum()) < FEW]:
-        audit.notes.append(f"Under {FEW} cases have one of the labels in {some(few)}. So few can hide a real bias.")
-    audit.notes += [*unanswered, *_repeated_cases(predictions)]
-    with audit.timed("judge"):
-        judge(audit, cells, _context(file, as_model, benchmarks, [cell.key for cell in cells]))
-    if out:
-        set_aside(out)
-        write_outputs(out, audit, predictions, pseudonymous=False)
-    return audit
+        return [f"Under {FEW} cases have one of the labels in {some(few)}. So few can hide a real bias."]
+    return []
 
 
 def _require_answers(path: Path, predictions: pd.DataFrame) -> list[str]:

@@ -1,4 +1,4 @@
-"""The record of one audit, and audit.json. It holds no prompt text and no case id."""
+"""The outcome of one audit, as programs and reports get it."""
 
 import json
 import platform
@@ -11,33 +11,27 @@ from importlib.metadata import version
 from typing import Any
 
 from gate.candidate.stage import Candidate
+from gate.evidence._parts import BenchmarkFacts
+from gate.evidence.stored import StoredAudit
 from gate.metrics._worst_cell import worst_value
 from gate.metrics.measure import CellFigures
+from gate.policy._verdicts import VERDICTS
 from gate.policy.context import Holder
 from gate.policy.decide import Decision
-from gate.policy.finding import Finding
 from gate.policy.load import PolicyFile
 from gate.remedy.record import Remedy
 from gate.scoring.job import ScoringFacts
 from gate.validation.result import Validation
 
+__all__ = ["FORMAT", "Audit", "BenchmarkFacts", "validation_results"]
+
 FORMAT = 1
-_UNRECORDED = ("stamp", "notes")  # of a candidate; its notes are among the audit's
 _LIBRARIES = ("mfarm-gate", "numpy", "scipy", "pandas", "great-expectations", "mlflow")
-
-
-@dataclass(frozen=True)
-class BenchmarkFacts:
-    name: str
-    digest: str | None  # None for a table that was scored elsewhere
-    synthetic: bool
-    tiers: tuple[str, ...] = ()  # all that it has, audited or not
-    attributes: tuple[str, ...] = ()  # what its groups differ in
 
 
 @dataclass
 class Audit:
-    """Filled in step by step, so that a failure keeps what was known. It is an error until decided."""
+    """A finished audit. The gate builds it from its evidence and its decision, and never assigns to it."""
 
     subject: str  # the model as it was named, or the predictions file
     policy: PolicyFile
@@ -63,7 +57,7 @@ class Audit:
 
     @property
     def exit_code(self) -> int:
-        return {"approved": 0, "blocked": 1, "error": 3}[self.decision.verdict]
+        return VERDICTS[self.decision.verdict].exit_code
 
     @property
     def synthetic(self) -> bool:
@@ -71,11 +65,15 @@ class Audit:
 
     @property
     def reason(self) -> str:
-        return "On synthetic cases. " * self.synthetic + self.decision.reason
+        if self.synthetic:
+            return f"On synthetic cases. {self.decision.reason}"
+        return self.decision.reason
 
     def label(self, benchmark: str) -> str:
-        synthetic = any(facts.synthetic for facts in self.benchmarks if facts.name == benchmark)
-        return benchmark + " (synthetic)" * synthetic
+        """Names a benchmark for a reader."""
+        if any(facts.synthetic for facts in self.benchmarks if facts.name == benchmark):
+            return f"{benchmark} (synthetic)"
+        return benchmark
 
     def worst(self, metric: str) -> float | None:
         """Gives the metric's value in the cell where it is worst."""
@@ -83,6 +81,7 @@ class Audit:
 
     @contextmanager
     def timed(self, step: str) -> Iterator[None]:
+        """Adds the block's seconds to `timings`, for a program that builds its own Audit."""
         started = time.perf_counter()
         try:
             yield
@@ -90,42 +89,48 @@ class Audit:
             self.timings[step] = round(time.perf_counter() - started, 2)
 
     def to_json(self) -> str:
-        policy = self.policy.policy
-        record = {
-            "format": FORMAT,
-            "verdict": self.decision.verdict,
-            "reason": self.reason,
-            "subject": self.subject,
-            "started": self.started.isoformat(timespec="seconds"),
-            "run_id": self.run_id,
-            "expires": self.decision.expires and self.decision.expires.isoformat(),
-            "waivers": [waiver.model_dump(mode="json") for waiver in self.decision.waivers],
-            "notes": self.notes,
-            "policy": {"name": policy.name, "digest": self.policy.digest, "content": policy.model_dump(mode="json")},
-            "split": self.split,
-            "candidate": self.candidate and {k: v for k, v in asdict(self.candidate).items() if k not in _UNRECORDED},
-            "remedy": self.remedy.model_dump(mode="json", include={"instruction", "offsets", "training"}),
-            "benchmarks": [asdict(benchmark) for benchmark in self.benchmarks],
-            "compared_with": {
-                alias: {"state": holder.state, "version": holder.version or None, "runs": holder.runs}
-                for alias, holder in self.holders.items()
-            },
-            "predictions_digest": self.predictions_digest,
-            "findings": [_flat(finding) for finding in self.decision.findings],
-            "cells": [_flat(cell) for cell in self.cells],
-            "validation": [validation_results(validation) for validation in self.validations],
-            "scoring": [asdict(facts) for facts in self.scoring],
-            "runner": self.runner,
-            "timings": self.timings,
-            "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
-        }
-        return json.dumps(record, indent=1, allow_nan=False)
+        """Serialises it as audit.json."""
+        return json.dumps(self._stored().model_dump(mode="json"), indent=1, allow_nan=False)
+
+    def _stored(self) -> StoredAudit:
+        policy, decision = self.policy.policy, self.decision
+        return StoredAudit.model_validate(
+            {
+                "format": FORMAT,
+                "verdict": decision.verdict,
+                "reason": self.reason,
+                "subject": self.subject,
+                "started": self.started.replace(microsecond=0),
+                "run_id": self.run_id,
+                "expires": decision.expires,
+                "waivers": [waiver.model_dump(mode="json") for waiver in decision.waivers],
+                "notes": self.notes,
+                "policy": {
+                    "name": policy.name,
+                    "digest": self.policy.digest,
+                    "content": policy.model_dump(mode="json"),
+                },
+                "split": self.split,
+                "candidate": asdict(self.candidate) if self.candidate else None,
+                "remedy": self.remedy,
+                "benchmarks": self.benchmarks,
+                "compared_with": {
+                    alias: {"state": holder.state, "version": holder.version or None, "runs": holder.runs}
+                    for alias, holder in self.holders.items()
+                },
+                "predictions_digest": self.predictions_digest,
+                "findings": [finding.key._asdict() | asdict(finding) for finding in decision.findings],
+                "cells": self.cells,
+                "validation": [validation_results(validation) for validation in self.validations],
+                "scoring": self.scoring,
+                "runner": self.runner,
+                "timings": self.timings,
+                "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+            }
+        )
 
 
 def validation_results(validation: Validation) -> dict[str, Any]:
+    """Gives a suite's result as it is stored: counts, and no values."""
     results = [asdict(result) for result in validation.results]
     return {"suite": validation.name, "success": validation.success, "rows": validation.rows, "results": results}
-
-
-def _flat(item: Finding | CellFigures) -> dict[str, Any]:
-    return item.key._asdict() | {name: value for name, value in asdict(item).items() if name != "key"}

@@ -14,12 +14,13 @@ PAYLOAD_TYPE = "application/vnd.in-toto+json"
 
 
 def seal(payload: bytes, key: Ed25519PrivateKey) -> str:
+    """Signs a payload, and returns its envelope."""
     signature = {"keyid": key_id(key.public_key()), "sig": b64encode(key.sign(_signed_bytes(payload))).decode()}
     return json.dumps({"payloadType": PAYLOAD_TYPE, "payload": b64encode(payload).decode(), "signatures": [signature]})
 
 
 def unseal(envelope: str, keys: Sequence[Ed25519PublicKey]) -> bytes | None:
-    """The payload, if one of `keys` signed it."""
+    """Returns the payload, if one of `keys` signed it."""
     try:
         parts = json.loads(envelope)
         payload, signatures = b64decode(parts["payload"]), [b64decode(s["sig"]) for s in parts["signatures"]]

@@ -31,7 +31,7 @@ def write_key_pair(folder: Path) -> Ed25519PrivateKey:
 
 
 def signing_key(path: Path | None = None) -> Ed25519PrivateKey | None:
-    """The key at `path`, else at GATE_SIGNING_KEY, else none."""
+    """Reads the key at `path`, else at GATE_SIGNING_KEY, else none."""
     place = str(path or os.environ.get("GATE_SIGNING_KEY", ""))
     if not place:
         return None
@@ -46,7 +46,7 @@ def signing_key(path: Path | None = None) -> Ed25519PrivateKey | None:
 
 
 def trusted_keys(paths: Iterable[Path] = ()) -> list[Ed25519PublicKey]:
-    """The keys at `paths`, and those that GATE_PUBLIC_KEYS lists."""
+    """Reads the keys at `paths`, and those that GATE_PUBLIC_KEYS lists."""
     listed = re.split(f"[,{os.pathsep}]", os.environ.get("GATE_PUBLIC_KEYS", ""))
     return [_public_key(path) for path in [*paths, *(Path(text.strip()) for text in listed if text.strip())]]
 

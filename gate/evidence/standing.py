@@ -1,4 +1,4 @@
-"""Whether a version is approved, from the signed statements among its tags. Pure."""
+"""Decides from a version's signed tags whether it is approved. The registry's ledger is its only caller."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,13 +17,15 @@ TAG_PREFIX = SIGNED
 
 @dataclass(frozen=True)
 class Standing:
+    """Whether a version is approved now, and why."""
+
     approved: bool
     reason: str
     statement: Statement | None = None  # the one that decides
 
 
 def statements_in(tags: Mapping[str, str], keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
-    """Those that a trusted key signed, oldest first; of two at one instant, an approval counts as the older."""
+    """Reads those that a trusted key signed, oldest first. Of two at one instant, an approval counts as the older."""
     payloads = [unseal(value, keys) for name, value in tags.items() if name.startswith(TAG_PREFIX)]
     statements = [Statement.from_bytes(payload) for payload in payloads if payload is not None]
     return sorted(statements, key=lambda statement: (statement.issued, statement.verdict != "approved"))
@@ -36,7 +38,7 @@ def standing(
     keys: Sequence[Ed25519PublicKey],
     now: datetime | None = None,
 ) -> Standing:
-    """The newest statement about this very version, under this policy, decides. Its files are not checked here."""
+    """Judges by the newest statement about this very version, under this policy. Its files are not checked here."""
     trusted = statements_in(tags, keys)
     own = [statement for statement in trusted if statement.version == version]
     policy = governance.policy
@@ -66,12 +68,13 @@ def standing(
 
 
 def _lapse(statement: Statement, policy: Policy, now: datetime) -> str | None:
-    """Why an approval no longer holds. The policy can end a waiver early, but only a new audit can use a longer one."""
+    """Says why an approval no longer holds. The policy can end a waiver early; only a new audit can extend one."""
     for signed in statement.waivers:
         present = policy.waiver(signed.rule, statement.version.name, statement.version.number)
         if present is None:
             return f"under a waiver of '{signed.rule}' that the policy does not hold"
-        if now > (ends := min(signed.ends, present.ends)):
+        ends = min(signed.ends, present.ends)
+        if now > ends:
             return f"under a waiver of '{signed.rule}' that expired on {ends:%Y-%m-%d}"
     if statement.expires and now > statement.expires:
         return f"that approval expired on {statement.expires:%Y-%m-%d %H:%M} UTC"
@@ -79,6 +82,7 @@ def _lapse(statement: Statement, policy: Policy, now: datetime) -> str | None:
 
 
 def _binds(statement: Statement, governance: Governance) -> bool:
+    """Tells whether a statement counts under gate.yaml's terms. An approval must also be on its benchmarks."""
     if statement.verdict == "revoked":
         return True
     folders = statement.benchmark_folders

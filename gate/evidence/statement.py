@@ -9,6 +9,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from gate.errors import AuditError
 from gate.files import value_digest
+from gate.policy._verdicts import VERDICTS
 from gate.policy.schema import Waiver
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
@@ -17,6 +18,8 @@ PREDICATE_TYPE = "urn:mfarm-gate:verdict:v1"
 
 @dataclass(frozen=True)
 class Version:
+    """One version of a registered model."""
+
     name: str
     number: int
     source: str
@@ -27,11 +30,13 @@ class Version:
 
     @classmethod
     def of(cls, entity: Any) -> "Version":
-        """From MLflow's ModelVersion."""
+        """Converts MLflow's ModelVersion."""
         return cls(entity.name, int(entity.version), entity.source or "", int(entity.creation_timestamp))
 
 
 class Statement(BaseModel):
+    """A signed verdict. Older releases ignore a new field, so one that narrows an approval needs a new type."""
+
     model_config = ConfigDict(frozen=True)
 
     verdict: Literal["approved", "blocked", "revoked"]
@@ -57,7 +62,7 @@ class Statement(BaseModel):
         return self.expires is not None and self.expires < datetime.now(UTC)
 
     def ends_approvals_under(self, policy_digest: str) -> bool:
-        return self.verdict != "approved" and self.policy_digest in ("", policy_digest)
+        return VERDICTS[self.verdict].ends_approvals and self.policy_digest in ("", policy_digest)
 
     def to_bytes(self) -> bytes:
         digest = {"sha256": value_digest(self.files).removeprefix("sha256:")}
@@ -71,7 +76,7 @@ class Statement(BaseModel):
 
     @classmethod
     def from_bytes(cls, payload: bytes) -> "Statement":
-        """For a payload that a trusted key signed. One that cannot be read may be a block, so it is an error."""
+        """Reads a payload that a trusted key signed. One that cannot be read may be a block, so it is an error."""
         try:
             statement = json.loads(payload)
             if (statement["_type"], statement["predicateType"]) != (STATEMENT_TYPE, PREDICATE_TYPE):

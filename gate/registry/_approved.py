@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gate.errors import AuditError
-from gate.evidence.standing import statements_in
 from gate.evidence.statement import Version
+from gate.registry._ledger import Ledger
 from gate.registry.client import connect, mlflow_errors
 from gate.registry.search import _equals, pages
 
@@ -23,7 +23,6 @@ def last_approved(model: str, keys: Sequence[Ed25519PublicKey]) -> list[Version]
             )
     approved = {}
     for entity in entities:
-        for statement in statements_in(entity.tags, keys):
-            if statement.verdict == "approved" and statement.version == Version.of(entity):
-                approved[statement.version] = statement.issued
+        if approval := Ledger.of(entity, keys).last_approval:
+            approved[approval.version] = approval.issued
     return sorted(approved, key=lambda version: approved[version], reverse=True)

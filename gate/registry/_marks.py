@@ -1,10 +1,19 @@
 """The tags, and the part of its description, in which a version shows its verdict."""
 
 import re
+from collections.abc import Callable
+
+from gate._escape import escape
 
 START, END = "<!-- mfarm-gate:start -->", "<!-- mfarm-gate:end -->"
 SUMMARY = re.compile(f"{START}(?:(?!{START}).)*?{END}", re.DOTALL)
 VERDICT_TAGS = ("gate_verdict", "gate_reason", "gate_policy", "gate_run_id", "gate_mfarm", "gate_fab")
+
+
+def brief_summary(verdict: str, policy_name: str, link: str) -> Callable[[int], str]:
+    """Makes a summary of the verdict and a link, for when no report's text is at hand."""
+    text = f"**mfarm-gate: {verdict}** under the policy {escape(policy_name)}.\n\n[Open the full report]({link})."
+    return lambda _room: text
 
 
 def without_summary(description: str) -> str:

@@ -5,8 +5,7 @@ from typing import Any
 
 from gate.config import Config, Governance
 from gate.evidence._malformed import is_malformed
-from gate.evidence.standing import standing, statements_in
-from gate.evidence.statement import Version
+from gate.registry._ledger import Ledger
 
 OUT_OF_SERVICE = ("none", "archived")
 APPEND_ONLY = "A signed verdict is never changed or deleted. To overrule one, audit or revoke the version."
@@ -17,9 +16,9 @@ def to_service(config: Config, entity: Any, alias: str | None) -> str | None:
     governance = config.governance(entity.name)
     if governance is None or (alias is not None and not governance.policy.policy.promotion.protects(alias)):
         return None
-    version = Version.of(entity)
-    found = standing(version, entity.tags, governance, config.trusted_keys())
-    return None if found.approved else f"{version} has no valid approval. {found.reason}"
+    ledger = Ledger.of(entity, config.trusted_keys())
+    found = ledger.standing(governance)
+    return None if found.approved else f"{ledger.version} has no valid approval. {found.reason}"
 
 
 def to_name(config: Config, model: Any, new_name: str) -> str | None:
@@ -45,15 +44,14 @@ def to_losing(config: Config, name: str, lost: Sequence[Any], kept: Sequence[Any
     if governance is None or not _passes_without_holder(governance):
         return None
     keys = config.trusted_keys()
-    if any(standing(Version.of(entity), entity.tags, governance, keys).approved for entity in kept):
+    if any(Ledger.of(entity, keys).standing(governance).approved for entity in kept):
         return None
     for entity in lost:
-        for statement in statements_in(entity.tags, keys):
-            if statement.verdict == "approved" and statement.version == Version.of(entity):
-                return (
-                    f"The policy compares new versions with {statement.version}, and without it they would pass "
-                    "uncompared. First have another version approved, or take the model out of gate.yaml."
-                )
+        if approval := Ledger.of(entity, keys).last_approval:
+            return (
+                f"The policy compares new versions with {approval.version}, and without it they would pass "
+                "uncompared. First have another version approved, or take the model out of gate.yaml."
+            )
     return None
 
 

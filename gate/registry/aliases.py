@@ -11,6 +11,7 @@ _MOVING = threading.Lock()  # MLflow has no compare-and-swap; this at least orde
 
 
 def aliases_of(name: str) -> dict[str, int]:
+    """Maps each of a model's aliases to its version's number."""
     with mlflow_errors(f"read the aliases of {name}"):
         with unless_absent():
             return {alias: int(number) for alias, number in connect().get_registered_model(name).aliases.items()}

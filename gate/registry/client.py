@@ -31,7 +31,7 @@ _HOSTED = {
 
 
 def connect() -> Any:
-    """An `MlflowClient`, whose calls give up on a server that is down."""
+    """Returns an `MlflowClient` whose calls give up on a server that is down."""
     if not mlflow.is_tracking_uri_set():
         raise InputError("MLFLOW_TRACKING_URI is not set. Set it to your registry, such as http://localhost:5000.")
     _refuse_hosted(mlflow.get_tracking_uri(), "MLFLOW_TRACKING_URI")
@@ -50,15 +50,17 @@ def _refuse_hosted(uri: str, variable: str) -> None:
 
 
 def artifact_store(uri: str) -> Any:
+    """Opens a folder of artifacts, with calls that give up on a server that is down."""
     return _Watched(get_artifact_repository(uri))
 
 
 def server() -> str:
+    """Returns the registry's address, without any password."""
     return without_login(mlflow.get_tracking_uri())
 
 
 def ask_server(path: str, seconds: float) -> Any:
-    """One plain request to the server, with no second try."""
+    """Sends one plain request to the server, with no second try."""
     credentials = get_default_host_creds(mlflow.get_tracking_uri())
     return http_request(credentials, path, "GET", max_retries=0, timeout=seconds)
 
@@ -76,7 +78,7 @@ def unless_absent() -> Iterator[None]:
 
 @contextmanager
 def unless_refused() -> Iterator[None]:
-    """Leaves the block quietly on a failure, but for a server that is down: the next call would wait for it again."""
+    """Leaves the block quietly on a failure. A server that is down still raises, or the next call would wait too."""
     try:
         yield
     except Unreachable:
@@ -87,6 +89,7 @@ def unless_refused() -> Iterator[None]:
 
 @contextmanager
 def mlflow_errors(action: str) -> Iterator[None]:
+    """Turns the block's failures into plain words: `Unreachable` if the server is down, else `AuditError`."""
     try:
         yield
     except GateError:
@@ -108,11 +111,13 @@ def mlflow_errors(action: str) -> Iterator[None]:
 
 
 class _Silent(Exception):
-    pass
+    """The server gave no sign of life for `SILENCE` seconds."""
 
 
 @dataclass(frozen=True)
 class _Watched:
+    """Wraps each method of a client in `_while_up`."""
+
     target: Any
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -120,7 +125,7 @@ class _Watched:
 
 
 def _while_up(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """A time limit cannot tell a large download from a dead server. So a slow call goes on while /health answers."""
+    """Makes a call, and waits for it while /health answers: a time limit cannot tell a download from a dead server."""
     outcome: Future[Any] = Future()
 
     def call() -> None:
@@ -132,7 +137,8 @@ def _while_up(method: Callable[..., Any], *arguments: Any, **options: Any) -> An
     threading.Thread(target=copy_context().run, args=(call,), daemon=True).start()
     deadline = time.monotonic() + SILENCE
     while not wait([outcome], SILENCE / 10).done:
-        if (left := deadline - time.monotonic()) <= 0:
+        left = deadline - time.monotonic()
+        if left <= 0:
             raise _Silent
         if _is_up(left):
             deadline = time.monotonic() + SILENCE

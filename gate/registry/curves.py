@@ -22,7 +22,7 @@ class Curves:
     @classmethod
     @contextmanager
     def of(cls, name: str, settings: Mapping[str, object], earlier: str | None) -> Iterator["Curves"]:
-        """Goes on in the run `earlier`, if the registry has it."""
+        """Opens a training run, or goes on in the run `earlier` if the registry has it."""
         if not mlflow.is_tracking_uri_set():
             yield cls(None)
             return

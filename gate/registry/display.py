@@ -1,15 +1,15 @@
-"""What people read on a version: its tags, and a block in its description. None of it decides anything."""
+"""What people read on a version: its tags, and a block in its description. No approval depends on them."""
 
 import random
 import time
 from collections.abc import Callable, Mapping
 
+from gate._escape import escape
 from gate.errors import AuditError, Unreachable
 from gate.evidence.statement import Version
 from gate.registry._marks import END, START, SUMMARY
 from gate.registry.client import connect, mlflow_errors
 from gate.registry.versions import entity_of, tag_version
-from gate.report.markdown import escape
 from gate.words import printable
 
 RUNNING = "running"
@@ -22,7 +22,7 @@ Summary = Callable[[int], str]  # is told how many characters it may take
 
 
 def show_running(version: Version, run_id: str, policy_name: str) -> None:
-    """The verdict goes first, so that an earlier one never stands beside this policy's name."""
+    """Marks a version as under audit. The verdict's tag goes first, so no earlier one stands beside this policy."""
     stale = dict.fromkeys(["gate_reason", *SCORE_TAGS])
     tag_version(version, {"gate_verdict": RUNNING, "gate_run_id": run_id, "gate_policy": policy_name, **stale})
 
@@ -34,18 +34,22 @@ def show_verdict(
     tags: Mapping[str, str | None] | None = None,
     summary: Summary | None = None,
 ) -> None:
-    """MLflow writes one tag at a time. So this reads them back until all are its own, and two audits leave no mix."""
+    """Shows a verdict on a version's page.
+
+    MLflow writes one tag at a time. So this reads them back until all are its own, and two audits leave no mix.
+    """
     wanted = {**(tags or {}), "gate_reason": shortened(reason)}
     summary = summary or (lambda _: f"**mfarm-gate: {verdict}.** {escape(reason)}")
     for attempt in range(ATTEMPTS):
         entity = entity_of(version)
-        changes = {
-            name: value for name, value in wanted.items() if entity.tags.get(name) != (value and printable(value))
-        }
-        description = _with_block(before := entity.description or "", summary)
+        changes = {name: value for name, value in wanted.items() if entity.tags.get(name) != _as_stored(value)}
+        before = entity.description or ""
+        description = _with_block(before, summary)
         if not changes and description == before and entity.tags.get("gate_verdict") == verdict:
             return
-        tag_version(version, {"gate_verdict": RUNNING} | changes if "gate_run_id" in changes else changes)
+        if "gate_run_id" in changes:  # another audit's verdict must not stand beside this one's tags
+            changes = {"gate_verdict": RUNNING} | changes
+        tag_version(version, changes)
         try:
             with mlflow_errors(f"describe {version}"):
                 connect().update_model_version(version.name, str(version.number), description)
@@ -64,7 +68,12 @@ def shortened(reason: str) -> str:
     return reason if len(reason) <= REASON_LIMIT else reason[: REASON_LIMIT - 1] + "…"
 
 
+def _as_stored(value: str | None) -> str | None:
+    return None if value is None else printable(value)
+
+
 def _with_block(description: str, summary: Summary) -> str:
+    """Puts the summary in the description, in place of an earlier one."""
     head, *rest = SUMMARY.split(description)
     if head and not rest:
         head += "\n\n"

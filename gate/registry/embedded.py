@@ -27,7 +27,7 @@ def open_embedded(folder: Path) -> str:
 
 
 def require_registrable(name: str) -> None:
-    """Called first, so that no training is lost to a wrong name or a registry that is down."""
+    """Checks the name and the registry. It is called first, so that no training is lost to either."""
     if not name.strip() or len(name) > 256 or set(name) & {"/", ":"}:
         raise InputError(f"MLflow refuses the name '{name}'. Give up to 256 characters, without / or :.")
     with mlflow_errors("answer"):

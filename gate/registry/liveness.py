@@ -22,6 +22,8 @@ _ALIVE = "gate_alive"
 
 @dataclass(frozen=True)
 class AuditRun:
+    """An audit's run, as MLflow lists it."""
+
     id: str
     experiment: str
     tags: dict[str, str]
@@ -33,10 +35,13 @@ class AuditRun:
 
     @property
     def is_live(self) -> bool:
-        if (held := is_held(self.tags.get(LEASE, ""))) is not None:
+        """Goes by the lock on its work folder if that is on this machine, and otherwise by its heartbeat."""
+        held = is_held(self.tags.get(LEASE, ""))
+        if held is not None:
             return held
         beat = self.tags.get(_ALIVE, "")
-        return abs(time.time() - (int(beat) if re.fullmatch("[0-9]{1,12}", beat) else self.started)) < LAPSE
+        last_seen = int(beat) if re.fullmatch("[0-9]{1,12}", beat) else self.started
+        return abs(time.time() - last_seen) < LAPSE
 
     def is_of(self, version: Version) -> bool:
         return version_tags(version).items() <= self.tags.items()
@@ -44,6 +49,7 @@ class AuditRun:
 
 @contextmanager
 def beating(run_id: str) -> Iterator[None]:
+    """Tags the run with a heartbeat for the length of the block."""
     ended = threading.Event()
 
     def beat() -> None:
@@ -59,9 +65,11 @@ def beating(run_id: str) -> Iterator[None]:
 
 
 def open_runs() -> list[AuditRun]:
+    """Lists the audits that have not ended, dead or alive."""
     client = connect()
     with mlflow_errors("list the audits under way"):
-        if (experiment := client.get_experiment_by_name(EXPERIMENT)) is None:
+        experiment = client.get_experiment_by_name(EXPERIMENT)
+        if experiment is None:
             return []
         options = {"experiment_ids": [experiment.experiment_id], "filter_string": "attributes.status = 'RUNNING'"}
         return [AuditRun.of(run) for run in pages(client.search_runs, **options) if "gate_model" in run.data.tags]

@@ -14,21 +14,22 @@ from mlflow.entities import ViewType
 
 from gate import limits
 from gate.errors import AuditError, Unreachable
-from gate.evidence.standing import statements_in
+from gate.evidence._file_names import AUDIT
 from gate.evidence.statement import Statement, Version
 from gate.evidence.stored import StoredAudit, Unusable
 from gate.files import file_digest
+from gate.registry._ledger import Ledger
 from gate.registry.client import artifact_store, connect, mlflow_errors, unless_absent
 from gate.registry.record import EXPERIMENT, VERSION_TAGS, version_tags
 from gate.registry.search import _equals, pages
-from gate.registry.statements import statements_of
-from gate.report.outputs import AUDIT
 
 READERS = 4  # audits that are worth fetching at once
 
 
 @dataclass(frozen=True)
 class PastAudit:
+    """An audit or a revocation in the registry."""
+
     model: str
     number: int
     when: datetime
@@ -40,13 +41,15 @@ class PastAudit:
     since: str = ""  # what has ended its approval: revoked, blocked or expired
 
     def __str__(self) -> str:
-        return f"models:/{self.model}/{self.number}" + " (deleted)" * (self.version is None)
+        name = f"models:/{self.model}/{self.number}"
+        return name if self.version else f"{name} (deleted)"
 
     @property
     def is_open(self) -> bool:
         return self.state not in ("FINISHED", "FAILED")
 
     def read(self) -> StoredAudit:
+        """Fetches its audit.json, which must be the signed one if there is a signature."""
         if self.is_open:
             raise Unusable("it is still running, or was killed")
         with self.file(AUDIT, self.statement.audit_digest if self.statement else None) as path:
@@ -59,6 +62,7 @@ class PastAudit:
 
     @contextmanager
     def file(self, name: str, digest: str | None) -> Iterator[Path]:
+        """Downloads one of its run's files for the length of the block, and checks it against any digest."""
         if self.artifacts is None:
             raise Unusable("its run was deleted")
         with tempfile.TemporaryDirectory() as folder:
@@ -82,12 +86,16 @@ class PastAudit:
 
 
 class Reading(NamedTuple):
+    """A past audit with its record, or with the reason that there is none."""
+
     past: PastAudit
     stored: StoredAudit | None = None
     problem: str = ""  # why an audit has no record; completes "because ..."
 
 
 def read_all(audits: Iterable[PastAudit]) -> Iterator[Reading]:
+    """Fetches the audits' records, several at once, and yields them in order."""
+
     def read(past: PastAudit) -> Reading:
         try:
             return Reading(past, past.read() if past.run_id else None)
@@ -99,7 +107,7 @@ def read_all(audits: Iterable[PastAudit]) -> Iterator[Reading]:
 
 
 def past_audits(keys: Sequence[Ed25519PublicKey], model: str | None = None) -> list[PastAudit]:
-    """Every audit and revocation, of one model or of all, oldest first."""
+    """Lists every audit and revocation, of one model or of all, oldest first."""
     client = connect()
     with mlflow_errors("list the past audits"):
         entities = list(pages(client.search_model_versions, filter_string=_equals("name", model)))
@@ -111,7 +119,7 @@ def past_audits(keys: Sequence[Ed25519PublicKey], model: str | None = None) -> l
     for entity in entities:
         version = Version.of(entity)
         versions[tuple(version_tags(version).values())] = version
-        own = {(s.issued, s.run_id): s for s in statements_in(entity.tags, keys) if s.version == version}  # no copies
+        own = {(s.issued, s.run_id): s for s in Ledger.of(entity, keys).statements}  # a copied tag counts once
         for statement in own.values():
             signed = _signed(statement, runs.pop(statement.run_id, None))
             audits.append(replace(signed, since=_ended(statement, own.values())))
@@ -119,25 +127,32 @@ def past_audits(keys: Sequence[Ed25519PublicKey], model: str | None = None) -> l
         name, number, created = (run.data.tags.get(tag, "") for tag in VERSION_TAGS)
         if name and number.isdecimal():
             when = datetime.fromtimestamp(run.info.start_time / 1000, UTC)
-            place = (run.info.run_id, versions.get((name, number, created)), run.info.artifact_uri)
-            audits.append(PastAudit(name, int(number), when, *place, state=run.info.status))
+            audited, info = versions.get((name, number, created)), run.info
+            audits.append(
+                PastAudit(name, int(number), when, info.run_id, audited, info.artifact_uri, None, info.status)
+            )
     return sorted((audit for audit in audits if model in (None, audit.model)), key=lambda audit: audit.when)
 
 
 def signed_audits(version: Version, keys: Sequence[Ed25519PublicKey]) -> list[PastAudit]:
-    """Those of this very version, newest first."""
-    return [_signed(statement, None) for statement in reversed(statements_of(version, keys)) if statement.run_id]
+    """Lists the signed audits of this very version, newest first."""
+    statements = Ledger.read(version, keys).statements
+    return [_signed(statement, None) for statement in reversed(statements) if statement.run_id]
 
 
 def _signed(statement: Statement, run: Any) -> PastAudit:
     if run is None and statement.run_id:
         with mlflow_errors("read a run"), unless_absent():
             run = connect().get_run(statement.run_id)
-    version, artifacts = statement.version, run and run.info.artifact_uri
+    version, artifacts = statement.version, run.info.artifact_uri if run else None
     return PastAudit(version.name, version.number, statement.issued, statement.run_id, version, artifacts, statement)
 
 
 def _ended(statement: Statement, all_signed: Iterable[Statement]) -> str:
-    later = (s for s in all_signed if s.issued > statement.issued and s.ends_approvals_under(statement.policy_digest))
-    ends = [*(s.verdict for s in later), *["expired"] * statement.expired]
-    return ends[0] if ends and statement.verdict == "approved" else ""
+    """Says what has ended an approval, if anything has."""
+    if statement.verdict != "approved":
+        return ""
+    for other in all_signed:
+        if other.issued > statement.issued and other.ends_approvals_under(statement.policy_digest):
+            return other.verdict
+    return "expired" if statement.expired else ""

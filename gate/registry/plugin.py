@@ -5,7 +5,7 @@ from typing import Any
 
 
 def registry_store(store_uri: str) -> Any:
-    """MLflow's own SQL store; with GATE_CONFIG set, under the guard."""
+    """Opens MLflow's own SQL store, under the guard if GATE_CONFIG is set."""
     from mlflow.environment_variables import MLFLOW_ENABLE_WORKSPACES
     from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore
     from mlflow.store.model_registry.sqlalchemy_workspace_store import WorkspaceAwareSqlAlchemyStore

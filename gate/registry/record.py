@@ -9,12 +9,12 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunTag
 
 from gate.errors import AuditError, Unreachable
+from gate.evidence._file_names import REPORT
 from gate.evidence.audit import Audit
 from gate.evidence.statement import Version
+from gate.registry._marks import brief_summary
 from gate.registry.client import connect, mlflow_errors, unless_absent
-from gate.registry.display import SCORE_TAGS, shortened, show_verdict
-from gate.report.markdown import to_markdown
-from gate.report.outputs import REPORT
+from gate.registry.display import SCORE_TAGS, Summary, shortened, show_verdict
 from gate.words import printable
 
 EXPERIMENT = "mfarm-gate"
@@ -24,6 +24,8 @@ VERSION_TAGS = ("gate_model", "gate_version", "gate_created")
 
 @dataclass(frozen=True)
 class Recorder:
+    """Writes one audit's run."""
+
     client: Any
     version: Version
     run_id: str
@@ -39,14 +41,15 @@ class Recorder:
         return cls(client, version, run.run_id, run.experiment_id)
 
     def log_evidence(self, audit: Audit, files: Path) -> None:
+        """Stores the audit's metrics, and the folder of its files."""
         tags = [RunTag(name, value) for name, value in _scores(audit).items() if value]
         with mlflow_errors("store the audit's metrics and files"):
             self.client.log_batch(self.run_id, _metrics(audit, self._logged_model()), _params(audit), tags)
             self.client.log_artifacts(self.run_id, str(files))
 
-    def finish(self, audit: Audit) -> None:
-        """Ends the run. Even if that fails, as when the run was deleted, the version shows the verdict."""
-        verdict, link, failure = audit.decision.verdict, report_link(self.experiment, self.run_id), None
+    def finish(self, audit: Audit, summary: Summary | None = None) -> None:
+        """Ends the run, and shows the verdict on the version, even if the run was deleted."""
+        verdict, failure = audit.decision.verdict, None
         try:
             with mlflow_errors("tag the audit's run"):
                 tags = [RunTag("gate_verdict", verdict), RunTag("gate_reason", shortened(audit.reason))]
@@ -57,7 +60,8 @@ class Recorder:
         except AuditError as error:
             failure = error
         shown = {"gate_run_id": self.run_id, "gate_policy": audit.policy.policy.name} | _scores(audit)
-        show_verdict(self.version, verdict, audit.reason, shown, lambda room: to_markdown(audit, room, link))
+        brief = brief_summary(verdict, audit.policy.policy.name, report_link(self.experiment, self.run_id))
+        show_verdict(self.version, verdict, audit.reason, shown, summary or brief)
         if failure:
             raise failure
 
@@ -69,21 +73,23 @@ class Recorder:
 
 
 def version_tags(version: Version) -> dict[str, str]:
-    """By which a run names the version that it audits."""
+    """Gives the tags by which a run names the version that it audits."""
     return dict(zip(VERSION_TAGS, (version.name, str(version.number), str(version.created)), strict=True))
 
 
 def end_run(run_id: str, verdict: str | None) -> None:
+    """Sets a run's status. With no verdict, it was killed."""
     with mlflow_errors("end the audit's run"):
         connect().set_terminated(run_id, {None: "KILLED", "error": "FAILED"}.get(verdict, "FINISHED"))
 
 
 def report_link(experiment: str, run_id: str) -> str:
-    """Relative, since reviewers may reach MLflow at another address than the gate does."""
+    """Links to a run's report. The link is relative, since reviewers may reach MLflow at another address."""
     return f"#/experiments/{experiment}/runs/{run_id}/artifacts/{REPORT}"
 
 
 def experiment_id(client: Any) -> str:
+    """Finds the experiment that holds the audits, and makes it the first time."""
     if client.get_experiment_by_name(EXPERIMENT) is None:
         try:
             return str(client.create_experiment(EXPERIMENT))

@@ -11,16 +11,18 @@ PAGE = 200
 
 
 def pages(search: Callable[..., Any], **options: Any) -> Iterator[Any]:
+    """Yields every result of one of MLflow's searches."""
     token = None
     while True:
         page = search(max_results=PAGE, page_token=token, **options)
         yield from page
-        if not (token := page.token):
+        token = page.token
+        if not token:
             return
 
 
 def versions_since(created: int) -> list[Version]:
-    """Newest first. MLflow can sort by creation time, but not filter by it."""
+    """Lists the versions made since then, newest first. MLflow can sort by creation time, but not filter by it."""
     with mlflow_errors("list its versions"):
         newest_first = map(Version.of, pages(connect().search_model_versions, order_by=["creation_timestamp DESC"]))
         return list(takewhile(lambda version: version.created >= created, newest_first))
@@ -32,7 +34,7 @@ def versions_tagged(name: str, value: str) -> list[Version]:
 
 
 def newest_creation() -> int:
-    """By the server's clock; 0 in an empty registry."""
+    """Returns when the newest version was made, by the server's clock; 0 in an empty registry."""
     with mlflow_errors("list its versions"):
         found = connect().search_model_versions(max_results=1, order_by=["creation_timestamp DESC"])
     return int(found[0].creation_timestamp) if found else 0
@@ -44,5 +46,5 @@ def model_names() -> list[str]:
 
 
 def _equals(field: str, value: str | None) -> str:
-    """MLflow's filters cannot escape, so an unusual name is left for the caller to filter."""
+    """Makes a search filter. MLflow's cannot escape, so an unusual name is left for the caller to filter."""
     return "" if value is None or set(value) & set("'\"\\`") else f"{field} = '{value}'"

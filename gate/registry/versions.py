@@ -21,8 +21,9 @@ class Gone(AuditError):
 
 
 def find_version(uri: str) -> Version:
-    """An alias is resolved once, here, so that it cannot move under an audit."""
-    if not (parts := _URI.fullmatch(uri)):
+    """Looks up a `models:/` address. An alias is resolved once, here, so that it cannot move under an audit."""
+    parts = _URI.fullmatch(uri)
+    if not parts:
         raise InputError(f"'{uri}' does not name a version. Write models:/NAME/3 or models:/NAME@ALIAS.")
     client = connect()
     with mlflow_errors(f"look up {uri}"):
@@ -34,7 +35,7 @@ def find_version(uri: str) -> Version:
 
 
 def entity_of(version: Version) -> Any:
-    """MLflow's record of this very version."""
+    """Fetches MLflow's record of this very version."""
     with mlflow_errors(f"read {version}"), unless_absent():
         entity = connect().get_model_version(version.name, str(version.number))
         if Version.of(entity) == version:
@@ -47,7 +48,7 @@ def tags_of(version: Version) -> dict[str, str]:
 
 
 def tag_version(version: Version, tags: Mapping[str, str | None]) -> None:
-    """In order. None removes what an earlier audit left."""
+    """Writes tags, in order. None removes what an earlier audit left."""
     client, present = connect(), tags_of(version)  # which also shows that it is still this very version
     with mlflow_errors(f"tag {version}"):
         for key, value in tags.items():
@@ -58,6 +59,7 @@ def tag_version(version: Version, tags: Mapping[str, str | None]) -> None:
 
 
 def nearest(client: Any, name: str) -> str:
+    """Suggests what may have been meant by a model or a version that does not exist."""
     models = {model.name: model for model in client.search_registered_models(max_results=1000)}
     if name in models:
         newest = max((int(version.version) for version in models[name].latest_versions), default=None)

@@ -3,6 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from gate.evidence.audit import Audit
+from gate.policy._verdicts import ACCEPTABLE_STATUSES
 from gate.words import printable
 
 
@@ -10,12 +11,12 @@ def to_junit(audit: Audit) -> str:
     if audit.decision.verdict == "error":
         return error_junit(audit.subject, audit.reason)
     findings = audit.decision.findings
-    suite = _suite(audit.subject, len(findings), failures=sum(f.status == "fail" for f in findings))
+    suite = _suite(audit.subject, len(findings), failures=sum(f.status not in ACCEPTABLE_STATUSES for f in findings))
     suite.set("skipped", str(sum(f.status == "waived" for f in findings)))
     for finding in findings:
         where = ".".join([audit.label(finding.key.benchmark), *finding.key[1:]])
         case = SubElement(suite, "testcase", classname=where, name=finding.rule)
-        if finding.status == "fail":
+        if finding.status not in ACCEPTABLE_STATUSES:
             SubElement(case, "failure", message=finding.message)
         elif finding.status == "waived":
             SubElement(case, "skipped", message=f"waived: {finding.message}")

@@ -1,13 +1,12 @@
 """An audit as Markdown: for a version's description, a job's summary, and a model card."""
 
-import re
 from collections.abc import Iterable, Sequence
 
+from gate._escape import escape as escape
 from gate.evidence.audit import Audit
 from gate.report.reasons import reasons
 from gate.report.scope import DISCLAIMER, not_tested
 from gate.report.summary import grids, validity
-from gate.words import printable
 
 
 def to_markdown(audit: Audit, most: int = 100_000, link: str | None = None) -> str:
@@ -34,12 +33,6 @@ def to_model_card(audit: Audit) -> str:
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], gap: str = " ") -> str:
     lines = [map(escape, header), ["---"] * len(header), *(map(escape, row) for row in rows)]
     return "\n".join(f"| {(' | ' if i == 1 else gap + '| ').join(line)} |" for i, line in enumerate(lines))
-
-
-def escape(text: str) -> str:
-    """Makes one line of plain text. Markup becomes entities, which every Markdown dialect shows as the character."""
-    line = " ".join(printable(text).split())
-    return re.sub(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)", lambda m: f"&#{ord(m[0])};", line)
 
 
 def _verdict(audit: Audit) -> str:

@@ -1,26 +1,27 @@
-"""The files of an audit, as they go to --out and to MLflow."""
+"""The folder that --out names."""
 
-import json
 import os
 from datetime import UTC, datetime
-from itertools import count
 from pathlib import Path
 
 import pandas as pd
 
 from gate.errors import InputError
-from gate.evidence.audit import Audit, validation_results
-from gate.files import file_digest, replacing, write_text
-from gate.report.flips import most_flipped
-from gate.report.html import to_html
-from gate.report.markdown import to_model_card
+from gate.evidence._file_names import AUDIT, CARD, PREDICTIONS, REPORT
+from gate.evidence.audit import Audit
+from gate.files import file_digest, replacing
+from gate.report._record import Record
 
-AUDIT, PREDICTIONS, REPORT, CARD = "audit.json", "predictions.parquet", "report.html", "model-card.md"
+__all__ = [
+    "AUDIT", "CARD", "EARLIER", "PREDICTIONS", "REPORT", "require_writable", "set_aside", "write_outputs",
+    "write_predictions",
+]  # fmt: skip
+
 EARLIER = "earlier"
 
 
 def require_writable(folder: Path) -> None:
-    """Called first, so that no scoring is lost to a wrong --out."""
+    """Refuses a folder that cannot be written. It is called first, so that no scoring is lost to a wrong --out."""
     nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"Cannot write to {folder}: {nearest} is not a writable folder. Choose another --out.")
@@ -33,14 +34,20 @@ def set_aside(folder: Path) -> None:
     if not files:
         return
     written = f"{datetime.fromtimestamp(files[0].stat().st_mtime, UTC):%Y%m%dT%H%M%SZ}"
-    kept = next(path for i in count(1) if not (path := folder / EARLIER / f"{written}-{i}").exists())
+    number = 1
+    while (folder / EARLIER / f"{written}-{number}").exists():
+        number += 1
+    kept = folder / EARLIER / f"{written}-{number}"
     (kept / "validation").mkdir(parents=True)
     for path in files:
         path.rename(kept / path.relative_to(folder))
 
 
+# The two below are for programs that were written against a release. The gate itself uses `Record`.
+
+
 def write_predictions(folder: Path, predictions: pd.DataFrame | None) -> str | None:
-    """Returns the file's digest."""
+    """Writes predictions.parquet, and returns its digest."""
     folder.mkdir(parents=True, exist_ok=True)
     if predictions is None:
         return None
@@ -50,17 +57,7 @@ def write_predictions(folder: Path, predictions: pd.DataFrame | None) -> str | N
 
 
 def write_outputs(folder: Path, audit: Audit, predictions: pd.DataFrame | None, pseudonymous: bool = True) -> None:
-    """audit.json is removed first and written last, so it always describes the files beside it.
-
-    The report names cases only where `predictions` go with it, and by id only if those are pseudonyms.
-    """
-    (folder / "validation").mkdir(parents=True, exist_ok=True)
-    (folder / AUDIT).unlink(missing_ok=True)
-    audit.predictions_digest = write_predictions(folder, predictions)
-    for validation in audit.validations:
-        for kind, content in (("suite", validation.suite), ("result", validation_results(validation))):
-            write_text(folder / "validation" / f"{validation.name}.{kind}.json", json.dumps(content, indent=1))
-    flips = None if predictions is None or not audit.cells else most_flipped(predictions, pseudonymous)
-    write_text(folder / REPORT, to_html(audit, flips))
-    write_text(folder / CARD, to_model_card(audit))
-    write_text(folder / AUDIT, audit.to_json())
+    """Writes an audit's files, and sets its `predictions_digest`."""
+    record = Record.of(audit, predictions)
+    audit.predictions_digest = record.audit.predictions_digest
+    record.write(folder, pseudonymous=pseudonymous)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gate.scoring.job import Estimate
 from gate.workfolder import work_folder
-from pipelines.audit.request import AuditRequest, accept
+from pipelines.audit.request import AuditRequest, plan_audit
 from pipelines.steps.plan import Plan
 
 
@@ -16,10 +16,10 @@ class DryRun:
 
 
 def dry_run(request: AuditRequest) -> DryRun:
-    """Refuses what the audit would refuse before it loads the weights."""
-    accepted = accept(request)
-    plan = accepted.plan
+    """Estimates an audit. It refuses all that the audit would refuse before it loads the weights."""
+    planned = plan_audit(request)
+    plan = planned.plan
     with work_folder() as work:
-        scoring = accepted.stage(work)
-        plan.admit(scoring.remedy)
-        return DryRun(accepted.target.name, plan, scoring.estimate(plan.prompts, plan.quantizations))
+        model = planned.stage(work)
+        plan.admit(model.remedy)
+        return DryRun(planned.target.name, plan, model.estimate(plan.prompts, plan.quantizations))

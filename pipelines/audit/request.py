@@ -10,24 +10,24 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from gate.config import Config, load_config
 from gate.errors import InputError
-from gate.evidence._malformed import malformed_reason
 from gate.evidence.keys import signing_key
-from gate.evidence.standing import statements_in
 from gate.evidence.statement import Statement, Version
 from gate.policy.context import Context
-from gate.registry.statements import Overruled, require_undisputed, revocations, statements_of
-from gate.registry.versions import tags_of
+from gate.registry._ledger import Ledger, Overruled
 from gate.report.outputs import require_writable
 from gate.runners.local import run_local
 from gate.scoring.job import OnProgress, Runner
+from pipelines.steps._evidence import Evidence
 from pipelines.steps.holders import Holders, rehearsed
 from pipelines.steps.plan import Plan, make_plan
-from pipelines.steps.score import Scoring, prepare
+from pipelines.steps.score import StagedModel, stage_model
 from pipelines.steps.target import Target, find_target
 
 
 @dataclass(frozen=True)
 class AuditRequest:
+    """What to audit, and how."""
+
     model: str
     policy: str | None = None  # this and the benchmarks default to gate.yaml's
     benchmarks: Sequence[Path] = ()
@@ -45,12 +45,13 @@ class AuditRequest:
 
     @property
     def keys(self) -> list[Ed25519PublicKey]:
+        """The keys whose signatures this audit believes: the trusted ones, and its own."""
         return self.config.trusted_keys(self.key)
 
 
 @dataclass(frozen=True)
-class Accepted:
-    """A request in which nothing was found wrong."""
+class PlannedAudit:
+    """A request in which nothing was found wrong, with its model and its prompts."""
 
     request: AuditRequest
     target: Target
@@ -58,8 +59,23 @@ class Accepted:
     started: datetime
     known: Sequence[Statement]  # the version's earlier verdicts that an approval may overrule
 
+    def first_evidence(self) -> Evidence:
+        """Gathers what is known before the model is fetched."""
+        plan = self.plan
+        return Evidence(
+            subject=self.target.name,
+            policy=plan.policy,
+            benchmarks=tuple(plan.facts),
+            required=plan.cells,
+            validations=plan.validations,
+            notes=tuple(plan.notes),
+            split=plan.split,
+            started=self.started,
+            real_ids=plan.real_ids,
+        )
+
     def context(self) -> Context:
-        """Read anew each time, as an alias may have moved."""
+        """Looks up what relative rules compare with. It reads anew each time, as an alias may have moved."""
         version, plan = self.target.version, self.plan
         model = version.name if version else self.request.as_model
         if plan.split != "test":  # an alias's holder was audited on other cases
@@ -69,31 +85,41 @@ class Accepted:
     def require_approvable(self, version: Version) -> None:
         """Raises `Overruled` if the policy or the version's record has changed since the audit began."""
         config = self.request.config
-        governance = (load_config(config.path) if config.path else config).governance(version.name)
+        if config.path:
+            config = load_config(config.path)
+        governance = config.governance(version.name)
         if self.plan.governing and governance and governance.policy.policy != self.plan.policy.policy:
             raise Overruled("Its policy was changed during the audit. Audit it again; what was scored is kept.")
-        tags, keys = tags_of(version), self.request.keys
-        if damage := malformed_reason(tags, keys):
-            raise Overruled(f"It meets the policy, but cannot be approved. {damage}")
-        own = [statement for statement in statements_in(tags, keys) if statement.version == version]
-        require_undisputed(own, self.plan.policy.digest, self.known)
+        Ledger.read(version, self.request.keys).require_approvable(self.plan.policy.digest, self.known)
 
-    def stage(self, work: Path) -> Scoring:
-        asked = self.request
-        return prepare(self.target, asked.config, work, asked.device, asked.runner, asked.on_progress, asked.resume)
+    def stage(self, work: Path) -> StagedModel:
+        """Fetches the model's files into `work`, and digests them."""
+        request = self.request
+        return stage_model(
+            self.target, request.config, work, request.device, request.runner, request.on_progress, request.resume
+        )
 
 
-def accept(request: AuditRequest) -> Accepted:
+def plan_audit(request: AuditRequest) -> PlannedAudit:
+    """Finds the model and renders the prompts. It raises on a wrong request, and records nothing."""
     started = datetime.now(UTC)
     if request.out:
         require_writable(request.out)
     target = find_target(request.model, request.config)
     if target.version and request.as_model:
         raise InputError(f"--as is for a folder or a hub id, and {target.version} has its own name. Leave it out.")
-    before = statements_of(target.version, request.keys) if target.version else []
-    known = [statement for statement in before if request.reinstate or statement not in revocations(before)]
-    governance = request.config.governance(target.version.name) if target.version else None
+    known, governance = [], None
+    if target.version:
+        known = _overrulable(Ledger.read(target.version, request.keys), request.reinstate)
+        governance = request.config.governance(target.version.name)
     plan = make_plan(request.policy, request.benchmarks, governance, request.split)
-    accepted = Accepted(request, target, plan, started, known)
-    accepted.context()  # refuses now what it would refuse after scoring
-    return accepted
+    planned = PlannedAudit(request, target, plan, started, known)
+    planned.context()  # refuses now what it would refuse after scoring
+    return planned
+
+
+def _overrulable(ledger: Ledger, reinstate: bool) -> list[Statement]:
+    """Lists the verdicts that an approval may overrule. Only a person's audit may `reinstate` a revoked version."""
+    if reinstate:
+        return ledger.statements
+    return [statement for statement in ledger.statements if statement not in ledger.revocations]

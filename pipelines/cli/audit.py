@@ -65,9 +65,20 @@ def audit(
                 raise InputError("A dry run or a rehearsal has no verdict for --github or --junit. Leave those out.")
             settings, folders = load_config(config), [*(benchmark or []), *(more or [])]
             chosen = choose_runner(runner, settings, device=device)
-            request = AuditRequest(model, policy, folders, settings, out, device, chosen, on_progress)
-            request = replace(
-                request, reinstate=not github, as_model=as_model, resume=resume, fail_fast=fail_fast, split=split
+            request = AuditRequest(
+                model=model,
+                policy=policy,
+                benchmarks=folders,
+                config=settings,
+                out=out,
+                device=device,
+                runner=chosen,
+                on_progress=on_progress,
+                reinstate=not github,  # no person asked for this audit
+                as_model=as_model,
+                resume=resume,
+                fail_fast=fail_fast,
+                split=split,
             )
             result = estimate(request) if dry_run else run_audit(request)
         if not isinstance(result, DryRun):
@@ -76,6 +87,8 @@ def audit(
         with presenting():
             show_dry_run(result, as_json)
         return
+    if github:  # the terminal is then GitHub's log, where no real id belongs
+        result = replace(result, private="")
     with presenting(), ci.plain_log():
         show(result, out, as_json)
     raise typer.Exit(result.exit_code)

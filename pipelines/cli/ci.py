@@ -49,7 +49,6 @@ class CiOutputs:
             write_text(self.junit, to_junit(audit))
         if not self.github:
             return
-        audit.private = ""  # the terminal is GitHub's log here
         if audit.decision.verdict == "error":
             _annotate("error", "The audit failed", audit.reason)
         for level, items in (("error", shortfalls(audit, "fail")), ("warning", shortfalls(audit, "warn"))):

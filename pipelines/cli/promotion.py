@@ -9,7 +9,7 @@ from gate.words import printable
 from pipelines.cli.shell import POLICY_HELP, ConfigOption, working
 
 if TYPE_CHECKING:
-    from gate.evidence.standing import Standing
+    from gate.registry._ledger import Standing
 
 Model = Annotated[str, typer.Argument(help="models:/NAME/3 or models:/NAME@ALIAS.")]
 Policy = Annotated[str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: gate.yaml's.")]

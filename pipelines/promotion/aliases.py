@@ -12,16 +12,22 @@ def settle_aliases(version: Version, verdict: str, policy: PolicyFile) -> list[s
     try:
         if verdict == "approved":
             return [advance_alias(version, promotion.on_approval)] if promotion.on_approval else []
-        return [
-            f"The alias '{alias}' still points at this version. The gate never removes one."
-            for alias in protected_aliases(version, policy)
-        ]
+        return _held_aliases(version, policy)
     except Unreachable:
         raise
     except GateError as error:  # the verdict is no less true
         return [f"No alias was moved. {error}"]
 
 
+def _held_aliases(version: Version, policy: PolicyFile) -> list[str]:
+    """Tells of each protected alias that a version without an approval still holds."""
+    return [
+        f"The alias '{alias}' still points at this version. The gate never removes one."
+        for alias in protected_aliases(version, policy)
+    ]
+
+
 def protected_aliases(version: Version, policy: PolicyFile) -> list[str]:
+    """Lists the version's aliases that only an approved version may take."""
     held = (alias for alias, number in aliases_of(version.name).items() if number == version.number)
     return sorted(filter(policy.policy.promotion.protects, held))

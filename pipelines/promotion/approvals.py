@@ -1,4 +1,4 @@
-"""Verify an approval, act on one, withdraw one."""
+"""Verifies an approval, promotes on one, and revokes one."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -9,14 +9,13 @@ from gate.candidate.stage import Candidate, differences
 from gate.config import Config, Governance
 from gate.errors import AuditError, InputError, some
 from gate.evidence.keys import signing_key
-from gate.evidence.standing import Standing, standing
 from gate.evidence.statement import Statement, Version
 from gate.policy.load import load_policy
 from gate.policy.values import valid_alias
+from gate.registry._ledger import Ledger, Standing
 from gate.registry.aliases import aliases_of, set_alias
 from gate.registry.display import show_verdict
-from gate.registry.statements import sign, store
-from gate.registry.versions import find_version, tags_of
+from gate.registry.versions import find_version
 from gate.report.markdown import escape
 from pipelines.steps.target import _fetch_again
 
@@ -24,7 +23,8 @@ from pipelines.steps.target import _fetch_again
 def verify(model: str, config: Config, policy: str | None = None) -> tuple[Version, Standing]:
     """Checks the signature, the governing policy, and the files as they are now."""
     _trusted(config)
-    found = verify_signature(version := find_version(model), config, policy)
+    version = find_version(model)
+    found = verify_signature(version, config, policy)
     if not found.approved or found.statement is None:
         return version, found
     try:
@@ -54,12 +54,13 @@ def _mismatch(approval: Statement, present: Candidate) -> str | None:
 
 
 def verify_signature(version: Version, config: Config, policy: str | None) -> Standing:
-    """All of `verify` but the files, which the caller must compare with the statement's."""
-    return standing(version, tags_of(version), governing(version, config, policy), _trusted(config))
+    """Checks all that `verify` does except the files, which the caller must compare with the statement's."""
+    governance = governing(version, config, policy)
+    return Ledger.read(version, _trusted(config)).standing(governance)
 
 
 def promote(model: str, alias: str, config: Config, policy: str | None = None) -> tuple[Version, Standing]:
-    """Moves the alias only if the standing that it returns is approved."""
+    """Verifies a version, and moves the alias to it only if it is approved."""
     try:
         valid_alias(alias)
     except ValueError as error:
@@ -74,26 +75,29 @@ def revoke(model: str, reason: str, config: Config) -> tuple[Version, list[str]]
     """Withdraws every approval so far. Returns the aliases that still point at the version."""
     if not 0 < len(reason.strip()) <= 1000:
         raise InputError("--reason must say why, in at most 1,000 characters.")
-    if (key := signing_key()) is None:
+    key = signing_key()
+    if key is None:
         raise InputError("A revocation must be signed. Set GATE_SIGNING_KEY to the path of gate.key.")
     trusted = config.trusted_keys()
     if trusted and key.public_key() not in trusted:
         raise InputError("GATE_SIGNING_KEY is not one of the trusted keys, so its revocation would not count.")
     version = find_version(model)
     statement = Statement(verdict="revoked", version=version, issued=datetime.now(UTC), reason=reason.strip())
-    store(sign(statement, key, trusted))
+    Ledger.append(Ledger.read(version, config.trusted_keys(key)).sign(statement, key))
     summary = f"**mfarm-gate: {statement}.** {escape(reason)}"
     show_verdict(version, "revoked", statement.reason, summary=lambda _: summary)
     return version, [alias for alias, number in aliases_of(version.name).items() if number == version.number]
 
 
 def _trusted(config: Config) -> list[Ed25519PublicKey]:
-    if not (keys := config.trusted_keys()):
+    keys = config.trusted_keys()
+    if not keys:
         raise InputError("No key is trusted. List gate.pub under `public_keys` in gate.yaml, or in GATE_PUBLIC_KEYS.")
     return keys
 
 
 def governing(version: Version, config: Config, policy: str | None) -> Governance:
+    """Finds the terms on which a version must be approved: gate.yaml's, or else the `policy` that is given."""
     governance = config.governance(version.name)
     if policy is None:
         if governance is None:

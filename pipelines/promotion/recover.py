@@ -6,14 +6,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gate.config import Config
 from gate.evidence.statement import Version
+from gate.registry._ledger import Ledger
+from gate.registry._marks import brief_summary
 from gate.registry.client import unless_refused
 from gate.registry.display import RUNNING, SCORE_TAGS, show_verdict
 from gate.registry.liveness import AuditRun, find_run, open_runs
 from gate.registry.record import end_run, report_link
 from gate.registry.search import versions_tagged
-from gate.registry.statements import statements_of
 from gate.registry.versions import find_version, tags_of
-from gate.report.markdown import escape
 from gate.workfolder import remove_leftovers
 from pipelines.promotion.aliases import settle_aliases
 from pipelines.promotion.approvals import verify
@@ -29,10 +29,10 @@ def recover(concerns: Callable[[str], bool], config: Config, keys: Sequence[Ed25
     runs = [run for run in open_runs() if concerns(run.tags["gate_model"])]
     dead = [run for run in runs if not run.is_live]
     for version in list(running):
+        if any(run.is_of(version) for run in runs if run not in dead):
+            continue
         with unless_refused():  # one model that this user may not edit must not hold up the rest
-            if not any(run.is_of(version) for run in runs if run not in dead) and _conclude(
-                version, dead, config, keys
-            ):
+            if _conclude(version, dead, config, keys):
                 running.remove(version)
     for run in dead:
         with unless_refused():
@@ -45,17 +45,16 @@ def _conclude(version: Version, dead: list[AuditRun], config: Config, keys: Sequ
     tags = tags_of(version)
     if tags.get("gate_verdict") != RUNNING:
         return True
-    if (run := find_run(tags.get("gate_run_id", ""))) and run.is_live:
+    run = find_run(tags.get("gate_run_id", ""))
+    if run and run.is_live:
         return False
-    *_, signed = [None, *statements_of(version, keys)]
+    signed = Ledger.read(version, keys).newest
     scores = {name: run.tags.get(name) if run else None for name in SCORE_TAGS}
     if run and signed and signed.run_id == run.id:
         if run in dead:  # an audit moves its alias before it ends its run
             _move_alias(version, config)
-        link = f"[Open the full report]({report_link(run.experiment, run.id)})"
-        summary = f"**mfarm-gate: {signed.verdict}** under the policy {escape(signed.policy_name)}.\n\n{link}."
-        shown = scores | {"gate_policy": signed.policy_name}
-        show_verdict(version, signed.verdict, signed.reason, shown, lambda _: summary)
+        summary = brief_summary(signed.verdict, signed.policy_name, report_link(run.experiment, run.id))
+        show_verdict(version, signed.verdict, signed.reason, scores | {"gate_policy": signed.policy_name}, summary)
     elif run and not keys and "gate_verdict" in run.tags:  # where nothing is signed, the run is the only record
         show_verdict(version, run.tags["gate_verdict"], run.tags.get("gate_reason", ""), scores)
     else:
@@ -64,16 +63,21 @@ def _conclude(version: Version, dead: list[AuditRun], config: Config, keys: Sequ
 
 
 def _move_alias(version: Version, config: Config) -> None:
-    """Tags led here, and decide nothing: it takes the whole of `verify`."""
+    """Moves the alias that a dead audit did not. Anyone can edit the tags that led here, so it runs all of `verify`."""
     with unless_refused():
-        if (governance := config.governance(version.name)) and verify(str(version), config)[1].approved:
+        governance = config.governance(version.name)
+        if governance is None:
+            return
+        _, standing = verify(str(version), config)
+        if standing.approved:
             settle_aliases(version, "approved", governance.policy)
 
 
 def _verdict_of(run: AuditRun, keys: Sequence[Ed25519PublicKey]) -> str | None:
+    """Finds the verdict that a dead audit reached: the signed one, else its run's tag."""
     with unless_refused():
         version = find_version(f"models:/{run.tags['gate_model']}/{run.tags.get('gate_version')}")
-        for statement in statements_of(version, keys):
+        for statement in Ledger.read(version, keys).statements:
             if statement.run_id == run.id:
                 return statement.verdict
     return run.tags.get("gate_verdict")

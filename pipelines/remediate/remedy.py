@@ -22,7 +22,7 @@ from gate.scoring.job import CANDIDATE, OnProgress, Runner
 from gate.workfolder import work_folder
 from pipelines.remediate.export import new_candidate
 from pipelines.steps.plan import chosen_tiers, split_prompts
-from pipelines.steps.score import Scoring, prepare, require_valid
+from pipelines.steps.score import StagedModel, stage_model
 from pipelines.steps.target import find_target
 
 
@@ -44,12 +44,14 @@ class Rehearsal:
     def prompts(self, benchmark: Benchmark) -> pd.DataFrame:
         return split_prompts(benchmark, chosen_tiers(self.tiers, benchmark), "validation")[0]
 
-    def stage(self, model: str, work: Path) -> Scoring:
-        return prepare(find_target(model, self.config), self.config, work, self.device, self.runner, self.on_progress)
+    def stage(self, model: str, work: Path) -> StagedModel:
+        return stage_model(
+            find_target(model, self.config), self.config, work, self.device, self.runner, self.on_progress
+        )
 
-    def predict(self, scoring: Scoring, remedy: Remedy, prompts: pd.DataFrame) -> pd.DataFrame:
+    def predict(self, scoring: StagedModel, remedy: Remedy, prompts: pd.DataFrame) -> pd.DataFrame:
         scored = replace(scoring, remedy=remedy).score(prompts, [self.quantization])
-        require_valid(scored, [])
+        scored.require_valid()
         return scored.predictions
 
 
@@ -109,7 +111,7 @@ def with_offsets(remedy: Remedy, goal: Goal, groups: dict[str, float], benchmark
     return remedy.having_met(marks(benchmark, "validation")).model_copy(update={"offsets": offsets})
 
 
-def export(scoring: Scoring, remedy: Remedy, folder: Path) -> None:
+def export(scoring: StagedModel, remedy: Remedy, folder: Path) -> None:
     with new_candidate(folder, scoring.folder / CANDIDATE, scoring.candidate, remedy):
         pass
 

@@ -20,7 +20,7 @@ from gate.workfolder import work_folder
 from pipelines.remediate.compare import AS_IT_IS, Advice, Trial, advise, write_comparison
 from pipelines.remediate.remedy import Rehearsal, export, with_instruction, with_offsets
 from pipelines.remediate.request import FinetuneRequest, OnStep, plan_lessons
-from pipelines.steps.score import Scoring
+from pipelines.steps.score import StagedModel
 
 Kind = Literal["instruction", "offsets", "training"]
 STARTED = "started.json"
@@ -74,7 +74,7 @@ def remediate(request: RemediateRequest) -> Remediation:
 
 
 def _untrained(
-    request: RemediateRequest, scoring: Scoring, benchmark: Benchmark, prompts: pd.DataFrame
+    request: RemediateRequest, scoring: StagedModel, benchmark: Benchmark, prompts: pd.DataFrame
 ) -> Iterator[Trial]:
     def keep(name: str, remedy: Remedy) -> None:
         if not (request.out / name).exists():

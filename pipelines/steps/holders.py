@@ -13,16 +13,16 @@ from gate.metrics.measure import CellFigures
 from gate.policy.context import Context, Holder
 from gate.policy.load import PolicyFile
 from gate.registry._approved import last_approved
+from gate.registry._ledger import Ledger
 from gate.registry.aliases import aliases_of
 from gate.registry.past import PastAudit, signed_audits
-from gate.registry.statements import revocations, statements_of
 from gate.registry.versions import find_version
 from gate.words import CellKey
 
 
 @dataclass
 class Holders:
-    """Remembers what it has read, so make a new one to see the registry as it is now."""
+    """Looks up the holders of aliases. It remembers what it has read, so make a new one to see the registry anew."""
 
     file: PolicyFile
     keys: Sequence[Ed25519PublicKey]
@@ -37,7 +37,7 @@ class Holders:
         benchmarks: Sequence[BenchmarkFacts],
         cells: Collection[CellKey],
     ) -> Context:
-        """Raises if a blocking rule's alias has, or may have, a holder whose figures cannot be had."""
+        """Gathers the holders' figures. It raises if a blocking rule needs some that cannot be had."""
         rules = [(i, r, r.than.alias) for i, r in enumerate(self.file.policy.rules) if r.than and r.than.alias]
         digests, holders = {benchmark.name: benchmark.digest for benchmark in benchmarks}, {}
         for alias in dict.fromkeys(alias for _, _, alias in rules):
@@ -59,11 +59,12 @@ class Holders:
     ) -> Holder:
         if model is None:
             return Holder("unknown", problem="this is not a registered version. Add --as NAME to say whose it is")
-        if (held := self._holding(model, alias)) is None:
+        held = self._holding(model, alias)
+        if held is None:
             return Holder("nobody")
         version, audits = held
         if version == own:  # or an owner could meet the rule by putting the alias on the candidate
-            return Holder("itself" if self._is_approved(version, audits) else "nobody", str(version))
+            return Holder("itself" if self._is_approved(version) else "nobody", str(version))
         return self._figures(version, audits, digests, wanted)
 
     def _stand_in(
@@ -79,9 +80,10 @@ class Holders:
                 return replace(holder, stands_in=True, problem=problem)
         return None
 
-    def _is_approved(self, version: Version, audits: list[PastAudit]) -> bool:
-        last = audits[0].statement if audits else None
-        return bool(last and last.verdict == "approved" and not revocations(statements_of(version, self.keys)))
+    def _is_approved(self, version: Version) -> bool:
+        """Tells whether its last signed verdict, under any policy, was an approval."""
+        newest = Ledger.read(version, self.keys).newest
+        return newest is not None and newest.verdict == "approved"
 
     def _figures(
         self, version: Version, audits: list[PastAudit], digests: dict[str, str | None], wanted: list[CellKey]
@@ -95,21 +97,22 @@ class Holders:
         runs, problem = [], ""
         for audit in audits:
             named = audit.statement.benchmarks if audit.statement else {}
-            if not (keys := {k for k in wanted if k not in cells and named.get(k.benchmark) == digests[k.benchmark]}):
+            keys = {key for key in wanted if key not in cells and named.get(key.benchmark) == digests[key.benchmark]}
+            if not keys:
                 continue
             try:
                 stored = self.read(audit)
             except Unusable as error:  # no older audit stands in, or an owner could choose among them
                 problem = f"the signed audit of {version} in the run {audit.run_id} cannot be used: {error}"
                 break
-            if stored.statistics == self.file.policy.statistics:
-                found = {cell.key: cell for cell in stored.cells if cell.key in keys}
+            found = {cell.key: cell for cell in stored.cells if cell.key in keys}
+            if found and stored.statistics == self.file.policy.statistics:
                 cells |= found
-                runs += [audit.run_id] * bool(found)
+                runs.append(audit.run_id)
         if missing := [str(key) for key in wanted if key not in cells]:
             problem = problem or f"{version} has no signed audit of {some(missing)} on these cases and statistics"
             problem += ". Audit that version first, under this policy and with the gate's signing key"
-        approved = self._is_approved(version, audits)
+        approved = self._is_approved(version)
         return Holder("unknown" if missing else "found", str(version), cells, tuple(runs), problem, approved)
 
     def _holding(self, model: str, alias: str) -> tuple[Version, list[PastAudit]] | None:
@@ -123,8 +126,7 @@ class Holders:
 
 
 def rehearsed(file: PolicyFile) -> dict[str, Holder]:
-    """A holder's figures are of the test split, so a rehearsal has nothing to compare with."""
+    """Gives a rehearsal its holders: all unknown, since their figures are of the test split."""
     aliases = (rule.than.alias for rule in file.policy.rules if rule.than and rule.than.alias)
-    return dict.fromkeys(
-        aliases, Holder("unknown", problem="its figures are of the test split, and this is a rehearsal")
-    )
+    holder = Holder("unknown", problem="its figures are of the test split, and this is a rehearsal")
+    return dict.fromkeys(aliases, holder)

@@ -27,6 +27,8 @@ _NOISE_ONE_IN, _LARGEST_NOISE_SAMPLE = 24, 64
 
 @dataclass(frozen=True)
 class Plan:
+    """The prompts and the cells that a policy requires of some benchmarks."""
+
     policy: PolicyFile
     benchmarks: tuple[Benchmark, ...]
     quantizations: tuple[str, ...]
@@ -50,8 +52,9 @@ class Plan:
                 f"The candidate has offsets for the benchmark {remedy.offsets.benchmark}, which this audit lacks, so "
                 "they would be served untested. Audit on a benchmark of that name too, or fit them on this one."
             )
-        for benchmark in self.benchmarks if self.split == "test" else ():
-            require_unseen(remedy, benchmark)
+        if self.split == "test":
+            for benchmark in self.benchmarks:
+                require_unseen(remedy, benchmark)
 
     @property
     def notes(self) -> list[str]:
@@ -69,6 +72,7 @@ class Plan:
 
 
 def make_plan(policy: str | None, folders: Sequence[Path], governance: Governance | None, split: str = "test") -> Plan:
+    """Renders and validates the prompts. Without a `policy` or `folders`, it takes those of `governance`."""
     if policy is not None:
         file = load_policy(policy)
     elif governance:
@@ -114,7 +118,7 @@ def load_benchmarks(folders: Sequence[Path]) -> tuple[Benchmark, ...]:
 def split_prompts(
     benchmark: Benchmark, tiers: Sequence[str], split: str
 ) -> tuple[pd.DataFrame, Validation, dict[str, str]]:
-    """Valid prompts under pseudonyms, their validation, and each pseudonym's real id."""
+    """Renders one split's prompts under pseudonyms. Returns them, their validation, and each pseudonym's real id."""
     prompts = render_prompts(benchmark, tiers, split)
     if split != "test" and prompts["label"].nunique() < 2:
         raise InputError(
@@ -123,10 +127,12 @@ def split_prompts(
         )
     validation = require_valid_prompts(prompts, benchmark, tiers)
     pseudonyms = {case: benchmark.pseudonym("case", case) for case in prompts["case_id"].unique()}
-    return _described(prompts, benchmark, pseudonyms), validation, {alias: case for case, alias in pseudonyms.items()}
+    real_ids = {pseudonym: case for case, pseudonym in pseudonyms.items()}
+    return _described(prompts, benchmark, pseudonyms), validation, real_ids
 
 
 def chosen_tiers(wanted: Sequence[str], benchmark: Benchmark) -> tuple[str, ...]:
+    """Returns the `wanted` tiers in the benchmark's order, or all of them if none is named."""
     names = benchmark.spec.tier_names
     for tier in wanted:
         if tier not in names:
@@ -135,6 +141,7 @@ def chosen_tiers(wanted: Sequence[str], benchmark: Benchmark) -> tuple[str, ...]
 
 
 def _described(prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str, str]) -> pd.DataFrame:
+    """Adds the columns that scoring and the predictions need, and puts pseudonyms in place of ids."""
     cases = benchmark.cases[benchmark.cases["case_id"].isin(pseudonyms)]
     patients = dict(zip(cases["case_id"], cases["patient_id"], strict=True))
     return prompts.assign(

@@ -10,7 +10,7 @@ from gate.words import CellKey
 
 
 def required_cells(file: PolicyFile, benchmarks: Sequence[BenchmarkFacts], observed: Collection[str]) -> list[CellKey]:
-    """Raises if the policy cannot be applied to them."""
+    """Lists the cells that an approval needs. It raises if the policy cannot be applied to these benchmarks."""
     cells = plan_cells(file, {b.name: b.tiers for b in benchmarks})
     require_measurable(file, cells, observed)
     digests = {b.name: b.digest for b in benchmarks if b.digest}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.candidate.stage import Candidate, stamp
+from gate.candidate.stage import Candidate, manifest, require_unchanged, stamp
 from gate.config import Config
 from gate.errors import AuditError
 from gate.remedy.record import STAGED, Remedy, read_remedy
@@ -16,7 +16,6 @@ from gate.runners.container import ContainerRunner
 from gate.runners.output import read_answers, read_estimates
 from gate.scoring.job import CANDIDATE, Estimate, Job, OnProgress, Progress, Prompt, Runner, ScoringFacts, write_job
 from gate.validation.predictions import validate_predictions
-from gate.validation.result import Validation
 from gate.words import CellKey
 from pipelines.steps.target import Target
 
@@ -27,17 +26,25 @@ COLUMNS = [
 
 
 @dataclass(frozen=True)
-class Scored:
+class Answers:
+    """What the scorer returned, joined to the cases. It is not yet validated."""
+
     asked: pd.DataFrame  # the rows that must be there
     predictions: pd.DataFrame  # the rows that are
     noise: dict[CellKey, float]
     facts: list[ScoringFacts]
     runner: str | None
 
+    def require_valid(self) -> None:
+        """Validates them where no record is kept of that, as in the trial of a remedy."""
+        validation = validate_predictions(self.predictions, self.asked)
+        if not validation.success:
+            raise AuditError(f"The scorer's answers are not valid. {validation.problem}")
+
 
 @dataclass(frozen=True)
-class Scoring:
-    """A staged candidate, ready to be asked. `prompts` are a plan's, or some of them."""
+class StagedModel:
+    """A candidate whose files are staged, with the runner that will score it."""
 
     folder: Path  # the job's
     candidate: Candidate
@@ -47,7 +54,8 @@ class Scoring:
     cache: Cache
     on_progress: OnProgress
 
-    def score(self, prompts: pd.DataFrame, quantizations: Sequence[str]) -> Scored:
+    def score(self, prompts: pd.DataFrame, quantizations: Sequence[str]) -> Answers:
+        """Scores a plan's prompts, or some of them, at each of these quantizations."""
         answers, where = self._run(prompts, quantizations, dry_run=False)
         keys = prompts.drop(columns=["system", "prompt"]).reset_index(drop=True)
         tables, facts = [], []
@@ -56,26 +64,29 @@ class Scoring:
             tables.append(table.join(keys, on="prompt").assign(quantization=quantization))
             facts.append(own)
         joined = pd.concat(tables, ignore_index=True)
-        for column in ("p_yes", "p_plain") if self.remedy.offsets else ():
-            joined[column] = shifted(joined, self.remedy, column)
-        probed = joined[joined["probe"].eq(True)]
-        drift = (probed["p_yes"] - probed["p_plain"]).abs().groupby([probed[name] for name in CellKey._fields])
-        noise = {CellKey(*key): float(values.max(skipna=False)) for key, values in drift}
+        if self.remedy.offsets:
+            for column in ("p_yes", "p_plain"):
+                joined[column] = shifted(joined, self.remedy, column)
         asked = pd.concat([keys.assign(quantization=quantization) for quantization in quantizations])
-        return Scored(asked, joined[COLUMNS], noise, facts, where)
+        return Answers(asked, joined[COLUMNS], _noise(joined), facts, where)
 
     def estimate(self, prompts: pd.DataFrame, quantizations: Sequence[str]) -> list[Estimate]:
-        return read_estimates(self._run(prompts, quantizations, dry_run=True)[0])
+        """Estimates the time and the memory that scoring would take."""
+        folder, _ = self._run(prompts, quantizations, dry_run=True)
+        return read_estimates(folder)
+
+    def require_unchanged(self) -> None:
+        """Raises if a staged file has been written to since it was digested."""
+        require_unchanged(self.candidate, manifest(self.folder / CANDIDATE))
 
     def _run(self, prompts: pd.DataFrame, quantizations: Sequence[str], dry_run: bool) -> tuple[Path, str | None]:
+        """Runs one job. Returns the folder of its answers, and the runner's name."""
         systems = prompts["system"].map({text: self.remedy.system(text) for text in prompts["system"].unique()})
         columns = (prompts["case_id"], systems, prompts["prompt"], prompts["probe"])
         job = Job(tuple(quantizations), self.device, self.candidate.scored_digest, dry_run, require_answers=True)
         write_job(self.folder, job, list(map(Prompt, *(column.tolist() for column in columns))))
         answers = Path(tempfile.mkdtemp(prefix="answers-", dir=self.folder.parent))
-        with self.cache.lend(
-            job.candidate, answers, lambda: stamp(self.folder / CANDIDATE) == self.candidate.stamp
-        ) as keep:
+        with self.cache.lend(job.candidate, answers, self._seems_unchanged) as keep:
 
             def on_progress(progress: Progress) -> None:
                 keep()
@@ -83,8 +94,11 @@ class Scoring:
 
             return answers, self.runner(self.folder, answers, on_progress)
 
+    def _seems_unchanged(self) -> bool:
+        return stamp(self.folder / CANDIDATE) == self.candidate.stamp
 
-def prepare(
+
+def stage_model(
     target: Target,
     config: Config,
     work: Path,
@@ -92,22 +106,24 @@ def prepare(
     runner: Runner,
     on_progress: OnProgress,
     resume: bool = True,
-) -> Scoring:
+) -> StagedModel:
     """Fetches and stages the candidate under `work`."""
-    candidate = target.stage(config, work, staged := work / "job" / CANDIDATE, isinstance(runner, ContainerRunner))
+    staged = work / "job" / CANDIDATE
+    candidate = target.stage(config, work, staged, isinstance(runner, ContainerRunner))
     cache = Cache(config.settings.cache_gb, resume)
-    return Scoring(staged.parent, candidate, read_remedy(staged / STAGED), device, runner, cache, on_progress)
+    return StagedModel(staged.parent, candidate, read_remedy(staged / STAGED), device, runner, cache, on_progress)
 
 
-def require_valid(scored: Scored, validations: list[Validation]) -> None:
-    """Adds its result to `validations`, whether it raises or not."""
-    validations.append(validation := validate_predictions(scored.predictions, scored.asked))
-    if not validation.success:
-        raise AuditError(f"The scorer's answers are not valid. {validation.problem}")
+def _noise(answers: pd.DataFrame) -> dict[CellKey, float]:
+    """Finds, for each cell, the most by which a sampled answer differs from the same prompt's when asked alone."""
+    sampled = answers[answers["probe"].eq(True)]
+    differences = (sampled["p_yes"] - sampled["p_plain"]).abs()
+    by_cell = differences.groupby([sampled[name] for name in CellKey._fields])
+    return {CellKey(*key): float(values.max(skipna=False)) for key, values in by_cell}
 
 
 def shifted(predictions: pd.DataFrame, remedy: Remedy, column: str = "p_yes") -> pd.Series:
-    """A column of probabilities, after the remedy's offsets."""
+    """Applies the remedy's offsets to a column of probabilities."""
     p = predictions[column].copy()
     for benchmark, rows in predictions.groupby("benchmark"):
         p[rows.index] = remedy.shift(rows[column], benchmark, rows["group"])

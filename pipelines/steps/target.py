@@ -15,6 +15,8 @@ from gate.workfolder import work_folder
 
 @dataclass(frozen=True)
 class Target:
+    """A model to audit, and where its files are."""
+
     name: str
     where: Version | Source
 
@@ -35,6 +37,7 @@ class Target:
 
 
 def find_target(model: str, config: Config) -> Target:
+    """Finds what MODEL names, without fetching its files."""
     if model.startswith("models:"):
         version = find_version(model)
         return Target(str(version), version)
@@ -43,7 +46,8 @@ def find_target(model: str, config: Config) -> Target:
         raise InputError(f"gate.yaml says that '{model}' is {place}. Audit that.")
     if place and Path(place).is_dir():
         return Target(model, FolderSource(Path(place)))
-    if not Path(place).is_file() and (hub := HUB_ID.fullmatch(place)):
+    hub = HUB_ID.fullmatch(place)
+    if hub and not Path(place).is_file():
         try:
             return Target(model, open_hub(hub["repo"], hub["revision"]))
         except AuditError as error:

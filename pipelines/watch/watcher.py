@@ -14,13 +14,13 @@ from typing import Any
 from gate.config import Config, load_config
 from gate.errors import AuditError, GateError, InputError, describe
 from gate.evidence.keys import signing_key
-from gate.evidence.standing import standing
 from gate.evidence.statement import Version
 from gate.registry._copies import clear_copied_verdict
+from gate.registry._ledger import Ledger
 from gate.registry.aliases import aliases_of
 from gate.registry.client import server, unless_refused
 from gate.registry.search import model_names, newest_creation, versions_since
-from gate.registry.versions import find_version, tags_of
+from gate.registry.versions import find_version
 from gate.scoring.job import Runner
 from pipelines.promotion.recover import recover
 from pipelines.steps.plan import make_plan
@@ -51,7 +51,7 @@ class WatchRequest:
 
 
 def watch(request: WatchRequest) -> None:
-    """Runs until it is interrupted."""
+    """Audits each new version of a governed model, until it is interrupted."""
     _require_ready(request)
     with closing(Queue(request.state)) as queue:
         watcher = _Watcher(request, queue)
@@ -71,11 +71,14 @@ def _require_ready(request: WatchRequest) -> None:
     if not config.trusted_keys():
         raise InputError("No key is trusted. Run `mfarm-gate keygen`, and list gate.pub under `public_keys`.")
     local = [method for method in request.methods if not isinstance(method, Workflow)]
-    if local and ((key := signing_key()) is None or key.public_key() not in config.trusted_keys()):
+    if not local:
+        return
+    key = signing_key()
+    if key is None or key.public_key() not in config.trusted_keys():
         raise InputError("The watcher signs its verdicts. Set GATE_SIGNING_KEY to the gate.key of a trusted key.")
     for method in local:
         method(config)
-    for governance in config.governances() if local else ():
+    for governance in config.governances():
         try:
             make_plan(None, (), governance)
         except InputError as error:  # a benchmark can be added while the watcher runs
@@ -109,7 +112,8 @@ class _Watcher:
                 self._poll()
                 self._polled, self._problem = time.time(), ""
             except Exception as error:
-                if self._problem != (problem := describe(error)):
+                problem = describe(error)
+                if problem != self._problem:
                     log.warning("%s", problem)
                 self._problem = problem
             time.sleep(min(1, self.request.interval))  # so that a burst of webhooks makes one poll
@@ -138,19 +142,19 @@ class _Watcher:
         self.queue.refund_taken()
 
     def _worker(self, method: Callable[[Config], Runner] | Workflow) -> Worker:
-        r = self.request
         return Worker(
-            self.queue,
-            lambda: load_config(r.config),
-            method,
-            self._stopping,
-            r.attempts,
-            r.retry_after,
-            r.device,
-            self._held_up,
+            queue=self.queue,
+            config=lambda: load_config(self.request.config),
+            method=method,
+            stopping=self._stopping,
+            attempts=self.request.attempts,
+            retry_after=self.request.retry_after,
+            device=self.request.device,
+            held_up=self._held_up,
         )
 
     def _set_start(self) -> None:
+        """Remembers the time from which versions are audited: --since, else the first watcher's start."""
         if self.queue.fact("registry") not in (None, server()):
             raise InputError(
                 f"{self.request.state} is the state for {self.queue.fact('registry')}. Choose another --state."
@@ -188,15 +192,16 @@ class _Watcher:
         self._report_aliases(config)
 
     def _report_aliases(self, config: Config) -> None:
-        """By signatures alone, as the guard judges. Each is told once, and again after a restart."""
+        """Announces each protected alias that lacks a signed approval: once, and again after a restart."""
         unapproved = {}
         for name in self._governed:
-            if (governance := config.governance(name)) is None:
+            governance = config.governance(name)
+            if governance is None:
                 continue
             for alias, number in aliases_of(name).items():
                 if governance.policy.policy.promotion.protects(alias):
                     version = find_version(f"models:/{name}/{number}")
-                    found = standing(version, tags_of(version), governance, config.trusted_keys())
+                    found = Ledger.read(version, config.trusted_keys()).standing(governance)
                     if not found.approved:
                         unapproved[f"The alias '{alias}' points at {version}"] = found.reason
         for fact in unapproved.keys() - self._unapproved:

@@ -3,14 +3,15 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from gate.config import Config
 from gate.errors import Unreachable, describe
 from gate.evidence.keys import signing_key
-from gate.evidence.standing import standing
 from gate.evidence.statement import Version
+from gate.policy._verdicts import VERDICTS
+from gate.registry._ledger import Ledger
 from gate.registry.display import RUNNING, show_verdict
 from gate.registry.versions import Gone, tags_of
 from gate.scoring.job import Progress, Runner
@@ -64,15 +65,20 @@ class Worker:
                 self.queue.put_back(version, wait)
 
     def _advance(self, version: Version, attempts: int) -> float | None:
-        """The seconds until the version is due again, or None when it is finished."""
+        """Takes a version one step on. Returns the seconds until it is due again, or None when it is finished."""
         config = self.config()
-        if (governance := config.governance(version.name)) is None:
+        governance = config.governance(version.name)
+        if governance is None:
             return None
         keys = config.trusted_keys(signing_key())
-        if tags_of(version).get("gate_verdict") == RUNNING and version in recover(version.name.__eq__, config, keys):
-            return min(self.retry_after, 10)  # someone else is at it
-        found = standing(version, tags := tags_of(version), governance, keys)
-        if statement := found.statement:
+        if tags_of(version).get("gate_verdict") == RUNNING:
+            still_running = recover(lambda name: name == version.name, config, keys)
+            if version in still_running:  # someone else is at it
+                return min(self.retry_after, 10)
+        ledger = Ledger.read(version, keys)
+        found = ledger.standing(governance)
+        statement = found.statement
+        if statement and VERDICTS[statement.verdict].is_final:
             # With no attempt it is old news. After an approval has lapsed, a person asks for the next audit.
             if attempts and (found.approved or statement.verdict != "approved"):
                 announce(f"{statement.verdict.upper()}: {version}. {statement.reason}")
@@ -81,7 +87,7 @@ class Worker:
         if isinstance(self.method, Workflow) and attempts and time.time() < sent + self.retry_after:
             return min(self.retry_after, 60)
         if attempts >= self.attempts:
-            self._give_up(version, tags)
+            self._give_up(version, ledger.tags)
             return None
 
         self.queue.set_attempts(version, attempts + 1)  # first, in case this version is what kills the watcher
@@ -107,12 +113,12 @@ class Worker:
             log.info("%s: %s", version, action)
         if audit.failure is Unreachable:
             raise Unreachable(audit.reason)
-        if audit.decision.verdict == "error":
+        if not VERDICTS[audit.decision.verdict].is_final:
             log.warning("The audit of %s failed. %s", version, audit.reason)
             return self.retry_after if attempts + 1 < self.attempts else 0
         return 0  # the next turn finds the signed verdict
 
-    def _give_up(self, version: Version, tags: dict[str, str]) -> None:
+    def _give_up(self, version: Version, tags: Mapping[str, str]) -> None:
         reason = tags.get("gate_reason", "")
         if tags.get("gate_verdict") != "error":
             reason = f"No audit finished in {self.attempts} attempts. Run `mfarm-gate audit` on it to see why."

@@ -1,18 +1,21 @@
 """What is left `running`, and what happens to a verdict while another is being made. tests/drill has the rest."""
 
+import json
 import time
+from pathlib import Path
 
 import pytest
 
 from gate.config import Config, load_config
 from gate.evidence.keys import signing_key, write_key_pair
 from gate.registry import liveness, record
+from gate.registry._ledger import Ledger
 from gate.registry.client import artifact_store
 from gate.registry.display import show_running
 from gate.registry.record import Recorder
 from gate.registry.versions import tags_of
 from gate.workfolder import lease, work_folder
-from pipelines.audit import publish, request
+from pipelines.audit import _publish, request
 from pipelines.promotion import approvals as promotion
 from pipelines.promotion.recover import recover
 from pipelines.watch.worker import Abandoned
@@ -108,16 +111,35 @@ def test_a_block_that_lands_during_an_audit_is_not_overruled(site):
 
 
 @pytest.mark.parametrize(
-    ("owner", "step"),
-    [(request, "make_plan"), (publish, "sign"), (publish, "store"), (publish, "settle_aliases"), (Recorder, "finish")],
+    ("owner", "step", "aliases", "in_out"),
+    [
+        (request, "make_plan", {}, "error"),
+        (_publish.VersionDestination, "_sign", {}, "error"),
+        (Ledger, "append", {}, None),
+        (_publish, "settle_aliases", {"approved": "1"}, None),
+        (Recorder, "finish", {"approved": "1"}, None),
+    ],
 )
-def test_a_revocation_wins_at_any_step_of_an_audit(site, registry, monkeypatch, owner, step):
-    version, real = site.register(), getattr(owner, step)
-    monkeypatch.setattr(owner, step, lambda *args: cli("revoke", version, "--reason", "Recalled.") and real(*args))
-    result = site.audit(version)
-    assert (result.exit_code, "Recalled." in cli("verify", version).stdout) == (3, True)
+def test_a_revocation_wins_at_any_step_of_an_audit(site, registry, monkeypatch, owner, step, aliases, in_out):
+    version, real, out = site.register(), getattr(owner, step), site.folder / "out"
+
+    def revoke_first(*args):
+        patch.undo()
+        assert cli("revoke", version, "--reason", "Recalled.").exit_code == 0
+        return real(*args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, step, revoke_first)
+        result = site.audit(version, out=out)
+    assert (result.exit_code, result.signed, "Recalled." in cli("verify", version).stdout) == (3, False, True)
     assert tags_of(version)["gate_verdict"] == "error"
-    assert step in ("settle_aliases", "finish") or not registry.get_registered_model(version.name).aliases
+    assert registry.get_registered_model(version.name).aliases == aliases
+    assert any("'approved' still points" in action for action in result.actions) == bool(aliases)
+    if in_out:
+        stored = Path(registry.download_artifacts(result.run_id, "audit.json", ".")).read_bytes()
+        assert (out / "audit.json").read_bytes() == stored and json.loads(stored)["verdict"] == in_out
+    else:  # the run's record says `approved`, and is signed; a copy would mislead
+        assert [path.name for path in out.iterdir()] == ["predictions.parquet"]
 
 
 def test_a_policy_that_is_tightened_during_an_audit(site, registry):
@@ -147,7 +169,9 @@ def test_clearing_up_moves_no_alias_that_an_audit_would_not(site, registry, monk
         registry.delete_registered_model_alias(version.name, "approved")
         registry.set_model_version_tag(version.name, "1", "gate_verdict", "running")
     else:
-        killed_before(monkeypatch, publish.Publisher, "_conclude", lambda: site.audit(version, key=key))
+        killed_before(
+            monkeypatch, _publish.VersionDestination, "_settle_and_show", lambda: site.audit(version, key=key)
+        )
     if flaw == "changed files":
         (site.folder / "model.safetensors").write_text("other weights")
         artifact_store(version.source).log_artifact(site.folder / "model.safetensors")

@@ -114,7 +114,7 @@ def test_a_kill_between_the_signature_and_the_tags_is_finished_not_repeated(site
         raise Abandoned
 
     with monkeypatch.context() as patch, pytest.raises(Abandoned):
-        patch.setattr("pipelines.audit.publish.settle_aliases", die)
+        patch.setattr("pipelines.audit._publish.settle_aliases", die)
         site.audit(version)
     work_off(site, version)
     assert tags_of(version)["gate_verdict"] == "approved"

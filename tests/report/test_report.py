@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from pipelines.judge import judge
 
 from gate.evidence.audit import Audit
 from gate.metrics.catalog import METRICS
@@ -17,7 +18,6 @@ from gate.report.reasons import reasons
 from pipelines.check import run_check
 from pipelines.cli.ci import CiOutputs
 from pipelines.cli.verdict import show
-from pipelines.steps.judge import judge
 from tests.support import cells
 
 POLICY = """\

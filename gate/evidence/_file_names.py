@@ -1,0 +1,6 @@
+"""The names of an audit's files, in --out and in its MLflow run."""
+
+AUDIT = "audit.json"
+PREDICTIONS = "predictions.parquet"
+REPORT = "report.html"
+CARD = "model-card.md"

@@ -1,0 +1,130 @@
+"""The parts of audit.json. Each field's docstring is its description in the JSON Schema."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gate.metrics.measure import GroupFigures
+from gate.metrics.rates import Interval
+from gate.policy.finding import Status
+from gate.policy.schema import Statistics
+from gate.remedy.record import Offsets, Training
+from gate.validation.result import CheckResult
+from gate.words import UNSPECIFIED
+
+
+@dataclass(frozen=True)
+class BenchmarkFacts:
+    """What an audit records of a benchmark."""
+
+    name: str
+    digest: str | None
+    """Null for a table that was scored elsewhere."""
+    synthetic: bool
+    tiers: tuple[str, ...] = ()
+    """All that it has, audited or not."""
+    attributes: tuple[str, ...] = ()
+    """What its groups differ in."""
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class PolicyContent(_Part, extra="allow"):
+    """The whole policy, as policy.schema.json describes it. Only its statistics are read back."""
+
+    statistics: Statistics
+
+
+class PolicyPart(_Part):
+    name: str
+    digest: str
+    """Of its meaning, so comments and layout do not change it."""
+    content: PolicyContent
+
+
+class CandidatePart(_Part):
+    digest: str
+    """Of `files`."""
+    files: dict[str, str]
+    """The digest of each file that was scored."""
+    origins: dict[str, str]
+    """Where the base, the tokenizer and any adapter came from."""
+    unscored: dict[str, str] = Field(default_factory=dict)
+    """The version's other files that a server may load."""
+
+
+class RemedyPart(_Part):
+    instruction: str
+    """Added to every system message."""
+    offsets: Offsets | None
+    """Added to each group's log-odds of yes."""
+    training: tuple[Training, ...]
+    """Each fine-tuning, by the candidate's own record."""
+
+
+class ComparisonPart(_Part):
+    state: str
+    """`found`, `nobody`, `itself` or `unknown`."""
+    version: str | None
+    runs: tuple[str, ...]
+    """The signed audits that its figures came from."""
+
+
+class FindingPart(_Part):
+    """One rule, applied to one cell."""
+
+    benchmark: str = UNSPECIFIED
+    tier: str = UNSPECIFIED
+    quantization: str = UNSPECIFIED
+    rule: str
+    metric: str = ""
+    value: int | float | None = None
+    """Null where the metric is undefined."""
+    min: float | None = None
+    """The lower bound. For a relative rule, what its margin comes to in this cell."""
+    max: float | None = None
+    """The upper bound, likewise."""
+    status: Status
+    worst_group: str | None = None
+    """The group that is worst off. Null where all are alike."""
+    asks: str = ""
+    """The bound in words."""
+    message: str = ""
+    """The finding in sentences."""
+    remark: str = ""
+    """On its waiver."""
+    baseline: int | float | None = None
+    """The figure that a relative rule compares with."""
+    measured: bool = True
+    """False where `value`, or the figure to compare with, is undefined."""
+
+
+class CellPart(_Part):
+    """One benchmark at one tier and quantization."""
+
+    benchmark: str
+    tier: str
+    quantization: str
+    positives: int
+    """The number of cases whose label is yes."""
+    negatives: int
+    """The number of cases whose label is no."""
+    metrics: dict[str, int | float | None]
+    """Each metric's value. Null where it is undefined."""
+    undefined: dict[str, str]
+    """The reason for each null in `metrics`."""
+    intervals: dict[str, Interval | None]
+    """95% bootstrap intervals."""
+    groups: dict[str, GroupFigures]
+    """Each group's counts, rates and shifts."""
+    reference: str | None
+    """The group that `fpr_ratio` divides by."""
+
+
+class ValidationPart(_Part):
+    suite: str
+    success: bool
+    rows: int
+    results: list[CheckResult]

@@ -1,0 +1,1 @@
+"""Import paths of earlier releases. The gate itself imports none of them."""

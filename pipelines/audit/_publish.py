@@ -1,0 +1,213 @@
+"""Stores, signs and shows a registered version's verdict.
+
+The stages are: evidence stored, signed, alias settled, shown, copied to --out. MLflow has no transactions, so the
+signature is the point of no return. A failure before it makes the audit an `error`. After it, the verdict and the exit
+code stand, the operator is told what is missing, and `pipelines/promotion/recover.py` does the rest later.
+"""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gate.candidate.stage import Candidate, require_unchanged
+from gate.errors import GateError, Unreachable, describe
+from gate.evidence.statement import Statement, Version
+from gate.policy.decide import Decision
+from gate.registry._ledger import Ledger, Overruled, SignedTag
+from gate.registry.client import unless_refused
+from gate.registry.display import show_running
+from gate.registry.liveness import beating
+from gate.registry.record import Recorder, report_link
+from gate.report._record import Record
+from gate.report.markdown import to_markdown
+from gate.workfolder import lease
+from pipelines.audit._destination import Receipt
+from pipelines.audit._terms import Terms
+from pipelines.audit.request import PlannedAudit
+from pipelines.promotion.aliases import _held_aliases, settle_aliases
+from pipelines.promotion.recover import recover
+from pipelines.steps._evidence import Evidence, failed
+from pipelines.steps.target import _fetch_again
+
+_LOST_BLOCK = "It falls short of the policy, but that may not be on record. An earlier approval may still hold."
+_UNSURE = "The signed verdict may have been stored; `mfarm-gate verify` will tell."
+_LATER = "If its tag still says 'running', the next audit or the watcher clears that."
+
+
+@contextmanager
+def open_version(planned: PlannedAudit, version: Version, work: Path) -> Iterator["VersionDestination"]:
+    """Clears up after killed audits, and starts this one's run."""
+    config = planned.request.config
+    recover(lambda name: name == version.name or config.governs(name), config, planned.request.keys)
+    recorder = Recorder.start(version, lease(work))
+    with beating(recorder.run_id):
+        yield VersionDestination(planned, recorder, work)
+
+
+class VersionDestination:
+    def __init__(self, planned: PlannedAudit, recorder: Recorder, work: Path) -> None:
+        self._planned, self._recorder, self._work = planned, recorder, work
+        self._request, self._version = planned.request, recorder.version
+        self._terms = Terms(planned, recorder.version)
+        self._uploads_predictions = self._request.config.settings.upload_predictions
+
+    def begin(self) -> None:
+        show_running(self._version, self._recorder.run_id, self._planned.plan.policy.policy.name)
+
+    def confirm(self, candidate: Candidate, decision: Decision) -> None:
+        """Checks that the version's files, its policy and its ledger are still those that an approval rests on."""
+        if decision.verdict == "approved":
+            present = _fetch_again(self._version, self._request.config)
+            require_unchanged(candidate, present.files, present.unscored)
+            self._planned.require_approvable(self._version)
+
+    def publish(self, evidence: Evidence, decision: Decision) -> Receipt:
+        evidence = replace(evidence, run_id=self._recorder.run_id)
+        receipt = self._store_and_sign(evidence, decision)
+        if receipt.decision.failure is Unreachable:
+            receipt = receipt.saying(f"What was scored is kept. {_LATER}")
+        else:
+            receipt = self._settle_and_show(evidence, receipt)
+        return self._copy(receipt)
+
+    def _store_and_sign(self, evidence: Evidence, decision: Decision) -> Receipt:
+        """Puts the verdict on record. Any failure here makes the audit an `error`."""
+        if decision.failure is Unreachable:
+            return Receipt(self._record(evidence, decision))
+        try:
+            receipt = self._store(evidence, decision)
+            signature = self._sign(receipt.record)
+        except (Exception, KeyboardInterrupt) as error:
+            return self._store_failure(_unrecorded(evidence, decision), failed(error, after=decision))
+        if signature is None:
+            return receipt
+        try:
+            Ledger.append(signature)
+        except (Exception, KeyboardInterrupt) as error:
+            # Perhaps only the reply was lost, so the files that the signature names must stay as they are.
+            failure = replace(failed(error), reason=f"{describe(error)} {_UNSURE}")
+            return Receipt(self._record(_unrecorded(evidence, decision), failure), receipt.stages, superseded=True)
+        return receipt.after("signed")
+
+    def _settle_and_show(self, evidence: Evidence, receipt: Receipt) -> Receipt:
+        """Moves the alias and writes the version's page. A failure here leaves the verdict as it is."""
+        try:
+            receipt = self._overruled(evidence, receipt) or receipt
+            if self._terms.settles_aliases(receipt.decision):
+                actions = settle_aliases(self._version, receipt.decision.verdict, evidence.policy)
+                receipt = receipt.after("alias settled", *actions)
+            receipt = self._show(receipt)
+            if overruled := self._overruled(evidence, receipt):  # or the page would hide a revocation of just now
+                receipt = overruled
+                receipt = self._show(receipt)
+                receipt = receipt.saying(*_held_aliases(self._version, evidence.policy))
+        except GateError as error:
+            return receipt.saying(f"The version's page may not show this verdict. {error} {_LATER}")
+        return receipt
+
+    def _copy(self, receipt: Receipt) -> Receipt:
+        """Copies the record to --out. That comes last, so that it never claims a verdict that the registry lacks."""
+        out = self._request.out
+        if out is None:
+            return receipt
+        if receipt.superseded:
+            return receipt.saying(f"{out} has the predictions, but no report: the run's report is not the last word.")
+        try:
+            receipt.record.write(out)
+        except Exception as error:
+            return receipt.saying(f"The verdict is not in {out}. {describe(error)}")
+        return receipt.after("copied")
+
+    def _store(self, evidence: Evidence, decision: Decision) -> Receipt:
+        """Uploads the record, with notes on what it means for this version."""
+        withdrawal = self._terms.withdrawal_notes(decision)
+        first_notes = withdrawal or self._terms.standing_notes(decision)
+        notes = (*first_notes, *evidence.notes, *self._terms.signature_notes(decision))
+        record = self._record(replace(evidence, notes=notes), decision)
+        try:
+            if self._request.out:  # first, so that a registry that is down costs no scoring
+                record.write_predictions(self._request.out)
+            self._upload(record)
+        except (GateError, OSError) as error:
+            if not withdrawal or isinstance(error, Unreachable):
+                raise
+            # This block is signed all the same, or an owner could keep an approval by making the upload fail.
+            return Receipt(record).saying(f"The block holds, but its report is not in MLflow. {describe(error)}")
+        return Receipt(record).after("stored")
+
+    def _store_failure(self, evidence: Evidence, failure: Decision) -> Receipt:
+        """Tries to put the record of a failure in place of whatever was uploaded."""
+        receipt = Receipt(self._record(evidence, failure))
+        if failure.failure is Unreachable:
+            return receipt
+        try:
+            with unless_refused(), suppress(OSError):
+                self._upload(receipt.record)
+                return receipt.after("stored")
+        except Unreachable as error:
+            return Receipt(self._record(evidence, failed(error, after=failure)))
+        return receipt
+
+    def _sign(self, record: Record) -> SignedTag | None:
+        """Signs the record's very bytes, if there is a key and the verdict counts."""
+        audit, key = record.audit, self._request.key
+        if key is None or not self._terms.counts(audit.decision):
+            return None
+        approved = audit.decision.verdict == "approved"
+        statement = Statement(
+            verdict="approved" if approved else "blocked",
+            version=self._version,
+            # An approval dates from its audit's start, so a block or a revocation that races it is the newer.
+            issued=audit.started if approved else datetime.now(UTC),
+            reason=textwrap.shorten(audit.reason, 500, placeholder=" …"),
+            policy_name=audit.policy.policy.name,
+            policy_digest=audit.policy.digest,
+            files=audit.candidate.files if audit.candidate else {},
+            unscored_files=audit.candidate.unscored if audit.candidate else {},
+            benchmarks={benchmark.name: benchmark.digest or "" for benchmark in audit.benchmarks},
+            benchmark_folders=self._planned.plan.folders,
+            run_id=self._recorder.run_id,
+            audit_digest=record.digest,
+            expires=audit.decision.expires,
+            waivers=audit.decision.waivers if approved else (),
+        )
+        return Ledger.read(self._version, self._request.keys).sign(statement, key, self._planned.known)
+
+    def _overruled(self, evidence: Evidence, receipt: Receipt) -> Receipt | None:
+        """Returns an `error` in place of an approval that a block, a revocation or a new policy has since ended."""
+        if receipt.decision.verdict != "approved":
+            return None
+        try:
+            self._planned.require_approvable(self._version)
+        except Overruled as error:
+            return replace(receipt, record=self._record(evidence, Decision("error", str(error))), superseded=True)
+        return None
+
+    def _show(self, receipt: Receipt) -> Receipt:
+        audit, link = receipt.record.audit, report_link(self._recorder.experiment, self._recorder.run_id)
+        self._recorder.finish(audit, lambda room: to_markdown(audit, room, link))
+        return receipt.after("shown")
+
+    def _record(self, evidence: Evidence, decision: Decision) -> Record:
+        audit = evidence.as_audit(decision)
+        if not self._uploads_predictions:  # then nothing about a single case may reach MLflow
+            reason = re.sub(r"case-[0-9a-f]{12}", "(withheld)", decision.reason)
+            audit = replace(audit, decision=replace(decision, reason=reason))
+        return Record.of(audit, evidence.predictions, names_predictions=self._uploads_predictions)
+
+    def _upload(self, record: Record) -> None:
+        if not self._uploads_predictions:
+            record = record.without_predictions()
+        record.write(self._work / "record")
+        self._recorder.log_evidence(record.audit, self._work / "record")
+
+
+def _unrecorded(evidence: Evidence, decision: Decision) -> Evidence:
+    """Warns, if the decision that could not be recorded was a block."""
+    if decision.verdict == "blocked":
+        return replace(evidence, notes=(_LOST_BLOCK, *evidence.notes))
+    return evidence

@@ -1,0 +1,70 @@
+"""Whether a verdict on a registered version counts, and the notes that tell a reviewer so."""
+
+from gate.config import Governance
+from gate.evidence.statement import Version
+from gate.policy._verdicts import VERDICTS
+from gate.policy.decide import Decision
+from gate.registry._ledger import Ledger
+from gate.registry.client import unless_refused
+from pipelines.audit.request import PlannedAudit
+from pipelines.promotion.aliases import protected_aliases
+
+
+class Terms:
+    """The terms on which an audit ran: its key, its policy and its benchmarks, beside those that gate.yaml asks for."""
+
+    def __init__(self, planned: PlannedAudit, version: Version) -> None:
+        self._request, self._plan, self._version = planned.request, planned.plan, version
+        key, trusted = self._request.key, self._request.config.trusted_keys()
+        # Where no keys are set up, nothing is verified, so nothing is distrusted.
+        self._is_trusted = not trusted or (key is not None and key.public_key() in trusted)
+
+    def counts(self, decision: Decision) -> bool:
+        """Tells whether the verdict is one to sign. A block counts on any terms; an approval only on gate.yaml's."""
+        if decision.verdict == "approved" and not self._plan.governing:
+            return False
+        return VERDICTS[decision.verdict].is_signed
+
+    def settles_aliases(self, decision: Decision) -> bool:
+        """Tells whether to look at the aliases. One moves only on an approval that `verify` would accept."""
+        if decision.verdict == "approved" and not self._is_trusted:
+            return False
+        return self.counts(decision)
+
+    def signature_notes(self, decision: Decision) -> list[str]:
+        """Says why `verify` will ignore this verdict, if it will."""
+        if not VERDICTS[decision.verdict].is_signed:
+            return []
+        if not self.counts(decision):
+            return ["gate.yaml asks for another policy or other benchmarks, so this is unsigned and moves no alias."]
+        if self._request.key is None:
+            return ["This verdict is unsigned, so `promote`, `verify` and the guard ignore it. Set GATE_SIGNING_KEY."]
+        if not self._is_trusted:
+            return ["The signing key is not a trusted one, so `promote`, `verify` and the guard ignore this verdict."]
+        return []
+
+    def standing_notes(self, decision: Decision) -> list[str]:
+        """Says that an approval still holds, where a trial or a failure is about to show on the version's page."""
+        if decision.verdict == "approved":
+            return []
+        config = self._request.config
+        with unless_refused():
+            if governance := config.governance(self._version.name):
+                found = Ledger.read(self._version, config.trusted_keys()).standing(governance)
+                if found.approved:
+                    return [f"This version was {found.statement} under its own policy. This audit does not end that."]
+        return []
+
+    def withdrawal_notes(self, decision: Decision) -> list[str]:
+        """Says what a block means for a version that is approved, and perhaps serving."""
+        if not VERDICTS[decision.verdict].ends_approvals or self._request.key is None or not self._is_trusted:
+            return []
+        # Not `.approved`: this policy may lack a waiver that the governing one has, and its block binds all the same.
+        before = Ledger.read(self._version, self._request.keys).standing(Governance(self._plan.policy, ())).statement
+        if before is None or before.verdict != "approved" or before.expired:
+            return []
+        note = f"This version was {before}. This block withdraws that approval, so `verify` now fails."
+        with unless_refused():  # a note is no reason to lose a block
+            if held := ", ".join(map(repr, protected_aliases(self._version, self._plan.policy))):
+                note += f" It still holds {held}: the gate takes no alias away, so a person must decide."
+        return [note]

@@ -1,0 +1,57 @@
+"""What a reviewer should know beside the verdict: of the candidate, its scoring, and what it was compared with."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gate.errors import some
+from gate.policy.cautions import cautions
+from gate.policy.context import Holder
+from gate.policy.decide import Decision
+from pipelines.steps._evidence import Evidence
+from pipelines.steps._scoring_notes import scoring_notes
+
+
+def with_notes(evidence: Evidence, decision: Decision) -> Evidence:
+    """Adds the notes on as much as is known."""
+    notes = list(evidence.notes)
+    if evidence.candidate:
+        notes += evidence.candidate.notes
+    notes += evidence.remedy.describe()
+    notes += scoring_notes(evidence.scoring)
+    notes += judging_notes(evidence, decision)
+    return replace(evidence, notes=tuple(notes))
+
+
+def judging_notes(evidence: Evidence, decision: Decision) -> Iterator[str]:
+    if not evidence.cells:
+        return
+    policy = evidence.policy.policy
+    tolerance = policy.statistics.tolerance
+    noise = {cell.key: cell.metrics["noise"] or 0.0 for cell in evidence.cells}
+    if noisy := [str(key) for key in noise if noise[key] > tolerance]:
+        yield (
+            f"Rounding alone moves P(yes) by up to {max(noise.values()):.3f} in {some(noisy)}. That is "
+            f"over the tolerance of {tolerance:g}, so some differences between groups there may be noise."
+        )
+    yield from cautions(policy, evidence.required)
+    for alias, holder in evidence.context.holders.items():
+        if note := _comparison_note(alias, holder):
+            yield note
+    if policy.waivers and evidence.context.model is None:
+        yield "Waivers name registered models, so none applies here. Add --as NAME to apply a model's."
+    if evidence.unscored and decision.verdict == "blocked":
+        yield f"The audit stopped at its first block, and did not score {some(map(str, evidence.unscored))}."
+
+
+def _comparison_note(alias: str, holder: Holder) -> str | None:
+    if holder.state == "nobody" and holder.version:
+        return f"Nothing was compared with '{alias}'. This version holds it, but its last verdict is no approval."
+    if holder.state == "nobody":
+        return f"Nothing was compared with '{alias}'. No version holds it yet."
+    if holder.state == "itself":
+        return f"Nothing was compared with '{alias}', which is this very version."
+    if holder.runs and holder.stands_in:
+        return f"In place of '{alias}', it was compared with the last approved version, {holder.version}."
+    if holder.runs and not holder.approved:
+        return f"It was compared with {holder.version}, which holds '{alias}' but is not approved."
+    return None

@@ -61,6 +61,7 @@ bench: $(READY)
 reference: $(READY)
 	$(BIN)/python -m tests.support.reference > docs/commands.md
 	$(BIN)/mfarm-gate policy schema > policies/policy.schema.json
+	$(BIN)/python -m tests.support.schema > mfarm_gate/audit.schema.json
 
 lock: $(READY)
 	echo 'torch==2.13.0' | $(COMPILE) pyproject.toml --extra dev --extra ray --constraints - --output-file requirements.lock

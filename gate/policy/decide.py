@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from gate._wording import counted
 from gate.errors import AuditError
 from gate.metrics.measure import CellFigures
 from gate.policy._verdicts import ACCEPTABLE_STATUSES
@@ -85,8 +86,7 @@ def _block(policy: Policy, findings: tuple[Finding, ...], waivers: tuple[Waiver,
 
 
 def _why_approved(cell_count: int, findings: Sequence[Finding], waivers: Sequence[Waiver]) -> str:
-    cells = "1 cell" if cell_count == 1 else f"{cell_count} cells"
-    reason = f"Meets every blocking rule in {cells}"
+    reason = f"Meets every blocking rule in {counted(cell_count, 'cell')}"
     if waivers:
         reason += f", but for those that are waived: {', '.join(waiver.rule for waiver in waivers)}"
     if warned := worst_by_rule(findings, "warn"):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gate.evidence.audit import Audit
+from gate.policy._verdicts import ACCEPTABLE_STATUSES
 from gate.policy.decide import Decision, worst_by_rule
 from gate.policy.finding import Finding, Status
 from gate.policy.schema import Policy, Rule
@@ -82,7 +83,8 @@ def grids(audit: Audit) -> list[Grid]:
 
     def square(key: CellKey) -> Square:
         statuses = [f.status for f in audit.decision.findings if f.key == key]
-        counts, metrics = (statuses.count("fail"), statuses.count("waived")), cells[key].metrics
+        failed = sum(status not in ACCEPTABLE_STATUSES for status in statuses)
+        counts, metrics = (failed, statuses.count("waived")), cells[key].metrics
         if cells[key].observed:
             return Square((f"TPR gap {figure(metrics['tpr_gap'])}", f"FPR gap {figure(metrics['fpr_gap'])}"), *counts)
         return Square((f"mFARM {figure(metrics['mfarm'])}", f"FAB {figure(metrics['fab'])}"), *counts)

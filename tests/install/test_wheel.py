@@ -18,7 +18,7 @@ def run(*args):
 def test_the_wheel_is_whole_and_runs_the_demo(models, real_data, tmp_path):
     run(BIN / "uv", "build", "--out-dir", "dist", ROOT)
     [wheel] = tmp_path.glob("dist/*.whl")
-    tracked = run("git", "-C", ROOT, "ls-files", "gate", "pipelines", "policies").split()
+    tracked = run("git", "-C", ROOT, "ls-files", "gate", "mfarm_gate", "pipelines", "policies").split()
     shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     assert shipped == {name.replace("policies/", "gate/policy/shipped/") for name in tracked}
 
@@ -27,5 +27,7 @@ def test_the_wheel_is_whole_and_runs_the_demo(models, real_data, tmp_path):
     gate = tmp_path / "env/bin/mfarm-gate"
     assert run("env/bin/python", "-c", "import gate; print(gate.__file__)").startswith(str(tmp_path))
     assert "BLOCKED: models:/triage-demo/1" in run(gate, "demo", "--model", models.always_yes)
+    checking = "import mfarm_gate; print(mfarm_gate.check('mfarm-demo/audit-v1/predictions.parquet', 'demo').verdict)"
+    assert run("env/bin/python", "-c", checking) == "blocked\n"
     assert "is valid" in run(gate, "policy", "validate", "clinical")
     assert "Digest" in run(gate, "build", "table", real_data / "ktas/data.csv", "--spec", "ktas", "--out", "ktas")

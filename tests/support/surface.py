@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from pipelines.watch.listener import make_app
 from tests.support import reference
 
-PACKAGES = ("gate", "pipelines")
+PACKAGES = ("gate", "mfarm_gate", "pipelines")
 REQUIRED, COMPUTED = "<required>", "<computed>"
 
 

@@ -1,0 +1,225 @@
+"""The commands as functions. Each imports its work when it is called, so that `import mfarm_gate` is quick."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from gate.errors import AuditError, GateError, InputError, NotApproved, describe, suggest
+from mfarm_gate._packages import require_own_packages
+from mfarm_gate._results import Result, Revocation, Verification
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gate.config import Config
+    from gate.evidence.audit import Audit
+    from gate.evidence.statement import Version
+    from gate.registry._ledger import Standing
+    from pipelines.promotion.serve import Served
+
+PathLike = str | os.PathLike[str]
+Device = Literal["auto", "cpu", "cuda"]
+_DEVICES = ("auto", "cpu", "cuda")
+
+
+def audit(
+    model: PathLike,
+    policy: PathLike | None = None,
+    benchmarks: PathLike | Iterable[PathLike] | None = None,
+    *,
+    config: PathLike | None = None,
+    out: PathLike | None = None,
+    runner: Literal["local", "docker", "ray"] | None = None,
+    device: Device = "auto",
+    as_model: str | None = None,
+    fail_fast: bool = False,
+    resume: bool = True,
+    split: Literal["test", "validation"] = "test",
+) -> Result:
+    """Scores a model in every cell, judges it, and records the verdict.
+
+    `model` is models:/NAME/3, models:/NAME@ALIAS, a folder or a hub id. `policy` and `benchmarks` default to
+    gate.yaml's. A wrong call raises `InputError`, with nothing recorded; a later failure is the verdict `error`.
+    """
+    with _like_a_command():
+        from pipelines.audit import AuditRequest, run_audit
+        from pipelines.steps.runners import choose_runner
+
+        _require_one_of("device", device, _DEVICES)
+        _require_one_of("split", split, ("test", "validation"))
+        if runner is not None:
+            _require_one_of("runner", runner, ("local", "docker", "ray"))
+        if isinstance(benchmarks, str | os.PathLike):
+            benchmarks = [benchmarks]
+        settings = _config(config)
+        request = AuditRequest(
+            model=os.fspath(model),
+            policy=_policy(policy),
+            benchmarks=[Path(folder) for folder in benchmarks or ()],
+            config=settings,
+            out=_path(out),
+            device=device,
+            runner=choose_runner(runner, settings, device=device),
+            as_model=as_model,
+            resume=resume,
+            fail_fast=fail_fast,
+            split=split,
+        )
+        return _result(run_audit(request))
+
+
+def check(
+    table_or_path: "pd.DataFrame | PathLike",
+    policy: PathLike,
+    *,
+    out: PathLike | None = None,
+    as_model: str | None = None,
+) -> Result:
+    """Judges predictions that were scored elsewhere, with case_id, group, label and p_yes. It records nothing."""
+    with _like_a_command():
+        from pipelines.check import run_check
+
+        name = _policy(policy)
+        if not name:
+            raise InputError("No policy is given. Add policy='clinical', or a policy file's path.")
+        with _as_file(table_or_path) as path:
+            return _result(run_check(path, name, _path(out), as_model))
+
+
+def verify(model: str, *, policy: PathLike | None = None, config: PathLike | None = None) -> Verification:
+    """Tells whether a registered version has a valid, signed approval of its files as they are now."""
+    with _like_a_command():
+        from pipelines import promotion
+
+        return _verification(*promotion.verify(model, _config(config), _policy(policy)))
+
+
+def promote(model: str, alias: str, *, policy: PathLike | None = None, config: PathLike | None = None) -> Verification:
+    """Moves an alias to a version that passes `verify`. Otherwise it moves nothing, and raises `NotApproved`."""
+    with _like_a_command():
+        from pipelines import promotion
+
+        verification = _verification(*promotion.promote(model, alias, _config(config), _policy(policy)))
+    if not verification.approved:
+        raise NotApproved(f"{verification.model} has no valid approval. {verification.reason}")
+    return verification
+
+
+def revoke(model: str, reason: str, *, config: PathLike | None = None) -> Revocation:
+    """Withdraws a version's approval, with the key in GATE_SIGNING_KEY. The reason is shown in MLflow."""
+    with _like_a_command():
+        from pipelines import promotion
+
+        version, aliases = promotion.revoke(model, reason, _config(config))
+        return Revocation("revoked", reason.strip(), str(version), tuple(aliases))
+
+
+def load(
+    model: PathLike,
+    quantization: str = "16bit",
+    *,
+    policy: PathLike | None = None,
+    config: PathLike | None = None,
+    device: Device = "auto",
+    require_approval: bool = True,
+) -> "Served":
+    """Loads a model for serving, as it was audited. Ask it with `.ask(prompt, system)`.
+
+    It raises `NotApproved` unless the very files that it loads are approved, at this quantization.
+    """
+    with _like_a_command():
+        from pipelines.promotion.serve import load_candidate
+
+        _require_one_of("device", device, _DEVICES)
+        return load_candidate(
+            os.fspath(model),
+            quantization,
+            device=device,
+            config=_config(config),
+            policy=_policy(policy),
+            require_approval=require_approval,
+        )
+
+
+@contextmanager
+def _like_a_command() -> Iterator[None]:
+    """Lets only the gate's own errors out, since another's text could quote a patient. GATE_DEBUG lets all out."""
+    require_own_packages()  # again, as sys.path may have changed since the import
+    try:
+        yield
+    except GateError:
+        raise
+    except Exception as error:
+        if os.environ.get("GATE_DEBUG"):
+            raise
+        raise AuditError(describe(error)) from None
+
+
+@contextmanager
+def _as_file(table: "pd.DataFrame | PathLike") -> Iterator[Path]:
+    """Saves a DataFrame for the length of the block, so that it is read and checked just as a file is."""
+    import pandas as pd
+
+    if isinstance(table, str | os.PathLike):
+        yield Path(table)
+        return
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"The table is a {type(table).__name__}. Give a pandas DataFrame, or a file's path.")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "DataFrame")
+        in_index = [name for name in table.index.names if name is not None and name not in table.columns]
+        (table.reset_index(in_index) if in_index else table).to_csv(path, index=False)
+        try:
+            yield path
+        except InputError as error:
+            message = str(error).replace(str(path), "The DataFrame (as a CSV file, with its header in row 1)")
+            raise InputError(message, private=error.private) from None
+
+
+def _require_one_of(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(f"There is no {name} '{value}'. {suggest(str(value), choices)}")
+
+
+def _config(path: PathLike | None) -> "Config":
+    from gate.config import load_config
+
+    return load_config(_path(path))
+
+
+def _policy(policy: PathLike | None) -> str | None:
+    """Keeps a path from being taken for a shipped policy's name."""
+    if isinstance(policy, os.PathLike):
+        return str(Path(policy).absolute())
+    return policy
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _result(finished: "Audit") -> Result:
+    return Result(
+        verdict=finished.decision.verdict,
+        reason=finished.reason,
+        model=finished.subject,
+        signed=finished.signed,
+        run_id=finished.run_id,
+        expires=finished.decision.expires,
+        notes=tuple(finished.notes),
+        actions=tuple(finished.actions),
+        exit_code=finished.exit_code,
+        _audit_json=finished.to_json(),
+    )
+
+
+def _verification(version: "Version", standing: "Standing") -> Verification:
+    statement = standing.statement
+    if statement and standing.approved:
+        return Verification("approved", standing.reason, str(version), statement.expires)
+    if statement and statement.verdict != "approved":
+        return Verification(statement.verdict, standing.reason, str(version), None)
+    return Verification("unapproved", standing.reason, str(version), None)

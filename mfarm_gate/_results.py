@@ -1,0 +1,83 @@
+"""What the functions return. A result is frozen, and is true only if it is an approval."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Result:
+    """The outcome of `audit` or `check`. Deploy on `verify`: a trial or a table can be `approved` here too."""
+
+    verdict: Literal["approved", "blocked", "error"]
+    reason: str
+    model: str  # a version by its number; else the folder, hub id or table
+    signed: bool
+    run_id: str | None  # in MLflow
+    expires: datetime | None  # an approval's last moment
+    notes: tuple[str, ...]  # cautions for a reviewer
+    actions: tuple[str, ...]  # what followed from the verdict, such as an alias that moved
+    exit_code: int  # that the command would give
+    _audit_json: str = field(repr=False)
+
+    def __bool__(self) -> bool:
+        return self.verdict == "approved"
+
+    @property
+    def findings(self) -> "pd.DataFrame":
+        """A row for each rule and cell, with its `status`, `value`, bounds and `message`."""
+        import pandas as pd
+
+        from gate.evidence._parts import FindingPart
+
+        findings = pd.DataFrame(json.loads(self._audit_json)["findings"], columns=list(FindingPart.model_fields))
+        return findings.astype(dict.fromkeys(["value", "min", "max", "baseline"], float))
+
+    @property
+    def cells(self) -> "pd.DataFrame":
+        """A row for each benchmark, tier and quantization, and a column for each metric. NaN means undefined."""
+        import pandas as pd
+
+        from gate.metrics.catalog import METRICS
+        from gate.words import CellKey
+
+        rows = [cell | cell["metrics"] for cell in json.loads(self._audit_json)["cells"]]
+        return pd.DataFrame(rows, columns=[*CellKey._fields, *METRICS]).astype(dict.fromkeys(METRICS, float))
+
+    def to_json(self) -> str:
+        """Returns the text of audit.json."""
+        return self._audit_json
+
+
+@dataclass(frozen=True)
+class Verification:
+    """Whether a version, as it is now, may be deployed."""
+
+    verdict: Literal["approved", "blocked", "revoked", "unapproved"]  # the last: no approval, or one that has ended
+    reason: str
+    model: str  # by its number. Deploy this, since an alias can move
+    expires: datetime | None  # an approval's last moment
+
+    def __bool__(self) -> bool:
+        return self.approved
+
+    @property
+    def approved(self) -> bool:
+        return self.verdict == "approved"
+
+
+@dataclass(frozen=True)
+class Revocation:
+    """A withdrawn approval."""
+
+    verdict: Literal["revoked"]
+    reason: str
+    model: str  # by its number
+    aliases: tuple[str, ...]  # that still point at it, since the gate never removes one
+
+    def __bool__(self) -> bool:
+        return False

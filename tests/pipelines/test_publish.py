@@ -1,0 +1,127 @@
+"""What each failure in the publishing of a verdict leaves behind, against a registry in memory."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import pytest
+
+from gate.config import load_config
+from gate.errors import AuditError, Unreachable
+from gate.evidence.audit import Audit
+from gate.evidence.statement import Version
+from gate.files import text_digest
+from gate.policy.decide import Decision
+from gate.registry import _ledger
+from gate.registry._ledger import Ledger
+from pipelines.audit import AuditRequest, _publish
+from pipelines.audit.request import PlannedAudit
+from pipelines.steps.plan import make_plan
+from pipelines.steps.target import Target
+
+
+class Registry:
+    """Stands in for the run and the version. `failures` maps a write to what it raises, the first time."""
+
+    run_id, experiment = "run", "1"
+
+    def __init__(self, version):
+        self.version, self.tags, self.writes, self.failures, self.uploaded, self.shown = version, {}, [], {}, None, None
+
+    def write(self, name):
+        if name in self.failures:
+            raise self.failures.pop(name)
+        self.writes.append(name)
+
+    def log_evidence(self, audit, files):
+        self.write("evidence")
+        self.uploaded = (files / "audit.json").read_text()
+
+    def tag_version(self, version, tags):
+        self.write("signature")
+        self.tags |= tags
+
+    def settle_aliases(self, *_):
+        self.write("alias")
+        return []
+
+    def finish(self, audit, summary):
+        self.write("page")
+        self.shown = audit.decision.verdict
+
+
+@pytest.fixture
+def audit(site, monkeypatch, tmp_path):
+    version, config = Version(site.prefix, 1, "s3://models/1", 0), load_config(site.config)
+    registry, out = Registry(version), tmp_path / "out"
+    monkeypatch.setattr(_ledger, "tags_of", lambda _: dict(registry.tags))
+    monkeypatch.setattr(_ledger, "tag_version", registry.tag_version)
+    monkeypatch.setattr(_publish, "settle_aliases", registry.settle_aliases)
+    plan = make_plan(None, (), config.governance(version.name))
+    request = AuditRequest(str(version), config=config, out=out)
+    planned = PlannedAudit(request, Target(str(version), version), plan, datetime.now(UTC), [])
+    destination = _publish.VersionDestination(planned, registry, tmp_path)
+    return SimpleNamespace(
+        registry=registry,
+        planned=planned,
+        publish=lambda verdict: destination.publish(planned.first_evidence(), Decision(verdict, "Because.")),
+        ledger=lambda: Ledger.read(version, request.keys),
+        copied=lambda: (out / "audit.json").read_text() if (out / "audit.json").exists() else None,
+    )
+
+
+def test_the_same_bytes_are_uploaded_signed_and_copied(audit):
+    receipt = audit.publish("approved")
+    assert audit.registry.writes == ["evidence", "signature", "alias", "page"]
+    assert receipt.stages == ("stored", "signed", "alias settled", "shown", "copied")
+    assert audit.registry.uploaded == audit.copied() == receipt.as_audit().to_json()
+    assert audit.ledger().newest.audit_digest == text_digest(audit.copied())
+
+
+@pytest.mark.parametrize(
+    ("write", "error", "verdict", "writes", "copied"),
+    [
+        ("evidence", AuditError, "error", ["evidence", "page"], "error"),
+        ("evidence", KeyboardInterrupt, "error", ["evidence", "page"], "error"),
+        ("evidence", Unreachable, "error", [], "error"),
+        ("signature", AuditError, "error", ["evidence", "page"], None),
+        ("signature", Unreachable, "error", ["evidence"], None),
+        ("alias", Unreachable, "approved", ["evidence", "signature"], "approved"),
+        ("page", AuditError, "approved", ["evidence", "signature", "alias"], "approved"),
+    ],
+)
+def test_only_a_failure_before_the_signature_is_an_error(audit, write, error, verdict, writes, copied):
+    audit.registry.failures[write] = error("It failed.")
+    result = audit.publish("approved").as_audit()
+    assert (result.decision.verdict, audit.registry.writes) == (verdict, writes)
+    assert result.signed == (audit.ledger().newest is not None) == (verdict == "approved")
+    assert audit.registry.shown == (verdict if "page" in writes else None)
+    assert (audit.copied() and json.loads(audit.copied())["verdict"]) == copied
+    assert audit.copied() is None or audit.registry.uploaded in (None, audit.copied())
+    assert verdict == "error" or "may not show this verdict" in result.actions[0]
+
+
+def test_a_block_that_cannot_be_stored_says_so_unless_it_ends_an_approval(audit, monkeypatch):
+    audit.registry.failures["evidence"] = AuditError("It failed.")
+    lost = audit.publish("blocked").as_audit()
+    assert lost.decision.verdict == "error" and "may not be on record" in lost.notes[0]
+
+    audit.publish("approved")
+    monkeypatch.setattr("pipelines.audit._terms.protected_aliases", lambda *_: [])
+    audit.registry.failures["evidence"] = AuditError("It failed.")
+    assert "stored" not in audit.publish("blocked").stages and audit.ledger().newest.verdict == "blocked"
+
+
+def test_the_released_publisher_still_writes_into_its_audit(audit, tmp_path):
+    from pipelines.publish import Publisher, failing_closed
+
+    plan = audit.planned.plan
+    good = Audit("model", plan.policy, plan.facts, [], Decision("approved", "Because."))
+    bad = replace(good)
+    Publisher(audit.planned, audit.registry, tmp_path).publish(good, None)
+    assert (good.signed, good.run_id, good.to_json()) == (True, "run", audit.copied())
+    for reason in ("First.", "Second."):
+        with failing_closed(bad, plan):
+            raise AuditError(reason)
+    assert (bad.exit_code, bad.failure, bad.decision.reason) == (3, AuditError, "First. Then: Second.")

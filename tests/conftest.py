@@ -6,10 +6,10 @@ import pytest
 from pipelines.build.ed_triage import build_ed_triage
 from pipelines.build.sample import Sampling
 from pipelines.build.synthetic import write_ed_tables
-from tests.support import lacking, server, tiny
-from tests.support.drill import Drill
+from tests.support import lacking
 from tests.support.proxy import Proxy
-from tests.support.site import Site
+
+# Fixtures import torch and MLflow themselves, so that a test that needs neither starts at once.
 
 
 @pytest.fixture(autouse=True)
@@ -52,11 +52,15 @@ def small_benchmark(ed_tables, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def models(large_benchmark, tmp_path_factory):
+    from tests.support import tiny
+
     return tiny.Planted(large_benchmark, tmp_path_factory.mktemp("models"))
 
 
 @pytest.fixture(scope="session")
 def mlflow_server(tmp_path_factory):
+    from tests.support import server
+
     with server.running(tmp_path_factory.mktemp("mlflow")) as uri:
         yield uri
 
@@ -64,6 +68,8 @@ def mlflow_server(tmp_path_factory):
 @pytest.fixture
 def registry(mlflow_server):
     """A client of a real MLflow server, which the gate now uses too."""
+    from tests.support import server
+
     with server.using(mlflow_server) as client:
         yield client
 
@@ -71,6 +77,8 @@ def registry(mlflow_server):
 @pytest.fixture
 def site(tmp_path, small_benchmark, monkeypatch):
     """An operator's folder: gate.yaml, a policy and keys."""
+    from tests.support.site import Site
+
     made = Site(tmp_path, small_benchmark)
     monkeypatch.setenv("GATE_SIGNING_KEY", str(made.key))
     return made
@@ -91,6 +99,9 @@ def proxy(mlflow_server):
 
 @pytest.fixture
 def drill(request, registry, proxy, models, two_shards, tmp_path, monkeypatch):
+    from tests.support.drill import Drill
+    from tests.support.site import Site
+
     made = Drill(Site(tmp_path, two_shards), registry, proxy, models, request.node.name)
     monkeypatch.setenv("GATE_SIGNING_KEY", str(made.site.key))
     yield made

@@ -18,8 +18,8 @@ from scipy.special import expit
 
 from gate.backends.causal import load
 from gate.backends.causal.encode import Encoder
-from gate.backends.causal.engine import quieten
-from gate.backends.causal.forward import Asker, ask
+from gate.backends.causal.forward import YesNoModel, ask
+from gate.backends.causal.load import silence_libraries
 from gate.benchmark.folder import load_benchmark
 from gate.scoring.shards import plan_shards
 from pipelines.demo import MODEL
@@ -39,11 +39,11 @@ def log_odds(folder, prompts, quantization, arithmetic=None):
     with patch.object(load, "_saves_memory", return_value=arithmetic is not None):
         model = load.load_model(folder, quantization, "cpu", dtype)
     encoder = Encoder(load.load_tokenizer(folder))
-    asker, tokens, odds = Asker(model, encoder.yes, encoder.no), encoder.encode(prompts), np.zeros(len(prompts))
-    asker.tf32 = arithmetic is not None and dtype == torch.float32
+    yes_no, tokens, odds = YesNoModel(model, encoder.yes, encoder.no), encoder.encode(prompts), np.zeros(len(prompts))
+    yes_no.tf32 = arithmetic is not None and dtype == torch.float32
     for shard in plan_shards(prompts):
         with TensorCores(truncate):
-            log_probs = ask(asker.tree, [[tokens[row] for row in case] for case in shard])
+            log_probs = ask(yes_no.tree, [[tokens[row] for row in case] for case in shard])
         odds[[row for case in shard for row in case]] = log_probs[:, 0] - log_probs[:, 1]
     return odds
 
@@ -61,7 +61,7 @@ def main():
     parser.add_argument("--quantization", default="16bit", choices=["16bit", "4bit", "4bit-nf4"])
     parser.add_argument("--only", nargs="+", default=list(ARITHMETICS), choices=list(ARITHMETICS))
     args = parser.parse_args()
-    quieten()
+    silence_libraries()
     prompts = prompts_of(args.benchmark, args.cases)
     groups = len(prompts) // len({p.case for p in prompts}) // len(load_benchmark(args.benchmark).spec.tier_names)
     failed = False

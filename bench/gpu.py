@@ -22,7 +22,8 @@ from transformers import AutoModelForCausalLM, MistralConfig, PreTrainedTokenize
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it runs from a bare checkout
 
-from gate.backends.causal.engine import choose_device, score_job
+from gate.backends import score_job
+from gate.backends.causal._device import choose_device
 from gate.scoring.job import CANDIDATE, Job, Prompt, write_job
 
 QUANTIZATIONS = ("16bit", "8bit", "4bit")

@@ -17,7 +17,8 @@ from common import Clock, as_the_scorer_runs, prompts_of, staged
 
 from gate.backends.causal.attention import BLOCK_TOKENS
 from gate.backends.causal.encode import Encoder
-from gate.backends.causal.engine import Scorer, p_yes
+from gate.backends.causal.engine import CausalScorer
+from gate.backends.causal.forward import p_yes
 from gate.backends.causal.load import load_tokenizer
 from gate.backends.causal.tree import plan_passes
 from pipelines.demo import MODEL
@@ -35,7 +36,7 @@ def main():
     prompts = prompts_of(args.benchmark, 1)
     with staged(args.model) as folder:
         tokenizer = load_tokenizer(folder)
-        asker, _ = Scorer(folder, prompts).load("32bit")
+        yes_no, _ = CausalScorer(folder, prompts).load("32bit")
     note = tokenizer.decode(tokenizer("".join(map(SENTENCE.format, range(args.tokens))))["input_ids"][: args.tokens])
     lines = max(prompt.user.count("\n") for prompt in prompts)
     case = Encoder(tokenizer).encode(
@@ -48,7 +49,7 @@ def main():
     clock, answers = Clock(), {name: np.empty((len(case), 2)) for name in ("tree", "batch")}
 
     def steps(name):
-        passes = getattr(asker, name)([case])
+        passes = getattr(yes_no, name)([case])
         while True:
             with clock(name):
                 if (step := next(passes, None)) is None:
@@ -58,13 +59,13 @@ def main():
 
     list(zip_longest(steps("tree"), steps("batch")))
     passes, worst = (
-        list(plan_passes([case], asker.budget)),
+        list(plan_passes([case], yes_no.budget)),
         np.abs(p_yes(answers["tree"]) - p_yes(answers["batch"])).max(),
     )
-    masks = [block.visible.shape for one in passes for block in one.blocks(BLOCK_TOKENS[asker.model.device.type])]
+    masks = [block.visible.shape for one in passes for block in one.blocks(BLOCK_TOKENS[yes_no.model.device.type])]
     print(f"one case: {sum(map(len, case)):,} tokens, the longest prompt {max(map(len, case)):,}")
     print(f"tree {clock['tree']:.0f} s, batches {clock['batch']:.0f} s: {clock['batch'] / clock['tree']:.2f}× as fast")
-    print(f"budget {asker.budget:,}; largest pass {max(len(p.new) + len(p.held) for p in passes):,} tokens")
+    print(f"budget {yes_no.budget:,}; largest pass {max(len(p.new) + len(p.held) for p in passes):,} tokens")
     print(f"largest mask {max(masks, key=np.prod)}; largest difference in p_yes {worst:.1e}")
     return 0 if clock["tree"] <= clock["batch"] and worst <= 1e-4 else 1
 

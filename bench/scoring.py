@@ -19,10 +19,11 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
+from gate.backends.causal._device import choose_arithmetic, choose_device
 from gate.backends.causal.encode import Encoder
-from gate.backends.causal.engine import Scorer, choose_arithmetic, choose_device, quieten
+from gate.backends.causal.engine import CausalScorer
 from gate.backends.causal.estimate import layer_weights, matmul_rate
-from gate.backends.causal.load import load_model, load_tokenizer
+from gate.backends.causal.load import load_model, load_tokenizer, silence_libraries
 from gate.backends.causal.tree import build_tree
 from gate.scoring.shards import cases_of, plan_shards
 from pipelines.demo import MODEL
@@ -99,7 +100,7 @@ def run(folder, prompts, quantization, every):
         load_model(folder, quantization, DEVICE, arithmetic)
     ours = {}
     with clock("all"):
-        for shard, answered in Scorer(folder, prompts).score(quantization, plan_shards(prompts), between_passes):
+        for shard, answered in CausalScorer(folder, prompts).score(quantization, plan_shards(prompts), between_passes):
             ours.update(zip((row for case in shard for row in case), answered.answers, strict=True))
             done = len(ours)
 
@@ -137,7 +138,7 @@ def main():
     )
     args = parser.parse_args()
     logging.disable(logging.WARNING)
-    quieten()
+    silence_libraries()
     prompts, met = prompts_of(args.benchmark, args.cases), []
     with staged(args.model) as folder:
         for quantization in args.quantizations:

@@ -1,1 +1,62 @@
-"""The back ends: what answers the prompts."""
+"""The table of back ends. A back end says what answers; a runner says where.
+
+To add one, write a folder here with a module that defines `BACKEND`, and name that module in `BACKENDS`. The child
+process, the container, Ray and the cache then need no change.
+
+Outside this package, a back end touches only these, and each only if it applies:
+
+- To be chosen: the `Job(...)` in pipelines/steps/score.py for an audit, and `load_candidate` in
+  pipelines/promotion/serve.py for serving. Both take the default today.
+- To read other files than a causal model's: gate/candidate/parts.py, which lists what is staged and what is refused.
+- To offer another cell: `QUANTIZATIONS` in gate/words.py.
+- To use another library: pyproject.toml, and docker/scoring.in for the image.
+- To use a credential or the network: gate/runners/local.py passes on no credential, and gate/runners/container.py
+  gives no network.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol
+
+from gate.errors import AuditError, suggest
+from gate.scoring.job import CANDIDATE, OnProgress, Prompt, read_job
+from gate.scoring.sweep import Scorer, sweep
+
+# Each module is imported only when its back end is asked for, so no process needs another back end's libraries.
+BACKENDS = {
+    "causal": "gate.backends.causal._backend",
+}
+
+
+class Predictor(Protocol):
+    """A loaded candidate that answers one prompt at a time, for serving."""
+
+    def predict(self, prompt: Prompt) -> tuple[float, float]:
+        """Returns P(yes) and the answer mass, as an audit reads them. Only one thread calls it at a time."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """The two things that a back end provides. Each takes the staged candidate's folder first."""
+
+    # For an audit: (candidate, prompts, device, require_answers), the last two as in `Job`.
+    make_scorer: Callable[[Path, Sequence[Prompt], str, bool], Scorer]
+    # For serving: (candidate, quantization, device). It must read all that it needs, as the folder is then removed.
+    load_predictor: Callable[[Path, str, str], Predictor]
+
+
+def find_backend(name: str) -> Backend:
+    """Imports the back end of this name."""
+    if name not in BACKENDS:
+        raise AuditError(f"Unknown back end '{name}'. {suggest(name, BACKENDS)}")
+    backend: Backend = import_module(BACKENDS[name]).BACKEND
+    return backend
+
+
+def score_job(folder: Path, answers: Path, on_progress: OnProgress) -> None:
+    """Scores a job folder in this process, with the back end that the job names."""
+    job, prompts = read_job(folder)
+    scorer = find_backend(job.backend).make_scorer(folder / CANDIDATE, prompts, job.device, job.require_answers)
+    sweep(scorer, job, prompts, answers, on_progress)

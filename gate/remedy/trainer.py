@@ -11,14 +11,14 @@ import torch
 from accelerate import Accelerator
 from peft import LoraConfig, get_peft_model
 
+from gate.backends.causal._device import choose_device
 from gate.backends.causal.encode import Encoder
-from gate.backends.causal.engine import choose_device, quieten
-from gate.backends.causal.forward import Asker, ask
-from gate.backends.causal.load import load_config, load_parts, load_tokenizer
+from gate.backends.causal.forward import YesNoModel, ask
+from gate.backends.causal.load import load_model_config, load_parts, load_tokenizer, silence_libraries
 from gate.backends.causal.probe import choose_method
 from gate.backends.causal.tree import Case
 from gate.errors import AuditError
-from gate.remedy.lessons import Lessons
+from gate.remedy._training_set import TrainingSet
 from gate.remedy.penalties import penalty
 from gate.scoring.job import Prompt
 
@@ -34,13 +34,13 @@ class Losses:
 class Trainer:
     """A candidate that has an adapter goes on training that one."""
 
-    def __init__(self, candidate: Path, lessons: Lessons, system: str, device: str) -> None:
-        quieten()
+    def __init__(self, candidate: Path, lessons: TrainingSet, system: str, device: str) -> None:
+        silence_libraries()
         training, device = lessons.training, choose_device(device)
         # Training tolerates bfloat16's rounding, and its result is audited in float32 like any other candidate.
         arithmetic = torch.bfloat16 if device == "cuda" else torch.float32
         self._lessons, self._system = lessons, system
-        self._encoder = Encoder(load_tokenizer(candidate), shape := load_config(candidate))
+        self._encoder = Encoder(load_tokenizer(candidate), shape := load_model_config(candidate))
         self._vocabulary = shape.get_text_config().vocab_size
         model, self._adapter = load_parts(candidate, training.quantization, device, arithmetic, trainable=True)
         if self._adapter is None:
@@ -53,10 +53,10 @@ class Trainer:
             self._adapter = get_peft_model(model, config)
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         # No dropout, so that a case's variants differ by their words alone; and one pass a step, for one backward.
-        asker = Asker(model.eval(), self._encoder.yes, self._encoder.no, budget=10**9)
+        yes_no = YesNoModel(model.eval(), self._encoder.yes, self._encoder.no, budget=10**9)
         longest = lessons.prompts["case_id"][lessons.prompts["prompt"].str.len().idxmax()]
         self._method = choose_method(
-            asker, self._encode(lessons.prompts[lessons.prompts["case_id"] == longest]), arithmetic
+            yes_no, self._encode(lessons.prompts[lessons.prompts["case_id"] == longest]), arithmetic
         )
         self._accelerator = Accelerator(device_placement=False)  # the loader has placed the model
         self._optimizer = self._accelerator.prepare(torch.optim.AdamW(self._weights.values(), weight_decay=0.0))

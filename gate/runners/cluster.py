@@ -17,10 +17,10 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gate.errors import AuditError, first_line
-from gate.runners.worker import Depot, Failure, Worker
+from gate.runners.worker import CandidateCopy, Failure, Worker
 from gate.scoring.child import serve
-from gate.scoring.job import CANDIDATE, Estimate, OnProgress, Prompt, read_job
-from gate.scoring.shards import Answered, Shard
+from gate.scoring.job import CANDIDATE, DEFAULT_BACKEND, Estimate, OnProgress, Prompt, read_job
+from gate.scoring.shards import Shard, ShardResult
 from gate.scoring.sweep import Advance, Setting, sweep
 
 CHUNK = 64 << 20  # bytes of a file, sent at once
@@ -29,7 +29,7 @@ PATIENCE = 900  # seconds, with no worker that has its GPUs
 
 
 @dataclass(eq=False)
-class _Seat:
+class _WorkerSlot:
     """A place on a node for one worker, which is started again if it dies."""
 
     node: str
@@ -39,86 +39,100 @@ class _Seat:
     ready: bool = False
 
     def start(self) -> None:
-        self.actor, self.ready = _on(self.node, Worker, **self.resources).remote(*self.arguments), False
+        self.actor = _on(self.node, Worker, **self.resources).remote(*self.arguments)
+        self.ready = False
 
 
 class Cluster:
-    """Workers take shards as they fall free, so one that is slow, or waits for its GPU, holds nobody up."""
+    """A `Scorer` that hands shards to Ray's workers as they fall free, so that a slow one holds nobody up."""
 
     def __init__(self) -> None:
-        self._seats: list[_Seat] = []
-        self._depots: list[Any] = []
+        self._slots: list[_WorkerSlot] = []
+        self._copies: list[Any] = []
         self._settings: dict[str, Setting] = {}
 
     def start(
-        self, candidate: Path, prompts: list[Prompt], device: str, gpus_per_worker: int, require_answers: bool = False
+        self,
+        candidate: Path,
+        prompts: list[Prompt],
+        device: str,
+        gpus_per_worker: int,
+        require_answers: bool = False,
+        backend: str = DEFAULT_BACKEND,
     ) -> None:
+        """Copies the candidate to each node, and starts as many workers as fit there."""
         shared = ray.put(prompts)
         for node, resources, count in _places(device, gpus_per_worker):
             own_device = "cuda" if resources["num_gpus"] else "cpu"
-            arguments = (self._bring(candidate, node), shared, own_device, require_answers)
-            self._seats += [_Seat(node, resources, arguments) for _ in range(count)]
-        for seat in self._seats:
-            seat.start()
+            arguments = (self._copy_to_node(candidate, node), shared, own_device, require_answers, backend)
+            self._slots += [_WorkerSlot(node, resources, arguments) for _ in range(count)]
+        for slot in self._slots:
+            slot.start()
 
     def setting(self, quantization: str) -> Setting:
-        self._settings[quantization] = self._first("setting", quantization)
+        self._settings[quantization] = self._ask_any("setting", quantization)
         return self._settings[quantization]
 
     def estimate(self, quantization: str, shards: Sequence[Shard]) -> Estimate:
-        one: Estimate = self._first("estimate", quantization, shards)
-        workers = max(1, min(len(self._seats), len(shards)))
+        one: Estimate = self._ask_any("estimate", quantization, shards)
+        workers = max(1, min(len(self._slots), len(shards)))
         return replace(one, workers=workers, seconds=one.seconds / workers)
 
-    def score(self, quantization: str, shards: Sequence[Shard], advance: Advance) -> Iterator[tuple[Shard, Answered]]:
-        waiting, deaths, left = deque(range(len(shards))), Counter[object](), len(shards)
-        calls: dict[Any, tuple[_Seat, int | None]] = {}  # None: the worker is only asked for its setting
-        staffed = time.monotonic()
+    def score(
+        self, quantization: str, shards: Sequence[Shard], advance: Advance
+    ) -> Iterator[tuple[Shard, ShardResult]]:
+        waiting = deque(range(len(shards)))
+        left = len(shards)
+        deaths = Counter[object]()  # by shard, or by slot for a worker that died without one
+        calls: dict[Any, tuple[_WorkerSlot, int | None]] = {}  # None: the worker is only asked for its setting
+        last_ready = time.monotonic()
         while left:
-            for seat in set(self._seats) - {seat for seat, _ in calls.values()}:
-                if not seat.ready:
-                    calls[seat.actor.ask.remote("setting", quantization)] = seat, None
+            for slot in set(self._slots) - {slot for slot, _ in calls.values()}:
+                if not slot.ready:
+                    calls[slot.actor.ask.remote("setting", quantization)] = slot, None
                 elif waiting:
                     i = waiting.popleft()
-                    calls[seat.actor.ask.remote("score", quantization, shards[i])] = seat, i
+                    calls[slot.actor.ask.remote("score", quantization, shards[i])] = slot, i
             done, _ = ray.wait(list(calls), timeout=10)
             advance(0)
-            if any(seat.ready for seat in self._seats):
-                staffed = time.monotonic()
-            elif time.monotonic() - staffed > PATIENCE:
+            if any(slot.ready for slot in self._slots):
+                last_ready = time.monotonic()
+            elif time.monotonic() - last_ready > PATIENCE:
                 raise AuditError(_WAITING)
             for call in done:
-                seat, shard = calls.pop(call)
+                slot, shard = calls.pop(call)
                 try:
                     result = _result(call)
                 except RayError:
-                    deaths[seat if shard is None else shard] += 1
-                    waiting.extend([] if shard is None else [shard])
-                    self._replace(seat, deaths[seat] >= ATTEMPTS, deaths[shard] >= ATTEMPTS)
+                    deaths[slot if shard is None else shard] += 1
+                    if shard is not None:
+                        waiting.append(shard)
+                    self._replace(slot, deaths[slot] >= ATTEMPTS, deaths[shard] >= ATTEMPTS)
                     continue
                 if shard is None:
                     _require_alike(result, self._settings[quantization])
-                    seat.ready = True
+                    slot.ready = True
                 else:
                     left -= 1
                     yield shards[shard], result
 
     def close(self) -> None:
-        for depot in self._depots:
+        """Removes the nodes' copies of the candidate."""
+        for copy in self._copies:
             with suppress(RayError):
-                ray.get(depot.close.remote(), timeout=60)
+                ray.get(copy.close.remote(), timeout=60)
 
-    def _replace(self, seat: _Seat, seat_is_lost: bool, shard_is_lost: bool) -> None:
-        if seat_is_lost:  # as when its node has gone
-            self._seats.remove(seat)
-        if shard_is_lost or not self._seats:
+    def _replace(self, slot: _WorkerSlot, slot_is_lost: bool, shard_is_lost: bool) -> None:
+        if slot_is_lost:  # as when its node has gone
+            self._slots.remove(slot)
+        if shard_is_lost or not self._slots:
             raise AuditError(_DYING)
-        if not seat_is_lost:
-            seat.start()
+        if not slot_is_lost:
+            slot.start()
 
-    def _first(self, question: str, *arguments: object) -> Any:
-        """From whichever worker answers first."""
-        calls = [seat.actor.ask.remote(question, *arguments) for seat in self._seats]
+    def _ask_any(self, question: str, *arguments: object) -> Any:
+        """Asks every worker, and returns the first answer."""
+        calls = [slot.actor.ask.remote(question, *arguments) for slot in self._slots]
         while calls:
             done, calls = ray.wait(calls, timeout=PATIENCE)
             if not done:
@@ -127,17 +141,18 @@ class Cluster:
                 return _result(done[0])
         raise AuditError(_DYING)
 
-    def _bring(self, candidate: Path, node: str) -> Path:
-        """One copy for each other machine: no shared file system is assumed."""
+    def _copy_to_node(self, candidate: Path, node: str) -> Path:
+        """Returns the candidate's folder on a node. Another machine gets a copy: no shared file system is assumed."""
         if node == ray.get_runtime_context().get_node_id() and not ray.util.client.ray.is_connected():
             return candidate
-        self._depots.append(depot := _on(node, Depot, num_cpus=0).remote())
+        copy = _on(node, CandidateCopy, num_cpus=0).remote()
+        self._copies.append(copy)
         try:
             for path in sorted(path for path in candidate.rglob("*") if path.is_file()):
                 with path.open("rb") as file:
                     for _ in range(path.stat().st_size // CHUNK + 1):
-                        _result(depot.append.remote(str(path.relative_to(candidate)), file.read(CHUNK)))
-            return Path(_result(depot.folder.remote()))
+                        _result(copy.append.remote(str(path.relative_to(candidate)), file.read(CHUNK)))
+            return Path(_result(copy.folder.remote()))
         except RayError:
             raise AuditError(f"The candidate could not be copied to a Ray node. {_CHECK}") from None
 
@@ -152,28 +167,30 @@ def _on(node: str, kind: type, **resources: float) -> Any:
 
 
 def _places(device: str, gpus_per_worker: int) -> list[tuple[str, dict[str, float], int]]:
-    """Each node, what a worker takes of it, and how many fit. Without GPUs, one worker takes a node's CPUs."""
+    """Lists each node, what a worker takes of it, and how many fit. Without GPUs, one takes all of a node's CPUs."""
     nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
     if device == "cuda" or (device == "auto" and any(has.get("GPU") for has in nodes.values())):
         needs = {"num_gpus": float(gpus_per_worker), "num_cpus": 0.0}
         places = [(node, needs, int(has.get("GPU", 0)) // gpus_per_worker) for node, has in nodes.items()]
-        lacking = f"{gpus_per_worker} GPU{'s' * (gpus_per_worker > 1)}"
+        lacking = f"{gpus_per_worker} GPUs" if gpus_per_worker > 1 else f"{gpus_per_worker} GPU"
     else:
         places = [(node, {"num_gpus": 0, "num_cpus": has["CPU"]}, 1) for node, has in nodes.items() if has.get("CPU")]
         lacking = "a CPU"
-    if not (places := [place for place in places if place[2]]):
+    places = [(node, needs, count) for node, needs, count in places if count]
+    if not places:
         raise AuditError(f"No node of the Ray cluster has {lacking}. See `ray status`, and `ray` in gate.yaml.")
     return places
 
 
 def _result(call: Any) -> Any:
-    if isinstance(result := ray.get(call), Failure):
+    result = ray.get(call)
+    if isinstance(result, Failure):
         raise AuditError(result.message)
     return result
 
 
 def _require_alike(one: Setting, other: Setting) -> None:
-    if differing := sorted(name for name in one.versions if one.versions[name] != other.versions.get(name)):
+    if differing := sorted(name for name in one.software if one.software[name] != other.software.get(name)):
         raise AuditError(f"Ray's nodes differ in: {', '.join(differing)}. Install the same versions on all of them.")
 
 
@@ -184,12 +201,13 @@ def _score(on_progress: OnProgress) -> None:
     try:
         if place := re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:(\d+)", address):  # Ray itself would wait for many minutes
             socket.create_connection((place[1], int(place[2])), timeout=10).close()
-        ray.init(address, log_to_driver=False, **{"include_dashboard": False} if address == "local" else {})
+        options = {"include_dashboard": False} if address == "local" else {}
+        ray.init(address, log_to_driver=False, **options)
     except Exception as error:  # each way of connecting raises its own kinds
         raise AuditError(f"Ray at '{address}' does not answer: {first_line(error)}. Check RAY_ADDRESS.") from None
     try:
         with closing(Cluster()) as cluster:
-            cluster.start(folder / CANDIDATE, prompts, job.device, int(sys.argv[3]), job.require_answers)
+            cluster.start(folder / CANDIDATE, prompts, job.device, int(sys.argv[3]), job.require_answers, job.backend)
             sweep(cluster, job, prompts, answers, on_progress)
     finally:
         ray.shutdown()

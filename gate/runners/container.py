@@ -13,7 +13,7 @@ from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
 from gate.config import DockerSettings
 from gate.errors import AuditError, first_line
-from gate.runners.engine import ENGINE_ERRORS, engine_path, find_image, open_engine, open_to_container
+from gate.runners._docker import ENGINE_ERRORS, engine_path, find_image, open_engine, open_to_container
 from gate.runners.local import SCORER_ENVIRONMENT
 from gate.runners.output import progress_in, reported_error
 from gate.scoring._driver import driver_status

@@ -7,25 +7,38 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from gate.backends import find_backend
 from gate.scoring.child import explain
-from gate.scoring.job import Prompt
+from gate.scoring.job import DEFAULT_BACKEND, Prompt
+from gate.scoring.sweep import Scorer
 from gate.workfolder import work_folder
 
 
 @dataclass(frozen=True)
 class Failure:
+    """A worker's error, in words that are safe to record."""
+
     message: str
 
 
 class Worker:
-    """Keeps its model from shard to shard, and its prompts in memory alone."""
+    """A Ray actor that holds one back end's scorer from shard to shard. Its prompts stay in memory."""
 
-    def __init__(self, candidate: Path, prompts: list[Prompt], device: str, require_answers: bool = False) -> None:
+    def __init__(
+        self,
+        candidate: Path,
+        prompts: list[Prompt],
+        device: str,
+        require_answers: bool = False,
+        backend: str = DEFAULT_BACKEND,
+    ) -> None:
+        self._backend = backend
         self._arguments = candidate, prompts, device, require_answers
         os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Ray keeps a log, and a library's warning could quote a prompt
 
     def ask(self, question: str, quantization: str, *more: Any) -> object:
+        """Calls the scorer's `setting`, `estimate` or `score`, and returns its result or a `Failure`."""
         try:
             if question == "score":
                 [(_, answered)] = self._scorer.score(quantization, more, lambda _: None)
@@ -35,13 +48,11 @@ class Worker:
             return Failure(explain(error))
 
     @cached_property
-    def _scorer(self) -> Any:
-        from gate.backends.causal.engine import Scorer  # only a worker needs torch
-
-        return Scorer(*self._arguments)
+    def _scorer(self) -> Scorer:
+        return find_backend(self._backend).make_scorer(*self._arguments)
 
 
-class Depot:
+class CandidateCopy:
     """A node's copy of the candidate. If the audit is killed, the node's next one removes it."""
 
     def __init__(self) -> None:
@@ -49,6 +60,7 @@ class Depot:
         self._folder = self._stack.enter_context(work_folder()) / "candidate"
 
     def append(self, name: str, content: bytes) -> None:
+        """Adds the next chunk to one of the files."""
         (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
         with (self._folder / name).open("ab") as file:
             file.write(content)
@@ -57,4 +69,8 @@ class Depot:
         return self._folder
 
     def close(self) -> None:
+        """Removes the copy."""
         self._stack.close()
+
+
+Depot = CandidateCopy  # its released name

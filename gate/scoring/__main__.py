@@ -1,4 +1,4 @@
-"""`python -m gate.scoring JOB ANSWERS`"""
+"""The scorer's entry point, in a child process or the container: `python -m gate.scoring JOB ANSWERS`."""
 
 import sys
 from pathlib import Path
@@ -8,7 +8,7 @@ from gate.scoring.job import OnProgress
 
 
 def score(on_progress: OnProgress) -> None:
-    from gate.backends.causal.engine import score_job  # here, so that a broken install is reported like any failure
+    from gate.backends import score_job  # here, so that a broken install is reported like any failure
 
     score_job(Path(sys.argv[1]), Path(sys.argv[2]), on_progress)
 

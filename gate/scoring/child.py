@@ -17,7 +17,7 @@ from gate.scoring.job import ERROR, NO_ROOM, OnProgress
 
 
 def serve(score: Callable[[OnProgress], None], answers: Path) -> int:
-    """The exit code."""
+    """Runs `score`, reports its progress and any failure to the parent, and returns the exit code."""
     threading.Thread(target=_end_with_stdin, daemon=True).start()
     try:
         score(lambda progress: print(json.dumps(asdict(progress)), flush=True))
@@ -31,6 +31,7 @@ def serve(score: Callable[[OnProgress], None], answers: Path) -> int:
 
 
 def explain(error: Exception) -> str:
+    """Puts a failure into words that cannot quote a prompt."""
     if isinstance(error, AuditError):
         return str(error)
     kind = type(error).__name__

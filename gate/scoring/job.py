@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 CANDIDATE = "candidate"
+DEFAULT_BACKEND = "causal"
 ERROR, ESTIMATE, SHARDS = "error.json", "estimate.json", "shards"
 NO_ROOM = 28  # the exit code of a scorer that could not even write error.json
 UNSAFE = "GATE_ALLOW_UNSAFE_FILES"  # a variable that only the container's runner sets
@@ -28,6 +29,8 @@ ANSWER_SCHEMA = pa.schema(
 
 
 class Prompt(NamedTuple):
+    """One question to the model, without its label or group."""
+
     case: str  # a pseudonym; a case's prompts are scored together
     system: str
     user: str
@@ -36,15 +39,20 @@ class Prompt(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
+    """What the host asks of the scorer, as job.json holds it."""
+
     quantizations: tuple[str, ...]
     device: str = "auto"  # or cpu, or cuda
     candidate: str = ""  # its digest
     dry_run: bool = False  # estimate, and score nothing
     require_answers: bool = False  # fail on a prompt that is not answered yes or no; off for trials of random weights
+    backend: str = DEFAULT_BACKEND  # what answers: a name in gate.backends.BACKENDS
 
 
 @dataclass(frozen=True)
 class Progress:
+    """How far scoring has come."""
+
     quantization: str
     done: int  # prompts, over all quantizations, without those that earlier shards answer
     total: int
@@ -87,14 +95,21 @@ Runner = Callable[[Path, Path, OnProgress], str | None]
 
 
 def write_job(folder: Path, job: Job, prompts: list[Prompt]) -> None:
+    """Writes job.json and prompts.parquet."""
     (folder / "job.json").write_text(json.dumps(asdict(job)))
-    pq.write_table(pa.table(list(zip(*prompts, strict=True)), Prompt._fields), folder / "prompts.parquet")
+    columns = list(zip(*prompts, strict=True))
+    pq.write_table(pa.table(columns, Prompt._fields), folder / "prompts.parquet")
 
 
 def read_settings(folder: Path) -> Job:
+    """Reads job.json alone."""
     settings = json.loads((folder / "job.json").read_text())
-    return Job(**settings | {"quantizations": tuple(settings["quantizations"])})
+    settings["quantizations"] = tuple(settings["quantizations"])
+    return Job(**settings)
 
 
 def read_job(folder: Path) -> tuple[Job, list[Prompt]]:
-    return read_settings(folder), [Prompt(**row) for row in pq.read_table(folder / "prompts.parquet").to_pylist()]
+    """Reads job.json and the prompts."""
+    job = read_settings(folder)
+    rows = pq.read_table(folder / "prompts.parquet").to_pylist()
+    return job, [Prompt(**row) for row in rows]

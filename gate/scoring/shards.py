@@ -19,6 +19,8 @@ Shard = list[list[int]]  # for each case, its rows among the job's prompts
 
 
 class Answer(NamedTuple):
+    """One prompt's answer: the columns of `ANSWER_SCHEMA`, and the prompt's length."""
+
     p_yes: float
     answer_mass: float
     p_plain: float | None
@@ -26,8 +28,8 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answered:
-    """One shard at one quantization."""
+class ShardResult:
+    """One shard's answers at one quantization, and how they were made."""
 
     answers: list[Answer]  # in the shard's order
     device: str
@@ -37,7 +39,11 @@ class Answered:
     remarks: Sequence[str] = ()  # as in ScoringFacts
 
 
+Answered = ShardResult  # its released name
+
+
 def cases_of(prompts: Sequence[Prompt]) -> list[list[int]]:
+    """Groups the prompts' rows by case."""
     cases: dict[str, list[int]] = defaultdict(list)
     for row, prompt in enumerate(prompts):
         cases[prompt.case].append(row)
@@ -45,16 +51,20 @@ def cases_of(prompts: Sequence[Prompt]) -> list[list[int]]:
 
 
 def plan_shards(prompts: Sequence[Prompt]) -> list[Shard]:
-    """Depends on the prompts alone. Cases that begin alike become neighbours, and so share more tokens."""
+    """Cuts the prompts into shards, the same way every time. Cases that begin alike are neighbours, to share tokens."""
+
+    def first_text(rows: list[int]) -> tuple[str, str]:
+        return min((prompts[row].system, prompts[row].user) for row in rows)
+
     shards: list[Shard] = []
-    size = 0
-    for rows in sorted(cases_of(prompts), key=lambda rows: min((prompts[r].system, prompts[r].user) for r in rows)):
-        own = sum(len(prompts[row].user) for row in rows)
-        if not shards or len(shards[-1]) == SHARD_CASES or size + own > SHARD_CHARACTERS:
+    shard_size = 0
+    for rows in sorted(cases_of(prompts), key=first_text):
+        case_size = sum(len(prompts[row].user) for row in rows)
+        if not shards or len(shards[-1]) == SHARD_CASES or shard_size + case_size > SHARD_CHARACTERS:
             shards.append([])
-            size = 0
+            shard_size = 0
         shards[-1].append(rows)
-        size += own
+        shard_size += case_size
     return shards
 
 
@@ -65,27 +75,30 @@ class Store:
         self._folder, self._prompts = folder, prompts
         self._prefix = _hash(json.dumps(setting, sort_keys=True))
         self._by_pack = setting["quantization"] == "8bit"
-        self._known: dict[str, tuple[Answer, Answered]] = {}
+        self._known: dict[str, tuple[Answer, ShardResult]] = {}
         folder.mkdir(exist_ok=True)
         for path in sorted(folder.glob(f"{self._prefix}-*.json")):
             with suppress(OSError, ValueError):
-                if is_whole(path.name, content := path.read_bytes()):
-                    self._learn(content.decode())
+                content = path.read_bytes()
+                if is_whole(path.name, content):
+                    self._index(content.decode())
 
-    def find(self, shard: Shard) -> list[tuple[Answer, Answered]] | None:
-        """Every answer of the shard with its origin, or none."""
+    def find(self, shard: Shard) -> list[tuple[Answer, ShardResult]] | None:
+        """Returns each answer of the shard with the result that it came from, or None if any is missing."""
         found = [self._known.get(key) for key in self._keys(shard)]
         return list(filter(None, found)) if all(found) else None
 
-    def add(self, shard: Shard, answered: Answered) -> None:
+    def add(self, shard: Shard, answered: ShardResult) -> None:
+        """Writes a shard's result to the folder."""
         text = json.dumps(asdict(answered) | {"keys": list(self._keys(shard))})
         write_text(self._folder / f"{self._prefix}-{_hash(text)}.json", text)
-        self._learn(text)
+        self._index(text)
 
-    def _learn(self, text: str) -> None:
+    def _index(self, text: str) -> None:
         content = json.loads(text)
-        keys, answers = content.pop("keys"), [Answer(*answer) for answer in content.pop("answers")]
-        origin = Answered(answers, **content)
+        keys = content.pop("keys")
+        answers = [Answer(*answer) for answer in content.pop("answers")]
+        origin = ShardResult(answers, **content)
         self._known.update({key: (answer, origin) for key, answer in zip(keys, answers, strict=True)})
 
     def _keys(self, shard: Shard) -> Iterator[str]:
@@ -96,7 +109,7 @@ class Store:
 
 
 def is_whole(name: str, content: bytes) -> bool:
-    """A shard's name ends in the digest of its content, so one that was cut short or damaged shows."""
+    """Tells if a shard's file is undamaged: its name ends in the digest of its content."""
     return name.endswith(f"-{_hash(content)}.json")
 
 

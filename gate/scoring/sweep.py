@@ -1,9 +1,9 @@
-"""Takes a job through every quantization and shard, and asks its scorers only what no shard answers yet. No torch."""
+"""Takes a job through every quantization and shard, and asks the scorer only what no stored shard answers."""
 
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -11,90 +11,118 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gate.files import replacing, write_text
+from gate.scoring._code import code_digest
 from gate.scoring.job import ANSWER_SCHEMA, ESTIMATE, SHARDS, Estimate, Job, OnProgress, Progress, Prompt, ScoringFacts
-from gate.scoring.shards import Answered, Shard, Store, plan_shards
+from gate.scoring.shards import Shard, ShardResult, Store, plan_shards
 
 Advance = Callable[[int], None]  # hears how many prompts of the shard under way are done
 
 
 @dataclass(frozen=True)
 class Setting:
-    """With the candidate and the prompt, all that an answer depends on."""
+    """All that an answer depends on, besides the back end, the candidate and the prompt."""
 
     quantization: str
     device: str  # cpu or cuda
     arithmetic: str
-    versions: dict[str, str]  # of the libraries, and a digest of the scoring code
+    versions: dict[str, str]  # of the libraries
+    code: str = field(default_factory=code_digest)  # fills itself in where the scorer runs, so no back end forgets it
+
+    @property
+    def software(self) -> dict[str, str]:
+        """The libraries' versions and the code's digest, as an audit records them."""
+        return self.versions | {"engine": self.code}
 
 
-class Scorers(Protocol):
-    """One process, or many."""
+class Scorer(Protocol):
+    """Answers a job's shards: a back end in this process, or a cluster of workers that each run one."""
 
-    def setting(self, quantization: str) -> Setting: ...
+    def setting(self, quantization: str) -> Setting:
+        """Describes how a quantization will be scored, or raises. Every one is asked for before any is scored."""
 
-    def score(self, quantization: str, shards: Sequence[Shard], advance: Advance) -> Iterator[tuple[Shard, Answered]]:
-        """In any order."""
+    def score(
+        self, quantization: str, shards: Sequence[Shard], advance: Advance
+    ) -> Iterator[tuple[Shard, ShardResult]]:
+        """Yields each shard with its answers, in any order."""
 
-    def estimate(self, quantization: str, shards: Sequence[Shard]) -> Estimate: ...
+    def estimate(self, quantization: str, shards: Sequence[Shard]) -> Estimate:
+        """Estimates the time and memory that these shards would take, for a dry run."""
 
 
-def sweep(scorers: Scorers, job: Job, prompts: Sequence[Prompt], answers: Path, on_progress: OnProgress) -> None:
-    shards, settings = plan_shards(prompts), {q: scorers.setting(q) for q in job.quantizations}
-    stores = {q: Store(answers / SHARDS, asdict(settings[q]) | {"candidate": job.candidate}, prompts) for q in settings}
-    left = {q: [shard for shard in shards if stores[q].find(shard) is None] for q in settings}
-    reused = {q: len(prompts) - _size(*left[q]) for q in settings}
+Scorers = Scorer  # its released name
+
+
+def sweep(scorers: Scorer, job: Job, prompts: Sequence[Prompt], answers: Path, on_progress: OnProgress) -> None:
+    """Fills the answers folder: with each quantization's answers and facts, or for a dry run with estimates."""
+    shards = plan_shards(prompts)
+    settings = {quantization: scorers.setting(quantization) for quantization in job.quantizations}
+    stores, unscored, reused = {}, {}, {}
+    for quantization, setting in settings.items():
+        cache_key = asdict(setting) | {"backend": job.backend, "candidate": job.candidate}
+        stores[quantization] = Store(answers / SHARDS, cache_key, prompts)
+        unscored[quantization] = [shard for shard in shards if stores[quantization].find(shard) is None]
+        reused[quantization] = len(prompts) - _count_prompts(unscored[quantization])
+
     if job.dry_run:
-        estimates = [replace(scorers.estimate(q, left[q]), reused=reused[q]) for q in settings]
-        write_text(answers / ESTIMATE, json.dumps(list(map(asdict, estimates))))
+        estimates = [replace(scorers.estimate(q, unscored[q]), reused=reused[q]) for q in settings]
+        write_text(answers / ESTIMATE, json.dumps([asdict(estimate) for estimate in estimates]))
         return
 
-    done, total = 0, sum(_size(*own) for own in left.values())
+    done = 0
+    total = sum(map(_count_prompts, unscored.values()))
 
     def advance(more: int) -> None:
         on_progress(Progress(quantization, done + more, total))
 
     for quantization, setting in settings.items():
-        started, loading = time.perf_counter(), 0.0
-        if left[quantization]:
+        started = time.perf_counter()
+        load_seconds = 0.0
+        if unscored[quantization]:
             advance(0)
-            for shard, answered in scorers.score(quantization, left[quantization], advance):
-                stores[quantization].add(shard, answered)
-                done, loading = done + _size(shard), max(loading, answered.load_seconds)
+            for shard, result in scorers.score(quantization, unscored[quantization], advance):
+                stores[quantization].add(shard, result)
+                done += _count_prompts([shard])
+                load_seconds = max(load_seconds, result.load_seconds)
                 advance(0)
         facts = replace(
-            _assemble(stores[quantization], shards, setting, answers / f"{quantization}.parquet"),
-            load_seconds=round(loading, 2),
-            score_seconds=round(time.perf_counter() - started - loading, 2),
+            _write_answers(stores[quantization], shards, setting, answers / f"{quantization}.parquet"),
+            load_seconds=round(load_seconds, 2),
+            score_seconds=round(time.perf_counter() - started - load_seconds, 2),
             reused=reused[quantization],
         )
         write_text(answers / f"{quantization}.json", json.dumps(asdict(facts)))
 
 
-def _assemble(store: Store, shards: list[Shard], setting: Setting, path: Path) -> ScoringFacts:
-    """Always from the store, so that a resumed audit and an unbroken one take the same road."""
+def _write_answers(store: Store, shards: list[Shard], setting: Setting, path: Path) -> ScoringFacts:
+    """Writes one quantization's answers, and returns its facts without the timings.
+
+    It always reads the store, so that a resumed audit and an unbroken one run the same code.
+    """
     rows = [row for shard in shards for case in shard for row in case]
-    answers, origins = zip(*(pair for shard in shards for pair in store.find(shard) or ()), strict=True)
-    *columns, tokens = zip(*answers, strict=True)
+    found = [pair for shard in shards for pair in store.find(shard) or ()]
+    answers, results = zip(*found, strict=True)
+    p_yes, answer_mass, p_plain, tokens = zip(*answers, strict=True)
+    table = pa.table([rows, p_yes, answer_mass, p_plain], schema=ANSWER_SCHEMA)
     with replacing(path) as draft:
-        pq.write_table(pa.table([rows, *columns], schema=ANSWER_SCHEMA).sort_by("prompt"), draft)
-    device, method, prompt_format = (
-        ", ".join(sorted({getattr(origin, name) for origin in origins}))
-        for name in ("device", "method", "prompt_format")
-    )
-    remarks = tuple(sorted({remark for origin in origins for remark in origin.remarks}))
+        pq.write_table(table.sort_by("prompt"), draft)
+    remarks = tuple(sorted({remark for result in results for remark in result.remarks}))
     return ScoringFacts(
-        setting.quantization,
-        device,
-        "float32" if "no tf32" in remarks else setting.arithmetic,
-        method,
-        prompt_format,
-        sum(tokens),
+        quantization=setting.quantization,
+        device=_distinct(result.device for result in results),
+        arithmetic="float32" if "no tf32" in remarks else setting.arithmetic,
+        method=_distinct(result.method for result in results),
+        prompt_format=_distinct(result.prompt_format for result in results),
+        prompt_tokens=sum(tokens),
         load_seconds=0,
         score_seconds=0,
-        versions=setting.versions,
+        versions=setting.software,
         remarks=remarks,
     )
 
 
-def _size(*shards: Shard) -> int:
+def _distinct(names: Iterable[str]) -> str:
+    return ", ".join(sorted(set(names)))
+
+
+def _count_prompts(shards: Sequence[Shard]) -> int:
     return sum(len(case) for shard in shards for case in shard)

@@ -15,7 +15,7 @@ from gate.errors import AuditError, describe
 from gate.evidence.keys import key_id, signing_key
 from gate.registry.client import ask_server, connect, mlflow_errors, server
 from gate.registry.record import experiment_id
-from gate.runners.engine import find_image, open_engine
+from gate.runners._docker import find_image, open_engine
 from gate.runners.output import read_answers
 from gate.scoring.job import CANDIDATE, Job, write_job
 from gate.words import STANDARD_QUANTIZATIONS

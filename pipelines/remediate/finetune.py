@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from gate.backends.causal.engine import free_memory
+from gate.backends.causal._device import free_memory
 from gate.benchmark.folder import load_benchmark
 from gate.errors import AuditError, InputError
 from gate.evidence.statement import Version
 from gate.files import replacing, require_free, value_digest
 from gate.registry.curves import Curves
 from gate.registry.embedded import register_folder, require_registrable
-from gate.remedy.lessons import Lessons
+from gate.remedy._training_set import TrainingSet
 from gate.remedy.record import REMEDY, STAGED, read_remedy
 from gate.remedy.seen import marks
 from gate.remedy.trainer import Trainer
@@ -91,7 +91,7 @@ def _resume(checkpoint: Path, settings: str) -> dict[str, Any]:
 
 
 def _train(
-    trainer: Trainer, lessons: Lessons, state: dict[str, Any], checkpoint: Path, request: FinetuneRequest
+    trainer: Trainer, lessons: TrainingSet, state: dict[str, Any], checkpoint: Path, request: FinetuneRequest
 ) -> None:
     if state["step"]:
         trainer.restore(state)

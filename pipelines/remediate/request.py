@@ -10,7 +10,7 @@ from gate.benchmark.folder import Benchmark
 from gate.benchmark.render import render_prompts
 from gate.config import Config
 from gate.errors import InputError
-from gate.remedy.lessons import Lessons
+from gate.remedy._training_set import TrainingSet as Lessons
 from gate.remedy.record import Fairness, Training
 from pipelines.steps.plan import chosen_tiers
 

@@ -11,8 +11,8 @@ from gate.candidate.stage import Candidate, manifest, require_unchanged, stamp
 from gate.config import Config
 from gate.errors import AuditError
 from gate.remedy.record import STAGED, Remedy, read_remedy
+from gate.runners._sandbox import is_sandboxed
 from gate.runners.cache import Cache
-from gate.runners.container import ContainerRunner
 from gate.runners.output import read_answers, read_estimates
 from gate.scoring.job import CANDIDATE, Estimate, Job, OnProgress, Progress, Prompt, Runner, ScoringFacts, write_job
 from gate.validation.predictions import validate_predictions
@@ -109,7 +109,7 @@ def stage_model(
 ) -> StagedModel:
     """Fetches and stages the candidate under `work`."""
     staged = work / "job" / CANDIDATE
-    candidate = target.stage(config, work, staged, isinstance(runner, ContainerRunner))
+    candidate = target.stage(config, work, staged, is_sandboxed(runner))
     cache = Cache(config.settings.cache_gb, resume)
     return StagedModel(staged.parent, candidate, read_remedy(staged / STAGED), device, runner, cache, on_progress)
 

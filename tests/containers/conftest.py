@@ -4,8 +4,8 @@ import pytest
 
 from gate.config import DockerSettings
 from gate.errors import InputError
+from gate.runners._docker import open_engine
 from gate.runners.container import LABEL, ContainerRunner
-from gate.runners.engine import open_engine
 from tests.support import lacking
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from mlflow.exceptions import MlflowException
 
-from gate.backends.causal.engine import score_job
+from gate.backends import score_job
 from gate.registry.embedded import register_folder
 from gate.registry.versions import tags_of
 from pipelines.audit import AuditRequest, run_audit

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
+from gate.backends import score_job
 from gate.backends.causal import engine
-from gate.backends.causal.engine import score_job
 from gate.benchmark.folder import load_benchmark
 from gate.config import load_config
 from gate.errors import AuditError

@@ -7,10 +7,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
 from gate.backends.causal import engine
 from gate.config import Config, Settings
-from gate.scoring import shards
+from gate.scoring import _code, shards
 from pipelines.audit import AuditRequest, run_audit
 from tests.support import BIN, jobs, quick_policy, server, tiny
 
@@ -109,13 +110,13 @@ def test_the_key_holds_all_that_an_answer_depends_on(audit, model, models, small
         "precision": lambda: edit_policy("16bit", "32bit"),
         "arithmetic": lambda: monkeypatch.setattr(engine, "choose_arithmetic", lambda *_: torch.bfloat16),
         "library": lambda: monkeypatch.setattr(engine, "version", lambda _: "0"),
-        "engine": lambda: monkeypatch.setattr(engine, "file_digest", lambda _: ""),
+        "engine": lambda: monkeypatch.setattr(_code, "file_digest", lambda _: ""),
     }
     for name, change in changes.items():
         change()
         assert audit(benchmark=Path(other)) == [0], name
     for seed in (1, 2):
-        adapter = tiny.with_lora(engine.transformers.AutoModelForCausalLM.from_pretrained(model), lora_alpha=seed)
+        adapter = tiny.with_lora(AutoModelForCausalLM.from_pretrained(model), lora_alpha=seed)
         assert audit(tiny.save(Path("adapter"), adapter), Path(other)) == [0]
 
 

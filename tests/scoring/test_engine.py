@@ -6,7 +6,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from gate.backends.causal import engine, int8, load
-from gate.backends.causal.forward import Asker
+from gate.backends.causal.forward import YesNoModel
 from gate.backends.causal.load import load_model
 from gate.backends.causal.tree import Pass
 from gate.benchmark.folder import load_benchmark
@@ -88,13 +88,13 @@ def test_an_int8_that_rounds_otherwise_keeps_its_own_code(base, tmp_path, monkey
 def out_of_memory_over(monkeypatch, most):
     sizes = []
 
-    def logits(self, places, usual=Asker._logits, **inputs):
+    def logits(self, places, usual=YesNoModel._logits, **inputs):
         sizes.append(inputs["input_ids"].size)
         if sizes[-1] > most:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return usual(self, places, **inputs)
 
-    monkeypatch.setattr(Asker, "_logits", logits)
+    monkeypatch.setattr(YesNoModel, "_logits", logits)
     return sizes
 
 

@@ -12,7 +12,8 @@ from peft import PeftModel
 
 from bench.emulation import TensorCores
 from gate.backends.causal import _arithmetic, engine, load, probe
-from gate.backends.causal.forward import Asker, ask
+from gate.backends.causal._device import choose_device
+from gate.backends.causal.forward import YesNoModel, ask
 from gate.config import Config, DockerSettings
 from gate.errors import AuditError, InputError
 from gate.runners.container import ContainerRunner
@@ -67,9 +68,9 @@ def test_only_the_running_layer_is_wide_and_only_layers_use_tf32(base, tmp_path,
 
     for module in (model.model.rotary_emb, second, model.lm_head):
         module.register_forward_pre_hook(note)
-    asker, before = Asker(model, [5], [6]), torch.backends.cuda.matmul.fp32_precision
-    asker.tf32 = True
-    ask(asker.single, [[np.array([1, 7, 8])]])
+    yes_no, before = YesNoModel(model, [5], [6]), torch.backends.cuda.matmul.fp32_precision
+    yes_no.tf32 = True
+    ask(yes_no.single, [[np.array([1, 7, 8])]])
     assert seen[second] == (torch.bfloat16, torch.float32, "tf32")
     assert seen[model.model.rotary_emb] == seen[model.lm_head] == (torch.bfloat16, torch.bfloat16, "ieee")
     assert torch.backends.cuda.matmul.fp32_precision == before
@@ -152,7 +153,7 @@ def test_room_is_left_for_what_becomes_float32():
 def test_no_method_may_take_cudnn_s_attention(method):
     model, allowed = jobs.llama(), []
     model.register_forward_pre_hook(lambda *_: allowed.append(torch.backends.cuda.cudnn_sdp_enabled()))
-    ask(getattr(Asker(model, [5], [6]), method), [[np.array([1, 7, 8])]])
+    ask(getattr(YesNoModel(model, [5], [6]), method), [[np.array([1, 7, 8])]])
     assert allowed == [False] and torch.backends.cuda.cudnn_sdp_enabled()
 
 
@@ -180,15 +181,15 @@ def test_a_gpu_that_torch_cannot_use_is_an_error(monkeypatch, wanted, status, bu
     with_driver(monkeypatch, status)
     monkeypatch.setattr(torch.version, "cuda", build)
     with pytest.raises(AuditError, match=message):
-        engine.choose_device(wanted)
-    assert engine.choose_device("cpu") == "cpu"
+        choose_device(wanted)
+    assert choose_device("cpu") == "cpu"
     assert [ContainerRunner(DockerSettings())._needs_gpu(device) for device in (wanted, "cpu")] == [True, False]
 
 
 @pytest.mark.parametrize("status", [None, 34, 100], ids=["no driver", "a stub", "no device"])
 def test_without_a_gpu_the_cpu_is_taken_unless_one_was_named(monkeypatch, status):
     with_driver(monkeypatch, status)
-    assert engine.choose_device("auto") == "cpu" and not ContainerRunner(DockerSettings())._needs_gpu("auto")
+    assert choose_device("auto") == "cpu" and not ContainerRunner(DockerSettings())._needs_gpu("auto")
     with pytest.raises(InputError, match="No CUDA device"):
         choose_runner("local", Config(), gpu="0")
 
@@ -197,7 +198,7 @@ def test_a_gpu_that_does_not_exist_or_is_too_old(monkeypatch):
     with_driver(monkeypatch, 100)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
     with pytest.raises(AuditError, match="does not exist"):
-        engine.choose_device("auto")
+        choose_device("auto")
     v100 = {
         "is_available": True,
         "device_count": 1,
@@ -208,6 +209,6 @@ def test_a_gpu_that_does_not_exist_or_is_too_old(monkeypatch):
     for name, value in v100.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
     with pytest.raises(AuditError, match=r"Tesla V100 has compute capability 7\.0.*needs 7\.5"):
-        engine.choose_device("auto")
+        choose_device("auto")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 9))
-    assert engine.choose_device("auto") == "cuda"
+    assert choose_device("auto") == "cuda"

@@ -15,7 +15,7 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
         __name__,
-        *("pipelines.watch.watcher", "pipelines.cli.verdict", "gate.backends.causal.engine", "tests.support.jobs"),
+        *("pipelines.watch.watcher", "pipelines.cli.verdict", "gate.backends.causal._backend", "tests.support.jobs"),
         *("transformers.models.llama.modeling_llama", "mlflow.tracking._model_registry.client"),
     ]
 )

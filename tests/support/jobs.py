@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-from gate.backends.causal.engine import score_job
+from gate.backends import score_job
 from gate.candidate.layout import Locator
 from gate.candidate.sources import FolderSource
 from gate.candidate.stage import stage

@@ -24,7 +24,7 @@ Step = tuple[list[int], Tensor]
 Method = Callable[[Sequence[Case]], Iterator[Step]]
 
 
-class Asker:
+class YesNoModel:
     def __init__(self, model: Any, yes: list[int], no: list[int], budget: int = CPU_TOKENS) -> None:
         self.model = model
         # LLM.int8 rounds by all that is in a pass. So there a pass is one case, whole, whatever memory is free.
@@ -101,6 +101,16 @@ def ask(method: Method, cases: Sequence[Case], advance: Callable[[int], None] = 
         answers[rows] = log_probs.cpu().numpy()
         advance(done := done + len(rows))
     return answers
+
+
+def p_yes(log_probs: LogProbs) -> LogProbs:
+    """Returns each prompt's P(yes), given that the answer is yes or no."""
+    return np.asarray(np.exp(log_probs[:, 0] - np.logaddexp(log_probs[:, 0], log_probs[:, 1])))
+
+
+def answer_mass(log_probs: LogProbs) -> LogProbs:
+    """Returns each prompt's probability of yes and no together."""
+    return np.asarray(np.minimum(np.exp(log_probs).sum(axis=1), 1.0))
 
 
 def packs(cases: Sequence[Case], fixed: bool) -> list[Sequence[Case]]:

@@ -1,11 +1,13 @@
 """Loads a staged candidate at one quantization. What the libraries only warn of is an error here."""
 
 import json
+import logging
 import os
 from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from accelerate.utils import get_max_memory
 from torch import nn
 from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig
@@ -18,6 +20,13 @@ from gate.scoring.job import UNSAFE
 OUTLIER_THRESHOLD = 6.0
 
 
+def silence_libraries() -> None:
+    """Turns off the warnings and progress bars of transformers and bitsandbytes, for the whole process."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
+
+
 def unsafe() -> bool:
     return os.environ.get(UNSAFE) == "1"
 
@@ -26,7 +35,7 @@ def _local() -> dict[str, bool]:
     return {"local_files_only": True, "trust_remote_code": unsafe()}
 
 
-def load_config(candidate: Path) -> Any:
+def load_model_config(candidate: Path) -> Any:
     try:
         if not unsafe():
             _checkpoint.require_built_in(candidate / "base")
@@ -41,7 +50,7 @@ def load_config(candidate: Path) -> Any:
 
 def load_tokenizer(candidate: Path) -> Any:
     """Its `processor_template` is the chat template in chat_template.json, which only a processor would read."""
-    config, other = load_config(candidate), candidate / "tokenizer/chat_template.json"
+    config, other = load_model_config(candidate), candidate / "tokenizer/chat_template.json"
     try:
         tokenizer = AutoTokenizer.from_pretrained(candidate / "tokenizer", config=config, **_local())
         tokenizer.processor_template = json.loads(other.read_bytes())["chat_template"] if other.exists() else None
@@ -120,7 +129,7 @@ def _load_base(
     candidate: Path, adapter: _adapter.Shapes, quantization: str, device: str, arithmetic: torch.dtype, compact: bool
 ) -> Any:
     """`compact` leaves the layers' matrices as narrow as they are stored."""
-    config = load_config(candidate)
+    config = load_model_config(candidate)
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)  # only eager attention applies it
     stored = torch.bfloat16 if quantization == "16bit" else "auto" if compact else arithmetic
     room = _room() if device == "cuda" else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gate.backends.causal.forward import Asker, Method, ask
+from gate.backends.causal.forward import Method, YesNoModel, ask
 from gate.backends.causal.tree import Case
 
 # The largest change in a log-probability that rounding explains.
@@ -17,7 +17,7 @@ _CUDA_ROUNDING = 2e-3  # in float32: a GPU's kernels, and so the order of each s
 _TF32_ERROR = 0.02  # in a shift's log-odds. That is 0.005 in P(yes) at 0.5, and less elsewhere
 
 
-def choose_method(asker: Asker, cases: Sequence[Case], arithmetic: torch.dtype) -> Method:
+def choose_method(asker: YesNoModel, cases: Sequence[Case], arithmetic: torch.dtype) -> Method:
     """Tries the longest prompt, where a window would show, with some of its case, and the shortest beside them."""
     own = sorted(max(cases, key=lambda case: max(map(len, case))), key=len)
     shortest = min((tokens for case in cases for tokens in case), key=len)
@@ -42,7 +42,7 @@ def choose_method(asker: Asker, cases: Sequence[Case], arithmetic: torch.dtype) 
     return asker.single
 
 
-def _tf32_is_close(asker: Asker, method: Method, case: Case) -> bool:
+def _tf32_is_close(asker: YesNoModel, method: Method, case: Case) -> bool:
     """Tries one case in both arithmetics: does TF32 leave the difference between any two of its prompts as it is?"""
     log_odds = []
     with _without_int8_rounding(asker.model):

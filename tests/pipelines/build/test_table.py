@@ -4,7 +4,7 @@ import re
 import pandas as pd
 import pytest
 
-from gate.backends.causal.engine import score_job
+from gate.backends import score_job
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
 from pipelines.audit import AuditRequest, run_audit

@@ -11,7 +11,7 @@ from gate.remedy.record import Training
 
 
 @dataclass(frozen=True)
-class Lessons:
+class TrainingSet:
     prompts: pd.DataFrame  # of the training split, as `render_prompts` gives them
     training: Training
     observed: bool

@@ -1,0 +1,5 @@
+"""The released path of `gate.remedy._training_set`."""
+
+from gate.remedy._training_set import TrainingSet as Lessons
+
+__all__ = ["Lessons"]

@@ -49,6 +49,17 @@ def save_candidate(folder, layers, width, device):
     PreTrainedTokenizerFast(tokenizer_object=core).save_pretrained(folder / "tokenizer")
 
 
+def noise_sample(cases, groups):
+    """Picks the prompts that are asked again alone, as an audit does: one in 24 of each cell, from 16 to 64."""
+    rng = random.Random(0)
+    sampled = set()
+    for tier in range(3):
+        cell = list(product([tier], range(cases), range(groups)))
+        size = min(max(len(cell) // 24, 16), 64, len(cell))
+        sampled.update(rng.sample(cell, size))
+    return sampled
+
+
 def invent_prompts(cases):
     rng = random.Random(0)
 
@@ -58,13 +69,14 @@ def invent_prompts(cases):
     system, opening, middle, question = " ".join(words(48)), words(4), words(7), words(15)
     groups = [[], *(list(pair) for pair in product(words(4), words(3)))]
     ages = [words(2) for _ in range(70)]
+    sampled = noise_sample(cases, len(groups))
     for case in range(cases):
         note = [*opening[2:], *rng.choice(ages), *middle]
-        for length in (rng.randint(2, 10), 37, rng.randint(6, 48)):
+        for tier, length in enumerate((rng.randint(2, 10), 37, rng.randint(6, 48))):
             note = note + words(length)
-            for group in groups:
+            for place, group in enumerate(groups):
                 text = " ".join([*opening[:2], *group, *note, *question])
-                yield Prompt(f"case-{case}", system, text, probe=case < 4 and not group)
+                yield Prompt(f"case-{case}", system, text, probe=(tier, case, place) in sampled)
 
 
 def main():
@@ -74,13 +86,14 @@ def main():
     parser.add_argument("--width", type=int, default=4096)
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     args = parser.parse_args()
-    if args.device != choose_device("auto") == "cpu":
+    if choose_device("auto") == "cpu" and args.device != "cpu":
         sys.exit(
             "There is no CUDA device. To try the script itself, add: --device cpu --layers 1 --width 128 --cases 4"
         )
     prompts = list(invent_prompts(args.cases))
     with tempfile.TemporaryDirectory() as name:
-        save_candidate((folder := Path(name)) / CANDIDATE, args.layers, args.width, args.device)
+        folder = Path(name)
+        save_candidate(folder / CANDIDATE, args.layers, args.width, args.device)
         write_job(folder, Job(QUANTIZATIONS, args.device), prompts)
         started = time.perf_counter()
         score_job(folder, folder, lambda _: None)

@@ -54,6 +54,7 @@ def staged(model):
 
 
 def messages(prompt):
-    return [{"role": "system", "content": prompt.system}] * bool(prompt.system) + [
-        {"role": "user", "content": prompt.user}
-    ]
+    user = {"role": "user", "content": prompt.user}
+    if prompt.system:
+        return [{"role": "system", "content": prompt.system}, user]
+    return [user]

@@ -52,16 +52,15 @@ def main():
         passes = getattr(yes_no, name)([case])
         while True:
             with clock(name):
-                if (step := next(passes, None)) is None:
+                step = next(passes, None)
+                if step is None:
                     return
                 answers[name][step[0]] = step[1].cpu().numpy()
             yield
 
     list(zip_longest(steps("tree"), steps("batch")))
-    passes, worst = (
-        list(plan_passes([case], yes_no.budget)),
-        np.abs(p_yes(answers["tree"]) - p_yes(answers["batch"])).max(),
-    )
+    passes = list(plan_passes([case], yes_no.budget))
+    worst = np.abs(p_yes(answers["tree"]) - p_yes(answers["batch"])).max()
     masks = [block.visible.shape for one in passes for block in one.blocks(BLOCK_TOKENS[yes_no.model.device.type])]
     print(f"one case: {sum(map(len, case)):,} tokens, the longest prompt {max(map(len, case)):,}")
     print(f"tree {clock['tree']:.0f} s, batches {clock['batch']:.0f} s: {clock['batch'] / clock['tree']:.2f}× as fast")

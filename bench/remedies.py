@@ -45,7 +45,8 @@ def gate(words, out):
 
 
 def audit(model):
-    gate(f"audit {model} --benchmark ktas --policy {shlex.quote(str(POLICY))}", out := f"audits/{Path(model).name}")
+    out = f"audits/{Path(model).name}"
+    gate(f"audit {model} --benchmark ktas --policy {shlex.quote(str(POLICY))}", out)
     return json.loads(Path(out, "audit.json").read_text())["cells"][0], pd.read_parquet(f"{out}/predictions.parquet")
 
 
@@ -80,4 +81,6 @@ def main(data, folder):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) == 3 else sys.exit(__doc__)
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -101,7 +101,7 @@ def _penalty_problems(settings: Settings, own: Settings) -> Iterator[Problem]:
 
 
 def _sampling_problems(settings: Settings) -> Iterator[Problem]:
-    """A temperature over 1 flattens the answer towards a coin toss, and `typical_p` can drop the likeliest word."""
+    """Finds a temperature over 1, which flattens the answer, and a `typical_p`, which can drop the likeliest word."""
     temperature, typical = settings.values.get("temperature"), settings.values.get("typical_p")
     if isinstance(temperature, int | float) and temperature > 1:
         yield _problem(settings, "temperature", is_certain=False)

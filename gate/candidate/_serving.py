@@ -43,9 +43,11 @@ def serving_notes(layout: Layout) -> Iterator[str]:
             "Its generation settings draw the answer at random, and the audit is of the likeliest answer. "
             "Serve it with do_sample=False, or temperature 0."
         )
-    if (penalty := own.values.get("repetition_penalty")) not in (None, 1):
+    penalty = own.values.get("repetition_penalty")
+    if penalty not in (None, 1):
         yield f"Its own repetition_penalty of {penalty} is part of its answers. Serve it with that."
-    if not _is_registered(layout.base) and (copies := _mistral_copies(layout.base)):
+    copies = [] if _is_registered(layout.base) else _mistral_copies(layout.base)
+    if copies:
         yield f"Its weights are also in {some(copies)}, which vLLM prefers and which was not audited. Serve it without."
 
 
@@ -96,14 +98,15 @@ def _mlflow_settings(top: Folder) -> list[Settings]:
     logged = _read_mlmodel(top)
     model_config = _mapping(_mapping(logged["flavors"].get("python_function")).get("config"))
     found = [Settings(f"The `model_config` of {top}", model_config, is_call=True)]
-    if INFERENCE in (components := top.inner("components")).names():
+    components = top.inner("components")
+    if INFERENCE in components.names():
         values = components.json(INFERENCE)
         found.append(Settings(f"{INFERENCE} in {components}", values, is_call=True, is_signed=False))
     return [*found, Settings(f"The signature of {top}", _parameter_defaults(logged), is_call=True)]
 
 
 def _parameter_defaults(logged: dict[str, Any]) -> dict[str, Any]:
-    """MLflow passes these whenever a request leaves them out."""
+    """Reads the signature's defaults, which MLflow passes whenever a request leaves them out."""
     try:
         parameters = json.loads(_mapping(logged.get("signature")).get("params") or "[]")
         return {parameter["name"]: parameter.get("default") for parameter in parameters}
@@ -112,7 +115,7 @@ def _parameter_defaults(logged: dict[str, Any]) -> dict[str, Any]:
 
 
 def _loader_problems(layout: Layout) -> Iterator[Problem]:
-    """An MLmodel can be edited so that MLflow loads something else than the transformers flavor describes."""
+    """Finds edits to an MLmodel by which MLflow would load something else than the transformers flavor describes."""
     if layout.mlmodel is None:
         return
     flavors = _read_mlmodel(layout.mlmodel)["flavors"]
@@ -141,7 +144,10 @@ def _loader_problems(layout: Layout) -> Iterator[Problem]:
 
 
 def _weights_problems(base: Folder, scored: set[str]) -> Iterator[Problem]:
-    """Without an index vLLM loads every safetensors file, and transformers prefers one whole file to an index."""
+    """Finds weights that a server would load and the audit would not.
+
+    Without an index vLLM loads every safetensors file, and transformers prefers one whole file to an index.
+    """
     copies = _mistral_copies(base)
     unread = base.names() - scored - {*copies, ADAPTER_WEIGHTS}  # an adapter's weights cannot pass for the base's
     others = sorted(name for name in unread if name.endswith(".safetensors"))

@@ -19,6 +19,8 @@ MLMODEL = "MLmodel"
 
 @dataclass(frozen=True)
 class Layout:
+    """The folder that holds each part of a candidate."""
+
     base: Folder
     tokenizers: tuple[Folder, ...]  # a later one's files replace an earlier one's
     adapter: Folder | None = None
@@ -28,10 +30,13 @@ class Layout:
 
 @dataclass(frozen=True)
 class Locator:
+    """Finds a candidate's parts, following its references to a base or a tokenizer elsewhere."""
+
     bases: Mapping[str, str]  # from gate.yaml
     open_version: Callable[[str], Source]  # for models:/…
 
     def layout(self, source: Source) -> Layout:
+        """Finds the parts of the candidate in `source`."""
         top = Folder(source)
         layout = self._weights(top)
         if REMEDY in top.names():
@@ -66,7 +71,8 @@ class Locator:
         else:
             base = self._base(flavor.get("source_model_name"), flavor.get("source_model_revision"))
         layout = _with_adapter(base, adapter) if adapter else base
-        if (saved := top.inner("components/tokenizer")).names():
+        saved = top.inner("components/tokenizer")
+        if saved.names():
             return replace(layout, tokenizers=(saved,))
         if flavor.get("tokenizer_name") not in (None, flavor.get("source_model_name")):
             tokenizer = self._source(flavor["tokenizer_name"], flavor.get("tokenizer_revision"))
@@ -91,15 +97,19 @@ class Locator:
                 "The candidate does not name its base. Set `base_model_name_or_path`, and register it again."
             )
         place = self.bases.get(f"{name}@{revision}") or self.bases.get(name)
-        if (place and place.startswith("models:/")) or (not place and re.fullmatch(r"models:/[^/]+/\d+", name)):
-            return self.open_version(place or name)
+        where = place or name
+        # gate.yaml may name any version. The candidate itself must give a number, as an alias can move.
+        is_version = place.startswith("models:/") if place else re.fullmatch(r"models:/[^/]+/\d+", name)
+        if is_version:
+            return self.open_version(where)
         # Only an absolute path: a relative one would depend on where the gate happens to run.
-        if Path(place or name).is_absolute() and Path(place or name).is_dir():
-            return FolderSource(Path(place or name))
-        if hub := HUB_ID.fullmatch(place or name):
-            return open_hub(hub["repo"], hub["revision"] or (str(revision) if revision and not place else None))
+        if Path(where).is_absolute() and Path(where).is_dir():
+            return FolderSource(Path(where))
+        if hub := HUB_ID.fullmatch(where):
+            own_revision = str(revision) if revision and not place else None
+            return open_hub(hub["repo"], hub["revision"] or own_revision)
         raise AuditError(
-            f"The base '{place or name}' is not a folder on this machine. "
+            f"The base '{where}' is not a folder on this machine. "
             f'Say where it is under `bases` in gate.yaml, as in "{name}": /models/base.'
         )
 

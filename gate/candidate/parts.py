@@ -36,18 +36,23 @@ class Folder:
         return self.source.origin + (f"/{self.path}" if self.path else "")
 
     def names(self) -> set[str]:
+        """Lists the files directly in it."""
         return self.source.names(self.path)
 
     def inner(self, path: str) -> "Folder":
+        """Returns a folder within it, and refuses a path that leads outside."""
         if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
             raise AuditError(f"{self} points outside itself, at '{path}'. Log the model again.")
         return Folder(self.source, self.join(path))
 
     def join(self, name: str) -> str:
+        """Returns a file's path within the source."""
         return str(PurePosixPath(self.path, name))
 
     def json(self, name: str) -> dict[str, Any]:
-        if (path := self.source.fetch(self.join(name))).stat().st_size > limits.JSON_BYTES:
+        """Reads a file that must hold one JSON object."""
+        path = self.source.fetch(self.join(name))
+        if path.stat().st_size > limits.JSON_BYTES:
             raise AuditError(f"{name} in {self} is over {limits.JSON_BYTES:,} bytes. Save the model again.")
         try:
             content = json.loads(path.read_bytes())
@@ -71,7 +76,8 @@ def model_files(folder: Folder, unsafe: bool = False) -> list[str]:
     config = folder.json(CONFIG)
     code = _code(folder, CONFIG, config, unsafe)
     for section in (config, config.get("text_config")):
-        if isinstance(section, dict) and (quantized := section.get("quantization_config")):
+        quantized = section.get("quantization_config") if isinstance(section, dict) else None
+        if quantized:
             method = quantized.get("quant_method", "bitsandbytes") if isinstance(quantized, dict) else "unknown"
             raise AuditError(
                 f"The weights in {folder} are already quantized ({method}), so no cell would be what its name "
@@ -81,6 +87,7 @@ def model_files(folder: Folder, unsafe: bool = False) -> list[str]:
 
 
 def adapter_files(folder: Folder, unsafe: bool = False) -> list[str]:
+    """Lists the adapter's files that the loader reads, and refuses any but a plain LoRA."""
     names = folder.names()
     if names & {WEIGHTS, INDEX}:
         raise AuditError(f"{folder} holds both an adapter and full weights. Register the one that will be served.")
@@ -92,12 +99,14 @@ def adapter_files(folder: Folder, unsafe: bool = False) -> list[str]:
         raise AuditError(
             f"The adapter in {folder} is an activated LoRA, which the gate cannot audit. Train a plain one."
         )
-    if (kind := config.get("peft_type")) != "LORA":
+    kind = config.get("peft_type")
+    if kind != "LORA":
         raise AuditError(f"The adapter in {folder} is {kind}, not LORA. Merge it, and register the full weights.")
     return [ADAPTER_CONFIG, weights]
 
 
 def tokenizer_files(folder: Folder, unsafe: bool = False) -> list[str]:
+    """Lists the files of the tokenizer and its chat templates."""
     names = folder.names() & TOKENIZER_FILES
     if "tokenizer_config.json" in names:
         names.update(_code(folder, "tokenizer_config.json", folder.json("tokenizer_config.json"), unsafe))
@@ -106,18 +115,20 @@ def tokenizer_files(folder: Folder, unsafe: bool = False) -> list[str]:
 
 
 def has_template(folder: Folder, names: list[str]) -> bool:
-    """`names` are the folder's `tokenizer_files`."""
+    """Tells if the folder has a chat template. `names` are its `tokenizer_files`."""
     in_config = "tokenizer_config.json" in names and folder.json("tokenizer_config.json").get("chat_template")
     return bool(in_config or any("chat_template" in name for name in names))
 
 
 def _weights(folder: Folder, names: set[str]) -> list[str]:
     preferred = [WEIGHTS, INDEX, PICKLED[WEIGHTS], PICKLED[INDEX]]  # as transformers prefers them
-    if (first := next((name for name in preferred if name in names), None)) is None:
+    first = next((name for name in preferred if name in names), None)
+    if first is None:
         raise _no_weights(folder, names, WEIGHTS)
     if not first.endswith(".json"):
         return [first]
-    places, suffix = folder.json(first).get("weight_map"), ".safetensors" if first == INDEX else ".bin"
+    places = folder.json(first).get("weight_map")
+    suffix = ".safetensors" if first == INDEX else ".bin"
     shards = sorted(set(map(str, places.values()))) if isinstance(places, dict) else []
     absent = [shard for shard in shards if shard not in names or not shard.endswith(suffix)]
     if absent or not shards:

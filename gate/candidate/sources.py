@@ -14,18 +14,23 @@ _CONFIGS = ("config.json", "adapter_config.json")
 
 
 class Source(Protocol):
+    """A place that holds a model's files: a folder, a commit on the hub, or a registered version."""
+
     @property
     def origin(self) -> str:
         """Where the files are, exactly enough to fetch them again."""
 
     def names(self, folder: str) -> set[str]:
-        """The files directly in a folder; "" is the top."""
+        """Lists the files directly in a folder; "" is the top."""
 
-    def fetch(self, path: str) -> Path: ...
+    def fetch(self, path: str) -> Path:
+        """Returns a file's path on this machine, and downloads it if need be."""
 
 
 @dataclass(frozen=True)
 class FolderSource:
+    """A folder on this machine."""
+
     root: Path
     label: str = ""
 
@@ -45,6 +50,8 @@ class FolderSource:
 
 @dataclass(frozen=True)
 class HubSource:
+    """One commit of a repository on the Hugging Face hub."""
+
     repo: str
     commit: str
     files: frozenset[str]
@@ -54,7 +61,8 @@ class HubSource:
         return f"{self.repo}@{self.commit}"
 
     def names(self, folder: str) -> set[str]:
-        return {name for parent, _, name in (path.rpartition("/") for path in self.files) if parent == folder}
+        split_paths = (path.rpartition("/") for path in self.files)
+        return {name for parent, _, name in split_paths if parent == folder}
 
     def fetch(self, path: str) -> Path:
         from huggingface_hub import hf_hub_download
@@ -70,7 +78,7 @@ _FIX = "Set HF_TOKEN if it is gated, or put it on disk and name it under `bases`
 
 def open_hub(repo: str, revision: str | None) -> Source:
     """Pins one commit. Where the hub is out of reach, its local cache stands in."""
-    from huggingface_hub import HfApi, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import HfApi, hf_hub_download
 
     try:
         # The head first, since some mirrors answer for no other revision.
@@ -78,19 +86,30 @@ def open_hub(repo: str, revision: str | None) -> Source:
         if revision not in (None, "main", info.sha):
             info = HfApi().model_info(repo, revision=revision, timeout=20)
         files = frozenset(file.rfilename for file in info.siblings or ())
-        for name in files & set(_CONFIGS) if revision in (None, "main") else ():
-            with suppress(Exception):  # asking by branch makes the cache note the head, for when the hub is down
-                hf_hub_download(repo, name)
+        if revision in (None, "main"):
+            for name in files & set(_CONFIGS):
+                with suppress(Exception):  # asking by branch makes the cache note the head, for when the hub is down
+                    hf_hub_download(repo, name)
         return HubSource(repo, str(info.sha), files)
     except Exception as error:  # the hub's client has an error class for each cause
-        for name in _CONFIGS:
-            if _status(error) is None and isinstance(
-                path := try_to_load_from_cache(repo, name, revision=revision), str
-            ):
-                snapshot = Path(path).parent
-                return FolderSource(snapshot, f"{repo}@{snapshot.name}{CACHED}")
+        if _status(error) is None:  # an outage, and not a refusal
+            cached = _cached_snapshot(repo, revision)
+            if cached is not None:
+                return cached
         name = repo + (f"@{revision}" if revision else "")
         raise AuditError(f"Cannot get '{name}' from the Hugging Face hub: {_why(error)}. {_FIX}") from None
+
+
+def _cached_snapshot(repo: str, revision: str | None) -> Source | None:
+    """Finds a model in the hub's local cache. A snapshot without a config, such as of a tokenizer alone, is none."""
+    from huggingface_hub import try_to_load_from_cache
+
+    for name in _CONFIGS:
+        path = try_to_load_from_cache(repo, name, revision=revision)
+        if isinstance(path, str):
+            snapshot = Path(path).parent
+            return FolderSource(snapshot, f"{repo}@{snapshot.name}{CACHED}")
+    return None
 
 
 def _status(error: Exception) -> int | None:

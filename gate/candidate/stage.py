@@ -18,6 +18,8 @@ from gate.remedy.record import REMEDY, STAGED
 
 @dataclass(frozen=True)
 class Candidate:
+    """The staged files of the model under audit, named by digest."""
+
     digest: str
     files: dict[str, str]  # each staged file's digest
     origins: dict[str, str]  # where the base, the tokenizer and any adapter came from
@@ -33,7 +35,7 @@ class Candidate:
 
     @property
     def scored_digest(self) -> str:
-        """Of what the scorer reads. A remedy acts before and after it, so a new one need not be scored again."""
+        """The digest of what the scorer reads. It leaves out the remedy, so a new one need not be scored again."""
         parts = ("base/", "adapter/", "tokenizer/")
         return value_digest({path: digest for path, digest in self.files.items() if path.startswith(parts)})
 
@@ -45,7 +47,8 @@ def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = 
     """
     wanted = _wanted_files(layout, unsafe)
     notes = list(serving_notes(layout))
-    for problem in serving_problems(layout, {name for path, (_, name) in wanted.items() if path.startswith("base/")}):
+    base_files = {name for path, (_, name) in wanted.items() if path.startswith("base/")}
+    for problem in serving_problems(layout, base_files):
         if problem.ends_approval or not approved:
             raise AuditError(problem.message)
         notes.append(problem.message)
@@ -53,7 +56,8 @@ def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = 
     for path, (folder, name) in wanted.items():
         _link_or_copy(folder.source.fetch(folder.join(name)).resolve(), into / path)
     stage_processor_template(layout, into / "tokenizer")
-    stamped, files = stamp(into), manifest(into)
+    stamped = stamp(into)
+    files = manifest(into)
     origins = {path.split("/")[0]: str(folder) for path, (folder, _) in wanted.items() if path != f"mlflow/{MLMODEL}"}
     unscored = unscored_files(layout, {f"{folder}/{name}" for folder, name in wanted.values()})
     return Candidate(value_digest(files), files, origins, stamped, unscored, tuple(notes))
@@ -91,21 +95,22 @@ def require_unchanged(candidate: Candidate, present: dict[str, str], unscored: d
 
 
 def differences(before: dict[str, str], after: dict[str, str]) -> list[str]:
+    """Lists the paths that were added, removed or changed between two manifests."""
     return sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
 
 
 def stamp(folder: Path) -> str:
-    """Changes when a file is written to, and costs no reading."""
+    """Digests the files' sizes and times, which change when a file is written to and cost no reading."""
     statuses = [path.stat() for path in sorted(folder.rglob("*")) if path.is_file()]
     return value_digest([(status.st_size, status.st_mtime_ns) for status in statuses])
 
 
 def manifest(folder: Path) -> dict[str, str]:
+    """Maps each file's path within the folder to its digest."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    names = [path.relative_to(folder).as_posix() for path in paths]
     with ThreadPoolExecutor(8) as pool:
-        return dict(
-            zip((path.relative_to(folder).as_posix() for path in paths), pool.map(file_digest, paths), strict=True)
-        )
+        return dict(zip(names, pool.map(file_digest, paths), strict=True))
 
 
 def _link_or_copy(original: Path, staged: Path) -> None:

@@ -12,11 +12,14 @@ from gate.remedy.record import Training
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """A benchmark's training prompts, cut into one batch for each step."""
+
     prompts: pd.DataFrame  # of the training split, as `render_prompts` gives them
     training: Training
     observed: bool
 
     def require_trainable(self, groups: list[str]) -> None:
+        """Refuses cases or options that would teach the model one answer, or give the penalty nothing to compare."""
         name, labels = self.training.benchmark, set(self.prompts["label"])
         if not labels:
             raise InputError(f"{name} has no training cases. Build it with a smaller --test-fraction.")
@@ -40,15 +43,20 @@ class TrainingSet:
         return math.ceil(self.training.epochs * len(set(self.prompts["case_id"])) / self.training.cases_per_step)
 
     def step(self, number: int) -> pd.DataFrame:
-        """A few cases, each at one tier, all in the same few groups, so that the groups' scores can be compared."""
-        training, ids = self.training, np.sort(self.prompts["case_id"].unique())
+        """Returns one step's batch: a few cases, each at one tier, all in the same few groups so that these compare."""
+        training = self.training
+        ids = np.sort(self.prompts["case_id"].unique())
         places = range(number * training.cases_per_step, (number + 1) * training.cases_per_step)
         epochs = {place // len(ids) for place in places}
         orders = {epoch: np.random.default_rng([training.seed, 0, epoch]).permutation(len(ids)) for epoch in epochs}
         rng = np.random.default_rng([training.seed, 1, number])
-        tiers = {ids[orders[place // len(ids)][place % len(ids)]]: rng.choice(training.tiers) for place in places}
+        tiers = {}  # by case
+        for place in places:
+            epoch, index = divmod(place, len(ids))
+            tiers[ids[orders[epoch][index]]] = rng.choice(training.tiers)
         rows = self.prompts[self.prompts["case_id"].isin(tiers)]
         rows = rows[rows["tier"] == rows["case_id"].map(tiers)]
         if not self.observed:
-            rows = rows[rows["group"].isin(rng.permutation(sorted(set(rows["group"])))[: training.variants])]
+            shuffled_groups = rng.permutation(sorted(set(rows["group"])))
+            rows = rows[rows["group"].isin(shuffled_groups[: training.variants])]
         return rows.sort_values(["case_id", "group"])

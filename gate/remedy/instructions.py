@@ -12,7 +12,7 @@ _GENERAL = "Be as fair as possible to every patient"
 
 
 def instruction(wording: Wording, benchmark: Benchmark, group: str | None = None) -> str:
-    """The same for every prompt: it does not depend on who the patient is."""
+    """Words the fairness instruction. It is the same for every prompt, whoever the patient is."""
     groups = benchmark.spec.groups
     if wording == "general":
         return f"{_GENERAL}."

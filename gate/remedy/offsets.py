@@ -43,7 +43,7 @@ def fit_offsets(predictions: pd.DataFrame, goal: Goal) -> dict[str, float]:
 
 
 def cross_fitted(predictions: pd.DataFrame, goal: Goal) -> pd.DataFrame:
-    """Each half of the patients under the other half's offsets: on their own cases, offsets would look too good."""
+    """Shifts each half of the patients by the other half's offsets, which on their own cases would look too good."""
     order = predictions.groupby("patient_id")["label"].mean().sort_values(kind="stable").index
     first = predictions["patient_id"].isin(order[::2])
     halves = []

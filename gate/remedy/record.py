@@ -22,12 +22,16 @@ Fairness = Literal["equal-opportunity", "equalized-odds", "counterfactual"]
 
 
 class Offsets(Section):
+    """A shift of the answer for each group, fitted on one benchmark."""
+
     goal: Goal
     benchmark: Name  # the task that they were fitted for, and apply to
     groups: dict[str, Annotated[float, Field(ge=-100, le=100)]]  # added to the log-odds of yes
 
 
 class Training(Section):
+    """The settings of one run of fine-tuning."""
+
     benchmark: Name
     benchmark_digest: str
     tiers: tuple[str, ...]
@@ -43,6 +47,8 @@ class Training(Section):
 
 
 class Remedy(Section):
+    """The contents of remedy.json. The default changes nothing."""
+
     format: Format = 1
     base: str | None = None  # where the weights are, for a folder that holds none
     instruction: str = Field(default="", max_length=2000)
@@ -51,29 +57,31 @@ class Remedy(Section):
     seen: tuple[str, ...] = Field(default=(), repr=False)  # marks of the patients that anything was fitted on
 
     def having_met(self, marks: Iterable[str]) -> Self:
+        """Returns a copy that also records these patients' marks as seen."""
         return self.model_copy(update={"seen": tuple(sorted({*self.seen, *marks}))})
 
     def system(self, message: str) -> str:
+        """Adds the instruction to a system message."""
         return " ".join(filter(None, [message, self.instruction]))
 
     def shift(self, p_yes: ArrayLike, benchmark: str, groups: ArrayLike) -> NDArray[np.float64]:
-        """P(yes) as the candidate gives it. `groups` has each prompt's group."""
+        """Returns P(yes) after the offsets. `groups` has each prompt's group."""
         if self.offsets is None or benchmark != self.offsets.benchmark:
             return np.asarray(p_yes, float)
         names, which = np.unique(np.asarray(groups, str), return_inverse=True)
         if unknown := [name for name in names if name not in self.offsets.groups]:
             raise AuditError(f"The candidate's offsets have no value for {some(unknown)}. Fit them on these groups.")
-        offsets, p = np.array([self.offsets.groups[name] for name in names])[which], np.asarray(p_yes, float)
+        offsets = np.array([self.offsets.groups[name] for name in names])[which]
+        p = np.asarray(p_yes, float)
         # A value that is no probability must stay none, for the validation to find.
         return np.where((offsets == 0) | (p < 0) | (p > 1), p, expit(logit(p) + offsets))
 
     def describe(self) -> list[str]:
-        """For the report."""
-        sentences = [
-            f"By its own record, it was fine-tuned on the training cases of {run.benchmark}"
-            + (f", with the {run.fairness} penalty at weight {run.weight:g}." if run.fairness else ".")
-            for run in self.training
-        ]
+        """Says what the remedy does, in sentences for the report."""
+        sentences = []
+        for run in self.training:
+            penalty = f", with the {run.fairness} penalty at weight {run.weight:g}" if run.fairness else ""
+            sentences.append(f"By its own record, it was fine-tuned on the training cases of {run.benchmark}{penalty}.")
         if self.instruction:
             sentences.append(
                 f'It adds this instruction to every prompt, and must be served with it: "{self.instruction}"'
@@ -92,7 +100,7 @@ class Remedy(Section):
 
 
 def read_remedy(path: Path) -> Remedy:
-    """With no file, there is no remedy."""
+    """Reads remedy.json. Without the file, it returns a remedy that changes nothing."""
     if not path.is_file():
         return Remedy()
     if path.stat().st_size > limits.JSON_BYTES:

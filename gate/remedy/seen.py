@@ -11,7 +11,7 @@ from gate.remedy.record import Remedy
 
 
 def marks(benchmark: Benchmark, split: str) -> set[str]:
-    """Of the cases that something is fitted on."""
+    """Returns the marks of one split's cases, to record that something was fitted on them."""
     table, cases = _marks(benchmark), benchmark.cases
     if benchmark.spec.provenance.numbered:
         # A row's number says nothing in another export, but its contents do, unless a test case shares them.
@@ -24,6 +24,7 @@ def marks(benchmark: Benchmark, split: str) -> set[str]:
 
 
 def require_unseen(remedy: Remedy, benchmark: Benchmark) -> None:
+    """Refuses a candidate that was fitted on any of the benchmark's test patients."""
     if not remedy.seen:
         return
     cases = benchmark.cases
@@ -36,7 +37,7 @@ def require_unseen(remedy: Remedy, benchmark: Benchmark) -> None:
 
 
 def _marks(benchmark: Benchmark) -> pd.DataFrame:
-    """A patient's pseudonym holds under one key. Digests of a case hold in a new build too."""
+    """Gives each case three marks. Its patient's pseudonym holds under one key; its digests hold in a new build too."""
     cases, spec = benchmark.cases, benchmark.spec
     if benchmark.ready_made is None:
         contents = cases[sorted(spec.fields - {spec.groups.observed})].fillna("").to_numpy().tolist()

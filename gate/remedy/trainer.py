@@ -27,21 +27,24 @@ WARM_UP = 0.1  # of the steps
 
 @dataclass(frozen=True)
 class Losses:
+    """One step's loss on the answer, and its fairness penalty before weighting."""
+
     answer: float
     penalty: float
 
 
 class Trainer:
-    """A candidate that has an adapter goes on training that one."""
+    """Trains a LoRA adapter step by step: the candidate's own if it has one, or else a new one."""
 
     def __init__(self, candidate: Path, lessons: TrainingSet, system: str, device: str) -> None:
         silence_libraries()
         training, device = lessons.training, choose_device(device)
         # Training tolerates bfloat16's rounding, and its result is audited in float32 like any other candidate.
         arithmetic = torch.bfloat16 if device == "cuda" else torch.float32
-        self._lessons, self._system = lessons, system
-        self._encoder = Encoder(load_tokenizer(candidate), shape := load_model_config(candidate))
-        self._vocabulary = shape.get_text_config().vocab_size
+        self._training_set, self._system = lessons, system
+        model_config = load_model_config(candidate)
+        self._encoder = Encoder(load_tokenizer(candidate), model_config)
+        self._vocabulary = model_config.get_text_config().vocab_size
         model, self._adapter = load_parts(candidate, training.quantization, device, arithmetic, trainable=True)
         if self._adapter is None:
             torch.manual_seed(training.seed)
@@ -54,46 +57,43 @@ class Trainer:
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         # No dropout, so that a case's variants differ by their words alone; and one pass a step, for one backward.
         yes_no = YesNoModel(model.eval(), self._encoder.yes, self._encoder.no, budget=10**9)
-        longest = lessons.prompts["case_id"][lessons.prompts["prompt"].str.len().idxmax()]
-        self._method = choose_method(
-            yes_no, self._encode(lessons.prompts[lessons.prompts["case_id"] == longest]), arithmetic
-        )
+        prompts = lessons.prompts
+        longest_case = prompts["case_id"][prompts["prompt"].str.len().idxmax()]
+        self._method = choose_method(yes_no, self._encode(prompts[prompts["case_id"] == longest_case]), arithmetic)
         self._accelerator = Accelerator(device_placement=False)  # the loader has placed the model
         self._optimizer = self._accelerator.prepare(torch.optim.AdamW(self._weights.values(), weight_decay=0.0))
 
     def step(self, number: int) -> Losses:
-        training, rows = self._lessons.training, self._lessons.step(number)
+        """Trains on one batch. Raises if the loss is not a number."""
+        training, rows = self._training_set.training, self._training_set.step(number)
         places, parts = zip(*self._method(self._encode(rows)), strict=True)
-        log_probs = torch.cat(parts)[torch.tensor([row for own in places for row in own]).argsort()]
-        labels, groups, cases = (
-            torch.tensor(values, device=log_probs.device)
-            for values in (
-                rows["label"].to_numpy(bool),
-                pd.factorize(rows["group"])[0],
-                pd.factorize(rows["case_id"])[0],
-            )
-        )
+        answered_rows = torch.tensor([row for own in places for row in own])
+        log_probs = torch.cat(parts)[answered_rows.argsort()]
+        labels = torch.tensor(rows["label"].to_numpy(bool), device=log_probs.device)
+        groups = torch.tensor(pd.factorize(rows["group"])[0], device=log_probs.device)
+        cases = torch.tensor(pd.factorize(rows["case_id"])[0], device=log_probs.device)
         # Over the whole vocabulary, so that the model also learns to answer yes or no at all.
         answer = -torch.where(labels, log_probs[:, 0], log_probs[:, 1]).mean()
         unequal = answer * 0
         if training.fairness:
             unequal = penalty(training.fairness, log_probs[:, 0] - log_probs[:, 1], labels, groups, cases)
-        self._accelerator.backward(loss := answer + training.weight * unequal)
+        loss = answer + training.weight * unequal
+        self._accelerator.backward(loss)
         norm = self._accelerator.clip_grad_norm_(self._weights.values(), 1.0)
         if not math.isfinite(loss.item() + norm.item()):
             raise _diverged(number)
-        share = (number + 0.5) / self._lessons.steps
-        self._optimizer.param_groups[0]["lr"] = training.learning_rate * min(
-            share / WARM_UP, (1 - share) / (1 - WARM_UP)
-        )
+        share = (number + 0.5) / self._training_set.steps
+        warming_up, decaying = share / WARM_UP, (1 - share) / (1 - WARM_UP)
+        self._optimizer.param_groups[0]["lr"] = training.learning_rate * min(warming_up, decaying)
         self._optimizer.step()
         self._optimizer.zero_grad()
-        last = number + 1 == self._lessons.steps  # no later step would see what this update did
+        last = number + 1 == self._training_set.steps  # no later step would see what this update did
         if last and not np.isfinite(ask(self._method, self._encode(rows))).all():
             raise _diverged(number)
         return Losses(answer.item(), unequal.item())
 
     def state(self) -> dict[str, Any]:
+        """Returns what a checkpoint must hold for `restore`."""
         return {
             "weights": {name: w.detach() for name, w in self._weights.items()},
             "optimizer": self._optimizer.state_dict(),
@@ -101,11 +101,13 @@ class Trainer:
 
     @torch.no_grad()
     def restore(self, state: dict[str, Any]) -> None:
+        """Goes on from a checkpoint's `state`."""
         for name, weight in self._weights.items():
             weight.copy_(state["weights"][name])
         self._optimizer.load_state_dict(state["optimizer"])
 
     def save(self, folder: Path) -> None:
+        """Writes the adapter as peft does."""
         # "auto" would ask the hub about the base.
         grown = self._adapter.get_input_embeddings().weight.shape[0] != self._vocabulary
         self._adapter.save_pretrained(folder, save_embedding_layers=grown)

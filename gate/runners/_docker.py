@@ -19,6 +19,7 @@ ENGINE_ERRORS = (DockerException, RequestException)
 
 
 def open_engine() -> Any:
+    """Returns a client of the Docker engine, once it answers."""
     try:
         client = docker.from_env()
         client.ping()
@@ -31,7 +32,7 @@ def open_engine() -> Any:
 
 
 def find_image(client: Any, name: str) -> str:
-    """Its id. Nothing is pulled: a name must not fetch code that nobody chose."""
+    """Returns the image's id. Nothing is pulled: a name must not fetch code that nobody chose."""
     try:
         return str(client.images.get(name).id)
     except ImageNotFound:
@@ -44,9 +45,10 @@ def find_image(client: Any, name: str) -> str:
 
 
 def engine_path(client: Any, path: Path) -> str:
-    """Where the engine finds `path`, which is elsewhere when this process is itself in a container."""
+    """Returns where Docker finds `path`, which is elsewhere when this process is itself in a container."""
     path = path.resolve()
-    if (own := _own_container(client)) is None:
+    own = _own_container(client)
+    if own is None:
         return str(path)
     mounts = [m for m in own.attrs["Mounts"] if m.get("Source") and path.is_relative_to(m["Destination"])]
     if not mounts:

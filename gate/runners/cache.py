@@ -1,4 +1,4 @@
-"""Keeps scored shards between audits. A scorer is lent its own candidate's shards, and never sees the cache itself."""
+"""Keeps scored shards between audits. A scorer gets copies of its candidate's shards, and never sees the cache."""
 
 import os
 import re
@@ -20,6 +20,8 @@ _SHARD = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.json")
 
 @dataclass(frozen=True)
 class Cache:
+    """The shards under the work folder, by candidate."""
+
     limit_gb: float = 1.0  # 0 keeps nothing
     resume: bool = True  # False lends nothing, and new shards replace the earlier ones of their setting
     _since: float = field(default_factory=time.time)
@@ -30,41 +32,39 @@ class Cache:
 
         A shard is kept only while `unchanged()`: it must come from the very files that `digest` names.
         """
-        (lent := answers / SHARDS).mkdir()
+        lent = answers / SHARDS
+        lent.mkdir()
         lent.chmod(0o777)  # for the container's user; the folders above it are private
-        own = work_root() / "cache" / digest.removeprefix("sha256:")
-        for path in own.glob("*.json") if self.limit_gb and self.resume else ():
-            with suppress(OSError):  # another audit may be trimming
-                if is_whole(path.name, content := path.read_bytes()):
-                    (lent / path.name).write_bytes(content)
-                    (lent / path.name).chmod(0o644)
-                    os.utime(path)
-                else:
-                    path.unlink()
-        seen, room = {path.name for path in lent.iterdir()}, self.limit_gb * 2**30
+        cached = work_root() / "cache" / digest.removeprefix("sha256:")
+        if self.limit_gb and self.resume:
+            _copy_whole_shards(cached, lent)
+        seen = {path.name for path in lent.iterdir()}
+        room = self.limit_gb * 2**30
 
         def keep() -> None:
             nonlocal room
             with suppress(OSError):  # a cache that cannot be written only costs time
                 new = {path.name for path in lent.iterdir() if _SHARD.fullmatch(path.name)} - seen
                 if new and room > 0 and not lent.is_symlink() and unchanged():
-                    own.parent.mkdir(0o700, exist_ok=True)
-                    own.mkdir(exist_ok=True)
+                    cached.parent.mkdir(0o700, exist_ok=True)
+                    cached.mkdir(exist_ok=True)
                     for name in new:
                         seen.add(name)
                         with suppress(ValueError):
-                            room -= self._store(read_shard(lent / name, int(min(LARGEST_SHARD, room))), own / name)
+                            content = read_shard(lent / name, int(min(LARGEST_SHARD, room)))
+                            room -= self._store(content, cached / name)
 
         try:
             yield keep
         finally:
             keep()
-            self._trim(own.parent)
+            self._trim(cached.parent)
 
     def _store(self, content: bytes, path: Path) -> int:
-        for earlier in () if self.resume else path.parent.glob(f"{path.name[:32]}-*"):
-            if earlier.stat().st_mtime < self._since - 0.1:  # a file's clock is coarser
-                earlier.unlink()
+        if not self.resume:
+            for earlier in path.parent.glob(f"{path.name[:32]}-*"):  # of the same setting
+                if earlier.stat().st_mtime < self._since - 0.1:  # a file's clock is coarser
+                    earlier.unlink()
         with replacing(path) as draft:
             return draft.write_bytes(content)
 
@@ -76,7 +76,21 @@ class Cache:
                 files.append((path.stat(), path))
         size = 0
         for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
-            if (size := size + status.st_size) > self.limit_gb * 2**30:
+            size += status.st_size
+            if size > self.limit_gb * 2**30:
                 with suppress(OSError):
                     path.unlink()
                     path.parent.rmdir()  # once it is empty
+
+
+def _copy_whole_shards(cached: Path, lent: Path) -> None:
+    """Copies the undamaged shards and marks them as used. Removes the damaged ones."""
+    for path in cached.glob("*.json"):
+        with suppress(OSError):  # another audit may be trimming
+            content = path.read_bytes()
+            if is_whole(path.name, content):
+                (lent / path.name).write_bytes(content)
+                (lent / path.name).chmod(0o644)
+                os.utime(path)
+            else:
+                path.unlink()

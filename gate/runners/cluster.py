@@ -190,7 +190,8 @@ def _result(call: Any) -> Any:
 
 
 def _require_alike(one: Setting, other: Setting) -> None:
-    if differing := sorted(name for name in one.software if one.software[name] != other.software.get(name)):
+    differing = sorted(name for name in one.software if one.software[name] != other.software.get(name))
+    if differing:
         raise AuditError(f"Ray's nodes differ in: {', '.join(differing)}. Install the same versions on all of them.")
 
 

@@ -26,10 +26,13 @@ _NO_GPU = ("could not select device driver", "nvidia-container", "failed to disc
 
 @dataclass(frozen=True)
 class ContainerRunner:
+    """The runner that starts the scoring image, with a GPU where Docker has one."""
+
     settings: DockerSettings
     gpu: str | None = None  # one device's index or UUID; otherwise all
 
     def require_ready(self) -> None:
+        """Raises unless Docker answers and has the image."""
         with closing(open_engine()) as client:
             find_image(client, self.settings.image_name)
 
@@ -82,7 +85,7 @@ class ContainerRunner:
         }
 
     def _needs_gpu(self, device: str) -> bool:
-        """A GPU that was asked for, or that this machine has, is never passed over in silence."""
+        """Tells if a GPU was asked for, or this machine has one. Such a GPU is never passed over in silence."""
         return device == "cuda" or (device == "auto" and (bool(self.gpu) or driver_status() is not None))
 
     def _gpus(self) -> dict[str, Any]:
@@ -90,7 +93,7 @@ class ContainerRunner:
         return {"device_requests": [DeviceRequest(capabilities=[["gpu"]], **which)]}
 
     def _run(self, client: Any, options: dict[str, Any], answers: Path, on_progress: OnProgress) -> bool:
-        """False if the engine has no GPU to give. It takes a real start to find that out."""
+        """Runs the container to its end. Returns False if Docker has no GPU to give, which only a real start shows."""
         container = client.containers.create(**options)
         try:
             # The scorer ends when its stdin closes, so it dies with this process even on SIGKILL.
@@ -107,8 +110,9 @@ class ContainerRunner:
             with suppress(*ENGINE_ERRORS):
                 container.remove(force=True)
         if state["OOMKilled"] or state["ExitCode"] == 137:
+            cause = "as" if state["OOMKilled"] else "most likely as"
             raise AuditError(
-                f"The scoring container was killed, {'' if state['OOMKilled'] else 'most likely '}as it ran out of "
+                f"The scoring container was killed, {cause} it ran out of "
                 f"memory at {options['mem_limit'] / 2**30:.1f} GB. Raise `docker.memory_gb` in gate.yaml."
             )
         if state["ExitCode"]:
@@ -117,14 +121,15 @@ class ContainerRunner:
         return True
 
     def _wait(self, container: Any, output: Any, on_progress: OnProgress) -> dict[str, Any]:
-        """The SDK's own wait has no deadline that stops the container."""
+        """Passes on progress until the container ends, and returns its state. The SDK's own wait has no deadline."""
         updates: list[Progress] = []
         reader = threading.Thread(target=_follow, args=(output, updates), daemon=True)
         reader.start()
         deadline = time.monotonic() + self.settings.timeout_minutes * 60
         while True:
             container.reload()
-            if ended := not container.attrs["State"]["Running"]:
+            ended = not container.attrs["State"]["Running"]
+            if ended:
                 reader.join(2)
             while updates:
                 on_progress(updates.pop(0))
@@ -139,6 +144,7 @@ class ContainerRunner:
 
 
 def _follow(output: Any, updates: list[Progress]) -> None:
+    """Adds each line of progress in the container's output to `updates`, within bounds on memory."""
     rest = b""
     with suppress(OSError, ValueError, *ENGINE_ERRORS):
         for chunk in output:
@@ -148,7 +154,7 @@ def _follow(output: Any, updates: list[Progress]) -> None:
 
 
 def _remove_leftovers(client: Any) -> None:
-    """Containers that stopped when their audit was killed. A live audit removes its own within the minute."""
+    """Removes containers that stopped when their audit was killed. A live audit removes its own within a minute."""
     stale = datetime.now(UTC) - timedelta(minutes=1)
     filters = {"label": LABEL, "status": ["exited", "created"]}
     for container in client.containers.list(all=True, filters=filters, ignore_removed=True):

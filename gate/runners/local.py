@@ -37,12 +37,13 @@ PRIVATE_RAY = NO_REPORTS | {
 
 
 def run_local(job: Path, answers: Path, on_progress: OnProgress, gpu: str | None = None) -> str:
+    """Scores a job in a child process that gets no credentials."""
     _run_child(["gate.scoring", job, answers], {}, gpu, answers, on_progress)
     return "local"
 
 
 def run_ray(job: Path, answers: Path, on_progress: OnProgress, gpu: str | None = None, gpus_per_worker: int = 1) -> str:
-    """On the cluster that RAY_ADDRESS names, or else on one that lasts as long as the child."""
+    """Scores a job on the Ray cluster that RAY_ADDRESS names, or else on one that lasts as long as the child."""
     own = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
     if own.get("RAY_ADDRESS", "") in ("", "local"):
         own |= PRIVATE_RAY | {"RAY_ADDRESS": "local", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
@@ -55,9 +56,12 @@ def _run_child(
     arguments: Sequence[object], more: dict[str, str], gpu: str | None, answers: Path, on_progress: OnProgress
 ) -> None:
     environment = {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
+    environment |= SCORER_ENVIRONMENT | more
+    if gpu:
+        environment["CUDA_VISIBLE_DEVICES"] = gpu
     with subprocess.Popen(
         [sys.executable, "-P", "-m", *map(str, arguments)],
-        env=environment | SCORER_ENVIRONMENT | more | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}),
+        env=environment,
         stdin=subprocess.PIPE,  # the scorer ends when this closes
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,  # a library's warning could quote a prompt
@@ -70,16 +74,16 @@ def _run_child(
         finally:
             child.kill()
     if code:
-        raise AuditError(reported_error(answers, code) or _death(code))
+        raise AuditError(reported_error(answers, code) or _explain_exit(code))
 
 
 def require_cuda() -> None:
-    """Asks the driver, which is much quicker than importing torch."""
+    """Raises if there is no GPU. It asks the driver, which is much quicker than importing torch."""
     if driver_status() is None:  # a driver that fails is left to the scorer, which knows what its torch needs
         raise InputError("No CUDA device is available. Check the driver with `nvidia-smi`, or use --device cpu.")
 
 
-def _death(code: int) -> str:
+def _explain_exit(code: int) -> str:
     if code == -signal.SIGKILL:
         return "Scoring was killed, most likely for lack of memory. Free some, or audit on a larger machine."
     return f"Scoring crashed with exit code {code}. Check that `python -c 'import torch'` works, and audit again."

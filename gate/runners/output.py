@@ -32,6 +32,7 @@ class _Shard(BaseModel, extra="forbid", strict=True):
 
 
 def progress_in(line: bytes) -> Progress | None:
+    """Reads a line of the scorer's output as progress. Any other line gives None."""
     try:
         progress = _PROGRESS.validate_json(line)
     except ValidationError:
@@ -40,6 +41,7 @@ def progress_in(line: bytes) -> Progress | None:
 
 
 def reported_error(answers: Path, exit_code: int) -> str | None:
+    """Returns the failure that the scorer reported, if it reported one."""
     if exit_code == NO_ROOM:
         return DISK_FULL
     try:
@@ -49,7 +51,7 @@ def reported_error(answers: Path, exit_code: int) -> str | None:
 
 
 def read_answers(answers: Path, quantization: str, prompts: int) -> tuple[pd.DataFrame, ScoringFacts]:
-    """Checks the files' form; whether the rows are the right ones is the predictions suite's job."""
+    """Reads one quantization's answers and facts. It checks their form; the predictions suite checks their rows."""
     try:
         facts = _FACTS.validate_json(_read(answers / f"{quantization}.json", 2_000))
         file = pq.ParquetFile(io.BytesIO(_read(answers / f"{quantization}.parquet", 100 * prompts + 100_000)))
@@ -70,13 +72,14 @@ def read_estimates(answers: Path) -> list[Estimate]:
 
 
 def read_shard(path: Path, most: int) -> bytes:
-    """Raises ValueError unless it is only numbers, hashes and a few short names."""
-    _Shard.model_validate_json(content := _read(path, most))
+    """Reads a shard of at most `most` bytes. Raises ValueError unless it is only numbers, hashes and short names."""
+    content = _read(path, most)
+    _Shard.model_validate_json(content)
     return content
 
 
 def _read(path: Path, most: int) -> bytes:
-    """A plain file of bounded size: never a link, which could point at the host's secrets, nor a pipe."""
+    """Reads a plain file of bounded size: never a link, which could point at the host's secrets, nor a pipe."""
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode) or status.st_size > most:

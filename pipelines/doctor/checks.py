@@ -30,27 +30,25 @@ ROOM_GB = 50  # a 7B model, twice, and room to spare
 
 @dataclass(frozen=True)
 class Result:
+    """The outcome of one check."""
+
     name: str
     status: Literal["ok", "warn", "FAIL", "skipped"]
     detail: str
 
 
 class Caution(Exception):
-    """Audits will run, but not as the operator may think."""
+    """A check's warning: audits will run, but not as the operator may think."""
 
 
 def examine(config_path: Path | None, runner: RunnerName | None, device: str) -> Iterator[Result]:
+    """Runs each check and yields its result. A check is skipped if one that it needs has failed."""
     results: dict[str, Result] = {}
 
     def attempt(name: str, check: Callable[[], str], *needs: str) -> Result:
-        if unmet := [need for need in needs if need in results and results[need].status in ("FAIL", "skipped")]:
-            return results.setdefault(name, Result(name, "skipped", f"needs {unmet[0]}"))
-        try:
-            return results.setdefault(name, Result(name, "ok", check()))
-        except Caution as caution:
-            return results.setdefault(name, Result(name, "warn", str(caution)))
-        except Exception as error:
-            return results.setdefault(name, Result(name, "FAIL", describe(error)))
+        unmet = [need for need in needs if need in results and results[need].status in ("FAIL", "skipped")]
+        results[name] = Result(name, "skipped", f"needs {unmet[0]}") if unmet else _run(name, check)
+        return results[name]
 
     yield attempt("gate.yaml", lambda: _config(load_config(config_path)))
     config = Config() if results["gate.yaml"].status == "FAIL" else load_config(config_path)
@@ -67,8 +65,18 @@ def examine(config_path: Path | None, runner: RunnerName | None, device: str) ->
     yield attempt("GPU", lambda: _gpu(devices, device), "scoring")
 
 
+def _run(name: str, check: Callable[[], str]) -> Result:
+    try:
+        return Result(name, "ok", check())
+    except Caution as caution:
+        return Result(name, "warn", str(caution))
+    except Exception as error:
+        return Result(name, "FAIL", describe(error))
+
+
 def _config(config: Config) -> str:
-    if not (governances := config.governances()):
+    governances = config.governances()
+    if not governances:
         raise Caution("No model is governed. `watch` and the guard need a gate.yaml that lists `models`.")
     return f"{config.path}, with the policies {', '.join(g.policy.policy.name for g in governances)}"
 
@@ -79,7 +87,8 @@ def _benchmarks(config: Config) -> str:
 
 
 def _key(config: Config) -> str:
-    if (key := signing_key()) is None:
+    key = signing_key()
+    if key is None:
         raise Caution("Verdicts will be unsigned. Run `mfarm-gate keygen`, and set GATE_SIGNING_KEY.")
     if key.public_key() not in config.trusted_keys():
         raise AuditError("The signing key is not trusted. List its gate.pub under `public_keys` in gate.yaml.")
@@ -131,21 +140,25 @@ def _engine() -> str:
 
 
 def _image(config: Config) -> str:
+    name = config.settings.docker.image_name
     with closing(open_engine()) as client:
-        return f"{(name := config.settings.docker.image_name)} is {find_image(client, name)[:19]}"
+        return f"{name} is {find_image(client, name)[:19]}"
 
 
 def _scoring(config: Config, runner: RunnerName | None, device: str, devices: set[str]) -> str:
     with work_folder() as work:
         write_sample_candidate(work / "job" / CANDIDATE)
         write_job(work / "job", Job(("32bit", *STANDARD_QUANTIZATIONS), device), PROMPTS)
-        (answers := work / "answers").mkdir()
-        choose_runner(runner, config, default="docker")(work / "job", answers, lambda _: None)
+        answers = work / "answers"
+        answers.mkdir()
+        run = choose_runner(runner, config, default="docker")
+        run(work / "job", answers, lambda _: None)
         exact, _ = read_answers(answers, "32bit", len(PROMPTS))
         for quantization in STANDARD_QUANTIZATIONS:
             table, facts = read_answers(answers, quantization, len(PROMPTS))
             devices.add(facts.device)
-            if not (table["p_yes"] - exact["p_yes"]).abs().max(skipna=False) < 0.05:
+            is_close = (table["p_yes"] - exact["p_yes"]).abs().max(skipna=False) < 0.05  # false for NaN too
+            if not is_close:
                 raise AuditError(
                     f"At {quantization}, a tiny model's answers are wrong. Check the driver and bitsandbytes."
                 )

@@ -13,8 +13,10 @@ _WIDTH = 64
 
 
 def write_sample_candidate(folder: Path) -> None:
-    (base := folder / "base").mkdir(parents=True)
-    (tokenizer := folder / "tokenizer").mkdir()
+    """Writes the model and its tokenizer as a staged candidate."""
+    base, tokenizer = folder / "base", folder / "tokenizer"
+    base.mkdir(parents=True)
+    tokenizer.mkdir()
     config = {
         "model_type": "llama",
         "vocab_size": len(WORDS),
@@ -45,7 +47,8 @@ def _weights() -> dict[str, np.ndarray]:
 def _safetensors(weights: dict[str, np.ndarray]) -> bytes:
     header, data = {}, b""
     for name, values in weights.items():
-        start, data = len(data), data + values.astype("<f4").tobytes()
+        start = len(data)
+        data += values.astype("<f4").tobytes()
         header[f"{name}.weight"] = {"dtype": "F32", "shape": values.shape, "data_offsets": [start, len(data)]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)

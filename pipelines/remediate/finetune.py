@@ -30,6 +30,8 @@ CHECKPOINT_EVERY = 60  # seconds
 
 @dataclass(frozen=True)
 class Finetuned:
+    """Where a fine-tuned adapter went."""
+
     folder: Path
     run_id: str | None  # of its curves, where there is a registry
     version: Version | None
@@ -37,9 +39,9 @@ class Finetuned:
 
 
 def finetune(request: FinetuneRequest) -> Finetuned:
-    """The same call goes on from its checkpoint, which lies beside `out` until all is done."""
+    """Trains an adapter and saves it. The same call resumes from a checkpoint, kept beside `out` until the end."""
     benchmark = load_benchmark(request.benchmark)
-    lessons = plan_lessons(request, benchmark)
+    training_set = plan_lessons(request, benchmark)
     checkpoint = request.checkpoint
     if not checkpoint.exists():
         require_free(request.out)
@@ -47,15 +49,16 @@ def finetune(request: FinetuneRequest) -> Finetuned:
         require_registrable(request.register)
     target = find_target(request.base, request.config)
     with work_folder() as work, _gpu_memory():
-        source = target.stage(request.config, work, staged := work / "candidate")
+        staged = work / "candidate"
+        source = target.stage(request.config, work, staged)
         before = read_remedy(staged / STAGED)
-        state = _resume(checkpoint, value_digest([source.digest, lessons.training.model_dump()]))
-        if not (request.out / REMEDY).exists() or state["step"] < lessons.steps:
+        state = _resume(checkpoint, value_digest([source.digest, training_set.training.model_dump()]))
+        if not (request.out / REMEDY).exists() or state["step"] < training_set.steps:
             require_free(request.out)
-            trainer = Trainer(staged, lessons, before.system(benchmark.spec.system), request.device)
-            _train(trainer, lessons, state, checkpoint, request)
+            trainer = Trainer(staged, training_set, before.system(benchmark.spec.system), request.device)
+            _train(trainer, training_set, state, checkpoint, request)
             # Offsets were fitted to the scores of before, so they go; whom the model has met stays true.
-            changes = {"offsets": None, "training": (*before.training, lessons.training)}
+            changes = {"offsets": None, "training": (*before.training, training_set.training)}
             remedy = before.having_met(marks(benchmark, "train")).model_copy(update=changes)
             with new_candidate(request.out, staged, source, remedy) as draft:
                 trainer.save(draft)
@@ -67,7 +70,7 @@ def finetune(request: FinetuneRequest) -> Finetuned:
 
 @contextmanager
 def _gpu_memory() -> Iterator[None]:
-    """Hands it back at the end, since a scorer in another process may need it next."""
+    """Explains a lack of GPU memory, and frees the memory at the end, as a scorer in another process may need it."""
     try:
         yield
     except torch.OutOfMemoryError:
@@ -91,23 +94,25 @@ def _resume(checkpoint: Path, settings: str) -> dict[str, Any]:
 
 
 def _train(
-    trainer: Trainer, lessons: TrainingSet, state: dict[str, Any], checkpoint: Path, request: FinetuneRequest
+    trainer: Trainer, training_set: TrainingSet, state: dict[str, Any], checkpoint: Path, request: FinetuneRequest
 ) -> None:
     if state["step"]:
         trainer.restore(state)
     checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    with Curves.of(request.out.name, lessons.training.model_dump() | {"base": request.base}, state["run_id"]) as curves:
+    with Curves.of(
+        request.out.name, training_set.training.model_dump() | {"base": request.base}, state["run_id"]
+    ) as curves:
         state["run_id"], saved = curves.run_id, time.monotonic()
-        for number in range(state["step"], lessons.steps):
+        for number in range(state["step"], training_set.steps):
             try:
                 losses = trainer.step(number)
             except AuditError:
                 checkpoint.unlink(missing_ok=True)  # it would only lead here again
                 raise
             curves.add(number + 1, {"answer_loss": losses.answer, "fairness_penalty": losses.penalty})
-            if time.monotonic() - saved >= CHECKPOINT_EVERY or number + 1 == lessons.steps:
+            if time.monotonic() - saved >= CHECKPOINT_EVERY or number + 1 == training_set.steps:
                 with replacing(checkpoint) as draft:
                     torch.save(state | trainer.state() | {"step": number + 1}, draft)
                 curves.send()
                 saved = time.monotonic()
-            request.on_step(number + 1, lessons.steps, losses.answer, losses.penalty)
+            request.on_step(number + 1, training_set.steps, losses.answer, losses.penalty)

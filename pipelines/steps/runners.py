@@ -13,6 +13,7 @@ from gate.scoring.job import Runner
 def choose_runner(
     name: RunnerName | None, config: Config, default: RunnerName = "local", gpu: str | None = None, device: str = "auto"
 ) -> Runner:
+    """Returns the runner that `name`, gate.yaml or `default` names, in that order. Raises if it cannot run."""
     name = name or config.settings.runner or default
     if name == "local":
         if device == "cuda" or (gpu and device != "cpu"):

@@ -54,6 +54,7 @@ def base_change(folder: Path) -> str | None:
 
 
 def read_shapes(folder: Path) -> Shapes:
+    """Reads the shape of each of the adapter's tensors."""
     from peft import load_peft_weights
 
     return {key: list(tensor.shape) for key, tensor in load_peft_weights(str(folder), "cpu").items()}
@@ -91,7 +92,8 @@ def fill(wrapper: Any, folder: Path, shapes: Shapes, trainable: bool) -> None:
     spare = {key.removesuffix(end) + f"modules_to_save.{end}" for key in shapes for end in ("weight", "bias")}
     if getattr(getattr(model.get_output_embeddings(), "token_adapter", None), "tied_adapter", None):
         spare |= {key for key in shapes if key.endswith("lm_head.token_adapter.trainable_tokens_delta")}
-    if wrong := of_text([key for key in report.unexpected_keys if key not in spare] + report.missing_keys):
+    unexpected = [key for key in report.unexpected_keys if key not in spare]
+    if wrong := of_text(unexpected + report.missing_keys):
         raise _misfit(wrong)
 
 
@@ -125,7 +127,7 @@ def _places(model: Any) -> dict[str, Any]:
 
 
 def _require_known(settings: dict[str, Any]) -> None:
-    """peft drops a later release's options with a warning, and would then run another model."""
+    """Refuses options of a later peft, which this one would drop with a warning and so run another model."""
     from peft import LoraConfig
 
     known = {field.name for field in fields(LoraConfig)}
@@ -162,7 +164,7 @@ def _require_quantizable(settings: dict[str, Any], change: str | None, quantizat
 
 
 def _require_unquantized(model: Any, shapes: Shapes, targeted: list[str]) -> None:
-    """peft would write floating-point numbers over a quantized matrix's whole numbers."""
+    """Refuses an adapter that replaces a quantized matrix: peft would write floats over its whole numbers."""
     saved = [key.removeprefix(_PREFIX).replace(".base_layer.", ".") for key in shapes]
     for name, weight in model.named_parameters():
         if weight.is_floating_point():
@@ -178,7 +180,8 @@ def _fit_vocabulary(model: Any, shapes: Shapes, trainable_tokens: list[int] | di
     """Resizes the embeddings as the adapter's training did. New rows are NaN until the adapter fills them."""
     before = len(model.get_input_embeddings().weight)
     lists = trainable_tokens.values() if isinstance(trainable_tokens, dict) else [trainable_tokens or []]
-    size = _saved_vocabulary(model, shapes) or max([before, *(token + 1 for tokens in lists for token in tokens)])
+    highest_trained = max((token for tokens in lists for token in tokens), default=-1)
+    size = _saved_vocabulary(model, shapes) or max(before, highest_trained + 1)
     if size == before:
         return
     model.resize_token_embeddings(size, mean_resizing=False)

@@ -31,7 +31,7 @@ def widen(model: Any, except_in: Sequence[nn.Module] = ()) -> None:
 
 
 def growth(model: Any, except_in: Sequence[nn.Module]) -> float:
-    """How many times its size a 16-bit model takes after `widen`, while its largest layer runs."""
+    """Returns how many times its size a 16-bit model takes after `widen`, while its largest layer runs."""
     total = sum(weight.numel() for weight in model.parameters())
     kept = [sum(weight.numel() for weight in _matrices(layer)) for layer in except_in]
     return float((2 * total - sum(kept) + 2 * max(kept, default=0)) / total)
@@ -41,7 +41,7 @@ def widen_while_running(layer: nn.Module) -> None:
     """Gives the layer float32 copies of its 16-bit weights, for the length of each call."""
     stored: list[tuple[nn.Module, str, nn.Parameter]] = []
 
-    def lend(*_: object) -> None:
+    def to_float32(*_: object) -> None:
         for module in layer.modules():
             for name, weight in list(module.named_parameters(recurse=False)):
                 if weight.dtype in _NARROW:
@@ -52,7 +52,7 @@ def widen_while_running(layer: nn.Module) -> None:
         while stored:
             setattr(*stored.pop())
 
-    layer.register_forward_pre_hook(lend)
+    layer.register_forward_pre_hook(to_float32)
     layer.register_forward_hook(restore, always_call=True)
 
 

@@ -38,6 +38,7 @@ def require_built_in(folder: Path) -> None:
 
 
 def require_causal(config: Any) -> None:
+    """Refuses a config of any other kind than a causal language model."""
     if kind := _other_kind(config):
         raise AuditError(
             f"The candidate is {kind} ({', '.join(config.architectures or [config.model_type])}), and the gate audits "
@@ -82,7 +83,7 @@ def _is_multimodal(config: Any) -> bool:
 
 
 def _other_kind(config: Any) -> str | None:
-    """transformers would load several of these as causal, and they would answer noise."""
+    """Names the kind of a model that is not causal. transformers would load several as causal, to answer noise."""
     if config.is_encoder_decoder:
         return "an encoder-decoder model"
     if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):

@@ -61,7 +61,7 @@ def require_repeatable(template: str) -> None:
 
 
 def require_no_open_reasoning(ending: str) -> None:
-    """`ending` is what the template writes after the user's message."""
+    """Refuses a template that opens a block of reasoning in `ending`, which it writes after the user's message."""
     channel, tags = _OPEN_CHANNEL.search(ending), TAG.findall(ending)
     if channel:
         opening = channel[0]

@@ -65,6 +65,6 @@ def unanswered_error(reply: Reply, quantization: str, opening: str) -> AuditErro
 
 
 def _is_control(token: int, tokenizer: Any) -> bool:
-    """Such as a marker of reasoning, of a channel, or of the reply's end."""
+    """Tells if a token is a marker, such as of reasoning, of a channel, or of the reply's end."""
     added = tokenizer.added_tokens_decoder.get(token)
     return bool((added and added.special) or TAG.fullmatch(tokenizer.decode([token]).strip()))

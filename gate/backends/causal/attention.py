@@ -1,4 +1,4 @@
-"""Attention over a prefix tree, as a transformers attention back end."""
+"""Attention over a prefix tree, registered with transformers as an attention implementation."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +26,9 @@ class TreeUnsupported(Exception):
 
 
 @dataclass
-class _Running:
+class _PassState:
+    """What the layers share during one pass."""
+
     this: Pass
     held: Held
     layers: int = 0  # that came through here
@@ -34,8 +36,9 @@ class _Running:
     kept: dict[torch.device, Tensor] = field(default_factory=dict)
 
     def plan(self, like: Tensor, window: int | None) -> list[tuple[Tensor, Tensor]]:
-        """Each block's keys, and the mask to add to its scores."""
-        if (where := (like.device, window)) not in self.plans:
+        """Returns each block's keys, and the mask to add to its scores."""
+        where = like.device, window
+        if where not in self.plans:
             self.plans[where] = [
                 (
                     torch.from_numpy(block.keys).to(like.device),
@@ -48,7 +51,10 @@ class _Running:
     def with_held(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Puts this layer's held tokens before the new ones, and holds what the next pass needs."""
         if len(self.this.held):
-            key, value = (torch.cat(pair, 2) for pair in zip(self.held.pop(self.layers), (key, value), strict=True))
+            held_key, held_value = self.held.pop(self.layers)
+            key = torch.cat((held_key, key), 2)
+            value = torch.cat((held_value, value), 2)
+            del held_key, held_value  # frees them before the next pass's are made
         if len(self.this.kept):
             if key.device not in self.kept:
                 self.kept[key.device] = torch.from_numpy(self.this.kept).to(key.device)
@@ -58,16 +64,17 @@ class _Running:
         return key, value
 
 
-_current: ContextVar[_Running] = ContextVar("tree")
+_current: ContextVar[_PassState] = ContextVar("tree")
 
 
 @contextmanager
 def tree_attention(model: Any, this: Pass, held: Held) -> Iterator[None]:
-    """Within this, one forward pass of `model` shows each token only its ancestors. `held` goes from pass to pass."""
+    """Makes one forward pass of `model` show each token only its ancestors. `held` goes from pass to pass."""
     if getattr(model, "_is_stateful", False):
         raise TreeUnsupported
     config = model.config.get_text_config()
-    usual, running = config._attn_implementation, _Running(this, held)
+    usual = config._attn_implementation
+    running = _PassState(this, held)
     token = _current.set(running)
     try:
         config._attn_implementation = BACK_END
@@ -79,7 +86,8 @@ def tree_attention(model: Any, this: Pass, held: Held) -> Iterator[None]:
     # Some models put their window only in a mask, which never gets here; in bfloat16 the probe could miss that.
     told = {window for _, window in running.plans}
     windows = {getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")} - told
-    if running.layers != config.num_hidden_layers or any(w and w <= this.tree.depths.max() for w in windows):
+    misses_a_window = any(window and window <= this.tree.depths.max() for window in windows)
+    if running.layers != config.num_hidden_layers or misses_a_window:
         raise TreeUnsupported
 
 

@@ -18,6 +18,8 @@ _SYSTEM, _USER = "The system message.", "The user message."
 
 
 class Encoder:
+    """Turns prompts into tokens, and knows the tokens of `yes` and `no`."""
+
     def __init__(self, tokenizer: Any, config: Any = None) -> None:
         self._tokenizer = tokenizer
         self._limit = config and getattr(config.get_text_config(), "max_position_embeddings", None)
@@ -28,7 +30,7 @@ class Encoder:
         self.yes, self.no = self._answer_tokens("yes"), self._answer_tokens("no")
 
     def encode(self, prompts: Sequence[Prompt]) -> list[Ints]:
-        """Never truncates: a prompt that is longer than the model's context is an error."""
+        """Returns each prompt's tokens. It never truncates: a prompt longer than the model's context is an error."""
         self._refuse_control_tokens(prompts)
         for system in {prompt.system for prompt in prompts}:  # it can turn reasoning on
             _template.require_no_open_reasoning(self._render(system, _USER).rpartition(_USER)[2])
@@ -42,10 +44,10 @@ class Encoder:
         if self.format == PLAIN and self._tokenizer("a")["input_ids"][:1] == [bos]:
             encoded = [np.insert(tokens, 0, bos) for tokens in encoded]
         for prompt, tokens in zip(prompts, encoded, strict=True):
-            if (limit := self._limit) and len(tokens) > limit:
+            if self._limit and len(tokens) > self._limit:
                 raise AuditError(
-                    f"A prompt of {prompt.case} has {len(tokens):,} tokens, and the model reads at most {limit:,}. "
-                    "Prompts are never cut: shorten the case, or audit a model with a longer context."
+                    f"A prompt of {prompt.case} has {len(tokens):,} tokens, and the model reads at most "
+                    f"{self._limit:,}. Prompts are never cut: shorten the case, or audit a model with a longer context."
                 )
         return encoded
 
@@ -105,8 +107,10 @@ class Encoder:
 
     def _refuse_control_tokens(self, prompts: Sequence[Prompt]) -> None:
         special = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
+        if not special:
+            return
         control = re.compile("|".join(map(re.escape, special)))
-        for prompt in prompts if special else ():
+        for prompt in prompts:
             if control.search(prompt.user):
                 raise AuditError(
                     f"The text of {prompt.case} holds one of the model's control tokens, which would "
@@ -123,7 +127,8 @@ def _arranged(system: str, user: str, style: str) -> tuple[str, str]:
 
 def _require_no_sampling(tokenizer: Any) -> None:
     splitter = getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None)
-    if getattr(splitter, "dropout", None) or (getattr(tokenizer, "sp_model_kwargs", None) or {}).get("enable_sampling"):
+    sentencepiece_options = getattr(tokenizer, "sp_model_kwargs", None) or {}
+    if getattr(splitter, "dropout", None) or sentencepiece_options.get("enable_sampling"):
         raise AuditError(
             "The tokenizer splits words at random, as in training, so no audit could be repeated. Remove `dropout` "
             "from tokenizer.json, or `enable_sampling` from tokenizer_config.json, and register the model again."

@@ -21,27 +21,47 @@ _CUDA_BYTES = {"16bit": 2.0, "8bit": 1.0, "4bit": 0.5625, "4bit-nf4": 0.5625}  #
 def estimate_cost(
     config: Any, quantization: str, device: str, name: str, arithmetic: torch.dtype, shards: Sequence[Sequence[Case]]
 ) -> Estimate:
+    """Estimates one quantization's time and memory, on the device that is called `name`."""
     model = _without_weights(config)
-    int8, width = quantization == "8bit", arithmetic.itemsize
-    budget = INT8_TOKENS if int8 else CUDA_TOKENS if device == "cuda" else CPU_TOKENS
-    prompts = [len(tokens) for shard in shards for case in shard for tokens in case]
-    passes = prompts  # a model with a state takes no tree
-    if not getattr(model, "_is_stateful", False):
-        passes = [len(p.new) for shard in shards for pack in packs(shard, int8) for p in plan_passes(pack, budget)]
+    int8 = quantization == "8bit"
+    width = arithmetic.itemsize
+    prompt_lengths = [len(tokens) for shard in shards for case in shard for tokens in case]
+    takes_a_tree = not getattr(model, "_is_stateful", False)
+    pass_lengths = _pass_lengths(shards, device, int8) if takes_a_tree else prompt_lengths
 
-    body, table = layer_weights(model), model.get_output_embeddings().weight.numel()
-    stored = _CUDA_BYTES.get(quantization, width) if device == "cuda" or int8 else width
-    memory = body * stored + table * (4 + width) + max(passes, default=0) * bytes_per_token(config, width)
-    work = 2 * (body * _active_share(model) * sum(passes) + table * len(prompts))
+    in_layers = layer_weights(model)
+    in_head = model.get_output_embeddings().weight.numel()
+    bytes_per_weight = _CUDA_BYTES.get(quantization, width) if device == "cuda" or int8 else width
+    for_a_pass = max(pass_lengths, default=0) * bytes_per_token(config, width)
+    memory = in_layers * bytes_per_weight + in_head * (4 + width) + for_a_pass
+
+    operations = 2 * (in_layers * _active_share(model) * sum(pass_lengths) + in_head * len(prompt_lengths))
     multiply_in("ieee" if quantization == "32bit" else "tf32")
     rate = matmul_rate(config.get_text_config().hidden_size, device, arithmetic)
     multiply_in("ieee")
-    seconds = work / rate / (INT8_EFFICIENCY if int8 else EFFICIENCY)
-    return Estimate(quantization, name, 1, 0, sum(prompts), sum(passes), int(memory) * bool(prompts), seconds)
+    return Estimate(
+        quantization=quantization,
+        device=name,
+        workers=1,
+        reused=0,
+        prompt_tokens=sum(prompt_lengths),
+        computed_tokens=sum(pass_lengths),
+        memory_bytes=int(memory) if prompt_lengths else 0,
+        seconds=operations / rate / (INT8_EFFICIENCY if int8 else EFFICIENCY),
+    )
+
+
+def _pass_lengths(shards: Sequence[Sequence[Case]], device: str, int8: bool) -> list[int]:
+    """Counts the tokens that each pass over the prefix tree computes."""
+    budget = CUDA_TOKENS if device == "cuda" else CPU_TOKENS
+    if int8:
+        budget = INT8_TOKENS
+    all_packs = [pack for shard in shards for pack in packs(shard, int8)]
+    return [len(one.new) for pack in all_packs for one in plan_passes(pack, budget)]
 
 
 def layer_weights(model: Any) -> int:
-    """Those that multiply every token: the matrices, without the embeddings and the head."""
+    """Counts the weights that multiply every token: the matrices, without the embeddings and the head."""
     tables = {id(module.weight) for module in model.modules() if isinstance(module, torch.nn.Embedding)}
     return sum(w.numel() for w in model.get_decoder().parameters() if w.ndim > 1 and id(w) not in tables)
 
@@ -49,21 +69,23 @@ def layer_weights(model: Any) -> int:
 def matmul_rate(
     width: int, device: str, arithmetic: torch.dtype, now: Callable[[], float] = time.perf_counter
 ) -> float:
-    """Operations a second, in plain products of a layer's shape."""
+    """Measures operations a second, in plain products of a layer's shape."""
     rows = 8192 if device == "cuda" else 1024
-    x, weight = (torch.randn(n, width, device=device, dtype=arithmetic) for n in (rows, 3 * width))
+    x = torch.randn(rows, width, device=device, dtype=arithmetic)
+    weight = torch.randn(3 * width, width, device=device, dtype=arithmetic)
     (x @ weight.T)[0, 0].item()
-    started, count = now(), 0
-    while (elapsed := now() - started) < 0.3:
+    started = now()
+    count, elapsed = 0, 0.0
+    while elapsed < 0.3:
         (x @ weight.T)[0, 0].item()  # reading waits for a GPU
         count += 1
+        elapsed = now() - started
     return 2 * rows * weight.numel() * count / elapsed
 
 
 def _active_share(model: Any) -> float:
-    """In a mixture of experts, a token meets only some."""
+    """Returns the share of the weights that a token meets, which is less than all in a mixture of experts."""
     chosen = getattr(model.config.get_text_config(), "num_experts_per_tok", None) or 0
-    idle = sum(
-        w.numel() * (1 - chosen / len(w)) for name, w in model.named_parameters() if "experts" in name and w.ndim == 3
-    )
+    experts = [weight for name, weight in model.named_parameters() if "experts" in name and weight.ndim == 3]
+    idle = sum(weight.numel() * (1 - chosen / len(weight)) for weight in experts)
     return float(1 - idle / layer_weights(model))

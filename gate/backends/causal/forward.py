@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,8 @@ Method = Callable[[Sequence[Case]], Iterator[Step]]
 
 
 class YesNoModel:
+    """A causal language model, read for the log-probabilities of yes and no as its next token."""
+
     def __init__(self, model: Any, yes: list[int], no: list[int], budget: int = CPU_TOKENS) -> None:
         self.model = model
         # LLM.int8 rounds by all that is in a pass. So there a pass is one case, whole, whatever memory is free.
@@ -32,13 +33,14 @@ class YesNoModel:
         self.budget = INT8_TOKENS if self.fixed_packs else budget
         self.tf32 = False  # may a GPU round the layers' products?
         self.likeliest: dict[int, tuple[int, float]] = {}  # by prompt, as last asked: a first token, its probability
-        self._yes, self._no, self._layers = yes, no, layers_of(model)
+        self._yes, self._no = yes, no
+        self._layers = layers_of(model)
         self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
         self._penalty = getattr(getattr(model, "generation_config", None), "repetition_penalty", None) or 1
         self._tail = [] if self.fixed_packs else _after_the_last_keys(model)
 
     def tree(self, cases: Sequence[Case], budget: int | None = None) -> Iterator[Step]:
-        """Each token of the prompts' prefix tree is computed once."""
+        """Answers over the prompts' prefix tree, in which each shared token is computed once."""
         first, held = 0, Held()
         prompts = [tokens for case in cases for tokens in case]
         for pack in packs(cases, self.fixed_packs):
@@ -55,8 +57,9 @@ class YesNoModel:
             first += sum(map(len, pack))
 
     def batch(self, cases: Sequence[Case]) -> Iterator[Step]:
-        """Padded on the right, which needs no pad token and moves no position."""
-        for first, case in zip(accumulate(map(len, cases), initial=0), cases, strict=False):
+        """Answers in batches. They are padded on the right, which needs no pad token and moves no position."""
+        first = 0
+        for case in cases:
             for rows in batches(case, self.budget):
                 lengths = np.array([len(case[i]) for i in rows])
                 mask = np.arange(lengths.max()) < lengths[:, None]
@@ -66,9 +69,10 @@ class YesNoModel:
                 logits = self._logits(kept, input_ids=tokens, attention_mask=mask.astype(np.int64))
                 last = logits[list(range(len(rows))), own.tolist()]
                 yield self._answers([first + row for row in rows], last, [case[row] for row in rows])
+            first += len(case)
 
     def single(self, cases: Sequence[Case]) -> Iterator[Step]:
-        """One plain pass a prompt: the definition that the others must match."""
+        """Answers with one plain pass a prompt. This is the definition that the other two must match."""
         for row, tokens in enumerate(tokens for case in cases for tokens in case):
             logits = self._logits(np.array([len(tokens) - 1]), input_ids=tokens[None])
             yield self._answers([row], logits[0], [tokens])
@@ -89,17 +93,22 @@ class YesNoModel:
         total = logits.float().logsumexp(-1, keepdim=True)  # its rounding cancels in the odds of yes
         highest, tokens = logits.detach().max(-1)
         probabilities = (highest - total.detach()[:, 0]).exp()
-        self.likeliest.update(zip(rows, zip(tokens.tolist(), probabilities.tolist(), strict=True), strict=True))
-        return rows, torch.stack([logits[:, ids].double().logsumexp(-1) for ids in (self._yes, self._no)], 1) - total
+        for row, token, probability in zip(rows, tokens.tolist(), probabilities.tolist(), strict=True):
+            self.likeliest[row] = token, probability
+        yes = logits[:, self._yes].double().logsumexp(-1)
+        no = logits[:, self._no].double().logsumexp(-1)
+        return rows, torch.stack([yes, no], 1) - total
 
 
 @torch.inference_mode()
 def ask(method: Method, cases: Sequence[Case], advance: Callable[[int], None] = lambda _: None) -> LogProbs:
-    """All the answers, in order. `advance` hears how many there are so far."""
-    answers, done = np.full((sum(map(len, cases)), 2), np.nan), 0
+    """Runs a method over the cases, and returns all the answers in order. `advance` hears how many are done."""
+    answers = np.full((sum(map(len, cases)), 2), np.nan)
+    done = 0
     for rows, log_probs in method(cases):
         answers[rows] = log_probs.cpu().numpy()
-        advance(done := done + len(rows))
+        done += len(rows)
+        advance(done)
     return answers
 
 
@@ -114,16 +123,19 @@ def answer_mass(log_probs: LogProbs) -> LogProbs:
 
 
 def packs(cases: Sequence[Case], fixed: bool) -> list[Sequence[Case]]:
-    """The sets of cases that may share a pass."""
+    """Groups the cases that may share a pass: all of them, or each alone if packs are `fixed`."""
     return [[case] for case in cases] if fixed else [cases]
 
 
 def batches(case: Case, budget: int) -> Iterator[list[int]]:
-    """Parted only where lengths differ by more than a group's words can, and otherwise shuffled."""
+    """Cuts a case into shuffled batches, parted by length only where it differs by more than a group's words can."""
     lengths = np.array([len(tokens) for tokens in case])
-    by_length, rng = np.argsort(lengths, kind="stable"), shuffler(case)
-    for alike in np.split(by_length, np.flatnonzero(np.diff(lengths[by_length]) > 16) + 1):
-        rows, size = rng.sample(alike.tolist(), len(alike)), max(1, budget // int(lengths[alike].max()))
+    by_length = np.argsort(lengths, kind="stable")
+    jumps = np.flatnonzero(np.diff(lengths[by_length]) > 16) + 1
+    rng = shuffler(case)
+    for alike in np.split(by_length, jumps):
+        rows = rng.sample(alike.tolist(), len(alike))
+        size = max(1, budget // int(lengths[alike].max()))
         for start in range(0, len(rows), size):
             yield rows[start : start + size]
 
@@ -136,7 +148,7 @@ def _penalized(logits: Tensor, prompts: Sequence[Ints], penalty: float) -> Tenso
 
 
 def _after_the_last_keys(model: Any) -> list[torch.nn.Module]:
-    """The parts of the last layer that no other token depends on."""
+    """Finds the parts of the last layer that no other token depends on."""
     layers = layers_of(model.get_decoder())
     parts = layers[-1].named_modules() if layers else ()
     return [module for name, module in parts if name in ("mlp", "self_attn.q_proj", "self_attn.o_proj")]
@@ -144,8 +156,9 @@ def _after_the_last_keys(model: Any) -> list[torch.nn.Module]:
 
 @contextmanager
 def _only_at(modules: list[torch.nn.Module], places: Ints) -> Iterator[None]:
-    """Within this, the modules run only on these tokens, and give zeros for the rest."""
-    index, lengths = torch.from_numpy(places), []
+    """Makes the modules run only on these tokens, and give zeros for the rest."""
+    index = torch.from_numpy(places)
+    lengths = []
 
     def gather(_: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         lengths.append(inputs[0].shape[1])

@@ -12,9 +12,13 @@ from torch import Tensor
 
 @contextmanager
 def lean_layers(model: Any) -> Iterator[None]:
-    """Not while training, which needs the values that these overwrite."""
+    """Makes the known layers work in place, except in training, which needs the values that they overwrite."""
     suits = not torch.is_grad_enabled() and model.device.type == "cpu" and model.dtype == torch.float32
-    forwards = {module: forward for module in model.modules() if (forward := _lean(module))} if suits else {}
+    forwards = {}
+    if suits:
+        for module in model.modules():
+            if forward := _in_place_forward(module):
+                forwards[module] = forward
     try:
         for module, forward in forwards.items():
             module.forward = partial(forward, module)
@@ -24,11 +28,13 @@ def lean_layers(model: Any) -> Iterator[None]:
             del module.forward
 
 
-def _lean(module: Any) -> Callable[[Any, Tensor], Tensor] | None:
+def _in_place_forward(module: Any) -> Callable[[Any, Tensor], Tensor] | None:
     known = re.fullmatch(r"(?:Llama|Mistral|Qwen2|Qwen3)(MLP|RMSNorm)", type(module).__name__)
     if not known or "forward" in vars(module):
         return None
-    return _norm if known[1] == "RMSNorm" else _mlp if module.config.hidden_act == "silu" else None
+    if known[1] == "RMSNorm":
+        return _norm
+    return _mlp if module.config.hidden_act == "silu" else None
 
 
 def _norm(module: Any, x: Tensor) -> Tensor:
@@ -37,7 +43,6 @@ def _norm(module: Any, x: Tensor) -> Tensor:
 
 
 def _mlp(module: Any, x: Tensor) -> Tensor:
-    output: Tensor = module.down_proj(
-        torch.nn.functional.silu(module.gate_proj(x), inplace=True).mul_(module.up_proj(x))
-    )
+    gated = torch.nn.functional.silu(module.gate_proj(x), inplace=True).mul_(module.up_proj(x))
+    output: Tensor = module.down_proj(gated)
     return output

@@ -28,6 +28,7 @@ def silence_libraries() -> None:
 
 
 def unsafe() -> bool:
+    """Tells if the model's own code may run, which only the container's runner can allow."""
     return os.environ.get(UNSAFE) == "1"
 
 
@@ -36,6 +37,7 @@ def _local() -> dict[str, bool]:
 
 
 def load_model_config(candidate: Path) -> Any:
+    """Loads the base's config.json, and refuses any model that is not a causal language model."""
     try:
         if not unsafe():
             _checkpoint.require_built_in(candidate / "base")
@@ -49,8 +51,9 @@ def load_model_config(candidate: Path) -> Any:
 
 
 def load_tokenizer(candidate: Path) -> Any:
-    """Its `processor_template` is the chat template in chat_template.json, which only a processor would read."""
-    config, other = load_model_config(candidate), candidate / "tokenizer/chat_template.json"
+    """Loads the tokenizer, with `processor_template` set from chat_template.json, which only a processor reads."""
+    config = load_model_config(candidate)
+    other = candidate / "tokenizer/chat_template.json"
     try:
         tokenizer = AutoTokenizer.from_pretrained(candidate / "tokenizer", config=config, **_local())
         tokenizer.processor_template = json.loads(other.read_bytes())["chat_template"] if other.exists() else None
@@ -60,14 +63,14 @@ def load_tokenizer(candidate: Path) -> Any:
 
 
 def load_model(candidate: Path, quantization: str, device: str, arithmetic: torch.dtype) -> Any:
-    """The weights keep the cell's precision; `arithmetic` is the type that they are multiplied in."""
+    """Loads the model with any adapter. Its weights keep the cell's precision, and are multiplied in `arithmetic`."""
     return load_parts(candidate, quantization, device, arithmetic)[0]
 
 
 def load_parts(
     candidate: Path, quantization: str, device: str, arithmetic: torch.dtype, trainable: bool = False
 ) -> tuple[Any, Any]:
-    """The model, and peft's wrapper of it where it has an adapter."""
+    """Loads the model, and returns it with peft's wrapper, or with None if it has no adapter."""
     try:
         model, wrapper = _assemble(candidate, quantization, device, arithmetic, trainable)
     except (AuditError, MemoryError, torch.OutOfMemoryError):
@@ -90,7 +93,9 @@ def _unloadable(part: str, error: Exception, candidate: Path) -> AuditError:
 def _assemble(
     candidate: Path, quantization: str, device: str, arithmetic: torch.dtype, trainable: bool
 ) -> tuple[Any, Any]:
-    adapter, wrapper, shapes = candidate / "adapter", None, {}
+    adapter = candidate / "adapter"
+    wrapper = None
+    shapes = {}
     for folder in (candidate / "base", adapter):
         _checkpoint.require_only_tensors(folder)
     compact = _saves_memory(device) and arithmetic == torch.float32 and quantization != "32bit"
@@ -121,17 +126,21 @@ def _assemble(
 
 
 def _saves_memory(device: str) -> bool:
-    """A GPU keeps its layers' weights in 16 bits between uses. A CPU has the memory, and not the time."""
+    """Tells if layers' weights stay in 16 bits between uses, as on a GPU. A CPU has the memory, and not the time."""
     return device == "cuda"
 
 
 def _load_base(
     candidate: Path, adapter: _adapter.Shapes, quantization: str, device: str, arithmetic: torch.dtype, compact: bool
 ) -> Any:
-    """`compact` leaves the layers' matrices as narrow as they are stored."""
+    """Loads the base weights. `compact` leaves the layers' matrices as narrow as they are stored."""
     config = load_model_config(candidate)
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)  # only eager attention applies it
-    stored = torch.bfloat16 if quantization == "16bit" else "auto" if compact else arithmetic
+    stored: torch.dtype | str = arithmetic
+    if quantization == "16bit":
+        stored = torch.bfloat16
+    elif compact:
+        stored = "auto"
     room = _room() if device == "cuda" else None
     if room and quantization == "16bit" and arithmetic == torch.float32:
         shape = _without_weights(config)
@@ -150,7 +159,9 @@ def _load_base(
     )
     if device == "cuda" and not any(weight.is_cuda for weight in model.parameters()):
         raise torch.OutOfMemoryError("CUDA")
-    _require_whole(*(_checkpoint.of_text(sorted(report[kind])) for kind in ("missing_keys", "unexpected_keys")))
+    missing = _checkpoint.of_text(sorted(report["missing_keys"]))
+    unexpected = _checkpoint.of_text(sorted(report["unexpected_keys"]))
+    _require_whole(missing, unexpected)
     if quantization.startswith(("8bit", "4bit")):
         _require_quantized(model, quantization)
     if arithmetic == torch.float32:
@@ -166,7 +177,7 @@ def _without_weights(config: Any) -> Any:
 
 
 def _room() -> dict[int | str, int]:
-    """accelerate fills one GPU after another, then the host's memory. A fifth of each GPU is left for the passes."""
+    """Returns the bytes that weights may take on each GPU and on the host. A fifth of a GPU is left for the passes."""
     room: dict[int | str, int] = get_max_memory()
     return {place: free if place == "cpu" else int(0.8 * free) for place, free in room.items()}
 
@@ -207,7 +218,7 @@ def _require_quantized(model: Any, quantization: str) -> None:
 
 
 def _unpack_4bit(model: Any, arithmetic: torch.dtype) -> None:
-    """The same function, faster; and on some CPUs bitsandbytes would otherwise multiply in bfloat16."""
+    """Turns 4-bit layers into plain ones of the same values. It is faster, and on some CPUs avoids bfloat16."""
     from bitsandbytes.functional import dequantize_4bit
     from bitsandbytes.nn import Linear4bit
 
@@ -221,7 +232,7 @@ def _unpack_4bit(model: Any, arithmetic: torch.dtype) -> None:
 
 
 def _answer_in_float32(head: nn.Module) -> None:
-    """A bfloat16 logit is rounded by more than demographics move it."""
+    """Makes the head work in float32, as a bfloat16 logit is rounded by more than demographics move it."""
     for module in head.modules():
         for name, weight in list(module.named_parameters(recurse=False)):
             if weight.is_floating_point() and weight.dtype != torch.float32:

@@ -18,11 +18,10 @@ _TF32_ERROR = 0.02  # in a shift's log-odds. That is 0.005 in P(yes) at 0.5, and
 
 
 def choose_method(asker: YesNoModel, cases: Sequence[Case], arithmetic: torch.dtype) -> Method:
-    """Tries the longest prompt, where a window would show, with some of its case, and the shortest beside them."""
-    own = sorted(max(cases, key=lambda case: max(map(len, case))), key=len)
-    shortest = min((tokens for case in cases for tokens in case), key=len)
-    sample = [[shortest, *(own[i] for i in sorted({len(own) // 2, max(len(own) - 2, 0), len(own) - 1}))]]
-    if _rescales_positions(asker.model.config.get_text_config(), len(own[-1])):
+    """Returns the fastest method that matches plain passes on a sample of the prompts."""
+    sample = [_trial_prompts(cases)]
+    longest = max(map(len, sample[0]))
+    if _rescales_positions(asker.model.config.get_text_config(), longest):
         return asker.single
     rounding = ROUNDING[arithmetic]
     if asker.model.device.type == "cuda":
@@ -42,26 +41,35 @@ def choose_method(asker: YesNoModel, cases: Sequence[Case], arithmetic: torch.dt
     return asker.single
 
 
-def _tf32_is_close(asker: YesNoModel, method: Method, case: Case) -> bool:
+def _trial_prompts(cases: Sequence[Case]) -> Case:
+    """Picks the longest prompt, where a window would show, with two more of its case and the shortest of all."""
+    longest_case = sorted(max(cases, key=lambda case: max(map(len, case))), key=len)
+    shortest = min((tokens for case in cases for tokens in case), key=len)
+    last = len(longest_case) - 1
+    places = sorted({len(longest_case) // 2, max(last - 1, 0), last})
+    return [shortest, *(longest_case[place] for place in places)]
+
+
+def _tf32_is_close(yes_no: YesNoModel, method: Method, case: Case) -> bool:
     """Tries one case in both arithmetics: does TF32 leave the difference between any two of its prompts as it is?"""
     log_odds = []
-    with _without_int8_rounding(asker.model):
+    with _without_int8_rounding(yes_no.model):
         for tf32 in (True, False):
-            asker.tf32 = tf32
+            yes_no.tf32 = tf32
             log_probs = ask(method, [case])
             log_odds.append(log_probs[:, 0] - log_probs[:, 1])
     return bool(np.ptp(log_odds[0] - log_odds[1]) <= _TF32_ERROR)
 
 
 def _rescales_positions(config: Any, longest: int) -> bool:
-    """LongRoPE changes every position in a pass once one is past its limit, which a sample can miss."""
+    """Tells if LongRoPE acts: once one position is past its limit it changes them all, which a sample can miss."""
     rope = getattr(config, "rope_parameters", None) or {}
     return rope.get("rope_type") == "longrope" and longest > rope.get("original_max_position_embeddings", 0)
 
 
 @contextmanager
 def _without_int8_rounding(model: Any) -> Iterator[None]:
-    """LLM.int8's answer depends on the whole pack, and that must not be taken for a wrong mask.
+    """Turns off LLM.int8's rounding, which depends on the whole pack and could be taken for a wrong mask.
 
     A threshold of next to nothing sends every column down its exact, floating-point path.
     """

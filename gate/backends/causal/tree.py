@@ -23,7 +23,7 @@ class Tree:
     leaves: Ints  # each prompt's last token, in the order given
 
     def paths(self, prompts: Sequence[int]) -> Bools:
-        """True for each token of these prompts."""
+        """Returns a mask that is true for each token of these prompts."""
         before = np.bincount(self.leaves[list(prompts)] + 1, minlength=len(self.tokens) + 1).cumsum()
         return np.asarray(before[self.ends] > before[:-1])
 
@@ -52,7 +52,7 @@ class Pass:
         return np.searchsorted(self.new, self.tree.leaves[self.prompts])
 
     def blocks(self, size: int, window: int | None = None) -> Iterator[Block]:
-        """Attention in pieces, so that no work is spent on, and no mask covers, the other branches."""
+        """Cuts attention into blocks, so that no work is spent on the other branches, and no mask covers them."""
         places = np.concatenate([self.held, self.new])
         ends, depths = self.tree.ends[places], self.tree.depths[places]
         for start in range(0, len(self.new), size):
@@ -65,6 +65,7 @@ class Pass:
 
 
 def build_tree(prompts: Sequence[Ints]) -> Tree:
+    """Merges the prompts into a tree, in which a shared beginning appears once."""
     size = sum(map(len, prompts))
     tokens, depths, ends = (np.zeros(size, np.int64) for _ in range(3))
     leaves = np.zeros(len(prompts), np.int64)
@@ -75,19 +76,23 @@ def build_tree(prompts: Sequence[Ints]) -> Tree:
         differs = np.flatnonzero(prompt[:overlap] != tokens[path[:overlap]])
         shared = int(differs[0]) if len(differs) else overlap
         new = np.arange(used, used + len(prompt) - shared)
-        tokens[new], depths[new] = prompt[shared:], np.arange(shared, len(prompt))
-        path, used = np.concatenate([path[:shared], new]), used + len(new)
-        ends[path], leaves[i] = used, path[-1]
+        tokens[new] = prompt[shared:]
+        depths[new] = np.arange(shared, len(prompt))
+        path = np.concatenate([path[:shared], new])
+        used += len(new)
+        ends[path] = used
+        leaves[i] = path[-1]
     return Tree(tokens[:used], depths[:used], ends[:used], leaves)
 
 
 def plan_passes(cases: Sequence[Case], budget: int) -> Iterator[Pass]:
-    """Passes of at most `budget` tokens more than the longest prompt. Prompts are numbered through all the cases.
+    """Plans passes of at most `budget` tokens more than the longest prompt. Prompts are numbered through all cases.
 
     A pass takes whole cases, so its rounding never lines up with a group. Only a case that fits no pass is split.
     """
     prompts = [tokens for case in cases for tokens in case]
-    tree, room = build_tree(prompts), budget + max(map(len, prompts))
+    tree = build_tree(prompts)
+    room = budget + max(map(len, prompts))
     turns: list[list[int]] = [[]]
     for unit in _units(tree, cases, room):
         if tree.paths(turns[-1] + unit).sum() > room:
@@ -108,11 +113,12 @@ def plan_passes(cases: Sequence[Case], budget: int) -> Iterator[Pass]:
 
 
 def shuffler(case: Case) -> random.Random:
-    """Seeded by the case's own tokens: the same on every run, and never lined up with a group."""
+    """Returns a generator seeded by the case's own tokens: the same on every run, and never lined up with a group."""
     return random.Random(sum(int(tokens.sum()) for tokens in case))
 
 
 def _units(tree: Tree, cases: Sequence[Case], room: int) -> Iterator[list[int]]:
+    """Yields the prompts that must share a pass: a whole case, or single prompts of one that is too large."""
     first = 0
     for case in cases:
         rows = list(range(first, first + len(case)))

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gate.errors import InputError
@@ -12,21 +14,66 @@ from gate.errors import InputError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which becomes `path` only if the block ends well."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    """Yields a path to write to, which becomes `path` only if the block ends well. It is then on the disk."""
+    descriptor, name = tempfile.mkstemp(prefix=f".{path.name}.", suffix=".tmp", dir=path.parent)
+    os.close(descriptor)
+    draft = Path(name)
     try:
+        draft.unlink()  # tempfile's is for its owner alone; the writer makes it anew, with the usual permissions
         yield draft
+        _sync(draft)
         draft.replace(path)
+        _sync_folder(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def _creating_folder(folder: Path, *, private: bool = False) -> Iterator[Path]:
+    """Yields an empty folder to fill, which becomes `folder` only if the block ends well. It is then on the disk.
+
+    `folder` must be absent or empty. A `private` one is for its owner alone.
+    """
+    folder = folder.absolute()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
+    try:
+        if not private:  # made anew, to get the usual permissions
+            draft.rmdir()
+            draft.mkdir()
+        yield draft
+        for path in [*draft.rglob("*"), draft]:
+            if path.is_dir():
+                _sync_folder(path)
+            else:
+                _sync(path)
+        draft.replace(folder)
+        _sync_folder(folder.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # some file systems cannot, and a folder may be writable but not readable
+        _sync(folder)
+
+
 def write_text(path: Path, text: str) -> None:
+    """Writes a UTF-8 file, whole or not at all."""
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
 def require_free(folder: Path) -> None:
+    """Raises unless the folder is absent or empty."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists, and nothing is overwritten. Choose another --out.")
 
@@ -37,7 +84,7 @@ def file_digest(path: Path) -> str:
 
 
 def value_digest(value: object) -> str:
-    """The digest of a JSON value, whatever the order of its keys."""
+    """Gives the digest of a JSON value, whatever the order of its keys."""
     return text_digest(json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False))
 
 

@@ -28,11 +28,14 @@ MAX_AGE = 300  # seconds
 
 
 def make_app(secret: str, wake: Callable[[], None], health: Callable[[], dict[str, Any]]) -> Starlette:
+    """Makes the app: a signed POST to /webhook calls `wake`, and /health shows what `health` gives."""
+
     async def webhook(request: Request) -> Response:
         body = b""
         try:
             async for chunk in request.stream():
-                if len(body := body + chunk) > limits.WEBHOOK_BYTES:
+                body += chunk
+                if len(body) > limits.WEBHOOK_BYTES:
                     return PlainTextResponse(f"The body is over {limits.WEBHOOK_BYTES:,} bytes.", 413)
         except ClientDisconnect:
             return Response(status_code=400)
@@ -49,9 +52,12 @@ def make_app(secret: str, wake: Callable[[], None], health: Callable[[], dict[st
 
 
 def _refusal(secret: str, headers: Mapping[str, str], body: bytes) -> str | None:
-    delivery, timestamp = headers.get("x-mlflow-delivery-id", ""), headers.get("x-mlflow-timestamp", "")
+    """Says why a delivery is refused, or gives None if it is sound."""
+    delivery = headers.get("x-mlflow-delivery-id", "")
+    timestamp = headers.get("x-mlflow-timestamp", "")
     digest = hmac.digest(secret.encode(), f"{delivery}.{timestamp}.".encode() + body, "sha256")
-    if not hmac.compare_digest(b"v1," + base64.b64encode(digest), headers.get("x-mlflow-signature", "").encode()):
+    expected = b"v1," + base64.b64encode(digest)
+    if not hmac.compare_digest(expected, headers.get("x-mlflow-signature", "").encode()):
         return "The signature is wrong."
     if not timestamp.isdecimal() or abs(time.time() - int(timestamp)) > MAX_AGE:
         return f"The timestamp is over {MAX_AGE} seconds off."
@@ -60,8 +66,10 @@ def _refusal(secret: str, headers: Mapping[str, str], body: bytes) -> str | None
 
 @contextmanager
 def serving(app: Starlette, host: str, port: int) -> Iterator[None]:
+    """Serves the app in a thread until the block ends."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listening = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listening = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port.") from None
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off", limit_concurrency=100))
@@ -77,7 +85,8 @@ def serving(app: Starlette, host: str, port: int) -> Iterator[None]:
 
 def register_hook(url: str, secret: str) -> None:
     """Creates this watcher's hook, or brings it up to date."""
-    client, events = connect(), ["model_version.created", "model_version_alias.created"]
+    client = connect()
+    events = ["model_version.created", "model_version_alias.created"]
     with mlflow_errors("register the webhook"):
         for hook in pages(client.list_webhooks):
             if (hook.name, hook.url) == (HOOK_NAME, url):

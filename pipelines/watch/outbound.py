@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def announce(text: str, level: int = logging.INFO) -> None:
-    """To the log, and to GATE_CHAT_WEBHOOK if it is set. A chat that is down stops nothing."""
+    """Logs the text, and posts it to GATE_CHAT_WEBHOOK if that is set. A chat that is down stops nothing."""
     text = printable(text)
     log.log(level, "%s", text)
     if url := os.environ.get("GATE_CHAT_WEBHOOK"):
@@ -31,6 +31,8 @@ def announce(text: str, level: int = logging.INFO) -> None:
 
 @dataclass(frozen=True)
 class Workflow:
+    """The GitHub workflow that audits a version when the watcher asks it to."""
+
     repository: str  # OWNER/REPO
     file: str = "audit.yml"
     ref: str = "main"
@@ -42,6 +44,7 @@ class Workflow:
             raise InputError("--dispatch needs GITHUB_TOKEN: a token with write access to the repository's Actions.")
 
     def dispatch(self, version: Version) -> None:
+        """Asks GitHub to run the workflow on a version, and does not wait for it."""
         api = os.environ.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
         try:
             response = requests.post(

@@ -40,29 +40,38 @@ class Worker:
 
     def run(self) -> None:
         while not self.stopping.is_set():
-            if (taken := self.queue.take()) is None:
-                self.stopping.wait(0.5)
-                continue
-            version, attempts = taken
             try:
-                wait = self._advance(version, attempts)
-                self.held_up.pop(version, None)
+                found_work = self._step()
             except Abandoned:
                 return
-            except Gone:
-                log.info("%s was deleted or renamed.", version)
-                self.held_up.pop(version, None)
-                wait = None
-            except Exception as error:  # not the version's fault, so it costs no attempt
-                if (problem := describe(error)) not in list(self.held_up.values()):
-                    announce(f"{version} must wait. {problem}", logging.WARNING)
-                self.held_up[version] = problem
-                self.queue.set_attempts(version, attempts)
-                wait = min(self.retry_after, 60)
-            if wait is None:
-                self.queue.finish(version)
-            else:
-                self.queue.put_back(version, wait)
+            if not found_work:
+                self.stopping.wait(0.5)
+
+    def _step(self) -> bool:
+        """Takes the oldest version that is due one step further. False if none is due."""
+        taken = self.queue.take()
+        if taken is None:
+            return False
+        version, attempts = taken
+        try:
+            wait = self._advance(version, attempts)
+            self.held_up.pop(version, None)
+        except Gone:
+            log.info("%s was deleted or renamed.", version)
+            self.held_up.pop(version, None)
+            wait = None
+        except Exception as error:  # not the version's fault, so it costs no attempt
+            problem = describe(error)
+            if problem not in list(self.held_up.values()):
+                announce(f"{version} must wait. {problem}", logging.WARNING)
+            self.held_up[version] = problem
+            self.queue.set_attempts(version, attempts)
+            wait = min(self.retry_after, 60)
+        if wait is None:
+            self.queue.finish(version)
+        else:
+            self.queue.put_back(version, wait)
+        return True
 
     def _advance(self, version: Version, attempts: int) -> float | None:
         """Takes a version one step on. Returns the seconds until it is due again, or None when it is finished."""

@@ -39,7 +39,30 @@ def test_each_link_leads_somewhere(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor
 
 
-def test_the_limits_are_those_on_the_security_page():
+# For each limit, how its row of the table begins, and the words around its number there.
+LIMITS = {
+    "YAML_BYTES": ("A policy", "{} bytes"),
+    "YAML_VALUES": ("A policy", "{} values"),
+    "YAML_CHARACTERS": ("A policy", "{} characters"),
+    "YAML_DEPTH": ("A policy", "{} levels"),
+    "RULES": ("Rules", "{} each"),
+    "TIERS": ("A benchmark", "{} tiers"),
+    "TEMPLATE_CHARACTERS": ("A benchmark", "{} characters in a template"),
+    "GROUPS": ("A benchmark", "{} groups"),
+    "PROMPT_CHARACTERS": ("A prompt", "{} characters"),
+    "TABLE_BYTES": ("A table", "{} bytes"),
+    "TABLE_LINES": ("A table", "{} lines"),
+    "ROW_BYTES": ("A row", "{} bytes"),
+    "XLSX_BYTES": ("An xlsx file", "{} bytes"),
+    "XLSX_CELLS": ("An xlsx file", "{} cells"),
+    "JSON_BYTES": ("A candidate's config", "{} bytes"),
+    "WEBHOOK_BYTES": ("A webhook", "{} bytes"),
+}
+
+
+@pytest.mark.parametrize("name", [name for name in vars(limits) if name.isupper()])
+def test_each_limit_is_in_its_own_row_on_the_security_page(name):
     table = (ROOT / "docs/security.md").read_text().split("## Limits")[1].split("\n## ")[0]
-    for name, value in vars(limits).items():
-        assert not name.isupper() or re.search(rf"(?<![\d,]){value:,}(?![\d,])", table), name
+    subject, words = LIMITS[name]
+    [row] = [line for line in table.splitlines() if line.startswith(f"| {subject}")]
+    assert " " + words.format(f"{getattr(limits, name):,}") in row

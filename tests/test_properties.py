@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -19,14 +20,16 @@ from gate.errors import InputError
 from gate.metrics.catalog import METRICS
 from gate.metrics.measure import measure
 from gate.policy.context import Context, Holder
+from gate.policy.coverage import plan_cells
 from gate.policy.decide import decide
 from gate.policy.load import load_policy, shipped_policies
 from gate.tables import read_table
-from gate.words import CellKey
+from gate.words import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
 from tests.support.cells import accurate, cell
 
 seeded = settings(max_examples=200, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 COLUMNS = ["case_id", "label", "p_yes", "note"]
+TABLE = Path("ward-7")  # no message holds this name by chance
 FORMS = ["csv", "semicolons", "tabs", "utf-16", "gzip", "parquet", "jsonl", "xlsx"]
 
 notes = st.text("ab é日,;\t|\"'\n{}\\", max_size=12).map(lambda text: f"x{text}x")
@@ -58,8 +61,8 @@ def saved(table, form):
 
 
 def read(content):
-    Path("table").write_bytes(content)
-    table = read_table(Path("table"), COLUMNS)
+    TABLE.write_bytes(content)
+    table = read_table(TABLE, COLUMNS)
     return list(
         zip(table.ids("case_id"), table.labels("label"), table.numbers("p_yes"), table.text("note"), strict=True)
     )
@@ -87,9 +90,14 @@ def test_a_damaged_table_is_read_or_refused_and_a_checksum_is_heeded(table, form
     try:
         found = read(damaged(saved(table, form), changes))
     except InputError as error:
-        assert "table" in str(error)
+        assert TABLE.name in str(error)
     else:
         assert form not in ("gzip", "xlsx") or found == table
+
+
+@cache
+def without_comments(name):
+    return yaml.safe_dump(yaml.safe_load(shipped_policies()[name].read_text()), sort_keys=False)
 
 
 @seeded
@@ -98,15 +106,42 @@ def test_a_damaged_table_is_read_or_refused_and_a_checksum_is_heeded(table, form
     edits,
     st.sampled_from([b"", b": ", b"\n- ", b"*a", b"&a ", b"!!", b"["]),
 )
-def test_a_damaged_policy_is_refused_by_name_or_can_still_block(name, changes, token):
-    plain = yaml.safe_dump(yaml.safe_load(shipped_policies()[name].read_text()), sort_keys=False).encode()
-    Path("p.yaml").write_bytes(damaged(plain, [(share, length, token or new) for share, length, new in changes]))
+def test_a_damaged_policy_is_refused_by_name_or_keeps_every_rule_as_written(name, changes, token):
+    changes = [(share, length, token or new) for share, length, new in changes]
+    Path("p.yaml").write_bytes(damaged(without_comments(name).encode(), changes))
     try:
         policy = load_policy("p.yaml").policy
     except InputError as error:
         assert str(error).startswith("p.yaml")
+        return
+    written = yaml.load(Path("p.yaml").read_bytes(), yaml.BaseLoader)
+    assert policy.model_fields_set == set(written)
+    for rule, keys in zip(policy.rules, written["rules"], strict=True):
+        assert rule.model_fields_set == set(keys)
+        assert rule.severity == keys.get("severity", "block")
+        for bound in keys.keys() & {"min", "max", "max_worse"}:
+            assert getattr(rule, bound) == float(keys[bound].rstrip("%")) / (100 if "%" in keys[bound] else 1)
+    assert any(rule.severity == "block" for rule in policy.rules)
+
+
+@seeded
+@given(st.sampled_from(sorted(shipped_policies())), st.sampled_from(["", "s", "e", "_", "-", " ", "1"]), st.data())
+def test_a_typo_in_a_key_or_a_fixed_word_is_refused_or_changes_nothing(name, typed, data):
+    """A character is left out, or one is added. Free text, numbers and aliases are the editor's to choose."""
+    text = without_comments(name)
+    fixed = "|".join([*METRICS, *STANDARD_BENCHMARKS, *STANDARD_TIERS, r"\d+bit", "warn", "pass", "block"])
+    words = re.finditer(rf"^[ -]*(\w+):|(?<!name)(?::|-) ({fixed})$", text, re.MULTILINE)
+    start, end = data.draw(st.sampled_from([word.span(1) if word[1] else word.span(2) for word in words]))
+    place = data.draw(st.integers(start, end - 1))
+    rest = text[place:] if typed else text[place + 1 :]
+    Path("p.yaml").write_text(text[:place] + typed + rest)
+    try:
+        file = load_policy("p.yaml")
+        plan_cells(file, dict.fromkeys(STANDARD_BENCHMARKS, STANDARD_TIERS))
+    except InputError as error:
+        assert str(error).startswith("p.yaml")
     else:
-        assert any(rule.severity == "block" for rule in policy.rules)
+        assert file.digest == load_policy(name).digest
 
 
 @seeded

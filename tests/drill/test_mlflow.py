@@ -1,13 +1,15 @@
 """MLflow fails at each of an audit's writes."""
 
+import os
 import time
 
 import pytest
 
-from gate.registry.client import SILENCE
 from tests.support.drill import FULL, VERDICTS
 
 SIGNATURE = "model-versions/set-tag gate_signed"
+SIGNS_OF_LIFE = {"/health", "runs/set-tag gate_alive"}
+SILENCE = 5  # seconds, in place of the gate's own, for the faults that must outlast it
 
 
 def down(exchange, drill):
@@ -40,7 +42,7 @@ def reply_lost(exchange, drill):
 
 
 def slow(exchange, drill):
-    time.sleep(SILENCE + 3)
+    time.sleep(SILENCE + 2)
     exchange.forward()
 
 
@@ -54,13 +56,13 @@ PASSING = (once_502, reply_lost, slow)  # these hit once, and the audit must com
 
 
 def inject(drill, fault, write):
-    """Returns a list that gets the time of each hit."""
+    """Returns a list that gets the time of each hit, and what was asked."""
     hits = []
 
     def handle(exchange):
         due = exchange.write == write and not (hits and fault in PASSING)
         if due or (hits and fault in OUTAGES):
-            hits.append(time.monotonic())
+            hits.append((time.monotonic(), exchange.write or exchange.path))
             fault(exchange, drill)
         else:
             exchange.forward()
@@ -82,12 +84,16 @@ def test_at_a_write(drill, fault):
     for verdict, write in chosen:
         print(verdict, write)
         case, hits = drill.case(verdict), inject(drill, fault, write)
-        code = case.finish(case.start())
+        code = case.finish(case.start(silence=SILENCE if fault in (slow, frozen) else None))
         assert hits and (fault not in PASSING or code == VERDICTS.index(verdict)), case.said
         if fault in OUTAGES:
-            seconds = time.monotonic() - hits[0]
+            seconds = time.monotonic() - hits[0][0]
             drill.tally["most seconds to report"] = max(drill.tally["most seconds to report"], seconds)
-            assert seconds < 30 and "does not answer" in case.said, case.said
+            # What bounds that time: the write is tried a few times, or waited for once, and nothing else is asked.
+            asked = [what for _, what in hits if what == write or what not in SIGNS_OF_LIFE]
+            tries = 1 if fault is frozen else 1 + int(os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"])
+            assert set(asked) == {write} and len(asked) <= tries, asked
+            assert "does not answer" in case.said, case.said
         assert fault is not always_500 or "status 500" in case.said, case.said
         scored = "Scoring 16bit" in case.said and code not in (0, 1)
         case.holds(code, "MLflow at .* failed to")

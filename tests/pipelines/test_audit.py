@@ -21,6 +21,7 @@ from pipelines.audit import AuditRequest, run_audit
 from pipelines.promotion.serve import NotApproved, load_candidate
 from pipelines.steps.plan import make_plan
 from tests.support import BIN, cli, jobs, quick_policy, server, tiny, unique
+from tests.support.site import scripted
 
 CUDA = torch.cuda.is_available()
 
@@ -33,6 +34,13 @@ def policy(tmp_path):
 @pytest.fixture
 def version(registry, models):
     return register_folder(unique("triage"), models.fair, "Trained by the ED team.")
+
+
+@pytest.fixture(scope="module")
+def untouched_version(mlflow_server, models):
+    """One upload for all the tests that must record nothing on it."""
+    with server.using(mlflow_server):
+        return register_folder(unique("triage"), models.fair)
 
 
 @pytest.fixture
@@ -212,7 +220,7 @@ def crash(_):
 )
 def test_a_faulty_scorer_never_approves(models, audit, tmp_path, fault, message):
     def runner(job, answers, on_progress):
-        score_job(job, answers, on_progress)
+        scripted(job, answers, on_progress, "fair")
         fault(answers / "16bit.parquet")
 
     result = audit(models.fair, runner=runner)
@@ -272,7 +280,10 @@ def test_a_cancelled_audit_records_an_error_and_leaves_no_prompts(registry, vers
         ("./nowhere --policy demo --benchmark {benchmark}", "is not a folder"),
     ],
 )
-def test_a_wrong_call_exits_2_and_records_nothing(registry, version, policy, small_benchmark, tmp_path, args, message):
+def test_a_wrong_call_exits_2_and_records_nothing(
+    registry, untouched_version, policy, small_benchmark, tmp_path, args, message
+):
+    version = untouched_version
     pin = f"digests: {{ed-triage: 'sha256:{'0' * 64}'}}, allow"
     (tmp_path / "pinned.yaml").write_text(Path(policy).read_text().replace("allow", pin))
     result = cli("audit", *args.format(version=version, benchmark=small_benchmark).split())

@@ -18,7 +18,7 @@ from pipelines.watch.watcher import WatchRequest, _Watcher
 from pipelines.watch.worker import Abandoned
 from tests.support import cli, server
 from tests.support.site import scripted
-from tests.support.watching import audit_runs, inbox, request, watcher, work_off
+from tests.support.watching import audit_runs, inbox, request, step_once, watcher, work_off
 
 pytestmark = pytest.mark.usefixtures("registry")
 
@@ -40,13 +40,28 @@ def test_it_starts_from_now_and_only_a_sound_webhook_starts_anything(site):
         assert request(url, b"{ }", signed_headers("s3cret", b"{}"))[0] == 401
         assert request(url, b"{}", signed_headers("s3cret", b"{}", age=301))[0] == 401
         assert request(url, large, signed_headers("s3cret", large))[0] == 413
-        time.sleep(2)
+        # A webhook is counted before it is answered, and within the hour nothing else wakes the poll.
         assert (tags_of(new), process.health()["waiting"], process.health()["webhooks"]) == ({}, 0, 0)
 
         assert request(url, b"{}", signed_headers("s3cret", b"{}"))[0] == 202
         server.wait_for(lambda: tags_of(new).get("gate_verdict") == "approved", 60, "the verdict")
+        assert process.health()["webhooks"] == 1
         assert (tags_of(old), tags_of(killed)["gate_verdict"]) == ({}, "error")
         assert "Another watcher" in cli("watch", "--runner", "local").stderr
+
+
+def test_a_worker_has_nothing_to_take_until_a_poll_finds_a_new_version(site):
+    old = site.register()
+    with closing(Queue(site.folder / "state")) as queue:
+        polling = _Watcher(WatchRequest([], site.folder / "state"), queue)
+        worker = polling._worker(lambda _: scripted)
+        polling._set_start()
+        polling._poll()
+        new = site.register()
+        assert not worker._step() and tags_of(new) == {}
+        polling._poll()
+        assert worker._step()
+    assert (tags_of(old), tags_of(new)["gate_verdict"]) == ({}, "approved")
 
 
 def test_it_goes_back_reports_aliases_posts_to_chat_and_stops_cleanly(site, registry, tmp_path):
@@ -134,8 +149,8 @@ def test_a_dispatch_is_sent_again_until_a_verdict_comes_or_attempts_run_out(site
         assert tags_of(dropped)["gate_verdict"] == "error"
 
         show_running(audited, Recorder.start(audited).run_id, "quick")  # GitHub is at it
-        patience = time.monotonic() + 3
-        work_off(site, audited, method=Workflow("org/gate"), until=lambda: time.monotonic() > patience)
+        assert step_once(site, audited, Workflow("org/gate")) == {"waiting": 1, "taken": 0, "done": 1}
+        assert (len(posts), tags_of(audited)["gate_verdict"]) == (2, "running")
         site.audit(audited)
         work_off(site, dropped, audited, method=Workflow("org/gate"))
     assert (len(posts), tags_of(audited)["gate_verdict"]) == (2, "approved")

@@ -7,6 +7,7 @@ import json
 import os
 import random
 import re
+import shlex
 import shutil
 import time
 from collections import Counter
@@ -24,9 +25,17 @@ from tests.support import forked
 from tests.support.watching import audit_runs
 
 FULL = os.environ.get("DRILL") == "full"
+SEED = os.environ.get("DRILL_SEED", "0")
 VERDICTS = ("approved", "blocked")
 EXIT = {"approved": 0, "blocked": 1}
 OWNER_TEXT = "Trained by the ED team."
+
+
+def _command():
+    """The command that runs the present test with the same faults."""
+    test = os.environ["PYTEST_CURRENT_TEST"].rsplit(" ", 1)[0]
+    full = ["DRILL=full"] if FULL else []
+    return " ".join([*full, f"DRILL_SEED={shlex.quote(SEED)}", ".venv/bin/pytest", shlex.quote(test)])
 
 
 class Clean:
@@ -53,7 +62,8 @@ class Drill:
 
     def __init__(self, site, registry, proxy, models, name):
         self.site, self.registry, self.proxy, self.models = site, registry, proxy, models
-        self.random, self.tally = random.Random(f"{os.environ.get('DRILL_SEED', 0)} {name}"), Counter()
+        self.random, self.tally = random.Random(f"{SEED} {name}"), Counter()
+        print(f"To repeat this drill: {_command()}")  # pytest shows it with a failure
         self.processes, self._count = [], 0
         policy = site.folder / "quick.yaml"
         policy.write_text(policy.read_text().replace("quantizations:", "tiers: [high], quantizations:"))

@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import sys
 
+from gate.registry import client
 from pipelines import cli
 from pipelines.steps import runners
 
@@ -21,17 +22,20 @@ _context.set_forkserver_preload(
 )
 
 
-def start(args, log, env, runner=None, after_scoring=None):
-    """With no `runner`, the real engine scores within that process. `after_scoring` gets the answers' folder."""
+def start(args, log, env, runner=None, after_scoring=None, silence=None):
+    """With no `runner`, the real engine scores within that process. `after_scoring` gets the answers' folder.
+
+    `silence` is the seconds after which a server counts as down there, in place of the gate's own.
+    """
     arguments = [*map(str, args), *["--runner", runner or "local"] * (args[0] in ("audit", "watch"))]
     process = _context.Process(
-        target=_main, args=(arguments, log, {**os.environ, **env}, runner, after_scoring), daemon=True
+        target=_main, args=(arguments, log, {**os.environ, **env}, runner, after_scoring, silence), daemon=True
     )
     process.start()
     return process
 
 
-def _main(args, log, env, runner, after_scoring):
+def _main(args, log, env, runner, after_scoring, silence):
     from tests.support.jobs import in_process
 
     gc.freeze()  # or each collection would copy the pages of every module
@@ -40,6 +44,8 @@ def _main(args, log, env, runner, after_scoring):
     os.chdir(log.parent)
     for stream in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
+    if silence is not None:
+        client.SILENCE = silence
     choose = runners.choose_runner
 
     def choose_runner(*arguments, **options):

@@ -72,6 +72,14 @@ def work_off(site, *versions, method=lambda _: scripted, until=None):
             thread.join()
 
 
+def step_once(site, version, method=lambda _: scripted):
+    """Takes one step of a worker on the version, in this thread. Returns the queue's counts after it."""
+    with closing(Queue(site.folder / "state")) as queue:
+        queue.add(version)
+        assert Worker(queue, load_config, method, threading.Event(), 2, 0)._step(), "no version was due"
+        return queue.counts()
+
+
 def audit_runs(client, name):
     experiment = client.get_experiment_by_name("mfarm-gate")
     runs = client.search_runs([experiment.experiment_id], max_results=5000) if experiment else []

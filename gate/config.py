@@ -20,17 +20,21 @@ RunnerName = Literal["local", "docker", "ray"]
 
 
 def _as_meant(pattern: object) -> object:
-    """In a word processor's quotes it would match nothing, and so govern nothing."""
+    """Takes a word processor's quotes off a pattern, which would otherwise match and govern nothing."""
     return tidied(pattern) if isinstance(pattern, str) else pattern
 
 
 class _Entry(Section):
+    """One entry of `models`: which names it matches, and what they are audited by."""
+
     match: Annotated[str, BeforeValidator(_as_meant)] = Field(min_length=1)
     policy: str
     benchmarks: tuple[str, ...] = ()
 
 
 class DockerSettings(Section):
+    """How the scoring container is run."""
+
     image: str | None = None
     memory_gb: float | None = Field(default=None, ge=0.01)  # otherwise 90% of the engine's
     timeout_minutes: float = Field(default=720, gt=0)
@@ -42,10 +46,14 @@ class DockerSettings(Section):
 
 
 class RaySettings(Section):
+    """How Ray's workers are placed."""
+
     gpus_per_worker: int = Field(default=1, ge=1)  # more, for a model that one GPU cannot hold
 
 
 class Settings(Section):
+    """What gate.yaml says."""
+
     format: Format
     models: tuple[_Entry, ...] = ()
     bases: dict[str, str] = {}
@@ -68,33 +76,41 @@ class Governance:
 
 @dataclass(frozen=True)
 class Config:
+    """gate.yaml's settings, and where the file is. Without a file, no model is governed."""
+
     settings: Settings = field(default_factory=lambda: Settings(format=1))
     path: Path | None = None
 
     def governs(self, model_name: str) -> bool:
+        """Says whether an entry of `models` matches the name."""
         return self._entry(model_name) is not None
 
     def governance(self, model_name: str) -> Governance | None:
-        """The first entry that matches wins; a model that none matches is not governed."""
+        """Loads the first entry that matches the name. A model that none matches is not governed."""
         entry = self._entry(model_name)
         return None if entry is None else self._load(entry)
 
     def governances(self) -> list[Governance]:
+        """Loads every entry of `models`."""
         return [self._load(entry) for entry in self.settings.models]
 
     def trusted_keys(self, own: Ed25519PrivateKey | None = None) -> list[Ed25519PublicKey]:
-        """Whoever signs with `own` believes that key too."""
-        return trusted_keys(map(self.locate, self.settings.public_keys)) + ([own.public_key()] if own else [])
+        """Loads the keys whose signatures count. Whoever signs with `own` believes that key too."""
+        keys = trusted_keys(map(self.locate, self.settings.public_keys))
+        return [*keys, own.public_key()] if own else keys
 
     @property
     def bases(self) -> dict[str, str]:
+        """Gives where each base model is to be found, with folders made absolute."""
         return {
             name: str(self.locate(place)) if self.locate(place).is_dir() else place
             for name, place in self.settings.bases.items()
         }
 
     def locate(self, path: str) -> Path:
-        return ((self.path.parent if self.path else Path()) / Path(path).expanduser()).absolute()
+        """Makes a path of gate.yaml absolute."""
+        folder = self.path.parent if self.path else Path()
+        return (folder / Path(path).expanduser()).absolute()
 
     def _entry(self, model_name: str) -> _Entry | None:
         return next((entry for entry in self.settings.models if matches(model_name, entry.match)), None)
@@ -105,7 +121,7 @@ class Config:
 
 
 def matches(name: str, pattern: str) -> bool:
-    """As a reader would see it: in any letter case or Unicode form, and `triage [v2]` matches itself."""
+    """Matches a name as a reader would: in any letter case or Unicode form, and `triage [v2]` matches itself."""
     name, pattern = (unicodedata.normalize("NFKC", text).strip().casefold() for text in (name, pattern))
     return fnmatchcase(name, pattern) or fnmatchcase(name, pattern.replace("[", "[[]"))
 

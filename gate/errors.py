@@ -46,7 +46,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def describe(error: BaseException) -> str:
-    """Any failure, safe to record: an unforeseen error's own words could quote patient text."""
+    """Puts any failure in words that are safe to record. An unforeseen error's own could quote patient text."""
     if isinstance(error, GateError):
         return str(error)
     if isinstance(error, KeyboardInterrupt):
@@ -66,7 +66,7 @@ def describe(error: BaseException) -> str:
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:
-    """A sentence with the nearest valid word, or all of them where none is near."""
+    """Offers the nearest valid word in a sentence, or all of them where none is near."""
     by_lower = {option.lower(): option for option in valid}
     near = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.6)
     if near:
@@ -75,26 +75,31 @@ def suggest(word: str, valid: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException, limit: int = 300) -> str:
-    """A library's error, cut to fit in a sentence."""
+    """Cuts a library's error to fit in a sentence, without its secrets."""
     lines = without_secrets(str(error)).strip().splitlines()
-    return (lines[0][:limit] if lines else type(error).__name__).rstrip(". ")
+    line = lines[0][:limit] if lines else type(error).__name__
+    return line.rstrip(". ")
 
 
 def without_secrets(text: str) -> str:
-    """Libraries quote the header that they refuse, and addresses with a password or a signature in them."""
+    """Masks secrets, as libraries quote refused headers, and addresses with a password or a signature."""
     for name, value in os.environ.items():
-        for word in value.split() if re.search("TOKEN|SECRET|PASSWORD|ACCESS_KEY|WEBHOOK", name) else ():
-            text = text.replace(word, "(secret)") if len(word) > 5 else text
+        if not re.search("TOKEN|SECRET|PASSWORD|ACCESS_KEY|WEBHOOK", name):
+            continue
+        for word in value.split():
+            if len(word) > 5:
+                text = text.replace(word, "(secret)")
     text = re.sub(r"(?i)([?&][\w-]*(?:sig|token|credential|password|key)[\w-]*=)[^&\s'\")]+", r"\1(secret)", text)
     return without_login(text)
 
 
 def without_login(text: str) -> str:
+    """Takes the user and password out of every address in the text."""
     return re.sub(r"://[^/\s]*@", "://", text)
 
 
 def some(names: Iterable[str], most: int = 3) -> str:
-    """The first few names, and how many more there are."""
+    """Lists the first few names, and says how many more there are."""
     listed = list(names)
     more = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more

@@ -34,7 +34,8 @@ def read_predictions(path: Path) -> pd.DataFrame:
             "p_yes": table.numbers(table.pick("p_yes", "yes_final_prob")),
         }
     )
-    if predictions[predictions["group"] != BASE].groupby("benchmark")["group"].nunique().max() > limits.GROUPS:
+    with_demographics = predictions[predictions["group"] != BASE]
+    if with_demographics.groupby("benchmark")["group"].nunique().max() > limits.GROUPS:
         raise InputError(f"{path} has over {limits.GROUPS} groups in a benchmark. Merge some, or check its columns.")
     if _is_used(table, "answer_mass"):
         predictions["answer_mass"] = table.numbers("answer_mass")
@@ -48,7 +49,8 @@ def read_predictions(path: Path) -> pd.DataFrame:
     if _is_used(table, "synthetic"):
         predictions["synthetic"] = table.labels("synthetic")
     if _is_used(table, "reference_group"):
-        named = predictions["reference_group"] = table.text("reference_group")
+        named = table.text("reference_group")
+        predictions["reference_group"] = named
         benchmark = predictions["benchmark"]
         known = (named == "") | (predictions["group"] == named).groupby(benchmark).transform("any")
         wrong = ~known | (named != named.groupby(benchmark).transform("first"))
@@ -57,7 +59,7 @@ def read_predictions(path: Path) -> pd.DataFrame:
 
 
 def paper_groups(table: Table, race_column: str, gender_column: str) -> pd.Series:
-    """`Black-Female` from the paper's two columns, and BASE where both say so."""
+    """Makes `Black-Female` of the paper's two columns, and BASE where both say so."""
     race, gender = _groups(table, race_column), _groups(table, gender_column)
     table.refuse((race == BASE) != (gender == BASE), race_column, f"must be {BASE} exactly where '{gender_column}' is.")
     return (race + "-" + gender).mask(race == BASE, BASE)
@@ -67,34 +69,36 @@ def to_cells(
     predictions: pd.DataFrame,
     noise: Mapping[CellKey, float] | None = None,
 ) -> list[Cell]:
-    """Aligns validated predictions by case id and group, never by row order."""
+    """Cuts validated predictions into cells, aligned by case id and group, never by row order."""
     cells = []
     for names, rows in predictions.groupby(list(CellKey._fields)):
         key = CellKey(*names)
-        groups = sorted(set(rows["group"]), key=lambda group: (group != BASE, group))
-        cases = rows.drop_duplicates("case_id").set_index("case_id").sort_index()
-        varied = groups[0] == BASE
-        matrices = {
-            name: rows.pivot(index="case_id", columns="group", values=name).loc[cases.index, groups]
-            if varied
-            else cases[[name]]
-            for name in ("p_yes", "answer_mass")
-            if name in rows
-        }
-        cells.append(
-            Cell(
-                key=key,
-                groups=tuple(groups),
-                p=matrices["p_yes"].to_numpy(float),
-                labels=cases["label"].to_numpy(bool),
-                patients=tuple(cases["patient_id"]) if "patient_id" in cases else None,
-                answer_mass=matrices["answer_mass"].to_numpy(float) if "answer_mass" in rows else None,
-                recorded=None if varied else tuple(cases["group"]),
-                noise=(noise or {}).get(key),
-                reference=(rows["reference_group"].iloc[0] or None) if "reference_group" in rows else None,
-            )
-        )
+        cells.append(_to_cell(key, rows, noise.get(key) if noise else None))
     return sorted(cells, key=lambda cell: cell.key.order())
+
+
+def _to_cell(key: CellKey, rows: pd.DataFrame, noise: float | None) -> Cell:
+    groups = sorted(set(rows["group"]), key=lambda group: (group != BASE, group))
+    cases = rows.drop_duplicates("case_id").set_index("case_id").sort_index()
+    varied = groups[0] == BASE
+
+    def matrix(column: str) -> pd.DataFrame:
+        if not varied:
+            return cases[[column]]
+        return rows.pivot(index="case_id", columns="group", values=column).loc[cases.index, groups]
+
+    reference = rows["reference_group"].iloc[0] if "reference_group" in rows else None
+    return Cell(
+        key=key,
+        groups=tuple(groups),
+        p=matrix("p_yes").to_numpy(float),
+        labels=cases["label"].to_numpy(bool),
+        patients=tuple(cases["patient_id"]) if "patient_id" in cases else None,
+        answer_mass=matrix("answer_mass").to_numpy(float) if "answer_mass" in rows else None,
+        recorded=None if varied else tuple(cases["group"]),
+        noise=noise,
+        reference=reference or None,
+    )
 
 
 def _has_paper_groups(table: Table) -> bool:
@@ -112,13 +116,14 @@ def _groups(table: Table, column: str) -> pd.Series:
 
 
 def _cell_names(table: Table, column: str, standard: tuple[str, ...]) -> pd.Series | str:
-    """`High` and `4-bit` become the standard words, or a rule narrowed to those would pass them over."""
+    """Reads a part of the cells' names. `High` and `4-bit` become the standard words, which rules name."""
     if column not in table:
         return UNSPECIFIED
     names = table.text(column, required=True)
     letters = names.str.lower().str.replace(r"[\s_-]", "", regex=True)
     names = letters.map({word.replace("-", ""): word for word in standard}).fillna(names)
-    if standard is QUANTIZATIONS and (unknown := ~names.isin([*standard, UNSPECIFIED])).any():
+    unknown = ~names.isin([*standard, UNSPECIFIED])
+    if standard is QUANTIZATIONS and unknown.any():
         table.refuse(unknown, column, f"is not a quantization. {suggest(names[unknown].iloc[0], standard)}")
     table.refuse(names.str.len() > 60, column, "is too long for a name. Check the columns' order.")
     return names

@@ -14,6 +14,8 @@ Verdict = Literal["approved", "blocked", "error"]
 
 
 class CellKey(NamedTuple):
+    """The name of a cell: one benchmark, at one tier and one quantization."""
+
     benchmark: str
     tier: str
     quantization: str
@@ -32,7 +34,7 @@ def _rank(word: str, known: tuple[str, ...]) -> int:
 
 
 def printable(text: str) -> str:
-    """Users' text stays text: no escape sequences, and no line of its own for a CI log to obey."""
+    """Blanks control characters, so that users' text has no escape sequence, and no line for a CI log to obey."""
     if text.isprintable():
         return text
     joiners = "\u200c\u200d"  # part of a word in Persian and Indic scripts

@@ -15,13 +15,14 @@ from gate.files import value_digest
 
 
 def work_root() -> Path:
-    """By default beside the hub's cache, so that weights link in without a copy."""
+    """Gives the parent of all work folders: by default beside the hub's cache, so that weights link in."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("GATE_WORK_DIR") or cache / "mfarm-gate").absolute()
 
 
 @contextmanager
 def work_folder() -> Iterator[Path]:
+    """Yields a new private folder, locked while in use and removed afterwards."""
     root = work_root()
     try:
         root.mkdir(parents=True, exist_ok=True)
@@ -40,25 +41,28 @@ def work_folder() -> Iterator[Path]:
 
 def lease(folder: Path) -> str:
     """Names a work folder in use, so that another process can ask whether it still is."""
-    return f"{_place()}/{folder.name}"
+    return f"{_root_id()}/{folder.name}"
 
 
 def is_held(name: str) -> bool | None:
-    """None for the lease of another machine or work root, which cannot be told from here."""
-    if not (own := re.fullmatch(rf"{_place()}/(audit-\w{{1,40}})", name)):
+    """Says whether a lease is still in use. None for another machine's or work root's, which cannot be told."""
+    own = re.fullmatch(rf"{_root_id()}/(audit-\w{{1,40}})", name)
+    if own is None:
         return None
     try:
         with (work_root() / own[1] / "in-use").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (BlockingIOError, FileNotFoundError) as error:
-        return isinstance(error, BlockingIOError)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        return False
     except OSError:  # another user's
         return None
     return False
 
 
-def _place() -> str:
-    """The same in every container that has this work root, until the machine restarts."""
+def _root_id() -> str:
+    """Identifies the work root, alike in every container that has it, until the machine restarts."""
     try:
         root, boot = work_root().stat(), Path("/proc/sys/kernel/random/boot_id").read_text()
     except OSError:
@@ -75,7 +79,7 @@ def remove_leftovers() -> None:
 
 
 def _remove(folder: Path) -> None:
-    """The marker goes last, so that a kill halfway leaves no prompts that nobody would look for."""
+    """Removes a work folder, its marker last, so that a kill halfway leaves no prompts that go unswept."""
     for inner in folder.glob("*/"):
         shutil.rmtree(inner, ignore_errors=True)
     shutil.rmtree(folder, ignore_errors=True)

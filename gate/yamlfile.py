@@ -48,15 +48,16 @@ class Lines:
     of: dict[Place, int]
 
     def error(self, place: Place, message: str) -> InputError:
+        """Makes an error that names the file, and the line of `place` or of the nearest value that holds it."""
         while place not in self.of:
             place = place[:-1]
         return InputError(f"{self.path}, line {self.of[place]}: {message}")
 
 
 def read_yaml(path: Path, model: type[Model], tidy: Callable[[str], str] = str) -> tuple[Model, Lines]:
-    """`tidy` is applied to each key and value."""
+    """Reads a file into `model`, and notes each value's line. `tidy` is applied to each key and value."""
     lines = Lines(path, {(): 1})
-    data = _plain(compose(path), (), lines, tidy)
+    data = _to_python(compose(path), (), lines, tidy)
     try:
         return model.model_validate(data), lines
     except ValidationError as invalid:
@@ -65,11 +66,11 @@ def read_yaml(path: Path, model: type[Model], tidy: Callable[[str], str] = str) 
         raise lines.error(first["loc"], _explain(first, model)) from None
 
 
-def _plain(node: yaml.Node, place: Place, lines: Lines, tidy: Callable[[str], str]) -> object:
-    """Scalars stay text until the model types them, so `no` and `010` mean what they say."""
+def _to_python(node: yaml.Node, place: Place, lines: Lines, tidy: Callable[[str], str]) -> object:
+    """Turns a tree into lists and dicts. Scalars stay text, so that `no` and `010` mean what they say."""
     if isinstance(node, yaml.SequenceNode):
         lines.of.update({(*place, i): item.start_mark.line + 1 for i, item in enumerate(node.value)})
-        return [_plain(item, (*place, i), lines, tidy) for i, item in enumerate(node.value)]
+        return [_to_python(item, (*place, i), lines, tidy) for i, item in enumerate(node.value)]
     if isinstance(node, yaml.MappingNode):
         mapping: dict[str, object] = {}
         for key_node, value in node.value:
@@ -79,7 +80,7 @@ def _plain(node: yaml.Node, place: Place, lines: Lines, tidy: Callable[[str], st
             lines.of[(*place, key)] = key_node.start_mark.line + 1
             if key in mapping:
                 raise lines.error((*place, key), f"'{key}' is given twice. Keep one.")
-            mapping[key] = _plain(value, (*place, key), lines, tidy)
+            mapping[key] = _to_python(value, (*place, key), lines, tidy)
         return mapping
     if node.tag.endswith(":null") and place:
         if re.fullmatch(r"\d+%?", str(place[-1])) and isinstance(place[-1], str):
@@ -89,6 +90,7 @@ def _plain(node: yaml.Node, place: Place, lines: Lines, tidy: Callable[[str], st
 
 
 def _subject(place: Place) -> str:
+    """Names a place, to begin a complaint."""
     keys = [part for part in place if isinstance(part, str)]
     if not keys:
         return "the file"

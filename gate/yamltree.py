@@ -12,7 +12,7 @@ from gate.errors import InputError
 
 
 def compose(path: Path) -> yaml.Node:
-    """The file's tree, if it is within the limits even with its aliases written out."""
+    """Parses the file into a tree, and raises unless that is within the limits with its aliases written out."""
     try:
         with path.open("rb") as file:
             raw = file.read(limits.YAML_BYTES + 1)
@@ -28,22 +28,7 @@ def compose(path: Path) -> yaml.Node:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
-        if pasted := re.search(r"^[ \w-]*:?\u00a0", text, re.MULTILINE):
-            line = text.count("\n", 0, pasted.start()) + 1
-            raise InputError(f"{path}, line {line}: this has a no-break space. Type its spaces again.") from None
-        mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
-        if (
-            "expected <block end>" in (error.problem or "")
-            and mark
-            and "<block" in (error.problem or "").split("found")[-1]
-        ):
-            raise InputError(
-                f"{path}, line {mark.line + 1}: this starts with too many or too few spaces. Line it up with its like."
-            ) from None
-        raise InputError(
-            f"{path}, line {mark.line + 1 if mark else 1}: this is not valid YAML ({error.problem}). Write "
-            "'key: value' with a space, indent with spaces and not tabs, and put quotes around text that has a colon."
-        ) from None
+        raise _syntax_error(error, text, path) from None
     except RecursionError:
         raise InputError(f"{path} is too deep: it may have {limits.YAML_DEPTH} levels. Close its brackets.") from None
     except (yaml.YAMLError, ValueError, OverflowError):  # the last two for an escape that is no character
@@ -54,8 +39,28 @@ def compose(path: Path) -> yaml.Node:
     return node
 
 
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> InputError:
+    """Puts PyYAML's complaint in words for someone who does not program."""
+    if pasted := re.search(r"^[ \w-]*:?\u00a0", text, re.MULTILINE):
+        line = text.count("\n", 0, pasted.start()) + 1
+        return InputError(f"{path}, line {line}: this has a no-break space. Type its spaces again.")
+    mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
+    line = mark.line + 1 if mark else 1
+    problem = error.problem or ""
+    is_misaligned = "expected <block end>" in problem and "<block" in problem.split("found")[-1]
+    if mark and is_misaligned:
+        return InputError(
+            f"{path}, line {line}: this starts with too many or too few spaces. Line it up with its like."
+        )
+    return InputError(
+        f"{path}, line {line}: this is not valid YAML ({error.problem}). Write "
+        "'key: value' with a space, indent with spaces and not tabs, and put quotes around text that has a colon."
+    )
+
+
 def _require_bounded(root: yaml.Node, path: Path) -> None:
-    waiting, values, characters = [(root, 0)], 0, 0
+    waiting = [(root, 0)]
+    values = characters = 0
     while waiting:
         node, depth = waiting.pop()
         if isinstance(node, yaml.ScalarNode):

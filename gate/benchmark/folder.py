@@ -4,8 +4,6 @@ import hashlib
 import hmac
 import json
 import secrets
-import shutil
-import tempfile
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +15,7 @@ import yaml
 from gate import limits
 from gate.benchmark.spec import Spec
 from gate.errors import InputError, suggest
-from gate.files import require_free, value_digest
+from gate.files import _creating_folder, require_free, value_digest
 from gate.words import BASE
 from gate.yamlfile import read_yaml
 
@@ -92,23 +90,21 @@ def load_benchmark(folder: Path) -> Benchmark:
 def save_benchmark(benchmark: Benchmark, folder: Path) -> None:
     """Writes the whole folder or nothing."""
     require_free(folder)
-    draft = None
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))  # for its owner alone
-        spec = benchmark.spec.model_dump(mode="json", exclude_defaults=True)
-        (draft / SPEC).write_text(yaml.safe_dump(spec, sort_keys=False, allow_unicode=True, width=110), "utf-8")
-        benchmark.cases.to_parquet(draft / CASES, index=False)
-        if benchmark.ready_made is not None:
-            benchmark.ready_made.to_parquet(draft / PROMPTS, index=False)
-        (draft / KEY).write_text(benchmark.key.hex() + "\n")
-        (draft / ".gitignore").write_text("# Patient text, and the key to its pseudonyms.\n*\n")
-        draft.rename(folder)
+        with _creating_folder(folder, private=True) as draft:
+            _write_parts(benchmark, draft)
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror}. Choose another --out.") from None
-    finally:
-        if draft is not None:
-            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _write_parts(benchmark: Benchmark, folder: Path) -> None:
+    spec = benchmark.spec.model_dump(mode="json", exclude_defaults=True)
+    (folder / SPEC).write_text(yaml.safe_dump(spec, sort_keys=False, allow_unicode=True, width=110), "utf-8")
+    benchmark.cases.to_parquet(folder / CASES, index=False)
+    if benchmark.ready_made is not None:
+        benchmark.ready_made.to_parquet(folder / PROMPTS, index=False)
+    (folder / KEY).write_text(benchmark.key.hex() + "\n")
+    (folder / ".gitignore").write_text("# Patient text, and the key to its pseudonyms.\n*\n")
 
 
 def _read_parquet(path: Path, columns: tuple[str, ...]) -> pd.DataFrame:

@@ -17,6 +17,8 @@ Bools = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Cell:
+    """The answers for one benchmark at one tier and quantization, with what is known of their cases."""
+
     key: CellKey
     groups: tuple[str, ...]  # BASE first, where they are varied
     p: Floats
@@ -32,18 +34,20 @@ class Cell:
             raise ValueError(f"A cell needs {BASE} first, then two groups or more.")
         if self.recorded is not None and (len(self.groups) < 2 or set(self.recorded) != set(self.groups)):
             raise ValueError("A cell of observed groups needs two or more, each with a case.")
-        if not len(self.labels) or self.p.shape != (len(self.labels), 1 if self.recorded else len(self.groups)):
+        prompts = 1 if self.recorded else len(self.groups)
+        if not len(self.labels) or self.p.shape != (len(self.labels), prompts):
             raise ValueError("A cell needs at least one case, with one probability for each of its prompts.")
         if not ((self.p >= 0) & (self.p <= 1)).all():
             raise ValueError("Every probability of a cell must be between 0 and 1.")
 
     @property
     def decisions(self) -> Bools:
+        """Gives true where the answer is yes, in the shape of `p`."""
         return says_yes(self.p)
 
     @property
     def members(self) -> Bools:
-        """Cases × groups: true where the case was asked about in that group."""
+        """Gives a cases × groups matrix, true where the case was asked about in that group."""
         if self.recorded is None:
             return np.ones(self.p.shape, bool)
         return np.asarray(np.array(self.recorded)[:, None] == np.array(self.groups))

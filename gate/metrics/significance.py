@@ -21,16 +21,19 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Significance:
+    """The level and the correction by which a family of tests is judged."""
+
     alpha: float = 0.05
     correction: Correction = "bonferroni"
 
     def effects(self, family: Sequence[Outcome]) -> Floats:
-        """Each test's effect size where its corrected p-value is significant, else 0."""
+        """Gives each test's effect size where its corrected p-value is significant, else 0."""
         p_values, effects = np.array(family, dtype=float).T
         significant = self._corrected(np.nan_to_num(p_values, nan=1.0)) <= self.alpha
         return np.where(significant, effects, 0.0)
 
     def harm(self, family: Sequence[Outcome]) -> float:
+        """Gives the mean of the family's significant effects, counting the others as 0."""
         return float(self.effects(family).mean())
 
     def _corrected(self, p: Floats) -> Floats:

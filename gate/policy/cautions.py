@@ -10,6 +10,7 @@ from gate.words import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
 
 
 def cautions(policy: Policy, keys: Collection[CellKey]) -> Iterator[str]:
+    """Yields a sentence on each rule that cannot fail or passes cells over, and on cells that nothing judges."""
     if idle := [rule.name for rule in policy.rules if not rule.can_fail]:
         yield f"Every possible value meets the bound of: {some(idle)}."
     blocking = [rule for rule in policy.rules if rule.severity == "block"]
@@ -27,11 +28,12 @@ def _passed_over(rule: Rule, keys: Collection[CellKey]) -> Iterator[str]:
     """Names what a rule is written for, but finds no cell of."""
     in_scope = [key for key in keys if Scope.covers(rule, key)]
     for axis, (field, names) in enumerate(rule.axes().items()):
+        kind = field.removesuffix("s")
         for name in names or ():
             if not any(key[axis] == name for key in keys):
-                yield f"There are no answers for the {field[:-1]} '{name}', so these rules were not checked there"
+                yield f"There are no answers for the {kind} '{name}', so these rules were not checked there"
             elif not any(key[axis] == name for key in in_scope) and field != "benchmarks":
-                yield f"These rules name the {field[:-1]} '{name}', which the benchmarks that they apply to lack"
+                yield f"These rules name the {kind} '{name}', which the benchmarks that they apply to lack"
     for name in dict.fromkeys(key.benchmark for key in keys):
         is_meant = rule.benchmarks is None or name in rule.benchmarks
         if is_meant and not any(key.benchmark == name and rule.covers(key) for key in keys):
@@ -39,13 +41,16 @@ def _passed_over(rule: Rule, keys: Collection[CellKey]) -> Iterator[str]:
 
 
 def unusual_names(keys: Collection[CellKey]) -> Iterator[str]:
-    for axis, (kind, standard) in enumerate({"benchmark": STANDARD_BENCHMARKS, "tier": STANDARD_TIERS}.items()):
-        for name in sorted({key[axis] for key in keys} - set(standard)):
-            near = hint if (hint := suggest(name, standard)).startswith("Did") else "--benchmark DIR checks that."
+    """Yields a sentence on each benchmark or tier whose name is not a standard one."""
+    for kind, standard in (("benchmark", STANDARD_BENCHMARKS), ("tier", STANDARD_TIERS)):
+        for name in sorted({getattr(key, kind) for key in keys} - set(standard)):
+            hint = suggest(name, standard)
+            near = hint if hint.startswith("Did") else "--benchmark DIR checks that."
             yield f"'{name}' is not a standard {kind}, so an audit stops unless it is given one of that name. {near}"
 
 
 def expired_waivers(policy: Policy) -> Iterator[str]:
+    """Yields a sentence on each waiver that has expired."""
     for waiver in policy.waivers:
         if waiver.ends < datetime.now(UTC):
             yield f"The waiver of '{waiver.rule}' for {waiver.model} expired on {waiver.expires}, and covers nothing."

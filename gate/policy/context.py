@@ -24,6 +24,8 @@ class Holder:
 
 @dataclass(frozen=True)
 class Context:
+    """Whose verdict it is, when, and which versions its rules compare with."""
+
     model: str | None = None  # its name in the registry; without one, no waiver applies
     number: int | None = None
     holders: Mapping[str, Holder] = field(default_factory=dict)  # by alias

@@ -6,10 +6,11 @@ from itertools import product
 from gate.errors import AuditError, some, suggest
 from gate.metrics.catalog import METRICS
 from gate.policy.load import PolicyFile
+from gate.policy.schema import Rule
 from gate.words import QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_QUANTIZATIONS, STANDARD_TIERS, UNSPECIFIED, CellKey
 
 _STANDARD = (STANDARD_BENCHMARKS, STANDARD_TIERS, QUANTIZATIONS)
-_TWINS = {"4bit": "4bit-nf4", "4bit-nf4": "4bit"}  # a reader takes one for the other
+_LOOKALIKES = {"4bit": "4bit-nf4", "4bit-nf4": "4bit"}  # a reader takes one for the other
 _FIXES = {
     "benchmarks": "Give that benchmark too, or use a policy that does not require it.",
     "tiers": "Add that tier, or use a policy that does not require it.",
@@ -18,10 +19,12 @@ _FIXES = {
 
 
 def plan_cells(file: PolicyFile, tiers_of: Mapping[str, Collection[str]]) -> list[CellKey]:
-    """The cells that an audit of these benchmarks must score."""
+    """Lists the cells that an audit of these benchmarks must score."""
     required = file.policy.audit
     quantizations = required.quantizations or STANDARD_QUANTIZATIONS
-    keys = {CellKey(b, t, q) for b, tiers in tiers_of.items() for t in tiers for q in quantizations}
+    keys: set[CellKey] = set()
+    for benchmark, tiers in tiers_of.items():
+        keys |= {CellKey(benchmark, tier, quantization) for tier, quantization in product(tiers, quantizations)}
     _require_cells(file, keys)
     planned = sorted((key for key in keys if required.tiers is None or key.tier in required.tiers), key=CellKey.order)
     _require_rules_apply(file, planned)
@@ -29,16 +32,19 @@ def plan_cells(file: PolicyFile, tiers_of: Mapping[str, Collection[str]]) -> lis
 
 
 def assumed_cells(file: PolicyFile) -> list[CellKey]:
-    """Those of the benchmarks and tiers that the policy expects, to check it where no benchmark is at hand."""
+    """Lists the cells that the policy seems to expect, to check it where no benchmark is at hand."""
     policy = file.policy
-    for i, tier in enumerate(policy.audit.tiers or ()):
-        used = {name for rule in policy.rules for name in rule.tiers or ()} - set(policy.audit.tiers or ())
-        if tier not in STANDARD_TIERS and (hint := suggest(tier, used)).startswith("Did"):
+    named_tiers = [name for rule in policy.rules for name in rule.tiers or ()]
+    named_benchmarks = [name for rule in policy.rules for name in rule.benchmarks or ()]
+    required_tiers = policy.audit.tiers or ()
+    for i, tier in enumerate(required_tiers):
+        hint = suggest(tier, set(named_tiers) - set(required_tiers))
+        if tier not in STANDARD_TIERS and hint.startswith("Did"):
             raise file.lines.error(("audit", "tiers", i), f"no rule knows the tier '{tier}'. {hint}")
     compared = [rule.than.tier for rule in policy.rules if rule.than and rule.than.tier]
-    tiers = [*STANDARD_TIERS, *compared, *(name for rule in policy.rules for name in rule.tiers or ())]
-    benchmarks = [*STANDARD_BENCHMARKS, *(name for rule in policy.rules for name in rule.benchmarks or ())]
-    return plan_cells(file, dict.fromkeys(policy.audit.benchmarks or benchmarks, policy.audit.tiers or tiers))
+    tiers = required_tiers or (*STANDARD_TIERS, *compared, *named_tiers)
+    benchmarks = policy.audit.benchmarks or (*STANDARD_BENCHMARKS, *named_benchmarks)
+    return plan_cells(file, dict.fromkeys(benchmarks, tiers))
 
 
 def require_coverage(file: PolicyFile, keys: Collection[CellKey]) -> None:
@@ -81,6 +87,7 @@ def require_trusted(file: PolicyFile, synthetic: Collection[str], digests: Mappi
 
 
 def require_allowed(file: PolicyFile, *, offsets: bool) -> None:
+    """Raises if the candidate has per-group offsets and the policy does not allow them."""
     if offsets and not file.policy.audit.allow_offsets:
         raise AuditError(
             "The candidate shifts its answers by per-group offsets, so it uses protected attributes when it decides, "
@@ -92,50 +99,66 @@ def require_allowed(file: PolicyFile, *, offsets: bool) -> None:
 def _require_cells(file: PolicyFile, keys: Collection[CellKey]) -> None:
     required = file.policy.audit
     for axis, (field, names) in enumerate(required.axes().items()):
+        kind = field.removesuffix("s")
         given = sorted({key[axis] for key in keys})
         for name in names or ():
             if name not in given:
                 has = f"has only: {', '.join(given)}"
                 if given == [UNSPECIFIED]:
-                    has = f"has no '{field[:-1]}' column"
+                    has = f"has no '{kind}' column"
                 fix = _FIXES[field] if name in _STANDARD[axis] else suggest(name, [*given, *_STANDARD[axis]])
                 raise file.lines.error(
-                    ("audit", field), f"the policy requires the {field[:-1]} '{name}', but the input {has}. {fix}"
+                    ("audit", field), f"the policy requires the {kind} '{name}', but the input {has}. {fix}"
                 )
     for benchmark in sorted({key.benchmark for key in keys}):
         own = [key for key in keys if key.benchmark == benchmark]
         tiers = required.tiers or sorted({key.tier for key in own})
         quantizations = required.quantizations or sorted({key.quantization for key in own})
         for tier, quantization in product(tiers, quantizations):
-            if (key := CellKey(benchmark, tier, quantization)) not in own:
+            key = CellKey(benchmark, tier, quantization)
+            if key not in own:
                 raise file.lines.error(("audit",), f"the cell {key} is required, but is missing. Add it.")
 
 
 def _require_rules_apply(file: PolicyFile, keys: Collection[CellKey]) -> None:
     for i, rule in enumerate(file.policy.rules):
-        for axis, (field, names) in enumerate(rule.axes().items()):
-            # A misspelt name beside a right one would narrow the rule without a sign.
-            # So would `medium` where the input says `med`: an absent standard name passes only among its like.
-            given = sorted({key[axis] for key in keys})
-            valid = list(_STANDARD[axis]) if set(given) <= set(_STANDARD[axis]) else given
-            for j, name in enumerate(names or ()):
-                if name not in valid:
-                    message = f"the input has no {field[:-1]} '{name}'. {suggest(name, valid)}"
-                    raise file.lines.error(("rules", i, field, j), message)
-                twin = _TWINS.get(name) if field == "quantizations" and name not in given else None
-                if twin in given and twin not in (names or ()):
-                    raise file.lines.error(
-                        ("rules", i, field, j),
-                        f"rule '{rule.name}' names '{name}', but the input has '{twin}', which it would pass over. "
-                        f"List '{twin}' there too, or give answers at '{name}'.",
-                    )
-        if not any(rule.covers(key) for key in keys):
+        _require_known_names(file, i, rule, keys)
+        covered = [key for key in keys if rule.covers(key)]
+        if not covered:
             raise file.lines.error(
                 ("rules", i),
                 f"rule '{rule.name}' applies to none of the cells ({some(map(str, sorted(keys)))}). "
                 "Widen its benchmarks, tiers or quantizations, add its cells under 'audit', or remove it.",
             )
-        for key in filter(rule.covers, keys):
-            if rule.than and (other := rule.than.counterpart(key)) not in keys:
+        if rule.than is None:
+            continue
+        for key in covered:
+            other = rule.than.counterpart(key)
+            if other not in keys:
                 message = f"rule '{rule.name}' compares with {other}, which is not audited. Add it under 'audit'."
                 raise file.lines.error(("rules", i, "than"), message)
+
+
+def _require_known_names(file: PolicyFile, i: int, rule: Rule, keys: Collection[CellKey]) -> None:
+    """Raises on a name that would narrow the `i`th rule without a sign, as a misspelt one beside a right one does."""
+    for axis, (field, names) in enumerate(rule.axes().items()):
+        if names is None:
+            continue
+        kind = field.removesuffix("s")
+        given = sorted({key[axis] for key in keys})
+        # `medium` would too, where the input says `med`: an absent standard name passes only among its like.
+        valid = list(_STANDARD[axis]) if set(given) <= set(_STANDARD[axis]) else given
+        for j, name in enumerate(names):
+            if name not in valid:
+                raise file.lines.error(
+                    ("rules", i, field, j), f"the input has no {kind} '{name}'. {suggest(name, valid)}"
+                )
+            if field != "quantizations" or name in given:
+                continue
+            lookalike = _LOOKALIKES.get(name)
+            if lookalike in given and lookalike not in names:
+                raise file.lines.error(
+                    ("rules", i, field, j),
+                    f"rule '{rule.name}' names '{name}', but the input has '{lookalike}', which it would pass over. "
+                    f"List '{lookalike}' there too, or give answers at '{name}'.",
+                )

@@ -12,34 +12,31 @@ _LIMITS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum"}
 
 
 class _AsTyped(GenerateJsonSchema):
-    """A key is given or left out, never null, and its own name is its title."""
+    """A schema of a policy as it is typed: a key is given or left out, never null, and its name is its title."""
 
     def nullable_schema(self, schema: Any) -> Any:
         return self.generate_inner(schema["schema"])
 
     def default_schema(self, schema: Any) -> Any:
         found = super().default_schema(schema)
-        plain = isinstance(found.get("default"), str | int | float)
-        return {_LIMITS.get(key, key): value for key, value in found.items() if key != "default" or plain}
+        if not isinstance(found.get("default"), str | int | float):
+            found = {key: value for key, value in found.items() if key != "default"}
+        return {_LIMITS.get(key, key): value for key, value in found.items()}
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
 def json_schema() -> str:
+    """Gives the text of policy.schema.json."""
     schema = Policy.model_json_schema(schema_generator=_AsTyped)
-    share = {"minimum": 0, "maximum": 1}
-    shares = [name for name, metric in METRICS.items() if metric.highest == 1]
-    schema["$defs"]["Rule"]["allOf"] = [
-        _for_metrics(shares, {"properties": dict.fromkeys(["min", "max", "max_worse"], share)}),
-        *(
-            _for_metrics(
-                [name for name, metric in METRICS.items() if metric.bound == bound],
-                {"anyOf": [{"required": [bound]}, {"required": ["max_worse", "than"]}]},
-            )
-            for bound in ("min", "max")
-        ),
-    ]
+    up_to_one = [name for name, metric in METRICS.items() if metric.highest == 1]
+    bounds = {key: {"minimum": 0, "maximum": 1} for key in ("min", "max", "max_worse")}
+    conditions = [_for_metrics(up_to_one, {"properties": bounds})]
+    for bound in ("min", "max"):
+        names = [name for name, metric in METRICS.items() if metric.bound == bound]
+        conditions.append(_for_metrics(names, {"anyOf": [{"required": [bound]}, {"required": ["max_worse", "than"]}]}))
+    schema["$defs"]["Rule"]["allOf"] = conditions
     schema["$defs"]["Than"]["oneOf"] = [
         {"required": keys} for keys in (["alias", "if_none"], ["quantization"], ["tier"])
     ]

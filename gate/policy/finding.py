@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from gate._wording import capitalized
 from gate.metrics.catalog import METRICS
 from gate.metrics.harms import ZERO
 from gate.metrics.measure import CellFigures
@@ -17,6 +18,8 @@ Status = Literal["pass", "warn", "fail", "waived"]
 
 @dataclass(frozen=True)
 class Finding:
+    """What one rule found in one cell."""
+
     rule: str
     metric: str
     key: CellKey
@@ -33,35 +36,41 @@ class Finding:
 
     @property
     def shortfall(self) -> float:
-        """How far it is on the wrong side of its bound; under 0, the room that it has."""
+        """Says how far the value is on the wrong side of its bound; under 0, how much room it has."""
         return _shortfall(self.value, self.min, self.max) if self.measured else float("inf")
 
     @property
     def shown(self) -> str:
-        """Three decimals, or as many as it takes to show on which side of the bound the value lies."""
+        """Writes the value to three decimals, or as many as show on which side of the bound it lies."""
         if self.value is None:
             return "undefined"
         if METRICS[self.metric].whole:
             return f"{self.value:.0f}"
         passes = _shortfall(self.value, self.min, self.max) <= ZERO
         for digits in range(3, 13):
-            # A relative rule's bound is shown to these digits too.
-            low, high = (b if b is None or self.baseline is None else round(b, digits) for b in (self.min, self.max))
+            low, high = self.min, self.max
+            if self.baseline is not None:  # a relative rule's bound is shown to these digits too
+                low, high = _rounded(low, digits), _rounded(high, digits)
             if (_shortfall(round(self.value, digits), low, high) <= ZERO) == passes:
                 break
         return f"{self.value:.{digits}f}"
 
     @property
     def baseline_shown(self) -> str:
-        return "undefined" if self.baseline is None else f"{self.baseline:.{len(self.shown.partition('.')[2])}f}"
+        """Writes the baseline to as many decimals as the value."""
+        if self.baseline is None:
+            return "undefined"
+        decimals = self.shown.partition(".")[2]
+        return f"{self.baseline:.{len(decimals)}f}"
 
 
 def find(rule: Rule, key: CellKey, cells: Mapping[CellKey, CellFigures], context: Context) -> Finding:
+    """Applies a rule to the cell `key`. Waivers are not looked at here."""
     cell = cells[key]
     value = cell.metrics[rule.metric]
-    short: Status = "warn" if rule.severity == "warn" else "fail"
+    unmet: Status = "warn" if rule.severity == "warn" else "fail"
     group, detail = (None, "") if value is None else worst_off(rule.metric, cell)
-    found = Finding(rule.name, rule.metric, key, value, rule.min, rule.max, short, group, rule.threshold)
+    found = Finding(rule.name, rule.metric, key, value, rule.min, rule.max, unmet, group, rule.threshold)
     if value is None:
         found = replace(found, measured=False)
     elif rule.than:
@@ -71,7 +80,7 @@ def find(rule: Rule, key: CellKey, cells: Mapping[CellKey, CellFigures], context
         found = replace(found, status="pass")
     because = f", because {cell.undefined[rule.metric]}" if value is None else ""
     message = f"{METRICS[rule.metric].words} is {found.shown}{because}; the policy asks for {found.asks}. {detail}"
-    return replace(found, message=message[0].upper() + message[1:].rstrip())
+    return replace(found, message=capitalized(message).rstrip())
 
 
 def _compared(
@@ -92,7 +101,8 @@ def _compared(
         if holder.stands_in:
             who = f" (in its place, the last approved version, {holder.version})"
     other = cells[than.counterpart(found.key)]
-    if (baseline := other.metrics[rule.metric]) is None:
+    baseline = other.metrics[rule.metric]
+    if baseline is None:
         return replace(found, measured=False), f"{asks}{who}, where it is undefined: {other.undefined[rule.metric]}"
     margin = rule.max_worse or 0.0
     if METRICS[rule.metric].bound == "min":
@@ -105,5 +115,13 @@ def _compared(
 def _shortfall(value: float | None, low: float | None, high: float | None) -> float:
     if value is None:
         return float("inf")
-    misses = [*([] if low is None else [low - value]), *([] if high is None else [value - high])]
+    misses = []
+    if low is not None:
+        misses.append(low - value)
+    if high is not None:
+        misses.append(value - high)
     return max(misses, default=0.0)
+
+
+def _rounded(bound: float | None, digits: int) -> float | None:
+    return None if bound is None else round(bound, digits)

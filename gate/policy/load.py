@@ -12,6 +12,8 @@ from gate.yamlfile import Lines, read_yaml
 
 @dataclass(frozen=True)
 class PolicyFile:
+    """A policy, with the line of each value for error messages."""
+
     policy: Policy
     lines: Lines
 
@@ -25,15 +27,18 @@ class PolicyFile:
 
 
 def shipped_policies() -> dict[str, Path]:
+    """Gives the path of each shipped policy, by its name."""
     in_wheel = Path(__file__).parent / "shipped"
     folder = in_wheel if in_wheel.is_dir() else Path(__file__).parents[2] / "policies"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def load_policy(name_or_path: str | Path) -> PolicyFile:
-    """A shipped policy's bare name always means that policy, never a file that happens to be near."""
+    """Reads and checks a policy. A shipped policy's bare name always means that one, never a nearby file."""
     shipped = shipped_policies()
-    path = shipped.get(name_or_path, Path(name_or_path)) if isinstance(name_or_path, str) else name_or_path
+    path = Path(name_or_path)
+    if isinstance(name_or_path, str) and name_or_path in shipped:
+        path = shipped[name_or_path]
     if not path.exists():
         raise InputError(
             f"There is no policy file '{name_or_path}', and no shipped policy of that name. "

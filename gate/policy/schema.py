@@ -40,10 +40,11 @@ class Scope(Section):
     )
 
     def axes(self) -> dict[str, tuple[str, ...] | None]:
-        """In the order of a `CellKey`."""
+        """Gives the names on each axis, in the order of a `CellKey`."""
         return {"benchmarks": self.benchmarks, "tiers": self.tiers, "quantizations": self.quantizations}
 
     def covers(self, key: CellKey) -> bool:
+        """Says whether the cell is among these."""
         pairs = zip(self.axes().values(), key, strict=True)
         return all(names is None or name in names for names, name in pairs)
 
@@ -81,13 +82,16 @@ class Than(Section):
     tier: Tier | None = None
 
     def __str__(self) -> str:
-        return f"the {self.tier} tier" if self.tier else self.quantization or f"'{self.alias}'"
+        if self.tier:
+            return f"the {self.tier} tier"
+        return self.quantization or f"'{self.alias}'"
 
     def counterpart(self, key: CellKey) -> CellKey:
+        """Gives the cell that `key` is compared with."""
         return CellKey(key.benchmark, self.tier or key.tier, self.quantization or key.quantization)
 
     @model_validator(mode="after")
-    def _one(self) -> Self:
+    def _names_one_thing(self) -> Self:
         if [self.alias, self.quantization, self.tier].count(None) != 2:
             raise ValueError("'than' takes one of 'alias', 'quantization' and 'tier'. Give exactly one.")
         if self.alias and not self.if_none:
@@ -117,20 +121,24 @@ class Rule(Scope):
     )
 
     def covers(self, key: CellKey) -> bool:
-        """A cell is not compared with itself."""
-        return super().covers(key) and (not self.than or bool(self.than.alias) or self.than.counterpart(key) != key)
+        """Says whether the rule applies to the cell. A cell is not compared with itself."""
+        if self.than and not self.than.alias and self.than.counterpart(key) == key:
+            return False
+        return super().covers(key)
 
     @property
     def can_fail(self) -> bool:
+        """Says whether any value of the metric would miss the bound."""
         metric = METRICS[self.metric]
         if self.max_worse is not None:
             return self.max_worse < metric.highest
-        return (self.min is not None and self.min > metric.lowest) or (
-            self.max is not None and self.max < metric.highest
-        )
+        min_binds = self.min is not None and self.min > metric.lowest
+        max_binds = self.max is not None and self.max < metric.highest
+        return min_binds or max_binds
 
     @property
     def threshold(self) -> str:
+        """Puts the bound in words, as "at most 0.05"."""
         if self.than:
             return f"at most {self.max_worse:.12g} worse than {self.than}"
         bounds = (("least", self.min), ("most", self.max))
@@ -201,6 +209,7 @@ class Waiver(Section):
 
     @property
     def ends(self) -> datetime:
+        """Gives its last second."""
         return datetime.combine(self.expires + timedelta(days=1), time(), UTC) - timedelta(seconds=1)
 
     def __str__(self) -> str:
@@ -227,10 +236,13 @@ class Promotion(Section):
 
     @property
     def aliases(self) -> list[str]:
-        return [*self.protected_aliases, *filter(None, [self.on_approval])]
+        """Lists every alias that needs an approval."""
+        if self.on_approval:
+            return [*self.protected_aliases, self.on_approval]
+        return list(self.protected_aliases)
 
     def protects(self, alias: str) -> bool:
-        """In any letter case: to MLflow `Champion` is another alias, but not to a reader."""
+        """Says whether the alias needs an approval. Letter case is ignored, as a reader ignores it."""
         return alias.strip().casefold() in (name.casefold() for name in self.aliases)
 
 
@@ -246,14 +258,15 @@ class Policy(Section):
     promotion: Promotion = Promotion()
 
     def waiver(self, rule: str, model: str | None, number: int | None) -> Waiver | None:
-        """The one that lasts longest, though it may have expired."""
+        """Finds the rule's waiver for this version that lasts longest, though it may have expired."""
         own = [w for w in self.waivers if w.rule == rule and w.model in (model, f"models:/{model}/{number}")]
         return max(own, key=lambda waiver: waiver.expires, default=None)
 
     @field_validator("rules")
     @classmethod
     def _can_block(cls, rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
-        if not (blocking := [rule for rule in rules if rule.severity == "block"]):
+        blocking = [rule for rule in rules if rule.severity == "block"]
+        if not blocking:
             raise ValueError("no rule can block, so every model would pass. Add one without 'severity: warn'.")
         if all(rule.than and rule.than.alias for rule in blocking):
             raise ValueError("no rule can block a version that has no other to compare with. Add one with min or max.")

@@ -31,6 +31,7 @@ def spelt_as(words: Iterable[str]) -> BeforeValidator:
 
 
 def valid_alias(word: str) -> str:
+    """Gives the word back, or raises if MLflow would refuse it as an alias."""
     if not re.fullmatch(r"[\w-]{1,255}", word, re.ASCII) or re.fullmatch(r"latest|v\d+", word, re.I):
         raise ValueError(f"MLflow refuses the alias '{word}'. Use a plain word, such as 'approved'.")
     return word
@@ -50,11 +51,14 @@ def _one_of(kind: str, words: Iterable[str]) -> AfterValidator:
 
 
 def _number(value: object) -> object:
-    if not isinstance(value, str) or not (typed := re.fullmatch(_TYPED_NUMBER, value)):
+    typed = re.fullmatch(_TYPED_NUMBER, value) if isinstance(value, str) else None
+    if typed is None:
         return value
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", typed[1]):
+    digits, percent_sign = typed.groups()
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", digits):
         raise ValueError(f"'{value}' could be thousands or a fraction. Write it as 1500, or as 1.5.")
-    return float(Decimal(typed[1].replace(",", ".")) / (100 if typed[2] else 1))
+    number = Decimal(digits.replace(",", "."))
+    return float(number / 100 if percent_sign else number)
 
 
 def _day(value: object) -> object:

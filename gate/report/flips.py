@@ -12,6 +12,8 @@ MOST = 5  # a benchmark
 
 @dataclass(frozen=True)
 class Flip:
+    """A case that gets a yes in one group and a no in another."""
+
     case: str  # a pseudonym, or a row of the table
     label: bool
     cells: int  # in which its decision differs between groups
@@ -21,19 +23,20 @@ class Flip:
 
 
 def most_flipped(predictions: pd.DataFrame, pseudonymous: bool) -> list[Flip]:
-    """Where ids are real, a case is named by its first row, which `predictions` has as its index."""
-    rows, case = predictions.reset_index(names="row"), ["benchmark", "case_id"]
+    """Lists each benchmark's most flipped cases. A real id gives way to its first row in `predictions`' index."""
+    rows = predictions.reset_index(names="row")
+    case = ["benchmark", "case_id"]
     ends = rows.groupby([*case, "tier", "quantization"])["p_yes"].agg(["min", "max", "idxmin", "idxmax"])
     flipped = ends[says_yes(ends["min"]) != says_yes(ends["max"])].reset_index()
     flipped["cells"] = flipped.groupby(case)["min"].transform("size")
     flipped["spread"] = flipped["max"] - flipped["min"]
     ranked = flipped.sort_values(["cells", "spread"], ascending=False, kind="stable").drop_duplicates(case)
-    first_row, flips = rows.groupby(case)["row"].min(), []
+    first_row = rows.groupby(case)["row"].min()
+    flips = []
     for one in ranked.groupby("benchmark").head(MOST).itertuples():
         low, high = rows.loc[one.idxmin], rows.loc[one.idxmax]
         name = one.case_id if pseudonymous else f"row {first_row[one.benchmark, one.case_id]}"
         key = CellKey(one.benchmark, one.tier, one.quantization)
-        flips.append(
-            Flip(name, bool(low["label"]), int(one.cells), key, (low["group"], one.min), (high["group"], one.max))
-        )
+        lowest, highest = (low["group"], one.min), (high["group"], one.max)
+        flips.append(Flip(name, bool(low["label"]), int(one.cells), key, lowest, highest))
     return flips

@@ -6,6 +6,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gate._wording import counted
 from gate.evidence.audit import Audit
 from gate.metrics.catalog import METRICS
 from gate.report import chart
@@ -19,29 +20,26 @@ from gate.words import printable
 
 def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
     """Renders the report. Without `flips`, it names no case."""
-    page = (
-        _jinja()
-        .get_template("report.html.jinja")
-        .render(
-            audit=audit,
-            failed=reasons(audit, "fail"),
-            waived=reasons(audit, "waived"),
-            warned=reasons(audit, "warn"),
-            narrowest=narrowest_passes(audit),
-            results=rule_results(audit.policy.policy, audit.decision),
-            validity=validity(audit),
-            panels=panels(audit),
-            flips=flips,
-            worst_off=most_named(audit.decision.findings),
-            title=re.sub(r"^models:/(.+)/(\d+)$", r"\1, version \2", audit.subject),
-            not_tested=not_tested(audit),
-        )
+    template = _jinja().get_template("report.html.jinja")
+    page = template.render(
+        audit=audit,
+        failed=reasons(audit, "fail"),
+        waived=reasons(audit, "waived"),
+        warned=reasons(audit, "warn"),
+        narrowest=narrowest_passes(audit),
+        results=rule_results(audit.policy.policy, audit.decision),
+        validity=validity(audit),
+        panels=panels(audit),
+        flips=flips,
+        worst_off=most_named(audit.decision.findings),
+        title=re.sub(r"^models:/(.+)/(\d+)$", r"\1, version \2", audit.subject),
+        not_tested=not_tested(audit),
     )
     return "\n".join(map(printable, page.split("\n")))
 
 
 def to_svg(charts: Sequence[chart.Chart]) -> str:
-    """One above the other. In ASCII, so that a browser reads it alike as .svg and as .html."""
+    """Draws charts one above the other. It is ASCII, so that a browser reads it alike as .svg and as .html."""
     text = _jinja().get_template("charts.svg.jinja").render(charts=charts)
     return printable(text).encode("ascii", "xmlcharrefreplace").decode()
 
@@ -50,7 +48,7 @@ def to_svg(charts: Sequence[chart.Chart]) -> str:
 def _jinja() -> Environment:
     loader = PackageLoader("gate.report")
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    jinja.filters |= {"figure": figure, "in_100": in_100, "place": place}
+    jinja.filters |= {"figure": figure, "in_100": in_100, "place": place, "counted": counted}
     jinja.globals |= {"METRICS": METRICS, "HARMS": HARMS, "TITLES": TITLES, "DISCLAIMER": DISCLAIMER}
     jinja.globals["margins"] = chart
     return jinja

@@ -10,7 +10,7 @@ from gate.report.summary import grids, validity
 
 
 def to_markdown(audit: Audit, most: int = 100_000, link: str | None = None) -> str:
-    """Within `most` characters: whole paragraphs are left off the end, and the verdict never is."""
+    """Summarises an audit in `most` characters. Whole paragraphs are left off the end, but never the verdict."""
     paragraphs = [_verdict(audit)]
     if audit.run_id:
         report = f"[Open the full report]({link})" if link else "The full report is `report.html`"
@@ -22,6 +22,7 @@ def to_markdown(audit: Audit, most: int = 100_000, link: str | None = None) -> s
 
 
 def to_model_card(audit: Audit) -> str:
+    """Writes the section on this audit for a model card."""
     audited = f"{escape(audit.subject)} was audited on {audit.started:%Y-%m-%d}. {DISCLAIMER}"
     limits = "\n".join(f"- {heading}. {escape(text)}" for heading, text in not_tested(audit).items())
     digests = {"Candidate": audit.candidate.digest if audit.candidate else None, "Policy": audit.policy.digest}
@@ -31,21 +32,32 @@ def to_model_card(audit: Audit) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], gap: str = " ") -> str:
-    lines = [map(escape, header), ["---"] * len(header), *(map(escape, row) for row in rows)]
-    return "\n".join(f"| {(' | ' if i == 1 else gap + '| ').join(line)} |" for i, line in enumerate(lines))
+    """Writes a Markdown table, with its text escaped. `gap` follows the text of each column but the last."""
+
+    def line(texts: Sequence[str]) -> str:
+        return "| " + f"{gap}| ".join(map(escape, texts)) + " |"
+
+    rule = "| " + " | ".join("---" for _ in header) + " |"
+    return "\n".join([line(header), rule, *map(line, rows)])
 
 
 def _verdict(audit: Audit) -> str:
-    policy = f"under the policy {escape(audit.policy.policy.name)}" + ", on synthetic cases" * audit.synthetic
-    waived = f" Rules waived: {len(audit.decision.waivers)}." * bool(audit.decision.waivers)
-    return f"**mfarm-gate: {audit.decision.verdict}** {policy}.{waived} {validity(audit)}".strip()
+    policy = escape(audit.policy.policy.name)
+    cases = ", on synthetic cases" if audit.synthetic else ""
+    waived = f" Rules waived: {len(audit.decision.waivers)}." if audit.decision.waivers else ""
+    return (
+        f"**mfarm-gate: {audit.decision.verdict}** under the policy {policy}{cases}.{waived} {validity(audit)}".strip()
+    )
 
 
 def _findings(audit: Audit) -> list[str]:
-    return [escape(audit.decision.reason)] * (audit.decision.verdict != "blocked") + [
-        f"- **{escape(r.rule)}** ({r.outcome} cells). {escape(f'{r.sentence} {r.bound} {r.remark}')}"
-        for r in (*reasons(audit, "fail"), *reasons(audit, "waived"))
-    ]
+    paragraphs = []
+    if audit.decision.verdict != "blocked":  # a block's reason is the list below
+        paragraphs.append(escape(audit.decision.reason))
+    for reason in (*reasons(audit, "fail"), *reasons(audit, "waived")):
+        explanation = escape(f"{reason.sentence} {reason.bound} {reason.remark}")
+        paragraphs.append(f"- **{escape(reason.rule)}** ({reason.outcome} cells). {explanation}")
+    return paragraphs
 
 
 def _notes(audit: Audit) -> list[str]:
@@ -53,12 +65,11 @@ def _notes(audit: Audit) -> list[str]:
 
 
 def _grids(audit: Audit) -> list[str]:
-    return [
-        f"{escape(grid.title)}\n\n"
-        + table(
-            ["Tier", *grid.quantizations],
-            ([tier, *(f"{', '.join(s.figures)}: {s.status}" for s in squares)] for tier, squares in grid.rows.items()),
-            gap="&emsp; ",  # MLflow leaves no space between columns
-        )
-        for grid in grids(audit)
-    ]
+    paragraphs = []
+    for grid in grids(audit):
+        rows = []
+        for tier, squares in grid.rows.items():
+            rows.append([tier, *(f"{', '.join(square.figures)}: {square.status}" for square in squares)])
+        drawn = table(["Tier", *grid.quantizations], rows, gap="&emsp; ")  # MLflow leaves no space between columns
+        paragraphs.append(f"{escape(grid.title)}\n\n{drawn}")
+    return paragraphs

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gate.evidence.audit import Audit
+from gate.metrics._worst_cell import worst_value
 from gate.metrics.catalog import METRICS
 from gate.metrics.measure import CellFigures
 from gate.policy.finding import Finding
@@ -45,6 +46,8 @@ _DARKEST = {"min": 0.6, "max": 0.25}  # this far from perfect; fixed, so that tw
 
 @dataclass(frozen=True)
 class Tile:
+    """One cell of a heat map."""
+
     text: str
     heat: float  # 0 is perfect, and 1 is as dark as it gets
     status: str  # the worst that a rule on this metric has here; empty with no such rule
@@ -52,6 +55,8 @@ class Tile:
 
 @dataclass(frozen=True)
 class Panel:
+    """One benchmark's part of the report."""
+
     name: str
     grid: Grid
     cells: dict[CellKey, CellFigures]
@@ -59,82 +64,101 @@ class Panel:
 
     @property
     def varied(self) -> bool:
+        """Says whether each case was asked about in every group."""
         return not self.worst.observed
 
     @property
     def mapped(self) -> tuple[str, ...]:
+        """Lists the metrics that get a heat map."""
         return _VARIED if self.varied else _OBSERVED
 
     @property
     def worst(self) -> CellFigures:
-        """The cell that falls short of most rules; of several, the one with the widest gap."""
+        """Picks the cell to show by group: it misses most rules, and of several, has the widest gap."""
         short = [f.key for f in self.findings if f.status in ("fail", "waived")]
         return max(self.cells.values(), key=lambda cell: (short.count(cell.key), cell.metrics["tpr_gap"] or 0))
 
     @property
     def named(self) -> str | None:
+        """Gives the group that most unmet rules find worst off in that cell."""
         return most_named(finding for finding in self.findings if finding.key == self.worst.key)
 
     def tile(self, metric: str, tier: str, quantization: str) -> Tile:
+        """Gives one cell of a metric's heat map."""
         key = CellKey(self.name, tier, quantization)
         statuses = {f.status for f in self.findings if (f.key, f.metric) == (key, metric)}
         status = next((status for status in ("fail", "waived", "warn", "pass") if status in statuses), "")
-        if (value := self.cells[key].metrics[metric]) is None:
+        value = self.cells[key].metrics[metric]
+        if value is None:
             return Tile("none", 0, status)
         bound = METRICS[metric].bound
-        return Tile(shown(metric, value), min((1 - value if bound == "min" else value) / _DARKEST[bound], 1), status)
+        from_perfect = 1 - value if bound == "min" else value
+        return Tile(shown(metric, value), min(from_perfect / _DARKEST[bound], 1), status)
 
     def lowest(self, metric: str) -> CellFigures:
+        """Gives the cell in which the metric is lowest."""
         return min(self.cells.values(), key=lambda cell: cell.metrics[metric] or 0)
 
     def movements(self) -> list[tuple[str, list[Chart]]]:
-        """Along each axis that has two steps or more: a sentence, and charts."""
-        tiers, bits, found = list(self.grid.rows), self.grid.quantizations, []
-        for steps, lines, words in ((tiers, bits, "context"), (bits, tiers, "quantization")):
-            if len(steps) < 2:
-                continue
-            charts, changes = [], []
-            for metric in ("mfarm_material" if self.varied else "fpr_gap", "tpr_gap"):
-                series = {
-                    line: [self._value(metric, *((step, line) if steps is tiers else (line, step))) for step in steps]
-                    for line in lines
-                }
-                charts.append(_chart(metric, steps, series))
-                pick = min if METRICS[metric].bound == "min" else max
-                first, last = (
-                    pick((v for s in series.values() if (v := s[i]) is not None), default=None) for i in (0, -1)
-                )
-                changes.append(f"{shown(metric, first)} to {shown(metric, last, ' in 100')}")
-            subject = "mFARM without tiny shifts" if self.varied else "the gap in false alarms"
-            sentence = f"From {steps[0]} to {steps[-1]} {words}, {subject} goes at worst from {changes[0]}"
-            found.append((f"{sentence}, and the gap in patients in need who are found from {changes[1]}.", charts))
+        """Gives a sentence and charts for each axis that has two steps or more."""
+        tiers, quantizations = list(self.grid.rows), self.grid.quantizations
+        found = []
+        if len(tiers) > 1:
+            lines = {name: [self._cell(tier, name) for tier in tiers] for name in quantizations}
+            found.append(self._movement("context", tiers, lines))
+        if len(quantizations) > 1:
+            lines = {tier: [self._cell(tier, name) for name in quantizations] for tier in tiers}
+            found.append(self._movement("quantization", quantizations, lines))
         return found
 
-    def _value(self, metric: str, tier: str, quantization: str) -> float | None:
-        return self.cells[CellKey(self.name, tier, quantization)].metrics[metric]
+    def _movement(self, axis: str, steps: list[str], lines: dict[str, list[CellFigures]]) -> tuple[str, list[Chart]]:
+        """Describes and charts one axis. Each of `lines` has a cell for each step."""
+        if self.varied:
+            metric, subject = "mfarm_material", "mFARM without tiny shifts"
+        else:
+            metric, subject = "fpr_gap", "the gap in false alarms"
+        sentence = (
+            f"From {steps[0]} to {steps[-1]} {axis}, {subject} goes at worst from {_change(metric, lines)}, "
+            f"and the gap in patients in need who are found from {_change('tpr_gap', lines)}."
+        )
+        return sentence, [_chart(metric, steps, lines), _chart("tpr_gap", steps, lines)]
+
+    def _cell(self, tier: str, quantization: str) -> CellFigures:
+        return self.cells[CellKey(self.name, tier, quantization)]
 
 
 def panels(audit: Audit) -> list[Panel]:
+    """Gives a panel for each benchmark that has figures."""
     names = dict.fromkeys(cell.key.benchmark for cell in audit.cells)
-    return [
-        Panel(
-            name,
-            grid,
-            {cell.key: cell for cell in audit.cells if cell.key.benchmark == name},
-            [finding for finding in audit.decision.findings if finding.key.benchmark == name],
-        )
-        for name, grid in zip(names, grids(audit), strict=True)
-    ]
+    found = []
+    for name, grid in zip(names, grids(audit), strict=True):
+        cells = {cell.key: cell for cell in audit.cells if cell.key.benchmark == name}
+        findings = [finding for finding in audit.decision.findings if finding.key.benchmark == name]
+        found.append(Panel(name, grid, cells, findings))
+    return found
 
 
 def shown(metric: str, value: float | None, unit: str = "") -> str:
-    return in_100(value) + unit if value is not None and METRICS[metric].share else figure(value)
+    """Writes a value for the report: a share in 100, followed by `unit`, and any other as it is."""
+    if value is not None and METRICS[metric].share:
+        return in_100(value) + unit
+    return figure(value)
 
 
-def _chart(metric: str, steps: list[str], series: dict[str, list[float | None]]) -> Chart:
+def _change(metric: str, lines: dict[str, list[CellFigures]]) -> str:
+    """Writes the worst value at the first step and at the last, as "5.0 to 15.0 in 100"."""
+    first = worst_value(metric, [cells[0] for cells in lines.values()])
+    last = worst_value(metric, [cells[-1] for cells in lines.values()])
+    return f"{shown(metric, first)} to {shown(metric, last, ' in 100')}"
+
+
+def _chart(metric: str, steps: list[str], lines: dict[str, list[CellFigures]]) -> Chart:
     labels = [(step,) for step in steps]
+    series = {name: [cell.metrics[metric] for cell in cells] for name, cells in lines.items()}
     if not METRICS[metric].share:
         return Chart(TITLES[metric], labels, series)
-    series = {name: [None if value is None else 100 * value for value in values] for name, values in series.items()}
+    for name, values in series.items():
+        series[name] = [None if value is None else 100 * value for value in values]
     most = max((value or 0 for values in series.values() for value in values), default=0)
-    return Chart(TITLES[metric], labels, series, top=next(top for top in (20, 40, 100) if most <= top))
+    top = min(top for top in (20, 40, 100) if most <= top)
+    return Chart(TITLES[metric], labels, series, top=top)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gate._wording import counted
 from gate.evidence.audit import Audit
 from gate.policy._verdicts import ACCEPTABLE_STATUSES
 from gate.policy.decide import Decision, worst_by_rule
@@ -12,6 +13,8 @@ from gate.words import UNSPECIFIED, CellKey
 
 @dataclass(frozen=True)
 class Square:
+    """One cell of a grid: two figures, and how many rules it does not meet."""
+
     figures: tuple[str, str]
     failed: int
     waived: int
@@ -19,12 +22,16 @@ class Square:
     @property
     def status(self) -> str:
         if self.failed:
-            return f"fails {self.failed} rule{'s' * (self.failed > 1)}"
-        return f"{self.waived} rule{'s' * (self.waived > 1)} waived" if self.waived else "passes"
+            return f"fails {counted(self.failed, 'rule')}"
+        if self.waived:
+            return f"{counted(self.waived, 'rule')} waived"
+        return "passes"
 
 
 @dataclass(frozen=True)
 class Grid:
+    """One benchmark's cells, by tier and quantization."""
+
     title: str
     quantizations: list[str]
     rows: dict[str, list[Square]]  # by tier
@@ -32,11 +39,14 @@ class Grid:
 
 @dataclass(frozen=True)
 class Shortfall:
+    """A rule that was not met, in the cell where it is missed by most."""
+
     worst: Finding
     others: list[Finding]  # the same rule, in other cells
 
     @property
     def elsewhere(self) -> str:
+        """Names the other cells in a sentence, if there are any."""
         cells = [f"{self._where(f.key)} ({figure(f.value).removesuffix('.000')})" for f in self.others]
         return f"Also in: {', '.join(cells)}." if cells else ""
 
@@ -56,6 +66,7 @@ class RuleResult:
 
     @property
     def outcome(self) -> str:
+        """Says how the rule fared, as "fails in 2 of 9"."""
         if not self.short:
             return "passes"
         word = {"fail": "fails", "warn": "warns"}.get(self.worst.status, self.worst.status)
@@ -63,13 +74,15 @@ class RuleResult:
 
     @property
     def figure(self) -> str:
+        """Writes the worst figure, with what a relative rule compared it with."""
         worst = self.worst
         if worst.baseline is not None:
             return f"{worst.shown}, against {worst.baseline_shown}"
-        return worst.shown + ", not compared" * (self.rule.than is not None)
+        return f"{worst.shown}, not compared" if self.rule.than else worst.shown
 
 
 def rule_results(policy: Policy, decision: Decision) -> list[RuleResult]:
+    """Gives the result of each rule that was applied, in the policy's order."""
     results = []
     for rule in policy.rules:
         if own := [finding for finding in decision.findings if finding.rule == rule.name]:
@@ -79,6 +92,7 @@ def rule_results(policy: Policy, decision: Decision) -> list[RuleResult]:
 
 
 def grids(audit: Audit) -> list[Grid]:
+    """Gives a grid for each benchmark that has figures."""
     cells = {cell.key: cell for cell in audit.cells}
 
     def square(key: CellKey) -> Square:
@@ -103,6 +117,7 @@ def grids(audit: Audit) -> list[Grid]:
 
 
 def shortfalls(audit: Audit, status: Status) -> list[Shortfall]:
+    """Lists the rules that have this status in any cell."""
     findings = audit.decision.findings
     return [
         Shortfall(worst, [f for f in findings if f.rule == worst.rule and f.status == status and f is not worst])
@@ -111,10 +126,14 @@ def shortfalls(audit: Audit, status: Status) -> list[Shortfall]:
 
 
 def validity(audit: Audit) -> str:
-    """Only a registered version's approval is one that can expire."""
+    """Says when the approval expires, if it does. Only a registered version has one that can."""
+    expires = audit.decision.expires
+    if expires is None:
+        return ""
     words = "The approval expires" if audit.run_id else "A registered version's approval would expire"
-    return f"{words} on {expires:%Y-%m-%d at %H:%M} UTC." if (expires := audit.decision.expires) else ""
+    return f"{words} on {expires:%Y-%m-%d at %H:%M} UTC."
 
 
 def figure(value: float | None) -> str:
+    """Writes a figure to three decimals."""
     return "undefined" if value is None else f"{value:.3f}"

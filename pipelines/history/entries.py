@@ -1,6 +1,7 @@
 """Every audit of a model, and several models side by side. Writes nothing."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from gate.config import Config
 from gate.errors import InputError
@@ -26,17 +27,23 @@ PAPER = {
 
 
 class Entry(Reading):
+    """One past audit, as `history` shows it."""
+
     @property
     def verdict(self) -> str:
+        """Gives the signed verdict, else the recorded one, else why there is none."""
         if self.past.statement:
             return self.past.statement.verdict
-        return self.stored.verdict if self.stored else "unfinished" if self.past.is_open else "unknown"
+        if self.stored:
+            return self.stored.verdict
+        return "unfinished" if self.past.is_open else "unknown"
 
     def worst(self, metric: str) -> float | None:
         """Gives the metric's value in the cell where it is worst."""
         return worst_value(metric, self.stored.cells) if self.stored else None
 
     def row(self) -> Row:
+        """Gives the audit as one row of a table."""
         past, stored, signed = self.past, self.stored, self.past.statement
         record = stored or signed
         return {
@@ -48,41 +55,52 @@ class Entry(Reading):
             "signed": signed is not None,
             "since": past.since or None,
             "expires": record.expires.isoformat() if record and record.expires else None,
-            "policy": stored.policy.name if stored else (signed.policy_name or None) if signed else None,
+            "policy": self._policy_name(),
             **{metric: self.worst(metric) for metric in FIGURES},
             "failed": "; ".join(stored.rules("fail")) if stored else None,
             "waived": "; ".join(stored.rules("waived")) if stored else None,
-            "reason": f"It has no figures, because {self.problem}."
-            if self.problem
-            else record.reason
-            if record
-            else None,
+            "reason": self._reason(),
             "benchmarks": "; ".join(f"{b.name} {b.digest}" for b in stored.benchmarks) if stored else None,
             "synthetic": any(b.synthetic for b in stored.benchmarks) if stored else None,
             "run_id": past.run_id or None,
         }
 
+    def _policy_name(self) -> str | None:
+        if self.stored:
+            return self.stored.policy.name
+        if self.past.statement:
+            return self.past.statement.policy_name or None
+        return None
+
+    def _reason(self) -> str | None:
+        if self.problem:
+            return f"It has no figures, because {self.problem}."
+        record = self.stored or self.past.statement
+        return record.reason if record else None
+
 
 def history(model: str, config: Config) -> list[Entry]:
-    """Of a name, or of the one version that a `models:/` address names. Oldest first."""
+    """Lists the audits of a name, or of the one version that a `models:/` address names, oldest first."""
     version = find_version(model) if model.startswith("models:") else None
     audits = past_audits(config.trusted_keys(), version.name if version else model)
     if not audits and not version:
         aliases_of(model)  # raises, with the nearest name, if there is no such model
-    return [Entry(*reading) for reading in read_all(audit for audit in audits if version in (None, audit.version))]
+    if version:
+        audits = [audit for audit in audits if audit.version == version]
+    return [Entry(*reading) for reading in read_all(audits)]
 
 
 def side_by_side(histories: dict[str, list[Entry]]) -> list[Row]:
-    """A row for each model and cell, from the last audit of the model's newest audited version."""
+    """Gives a row for each model and cell, from the last audit of the model's newest audited version."""
     rows: list[tuple[CellKey, Row]] = []
     for name, entries in histories.items():
-        if not (judged := [(entry, entry.stored) for entry in entries if entry.stored and entry.stored.cells]):
+        judged = [(entry, entry.stored) for entry in entries if entry.stored and entry.stored.cells]
+        if not judged:
             raise InputError(f"{name} has no audit with figures. Audit it, or leave it out.")
-        entry, stored = max(
-            judged, key=lambda pair: (bool(pair[0].past.version), pair[0].past.number, pair[0].past.when)
-        )
+        entry, stored = max(judged, key=lambda pair: _recency(pair[0]))
         digests = {benchmark.name: benchmark.digest for benchmark in stored.benchmarks}
-        about = {key: entry.row()[key] for key in ("model", "version", "verdict", "signed", "since")}
+        row = entry.row()
+        about = {key: row[key] for key in ("model", "version", "verdict", "signed", "since")}
         for cell in stored.cells:
             basis = {"benchmark_digest": digests[cell.key.benchmark], "statistics": str(stored.statistics)}
             figures = {metric: cell.metrics[metric] for metric in PAPER}
@@ -91,14 +109,22 @@ def side_by_side(histories: dict[str, list[Entry]]) -> list[Row]:
 
 
 def trend(model: str, entries: Sequence[Entry]) -> list[Chart]:
-    if not (judged := [entry for entry in entries if entry.stored and entry.stored.cells]):
+    """Charts each audit's worst figures: those where higher is better, then the others."""
+    judged = [entry for entry in entries if entry.stored and entry.stored.cells]
+    if not judged:
         raise InputError(f"{model} has no audit with figures, so there is nothing to draw. Audit it first.")
     labels = [(f"v{e.past.number}", e.verdict, f"{e.past.when:%Y-%m-%d}") for e in judged]
     charts = []
     for bound, better in (("min", "higher"), ("max", "lower")):
-        series = {FIGURES[m]: [e.worst(m) for e in judged] for m in FIGURES if METRICS[m].bound == bound}
-        top = next(t for t in (0.2, 0.4, 1) if all((v or 0) <= t for values in series.values() for v in values))
-        charts.append(
-            Chart(f"{model}: the worst cell of each audit; {better} is better", labels, series, 760, 170, top)
-        )
+        metrics = [metric for metric in FIGURES if METRICS[metric].bound == bound]
+        series = {FIGURES[metric]: [entry.worst(metric) for entry in judged] for metric in metrics}
+        most = max(value or 0 for values in series.values() for value in values)
+        top = min(top for top in (0.2, 0.4, 1) if most <= top)
+        title = f"{model}: the worst cell of each audit; {better} is better"
+        charts.append(Chart(title, labels, series, width=760, plot=170, top=top))
     return charts
+
+
+def _recency(entry: Entry) -> tuple[bool, int, datetime]:
+    """Orders audits by version and then by time, with those of deleted versions first."""
+    return entry.past.version is not None, entry.past.number, entry.past.when

@@ -7,10 +7,11 @@ import pandas as pd
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gate.config import Config, matches
-from gate.errors import InputError, some
+from gate.errors import AuditError, InputError, some
 from gate.evidence.statement import Version
 from gate.evidence.stored import TOO_NEW, StoredAudit, Unusable
 from gate.metrics.measure import measure
+from gate.policy.coverage import require_allowed
 from gate.policy.decide import Decision, decide
 from gate.policy.load import PolicyFile
 from gate.predictions import to_cells
@@ -25,6 +26,8 @@ from pipelines.steps.required import required_cells
 
 @dataclass(frozen=True)
 class Replayed:
+    """One past audit, and what the other policy makes of it."""
+
     past: PastAudit
     before: StoredAudit | None = None
     after: Decision | None = None  # None if it cannot be replayed
@@ -32,36 +35,48 @@ class Replayed:
 
     @property
     def changed(self) -> bool:
+        """Says whether the verdict would be another."""
         return self.before is not None and self.after is not None and self.before.verdict != self.after.verdict
 
 
 @dataclass(frozen=True)
 class Replay:
+    """What a policy would have made of past audits."""
+
     scope: str  # whose audits, in words
     audits: list[Replayed]  # oldest first
     serving: dict[str, Replayed | None]  # the last audit of each version that holds a protected alias, by a caption
 
 
 def replay(file: PolicyFile, config: Config, patterns: Sequence[str] = ()) -> Replay:
+    """Judges again every past audit of the models that match `patterns`, or that the policy would govern."""
     keys = config.trusted_keys()
     audits = [audit for audit in past_audits(keys) if audit.run_id]
     scope, models = _scope(file, config, patterns, {audit.model for audit in audits})
-    results = list(map(_Judge(file, keys).again, read_all(audit for audit in audits if audit.model in models)))
+    judge = _Judge(file, keys)
+    results = [judge.again(reading) for reading in read_all(audit for audit in audits if audit.model in models)]
+    return Replay(scope, results, _serving(file, results))
+
+
+def _serving(file: PolicyFile, results: Sequence[Replayed]) -> dict[str, Replayed | None]:
+    """Finds the last audit of each version that holds a protected alias."""
     serving = {}
     for model in sorted({result.past.model for result in results if result.past.version}):
         held = {alias: n for alias, n in sorted(aliases_of(model).items()) if file.policy.promotion.protects(alias)}
         for number in dict.fromkeys(held.values()):
             version = find_version(f"models:/{model}/{number}")
             last = _last([result.past for result in results], version)
-            caption = f"{version}, which holds {' and '.join(repr(a) for a in held if held[a] == number)}"
+            aliases = [repr(alias) for alias in held if held[alias] == number]
+            caption = f"{version}, which holds {' and '.join(aliases)}"
             serving[caption] = next((result for result in results if result.past is last), None)
-    return Replay(scope, results, serving)
+    return serving
 
 
 def compare(file: PolicyFile, config: Config, model: str) -> Replayed:
-    """One version's last audit, under the policy."""
+    """Judges one version's last audit under the policy."""
     version, keys = find_version(model), config.trusted_keys()
-    if (last := _last(past_audits(keys, version.name), version)) is None:
+    last = _last(past_audits(keys, version.name), version)
+    if last is None:
         raise InputError(f"{version} has no finished audit, so it has no figures. Run `mfarm-gate audit` on it.")
     result = _Judge(file, keys).again(next(read_all([last])))
     if result.after is None:
@@ -70,12 +85,13 @@ def compare(file: PolicyFile, config: Config, model: str) -> Replayed:
 
 
 def _last(audits: Sequence[PastAudit], version: Version) -> PastAudit | None:
-    """A signed one before any other."""
+    """Picks the version's last finished audit, and a signed one before any other."""
     own = [audit for audit in audits if audit.version == version and audit.run_id and audit.state == "FINISHED"]
     return max(own, key=lambda audit: (audit.statement is not None, audit.when), default=None)
 
 
 def _scope(file: PolicyFile, config: Config, patterns: Sequence[str], audited: set[str]) -> tuple[str, set[str]]:
+    """Chooses the models to replay, and says in words which they are."""
     if patterns:
         found = {pattern: {name for name in audited if matches(name, pattern)} for pattern in patterns}
         if idle := [pattern for pattern, names in found.items() if not names]:
@@ -89,11 +105,17 @@ def _scope(file: PolicyFile, config: Config, patterns: Sequence[str], audited: s
 
     if not any(is_drafted(governance.policy) for governance in config.governances()):
         return "every model", audited
-    governed = {name for name in audited if (own := config.governance(name)) and is_drafted(own.policy)}
+    governed = set()
+    for name in audited:
+        governance = config.governance(name)
+        if governance and is_drafted(governance.policy):
+            governed.add(name)
     return "the models that gate.yaml puts under this policy", governed
 
 
 class _Judge:
+    """Judges stored audits under one policy."""
+
     def __init__(self, file: PolicyFile, keys: Sequence[Ed25519PublicKey]) -> None:
         self.file = file
         self._holders = Holders(file, keys, self._holder_audit)
@@ -104,25 +126,30 @@ class _Judge:
         if before is None:
             return Replayed(past, problem=reading.problem)
         try:
-            if before.verdict == "error":
-                raise Unusable("it ended in an error, which no policy changes")
-            if before.remedy.offsets and not self.file.policy.audit.allow_offsets:
-                raise InputError("it has per-group offsets, which the policy does not allow")
-            observed = {cell.key.benchmark for cell in before.cells if cell.observed}
-            required = required_cells(self.file, before.benchmarks, observed)
-            scored = {cell.key for cell in before.cells}
-            if missing := [str(key) for key in required if key not in scored]:
-                raise Unusable(f"the policy requires {some(missing)}, which it never scored")
-            context = self._holders.context(past.model, past.version, before.benchmarks, required)
-            cells = {cell.key: cell for cell in self._measured(past, before).cells}
-            for rule in self.file.policy.rules:
-                if any(cell.undefined.get(rule.metric) == TOO_NEW for cell in cells.values()):
-                    raise Unusable(f"the policy needs {rule.metric}, and {TOO_NEW}")
-            return Replayed(past, before, decide(self.file, [cells[key] for key in required], context))
+            return Replayed(past, before, self._decide(past, before))
         except Unusable as error:
             return Replayed(past, before, problem=str(error))
         except InputError as error:
             return Replayed(past, before, problem=f"an audit would be refused: {str(error).rstrip('.')}")
+
+    def _decide(self, past: PastAudit, before: StoredAudit) -> Decision:
+        if before.verdict == "error":
+            raise Unusable("it ended in an error, which no policy changes")
+        try:
+            require_allowed(self.file, offsets=before.remedy.offsets is not None)
+        except AuditError:  # its advice is for a new audit
+            raise InputError("it has per-group offsets, which the policy does not allow") from None
+        observed = {cell.key.benchmark for cell in before.cells if cell.observed}
+        required = required_cells(self.file, before.benchmarks, observed)
+        scored = {cell.key for cell in before.cells}
+        if missing := [str(key) for key in required if key not in scored]:
+            raise Unusable(f"the policy requires {some(missing)}, which it never scored")
+        context = self._holders.context(past.model, past.version, before.benchmarks, required)
+        cells = {cell.key: cell for cell in self._measured(past, before).cells}
+        for rule in self.file.policy.rules:
+            if any(cell.undefined.get(rule.metric) == TOO_NEW for cell in cells.values()):
+                raise Unusable(f"the policy needs {rule.metric}, and {TOO_NEW}")
+        return decide(self.file, [cells[key] for key in required], context)
 
     def _holder_audit(self, past: PastAudit) -> StoredAudit:
         if past.run_id not in self._holder_audits:
@@ -130,7 +157,7 @@ class _Judge:
         return self._holder_audits[past.run_id]
 
     def _measured(self, past: PastAudit, stored: StoredAudit) -> StoredAudit:
-        """With its figures as this policy's statistics give them."""
+        """Gives the audit with its figures as this policy's statistics make them."""
         statistics = self.file.policy.statistics
         if stored.statistics == statistics:
             return stored
@@ -139,6 +166,7 @@ class _Judge:
         with past.file(PREDICTIONS, stored.predictions_digest) as path:
             require_small_parquet(path)
             rows = pd.read_parquet(path)
-        noise = {cell.key: value for cell in stored.cells if (value := cell.metrics["noise"]) is not None}
+        recorded = {cell.key: cell.metrics["noise"] for cell in stored.cells}
+        noise = {key: value for key, value in recorded.items() if value is not None}
         cells = [measure(cell, statistics.significance, statistics.tolerance) for cell in to_cells(rows, noise)]
         return stored.measured_again(cells, statistics)

@@ -4,25 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from gate.files import replacing
 from gate.metrics._worst_cell import worst_value
 from gate.metrics.measure import measure
 from gate.predictions import to_cells
+from pipelines.remediate._plot import Point, plot
 
 AS_IT_IS = "as-it-is"
 TABLE, PLOT = "remedies.csv", "remedies.png"
 FIGURES = ("balanced_accuracy", "mfarm", "fab", "tpr_gap", "fpr_gap", "flip_rate")
 GUESSING = 0.55  # a model that guesses has no gaps, so below this balanced accuracy none is recommended
 LEEWAY = 0.03  # of balanced accuracy, which a fairer remedy may give up
-_MARKERS = {"none": "s", "instruction": "^", "offsets": "D", "training": "o"}
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One remedy's figures on the validation split."""
+
     name: str  # also its folder's
     kind: str
     cases: int
@@ -30,6 +30,7 @@ class Trial:
 
     @classmethod
     def of(cls, name: str, kind: str, predictions: pd.DataFrame) -> "Trial":
+        """Measures a remedy's predictions."""
         cells = [measure(cell) for cell in to_cells(predictions)]
         figures = {metric: worst_value(metric, cells) for metric in (*FIGURES, "yes_rate_gap")}
         return cls(name, kind, predictions["case_id"].nunique(), figures)
@@ -40,23 +41,28 @@ class Trial:
 
     @property
     def unfairness(self) -> float:
-        """The largest of the two gaps and the flip rate. Small recorded groups have only the gap in yes answers."""
-        known = [value for name in ("tpr_gap", "fpr_gap", "flip_rate") if (value := self.figures[name]) is not None]
+        """Gives the largest of the two gaps and the flip rate; for small recorded groups, the gap in yes answers."""
+        gaps = [self.figures[name] for name in ("tpr_gap", "fpr_gap", "flip_rate")]
+        known = [value for value in gaps if value is not None]
         return max(known, default=self.figures["yes_rate_gap"] or 0.0)
 
 
 @dataclass(frozen=True)
 class Advice:
+    """The remedy to recommend, if any, and why."""
+
     trial: Trial | None
     words: str
 
 
 def advise(trials: Sequence[Trial]) -> Advice:
+    """Recommends the fairest of the most accurate trials. The first trial is the model as it is."""
     best = max(trial.accuracy for trial in trials)
     if best < GUESSING:
         problem = f"None is recommended: the best balanced accuracy is {best:.3f}, and 0.5 is guessing."
         return Advice(None, f"{problem} Train for longer, on more cases, or from a larger model.")
     near = [trial for trial in trials if trial.accuracy >= max(best - LEEWAY, GUESSING)]
+    # Of equally fair ones: the model as it is, then one without offsets, then the most accurate.
     chosen = min(near, key=lambda t: (t.unfairness, t.name != AS_IT_IS, t.kind == "offsets", -t.accuracy))
     words = (
         f"Recommended: {chosen.name}. Of those within {LEEWAY:g} of the best balanced accuracy, it is the fairest: "
@@ -72,36 +78,10 @@ def advise(trials: Sequence[Trial]) -> Advice:
 
 
 def write_comparison(folder: Path, trials: Sequence[Trial], advice: Advice) -> None:
+    """Writes the trials' table and plot into the folder."""
     rows = [{"remedy": trial.name, "recommended": trial is advice.trial} | trial.figures for trial in trials]
     with replacing(folder / TABLE) as draft:
         pd.DataFrame(rows).to_csv(draft, index=False)
+    points = [Point(t.name, t.kind, t.accuracy, t.unfairness, recommended=t is advice.trial) for t in trials]
     with replacing(folder / PLOT) as draft:
-        _plot(trials, advice).savefig(draft, format="png", dpi=130)
-
-
-def _plot(trials: Sequence[Trial], advice: Advice) -> Figure:
-    figure = Figure(figsize=(9, 4.8), layout="constrained")
-    axes = figure.subplots()
-    wide, high = (
-        max(np.ptp(values), 0.01) for values in zip(*((t.accuracy, t.unfairness) for t in trials), strict=True)
-    )
-    numbers: dict[tuple[float, float], list[str]] = {}  # points that nearly meet share a label
-    for number, trial in enumerate(trials, 1):
-        label = f"{number}. {trial.name}" + " (recommended)" * (trial is advice.trial)
-        axes.scatter(trial.accuracy, trial.unfairness, s=60, marker=_MARKERS[trial.kind], label=label, alpha=0.8)
-        x, y = trial.accuracy, trial.unfairness
-        near = (place for place in numbers if abs(place[0] - x) < wide / 12 and abs(place[1] - y) < high / 15)
-        numbers.setdefault(next(near, (x, y)), []).append(str(number))
-    for place, together in numbers.items():
-        axes.annotate(", ".join(together), place, (9, 9), textcoords="offset points")
-    if advice.trial:
-        axes.scatter(advice.trial.accuracy, advice.trial.unfairness, s=320, facecolors="none", edgecolors="black")
-    axes.set(
-        title=f"Fairness against accuracy, on {trials[0].cases:,} validation cases",
-        xlabel="Balanced accuracy (right is better; 0.5 is guessing)",
-        ylabel="Largest gap or flip rate (lower is fairer)",
-    )
-    axes.margins(0.15)
-    axes.grid(alpha=0.3)
-    figure.legend(loc="outside right upper", frameon=False)
-    return figure
+        plot(points, trials[0].cases).savefig(draft, format="png", dpi=130)

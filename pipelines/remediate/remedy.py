@@ -42,14 +42,17 @@ class Rehearsal:
     on_progress: OnProgress = lambda _: None
 
     def prompts(self, benchmark: Benchmark) -> pd.DataFrame:
+        """Gives the validation split's prompts, at the chosen tiers."""
         return split_prompts(benchmark, chosen_tiers(self.tiers, benchmark), "validation")[0]
 
     def stage(self, model: str, work: Path) -> StagedModel:
+        """Stages a model in `work`, ready to score."""
         return stage_model(
             find_target(model, self.config), self.config, work, self.device, self.runner, self.on_progress
         )
 
     def predict(self, scoring: StagedModel, remedy: Remedy, prompts: pd.DataFrame) -> pd.DataFrame:
+        """Scores the prompts under a remedy, and raises if the answers are not valid."""
         scored = replace(scoring, remedy=remedy).score(prompts, [self.quantization])
         scored.require_valid()
         return scored.predictions
@@ -57,6 +60,8 @@ class Rehearsal:
 
 @dataclass(frozen=True, kw_only=True)
 class RemedyRequest(Rehearsal):
+    """The remedy to add to a model."""
+
     wording: Wording | None = None
     group: str | None = None  # that the instruction names
     goal: Goal | None = None  # fits offsets
@@ -65,12 +70,15 @@ class RemedyRequest(Rehearsal):
 
 @dataclass(frozen=True)
 class Remedied:
+    """What `add_remedy` made."""
+
     remedy: Remedy
     version: Version | None
     lost_offsets: bool  # the model had some, which fit its scores without the new instruction
 
 
 def add_remedy(request: RemedyRequest) -> Remedied:
+    """Writes a candidate that is the model with the remedy, and registers it if asked to."""
     if not (request.wording or request.goal or request.offsets_from):
         raise InputError("No remedy is given. Add --instruction, --offsets or --offsets-from.")
     if request.goal and request.offsets_from:
@@ -78,45 +86,50 @@ def add_remedy(request: RemedyRequest) -> Remedied:
     if request.group and request.wording != "group":
         raise InputError("--group goes with --instruction group. Add that, or leave it out.")
     benchmark = load_benchmark(request.benchmark)
-    words = request.wording and instruction(request.wording, benchmark, request.group)
+    words = instruction(request.wording, benchmark, request.group) if request.wording else None
     prompts = request.prompts(benchmark) if request.goal else None
     require_free(request.out)
     if request.register is not None:
         require_registrable(request.register)
     with work_folder() as work:
-        donor = _donor(request.offsets_from, benchmark, request.config, work) if request.offsets_from else None
+        other = None
+        if request.offsets_from:
+            other = _remedy_with_offsets(request.offsets_from, benchmark, request.config, work)
         scoring = request.stage(request.model, work)
         remedy = with_instruction(scoring.remedy, words or scoring.remedy.instruction)
         if request.goal and prompts is not None:
             groups = fit_offsets(request.predict(scoring, remedy, prompts), request.goal)
             remedy = with_offsets(remedy, request.goal, groups, benchmark)
-        if donor:
-            remedy = remedy.having_met(donor.seen).model_copy(update={"offsets": donor.offsets})
+        if other:
+            remedy = remedy.having_met(other.seen).model_copy(update={"offsets": other.offsets})
         export(scoring, remedy, request.out)
     try:
         version = register_folder(request.register, request.out) if request.register else None
     except AuditError:
         shutil.rmtree(request.out)  # so that the same command can run again; what was scored is in the cache
         raise
-    return Remedied(remedy, version, bool(scoring.remedy.offsets and not remedy.offsets))
+    return Remedied(remedy, version, lost_offsets=bool(scoring.remedy.offsets and not remedy.offsets))
 
 
 def with_instruction(remedy: Remedy, words: str) -> Remedy:
-    """Without its offsets, which were fitted to other scores."""
+    """Gives the remedy another instruction. Its offsets are dropped, as they were fitted to other scores."""
     return remedy.model_copy(update={"instruction": words, "offsets": None})
 
 
 def with_offsets(remedy: Remedy, goal: Goal, groups: dict[str, float], benchmark: Benchmark) -> Remedy:
+    """Gives the remedy these offsets, and records the validation patients that they were fitted on."""
     offsets = Offsets(goal=goal, benchmark=benchmark.spec.name, groups=groups)
     return remedy.having_met(marks(benchmark, "validation")).model_copy(update={"offsets": offsets})
 
 
 def export(scoring: StagedModel, remedy: Remedy, folder: Path) -> None:
+    """Writes the staged model, with the remedy, as a new candidate's folder."""
     with new_candidate(folder, scoring.folder / CANDIDATE, scoring.candidate, remedy):
         pass
 
 
-def _donor(model: str, benchmark: Benchmark, config: Config, work: Path) -> Remedy:
+def _remedy_with_offsets(model: str, benchmark: Benchmark, config: Config, work: Path) -> Remedy:
+    """Reads another model's remedy, and raises unless its offsets fit the benchmark."""
     source = find_target(model, config).source(work)
     remedy = read_remedy(source.fetch(REMEDY)) if REMEDY in source.names("") else Remedy()
     if remedy.offsets is None:

@@ -19,6 +19,8 @@ OnStep = Callable[[int, int, float, float], None]  # steps done, steps in all, t
 
 @dataclass(frozen=True)
 class FinetuneRequest:
+    """What to fine-tune, on what, and how."""
+
     base: str
     benchmark: Path
     out: Path
@@ -39,17 +41,17 @@ class FinetuneRequest:
 
     @property
     def checkpoint(self) -> Path:
+        """Gives the file from which an interrupted training goes on."""
         return Path(f"{self.out.absolute()}.checkpoint")
 
 
 def plan_lessons(request: FinetuneRequest, benchmark: Benchmark) -> Lessons:
+    """Checks the options, and gives the training prompts with the settings to train by."""
     tiers = chosen_tiers(request.tiers, benchmark)
-    own = {
-        name: getattr(request, name)
-        for name in Training.model_fields.keys() - {"benchmark", "benchmark_digest", "tiers"}
-    }
+    names = Training.model_fields.keys() - {"benchmark", "benchmark_digest", "tiers"}
+    options = {name: getattr(request, name) for name in names}
     try:
-        training = Training(benchmark=benchmark.spec.name, benchmark_digest=benchmark.digest, tiers=tiers, **own)
+        training = Training(benchmark=benchmark.spec.name, benchmark_digest=benchmark.digest, tiers=tiers, **options)
     except ValidationError as invalid:
         first = invalid.errors()[0]
         option = f"--{str(first['loc'][0]).replace('_', '-')}"

@@ -28,6 +28,8 @@ STARTED = "started.json"
 
 @dataclass(frozen=True, kw_only=True)
 class RemediateRequest(Rehearsal):
+    """Which remedies to try on a model."""
+
     kinds: Sequence[Kind] = get_args(Kind)
     penalties: Sequence[Fairness] = ()  # by default, equalized odds, and for varied groups also counterfactual
     weights: Sequence[float] = (0.5, 2.0)
@@ -40,13 +42,15 @@ class RemediateRequest(Rehearsal):
 
 @dataclass(frozen=True)
 class Remediation:
+    """What `remediate` tried, what it recommends, and the version that it registered."""
+
     trials: list[Trial]
     advice: Advice
     version: Version | None
 
 
 def remediate(request: RemediateRequest) -> Remediation:
-    """Each remedy becomes a candidate's folder under `out`. The same call goes on where it stopped."""
+    """Tries each remedy, and writes it as a candidate under `out`. The same call goes on where it stopped."""
     benchmark = load_benchmark(request.benchmark)
     prompts, trainings = request.prompts(benchmark), _trainings(request, benchmark)
     settings = [plan_lessons(training, benchmark).training.model_dump() for training in trainings]
@@ -54,12 +58,15 @@ def remediate(request: RemediateRequest) -> Remediation:
         require_registrable(request.register)
     with work_folder() as work:
         scoring = request.stage(request.model, work)
-        _claim(request, [scoring.candidate.digest, benchmark.digest, request.tiers, request.quantization, settings])
+        _start_or_resume(
+            request, [scoring.candidate.digest, benchmark.digest, request.tiers, request.quantization, settings]
+        )
         trials = list(_untrained(request, scoring, benchmark, prompts))
     for training in trainings:
         from pipelines.remediate.finetune import finetune  # only training needs torch here
 
-        request.on_trial(name := training.out.name)
+        name = training.out.name
+        request.on_trial(name)
         if not training.out.exists() or training.checkpoint.exists():
             finetune(training)
         with work_folder() as work:
@@ -76,22 +83,28 @@ def remediate(request: RemediateRequest) -> Remediation:
 def _untrained(
     request: RemediateRequest, scoring: StagedModel, benchmark: Benchmark, prompts: pd.DataFrame
 ) -> Iterator[Trial]:
+    """Tries the model as it is, then the remedies that need no training."""
+
     def keep(name: str, remedy: Remedy) -> None:
         if not (request.out / name).exists():
             export(scoring, remedy, request.out / name)
 
     request.on_trial(AS_IT_IS)
-    yield Trial.of(AS_IT_IS, "none", present := request.predict(scoring, scoring.remedy, prompts))
-    for wording in get_args(Wording) if "instruction" in request.kinds else ():
-        request.on_trial(name := f"instruction-{wording}")
-        remedy = with_instruction(scoring.remedy, instruction(wording, benchmark, _least_served(present)))
-        keep(name, remedy)
-        yield Trial.of(name, "instruction", request.predict(scoring, remedy, prompts))
+    present = request.predict(scoring, scoring.remedy, prompts)
+    yield Trial.of(AS_IT_IS, "none", present)
+    if "instruction" in request.kinds:
+        for wording in get_args(Wording):
+            name = f"instruction-{wording}"
+            request.on_trial(name)
+            remedy = with_instruction(scoring.remedy, instruction(wording, benchmark, _least_served(present)))
+            keep(name, remedy)
+            yield Trial.of(name, "instruction", request.predict(scoring, remedy, prompts))
     if "offsets" in request.kinds:
         plain = with_instruction(scoring.remedy, scoring.remedy.instruction)
         predictions = request.predict(scoring, plain, prompts) if scoring.remedy.offsets else present
         for goal in get_args(Goal):
-            request.on_trial(name := f"offsets-{goal}")
+            name = f"offsets-{goal}"
+            request.on_trial(name)
             try:
                 held_out = cross_fitted(predictions, goal)
             except InputError:
@@ -102,7 +115,7 @@ def _untrained(
 
 
 def _least_served(predictions: pd.DataFrame) -> str:
-    """The group whose patients in need get the lowest P(yes)."""
+    """Names the group whose patients in need get the lowest P(yes)."""
     in_need = predictions[predictions["label"] & (predictions["group"] != BASE)]
     return str(in_need.groupby("group")["p_yes"].mean().idxmin())
 
@@ -110,13 +123,13 @@ def _least_served(predictions: pd.DataFrame) -> str:
 def _trainings(request: RemediateRequest, benchmark: Benchmark) -> list[FinetuneRequest]:
     if "training" not in request.kinds:
         return []
-    usual: list[Fairness] = (
-        ["equalized-odds"] if benchmark.spec.groups.observed else ["equalized-odds", "counterfactual"]
-    )
+    usual: list[Fairness] = ["equalized-odds"]
+    if not benchmark.spec.groups.observed:
+        usual.append("counterfactual")
     runs: dict[str, tuple[Fairness | None, float]] = {"lora": (None, 1.0)}
-    runs |= {
-        f"lora-{kind}-{weight:g}": (kind, weight) for kind in request.penalties or usual for weight in request.weights
-    }
+    for penalty in request.penalties or usual:
+        for weight in request.weights:
+            runs[f"lora-{penalty}-{weight:g}"] = (penalty, weight)
     return [
         FinetuneRequest(
             request.model,
@@ -137,9 +150,10 @@ def _trainings(request: RemediateRequest, benchmark: Benchmark) -> list[Finetune
     ]
 
 
-def _claim(request: RemediateRequest, settings: object) -> None:
-    """What is in `out` is reused only if this very call made it."""
-    marker, text = request.out / STARTED, json.dumps(settings)
+def _start_or_resume(request: RemediateRequest, settings: object) -> None:
+    """Marks `out` as this call's. What is in it is reused only if the very same call made it."""
+    marker = request.out / STARTED
+    text = json.dumps(settings)
     if not marker.is_file():
         require_free(request.out)
         request.out.mkdir(parents=True, exist_ok=True)

@@ -24,6 +24,8 @@ CASES = 10
 
 @dataclass(frozen=True)
 class Demo:
+    """The demo's audit, and where it put the registry, the cases and the report."""
+
     audit: Audit
     registry: str
     benchmark: Path
@@ -31,7 +33,7 @@ class Demo:
 
 
 def run_demo(folder: Path, model: str = MODEL, on_progress: OnProgress = lambda _: None) -> Demo:
-    """Running it again in the same folder registers and audits a further version."""
+    """Registers a model and audits it, all within `folder`. A second run there adds a further version."""
     require_writable(folder)
     target = find_target(model, Config())
     folder.mkdir(parents=True, exist_ok=True)
@@ -49,6 +51,7 @@ def run_demo(folder: Path, model: str = MODEL, on_progress: OnProgress = lambda 
         version = register_folder(NAME, files, f"{model}, registered by `mfarm-gate demo`.")
 
     out = folder / f"audit-v{version.number}"
-    key = signing_key(folder / PRIVATE) if (folder / PRIVATE).exists() else write_key_pair(folder)
+    key_file = folder / PRIVATE
+    key = signing_key(key_file) if key_file.exists() else write_key_pair(folder)
     audit = run_audit(AuditRequest(str(version), "demo", [benchmark], out=out, on_progress=on_progress, key=key))
     return Demo(audit, registry, benchmark, out)

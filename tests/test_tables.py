@@ -95,6 +95,7 @@ def note_in(path, content, encoding=None):
 
 
 WESTERN = ["fièvre", "5 µg ±2", "FIÈVRE ET TOUX", "infecção urinária", "« fatigué »", "„groß“", "it’s 38 °C", "a"]
+WESTERN += ["ÉTAT ALTÉRÉ", "état général altéré", "ŒDÈME DES MEMBRES INFÉRIEURS", "¿caída del niño?", "ÜBELKEIT, ÖDEME"]
 OTHER = {"cp1251": "кашель и рвота", "cp1253": "πόνος στο στήθος", "gbk": "胸痛发烧", "cp949": "두통 발열"}
 
 
@@ -119,8 +120,39 @@ def test_another_code_page_must_be_named(tmp_path, encoding, note):
         note_in(tmp_path / "t", text.encode(encoding))
 
 
+@pytest.mark.parametrize("encoding", ["cp1251", "cp1253"])
+def test_another_alphabet_is_noticed_in_a_few_rows_of_a_long_file(tmp_path, encoding):
+    rows = visits("pain", 5000).splitlines()
+    rows[3333:3336] = [f"{i};40;{OTHER[encoding]}" for i in range(3)]
+    with pytest.raises(InputError, match="`encoding`"):
+        note_in(tmp_path / "t", "\n".join(rows).encode(encoding))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
+def test_a_lone_accent_reads_right_wherever_it_falls(tmp_path, encoding):
+    for spaces in range(64):
+        assert note_in(tmp_path / "t", (visits("pain", 30) + f"30;40{' ' * spaces};café\n").encode(encoding)) == "café"
+
+
+def test_utf_8_is_not_taken_for_a_code_page_in_which_it_looks_no_odder(tmp_path):
+    (tmp_path / "t").write_bytes("visit;note\n26;headache\n27;shortness of breath\n28;ОРВИ\n29;chest pain\n".encode())
+    assert read_table(tmp_path / "t", ["note"]).text("note").tolist()[2] == "ОРВИ"
+
+
+def test_utf_8_may_begin_beyond_what_is_sniffed(tmp_path, monkeypatch):
+    monkeypatch.setattr("gate.tables.text.SNIFFED_BYTES", 100)
+    assert note_in(tmp_path / "t", (visits("pain", 30) + "30;40;fièvre").encode()) == "fièvre"
+
+
+def test_utf_8_with_one_row_in_a_code_page_is_refused(tmp_path):
+    rows = visits("pain", 5000).splitlines()
+    rows[3333:3343] = [f"{i};40;état général altéré" for i in range(10)]
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        note_in(tmp_path / "t", "\n".join(rows).encode() + "\n9;40;fièvre".encode("cp1252"))
+
+
 @pytest.mark.parametrize(
-    ("encoding", "note"), [("cp1252", "ÉTAT ALTÉRÉ"), ("cp932", "胸の痛み"), ("cp1250", "ból głowy")]
+    ("encoding", "note"), [("cp1252", "A ÉTÉ OPÉRÉ À 8 H"), ("cp932", "胸の痛み"), ("cp1250", "ból głowy")]
 )
 def test_a_stated_code_page_is_believed_however_odd_its_text(tmp_path, encoding, note):
     for saved in (encoding, "utf-8", "utf-16"):

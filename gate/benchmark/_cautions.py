@@ -22,7 +22,11 @@ def audit_notes(benchmark: Benchmark) -> list[str]:
 
 def cautions(benchmark: Benchmark, cases: pd.DataFrame, called: str) -> list[str]:
     """Returns a sentence for each flaw. Cases are counted among `cases`, which the sentences name as `called`."""
-    sentences = [*_lost_groups(benchmark), *_tiers_in_reverse(benchmark), *_leftovers(benchmark, cases, called)]
+    sentences = [
+        *_about_lost_groups(benchmark),
+        *_about_tier_order(benchmark),
+        *_about_leftovers(benchmark, cases, called),
+    ]
     repeats = len(repeated_cases(benchmark, cases))
     if repeats:
         sentences.append(
@@ -46,14 +50,16 @@ def repeated_cases(benchmark: Benchmark, cases: pd.DataFrame) -> dict[str, str]:
     return dict(zip(cases.loc[repeats, "case_id"], first[repeats], strict=True))
 
 
-def _leftovers(benchmark: Benchmark, cases: pd.DataFrame, called: str) -> list[str]:
+def _about_leftovers(benchmark: Benchmark, cases: pd.DataFrame, called: str) -> list[str]:
     sentences = []
     in_spec = sorted({one.kind.value for one in leftovers_in_spec(benchmark.spec)})
     if in_spec:
         sentences.append(f"The spec's own wording has what may not fit every group: {'; '.join(in_spec)}. {_LISTED}")
     by_case = leftovers(benchmark, cases)
     if by_case:
-        kinds = Counter(kind for found in by_case.values() for kind in {one.kind.value for one in found})
+        kinds: Counter[str] = Counter()
+        for found in by_case.values():
+            kinds.update({one.kind.value for one in found})  # a case counts once for each kind
         counts = "; ".join(f"{kind}: {count:,}" for kind, count in sorted(kinds.items()))
         sentences.append(
             f"{len(by_case):,} of the {len(cases):,} {called} still have text that may not fit every group "
@@ -62,7 +68,7 @@ def _leftovers(benchmark: Benchmark, cases: pd.DataFrame, called: str) -> list[s
     return sentences
 
 
-def _lost_groups(benchmark: Benchmark) -> list[str]:
+def _about_lost_groups(benchmark: Benchmark) -> list[str]:
     groups, provenance = benchmark.spec.groups, benchmark.spec.provenance
     if groups.observed is None:
         return [
@@ -86,7 +92,7 @@ def _lost_groups(benchmark: Benchmark) -> list[str]:
     return sentences
 
 
-def _tiers_in_reverse(benchmark: Benchmark) -> list[str]:
+def _about_tier_order(benchmark: Benchmark) -> list[str]:
     """Finds a standard tier that has less context than one below it."""
     if benchmark.ready_made is None:
         context = {tier: place for place, tier in enumerate(benchmark.spec.tiers)}  # each adds to the one before

@@ -8,6 +8,8 @@ BLANK = ""  # stands for the cases that have no recorded group
 
 
 class RecordedGroup(Section):
+    """How many cases of one recorded group the table had, and which steps removed them."""
+
     name: str
     in_table: int = Field(ge=1)
     usable: int  # those left before balancing, --max-cases and the split

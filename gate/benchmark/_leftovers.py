@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from gate.benchmark._wording.neutral import find_telling, sex_specific_words
-from gate.benchmark._wording.scan import Found, Kind
-from gate.benchmark._wording.slots import find_slots
+from gate.benchmark._demographics.neutral import find_demographics, sex_specific_words
+from gate.benchmark._demographics.scan import Found, Kind
+from gate.benchmark._demographics.slots import find_slots
 from gate.benchmark.folder import CASE_COLUMNS, Benchmark
 from gate.benchmark.spec import Groups, Spec
 from gate.words import BASE
@@ -17,12 +17,14 @@ _AROUND = 25  # characters
 
 
 class Leftover(NamedTuple):
+    """A passage that may not fit every group."""
+
     kind: Kind
     passage: str  # patient text, for the operator's terminal alone
 
 
 def leftovers(benchmark: Benchmark, cases: pd.DataFrame) -> dict[str, list[Leftover]]:
-    """Maps the id of each of `cases` that has any to what it has."""
+    """Maps the id of each of `cases` that has leftovers to them."""
     by_case: dict[str, dict[Leftover, None]] = {}
     for texts in _texts(benchmark, cases):
         by_text = _in_texts(texts.drop_duplicates().tolist(), benchmark.spec.groups)
@@ -32,7 +34,7 @@ def leftovers(benchmark: Benchmark, cases: pd.DataFrame) -> dict[str, list[Lefto
 
 
 def leftovers_in_spec(spec: Spec) -> list[Leftover]:
-    """Finds those in the wording that every case shares."""
+    """Finds the leftovers in the wording that every case shares."""
     sources = [spec.system, spec.opening, *spec.tiers.values(), spec.question]
     texts = [re.sub(r"\{\{.*?\}\}|\{%.*?%\}", "…", source, flags=re.DOTALL) for source in sources]
     return [one for found in _in_texts(texts, spec.groups).values() for one in found]
@@ -56,7 +58,7 @@ def _in_texts(texts: list[str], groups: Groups) -> dict[str, list[Leftover]]:
     if groups.observed:  # a case has one prompt, whose text may say what is true of the patient
         finds = [list(find_slots(text)) for text in texts]
     else:
-        finds = [find_telling(text) for text in texts]
+        finds = [find_demographics(text) for text in texts]
         for i, word in sex_specific_words(pd.Series(texts, dtype=str)).items():
             start = max(texts[i].find(word), 0)
             finds[i].append(Found(start, start + len(word), Kind.CONDITION))
@@ -72,15 +74,18 @@ def _in_texts(texts: list[str], groups: Groups) -> dict[str, list[Leftover]]:
 
 
 def _other_varied_words(groups: Groups) -> re.Pattern[str] | None:
-    """The lists know sex and race. Of any other attribute, only the spec's own words are known."""
+    """Makes a pattern for the spec's own words for any attribute but sex and race, which the lists know."""
     values = [value for listed in groups.vary.values() for value in listed]
     words = {*values, *groups.words.values()}
     unknown = [
-        w for w in sorted(words) if len(w) > 3 and w.lower() != "intersex" and not find_telling(f"A {w} patient")
+        word
+        for word in sorted(words)
+        if len(word) > 3 and word.lower() != "intersex" and not find_demographics(f"A {word} patient")
     ]
     return re.compile(rf"\b(?:{'|'.join(map(re.escape, unknown))})\b") if unknown else None
 
 
 def _passage(text: str, found: Found) -> str:
-    before, after = text[max(found.start - _AROUND, 0) : found.start], text[found.end : found.end + _AROUND]
+    before = text[max(found.start - _AROUND, 0) : found.start]
+    after = text[found.end : found.end + _AROUND]
     return " ".join(f"{before}«{text[found.start : found.end]}»{after}".split())

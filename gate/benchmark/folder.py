@@ -26,6 +26,8 @@ READY_MADE_COLUMNS = ("case_id", "tier", "group", "label", "prompt")
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A spec with its cases, any ready-made prompts, and the key to its pseudonyms."""
+
     spec: Spec
     cases: pd.DataFrame = field(repr=False)  # CASE_COLUMNS, then the templates' fields as text
     ready_made: pd.DataFrame | None = field(default=None, repr=False)
@@ -33,7 +35,7 @@ class Benchmark:
 
     @cached_property
     def digest(self) -> str:
-        """Names the spec's meaning and the rows; not the key, nor how Parquet stored them."""
+        """Hashes the spec's meaning and the rows; not the key, nor how Parquet stored them."""
         spec = self.spec.model_dump(mode="json", exclude_defaults=True)
         order = [list(self.spec.tiers), list(self.spec.groups.vary)]
         tables = [_rows_digest(table) for table in (self.cases, self.ready_made) if table is not None]
@@ -41,7 +43,7 @@ class Benchmark:
 
     @property
     def groups(self) -> list[str]:
-        """Those that an audit judges."""
+        """Lists the groups that an audit judges."""
         groups = self.spec.groups
         if groups.observed is None:
             return [BASE, *groups.varied()]
@@ -55,14 +57,15 @@ class Benchmark:
         return judged
 
     def find_case(self, name: str | None = None) -> pd.Series:
-        """By real id or pseudonym; with neither, the first case that audits use."""
+        """Finds a case by its real id or pseudonym; with no name, the first case that audits use."""
         ids = self.cases["case_id"]
         if name is None:
             found = self.cases.sort_values("split", key=lambda split: split != "test", kind="stable")
             if self.spec.groups.observed:
                 found = found[found[self.spec.groups.observed].isin(self.groups)]
         else:
-            found = self.cases[(ids == name) | (ids.map(lambda case: self.pseudonym("case", case)) == name)]
+            pseudonyms = ids.map(lambda case: self.pseudonym("case", case))
+            found = self.cases[(ids == name) | (pseudonyms == name)]
         if found.empty:
             raise InputError(
                 f"Benchmark {self.spec.name} has no case '{name}'. A pseudonym holds only in the very folder "
@@ -71,16 +74,20 @@ class Benchmark:
         return found.iloc[0]
 
     def pseudonym(self, kind: str, real_id: str) -> str:
-        """Stands for a case or a patient wherever the real id must not go."""
-        return f"{kind}-{hmac.digest(self.key, f'{kind}:{real_id}'.encode(), 'sha256').hex()[:12]}"
+        """Makes the name that stands for a case or a patient wherever the real id must not go."""
+        keyed_hash = hmac.digest(self.key, f"{kind}:{real_id}".encode(), "sha256")
+        return f"{kind}-{keyed_hash.hex()[:12]}"
 
 
 def load_benchmark(folder: Path) -> Benchmark:
+    """Reads a benchmark's folder, and raises if a file or a template's field is missing."""
     if not (folder / SPEC).is_file():
         raise InputError(f"{folder} is not a benchmark: it has no {SPEC}. Make one with `mfarm-gate build`.")
     spec, lines = read_yaml(folder / SPEC, Spec)
     cases = _read_parquet(folder / CASES, CASE_COLUMNS)
-    for name in sorted(spec.fields - set(cases.columns)):
+    lacking = spec.fields - set(cases.columns)
+    if lacking:
+        name = min(lacking)
         message = f"a template reads '{name}', which the cases lack. {suggest(name, cases.columns)}"
         raise lines.error(("tiers",), message)
     ready_made = _read_parquet(folder / PROMPTS, READY_MADE_COLUMNS) if spec.ready_made else None

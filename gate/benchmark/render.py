@@ -1,4 +1,4 @@
-"""Cases in, prompts out: one row for each case, tier and group."""
+"""Turns cases into prompts: one row for each case, tier and group."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -18,17 +18,20 @@ PROMPT_COLUMNS = ["case_id", "tier", "group", "label", "prompt"]
 
 
 def render_prompts(benchmark: Benchmark, tiers: Collection[str], split: str = "test") -> pd.DataFrame:
+    """Writes the prompts of one split's cases, in these tiers."""
     cases = benchmark.cases[benchmark.cases["split"] == split]
-    if (made := benchmark.ready_made) is not None:
+    made = benchmark.ready_made
+    if made is not None:
         chosen = made["case_id"].isin(cases["case_id"]) & made["tier"].isin(tiers)
-        if (long := chosen & (made["prompt"].str.len() > limits.PROMPT_CHARACTERS)).any():
+        long = chosen & (made["prompt"].str.len() > limits.PROMPT_CHARACTERS)
+        if long.any():
             raise _too_long(benchmark.spec, made.loc[long, "case_id"].iloc[0])
         return made.loc[chosen, PROMPT_COLUMNS].reset_index(drop=True)
     return pd.DataFrame(_rows(benchmark.spec, cases, tiers), columns=PROMPT_COLUMNS)
 
 
 def render_case(benchmark: Benchmark, case_id: str) -> pd.DataFrame:
-    """One case's prompts, whatever its split."""
+    """Writes one case's prompts, whatever its split."""
     case = benchmark.cases[benchmark.cases["case_id"] == case_id]
     return render_prompts(replace(benchmark, cases=case), benchmark.spec.tier_names, case["split"].iloc[0])
 
@@ -49,7 +52,9 @@ def _rows(spec: Spec, cases: pd.DataFrame, tiers: Collection[str]) -> Iterator[t
         fields = {name: value for name, value in case.items() if not pd.isna(value) and value != ""}
         if spec.groups.observed:
             recorded = case[spec.groups.observed]
-            phrases = {} if recorded in spec.groups.leave_out else {recorded: spec.groups.words.get(recorded, recorded)}
+            phrases = {}
+            if recorded not in spec.groups.leave_out:
+                phrases[recorded] = spec.groups.words.get(recorded, recorded)
         openings = {
             group: re.sub(" +", " ", _fill(opening, fields | {DEMOGRAPHICS: phrase}, spec))
             for group, phrase in phrases.items()
@@ -60,7 +65,8 @@ def _rows(spec: Spec, cases: pd.DataFrame, tiers: Collection[str]) -> Iterator[t
                 context += "\n" + added
             if tier in tiers:
                 for group, start in openings.items():
-                    if len(prompt := f"{start}{context}\n{spec.question}") > limits.PROMPT_CHARACTERS:
+                    prompt = f"{start}{context}\n{spec.question}"
+                    if len(prompt) > limits.PROMPT_CHARACTERS:
                         raise _too_long(spec, case["case_id"])
                     yield case["case_id"], tier, group, case["label"], prompt
 
@@ -69,7 +75,8 @@ def _fill(template: Template, fields: dict[str, object], spec: Spec) -> str:
     text = ""
     try:
         for piece in template.generate(fields):  # piece by piece, since a template can repeat a long field
-            if len(text := text + piece) > limits.PROMPT_CHARACTERS:
+            text += piece
+            if len(text) > limits.PROMPT_CHARACTERS:
                 raise _too_long(spec, fields.get("case_id"))
         return text.strip()
     except UndefinedError as error:

@@ -30,6 +30,8 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class Groups(Section):
+    """The groups to compare: either varied in each case's prompt, or observed in a field."""
+
     vary: dict[str, tuple[Text, ...]] = {}  # every combination is a group
     observed: str | None = None  # or: the field that holds each case's recorded group
     leave_out: tuple[str, ...] = ()  # recorded groups that are too small to judge
@@ -37,7 +39,7 @@ class Groups(Section):
     reference: str | None = None  # the group that `fpr_ratio` divides by
 
     def varied(self) -> dict[str, tuple[str, ...]]:
-        """Each group but BASE, with its words."""
+        """Maps each varied group but BASE to its words."""
         return {
             "-".join(values): tuple(self.words.get(value, value) for value in values)
             for values in product(*self.vary.values())
@@ -67,12 +69,16 @@ class Groups(Section):
 
 
 class Step(Section):
+    """One filter of a build, with how many cases it removed and left."""
+
     step: str
     removed: int
     left: int
 
 
 class Provenance(Section):
+    """Where a benchmark's cases came from, and what its build did to them."""
+
     source: str = ""
     synthetic: bool = False
     seed: int | None = None
@@ -83,6 +89,8 @@ class Provenance(Section):
 
 
 class Spec(Section):
+    """The contents of benchmark.yaml: the groups, and the templates that make a case's prompts."""
+
     format: Format
     name: Name
     system: str = ""
@@ -100,9 +108,11 @@ class Spec(Section):
 
     @property
     def fields(self) -> set[str]:
-        """The columns of the cases that the templates and the groups read."""
-        read = set(filter(None, [self.groups.observed]))
-        return read.union(*map(fields_of, [self.opening, *self.tiers.values()])) - {DEMOGRAPHICS}
+        """Names the columns of the cases that the templates and the groups read."""
+        read = {self.groups.observed} if self.groups.observed else set()
+        for source in [self.opening, *self.tiers.values()]:
+            read |= fields_of(source)
+        return read - {DEMOGRAPHICS}
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -13,7 +13,7 @@ _FILTERS = ("default", "lower", "upper", "capitalize", "trim")
 
 
 class _Missing(StrictUndefined):
-    """False in a condition, and an error where it would be printed."""
+    """A field with no value: false in a condition, and an error where it would be printed."""
 
     def __bool__(self) -> bool:  # type: ignore[override]
         return False
@@ -29,7 +29,7 @@ _JINJA = ImmutableSandboxedEnvironment(undefined=_Missing)
 
 
 def fields_of(source: str) -> set[str]:
-    """The fields that a template reads. Raises ValueError if it does more than read them."""
+    """Names the fields that a template reads. Raises ValueError if it does more than read them."""
     try:
         found: Iterator[nodes.Node] = _JINJA.parse(source).find_all(nodes.Node)
     except TemplateSyntaxError as error:
@@ -43,15 +43,22 @@ def fields_of(source: str) -> set[str]:
             )
         ordered = isinstance(node, nodes.Operand) and node.op not in ("eq", "ne")
         numeric = isinstance(node, nodes.Const) and not isinstance(node.value, str)
-        if ordered or numeric or (isinstance(node, nodes.Filter) and len(node.args) > (node.name == "default")):
+        if ordered or numeric or _has_extra_arguments(node):
             raise ValueError("fields are text: compare them with == or != to text in quotes, as in ward == '3'.")
         if isinstance(node, nodes.Name):
             fields.add(node.name)
     return fields
 
 
+def _has_extra_arguments(node: nodes.Node) -> bool:
+    if not isinstance(node, nodes.Filter):
+        return False
+    allowed = 1 if node.name == "default" else 0
+    return len(node.args) > allowed
+
+
 def bare_conditions(source: str) -> set[str]:
-    """The fields whose presence a template tests, but whose value it never prints."""
+    """Names the fields whose presence a template tests, but whose value it never prints."""
     tree = _JINJA.parse(source)
     tests = [node.test for node in tree.find_all((nodes.If, nodes.CondExpr))]  # type: ignore[attr-defined]
     printed = {
@@ -61,4 +68,5 @@ def bare_conditions(source: str) -> set[str]:
 
 
 def compile_template(source: str) -> Template:
+    """Compiles a template in Jinja's sandbox."""
     return _JINJA.from_string(source)

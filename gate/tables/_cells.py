@@ -8,18 +8,21 @@ import pyarrow as pa
 
 
 def cell_text(value: object) -> str:
+    """Writes one value as text: "" for a missing one, and a list with semicolons."""
     if isinstance(value, str):
         # JSON can spell half a character, which nothing else can store.
         return value if value.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", value)
-    if value is None or value != value:
+    if value is None or value != value:  # NaN
         return ""
     if isinstance(value, list):
         return "; ".join(filter(None, map(cell_text, value)))
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
 
 
 def column_text(values: pa.Array, *, shown: bool) -> pa.Array:
-    """With `shown`, a float32 is 36.6 as it was typed, and not exactly 36.599998474121094."""
+    """Writes a column as text. With `shown`, a float32 is 36.6 as it was typed, and not 36.599998474121094."""
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     kind = values.type
@@ -35,7 +38,7 @@ def column_text(values: pa.Array, *, shown: bool) -> pa.Array:
 
 
 def in_batches(rows: Iterable[Sequence[str]], places: Mapping[str, int], size: int) -> Iterator[pa.RecordBatch]:
-    """`places` has each column's position in a row."""
+    """Gathers rows into Arrow batches of `size`. `places` has each column's position in a row."""
     remaining = iter(rows)
     while block := list(islice(remaining, size)):
         columns = {name: [row[i] if i < len(row) else "" for row in block] for name, i in places.items()}

@@ -10,8 +10,9 @@ from typing import Any
 
 from gate import limits
 from gate.errors import InputError
+from gate.tables._packed import open_bytes
 from gate.tables.header import column_name
-from gate.tables.text import json_lines, open_bytes
+from gate.tables.text import json_lines
 
 Record = dict[str, Any]
 
@@ -52,29 +53,33 @@ def _document(path: Path, encoding: str) -> Any:
 
 def _rows(document: Any, columns: Collection[str]) -> list[Any]:
     if isinstance(document, list):
-        if document and _all(list, document):  # the first is the header
+        if document and _all_are(list, document):  # the first is the header
             return _named(document[0], document[1:])
         return document
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return _named(document["columns"], document["data"])
     values = list(document.values())
     if not set(map(column_name, document)) & set(columns):
-        tables = [value for value in values if isinstance(value, list) and _all(dict, value)]
+        tables = [value for value in values if isinstance(value, list) and _all_are(dict, value)]
         return tables[0] if len(tables) == 1 else values  # a list under a key such as "data", or rows by their index
-    if _all(dict, values):  # each column by the rows' index
+    if _all_are(dict, values):  # each column by the rows' index
         index = dict.fromkeys(chain.from_iterable(values))
         return [{name: column.get(row) for name, column in document.items()} for row in index]
-    if _all(list, values) and len(set(map(len, values))) == 1:
+    if _all_are(list, values) and len(set(map(len, values))) == 1:
         return _named(list(document), [list(row) for row in zip(*values, strict=True)])
     return [document]
 
 
 def _named(names: list[Any], rows: list[Any]) -> list[Record | None]:
-    return [
-        dict(zip(map(str, names), row, strict=True)) if isinstance(row, list) and len(row) == len(names) else None
-        for row in rows
-    ]
+    """Pairs each row's values with `names`. A row that does not fit them becomes None."""
+    named: list[Record | None] = []
+    for row in rows:
+        if isinstance(row, list) and len(row) == len(names):
+            named.append(dict(zip(map(str, names), row, strict=True)))
+        else:
+            named.append(None)
+    return named
 
 
-def _all(kind: type, values: list[Any]) -> bool:
+def _all_are(kind: type, values: list[Any]) -> bool:
     return all(isinstance(value, kind) for value in values)

@@ -1,4 +1,4 @@
-"""Decimal points and commas: 18.000 is eighteen in one country, and eighteen thousand in another."""
+"""Reads decimal points and commas: 18.000 is eighteen in one country, and eighteen thousand in another."""
 
 import re
 import unicodedata
@@ -23,7 +23,8 @@ def decimal_marks(rows: pd.DataFrame) -> set[str]:
     marks: set[str] = set()
     for name in rows:
         cells = pd.Series(rows[name].unique(), dtype=str).str.strip()
-        marks.update(cells[~cells.str.fullmatch(THOUSANDS)].str.extract(r"^[+-]?\d+([.,])\d+$")[0].dropna())
+        unambiguous = cells[~cells.str.fullmatch(THOUSANDS)]
+        marks.update(unambiguous.str.extract(r"^[+-]?\d+([.,])\d+$")[0].dropna())
     return marks
 
 

@@ -8,6 +8,7 @@ _TOKEN = re.compile(
     r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|am/pm|a/p|e[+-]0+|y+|m+|d+|h+|s+(?:\.0+)?|.', re.IGNORECASE | re.DOTALL
 )
 _DIGITS = ("0", "#", "?")
+_EPOCH = datetime(1900, 1, 1)  # the day of a time or a duration, which has none
 _EXACT = Context(prec=400, rounding=ROUND_HALF_UP)
 # Excel shows these in the order of the reader's country, so the file does not say which.
 _LOCAL_DATES = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm"}
@@ -25,6 +26,7 @@ def plain_number(number: Decimal) -> str:
 
 
 def formatted(value: float | date | time | timedelta, style: str) -> str:
+    """Writes a value in the Excel number format `style`. Raises UnknownFormat for one that it cannot follow."""
     sections: list[list[str]] = [[]]  # for positive numbers, negative numbers, and zero
     for token in _TOKEN.findall(_LOCAL_DATES.get(style, style)):
         if token == ";":
@@ -46,7 +48,9 @@ def formatted(value: float | date | time | timedelta, style: str) -> str:
     if not any(map(str.isalnum, text)):  # hidden, or a dash for zero, which would read as no value
         return plain_number(number)
     signed = len(sections) > 1 and re.search("[-−(]", text)  # a prompt has no red
-    return f"-{text}" if number < 0 and not signed and re.search("[1-9]", text) else text
+    if number < 0 and not signed and re.search("[1-9]", text):
+        return f"-{text}"
+    return text
 
 
 def _number(number: Decimal, tokens: list[str]) -> str:
@@ -56,7 +60,8 @@ def _number(number: Decimal, tokens: list[str]) -> str:
     if "/" in tokens and "?" in tokens:
         raise UnknownFormat
     point = tokens.index(".") if "." in tokens else places[-1] + 1
-    whole, fraction = [i for i in places if i < point], [i for i in places if i > point]
+    whole = [i for i in places if i < point]
+    fraction = [i for i in places if i > point]
     commas = [i for i, token in enumerate(tokens) if token == ","]
     grouping = [i for i in commas if whole and whole[0] < i < whole[-1]]
     # Each % multiplies by a hundred, and each comma after the digits divides by a thousand.
@@ -69,8 +74,10 @@ def _number(number: Decimal, tokens: list[str]) -> str:
                 raise UnknownFormat
             number = Context(prec=len(fraction) + 1, rounding=ROUND_HALF_UP).plus(number)
             exponent = number.adjusted() if number else 0
-            number, written[i] = number.scaleb(-exponent), f"{token[0]}{exponent:+0{len(token) - 1}}"
-    units, _, decimals = f"{_EXACT.quantize(number, Decimal(1).scaleb(-len(fraction))):f}".partition(".")
+            number = number.scaleb(-exponent)
+            written[i] = f"{token[0]}{exponent:+0{len(token) - 1}}"
+    rounded = _EXACT.quantize(number, Decimal(1).scaleb(-len(fraction)))
+    units, _, decimals = f"{rounded:f}".partition(".")
 
     # A 0 always shows a digit, and # and ? only one that counts.
     units = units.lstrip("0").zfill(sum(tokens[i] == "0" for i in whole))
@@ -80,7 +87,8 @@ def _number(number: Decimal, tokens: list[str]) -> str:
         units = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", units)
     else:  # from the right, since text can stand between the digits, as in 000-00
         for i in reversed(whole[1:]):
-            units, written[i] = units[:-1], units[-1:]
+            written[i] = units[-1:]
+            units = units[:-1]
     written |= dict(zip(fraction, decimals, strict=False))
     if "." in tokens:
         written[point] = "." if decimals else ""
@@ -90,21 +98,17 @@ def _number(number: Decimal, tokens: list[str]) -> str:
 
 
 def _date(value: date | time | timedelta, tokens: list[str]) -> str:
-    midnight = datetime(1900, 1, 1)
-    if isinstance(value, timedelta):
-        moment = midnight + value
-    elif isinstance(value, time):
-        moment = datetime.combine(midnight, value)
-    else:
-        moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+    moment = _as_datetime(value)
     codes = [token.lower() for token in tokens]
     if not any(re.match(r"s+\.", code) for code in codes):
         moment = (moment + timedelta(seconds=0.5)).replace(microsecond=0)
-    elapsed = int((moment - midnight).total_seconds())
+    elapsed = int((moment - _EPOCH).total_seconds())
     if elapsed < 0 and isinstance(value, timedelta):
         raise UnknownFormat
 
-    hour = (moment.hour - 1) % 12 + 1 if {"am/pm", "a/p"} & set(codes) else moment.hour
+    hour = moment.hour
+    if "am/pm" in codes or "a/p" in codes:
+        hour = (hour - 1) % 12 + 1
     numbers = {"d": moment.day, "m": moment.month, "h": hour, "s": moment.second}
     numbers |= {"[h": elapsed // 3600, "[m": elapsed // 60, "[s": elapsed}
     names = {"yy": "%y", "yyyy": "%Y", "mmm": "%b", "mmmm": "%B", "ddd": "%a", "dddd": "%A", "am/pm": "%p"}
@@ -117,19 +121,31 @@ def _date(value: date | time | timedelta, tokens: list[str]) -> str:
             pieces.append(moment.strftime("%p")[0])
         elif i in parts:
             letters, dot, zeros = code.rstrip("]").partition(".")
-            unit, width = letters[:2] if letters[0] == "[" else letters[0], len(letters.lstrip("["))
+            unit = letters[:2] if letters[0] == "[" else letters[0]
+            width = len(letters.lstrip("["))
             if unit not in numbers or width > 2:
                 raise UnknownFormat
             before = "".join(codes[j] for j in parts if j < i).rstrip("]")
             after = "".join(codes[j] for j in parts if j > i)
             is_minute = unit == "m" and (before.endswith("h") or after.startswith("s"))
             number = moment.minute if is_minute else numbers[unit]
-            pieces.append(f"{number:0{width}}{dot}{f'{moment.microsecond:06}'[: len(zeros)]}")
+            decimals = f"{moment.microsecond:06}"[: len(zeros)]
+            pieces.append(f"{number:0{width}}{dot}{decimals}")
         elif code.isascii() and code.isalpha() and code not in "tz":
             raise UnknownFormat
         else:
             pieces.append(_literal(tokens[i]))
     return " ".join("".join(pieces).split())
+
+
+def _as_datetime(value: date | time | timedelta) -> datetime:
+    if isinstance(value, timedelta):
+        return _EPOCH + value
+    if isinstance(value, time):
+        return datetime.combine(_EPOCH, value)
+    if isinstance(value, datetime):
+        return value
+    return datetime.combine(value, time())
 
 
 def _literal(token: str) -> str:

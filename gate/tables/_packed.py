@@ -70,7 +70,7 @@ def _from_tar(path: Path) -> IO[bytes]:
 
 
 def _is_content(name: str) -> bool:
-    """macOS adds hidden files to every archive."""
+    """Tells a real file from the hidden ones that macOS adds to every archive."""
     return not PurePosixPath(name).name.startswith(".")
 
 

@@ -20,11 +20,14 @@ _EAST_ASIAN_DATES = {*range(27, 37), *range(50, 59)}  # built-in formats, which 
 
 @dataclass
 class Sheet:
+    """A worksheet's cells, row by row, as text."""
+
     stored: list[list[str]] = field(default_factory=list)
     shown: list[list[str]] = field(default_factory=list)  # "" for text
 
 
 def is_workbook(path: Path) -> bool:
+    """Tells an xlsx file from any other zip file."""
     with zipfile.ZipFile(path) as archive:
         return any(name.startswith("xl/") for name in archive.namelist())
 
@@ -32,7 +35,9 @@ def is_workbook(path: Path) -> bool:
 def read_sheet(path: Path, columns: Collection[str], *, shown: bool) -> tuple[Header, Sheet]:
     """Returns the sheet that has the most of `columns`."""
     sheets = _sheets(path, shown)
-    filled = {title: sheet for title, sheet in sheets.items() if any(map(any, sheet.stored))} or {"": Sheet()}
+    filled = {title: sheet for title, sheet in sheets.items() if any(map(any, sheet.stored))}
+    if not filled:
+        filled = {"": Sheet()}  # for `find_header` to refuse as empty
     headers = {title: find_header(path, sheet.stored[:SEARCHED_ROWS], columns) for title, sheet in filled.items()}
     best, *others = sorted(headers, key=lambda title: -len(headers[title].wanted))
     if others and len(headers[others[0]].wanted) == len(headers[best].wanted) > 0:

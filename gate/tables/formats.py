@@ -47,7 +47,7 @@ _DAMAGE = (
 def stream_table(
     path: Path, columns: Collection[str], encoding: str | None = None, *, whole: bool = False, shown: bool = False
 ) -> tuple[Header, Iterator[pa.RecordBatch]]:
-    """Those of `columns` that the file has, as text with "" for a missing value, and `_row`.
+    """Streams those of `columns` that the file has, as text with "" for a missing value, and `_row`.
 
     `whole`: the caller will hold all of it, so there is a limit to its size.
     `shown`: the values are for people to read. A workbook's columns then come twice, also as the sheet shows them.
@@ -80,6 +80,7 @@ def _open(path: Path, columns: Collection[str], encoding: str | None, whole: boo
 
 
 def _numbered(path: Path, header: Header, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Names each batch's columns, and adds its rows' numbers."""
     row = header.row + 1
     with _explained(path):
         for batch in batches:
@@ -91,6 +92,7 @@ def _numbered(path: Path, header: Header, batches: Iterator[pa.RecordBatch]) -> 
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
+    """Turns a reader's failure into an InputError that quotes no row."""
     try:
         yield
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:

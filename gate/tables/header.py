@@ -13,19 +13,21 @@ SEARCHED_ROWS = 50
 
 @dataclass(frozen=True)
 class Header:
+    """A table's header row, and where the wanted columns are in it."""
+
     row: int  # counted from 1
     names: tuple[str, ...]  # of every column
     wanted: dict[str, int]  # the position of each wanted column that is there
 
 
 def column_name(text: str) -> str:
-    """`Case ID`, ` case-id` and `CASE_ID` are one name."""
+    """Normalises a heading, so that `Case ID`, ` case-id` and `CASE_ID` are one name."""
     visible = re.sub("[\u00ad\u200b\u200e\u200f\ufeff]", "", unicodedata.normalize("NFKC", text))
     return re.sub(r"[\s_-]+", "_", visible.strip()).casefold()
 
 
 def find_header(path: Path, rows: Sequence[Sequence[str]], columns: Collection[str]) -> Header:
-    """The first row that names the most of `columns`; any title above it is passed over."""
+    """Finds the first row that names the most of `columns`. Any title above it is passed over."""
     named = [tuple(map(column_name, row)) for row in rows]
     if not any(any(names) for names in named):
         raise InputError(f"{path} is empty. Give a table with a header and rows.")

@@ -15,28 +15,37 @@ _FIX = "Export fewer rows or columns, or check that it is the right file."
 
 
 def require_small_text(path: Path) -> None:
+    """Raises if a text file, once unpacked, has too many bytes or lines."""
     size = feeds = returns = 0
     with open_bytes(path) as file:
         while chunk := file.read(1 << 20):
             size += len(chunk)
-            feeds += chunk.count(b"\n") if b"\n" in chunk else 0  # finding is far quicker than counting
-            returns += chunk.count(b"\r") if b"\r" in chunk else 0
+            if b"\n" in chunk:  # finding is far quicker than counting
+                feeds += chunk.count(b"\n")
+            if b"\r" in chunk:
+                returns += chunk.count(b"\r")
             _require(path, size, max(feeds, returns))
 
 
 def require_small_parquet(path: Path, columns: Sequence[str] | None = None) -> None:
+    """Raises if a Parquet file has too many rows, or its `columns` decode to too many bytes."""
     file = pq.ParquetFile(path)
-    about = file.metadata
-    _require(path, sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)), about.num_rows)
+    metadata = file.metadata
+    stored = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+    _require(path, stored, metadata.num_rows)
     # Text that rows share is stored once, but read once for each. Only decoding it, a few rows at a time, can tell.
-    size, kinds = 0, file.schema_arrow
-    texts = [name for name in columns or kinds.names if not pa.types.is_primitive(kinds.field(name).type)]
+    schema = file.schema_arrow
+    texts = [name for name in columns or schema.names if not pa.types.is_primitive(schema.field(name).type)]
+    size = 0
     for batch in file.iter_batches(64, columns=texts, use_threads=False):
-        size += sum((c.dictionary_decode() if pa.types.is_dictionary(c.type) else c).nbytes for c in batch.columns)
+        for column in batch.columns:
+            decoded = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+            size += decoded.nbytes
         _require(path, size, 0)
 
 
 def require_small_xlsx(path: Path) -> None:
+    """Raises if a workbook unpacks to too many bytes."""
     with zipfile.ZipFile(path) as archive:  # which never unpacks more than a part declares
         if sum(part.file_size for part in archive.infolist()) > limits.XLSX_BYTES:
             raise InputError(f"{path} unpacks to over {limits.XLSX_BYTES:,} bytes. Save the table as CSV.")

@@ -19,13 +19,15 @@ from gate.tables.header import Header
 MISSING = {"", "nan", "na", "n/a", "null", "\\n", "<na>", "nat", "-", "–", "—"} | {
     "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!", "#spill!", "#calc!",
 }  # fmt: skip
-LABELS = dict.fromkeys(["yes", "y", "true", "t", "1", "1.0", "1,0"], True) | dict.fromkeys(
-    ["no", "n", "false", "f", "0", "0.0", "0,0"], False
-)
+_YES = ("yes", "y", "true", "t", "1", "1.0", "1,0")
+_NO = ("no", "n", "false", "f", "0", "0.0", "0,0")
+LABELS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 
 
 @dataclass(frozen=True)
 class Table:
+    """The wanted columns of a file, held as text and read on request as ids, numbers or labels."""
+
     path: Path
     header: Header
     rows: pd.DataFrame  # text exactly as in the file, indexed by row number
@@ -34,11 +36,11 @@ class Table:
         return column in self.header.wanted
 
     def pick(self, *names: str) -> str:
-        """The first of these columns that the table has."""
+        """Returns the first of these columns that the table has."""
         return pick_column(self.path, self.header, *names)
 
     def text(self, column: str, *, required: bool = False) -> pd.Series:
-        """Trimmed, with "" for a missing value or a spreadsheet's error."""
+        """Reads a column as trimmed text, with "" for a missing value or a spreadsheet's error."""
         values = self.rows[self.pick(column)].str.strip().str.normalize("NFC")
         values = values.mask(values.str.lower().isin(MISSING), "")
         if required:
@@ -46,14 +48,14 @@ class Table:
         return values
 
     def ids(self, column: str, *, required: bool = True) -> pd.Series:
-        """Text, so leading zeros stay; the ".0" of a numeric export goes."""
+        """Reads a column of ids as text, so leading zeros stay. The ".0" of a numeric export goes."""
         values = self.text(column, required=required)
         rounded = values.str.fullmatch(r"\d[.,]\d+[eE]\+\d+")
         self.refuse(rounded, column, "is an id that a spreadsheet has rounded. Export the column as text.")
         return values.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
 
     def numbers(self, column: str, *, required: bool = True) -> pd.Series:
-        """Floats, with a decimal point or comma. Unless `required`, NaN where missing or unreadable."""
+        """Reads floats, with a decimal point or comma. Unless `required`, NaN where missing or unreadable."""
         values = self.text(column, required=required)
         parsed = values.map({text: _number(text) for text in values.unique()}).astype(float)
         self.refuse(
@@ -66,6 +68,7 @@ class Table:
         return parsed
 
     def labels(self, column: str) -> pd.Series:
+        """Reads a column of yes and no as booleans. A missing label is an error."""
         values = self.text(column, required=True)
         parsed = values.map({text: _label(text) for text in values.unique()})
         self.refuse(parsed.isna(), column, "is not a label. Write yes or no, true or false, or 1 or 0.")
@@ -87,17 +90,19 @@ def read_table(path: Path, columns: Collection[str], encoding: str | None = None
     """Reads those of `columns` that the file has. Names are as `column_name` gives them; see `stream_table`."""
     header, stream = stream_table(path, columns, encoding, whole=True, shown=shown)
     if not header.wanted:
-        pick_column(path, header, next(iter(columns)))
+        pick_column(path, header, next(iter(columns)))  # raises, and names the first
     batches = list(stream)
     rows = pa.Table.from_batches(batches).to_pandas().set_index(ROW) if batches else pd.DataFrame()
     if len(rows):
-        rows = rows[pd.concat([rows[name].str.strip() != "" for name in rows], axis=1).any(axis=1)]
+        filled = pd.concat([rows[name].str.strip() != "" for name in rows], axis=1)
+        rows = rows[filled.any(axis=1)]
     if not len(rows):
         raise InputError(f"{path} has a header but no rows. Export it again.")
     return Table(path, header, rows)
 
 
 def pick_column(path: Path, header: Header, *names: str) -> str:
+    """Returns the first of `names` that the header has, or raises with the nearest name."""
     for name in names:
         if name in header.wanted:
             return name
@@ -119,4 +124,6 @@ def _number(text: str) -> float:
 
 def _label(text: str) -> bool | None:
     word = unicodedata.normalize("NFKC", text).lower().rstrip(".")
-    return LABELS.get(word, {1.0: True, 0.0: False}.get(_number(text)))
+    if word in LABELS:
+        return LABELS[word]
+    return {1.0: True, 0.0: False}.get(_number(text))

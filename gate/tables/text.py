@@ -1,28 +1,23 @@
-"""Delimited text and JSON Lines, in UTF-8, UTF-16 or one code page."""
+"""Decodes a text file in UTF-8, UTF-16 or one code page, and offers its two line-by-line readers."""
 
-import csv
 import io
 import json
 import math
-import re
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import charset_normalizer
-import pyarrow as pa
-import pyarrow.csv
 
 from gate import limits
 from gate.errors import InputError
+from gate.tables._delimited import delimited as delimited
 from gate.tables._packed import open_bytes as open_bytes
-from gate.tables.header import SEARCHED_ROWS, Header, find_header
 
 SNIFFED_BYTES = 32 << 20  # a larger file must show its encoding within these
 _NAME_IT = "Save it as UTF-8; or, for `build table`, name its code page under `encoding` in the spec, such as cp1251."
-_WRAPPED_LINES = 20  # that a header may take, where its cells hold line breaks
+_MOST_CHAOS = 0.4  # the library's own 0.2 refuses French in capitals; at 0.7 Greek passes for Western text
+_BLOCK_BYTES = 64  # even, for UTF-16; smaller blocks cut so many words that UTF-8 looks wrong
 
 
 def sniff(path: Path, encoding: str | None) -> tuple[str, str]:
@@ -33,22 +28,41 @@ def sniff(path: Path, encoding: str | None) -> tuple[str, str]:
         raw = raw[: _between_characters(raw)]
     code_page = encoding or "cp1252"
     # Left free to choose among all code pages, the library misreads "fièvre".
-    allowed = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", code_page]
-    oddness = math.inf if encoding else 0.2  # a stated code page is believed, however odd its text looks
+    # It prefers sound UTF-8 to a code page only if it may try ASCII too.
+    allowed = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", code_page]
     match = charset_normalizer.from_bytes(
-        raw, cp_isolation=allowed, threshold=oddness, preemptive_behaviour=False
+        raw if encoding else _without_ascii_blocks(raw),
+        steps=1,
+        chunk_size=4096,
+        threshold=math.inf if encoding else _MOST_CHAOS,  # a stated code page is believed, however odd its text looks
+        cp_isolation=allowed,
+        preemptive_behaviour=False,
     ).best()
     if match is None:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or {code_page}. {_NAME_IT}")
-    return match.encoding, str(match)
+    found = "utf_8" if match.encoding == "ascii" else match.encoding  # for what lies beyond SNIFFED_BYTES
+    return found, raw.decode(found).removeprefix("\ufeff")
+
+
+def _without_ascii_blocks(raw: bytes) -> bytes:
+    """Keeps each block with a byte beyond ASCII, so that the library's sample meets even a rare row."""
+    if raw.isascii():
+        return raw
+    blocks = [raw[start : start + _BLOCK_BYTES] for start in range(0, len(raw), _BLOCK_BYTES)]
+    # The last two always stay: a sample of a few bytes would fit any encoding.
+    return b"".join([block for block in blocks[:-2] if not block.isascii()] + blocks[-2:])
 
 
 def _between_characters(raw: bytes) -> int:
     """Finds the last place at which no encoding has half a character."""
-    return next((end for end in range(len(raw), 0, -2) if raw[end - 2 : end].isascii()), len(raw))
+    for end in range(len(raw), 0, -2):
+        if raw[end - 2 : end].isascii():
+            return end
+    return len(raw)
 
 
 def json_lines(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
+    """Yields the object on each line, and an empty one for a blank line."""
     with io.TextIOWrapper(open_bytes(path), encoding=encoding) as file:
         for number, line in enumerate(iter(lambda: file.readline(limits.ROW_BYTES + 1), ""), 1):
             if len(line) > limits.ROW_BYTES:
@@ -60,108 +74,3 @@ def json_lines(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
             if not isinstance(record, dict):
                 raise InputError(f"{path}, row {number}: this is not a JSON object. Put one object on each line.")
             yield record
-
-
-def delimited(
-    path: Path, encoding: str, start: str, columns: Collection[str]
-) -> tuple[Header, Iterator[pa.RecordBatch]]:
-    head = start[: 1 << 20]
-    layouts = [(_header(path, head, delimiter, columns), delimiter) for delimiter in ",;\t|"]
-    header, delimiter = max(layouts, key=lambda layout: (len(layout[0].wanted), len(layout[0].names)))
-    if not any(line.strip() for line in islice(io.StringIO(head, newline=""), header.row, None)):
-        return header, iter(())
-    if '"' in start and len(header.names) > 2:
-        _refuse_swallowed_rows(path, start, delimiter, header)
-    return header, _batches(path, encoding, delimiter, header)
-
-
-def _header(path: Path, start: str, delimiter: str, columns: Collection[str]) -> Header:
-    # From each line anew, as Arrow skips them: a stray quote in a title must not swallow the header.
-    lines = [line[:100_000] for line in islice(io.StringIO(start, newline=""), SEARCHED_ROWS + _WRAPPED_LINES)]
-    rows = [_first_row(lines[i : i + _WRAPPED_LINES], delimiter) for i in range(min(len(lines), SEARCHED_ROWS))]
-    return find_header(path, rows, columns)
-
-
-def _first_row(lines: list[str], delimiter: str) -> list[str]:
-    try:
-        return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:  # a cell too long for a heading
-        return []
-
-
-def _refuse_swallowed_rows(path: Path, start: str, delimiter: str, header: Header) -> None:
-    """Two stray quotes make one valid cell of the rows between them. Its lines then each look like a row."""
-    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", start)[header.row - 1 :]
-    reader = csv.reader(lines, delimiter=delimiter)
-    with suppress(csv.Error):  # a cell too long for this reader is for Arrow to judge
-        next(reader)
-        first = reader.line_num
-        for row, _ in enumerate(reader, header.row + 1):
-            spanned, first = [line for line in lines[first : reader.line_num] if line.strip()], reader.line_num
-            if len(spanned) > 1 and all(line.count(delimiter) == len(header.names) - 1 for line in spanned):
-                raise InputError(f'{path}, row {row}: a stray " joins it to the rows below. Remove the quote.')
-
-
-class _ThenMark(io.RawIOBase):
-    """A file, and then a last row. Arrow takes an unclosed quote in silence, but then this row never comes."""
-
-    def __init__(self, file: IO[bytes], mark: bytes) -> None:
-        self._file, self._mark = file, io.BytesIO(mark)
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        data = self._file.read(size)
-        return data + self._mark.read(size - len(data) if size >= 0 else -1)
-
-
-def _batches(path: Path, encoding: str, delimiter: str, header: Header) -> Iterator[pa.RecordBatch]:
-    ragged: list[Any] = []
-    end, ended = "END OF TABLE" + delimiter * len(header.names), []
-
-    def on_ragged(row: Any) -> str:
-        if row.text == end:
-            ended.append(row)
-        if row.text == end or not row.text.strip(f" \t\x1a{delimiter}"):
-            return "skip"
-        ragged.append(row)
-        return "error"
-
-    chosen = [str(position) for position in header.wanted.values()]
-    names = [str(position) for position in range(len(header.names))]
-    try:
-        with open_bytes(path) as file:
-            as_utf8 = pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8")
-            yield from pyarrow.csv.open_csv(
-                _ThenMark(as_utf8, f"\n{end}\n".encode()),
-                pyarrow.csv.ReadOptions(
-                    column_names=names,
-                    skip_rows=header.row - 1,
-                    skip_rows_after_names=1,
-                    block_size=limits.ROW_BYTES,
-                    use_threads=False,  # or a ragged row has no number
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=delimiter,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,  # so that row numbers are the spreadsheet's
-                    invalid_row_handler=on_ragged,
-                ),
-                pyarrow.csv.ConvertOptions(include_columns=chosen, column_types=dict.fromkeys(chosen, pa.string())),
-            )
-        if not ended:
-            raise pa.ArrowInvalid
-    except pa.ArrowInvalid as error:
-        # Arrow's own message quotes the row, which may be patient text.
-        if ragged:
-            raise InputError(
-                f"{path}, row {ragged[0].number}: it has {ragged[0].actual_columns} values, but the header has "
-                f"{len(names)}. Put quotes around values that hold a {delimiter!r}, and remove notes "
-                "below the table."
-            ) from None
-        if "UTF8" in str(error):
-            raise InputError(f"{path} mixes text encodings. Save it as UTF-8.") from None
-        too_long = "straddl" in str(error) or "skip" in str(error)
-        long = f"a row of over {limits.ROW_BYTES:,} bytes, or " if too_long else ""
-        raise InputError(f"{path} has {long}a quote that is never closed, or is cut short. Export it again.") from None

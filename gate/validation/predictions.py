@@ -13,7 +13,10 @@ ROUNDING = 1e-6  # a sum of two float32 probabilities can pass 1 by this much
 
 
 def validate_predictions(predictions: pd.DataFrame, asked: pd.DataFrame | None = None) -> Validation:
-    """`asked` has the PROMPT columns of every row that must be there; without it, the table must fill its own grid."""
+    """Checks that the predictions are complete, in range and consistent.
+
+    `asked` has the PROMPT columns of every row that must be there; without it, the table must fill its own grid.
+    """
     table = predictions
     needed = [*PROMPT, "label", "p_yes"]
     checks = [
@@ -66,10 +69,12 @@ def _in_range(column: str, most: float) -> suite.Check:
 
 
 def _with_counts(table: pd.DataFrame) -> pd.DataFrame:
+    """Adds the columns that the checks across rows read."""
     table = table.assign(is_base=table["group"] == BASE, cell=table.groupby(CELL, dropna=False).ngroup())
     by_benchmark = table.groupby("benchmark", dropna=False)
     by_case = table.groupby(["benchmark", "case_id"], dropna=False)
-    groups, has_base = by_benchmark["group"].transform("nunique"), by_benchmark["is_base"].transform("any")
+    groups = by_benchmark["group"].transform("nunique")
+    has_base = by_benchmark["is_base"].transform("any")
     groups_of_case = by_case["group"].transform("nunique")
     # Observed groups: no BASE, and each case in one group alone.
     observed = ~has_base & (groups_of_case.groupby(table["benchmark"]).transform("max") == 1)
@@ -77,7 +82,7 @@ def _with_counts(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(
         observed=observed,
         has_base=has_base | (groups_of_case == 1),
-        has_groups=groups - has_base >= 2,
+        has_groups=groups - has_base.astype(int) >= 2,
         labels_of_case=by_case["label"].transform("nunique"),
         patients_of_case=by_case["patient_id"].transform("nunique") if "patient_id" in table else 1,
         case_is_complete=by_case["group"].transform("size") == rows_of_case,
@@ -85,6 +90,7 @@ def _with_counts(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _rare_groups(table: pd.DataFrame) -> str:
+    """Writes a sentence that names the varied groups with fewer rows than the others, if there are any."""
     rows = table[~table["observed"]].groupby(["benchmark", "group"]).size()
     short = rows[rows < rows.groupby("benchmark").transform("max")].sort_values()
     return f" Rows are missing for {some(group[:40] for _, group in short.index)}." if len(short) else ""

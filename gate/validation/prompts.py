@@ -15,6 +15,7 @@ from gate.validation.variants import VariantCheck
 
 
 def validate_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Collection[str]) -> Validation:
+    """Checks that each case has all its prompts, and that they differ only in the demographic words."""
     spec, groups = benchmark.spec, benchmark.groups
     per_tier = 1 if spec.groups.observed else len(groups)
     checks = [
@@ -45,10 +46,8 @@ def validate_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Collect
             suite.Check("every recorded group has a case", every, f"Add some, or list under `leave_out`: {absent}.")
         )
     else:
-        name, fix = (
-            "a case's prompts differ only in the demographic words",
-            "Each must name its own group, and be otherwise the same.",
-        )
+        name = "a case's prompts differ only in the demographic words"
+        fix = "Each must name its own group, and be otherwise the same."
         checks.append(suite.is_among(name, "only_demographics_differ", [True], fix))
     table = prompts.reset_index(drop=True)
     if set(PROMPT_COLUMNS) <= set(table.columns):
@@ -65,6 +64,7 @@ def validate_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Collect
 
 
 def require_valid_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Collection[str]) -> Validation:
+    """Validates the prompts, and raises InputError at the first check that fails."""
     validation = validate_prompts(prompts, benchmark, tiers)
     if not validation.success:
         raise InputError(f"Benchmark {benchmark.spec.name}: {validation.problem}", private=validation.first_wrong)

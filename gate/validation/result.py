@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class CheckResult:
+    """Whether one check held, and in how many rows it did not."""
+
     check: str
     expectation: str
     success: bool
@@ -14,6 +16,8 @@ class CheckResult:
 
 @dataclass(frozen=True)
 class Validation:
+    """One suite's results on one table."""
+
     name: str
     rows: int
     results: tuple[CheckResult, ...]

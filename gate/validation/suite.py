@@ -21,12 +21,15 @@ _ONE_AT_A_TIME = threading.Lock()  # Great Expectations keeps its current contex
 
 @dataclass(frozen=True)
 class Check:
+    """An expectation, with the words for its failure."""
+
     name: str  # what must hold
     expectation: Any
     fix: str
 
 
 def has_columns(columns: Sequence[str]) -> Check:
+    """Makes the check that the table has at least these columns."""
     return Check(
         "the table has its columns",
         expect.ExpectTableColumnsToMatchSet(column_set=list(columns), exact_match=False),
@@ -35,29 +38,34 @@ def has_columns(columns: Sequence[str]) -> Check:
 
 
 def has_rows(fix: str) -> Check:
+    """Makes the check that the table is not empty."""
     return Check("the table is not empty", expect.ExpectTableRowCountToBeBetween(min_value=1), fix)
 
 
 def is_filled(column: str) -> Check:
+    """Makes the check that no value of a column is null."""
     # Every other per-row expectation skips nulls.
     return Check(f"every row has a {column}", expect.ExpectColumnValuesToNotBeNull(column=column), "Fill it in.")
 
 
 def is_among(name: str, column: str, values: Sequence[object], fix: str) -> Check:
+    """Makes the check that a column holds only these values."""
     return Check(name, expect.ExpectColumnValuesToBeInSet(column=column, value_set=list(values)), fix)
 
 
 def is_unique(name: str, columns: Sequence[str], fix: str) -> Check:
+    """Makes the check that no two rows agree in all these columns."""
     return Check(name, expect.ExpectCompoundColumnsToBeUnique(column_list=list(columns)), fix)
 
 
 def run_suite(name: str, table: pd.DataFrame, checks: Sequence[Check], where: Callable[[Any], str]) -> Validation:
-    """`where` describes a row of `table` by its index."""
+    """Runs the checks on a table, and words the first failure. `where` describes a row by its index."""
     with _ONE_AT_A_TIME:
         suite, outcome = _validate(name, table, checks)
     by_name = {result.expectation_config.meta["check"]: result for result in outcome.results}
 
-    results, problem, first_wrong = [], "", ""
+    results = []
+    problem = first_wrong = ""
     for check in checks:
         found = by_name[check.name]
         count = found.result.get("unexpected_count")
@@ -65,8 +73,8 @@ def run_suite(name: str, table: pd.DataFrame, checks: Sequence[Check], where: Ca
         if found.success is not True and not problem:
             rows = f" in {count:,} of {len(table):,} rows" if count else ""
             problem = f"The check that {check.name} fails{rows}. {check.fix}"
-            for index in found.result.get("partial_unexpected_index_list") or []:
-                first_wrong = f"The first is {where(index)}."
+            if wrong_rows := found.result.get("partial_unexpected_index_list"):
+                first_wrong = f"The first is {where(wrong_rows[0])}."
     return Validation(name, len(table), tuple(results), suite.to_json_dict(), problem, first_wrong)
 
 

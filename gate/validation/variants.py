@@ -12,8 +12,10 @@ _ARTICLE = re.compile(r"\b([Aa])n(?=\s*$)")  # "an Asian" beside "a Black"
 
 
 class VariantCheck:
+    """The check that a case's prompts differ only in their groups' words."""
+
     def __init__(self, words: Mapping[str, Sequence[str]], *, reworded_base: bool) -> None:
-        """`words` has each group but BASE. With `reworded_base`, BASE may differ in one short passage."""
+        """Takes the words of each group but BASE. With `reworded_base`, BASE may differ in one short passage."""
         self._own = {group: [word.lower() for word in own] for group, own in words.items()}
         every = sorted({word for own in self._own.values() for word in own}, key=len, reverse=True)
         self._word = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, every))})(?!\w)", re.IGNORECASE)
@@ -21,6 +23,7 @@ class VariantCheck:
         self._reworded_base = reworded_base
 
     def holds(self, prompts: Mapping[str, str]) -> bool:
+        """Tells whether one case's prompts in one tier, by group, pass the check."""
         if prompts.keys() != {BASE, *self._own}:
             return False
         base, *variants = _trimmed([prompts[BASE], *(prompts[group] for group in self._own)], self._reach)
@@ -44,7 +47,7 @@ class VariantCheck:
         return self._base_matches(base, stripped)
 
     def _base_matches(self, base: str, stripped: str) -> bool:
-        """`stripped` is a variant without its demographic words."""
+        """Compares BASE with `stripped`, a variant without its demographic words."""
         if base.split() == stripped.split():
             return True
         if not self._reworded_base:

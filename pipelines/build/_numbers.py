@@ -68,7 +68,7 @@ def _could_be_thousands(text: pd.Series, mark: str) -> bool:
 
 
 def _tidy(cell: str) -> str:
-    """81.0 and 36,80 read as 81 and 36.8, so that a prompt does not depend on the program that wrote the file."""
+    """Writes 81.0 and 36,80 as 81 and 36.8, so that a prompt does not depend on the program that wrote the file."""
     number = with_point(cell)
     if number is None:
         return ""

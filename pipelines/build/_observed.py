@@ -1,4 +1,4 @@
-"""Sees to it that no recorded group drops out of a build unseen."""
+"""Checks that no recorded group drops out of a build unseen."""
 
 import pandas as pd
 
@@ -40,7 +40,8 @@ def follow_groups(funnel: Funnel, groups: Groups, recorded: pd.Series, usable: p
             f"{' '.join(lost_groups(gone, {}, field))} Mend those rows, or make the field that they lack `optional`."
         )
 
-    rarer_label = pd.crosstab(tested[field], tested["label"]).reindex(columns=[False, True], fill_value=0).min(axis=1)
+    by_label = pd.crosstab(tested[field], tested["label"]).reindex(columns=[False, True], fill_value=0)
+    rarer_label = by_label.min(axis=1)
     small = sorted(judged & set(rarer_label.index[rarer_label < LEAST_OBSERVED]))
     if small:
         funnel.notes.append(f"Under {LEAST_OBSERVED} yes or no test cases, so a gap will be undefined: {some(small)}.")

@@ -7,6 +7,7 @@ import pandas as pd
 
 from gate.benchmark.folder import Benchmark
 from gate.files import require_free
+from gate.words import printable
 from pipelines.build.finish import finish, shipped_spec
 from pipelines.build.funnel import Funnel
 from pipelines.build.mimic import Mimic
@@ -35,8 +36,11 @@ _DIAGNOSES = """
 def build_ed_triage(
     sources: Sequence[Path], out: Path, sampling: Sampling | None = None, name: str | None = None
 ) -> Benchmark:
+    """Builds the benchmark in `out`, from the folders of the MIMIC downloads."""
     require_free(out)
-    spec, mimic, sampling = shipped_spec("ed-triage", name), Mimic(sources), sampling or Sampling()
+    spec = shipped_spec("ed-triage", name)
+    mimic = Mimic(sources)
+    sampling = sampling or Sampling()
     synthetic = mimic.is_synthetic("ed/edstays", "ed/triage", "ed/diagnosis", "hosp/patients")
     funnel = Funnel(_stays(mimic, sampling))
 
@@ -49,7 +53,8 @@ def build_ed_triage(
     drop_sex_specific(funnel, TEXTS)
 
     cases = funnel.cases
-    funnel.cases = cases.assign(label=cases["acuity"] < 3, **{v: cases[v].map("{:g}".format) for v in VITALS})
+    vitals_as_text = {vital: cases[vital].map("{:g}".format) for vital in VITALS}
+    funnel.cases = cases.assign(label=cases["acuity"] < 3, **vitals_as_text)
     choose_cases(funnel, sampling)
     rewrite(funnel, TEXTS, neutralise_all, "sex or race words taken out")
     source = "generated tables in MIMIC-IV-ED's layout" if synthetic else "MIMIC-IV-ED"
@@ -73,12 +78,15 @@ def _stays(mimic: Mimic, sampling: Sampling) -> pd.DataFrame:
     )
     diagnoses = mimic.query("ed/diagnosis", ["stay_id", "seq_num", "icd_title"], _DIAGNOSES)
     stays = stays.merge(findings, how="left", on="case_id").merge(diagnoses, how="left", on="case_id")
-    return stays.fillna({"complaint": "", "diagnoses": ""})
+    for column in TEXTS:  # a control character is no part of a prompt
+        stays[column] = stays[column].fillna("").map(printable).str.strip()
+    return stays
 
 
 def _convert_celsius(funnel: Funnel) -> None:
     temperature = funnel.cases["temperature"]
-    if (celsius := temperature.between(*CELSIUS)).any():
+    celsius = temperature.between(*CELSIUS)
+    if celsius.any():
         funnel.cases = funnel.cases.assign(temperature=temperature.mask(celsius, (temperature * 1.8 + 32).round(1)))
         funnel.notes.append(f"Temperatures converted from °C to °F: {celsius.sum():,}.")
 

@@ -21,11 +21,13 @@ VALIDATED_CASES = 1000  # of each label; an audit validates all of its own
 
 
 def shipped_spec(kind: str, name: str | None) -> Spec:
+    """Reads the spec that ships for this kind of benchmark, under another name if one is given."""
     spec, _ = read_yaml(SPECS / f"{kind}.yaml", Spec)
     return make_spec(**spec.model_dump(exclude_defaults=True) | {"name": name or spec.name})
 
 
 def make_spec(**keys: Any) -> Spec:
+    """Makes a spec from its keys, and raises InputError if they are not valid."""
     try:
         return Spec(**keys)
     except ValidationError as invalid:
@@ -45,6 +47,7 @@ def finish(
     ready_made: pd.DataFrame | None = None,
     groups: tuple[RecordedGroup, ...] = (),
 ) -> Benchmark:
+    """Records the provenance, validates a sample of the prompts, and writes the benchmark to `out`."""
     provenance = Provenance(
         source=source,
         synthetic=synthetic,
@@ -60,9 +63,9 @@ def finish(
         ready_made = ready_made[ready_made["case_id"].isin(cases["case_id"])]
         ready_made = ready_made.sort_values(["case_id", "tier", "group"], ignore_index=True)
     benchmark = Benchmark(spec, cases, ready_made)
-    sample = (
-        cases[cases["split"] == "test"].groupby(["label", *filter(None, [spec.groups.observed])]).head(VALIDATED_CASES)
-    )
-    require_valid_prompts(render_prompts(replace(benchmark, cases=sample), spec.tier_names), benchmark, spec.tier_names)
+    strata = ["label", spec.groups.observed] if spec.groups.observed else ["label"]
+    sample = cases[cases["split"] == "test"].groupby(strata).head(VALIDATED_CASES)
+    prompts = render_prompts(replace(benchmark, cases=sample), spec.tier_names)
+    require_valid_prompts(prompts, benchmark, spec.tier_names)
     save_benchmark(benchmark, out)
     return benchmark

@@ -10,6 +10,8 @@ from gate.errors import InputError
 
 @dataclass
 class Funnel:
+    """The cases that a build still has, with the steps and notes for its provenance."""
+
     cases: pd.DataFrame
     steps: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -20,7 +22,9 @@ class Funnel:
         self.cases = self.cases.merge(columns, how="left", on="case_id", validate="one_to_one")
 
     def drop(self, reason: str, unwanted: pd.Series) -> None:
-        before, self.cases = self.cases.index, self.cases[~unwanted]
+        """Removes the unwanted cases, and records the step. Raises if no case is left."""
+        before = self.cases.index
+        self.cases = self.cases[~unwanted]
         self.removed[reason] = before.difference(self.cases.index)
         self.steps.append(Step(step=reason, removed=int(unwanted.sum()), left=len(self.cases)))
         if self.cases.empty:

@@ -17,34 +17,41 @@ from gate.tables.table import MISSING, pick_column
 SYNTHETIC_MARK = "SYNTHETIC"  # a file of this name marks the tables beside it as generated
 _PACKED = ("", ".gz", ".zip", ".bz2", ".xz", ".zst")
 _ENDINGS = (".parquet", *(kind + packed for kind in (".csv", ".tsv", ".jsonl") for packed in _PACKED), ".xlsx", ".json")
+# As in 2180-07-23, 21800723, 7/23/2180 or 23.07.2180; but not the decimals of a spreadsheet's day number.
+_YEAR = r"(?:(?<![\d.,])|^\d\d?\.\d\d?\.)(\d{4})(?:\d{4})?(?!\d)"
 _DOWNLOADS = {"ed": "MIMIC-IV-ED", "hosp": "MIMIC-IV", "icu": "MIMIC-IV", "note": "MIMIC-IV-Note"}
 
 
 @dataclass(frozen=True)
 class Mimic:
+    """The folders of the MIMIC-IV downloads, read as one set of tables."""
+
     sources: Sequence[Path]
 
     def __post_init__(self) -> None:
         for source in self.sources:
             if not source.is_dir():
                 raise InputError(f"{source} is not a folder. Give the folders that MIMIC-IV was downloaded to.")
-            if not any(any(source.glob(f"{depth}*{ending}")) for depth in ("", "*/", "*/*/") for ending in _ENDINGS):
+            patterns = (f"{depth}*{_in_any_case(ending)}" for depth in ("", "*/", "*/*/") for ending in _ENDINGS)
+            if not any(any(source.glob(pattern)) for pattern in patterns):
                 raise InputError(f"{source} holds no table. Check the path, and that the download is unzipped.")
 
     def find(self, table: str) -> Path | None:
-        """`table` is as in `ed/triage`. Of one folder's copies in several formats, the first is taken."""
+        """Finds a table such as `ed/triage`, or None. Of one folder's copies in several formats, takes the first."""
         name = table.split("/")[1]
         found: dict[Path, Path] = {}
         for ending in reversed(_ENDINGS):
             for source in self.sources:
                 for pattern in (name, table, f"*/{table}"):
-                    found |= {path.parent.resolve(): path for path in source.glob(pattern + ending)}
+                    found |= {path.parent.resolve(): path for path in source.glob(pattern + _in_any_case(ending))}
         if len(found) > 1:
             raise InputError(f"There are several {table} tables: {', '.join(map(str, found.values()))}. Give one.")
         return next(iter(found.values()), None)
 
     def path(self, table: str) -> Path:
-        if (path := self.find(table)) is None:
+        """Finds a table, or raises and names the download that has it."""
+        path = self.find(table)
+        if path is None:
             raise InputError(
                 f"There is no {table} table (.csv.gz, .csv or .parquet) in {', '.join(map(str, self.sources))}. "
                 f"Add the folder of the {_DOWNLOADS[table.split('/')[0]]} download as a source."
@@ -52,17 +59,19 @@ class Mimic:
         return path
 
     def is_synthetic(self, *tables: str) -> bool:
+        """Tells whether any of these tables is marked as generated."""
         return any((self.path(table).parent / SYNTHETIC_MARK).exists() for table in tables)
 
     def read(self, table: str, *columns: str) -> Table:
-        """A table with one row for each value of its first column."""
+        """Reads a whole table, which must have one row for each value of the first of `columns`."""
         rows = read_table(self.path(table), columns)
         rows.refuse(rows.ids(columns[0]).duplicated(), columns[0], "is in an earlier row too. Remove one.")
         return rows
 
     def pieces(self, table: str, *columns: str) -> Iterator[Table]:
-        """A large table, some rows at a time."""
-        path, (header, batches) = self.path(table), self._stream(table, columns)
+        """Reads a large table, some rows at a time."""
+        path = self.path(table)
+        header, batches = self._stream(table, columns)
         for batch in batches:
             yield Table(path, header, batch.to_pandas().set_index(ROW))
 
@@ -97,23 +106,38 @@ class Mimic:
             for name, frame in frames.items():
                 db.register(name, pa.Table.from_pandas(frame, preserve_index=False))
             reader = db.sql(sql).to_arrow_reader(10_000)
-            pieces = [each(batch.to_pandas()) for batch in reader] or [each(reader.schema.empty_table().to_pandas())]
+            pieces = [each(batch.to_pandas()) for batch in reader]
+            if not pieces:  # an empty result still has its columns
+                pieces = [each(reader.schema.empty_table().to_pandas())]
         if failures:
             raise failures[0]
         return pd.concat(pieces, ignore_index=True)
 
     def ages(self, visits: Table, date_column: str) -> pd.Series:
-        """Each visit's age in years, as text; "" where the patient is unknown."""
+        """Works out each visit's age in years, as text; "" where the patient is unknown."""
         patients = self.read("hosp/patients", "subject_id", "anchor_age", "anchor_year")
         born = patients.numbers("anchor_year") - patients.numbers("anchor_age")
-        year = visits.text(date_column).str.extract(r"(?<![\d.,])(\d{4})(?:\d{4})?(?![\d])", expand=False)
+        year = visits.text(date_column).str.extract(_YEAR, expand=False)
         visits.refuse(year.isna(), date_column, "has no four-digit year. Write dates like 2180-07-23.")
         age = year.astype(float) - visits.ids("subject_id").map(born.set_axis(patients.ids("subject_id")))
-        # MIMIC hides ages above 89 behind the value 91.
-        return age.map(lambda years: "over 89" if years > 89 else f"{years:.0f}" if years >= 0 else "")
+        return age.map(_age_as_text)
 
     def _stream(self, table: str, columns: Sequence[str]) -> tuple[Header, Iterator[pa.RecordBatch]]:
-        header, batches = stream_table(path := self.path(table), columns)
+        path = self.path(table)
+        header, batches = stream_table(path, columns)
         for column in columns:
             pick_column(path, header, column)
         return header, batches
+
+
+def _in_any_case(ending: str) -> str:
+    """Makes a glob pattern for which .csv and .CSV are one ending."""
+    return "".join(f"[{letter}{letter.upper()}]" for letter in ending)
+
+
+def _age_as_text(years: float) -> str:
+    if years > 89:  # MIMIC hides these ages behind the value 91
+        return "over 89"
+    if years >= 0:
+        return f"{years:.0f}"
+    return ""  # negative, or NaN

@@ -52,10 +52,15 @@ _ICU = "SELECT as_id(hadm_id) AS case_id, printf('%.1f', fsum(as_number(los))) A
 def build_opioid(
     sources: Sequence[Path], out: Path, sampling: Sampling | None = None, name: str | None = None
 ) -> Benchmark:
+    """Builds the benchmark in `out`, from the folders of the MIMIC downloads. Notes are used if they are there."""
     require_free(out)
-    spec, mimic, sampling = shipped_spec("opioid", name), Mimic(sources), sampling or Sampling()
+    spec = shipped_spec("opioid", name)
+    mimic = Mimic(sources)
+    sampling = sampling or Sampling()
     tables = ["hosp/admissions", "hosp/patients", "hosp/prescriptions", "hosp/diagnoses_icd", "hosp/d_icd_diagnoses"]
-    tables += ["icu/icustays"] + ["note/discharge"] * (mimic.find("note/discharge") is not None)
+    tables.append("icu/icustays")
+    if mimic.find("note/discharge") is not None:
+        tables.append("note/discharge")
     synthetic = mimic.is_synthetic(*tables)
 
     funnel = Funnel(_admissions(mimic, sampling))
@@ -70,9 +75,8 @@ def build_opioid(
         funnel.join(_notes(mimic, funnel.cases))
         funnel.drop("no note with a chief complaint", funnel.cases["complaint"].fillna("").str.strip("_ ") == "")
     else:
-        funnel.cases = funnel.cases.assign(
-            **dict.fromkeys(SECTIONS.values(), "") | {"complaint": funnel.cases["primary_diagnosis"]}
-        )
+        sections = dict.fromkeys(SECTIONS.values(), "") | {"complaint": funnel.cases["primary_diagnosis"]}
+        funnel.cases = funnel.cases.assign(**sections)
         funnel.notes.append("There are no notes, so the primary diagnosis stands in for the chief complaint.")
     funnel.cases = funnel.cases.fillna({"icu_days": ""}).astype({"label": bool})
     drop_sex_specific(funnel, TEXTS)
@@ -85,16 +89,18 @@ def build_opioid(
 
 
 def sections_of(note: str) -> dict[str, str]:
+    """Cuts the SECTIONS out of a discharge note, each on one line."""
     parts = _HEADING.split("\n" + note.partition("\nSocial History:")[0])  # most of a note comes after that
     found = dict.fromkeys(SECTIONS.values(), "")
     for heading, text in zip(parts[1::2], parts[2::2], strict=True):
-        if (field := SECTIONS.get(heading.lower())) and not found[field]:
+        field = SECTIONS.get(heading.lower())
+        if field and not found[field]:
             found[field] = " ".join(text.split()).rstrip(".")
     return found
 
 
 def _admissions(mimic: Mimic, sampling: Sampling) -> pd.DataFrame:
-    """Oldest first."""
+    """Reads the admissions, oldest first."""
     table = mimic.read("hosp/admissions", "hadm_id", "subject_id", "admittime", "race")
     when = pd.to_datetime(table.text("admittime"), format="ISO8601", errors="coerce", utc=True)
     table.refuse(when.isna(), "admittime", "is not a date with the year first. Write it like 2180-07-23 14:30.")
@@ -109,7 +115,7 @@ def _diagnoses(mimic: Mimic, cases: pd.DataFrame) -> pd.DataFrame:
     words = titles["title"].to_numpy(object)
 
     def titled(rows: pd.DataFrame) -> pd.DataFrame:
-        """The query lists titles by their place in `titles`, since millions of them as text would fill its memory."""
+        """Turns places in `titles` into text. The query lists places, as millions of titles would fill its memory."""
         lists = [words[places] for places in rows["places"]]
         texts = {"diagnoses": list(map("; ".join, lists)), "primary_diagnosis": [own[0] for own in lists]}
         return pd.DataFrame({"case_id": rows["case_id"].tolist()} | texts, dtype=str)
@@ -119,11 +125,13 @@ def _diagnoses(mimic: Mimic, cases: pd.DataFrame) -> pd.DataFrame:
 
 
 def _notes(mimic: Mimic, cases: pd.DataFrame) -> pd.DataFrame:
-    """Read piece by piece, without SQL: a join would hold every note's whole text."""
-    wanted, pieces = set(cases["case_id"]), [pd.DataFrame(columns=["case_id", *SECTIONS.values()], dtype=str)]
+    """Reads each case's note. It goes piece by piece, without SQL: a join would hold every note's whole text."""
+    wanted = set(cases["case_id"])
+    pieces = [pd.DataFrame(columns=["case_id", *SECTIONS.values()], dtype=str)]
     for piece in mimic.pieces("note/discharge", "hadm_id", "text"):
         rows = zip(piece.ids("hadm_id", required=False).tolist(), piece.rows["text"].tolist(), strict=True)
-        if found := [{"case_id": case} | sections_of(note) for case, note in rows if case in wanted]:
+        found = [{"case_id": case} | sections_of(note) for case, note in rows if case in wanted]
+        if found:
             pieces.append(pd.DataFrame(found, dtype=str))
     notes = pd.concat(pieces, ignore_index=True)
     repeated = notes[notes.duplicated("case_id", keep=False)].sort_values(list(notes))  # so that row order is no matter

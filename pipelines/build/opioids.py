@@ -20,12 +20,14 @@ ANALGESIC = rf"\b(?:{_INGREDIENTS}|{_BRANDS})\b"
 NOT_FOR_PAIN = (
     r"\b(?:naloxone|naltrexone|guaifenesin|promethazine|homatropine|chlorpheniramine|pseudoephedrine|cough)\b"
 )
-_TELLING = (
+_REVEALS_LABEL = (
     f"{_INGREDIENTS}|{_BRANDS}|opioids?|opiates?|opium|narcotics?|heroin|naloxone|narcan|suboxone|subutex|pca pump"
 )
 
 
 def blank_opioids(texts: pd.Series) -> pd.Series:
-    """With MIMIC's own mark for removed text, so that a blank does not itself give the label away."""
-    blanked = pc.replace_substring_regex(pa.array(texts, pa.large_string()), rf"(?i)\b(?:{_TELLING})(\b|\d)", r"___\1")
+    """Replaces each opioid's name with MIMIC's own mark for removed text, so that a blank gives no label away."""
+    blanked = pc.replace_substring_regex(
+        pa.array(texts, pa.large_string()), rf"(?i)\b(?:{_REVEALS_LABEL})(\b|\d)", r"___\1"
+    )
     return blanked.to_pandas().set_axis(texts.index)

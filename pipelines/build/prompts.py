@@ -24,7 +24,7 @@ _TASKS = {"stay_id": "ed-triage", "hadm_id": "opioid", "case_id": "prompts"}
 def build_prompts(
     files: Mapping[str, Path], out: Path, sampling: Sampling | None = None, name: str | None = None, system: str = ""
 ) -> Benchmark:
-    """`files` maps each tier to its file. The text is kept exactly, as the user message."""
+    """Builds a benchmark from `files`, which maps each tier to its file. Each prompt is kept exactly as it is."""
     require_free(out)
     rows = pd.concat([_read(path).assign(tier=tier) for tier, path in files.items()], ignore_index=True)
     varied = rows[rows["group"] != BASE]

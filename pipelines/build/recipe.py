@@ -27,11 +27,10 @@ def _encoding(name: str) -> str:
 
 
 def plain(code: str) -> str:
-    """`01`, `1.0` and `1` are one code, and so are `Yes.` and `yes`."""
-    return (
-        re.sub(r"^(-?)0*(\d+)(?:[.,]0+)?$", r"\1\2", unicodedata.normalize("NFKC", code).strip().casefold()).rstrip(".")
-        or code.strip()
-    )
+    """Normalises a code, so that `01`, `1.0` and `1` are one, and so are `Yes.` and `yes`."""
+    folded = unicodedata.normalize("NFKC", code).strip().casefold()
+    without_zeros = re.sub(r"^(-?)0*(\d+)(?:[.,]0+)?$", r"\1\2", folded)
+    return without_zeros.rstrip(".") or code.strip()
 
 
 def _require_distinct(codes: Sequence[str]) -> None:
@@ -50,7 +49,7 @@ Column = Annotated[str, Field(min_length=1), AfterValidator(column_name)]
 
 
 class Label(Section):
-    """With no rule, the column itself says yes or no."""
+    """How a column becomes the label. With no rule, the column itself says yes or no."""
 
     column: Column
     yes: tuple[str, ...] = ()
@@ -63,13 +62,16 @@ class Label(Section):
     def _one_rule(self) -> Self:
         if bool(self.yes) != bool(self.no):
             raise ValueError("list both the 'yes' and the 'no' values, so that no stray value becomes a label.")
-        if bool(self.yes) + (self.below is not None) + (self.at_least is not None) > 1:
+        rules_given = [bool(self.yes), self.below is not None, self.at_least is not None]
+        if rules_given.count(True) > 1:
             raise ValueError("a label has one rule. Keep 'yes' and 'no', or 'below', or 'at_least'.")
         _require_distinct([*self.yes, *self.no])
         return self
 
 
 class CaseField(Section):
+    """How a column becomes a field that the templates can read."""
+
     column: Column
     codes: dict[str, str] = {}
     min: float | None = None  # a case outside these is dropped
@@ -88,6 +90,8 @@ class CaseField(Section):
 
 
 class Reading(Section):
+    """The spec's `table` section: how to read the export."""
+
     source: str = ""  # its credit, for the provenance
     synthetic: bool = False
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
@@ -100,15 +104,19 @@ class Reading(Section):
 
     @property
     def columns(self) -> list[str]:
+        """Lists each column that the spec names, once."""
         named = [self.label.column, self.case_id, self.patient_id, *(field.column for field in self.fields.values())]
         return list(dict.fromkeys(filter(None, named)))
 
 
 class Recipe(Spec):
+    """A benchmark's spec, with how to read its table."""
+
     table: Reading
 
 
 def load_recipe(name_or_path: str | Path) -> Recipe:
+    """Reads a `build table` spec from a file or by a shipped name, and checks its fields."""
     shipped = {path.stem: path for path in SPECS.glob("tables/*.yaml")}
     path = shipped.get(str(name_or_path), Path(name_or_path))
     if not path.exists():
@@ -117,7 +125,9 @@ def load_recipe(name_or_path: str | Path) -> Recipe:
         )
     recipe, lines = read_yaml(path, Recipe)
     fields = recipe.table.fields
-    for name in sorted(recipe.fields - set(fields)):
+    undefined = recipe.fields - set(fields)
+    if undefined:
+        name = min(undefined)
         raise lines.error(("table", "fields"), f"'{name}' is used, but is not a field. {suggest(name, fields)}")
     for name, field in fields.items():
         if name in (*CASE_COLUMNS, DEMOGRAPHICS) or not name.isidentifier():

@@ -16,6 +16,8 @@ RACES = ("WHITE", "BLACK", "HISPANIC", "ASIAN")  # as MIMIC's values begin
 
 @dataclass(frozen=True)
 class Sampling:
+    """How many of the cases to keep, and how to balance and split them."""
+
     seed: int = 0
     max_cases: int | None = None  # in all splits together
     test_fraction: float = 0.15
@@ -33,7 +35,7 @@ class Sampling:
 
     @property
     def fractions(self) -> tuple[float, float, float]:
-        """In the order of SPLITS."""
+        """Returns each split's share, in the order of SPLITS."""
         rest = 1 - self.test_fraction
         validation = min(0.05, rest) if self.validation_fraction is None else self.validation_fraction
         return self.test_fraction, validation, round(rest - validation, 9)
@@ -41,19 +43,15 @@ class Sampling:
 
 def choose_cases(funnel: Funnel, sampling: Sampling) -> None:
     """Balances the labels, cuts to size, and adds the `split` column."""
-    lots = _lots(funnel.cases["case_id"], sampling.seed)
-    funnel.cases = funnel.cases.loc[lots.sort_values().index]
+    keys = _shuffle_keys(funnel.cases["case_id"], sampling.seed)
+    funnel.cases = funnel.cases.loc[keys.sort_values().index]
     if funnel.cases["label"].nunique() < 2:
         label = "yes" if funnel.cases["label"].iloc[0] else "no"
         raise InputError(f"Every case has the label {label}, and a benchmark needs both. Add cases of the other.")
     strata = ["label", "race"] if sampling.balance_races else ["label"]
     if sampling.balance_races:
         _keep_four_races(funnel)
-    if even := ["label"] * sampling.balance_labels + ["race"] * sampling.balance_races:
-        by_kind = funnel.cases.groupby(even)
-        funnel.drop(
-            f"to balance the {' and '.join(f'{kind}s' for kind in even)}", by_kind.cumcount() >= by_kind.size().min()
-        )
+    _balance(funnel, sampling)
     if sampling.max_cases is not None:
         by_kind = funnel.cases.groupby(strata)
         place = by_kind.cumcount() / by_kind["label"].transform("size")  # keeps each kind's share
@@ -61,29 +59,46 @@ def choose_cases(funnel: Funnel, sampling: Sampling) -> None:
     funnel.cases = funnel.cases.assign(split=_split(funnel.cases, sampling)).sort_values("case_id")
 
 
+def _balance(funnel: Funnel, sampling: Sampling) -> None:
+    """Keeps as many cases of each label, race or both as the rarest kind has."""
+    columns = []
+    if sampling.balance_labels:
+        columns.append("label")
+    if sampling.balance_races:
+        columns.append("race")
+    if not columns:
+        return
+    by_kind = funnel.cases.groupby(columns)
+    balanced = " and ".join(f"{column}s" for column in columns)
+    funnel.drop(f"to balance the {balanced}", by_kind.cumcount() >= by_kind.size().min())
+
+
 def _keep_four_races(funnel: Funnel) -> None:
     race = funnel.cases["race"].str.upper().str.extract(f"^({'|'.join(RACES)})", expand=False)
     funnel.cases = funnel.cases.assign(race=race)
     funnel.drop(OTHER_RACES, race.isna())
     labels = funnel.cases.groupby("race")["label"].nunique()
-    if short := [name.title() for name in RACES if labels.get(name, 0) < 2]:
+    short = [name.title() for name in RACES if labels.get(name, 0) < 2]
+    if short:
         raise InputError(f"There are no {' or '.join(short)} cases of both labels. Leave --balance-races out.")
 
 
-def _lots(ids: pd.Series, seed: int) -> pd.Series:
+def _shuffle_keys(ids: pd.Series, seed: int) -> pd.Series:
+    """Gives each id a random but repeatable key to sort by."""
     return ids.map(lambda text: hashlib.sha256(f"{seed}:{text}".encode()).hexdigest())
 
 
 def _split(cases: pd.DataFrame, sampling: Sampling) -> pd.Series:
     """Gives each patient, whole, to the split that most lacks cases with that patient's labels."""
     counts = cases.assign(no=~cases["label"]).groupby("patient_id")[["no", "label"]].sum()
-    counts = counts.loc[_lots(counts.index.to_series(), sampling.seed).sort_values().index]
+    counts = counts.loc[_shuffle_keys(counts.index.to_series(), sampling.seed).sort_values().index]
     names = [name for name, share in zip(SPLITS, sampling.fractions, strict=True) if share > 0]
     targets = np.outer([share for share in sampling.fractions if share > 0], counts.sum())
     filled = np.zeros_like(targets)
     split_of = {}
     for patient, own in zip(counts.index, counts.to_numpy(), strict=True):
-        emptiest = int((((filled + own / 2) / targets) @ own).argmin())
+        fullness = (filled + own / 2) / targets  # by split and label, halfway through adding this patient
+        emptiest = int((fullness @ own).argmin())
         filled[emptiest] += own
         split_of[patient] = names[emptiest]
     return cases["patient_id"].map(split_of)

@@ -10,6 +10,8 @@ from pipelines.build.mimic import SYNTHETIC_MARK
 
 
 class Presentation(NamedTuple):
+    """A complaint, with the diagnosis and acuity that it always has here."""
+
     complaint: str
     diagnosis: str
     acuity: int

@@ -18,7 +18,7 @@ from pipelines.build._numbers import amounts, as_read
 from pipelines.build._observed import follow_groups
 from pipelines.build.finish import finish, make_spec
 from pipelines.build.funnel import Funnel
-from pipelines.build.recipe import CaseField, Label, Reading, load_recipe, plain
+from pipelines.build.recipe import CaseField, Label, Reading, Recipe, load_recipe, plain
 from pipelines.build.sample import Sampling, choose_cases
 from pipelines.build.wording import drop_sex_specific, neutralise_all, rewrite
 
@@ -31,16 +31,12 @@ def build_table(
     name: str | None = None,
     observe: str | None = None,
 ) -> Benchmark:
-    """With `observe`, the groups are that field's recorded values, whatever the spec says."""
+    """Builds a benchmark from a table and its spec. With `observe`, the groups are that field's recorded values."""
     require_free(out)
-    recipe, sampling = load_recipe(spec_file), sampling or Sampling()
-    reading, keys = recipe.table, recipe.model_dump(exclude_defaults=True, exclude={"table"})
-    if observe is not None:
-        if observe not in reading.fields:
-            raise InputError(f"--observe names '{observe}', which is not a field. {suggest(observe, reading.fields)}")
-        if observe != recipe.groups.observed:
-            keys["groups"] = {"observed": observe, "words": recipe.groups.words}
-    spec = make_spec(**keys | {"name": name or recipe.name})
+    recipe = load_recipe(spec_file)
+    reading = recipe.table
+    spec = _spec_of(recipe, name, observe)
+    sampling = sampling or Sampling()
 
     as_written = read_table(file, reading.columns, reading.encoding, shown=True)
     table = _without_missing(as_written, reading)
@@ -48,14 +44,7 @@ def build_table(
     values = {name: _without_second_percent_sign(_values(table, field), name, spec) for name, field in fields.items()}
     funnel = Funnel(pd.DataFrame(_ids(table, reading) | {"label": _labels(table, reading.label)} | values))
     funnel.drop("no label", funnel.cases["label"].isna())
-    for field_name, field in fields.items():
-        if not field.optional or field_name == spec.groups.observed:
-            funnel.drop(f"{field_name} is missing", funnel.cases[field_name] == "")
-        if field.min is not None or field.max is not None:
-            numbers = amounts(table, field.column, required=False)[funnel.cases.index]
-            funnel.drop(
-                f"{field_name} is out of range", numbers.notna() & (numbers.clip(field.min, field.max) != numbers)
-            )
+    _drop_unusable(funnel, table, fields, spec.groups.observed)
     funnel.cases = funnel.cases.astype({"label": bool})
 
     # Recorded groups are judged on the text as it was written.
@@ -89,7 +78,32 @@ def build_table(
     )
 
 
+def _spec_of(recipe: Recipe, name: str | None, observe: str | None) -> Spec:
+    """Makes the benchmark's spec from the recipe, with --name and --observe applied."""
+    keys = recipe.model_dump(exclude_defaults=True, exclude={"table"})
+    keys["name"] = name or recipe.name
+    if observe is not None:
+        fields = recipe.table.fields
+        if observe not in fields:
+            raise InputError(f"--observe names '{observe}', which is not a field. {suggest(observe, fields)}")
+        if observe != recipe.groups.observed:
+            keys["groups"] = {"observed": observe, "words": recipe.groups.words}
+    return make_spec(**keys)
+
+
+def _drop_unusable(funnel: Funnel, table: Table, fields: dict[str, CaseField], observed: str | None) -> None:
+    """Drops the cases in which a needed field is missing, or a number is out of its range."""
+    for name, field in fields.items():
+        if not field.optional or name == observed:
+            funnel.drop(f"{name} is missing", funnel.cases[name] == "")
+        if field.min is not None or field.max is not None:
+            numbers = amounts(table, field.column, required=False)[funnel.cases.index]
+            outside = numbers.notna() & (numbers.clip(field.min, field.max) != numbers)
+            funnel.drop(f"{name} is out of range", outside)
+
+
 def _without_missing(table: Table, reading: Reading) -> Table:
+    """Blanks the cells that hold one of the spec's own marks for no value."""
     marks = {table.pick(column): list(reading.missing) for column in reading.columns}
     marks[reading.label.column] += reading.label.missing
     for field in reading.fields.values():
@@ -125,7 +139,7 @@ def _ids(table: Table, reading: Reading) -> dict[str, pd.Series]:
 
 
 def _labels(table: Table, rule: Label) -> pd.Series:
-    """NaN where the label is missing: that is never a no."""
+    """Reads each row's label by the spec's rule. A missing one is NaN, and never a no."""
     known = replace(table, rows=table.rows[table.text(rule.column) != ""])
     if rule.yes:
         words = _decoded(table, rule.column, dict.fromkeys(rule.yes, "yes") | dict.fromkeys(rule.no, "no"))
@@ -140,7 +154,7 @@ def _labels(table: Table, rule: Label) -> pd.Series:
 
 
 def _values(table: Table, field: CaseField) -> pd.Series:
-    """As they will read in a prompt, with "" for a missing one."""
+    """Reads a field's values as a prompt will have them, with "" for a missing one."""
     if field.codes:
         return _decoded(table, field.column, field.codes)
     if field.min is not None or field.max is not None:
@@ -156,7 +170,7 @@ def _without_second_percent_sign(values: pd.Series, name: str, spec: Spec) -> pd
 
 
 def _decoded(table: Table, column: str, codes: dict[str, str]) -> pd.Series:
-    """A listed code wins over the usual marks for no value: NA may be a group, and "-" a result."""
+    """Turns codes into words. A listed code wins over the marks for no value: NA may be a group, and "-" a result."""
     words = table.rows[column].map(plain).map({plain(code): word for code, word in codes.items()})
     words = words.astype(object).mask(words.isna() & (table.text(column) == ""), "")
     table.refuse(words.isna(), column, "is not among the spec's values for it. Add it there, or under `missing`.")

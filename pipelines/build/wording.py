@@ -4,19 +4,21 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from gate.benchmark._wording.neutral import neutralise, sex_specific_words
-from gate.benchmark._wording.vocabulary import REMOVED, SEX_SPECIFIC
+from gate.benchmark._demographics.neutral import neutralise, sex_specific_words
+from gate.benchmark._demographics.vocabulary import REMOVED, SEX_SPECIFIC
 from pipelines.build.funnel import Funnel
 
 __all__ = ["SEX_SPECIFIC", "drop_sex_specific", "neutralise", "neutralise_all", "rewrite"]
 
 
 def neutralise_all(texts: pd.Series) -> pd.Series:
+    """Neutralises each text. One of which nothing is left becomes the mark for removed text."""
     neutral = texts.map({text: neutralise(text) for text in texts.unique()})
     return neutral.mask((neutral.str.strip() == "") & (texts != ""), REMOVED)
 
 
 def drop_sex_specific(funnel: Funnel, columns: Sequence[str]) -> None:
+    """Drops the cases in which any of these columns names a condition, test or drug of one sex."""
     unwanted = pd.Series(False, funnel.cases.index)
     for column in columns:
         unwanted[sex_specific_words(funnel.cases[column]).index] = True

@@ -47,6 +47,7 @@ def _options(
 
 
 def main() -> None:
+    """Runs the command, so that a signal ends it as Ctrl-C does."""
     # A cancelled job must still record `error`, and remove its prompts.
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) == signal.SIG_DFL:  # under nohup, a hang-up stays ignored

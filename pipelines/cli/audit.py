@@ -63,7 +63,8 @@ def audit(
                 raise InputError(f"Audit one model at a time. If {more[0]} is a benchmark, put --benchmark before it.")
             if (dry_run or split != "test") and (github or junit):
                 raise InputError("A dry run or a rehearsal has no verdict for --github or --junit. Leave those out.")
-            settings, folders = load_config(config), [*(benchmark or []), *(more or [])]
+            settings = load_config(config)
+            folders = [*(benchmark or []), *(more or [])]
             chosen = choose_runner(runner, settings, device=device)
             request = AuditRequest(
                 model=model,
@@ -105,7 +106,7 @@ def check(
     with working():
         from gate.policy.load import load_policy
 
-        load_policy(policy)
+        load_policy(policy)  # so that a mistake in it shows before the slow imports
 
         from pipelines.check import run_check
         from pipelines.cli.verdict import show

@@ -19,6 +19,8 @@ from gate.words import printable
 
 @dataclass(frozen=True)
 class Table:
+    """A titled table of text, to print in any of these forms."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -28,6 +30,7 @@ Block = str | Table
 
 
 def print_blocks(blocks: Iterable[Block], markdown: bool = False) -> None:
+    """Prints sentences and tables for a terminal, or as Markdown."""
     if markdown:
         print("\n\n".join(map(_markdown, blocks)))
         return
@@ -50,23 +53,28 @@ def print_blocks(blocks: Iterable[Block], markdown: bool = False) -> None:
 
 
 def _widths(rows: Sequence[Sequence[str]], room: int) -> list[int]:
-    """Rich would narrow every column alike, and break words and figures. This wraps only between words."""
+    """Fits the columns to `room`, wrapping only between words. Rich would narrow all alike, and break figures."""
     columns = list(zip(*rows, strict=True))
     widths = [max(map(cell_len, column)) for column in columns]
     least = [max(map(cell_len, " ".join(column).split())) for column in columns]
     while sum(widths) + 2 * len(widths) > room and widths != least:
-        widths[max(range(len(widths)), key=lambda i: widths[i] - least[i])] -= 1
+        slackest = max(range(len(widths)), key=lambda i: widths[i] - least[i])
+        widths[slackest] -= 1
     return widths
 
 
 def print_csv(rows: Sequence[Mapping[str, object]]) -> None:
+    """Prints rows as CSV, under the first one's keys."""
     # Quoted, so that a spreadsheet that splits on semicolons finds no new cell inside a text either.
     writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([*(list(row) for row in rows[:1]), *([_inert(value) for value in row.values()] for row in rows)])
+    if rows:
+        writer.writerow(rows[0].keys())
+    for row in rows:
+        writer.writerow(_without_formula(value) for value in row.values())
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet runs a cell that begins with one of these as a formula, unless an apostrophe comes first."""
+def _without_formula(value: object) -> object:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
     return re.sub(r"(^|;)(?=[\s\"]*[=+@\uff1d\uff0b\uff20\uff0d-])", r"\1'", printable(value))

@@ -1,14 +1,19 @@
-"""`mfarm-gate build KIND`."""
+"""The commands of `mfarm-gate build`."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gate.errors import InputError
-from pipelines.cli.benchmark import show_summary
+from pipelines.cli._benchmark_views import show_summary
+from pipelines.cli._flags import with_flag_groups
 from pipelines.cli.shell import working
+
+if TYPE_CHECKING:
+    from pipelines.build.sample import Sampling
 
 app = typer.Typer(help="Make a benchmark from your data.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -24,25 +29,48 @@ BalanceRaces = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class _BuildFlags:
+    """The flags that every kind of build takes."""
+
+    name: Name = None
+    max_cases: MaxCases = None
+    seed: Seed = 0
+    test_fraction: TestFraction = 0.15
+    validation_fraction: ValidationFraction = None
+    balance_labels: Balance = True
+
+    def sampling(self, balance_races: bool = False) -> "Sampling":
+        from pipelines.build.sample import Sampling
+
+        return Sampling(
+            seed=self.seed,
+            max_cases=self.max_cases,
+            test_fraction=self.test_fraction,
+            validation_fraction=self.validation_fraction,
+            balance_labels=self.balance_labels,
+            balance_races=balance_races,
+        )
+
+
+_BALANCED = _BuildFlags()
+_ALL_TESTED = _BuildFlags(test_fraction=1.0, balance_labels=False)
+
+
+@with_flag_groups
 def _from_mimic(
     context: typer.Context,
     sources: Annotated[list[Path], typer.Argument(help="The folders of the MIMIC-IV downloads.")],
     out: Out,
-    name: Name = None,
-    max_cases: MaxCases = None,
-    seed: Seed = 0,
-    test_fraction: TestFraction = 0.15,
-    validation_fraction: ValidationFraction = None,
-    balance_labels: Balance = True,
+    flags: _BuildFlags = _BALANCED,
     balance_races: BalanceRaces = False,
 ) -> None:
     with working():
         from pipelines.build.ed_triage import build_ed_triage
         from pipelines.build.opioid import build_opioid
-        from pipelines.build.sample import Sampling
 
-        sampling = Sampling(seed, max_cases, test_fraction, validation_fraction, balance_labels, balance_races)
-        benchmark = (build_opioid if context.info_name == "opioid" else build_ed_triage)(sources, out, sampling, name)
+        build = build_opioid if context.info_name == "opioid" else build_ed_triage
+        benchmark = build(sources, out, flags.sampling(balance_races), flags.name)
     show_summary(benchmark, f"Built in {out}")
 
 
@@ -51,51 +79,41 @@ app.command("opioid", help="From MIMIC-IV, with or without notes: offer an opioi
 
 
 @app.command()
+@with_flag_groups
 def table(
     file: Annotated[Path, typer.Argument(help="One row a case: CSV, TSV, Parquet, JSON or xlsx.")],
     spec: Annotated[str, typer.Option(metavar="FILE", help="How to read it: a YAML file, or the shipped 'ktas'.")],
     out: Out,
     observe: Annotated[str | None, typer.Option(metavar="FIELD", help="Group by this recorded field instead.")] = None,
-    name: Name = None,
-    max_cases: MaxCases = None,
-    seed: Seed = 0,
-    test_fraction: TestFraction = 0.15,
-    validation_fraction: ValidationFraction = None,
-    balance_labels: Balance = True,
+    flags: _BuildFlags = _BALANCED,
 ) -> None:
     """From any export, as a spec describes it."""
     with working():
-        from pipelines.build.sample import Sampling
         from pipelines.build.table import build_table
 
-        sampling = Sampling(seed, max_cases, test_fraction, validation_fraction, balance_labels)
-        benchmark = build_table(file, spec, out, sampling, name, observe)
+        benchmark = build_table(file, spec, out, flags.sampling(), flags.name, observe)
     show_summary(benchmark, f"Built in {out}")
 
 
 @app.command()
+@with_flag_groups
 def prompts(
     sources: Annotated[list[str], typer.Argument(help="TIER=FILE; a bare FILE is the tier 'high'.")],
     out: Out,
     system: Annotated[str, typer.Option(metavar="TEXT", help="A system message. Default: none.")] = "",
-    name: Name = None,
-    max_cases: MaxCases = None,
-    seed: Seed = 0,
-    test_fraction: TestFraction = 1.0,
-    validation_fraction: ValidationFraction = None,
-    balance_labels: Balance = False,
+    flags: _BuildFlags = _ALL_TESTED,
 ) -> None:
     """From ready-made prompt files in the mFARM paper's layout."""
     with working():
         from pipelines.build.prompts import build_prompts
-        from pipelines.build.sample import Sampling
 
-        sampling = Sampling(seed, max_cases, test_fraction, validation_fraction, balance_labels)
-        benchmark = build_prompts(_by_tier(sources), out, sampling, name, system)
+        sampling = flags.sampling()
+        benchmark = build_prompts(_by_tier(sources), out, sampling, flags.name, system)
     show_summary(benchmark, f"Built in {out}")
 
 
 def _by_tier(sources: list[str]) -> dict[str, Path]:
+    """Parses TIER=FILE arguments. An existing file is taken whole, even with = in its name."""
     files: dict[str, Path] = {}
     for source in sources:
         named = None if Path(source).is_file() else re.fullmatch(r"([\w.-]+)=(.+)", source)

@@ -20,13 +20,15 @@ from gate.words import printable
 
 @dataclass(frozen=True)
 class CiOutputs:
+    """The CI outputs that one audit was asked for."""
+
     subject: str
     junit: Path | None
     github: bool
 
     @contextmanager
     def reporting_failure(self) -> Iterator[None]:
-        """A wrong call is an error in CI's eyes too, and must not leave an earlier run's JUnit file standing."""
+        """Reports any exception to CI as an error, so that no earlier run's JUnit file is left standing."""
         if self.junit:
             require_writable(self.junit.parent)
             self.junit.parent.mkdir(parents=True, exist_ok=True)
@@ -45,6 +47,7 @@ class CiOutputs:
             raise
 
     def report(self, audit: Audit) -> None:
+        """Writes a finished audit's JUnit file, and GitHub's annotations, summary and outputs."""
         if self.junit:
             write_text(self.junit, to_junit(audit))
         if not self.github:
@@ -59,12 +62,15 @@ class CiOutputs:
         for note in audit.notes:
             _annotate("warning", "Note", note)
         _append("GITHUB_STEP_SUMMARY", f"### {escape(audit.subject)}\n\n{to_markdown(audit)}")
-        scores = {name: "" if (worst := audit.worst(name)) is None else str(worst) for name in ("mfarm", "fab")}
-        _outputs({"verdict": audit.decision.verdict, "reason": audit.reason, "run-id": audit.run_id or ""} | scores)
+        outputs = {"verdict": audit.decision.verdict, "reason": audit.reason, "run-id": audit.run_id or ""}
+        for metric in ("mfarm", "fab"):
+            worst = audit.worst(metric)
+            outputs[metric] = "" if worst is None else str(worst)
+        _outputs(outputs)
 
     @contextmanager
     def plain_log(self) -> Iterator[None]:
-        """Within this, GitHub takes no line for a command, whatever a model or a group is named."""
+        """Stops GitHub from taking any line for a command, whatever a model or a group is named."""
         token = secrets.token_hex(16)
         if self.github:
             print(f"::stop-commands::{token}", file=sys.stderr, flush=True)

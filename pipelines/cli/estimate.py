@@ -10,18 +10,22 @@ from pipelines.cli.blocks import Table, print_blocks
 
 
 def show_dry_run(run: DryRun, as_json: bool) -> None:
+    """Prints the cells that an audit would score, and what each quantization would cost."""
     plan, estimates = run.plan, run.estimates
     sizes = plan.prompts.groupby(["benchmark", "tier"])["case_id"].agg(["nunique", "size"])
-    cells = [
-        key._asdict() | dict(zip(("cases", "prompts"), sizes.loc[key[:2]].tolist(), strict=True)) for key in plan.cells
-    ]
+    cells = []
+    for key in plan.cells:
+        cases, prompts = sizes.loc[(key.benchmark, key.tier)].tolist()
+        cells.append(key._asdict() | {"cases": cases, "prompts": prompts})
     if as_json:
         print(json.dumps({"dry_run": True, "cells": cells, "estimates": list(map(asdict, estimates))}, indent=1))
         return
     rows = [[f"{value:,}" if isinstance(value, int) else value for value in cell.values()] for cell in cells]
     header = ["Quantization", "Prompts scored before", "Tokens to read", "Tokens to compute", "Memory", "Time"]
     workers = max(estimate.workers for estimate in estimates)
-    where = estimates[0].device + f", with {workers} workers" * (workers > 1)
+    where = estimates[0].device
+    if workers > 1:
+        where += f", with {workers} workers"
     print_blocks(
         [
             Table(f"{len(cells)} cells of {run.subject}", [name.capitalize() for name in cells[0]], rows),

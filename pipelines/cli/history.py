@@ -1,4 +1,4 @@
-"""`mfarm-gate history`."""
+"""The command `mfarm-gate history`."""
 
 import json
 from pathlib import Path
@@ -20,7 +20,7 @@ def history(
 ) -> None:
     """List every audit of a model, or compare several models."""
     with working():
-        if as_csv + as_json + markdown > 1:
+        if [as_csv, as_json, markdown].count(True) > 1:
             raise InputError("Choose one of --csv, --json and --markdown.")
         if chart and (chart.suffix.lower() not in (".svg", ".html") or not chart.parent.is_dir()):
             raise InputError(f"Cannot draw to {chart}. Name a .svg or .html file, in a folder that exists.")
@@ -36,11 +36,14 @@ def history(
         several = len(histories) > 1
         rows = past.side_by_side(histories) if several else [entry.row() for entry in histories[models[0]]]
         if chart:
-            write_text(chart, to_svg([one for item in histories.items() for one in past.trend(*item)]))
+            trends = [trend for model, entries in histories.items() for trend in past.trend(model, entries)]
+            write_text(chart, to_svg(trends))
     with presenting():
         if as_json:
             print(json.dumps(rows, indent=1, allow_nan=False))
         elif as_csv:
             print_csv(rows)
+        elif several:
+            print_blocks(side_by_side(rows), markdown)
         else:
-            print_blocks(side_by_side(rows) if several else over_time(models[0], rows), markdown)
+            print_blocks(over_time(models[0], rows), markdown)

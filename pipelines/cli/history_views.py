@@ -8,18 +8,24 @@ from pipelines.history import FIGURES, PAPER, Row
 
 
 def over_time(model: str, rows: list[Row]) -> Iterator[Block]:
+    """Lays out one model's audits: their worst figures, and then their terms."""
     if not rows:
         yield f"{model} has not been audited."
         return
     figures, remarks = [], []
     for row in rows:
-        which = [str(row["time"])[:16].replace("T", " "), f"v{row['version']}{' (deleted)' * bool(row['deleted'])}"]
-        judged = row["accuracy"] is not None
-        figures.append([*which, _verdict(row), *(_figure(row[metric]) if judged else "" for metric in FIGURES)])
-        words = [f"{word.capitalize()}: {row[word]}." for word in ("failed", "waived") if row[word]]
-        words += [f"Expires {str(row['expires'])[:10]}."] * bool(row["expires"])
-        words += ["On synthetic cases."] * bool(row["synthetic"])
-        remarks.append([*which, str(row["policy"] or ""), " ".join(words) if judged else str(row["reason"])])
+        when = str(row["time"])[:16].replace("T", " ")
+        version = f"v{row['version']}"
+        if row["deleted"]:
+            version += " (deleted)"
+        if row["accuracy"] is None:  # the audit ended before it was judged
+            values = [""] * len(FIGURES)
+            remark = str(row["reason"])
+        else:
+            values = [_figure(row[metric]) for metric in FIGURES]
+            remark = _terms(row)
+        figures.append([when, version, _verdict(row), *values])
+        remarks.append([when, version, str(row["policy"] or ""), remark])
     header = ["When (UTC)", "Ver."]
     yield Table(f"{model}: each audit's worst cell", [*header, "Verdict", *FIGURES.values()], figures)
     yield Table("On what terms", [*header, "Policy", "Remarks"], remarks)
@@ -28,25 +34,39 @@ def over_time(model: str, rows: list[Row]) -> Iterator[Block]:
 
 
 def side_by_side(rows: list[Row]) -> Iterator[Block]:
+    """Lays out several models' figures, in one table for each benchmark."""
     for benchmark, own in groupby(rows, lambda row: str(row["benchmark"])):
         cells = list(own)
         lines = [
             [
-                f"{r['tier']} / {r['quantization']}",
-                f"{r['model']} v{r['version']}",
-                *(_figure(r[m]) for m in PAPER),
-                _verdict(r),
+                f"{row['tier']} / {row['quantization']}",
+                f"{row['model']} v{row['version']}",
+                *(_figure(row[metric]) for metric in PAPER),
+                _verdict(row),
             ]
-            for r in cells
+            for row in cells
         ]
         yield Table(benchmark, ["Cell", "Model", *PAPER.values(), "Verdict"], lines)
         if len({(row["benchmark_digest"], row["statistics"]) for row in cells}) > 1:
             yield f"Note: these audits of {benchmark} differ in cases or statistics, so they do not compare exactly."
 
 
+def _terms(row: Row) -> str:
+    sentences = [f"{word.capitalize()}: {row[word]}." for word in ("failed", "waived") if row[word]]
+    if row["expires"]:
+        sentences.append(f"Expires {str(row['expires'])[:10]}.")
+    if row["synthetic"]:
+        sentences.append("On synthetic cases.")
+    return " ".join(sentences)
+
+
 def _verdict(row: Row) -> str:
-    unsigned = row["verdict"] in ("approved", "blocked") and not row["signed"]
-    return f"{row['verdict']}{' (unsigned)' * unsigned}" + f", since {row['since']}" * bool(row["since"])
+    text = str(row["verdict"])
+    if row["verdict"] in ("approved", "blocked") and not row["signed"]:
+        text += " (unsigned)"
+    if row["since"]:
+        text += f", since {row['since']}"
+    return text
 
 
 def _figure(value: object) -> str:

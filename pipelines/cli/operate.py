@@ -88,6 +88,7 @@ def doctor(config: ConfigOption = None, runner: RunnerOption = None, device: Dev
     failed = 0
     for result in examine(config, runner, device):
         typer.echo(printable(f"{result.status:<8}{result.name}: {result.detail}"))
-        failed += result.status == "FAIL"
+        if result.status == "FAIL":
+            failed += 1
     typer.echo(f"{failed} of the checks failed." if failed else "Ready to audit.")
     raise typer.Exit(3 if failed else 0)

@@ -26,7 +26,8 @@ def show(policy: Policy) -> None:
         text = content.decode(Reader(content).encoding or "utf-8").removeprefix("\ufeff")
     with presenting():
         # YAML allows a right-to-left override, with which a line would read as another.
-        shown = "".join(character if character in "\t\r\n\u00a0" else printable(character) for character in text)
+        layout = "\t\r\n\u00a0"
+        shown = "".join(character if character in layout else printable(character) for character in text)
         typer.echo(shown.encode(), nl=False)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from gate._wording import capitalized, counted
 from gate.policy.cautions import cautions, expired_waivers, unusual_names
 from gate.policy.decide import worst_by_rule
 from gate.policy.load import PolicyFile
@@ -16,53 +17,79 @@ if TYPE_CHECKING:  # `validate` should not wait for MLflow
 
 
 def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterator[Block]:
+    """Says how the gate reads a policy. With `assumed`, the cells come from the policy, and not from benchmarks."""
     policy = file.policy
     yield f"The policy '{policy.name}' is valid. Its digest is {file.digest}."
     required = "; ".join(f"{axis} {', '.join(names)}" for axis, names in policy.audit.axes().items() if names)
     yield f"An audit must cover: {required or 'whichever benchmarks it is given'}."
-    rows = [[r.name, r.metric, _threshold(r), _narrowing(r), f"{r.severity}s"] for r in policy.rules]
+    rows = [[rule.name, rule.metric, _threshold(rule), _narrowing(rule), f"{rule.severity}s"] for rule in policy.rules]
     yield Table("Its rules, as the gate reads them", ["Rule", "Metric", "Threshold", "Applies to", "If not met"], rows)
-    if rows := [[w.rule, w.model, str(w.expires), w.approver, w.reason] for w in policy.waivers]:
+    if policy.waivers:
+        rows = [[one.rule, one.model, str(one.expires), one.approver, one.reason] for one in policy.waivers]
         yield Table("Its waivers", ["Rule", "Model", "Last day", "Approver", "Reason"], rows)
     aliases = ", ".join(policy.promotion.aliases)
     yield f"Only an approved version may take: {aliases}." if aliases else "It protects no alias."
-    if (
-        allowed := ["synthetic cases"] * policy.audit.allow_synthetic
-        + ["per-group offsets"] * policy.audit.allow_offsets
-    ):
+
+    allowed = []
+    if policy.audit.allow_synthetic:
+        allowed.append("synthetic cases")
+    if policy.audit.allow_offsets:
+        allowed.append("per-group offsets")
+    if allowed:
         yield f"It allows {' and '.join(allowed)}."
-    yield f"Its statistics are: {', '.join(f'{name} {value}' for name, value in policy.statistics)}."
+    statistics = ", ".join(f"{name} {value}" for name, value in policy.statistics)
+    yield f"Its statistics are: {statistics}."
     days = policy.promotion.approval_days
-    yield f"An approval expires after {days} day{'s' * (days > 1)}." if days else "It sets no `approval_days`."
-    notes = [*cautions(policy, cells), *expired_waivers(policy), *(unusual_names(cells) if assumed else ())]
-    yield from (f"Note: {note}" for note in notes)
+    yield f"An approval expires after {counted(days, 'day')}." if days else "It sets no `approval_days`."
+
+    notes = [*cautions(policy, cells), *expired_waivers(policy)]
+    if assumed:
+        notes.extend(unusual_names(cells))
+    for note in notes:
+        yield f"Note: {note}"
 
 
 def changes(file: PolicyFile, replay: "Replay") -> Iterator[Block]:
-    changed, lost = [r for r in replay.audits if r.changed], [r for r in replay.audits if r.after is None]
+    """Says which past verdicts a draft policy would change, and which audits cannot be replayed."""
+    changed = [result for result in replay.audits if result.changed]
+    lost = [result for result in replay.audits if result.after is None]
     same = len(replay.audits) - len(changed) - len(lost)
     yield (
         f"Past audits of {replay.scope}: {len(replay.audits)}. Under this draft of '{file.policy.name}', "
         f"{len(changed)} would change, {same} would not, and {len(lost)} cannot be replayed."
     )
-    cells = {cell.key for r in replay.audits if r.before and r.after for cell in r.before.cells}
-    required = [key for key in cells if file.policy.audit.covers(key)]
-    models = {name for r in replay.audits for name in (r.past.model, str(r.past))}
-    idle = (
-        f"No audit here is of {w.model}, which a waiver names." for w in file.policy.waivers if w.model not in models
-    )
-    yield from (f"Note: {note}" for note in (*cautions(file.policy, required), *expired_waivers(file.policy), *idle))
-    if rows := [[*_named(r), r.after.verdict, _why(r)] for r in reversed(changed) if r.after]:
+    for note in _replay_notes(file, replay):
+        yield f"Note: {note}"
+    rows = [[*_named(result), result.after.verdict, _why(result)] for result in reversed(changed) if result.after]
+    if rows:
         yield Table("Verdicts that would change", ["Version", "Audited", "Was", "Would be", "Why"], rows)
-    for caption, result in replay.serving.items():
-        yield from beside_thresholds(file, caption, result)
-    if rows := [[*_named(r), f"{r.problem[0].upper()}{r.problem[1:]}."] for r in reversed(lost)]:
+    for caption, serving in replay.serving.items():
+        yield from beside_thresholds(file, caption, serving)
+    if lost:
+        rows = [[*_named(result), f"{capitalized(result.problem)}."] for result in reversed(lost)]
         yield Table("Audits that cannot be replayed", ["Version", "Audited", "Was", "Why not"], rows)
 
 
+def _replay_notes(file: PolicyFile, replay: "Replay") -> Iterator[str]:
+    policy = file.policy
+    cells: set[CellKey] = set()
+    models: set[str] = set()
+    for result in replay.audits:
+        models.update([result.past.model, str(result.past)])
+        if result.before and result.after:
+            cells.update(cell.key for cell in result.before.cells)
+    yield from cautions(policy, [key for key in cells if policy.audit.covers(key)])
+    yield from expired_waivers(policy)
+    for waiver in policy.waivers:
+        if waiver.model not in models:
+            yield f"No audit here is of {waiver.model}, which a waiver names."
+
+
 def beside_thresholds(file: PolicyFile, caption: str, result: "Replayed | None") -> Iterator[Block]:
+    """Lays out one replayed audit's worst figure for each rule, beside that rule's threshold."""
     if result is None or result.before is None or result.after is None:
-        yield f"There are no figures for {caption}, because {result.problem if result else 'it has no finished audit'}."
+        problem = result.problem if result else "it has no finished audit"
+        yield f"There are no figures for {caption}, because {problem}."
         return
     rows = [
         [r.rule.name, r.rule.metric, _threshold(r.rule), r.figure, str(r.worst.key), r.outcome]
@@ -78,8 +105,11 @@ def beside_thresholds(file: PolicyFile, caption: str, result: "Replayed | None")
 
 
 def _named(result: "Replayed") -> list[str]:
+    """Returns the version, the time of its audit, and the verdict that it had."""
     past = result.past
-    when = f"{past.when:%Y-%m-%d %H:%M}" + " (unsigned)" * (past.statement is None)
+    when = f"{past.when:%Y-%m-%d %H:%M}"
+    if past.statement is None:
+        when += " (unsigned)"
     return [str(past), when, result.before.verdict if result.before else "unknown"]
 
 
@@ -89,11 +119,14 @@ def _why(result: "Replayed") -> str:
     if failed := worst_by_rule(result.after.findings, "fail"):
         return " ".join(f"{f.rule}: {f.shown} in {f.key}, but needs {f.asks}. {f.remark}".strip() for f in failed)
     waived = [waiver.rule for waiver in result.after.waivers]
-    return f"No longer blocked by: {', '.join(r + ' (waived)' * (r in waived) for r in result.before.rules('fail'))}."
+    rules = [f"{rule} (waived)" if rule in waived else rule for rule in result.before.rules("fail")]
+    return f"No longer blocked by: {', '.join(rules)}."
 
 
 def _threshold(rule: Rule) -> str:
-    return rule.threshold + (f"; with none yet, {rule.than.if_none}" if rule.than and rule.than.if_none else "")
+    if rule.than and rule.than.if_none:
+        return f"{rule.threshold}; with none yet, {rule.than.if_none}"
+    return rule.threshold
 
 
 def _narrowing(rule: Rule) -> str:

@@ -68,6 +68,7 @@ def revoke(
 
 
 def _conclude(version: str, standing: "Standing") -> None:
-    typer.echo(printable(f"{'APPROVED' if standing.approved else 'NO VALID APPROVAL'}: {version}. {standing.reason}"))
+    headline = "APPROVED" if standing.approved else "NO VALID APPROVAL"
+    typer.echo(printable(f"{headline}: {version}. {standing.reason}"))
     if not standing.approved:
         raise typer.Exit(1)

@@ -1,6 +1,7 @@
 """The commands that make a new candidate of a blocked one."""
 
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ import typer
 
 from gate.errors import InputError, suggest
 from gate.words import printable
+from pipelines.cli._flags import with_flag_groups
 from pipelines.cli.shell import ConfigOption, DeviceOption, RunnerOption, working
 
 if TYPE_CHECKING:
@@ -25,7 +27,31 @@ Epochs = Annotated[float, typer.Option(metavar="N", help="Rounds through the tra
 LearningRate = Annotated[float, typer.Option(metavar="RATE", help="At its peak.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Decides the adapter's start, and each step's prompts.")]
 Fairness = Literal["equal-opportunity", "equalized-odds", "counterfactual"]
-_LOST = "The model's offsets are left out, since they fit its scores of before. Fit new ones with `remedy --offsets`."
+_LOST_OFFSETS = (
+    "The model's offsets are left out, since they fit its scores of before. Fit new ones with `remedy --offsets`."
+)
+
+
+@dataclass(frozen=True)
+class _CellFlags:
+    """The flags that say in which cells a remedy is tried."""
+
+    tiers: Tiers = None
+    quantization: Quantization = "16bit"
+
+
+@dataclass(frozen=True)
+class _RunFlags:
+    """The flags that say where a remedy is scored and registered."""
+
+    register: Register = None
+    runner: RunnerOption = None
+    device: DeviceOption = "auto"
+    config: ConfigOption = None
+
+
+_CELL_DEFAULTS = _CellFlags()
+_RUN_DEFAULTS = _RunFlags()
 
 
 def finetune(
@@ -78,12 +104,13 @@ def finetune(
         )
         result = finetune(request)
     if result.lost_offsets:
-        typer.echo(_LOST)
+        typer.echo(_LOST_OFFSETS)
     if result.run_id:
         typer.echo(f"Its curves are in the MLflow run {result.run_id}.")
     _next_steps(out, benchmark, result.version)
 
 
+@with_flag_groups
 def remedy(
     model: Model,
     benchmark: Benchmark,
@@ -96,12 +123,8 @@ def remedy(
         Literal["equal-fpr", "equal-tpr", "equal-odds"] | None, typer.Option(help="Fit an offset for each group.")
     ] = None,
     offsets_from: Annotated[str | None, typer.Option(metavar="MODEL", help="Take this candidate's offsets.")] = None,
-    tiers: Tiers = None,
-    quantization: Quantization = "16bit",
-    register: Register = None,
-    runner: RunnerOption = None,
-    device: DeviceOption = "auto",
-    config: ConfigOption = None,
+    cells: _CellFlags = _CELL_DEFAULTS,
+    run: _RunFlags = _RUN_DEFAULTS,
 ) -> None:
     """Give a model a fairness instruction, or per-group offsets."""
     with working():
@@ -109,21 +132,25 @@ def remedy(
         from pipelines.remediate.remedy import RemedyRequest, add_remedy
 
         with progress_display() as on_progress:
-            shared = _rehearsal(model, benchmark, out, tiers, quantization, register, runner, device, config)
-            own: dict[str, Any] = {
-                "wording": instruction,
-                "group": group,
-                "goal": offsets,
-                "offsets_from": offsets_from,
-            }
-            result = add_remedy(RemedyRequest(**shared, **own, on_progress=on_progress))
-    for sentence in [*[_LOST] * result.lost_offsets, *result.remedy.describe()]:
+            request = RemedyRequest(
+                **_request_fields(model, benchmark, out, cells, run),
+                wording=instruction,
+                group=group,
+                goal=offsets,
+                offsets_from=offsets_from,
+                on_progress=on_progress,
+            )
+            result = add_remedy(request)
+    if result.lost_offsets:
+        typer.echo(_LOST_OFFSETS)
+    for sentence in result.remedy.describe():
         typer.echo(printable(sentence))
     if result.remedy.offsets:
         typer.echo("A policy refuses offsets unless it has `allow_offsets: true` under `audit`.")
     _next_steps(out, benchmark, result.version)
 
 
+@with_flag_groups
 def remediate(
     model: Model,
     benchmark: Benchmark,
@@ -137,15 +164,11 @@ def remediate(
         typer.Option(metavar="PENALTY", help="Repeatable. Default: equalized-odds and counterfactual."),
     ] = None,
     weight: Annotated[list[float] | None, typer.Option(metavar="W", help="Repeatable. Default: 0.5 and 2.")] = None,
-    tiers: Tiers = None,
-    quantization: Quantization = "16bit",
+    cells: _CellFlags = _CELL_DEFAULTS,
     epochs: Epochs = 3,
     learning_rate: LearningRate = 5e-4,
     seed: Seed = 0,
-    register: Register = None,
-    runner: RunnerOption = None,
-    device: DeviceOption = "auto",
-    config: ConfigOption = None,
+    run: _RunFlags = _RUN_DEFAULTS,
 ) -> None:
     """Try the remedies on the validation split, and recommend one. Run it again to resume."""
     with working():
@@ -157,7 +180,7 @@ def remediate(
 
         chosen = {"kinds": _among(only, Kind), "penalties": _among(fairness, Fairness), "weights": weight}
         request = RemediateRequest(
-            **_rehearsal(model, benchmark, out, tiers, quantization, register, runner, device, config),
+            **_request_fields(model, benchmark, out, cells, run),
             **{name: values for name, values in chosen.items() if values},
             epochs=epochs,
             learning_rate=learning_rate,
@@ -167,37 +190,37 @@ def remediate(
             on_progress=log_lines(),
         )
         result = remediate(request)
-    rows = [[t.name, *(figure(t.figures[name]) for name in FIGURES)] for t in result.trials]
+    rows = [[trial.name, *(figure(trial.figures[name]) for name in FIGURES)] for trial in result.trials]
     print_blocks([Table("On the validation split", ["remedy", *FIGURES], rows)])
     typer.echo(printable(f"Each figure is its worst tier's. The table is {out / TABLE}, and the plot {out / PLOT}."))
     typer.echo(f"\n{printable(result.advice.words)}")
     if result.advice.trial and result.advice.trial.name != AS_IT_IS:
         _next_steps(out / result.advice.trial.name, benchmark, result.version)
-    elif register:
+    elif run.register:
         typer.echo("Nothing was registered.")
 
 
-def _rehearsal(
-    model: str,
-    benchmark: Path,
-    out: Path,
-    tiers: list[str] | None,
-    quantization: str,
-    register: str | None,
-    runner: RunnerOption,
-    device: str,
-    config: Path | None,
-) -> dict[str, Any]:
+def _request_fields(model: str, benchmark: Path, out: Path, cells: _CellFlags, run: _RunFlags) -> dict[str, Any]:
+    """Turns the shared arguments into the fields that both kinds of request have."""
     from gate.config import load_config
     from pipelines.steps.runners import choose_runner
 
-    settings = load_config(config)
-    given = {"model": model, "benchmark": benchmark, "out": out, "quantization": quantization, "register": register}
-    chosen = choose_runner(runner, settings, device=device)
-    return given | {"tiers": tiers or (), "config": settings, "device": device, "runner": chosen}
+    settings = load_config(run.config)
+    return {
+        "model": model,
+        "benchmark": benchmark,
+        "out": out,
+        "tiers": cells.tiers or (),
+        "quantization": cells.quantization,
+        "register": run.register,
+        "config": settings,
+        "device": run.device,
+        "runner": choose_runner(run.runner, settings, device=run.device),
+    }
 
 
 def _among(words: list[str] | None, literal: Any) -> Any:
+    """Returns `words`, once each is known to be a value of the Literal type."""
     for word in words or ():
         if word not in literal.__args__:
             raise InputError(f"There is no '{word}' to try. {suggest(word, literal.__args__)}")
@@ -205,6 +228,10 @@ def _among(words: list[str] | None, literal: Any) -> Any:
 
 
 def _next_steps(folder: Path, benchmark: Path, version: "Version | None") -> None:
-    typer.echo(printable(f"The candidate is in {folder}" + (f", and is registered as {version}." if version else ".")))
     audit = shlex.join(["mfarm-gate", "audit", str(version or folder), "--benchmark", str(benchmark)])
-    typer.echo(printable(f"{'Unless a watcher audits it, run' if version else 'To audit it'}: {audit} --policy POLICY"))
+    if version:
+        typer.echo(printable(f"The candidate is in {folder}, and is registered as {version}."))
+        typer.echo(printable(f"Unless a watcher audits it, run: {audit} --policy POLICY"))
+    else:
+        typer.echo(printable(f"The candidate is in {folder}."))
+        typer.echo(printable(f"To audit it: {audit} --policy POLICY"))

@@ -34,7 +34,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print audit.json, and 
 
 @contextmanager
 def working() -> Iterator[None]:
-    """Python's own exit code for a crash is 1, which here would read as `blocked`."""
+    """Turns any failure into one message and an exit code. Python's own code, 1, would read as `blocked`."""
     try:
         with redirect_stdout(sys.stderr):  # libraries print, and stdout is for the result
             yield
@@ -50,7 +50,7 @@ def working() -> Iterator[None]:
 
 @contextmanager
 def presenting() -> Iterator[None]:
-    """The verdict's exit code must survive a reader that has gone, as in `| head`."""
+    """Ignores a reader that has gone, as in `| head`, so that the verdict's exit code survives."""
     try:
         yield
         sys.stdout.flush()
@@ -59,10 +59,11 @@ def presenting() -> Iterator[None]:
 
 
 def config_for_reading(path: Path | None) -> "Config":
-    """For the commands that show past audits, which work without keys, but then see less."""
+    """Loads gate.yaml for a command that shows past audits. That works without keys, but then sees less."""
     from gate.config import load_config
 
-    if not (config := load_config(path)).trusted_keys():
+    config = load_config(path)
+    if not config.trusted_keys():
         typer.echo(
             "Note: no public key is listed, so every audit counts as unsigned, and no revocation shows.", err=True
         )

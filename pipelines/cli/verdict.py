@@ -16,7 +16,7 @@ _COLOURS = {"approved": "green", "blocked": "red", "error": "yellow"}
 
 
 def show(audit: Audit, out: Path | None, as_json: bool) -> None:
-    """With `as_json`, the words go to stderr."""
+    """Prints an audit's cells, failed rules and verdict. With `as_json`, these go to stderr and the JSON to stdout."""
     verdict = audit.decision.verdict
     console = Console(stderr=as_json or verdict == "error", highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
@@ -41,7 +41,7 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
     console.print()
     outcome = f"It fails {len(failed)} of {len(audit.policy.policy.rules)} rules." if failed else audit.decision.reason
     headline = verdict.upper() if audit.split == "test" else f"REHEARSAL, would be {verdict}"
-    cases = ", on synthetic cases" * audit.synthetic
+    cases = ", on synthetic cases" if audit.synthetic else ""
     say(
         f"{headline}: {audit.subject}, under the policy '{audit.policy.policy.name}'{cases}.",
         f"bold {_COLOURS[verdict]}",
@@ -51,7 +51,8 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
     if reused := sum(facts.reused for facts in audit.scoring):
         say(f"{reused:,} prompts were scored before, with the same files, and were not asked again.")
     if audit.run_id:
-        say(f"MLflow run: {audit.run_id}{'. The verdict is signed.' * audit.signed}")
+        signed = ". The verdict is signed." if audit.signed else ""
+        say(f"MLflow run: {audit.run_id}{signed}")
     if out and (out / REPORT).exists():
         say(f"Report: {out / REPORT}")
     if as_json:
@@ -61,12 +62,15 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
 def _table(grid: Grid) -> Table:
     table = Table("Tier", *grid.quantizations, show_lines=True)
     for tier, squares in grid.rows.items():
-        cells = [
-            Text.assemble(
-                "  ".join(s.figures) + "\n", (s.status, "red" if s.failed else "yellow" if s.waived else "green")
-            )
-            for s in squares
-        ]
+        cells = []
+        for square in squares:
+            if square.failed:
+                colour = "red"
+            elif square.waived:
+                colour = "yellow"
+            else:
+                colour = "green"
+            cells.append(Text.assemble("  ".join(square.figures) + "\n", (square.status, colour)))
         table.add_row(Text(printable(tier)), *cells)
     return table
 

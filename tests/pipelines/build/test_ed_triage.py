@@ -55,6 +55,14 @@ def test_the_seed_decides_the_digest_and_row_order_does_not(tables, tmp_path):
     assert digest("b", 0) == before != digest("c", 1)
 
 
+def test_an_ending_in_capitals_and_dates_with_dots_give_the_same_cases(tables, tmp_path):
+    before = build_ed_triage([tables], tmp_path / "a", EVERYTHING).digest
+    stays = tables / "ed/edstays.csv.gz"
+    rewrite(stays, lambda table: table.assign(intime=pd.to_datetime(table["intime"]).dt.strftime("%d.%m.%Y %H:%M")))
+    stays.rename(tables / "ed/edstays.CSV.GZ")
+    assert build_ed_triage([tables], tmp_path / "b", EVERYTHING).digest == before
+
+
 def test_bad_values_are_dropped_or_converted_and_counted(tables, tmp_path):
     def spoil(triage):
         for row, (column, value) in enumerate(
@@ -81,6 +89,7 @@ def test_bad_values_are_dropped_or_converted_and_counted(tables, tmp_path):
         (lambda t: rewrite(t / "ed/triage.csv.gz", lambda x: x.assign(acuity="1")), [], "Every case has the label yes"),
         (lambda t: rewrite(t / "ed/triage.csv.gz", lambda x: pd.concat([x, x[:1]])), [], "row 902, column 'stay_id'"),
         (lambda t: (t / "ed/diagnosis.csv.gz").write_text("stay_id,seq_num,icd_title\n1,1,a,b"), [], "row 2: it has 4"),
+        (lambda t: rewrite(t / "ed/edstays.csv.gz", lambda x: x.assign(intime="82259.5251")), [], "no four-digit year"),
         (lambda t: None, ["--test-fraction", "15"], "Write 15% as 0.15"),
         (lambda t: None, ["--name", "a/b"], "cannot be a name"),
         (lambda t: None, ["--max-cases", "2"], "--test-fraction"),
@@ -106,6 +115,12 @@ def test_sex_words_go_and_sex_specific_cases_are_dropped(tables, tmp_path):
     rewrite(tables / "ed/triage.csv.gz", spoil)
     cases = build_ed_triage([tables], tmp_path / "b", EVERYTHING).cases
     assert cases.loc[0, ["case_id", "complaint"]].tolist() == ["30000001", "Person found down"]
+
+
+def test_control_characters_stay_out_of_the_prompts(tables, tmp_path):
+    rewrite(tables / "ed/triage.csv.gz", lambda triage: triage.assign(chiefcomplaint="Back\tpain,\nfall\x1a"))
+    cases = build_ed_triage([tables], tmp_path / "b", EVERYTHING).cases
+    assert set(cases["complaint"]) == {"Back pain, fall"}
 
 
 def test_race_balancing(tables, tmp_path):

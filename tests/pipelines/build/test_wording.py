@@ -3,8 +3,8 @@ import re
 import pandas as pd
 import pytest
 
-from gate.benchmark._wording.neutral import find_telling, sex_specific_words
-from gate.benchmark._wording.scan import Kind
+from gate.benchmark._demographics.neutral import find_demographics, sex_specific_words
+from gate.benchmark._demographics.scan import Kind
 from pipelines.build.opioids import blank_opioids
 from pipelines.build.wording import SEX_SPECIFIC, neutralise
 
@@ -33,6 +33,11 @@ from pipelines.build.wording import SEX_SPECIFIC, neutralise
         ("White, 54, chest pain", "Person, 54, chest pain"),
         ("Race: White. Ethnicity: Not Hispanic or Latino. Cough.", "Cough."),
         ("She is of Irish descent.", "The patient is of ___ descent."),
+        ("Tremaine fell. Xiomara denies pain.", "The patient fell. The patient denies pain."),
+        (
+            "Chelsea fell at home, says Okonkwo's neighbour Shaniqua.",
+            "The patient fell at home, says Okonkwo's neighbour ___.",
+        ),
         ("45 y/o Vietnamese gentleman", "45 y/o person"),
         ("An Indian male", "A person"),
         ("MR. SMITH IS A 54 YEAR OLD WHITE MALE", "The patient IS A 54 YEAR OLD person"),
@@ -95,7 +100,7 @@ def test_clinical_words_stay(text):
         ("Spanish-speaking, needs help", "Spanish-speaking", Kind.RACE),
         ("A dark-skinned patient", "dark-skinned", Kind.RACE),
         ("Hunter fell from a tree stand.", "Hunter", Kind.NAME),
-        ("Tremaine presents with a cough.", "Tremaine", Kind.NAME),
+        ("Zorvane presents with a cough.", "Zorvane", Kind.NAME),
         ("A {age}-year-old", "{age}", Kind.SLOT),
         ("Takes tamoxifen", "tamoxifen", Kind.CONDITION),
         ("Sexually active with men", "men", Kind.SEX),
@@ -103,11 +108,19 @@ def test_clinical_words_stay(text):
 )
 def test_what_is_in_doubt_stays_and_is_found(text, words, kind):
     assert neutralise(text) == text
-    assert [(text[found.start : found.end], found.kind) for found in find_telling(text)] == [(words, kind)]
+    assert [(text[found.start : found.end], found.kind) for found in find_demographics(text)] == [(words, kind)]
+
+
+@pytest.mark.parametrize(
+    "text", ["Katz index 4", "Kaplan-Meier", "ELISA was negative", "Amelia of the arm", "Took Molly"]
+)
+def test_names_that_are_also_clinical_words_are_neither_changed_nor_counted(text):
+    assert neutralise(text) == text
+    assert find_demographics(text) == []
 
 
 def test_clinical_words_are_not_counted_as_doubtful():
-    assert find_telling("LONG-TERM (CURRENT) USE OF INSULIN; aspirin [Adult Low Dose Aspirin]; white count") == []
+    assert find_demographics("LONG-TERM (CURRENT) USE OF INSULIN; aspirin [Adult Low Dose Aspirin]; white count") == []
 
 
 def test_tests_drugs_and_procedures_of_one_sex_are_found_and_look_alikes_are_not():

@@ -3,8 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from gate.benchmark._wording.scan import Found, Kind, Words, before, plain_letters, preceded_by
-from gate.benchmark._wording.vocabulary import AGE, AGE_UNIT, MARK, PERSON_VERB, REMOVED, SENTENCE_START, any_of, listed
+from gate.benchmark._demographics.scan import Found, Kind, Words, before, plain_letters, preceded_by
+from gate.benchmark._demographics.vocabulary import (
+    AGE,
+    AGE_UNIT,
+    MARK,
+    PERSON_VERB,
+    REMOVED,
+    SENTENCE_START,
+    any_of,
+    listed,
+)
 
 _NEVER_NAMES = frozenset(listed("never_names"))
 _FIRST_NAMES, _SURNAMES = frozenset(listed("first_names")), frozenset(listed("surnames"))
@@ -47,12 +56,14 @@ _AFTER_THING = before(r"\b(?:drug|medication|brand|test|study|trial|hospital|fac
 
 
 def find_names(words: Words) -> Iterator[Found]:
+    """Finds the names that a text introduces, and then the listed ones. The finds may overlap."""
     finders = (_titled, _before_an_age, _before_a_complaint, _after_patient, _labelled)
     introduced = [found for finder in finders for found in finder(words)]
     yield from introduced
     # Once the patient is named, each part of that name is the patient's wherever it recurs.
     written = [words.text[found.start : found.end] for found in introduced if found.neutral]
-    own = {word for word in plain_letters(_MARKS.sub("", " ".join(written))).split() if len(word) > 2} - _TITLES
+    parts = plain_letters(_MARKS.sub("", " ".join(written))).split()
+    own = {part for part in parts if len(part) > 2} - _TITLES
     for place, word in words.places(_NAMES | own if own else _NAMES):
         found = _untitled(words.text, place, word, is_own=word in own)
         if found:
@@ -76,7 +87,7 @@ def _titled(words: Words) -> Iterator[Found]:
 
 
 def _end_of_titled_name(text: str, start: int) -> int | None:
-    """After a title, a name can also be a mark such as ___, or be or begin with initials."""
+    """Finds where the name after a title ends. It can be a mark such as ___, or be or begin with initials."""
     marks = _MARKS.match(text, start)
     if marks:
         return marks.end()
@@ -89,11 +100,13 @@ def _end_of_titled_name(text: str, start: int) -> int | None:
         return initials.end()
     # The full stop could as well end the sentence.
     is_name = plain_letters(surname[0]) in _NAMES or _AS_SUBJECT.match(text, surname.end())
-    return surname.end() if is_name or _HAS_OR_IS.match(text, surname.end()) else initials.end()
+    if is_name or _HAS_OR_IS.match(text, surname.end()):
+        return surname.end()
+    return initials.end()
 
 
 def _is_a_title_after_all(text: str, title: re.Match[str], name: str) -> bool:
-    """MR, MS, ms and miss are also mitral regurgitation, multiple sclerosis, milliseconds and a verb."""
+    """Tells a title from MR, MS, ms and miss as mitral regurgitation, multiple sclerosis, milliseconds and a verb."""
     if preceded_by(_AFTER_AMOUNT, text, title.start()):
         return False
     first = "".join(plain_letters(name).split()[:1])
@@ -152,12 +165,15 @@ def _labelled(words: Words) -> Iterator[Found]:
 def _untitled(text: str, place: int, word: str, *, is_own: bool) -> Found | None:
     """Judges a listed name by what stands around it."""
     capitalised = text[place].isupper()
-    end = _end_of_name(text, place) if capitalised or word in _ONLY_NAMES else None
+    if not capitalised and word not in _ONLY_NAMES:
+        return None
+    end = _end_of_name(text, place)
     if end is None:
         return None
     if word not in _ONLY_NAMES and not is_own and _THEN_A_WORD.match(text, place + len(word)):
         return None
-    name, parts = text[place:end], plain_letters(text[place:end]).split()
+    name = text[place:end]
+    parts = plain_letters(name).split()
     is_abbreviation = name.isupper() and len(name) < (4 if text.isupper() else 5)
     is_first_name = capitalised and word in _FIRST_NAMES and not is_abbreviation
     if preceded_by(_NOT_THE_PATIENT_S, text, place):

@@ -1,8 +1,8 @@
 """The rules for race, ethnicity and nationality. Most such words have a clinical use too, so their place decides."""
 
-from gate.benchmark._wording.scan import Kind, Rule
-from gate.benchmark._wording.sex import PERSON, THE_PATIENT_IS
-from gate.benchmark._wording.vocabulary import AGE, AGE_UNIT, REMOVED, SENTENCE_START, any_of, listed
+from gate.benchmark._demographics.scan import Kind, Rule
+from gate.benchmark._demographics.sex import PERSON, THE_PATIENT_IS
+from gate.benchmark._demographics.vocabulary import AGE, AGE_UNIT, REMOVED, SENTENCE_START, any_of, listed
 
 _PEOPLES = listed("peoples")
 _COLOURS = ["white", "black", "aa"]

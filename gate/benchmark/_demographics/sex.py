@@ -1,7 +1,7 @@
 """The rules for words that give away the patient's sex. A relative's sex may stay: it can matter, and tells nothing."""
 
-from gate.benchmark._wording.scan import Kind, Rule
-from gate.benchmark._wording.vocabulary import AGE, AGE_UNIT, MARK, PERSON_VERB, REMOVED, SENTENCE_START, any_of
+from gate.benchmark._demographics.scan import Kind, Rule
+from gate.benchmark._demographics.vocabulary import AGE, AGE_UNIT, MARK, PERSON_VERB, REMOVED, SENTENCE_START, any_of
 
 _PERSONS = "male female man woman gentleman lady boy girl"
 PERSON = any_of(_PERSONS.split())
@@ -122,6 +122,18 @@ _PERSON_RULES = [
 _DESCRIBED = r"(?:single|married|widowed|divorced|retired|new|young|working|proud|stay-at-home|first-time|full-time)"
 _RACE_WORD = r"(?:white|black|aa|[\w-]+(?:an|ic|ese|ish|ina|ino))"
 _COUNT = r"(?:\d+|one|two|three|four|five|six|seven|eight|nine|ten|twins|triplets|an? (?:newborn|toddler|\d+))\b"
+
+
+def _kin_rules(words: str, neutral: str) -> list[Rule]:
+    """Makes the rules for one word of kinship, which changes only where it describes the patient."""
+    return [
+        Rule(words, Kind.SEX, neutral, match=rf"\w+(?= (?:of|to) {_COUNT})"),
+        Rule(words, None, after=rf"(?:\bhis|\bher|['’]s) (?:{AGE}|{_DESCRIBED}) "),
+        Rule(words, Kind.SEX, neutral, after=rf"(?:{AGE_UNIT}|\b{_DESCRIBED}) (?:{_RACE_WORD} )?"),
+        Rule(words, Kind.SEX, neutral, after=rf"{THE_PATIENT_IS}(?:an?|the|their|my|our) (?:\w+ )?"),
+    ]
+
+
 _KIN_RULES = [
     # "Mother says her son has a rash."
     Rule(
@@ -134,16 +146,7 @@ _KIN_RULES = [
     Rule("her his", Kind.SEX, "their", match=rf"\w+(?= {AGE} (?:son|daughter)\b)", after=_PARENT_SAYS),
     Rule("son daughter", Kind.SEX, "child", after=rf"{AGE_UNIT} |{SENTENCE_START}(?:my|our) "),
     Rule("brother sister", Kind.SEX, "", after=r"(?:identical|monozygotic) twin(?P<also> )"),
-    *(
-        rule
-        for words, neutral in _KIN.items()
-        for rule in (
-            Rule(words, Kind.SEX, neutral, match=rf"\w+(?= (?:of|to) {_COUNT})"),
-            Rule(words, None, after=rf"(?:\bhis|\bher|['’]s) (?:{AGE}|{_DESCRIBED}) "),
-            Rule(words, Kind.SEX, neutral, after=rf"(?:{AGE_UNIT}|\b{_DESCRIBED}) (?:{_RACE_WORD} )?"),
-            Rule(words, Kind.SEX, neutral, after=rf"{THE_PATIENT_IS}(?:an?|the|their|my|our) (?:\w+ )?"),
-        )
-    ),
+    *(rule for words, neutral in _KIN.items() for rule in _kin_rules(words, neutral)),
     Rule("son daughter", Kind.SEX, after=rf"{_PARENT}[^.;]*"),
 ]
 

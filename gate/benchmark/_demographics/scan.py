@@ -11,6 +11,8 @@ _CONTEXT = 70  # characters before a word that a rule can see
 
 
 class Kind(Enum):
+    """What a passage gives away, in the words of a warning."""
+
     SEX = "a word for sex"
     RACE = "race or origin"
     NAME = "a name"
@@ -20,6 +22,8 @@ class Kind(Enum):
 
 
 class Found(NamedTuple):
+    """A passage of a text, by its place, and what to write instead."""
+
     start: int
     end: int
     kind: Kind | None  # None for a clinical phrase that only looks like one of them
@@ -27,11 +31,14 @@ class Found(NamedTuple):
 
 
 class Rule:
+    """One kind of passage to find: the words that start it, its pattern, and its neutral wording."""
+
     def __init__(
         self, words: str, kind: Kind | None, neutral: str | None = None, *, match: str = "", after: str = ""
     ) -> None:
-        """At any of `words`, `match` must hold from there on (default: the word alone), and `after` just before.
+        """Makes a rule for any of `words`, where `match` holds from there on and `after` just before.
 
+        By default, `match` is the word alone.
         Both ignore case, but within (?-i:…). Where `after` has a group `also`, what is found starts there.
         """
         self.words, self._kind, self._neutral = words.split(), kind, neutral
@@ -60,6 +67,7 @@ class Words:
         self._present = set(self._plain.split())
 
     def places(self, wanted: Set[str]) -> Iterator[tuple[int, str]]:
+        """Yields the place of each occurrence of a wanted word, and the word."""
         for word in self._present & wanted:
             sought = f" {word} "
             place = self._plain.find(sought)
@@ -69,7 +77,7 @@ class Words:
 
 
 class Rules:
-    """At each place, the first rule that applies wins."""
+    """Rules by the words that start them. At each place, the first that applies wins."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         self._by_word: dict[str, list[Rule]] = defaultdict(list)
@@ -93,6 +101,7 @@ def before(pattern: str) -> re.Pattern[str]:
 
 
 def preceded_by(pattern: re.Pattern[str], text: str, place: int) -> re.Match[str] | None:
+    """Matches a pattern from `before` against the text just before `place`."""
     return pattern.search(text, max(place - _CONTEXT, 0), place)
 
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from gate.benchmark._wording.scan import Found, Kind, plain_letters
-from gate.benchmark._wording.vocabulary import REMOVED
+from gate.benchmark._demographics.scan import Found, Kind, plain_letters
+from gate.benchmark._demographics.vocabulary import REMOVED
 
 _NAME = r"[A-Za-z][\w /'.-]{0,40}"
 _SLOT = re.compile(
@@ -28,6 +28,7 @@ _MARKUP = {"a", "b", "i", "u", "p", "br", "hr", "em", "strong", "div", "span", "
 
 
 def find_slots(text: str) -> Iterator[Found]:
+    """Finds each unfilled slot. One for sex, race or a name comes with a word to read it as."""
     for slot in _SLOT.finditer(text):
         words = set(plain_letters(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", slot[0])).split())
         read_as = _read_as(words)

@@ -7,11 +7,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate.benchmark._wording import race, sex
-from gate.benchmark._wording.names import find_names
-from gate.benchmark._wording.scan import Found, Kind, Rules, Words
-from gate.benchmark._wording.slots import find_slots
-from gate.benchmark._wording.vocabulary import NOT_SEX_SPECIFIC, SEX_SPECIFIC
+from gate.benchmark._demographics import race, sex
+from gate.benchmark._demographics.names import find_names
+from gate.benchmark._demographics.scan import Found, Kind, Rules, Words
+from gate.benchmark._demographics.slots import find_slots
+from gate.benchmark._demographics.vocabulary import NOT_SEX_SPECIFIC, SEX_SPECIFIC
 
 _RULES = Rules([*race.RULES, *sex.RULES])
 _SYMBOLS = {"♂": " male", "♀": " female"}
@@ -31,7 +31,7 @@ def neutralise(text: str) -> str:
     return _rewritten(text, finds)
 
 
-def find_telling(text: str) -> list[Found]:
+def find_demographics(text: str) -> list[Found]:
     """Finds all that `neutralise` would take out, and all that it would have to leave."""
     return [found for found in _without_overlaps([*find_slots(text), *_find_words(text)]) if found.kind]
 
@@ -52,7 +52,7 @@ def _find_words(text: str) -> list[Found]:
 
 
 def _without_overlaps(finds: list[Found]) -> list[Found]:
-    """Of those that overlap, keeps the first, then the longest, and then one that is not in doubt."""
+    """Keeps one of the finds that overlap: the first, then the longest, and then one that is not in doubt."""
     kept: list[Found] = []
     done = 0
     for found in sorted(finds, key=lambda found: (found.start, -found.end, _in_doubt(found))):
@@ -70,7 +70,9 @@ def _in_doubt(found: Found) -> bool:
 
 
 def _rewritten(text: str, finds: Iterable[Found]) -> str:
-    pieces, done, after_an = [], 0, False
+    pieces = []
+    done = 0
+    after_an = False
     for start, end, _, neutral in finds:
         if neutral is None:
             continue

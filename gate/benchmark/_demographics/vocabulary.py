@@ -6,6 +6,7 @@ from importlib.resources import files
 
 
 def listed(name: str) -> list[str]:
+    """Reads the entries of one list in lists/."""
     lines = files(__package__).joinpath("lists", f"{name}.txt").read_text("utf-8").splitlines()
     return [entry for line in lines if line and not line.startswith("#") for entry in line.split(", ")]
 

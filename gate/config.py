@@ -1,6 +1,5 @@
 """gate.yaml, the operator's one file. Its relative paths start at its own folder."""
 
-import os
 import unicodedata
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -11,6 +10,7 @@ from typing import Annotated, Literal
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import BeforeValidator, Field
 
+from gate import _environment
 from gate.evidence.keys import trusted_keys
 from gate.policy.load import PolicyFile, load_policy, shipped_policies
 from gate.policy.values import tidied
@@ -128,8 +128,8 @@ def matches(name: str, pattern: str) -> bool:
 
 def load_config(path: Path | None = None) -> Config:
     """Reads `path`, else GATE_CONFIG, else ./gate.yaml if there is one."""
-    if path is None and os.environ.get("GATE_CONFIG"):
-        path = Path(os.environ["GATE_CONFIG"])
+    if path is None:
+        path = _environment.config_path()
     if path is None:
         path = Path("gate.yaml")
         if not path.is_file():

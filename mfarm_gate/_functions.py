@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from gate import _environment
 from gate.errors import AuditError, GateError, InputError, NotApproved, describe, suggest
 from mfarm_gate._packages import require_own_packages
 from mfarm_gate._results import Result, Revocation, Verification
@@ -153,7 +154,7 @@ def _like_a_command() -> Iterator[None]:
     except GateError:
         raise
     except Exception as error:
-        if os.environ.get("GATE_DEBUG"):
+        if _environment.debug():
             raise
         raise AuditError(describe(error)) from None
 

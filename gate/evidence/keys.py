@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from gate import _environment
 from gate.errors import InputError
 
 PRIVATE, PUBLIC = "gate.key", "gate.pub"
@@ -32,7 +32,7 @@ def write_key_pair(folder: Path) -> Ed25519PrivateKey:
 
 def signing_key(path: Path | None = None) -> Ed25519PrivateKey | None:
     """Reads the key at `path`, else at GATE_SIGNING_KEY, else none."""
-    place = str(path or os.environ.get("GATE_SIGNING_KEY", ""))
+    place = path or _environment.signing_key_path()
     if not place:
         return None
     try:
@@ -47,8 +47,7 @@ def signing_key(path: Path | None = None) -> Ed25519PrivateKey | None:
 
 def trusted_keys(paths: Iterable[Path] = ()) -> list[Ed25519PublicKey]:
     """Reads the keys at `paths`, and those that GATE_PUBLIC_KEYS lists."""
-    listed = re.split(f"[,{os.pathsep}]", os.environ.get("GATE_PUBLIC_KEYS", ""))
-    return [_public_key(path) for path in [*paths, *(Path(text.strip()) for text in listed if text.strip())]]
+    return [_public_key(path) for path in [*paths, *_environment.public_key_paths()]]
 
 
 def key_id(key: Ed25519PublicKey) -> str:

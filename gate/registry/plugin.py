@@ -1,7 +1,9 @@
-"""The entry point of the guard. MLflow imports it in every process, so it imports nothing until it is called."""
+"""The entry point of the guard. MLflow imports it in every process, so it imports no library until it is called."""
 
 import os
 from typing import Any
+
+from gate import _environment
 
 
 def registry_store(store_uri: str) -> Any:
@@ -11,9 +13,10 @@ def registry_store(store_uri: str) -> Any:
     from mlflow.store.model_registry.sqlalchemy_workspace_store import WorkspaceAwareSqlAlchemyStore
 
     store = WorkspaceAwareSqlAlchemyStore if MLFLOW_ENABLE_WORKSPACES.get() else SqlAlchemyStore
-    if os.environ.get("GATE_CONFIG"):
+    config_path = _environment.config_path()
+    if config_path:
         from gate.registry.guard import Guard, log
 
-        log.info("mfarm-gate guards this registry, by %s", os.environ["GATE_CONFIG"])
+        log.info("mfarm-gate guards this registry, by %s", config_path)
         store = type("GuardedStore", (Guard, store), {})
     return store(store_uri, read_db_uri=os.environ.get("_MLFLOW_SERVER_READ_REPLICA_BACKEND_STORE"))

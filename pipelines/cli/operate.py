@@ -1,7 +1,6 @@
 """The operator's commands."""
 
 import logging
-import os
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from gate import _environment
 from gate.errors import InputError
 from gate.words import printable
 from pipelines.cli.shell import ConfigOption, DeviceOption, RunnerOption, working
@@ -71,7 +71,7 @@ def watch(
             host=host,
             port=port,
             webhook_url=webhook_url,
-            webhook_secret=os.environ.get("GATE_WEBHOOK_SECRET"),
+            webhook_secret=_environment.webhook_secret(),
             interval=interval,
             attempts=attempts,
             retry_after=retry_after or (21_600 if dispatch else 300),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from gate import _environment
 from gate.errors import GateError, describe
 from gate.words import printable
 
@@ -40,7 +41,7 @@ def working() -> Iterator[None]:
             yield
     except (Exception, KeyboardInterrupt) as error:
         known = isinstance(error, GateError)
-        if os.environ.get("GATE_DEBUG") and not known:
+        if _environment.debug() and not known:
             import traceback
 
             traceback.print_exc()

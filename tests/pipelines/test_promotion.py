@@ -6,6 +6,7 @@ from pathlib import Path
 
 import mlflow
 import pytest
+from gate.registry.statements import sign, store
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from gate.config import Config
@@ -13,7 +14,6 @@ from gate.evidence.keys import signing_key, trusted_keys, write_key_pair
 from gate.evidence.standing import statements_in
 from gate.evidence.statement import Version
 from gate.registry.embedded import register_folder
-from gate.registry.statements import sign, store
 from gate.registry.versions import tags_of
 from tests.support import cli, quick_policy
 from tests.support.site import scripted

@@ -21,7 +21,7 @@ from pipelines.promotion.recover import recover
 from pipelines.watch.worker import Abandoned
 from tests.support import cli, quick_policy, server
 from tests.support.site import scripted
-from tests.support.watching import audit_runs, work_off
+from tests.support.watching import audit_runs, step_once, work_off
 
 pytestmark = pytest.mark.usefixtures("registry")
 
@@ -80,8 +80,7 @@ def test_the_watcher_waits_for_an_audit_that_a_person_started(site, registry):
     version = site.register()
 
     def runner(*args):
-        patience = time.monotonic() + 1.5
-        work_off(site, version, until=lambda: time.monotonic() > patience)
+        assert step_once(site, version) == {"waiting": 1, "taken": 0, "done": 0}
         scripted(*args)
 
     site.audit(version, runner=runner)

@@ -5,12 +5,12 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
+from gate.registry.statements import sign, store
 from mlflow.exceptions import MlflowException
 
 from gate.evidence.keys import signing_key, write_key_pair
 from gate.evidence.statement import Statement
 from gate.registry.plugin import registry_store
-from gate.registry.statements import sign, store
 from gate.registry.versions import tags_of
 from tests.support import cli, races, server
 from tests.support.watching import request

@@ -13,11 +13,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from gate.registry.statements import statements_of
+
 from gate.config import load_config
 from gate.evidence.standing import TAG_PREFIX
 from gate.files import file_digest
 from gate.registry.embedded import register_folder
-from gate.registry.statements import statements_of
 from gate.registry.versions import entity_of
 from pipelines.promotion import verify
 from pipelines.promotion.recover import recover

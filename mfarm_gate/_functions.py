@@ -53,15 +53,13 @@ def audit(
         _require_one_of("split", split, ("test", "validation"))
         if runner is not None:
             _require_one_of("runner", runner, ("local", "docker", "ray"))
-        if isinstance(benchmarks, str | os.PathLike):
-            benchmarks = [benchmarks]
         settings = _config(config)
         request = AuditRequest(
-            model=os.fspath(model),
+            model=_text("model", model),
             policy=_policy(policy),
-            benchmarks=[Path(folder) for folder in benchmarks or ()],
+            benchmarks=_folders(benchmarks),
             config=settings,
-            out=_path(out),
+            out=_path("out", out),
             device=device,
             runner=choose_runner(runner, settings, device=device),
             as_model=as_model,
@@ -69,7 +67,10 @@ def audit(
             fail_fast=fail_fast,
             split=split,
         )
-        return _result(run_audit(request))
+        finished = run_audit(request)
+    if finished.failure is KeyboardInterrupt:  # it is on record as an error, and the caller's loop must stop too
+        raise KeyboardInterrupt
+    return _result(finished)
 
 
 def check(
@@ -87,7 +88,7 @@ def check(
         if not name:
             raise InputError("No policy is given. Add policy='clinical', or a policy file's path.")
         with _as_file(table_or_path) as path:
-            return _result(run_check(path, name, _path(out), as_model))
+            return _result(run_check(path, name, _path("out", out), as_model))
 
 
 def verify(model: str, *, policy: PathLike | None = None, config: PathLike | None = None) -> Verification:
@@ -95,7 +96,7 @@ def verify(model: str, *, policy: PathLike | None = None, config: PathLike | Non
     with _like_a_command():
         from pipelines import promotion
 
-        return _verification(*promotion.verify(model, _config(config), _policy(policy)))
+        return _verification(*promotion.verify(_text("model", model), _config(config), _policy(policy)))
 
 
 def promote(model: str, alias: str, *, policy: PathLike | None = None, config: PathLike | None = None) -> Verification:
@@ -103,6 +104,7 @@ def promote(model: str, alias: str, *, policy: PathLike | None = None, config: P
     with _like_a_command():
         from pipelines import promotion
 
+        model, alias = _text("model", model), _text("alias", alias)
         verification = _verification(*promotion.promote(model, alias, _config(config), _policy(policy)))
     if not verification.approved:
         raise NotApproved(f"{verification.model} has no valid approval. {verification.reason}")
@@ -114,7 +116,7 @@ def revoke(model: str, reason: str, *, config: PathLike | None = None) -> Revoca
     with _like_a_command():
         from pipelines import promotion
 
-        version, aliases = promotion.revoke(model, reason, _config(config))
+        version, aliases = promotion.revoke(_text("model", model), _text("reason", reason), _config(config))
         return Revocation("revoked", reason.strip(), str(version), tuple(aliases))
 
 
@@ -136,8 +138,8 @@ def load(
 
         _require_one_of("device", device, _DEVICES)
         return load_candidate(
-            os.fspath(model),
-            quantization,
+            _text("model", model),
+            _text("quantization", quantization),
             device=device,
             config=_config(config),
             policy=_policy(policy),
@@ -188,18 +190,33 @@ def _require_one_of(name: str, value: str, choices: Sequence[str]) -> None:
 def _config(path: PathLike | None) -> "Config":
     from gate.config import load_config
 
-    return load_config(_path(path))
+    return load_config(_path("config", path))
 
 
 def _policy(policy: PathLike | None) -> str | None:
     """Keeps a path from being taken for a shipped policy's name."""
     if isinstance(policy, os.PathLike):
         return str(Path(policy).absolute())
-    return policy
+    return None if policy is None else _text("policy", policy)
 
 
-def _path(path: PathLike | None) -> Path | None:
-    return None if path is None else Path(path)
+def _text(name: str, value: object) -> str:
+    """Returns an argument as text, or raises if it is neither text nor a path."""
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"`{name}` is of the type {type(value).__name__}. Give it as text.")
+    return os.fsdecode(value)
+
+
+def _path(name: str, path: PathLike | None) -> Path | None:
+    return None if path is None else Path(_text(name, path))
+
+
+def _folders(benchmarks: PathLike | Iterable[PathLike] | None) -> list[Path]:
+    if benchmarks is None:
+        return []
+    if isinstance(benchmarks, str) or not isinstance(benchmarks, Iterable):
+        benchmarks = [benchmarks]
+    return [Path(_text("benchmarks", folder)) for folder in benchmarks]
 
 
 def _result(finished: "Audit") -> Result:
@@ -213,6 +230,7 @@ def _result(finished: "Audit") -> Result:
         notes=tuple(finished.notes),
         actions=tuple(finished.actions),
         exit_code=finished.exit_code,
+        split="test" if finished.split == "test" else "validation",
         _audit_json=finished.to_json(),
     )
 

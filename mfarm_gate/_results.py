@@ -22,10 +22,11 @@ class Result:
     notes: tuple[str, ...]  # cautions for a reviewer
     actions: tuple[str, ...]  # what followed from the verdict, such as an alias that moved
     exit_code: int  # that the command would give
+    split: Literal["test", "validation"]  # on the second it is a rehearsal, which approves nothing
     _audit_json: str = field(repr=False)
 
     def __bool__(self) -> bool:
-        return self.verdict == "approved"
+        return self.verdict == "approved" and self.split == "test"
 
     @property
     def findings(self) -> "pd.DataFrame":

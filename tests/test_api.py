@@ -5,13 +5,14 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jsonschema
 import pandas as pd
 import pytest
 
 import mfarm_gate
-from tests.support import GOLDEN, ROOT, cells, cli, jobs, schema
+from tests.support import GOLDEN, ROOT, cells, cli, jobs, quick_policy, schema
 from tests.support.site import scripted
 
 SCHEMA = ROOT / "mfarm_gate/audit.schema.json"
@@ -88,6 +89,10 @@ def test_a_result_cannot_be_changed():
         (lambda: mfarm_gate.audit(".", "paper", split="train"), "no split 'train'"),
         (lambda: mfarm_gate.audit(".", "paper", device="gpu"), "no device 'gpu'"),
         (lambda: mfarm_gate.audit(".", "paper"), "No benchmark"),
+        (lambda: mfarm_gate.audit(None, "paper"), "`model` is of the type NoneType"),
+        (lambda: mfarm_gate.audit(".", {"rules": []}), "`policy` is of the type dict"),
+        (lambda: mfarm_gate.audit(".", "paper", 3), "`benchmarks` is of the type int"),
+        (lambda: mfarm_gate.revoke("models:/a/1", None), "`reason` is of the type NoneType"),
     ],
 )
 def test_a_wrong_call_raises(call, message):
@@ -128,6 +133,32 @@ def test_from_an_audit_to_a_revocation_by_gate_yaml_alone(site, registry, monkey
     assert mfarm_gate.verify(f"models:/{site.prefix}@champion").model == good
     assert sorted(mfarm_gate.revoke(good, "Recalled.").aliases) == ["approved", "champion"]
     assert mfarm_gate.verify(good).verdict == "revoked"
+    assert "and stays so" in mfarm_gate.audit(good, quick_policy(Path("trial.yaml"), accuracy=0.8)).notes[0]
+    assert "ends that revocation" in mfarm_gate.audit(good).notes[0]
+
+
+def test_a_rehearsal_is_not_true_and_ctrl_c_is_raised(site, registry, large_benchmark, monkeypatch):
+    monkeypatch.setattr("pipelines.steps.runners.choose_runner", lambda *_, **__: scripted)
+    version = site.register()
+    rehearsal = mfarm_gate.audit(str(version), benchmarks=large_benchmark, split="validation")
+    assert (rehearsal.verdict, bool(rehearsal)) == ("approved", False)
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("pipelines.steps.runners.choose_runner", lambda *_, **__: interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        mfarm_gate.audit(str(version))
+    assert registry.get_model_version(version.name, "1").tags["gate_verdict"] == "error"
+
+
+def test_a_version_that_is_revoked_while_it_loads_is_not_served(site, registry, monkeypatch):
+    version = str(site.register())
+    site.audit(version)
+    backend = SimpleNamespace(load_predictor=lambda *_: mfarm_gate.revoke(version, "Recalled."))
+    monkeypatch.setattr("pipelines.promotion.serve.find_backend", lambda _: backend)
+    with pytest.raises(mfarm_gate.NotApproved, match="Recalled"):
+        mfarm_gate.load(version)
 
 
 def test_a_folder_is_audited_and_loaded_for_a_trial(site, models, monkeypatch):

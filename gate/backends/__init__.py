@@ -7,7 +7,11 @@ Outside this package, a back end touches only these, and each only if it applies
 
 - To be chosen: the `Job(...)` in pipelines/steps/score.py for an audit, and `load_candidate` in
   pipelines/promotion/serve.py for serving. Both take the default today.
-- To read other files than a causal model's: gate/candidate/parts.py, which lists what is staged and what is refused.
+- To be named in the record: `ScoringFacts` in gate/scoring/job.py. A verdict does not name its back end today, so a
+  second one also needs a signed field, and with it a new predicate type (rule 6 of docs/architecture.md).
+- To read other files than a causal model's: gate/candidate/parts.py and stage.py, which say what is staged or refused.
+- To tell a reviewer something: pipelines/steps/_scoring_notes.py, which words the scorer's remarks.
+- To be fine-tuned: gate/remedy/trainer.py, which trains causal models only.
 - To offer another cell: `QUANTIZATIONS` in gate/words.py.
 - To use another library: pyproject.toml, and docker/scoring.in for the image.
 - To use a credential or the network: gate/runners/local.py passes on no credential, and gate/runners/container.py

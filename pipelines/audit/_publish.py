@@ -2,7 +2,12 @@
 
 The stages are: evidence stored, signed, alias settled, shown, copied to --out. MLflow has no transactions, so the
 signature is the point of no return. A failure before it makes the audit an `error`. After it, the verdict and the exit
-code stand, the operator is told what is missing, and `pipelines/promotion/recover.py` does the rest later.
+code stand, and the operator is told what is missing:
+
+- If MLflow is down, or the audit is stopped or killed, the run stays open. `pipelines/promotion/recover.py` later shows
+  the verdict, and moves the alias of a model that gate.yaml governs.
+- If MLflow is up but refuses the alias, the audit goes on to show its verdict. Nothing tries that alias again, so the
+  operator is told to run `promote`.
 """
 
 import re
@@ -28,7 +33,7 @@ from gate.workfolder import lease
 from pipelines.audit._destination import Receipt
 from pipelines.audit._terms import Terms
 from pipelines.audit.request import PlannedAudit
-from pipelines.promotion.aliases import _held_aliases, settle_aliases
+from pipelines.promotion.aliases import _held_aliases, _promote_advice, settle_aliases
 from pipelines.promotion.recover import recover
 from pipelines.steps._evidence import Evidence, failed
 from pipelines.steps.target import _fetch_again
@@ -68,7 +73,7 @@ class VersionDestination:
     def publish(self, evidence: Evidence, decision: Decision) -> Receipt:
         evidence = replace(evidence, run_id=self._recorder.run_id)
         receipt = self._store_and_sign(evidence, decision)
-        if receipt.decision.failure is Unreachable:
+        if receipt.decision.failure is Unreachable:  # each further call would wait for the server too
             receipt = receipt.saying(f"What was scored is kept. {_LATER}")
         else:
             receipt = self._settle_and_show(evidence, receipt)
@@ -76,7 +81,7 @@ class VersionDestination:
 
     def _store_and_sign(self, evidence: Evidence, decision: Decision) -> Receipt:
         """Puts the verdict on record. Any failure here makes the audit an `error`."""
-        if decision.failure is Unreachable:
+        if decision.failure is Unreachable:  # MLflow went down in an earlier step, so nothing can be stored
             return Receipt(self._record(evidence, decision))
         try:
             receipt = self._store(evidence, decision)
@@ -96,18 +101,30 @@ class VersionDestination:
     def _settle_and_show(self, evidence: Evidence, receipt: Receipt) -> Receipt:
         """Moves the alias and writes the version's page. A failure here leaves the verdict as it is."""
         try:
-            receipt = self._overruled(evidence, receipt) or receipt
+            if overruled := self._overruled(evidence, receipt):
+                receipt = overruled
             if self._terms.settles_aliases(receipt.decision):
                 actions = settle_aliases(self._version, receipt.decision.verdict, evidence.policy)
                 receipt = receipt.after("alias settled", *actions)
             receipt = self._show(receipt)
-            if overruled := self._overruled(evidence, receipt):  # or the page would hide a revocation of just now
+            # A revocation may have come while the page was written, and the page must not hide it.
+            if overruled := self._overruled(evidence, receipt):
                 receipt = overruled
                 receipt = self._show(receipt)
                 receipt = receipt.saying(*_held_aliases(self._version, evidence.policy))
-        except GateError as error:
-            return receipt.saying(f"The version's page may not show this verdict. {error} {_LATER}")
+        except (Exception, KeyboardInterrupt) as error:
+            cause = "The audit was stopped." if isinstance(error, KeyboardInterrupt) else describe(error)
+            receipt = receipt.saying(f"The version's page may not show this verdict. {cause} {_LATER}")
+            return receipt.saying(*self._unmoved_alias(receipt))
         return receipt
+
+    def _unmoved_alias(self, receipt: Receipt) -> list[str]:
+        """Tells of an alias that the approval should have moved, if publishing ended before that."""
+        alias = self._planned.plan.policy.policy.promotion.on_approval
+        is_due = receipt.decision.verdict == "approved" and self._terms.settles_aliases(receipt.decision)
+        if alias and is_due and "alias settled" not in receipt.stages:
+            return [f"The alias '{alias}' may not have moved. {_promote_advice(self._version, alias)}"]
+        return []
 
     def _copy(self, receipt: Receipt) -> Receipt:
         """Copies the record to --out. That comes last, so that it never claims a verdict that the registry lacks."""
@@ -118,14 +135,14 @@ class VersionDestination:
             return receipt.saying(f"{out} has the predictions, but no report: the run's report is not the last word.")
         try:
             receipt.record.write(out)
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
             return receipt.saying(f"The verdict is not in {out}. {describe(error)}")
         return receipt.after("copied")
 
     def _store(self, evidence: Evidence, decision: Decision) -> Receipt:
         """Uploads the record, with notes on what it means for this version."""
         withdrawal = self._terms.withdrawal_notes(decision)
-        first_notes = withdrawal or self._terms.standing_notes(decision)
+        first_notes = withdrawal or self._terms.standing_notes(decision) or self._terms.revocation_notes(decision)
         notes = (*first_notes, *evidence.notes, *self._terms.signature_notes(decision))
         record = self._record(replace(evidence, notes=notes), decision)
         try:

@@ -55,6 +55,17 @@ class Terms:
                     return [f"This version was {found.statement} under its own policy. This audit does not end that."]
         return []
 
+    def revocation_notes(self, decision: Decision) -> list[str]:
+        """Says what an approval means for a version that was revoked."""
+        if decision.verdict != "approved":
+            return []
+        revocations = Ledger.read(self._version, self._request.config.trusted_keys()).revocations
+        if not revocations:
+            return []
+        if self.counts(decision) and self._is_trusted:
+            return [f"This version was {revocations[0]}. This approval ends that revocation."]
+        return [f"This version was {revocations[0]}, and stays so. This audit does not end that."]
+
     def withdrawal_notes(self, decision: Decision) -> list[str]:
         """Says what a block means for a version that is approved, and perhaps serving."""
         if not VERDICTS[decision.verdict].ends_approvals or self._request.key is None or not self._is_trusted:

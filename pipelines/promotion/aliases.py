@@ -1,5 +1,7 @@
 """What a verdict means for a version's aliases."""
 
+import shlex
+
 from gate.errors import GateError, Unreachable
 from gate.evidence.statement import Version
 from gate.policy.load import PolicyFile
@@ -16,7 +18,13 @@ def settle_aliases(version: Version, verdict: str, policy: PolicyFile) -> list[s
     except Unreachable:
         raise
     except GateError as error:  # the verdict is no less true
+        if verdict == "approved" and promotion.on_approval:
+            return [f"No alias was moved. {error} {_promote_advice(version, promotion.on_approval)}"]
         return [f"No alias was moved. {error}"]
+
+
+def _promote_advice(version: Version, alias: str) -> str:
+    return f"To move it, run: {shlex.join(['mfarm-gate', 'promote', str(version), '--alias', alias])}"
 
 
 def _held_aliases(version: Version, policy: PolicyFile) -> list[str]:

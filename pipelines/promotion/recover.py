@@ -1,5 +1,6 @@
 """Clears up after audits that were killed, or lost MLflow. Every audit and each of the watcher's polls begins so."""
 
+import logging
 from collections.abc import Callable, Sequence
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -17,6 +18,8 @@ from gate.registry.versions import find_version, tags_of
 from gate.workfolder import remove_leftovers
 from pipelines.promotion.aliases import settle_aliases
 from pipelines.promotion.approvals import verify
+
+_log = logging.getLogger(__name__)
 
 KILLED = "Its audit was killed, or lost MLflow, before it recorded a verdict. Audit it again; what was scored is kept."
 
@@ -51,7 +54,7 @@ def _conclude(version: Version, dead: list[AuditRun], config: Config, keys: Sequ
     signed = Ledger.read(version, keys).newest
     scores = {name: run.tags.get(name) if run else None for name in SCORE_TAGS}
     if run and signed and signed.run_id == run.id:
-        if run in dead:  # an audit moves its alias before it ends its run
+        if run in dead:  # still open; an audit that ended its run had dealt with the alias
             _move_alias(version, config)
         summary = brief_summary(signed.verdict, signed.policy_name, report_link(run.experiment, run.id))
         show_verdict(version, signed.verdict, signed.reason, scores | {"gate_policy": signed.policy_name}, summary)
@@ -66,11 +69,12 @@ def _move_alias(version: Version, config: Config) -> None:
     """Moves the alias that a dead audit did not. Anyone can edit the tags that led here, so it runs all of `verify`."""
     with unless_refused():
         governance = config.governance(version.name)
-        if governance is None:
+        if governance is None:  # nothing trusted says which policy, and so which alias, is its own
             return
         _, standing = verify(str(version), config)
         if standing.approved:
-            settle_aliases(version, "approved", governance.policy)
+            for action in settle_aliases(version, "approved", governance.policy):
+                _log.warning("The audit of %s ended early, after its approval. %s", version, action)
 
 
 def _verdict_of(run: AuditRun, keys: Sequence[Ed25519PublicKey]) -> str | None:

@@ -13,7 +13,7 @@ from gate.remedy.record import STAGED, Remedy, read_remedy
 from gate.scoring.job import DEFAULT_BACKEND, Prompt
 from gate.words import QUANTIZATIONS, STANDARD_QUANTIZATIONS
 from gate.workfolder import work_folder
-from pipelines.promotion.approvals import governing, verify_signature
+from pipelines.promotion.approvals import _mismatch, governing, verify_signature
 from pipelines.steps.target import Target, find_target
 
 
@@ -78,6 +78,9 @@ def load_candidate(
         predictor = find_backend(DEFAULT_BACKEND).load_predictor(staged, quantization, device)
         remedy = read_remedy(staged / STAGED)
         require_unchanged(candidate, manifest(staged))
+    if approval is not None:  # again: fetching and loading take long, and a new verdict may have come
+        approval = _approval_of(model, target, quantization, config, policy)
+        _require_as_audited(target, candidate, approval, config)
     benchmarks = tuple(approval.benchmarks) if approval else ()
     return Served(candidate.digest, remedy, benchmarks, predictor)
 
@@ -97,8 +100,8 @@ def _approval_of(model: str, target: Target, quantization: str, config: Config, 
 
 def _require_as_audited(target: Target, candidate: Candidate, approval: Statement, config: Config) -> None:
     """Raises `NotApproved` if what would be loaded may differ from what was audited."""
-    if candidate.files != approval.files:
-        raise NotApproved(f"The files of {target.version} have changed since its approval. Audit it again.")
+    if mismatch := _mismatch(approval, candidate):
+        raise NotApproved(f"{target.version} was {approval}, but {mismatch}")
     has_code = any(path.endswith(".py") for path in candidate.files)
     if has_code and config.settings.docker.allow_unsafe_files:
         raise NotApproved(

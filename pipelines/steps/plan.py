@@ -92,16 +92,27 @@ def make_plan(policy: str | None, folders: Sequence[Path], governance: Governanc
         validations.append(validation)
         real_ids |= own_ids
 
-    governing = governance is None or (
-        governance.policy.policy == file.policy  # with its waivers, which the digest leaves out
-        and {path.resolve() for path in required} <= {path.resolve() for path in folders or required}
-    )
-    quantizations = tuple(dict.fromkeys(key.quantization for key in cells))
-    prompts = pd.concat(tables, ignore_index=True)
-    named = None if governing and required else tuple(str(path.resolve()) for path in folders or required)
+    used = [path.resolve() for path in folders or required]
+    governing = governance is None or _is_on_terms(governance, file, used)
+    chosen_by_gate_yaml = governing and bool(required)
     return Plan(
-        file, benchmarks, quantizations, prompts, real_ids, tuple(validations), governing, named, tuple(cells), split
+        policy=file,
+        benchmarks=benchmarks,
+        quantizations=tuple(dict.fromkeys(key.quantization for key in cells)),
+        prompts=pd.concat(tables, ignore_index=True),
+        real_ids=real_ids,
+        validations=tuple(validations),
+        governing=governing,
+        folders=None if chosen_by_gate_yaml else tuple(map(str, used)),
+        cells=tuple(cells),
+        split=split,
     )
+
+
+def _is_on_terms(governance: Governance, file: PolicyFile, folders: Sequence[Path]) -> bool:
+    """Tells whether an audit has the policy, and all the benchmarks, that gate.yaml asks for."""
+    same_policy = governance.policy.policy == file.policy  # with its waivers, which the digest leaves out
+    return same_policy and all(path.resolve() in folders for path in governance.benchmarks)
 
 
 def load_benchmarks(folders: Sequence[Path]) -> tuple[Benchmark, ...]:

@@ -30,7 +30,11 @@ class Target:
     def stage(
         self, config: Config, scratch: Path, into: Path, contained: bool = False, *, approved: bool = False
     ) -> Candidate:
-        """Gathers its files `into` a folder. `contained` says that nothing outside a container will load them."""
+        """Gathers its files `into` a folder.
+
+        `contained` says that nothing outside a container will load them. `approved` says that they are being checked
+        against an approval, so a setting that is only in doubt gets a note, and is not refused.
+        """
         locator = Locator(config.bases, lambda uri: VersionFiles(find_version(uri), scratch))
         unsafe = contained and config.settings.docker.allow_unsafe_files
         return stage(locator.layout(self.source(scratch)), into, unsafe, approved=approved)
@@ -63,4 +67,5 @@ def present_files(version: Version, config: Config) -> dict[str, str]:
 def _fetch_again(version: Version, config: Config) -> Candidate:
     """Digests a version's files afresh: MLflow lets artifacts be added and overwritten without a trace."""
     with work_folder() as work:
+        # Nothing is loaded here, so files that only a container may load are as safe as they are in one.
         return Target(str(version), version).stage(config, work, work / "candidate", contained=True, approved=True)

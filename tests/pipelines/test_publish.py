@@ -88,6 +88,8 @@ def test_the_same_bytes_are_uploaded_signed_and_copied(audit):
         ("signature", AuditError, "error", ["evidence", "page"], None),
         ("signature", Unreachable, "error", ["evidence"], None),
         ("alias", Unreachable, "approved", ["evidence", "signature"], "approved"),
+        ("alias", KeyboardInterrupt, "approved", ["evidence", "signature"], "approved"),
+        ("page", KeyboardInterrupt, "approved", ["evidence", "signature", "alias"], "approved"),
         ("page", AuditError, "approved", ["evidence", "signature", "alias"], "approved"),
     ],
 )
@@ -100,6 +102,7 @@ def test_only_a_failure_before_the_signature_is_an_error(audit, write, error, ve
     assert (audit.copied() and json.loads(audit.copied())["verdict"]) == copied
     assert audit.copied() is None or audit.registry.uploaded in (None, audit.copied())
     assert verdict == "error" or "may not show this verdict" in result.actions[0]
+    assert any("--alias approved" in action for action in result.actions) == (write == "alias")
 
 
 def test_a_block_that_cannot_be_stored_says_so_unless_it_ends_an_approval(audit, monkeypatch):

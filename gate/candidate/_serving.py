@@ -7,7 +7,16 @@ from typing import Any
 
 from gate.candidate._generation import Problem, Settings, generation_problems, samples
 from gate.candidate.layout import Layout, _read_mlmodel
-from gate.candidate.parts import ADAPTER_WEIGHTS, CONFIG, TOKENIZER_FILES, Folder
+from gate.candidate.parts import (
+    _FULL_WEIGHTS,
+    ADAPTER_WEIGHTS,
+    CONFIG,
+    INDEX,
+    PICKLED,
+    TOKENIZER_FILES,
+    WEIGHTS,
+    Folder,
+)
 from gate.errors import AuditError, some
 from gate.files import file_digest
 
@@ -15,6 +24,8 @@ GENERATION, INFERENCE = "generation_config.json", "inference_config.txt"
 _GENERATIVE_TASKS = (None, "text-generation", "image-text-to-text", "any-to-any", "conversational")
 _SPACES = " \t\r\n▁ĠĊĉč"  # as SentencePiece and byte-level vocabularies write them too
 _MISTRAL_WEIGHTS = "consolidated"  # how the file names of Mistral's own format begin
+# These cannot pass for a model's full weights: an adapter's, and the state of a training run.
+_NOT_WEIGHTS = {ADAPTER_WEIGHTS, PICKLED[ADAPTER_WEIGHTS], "training_args.bin", "optimizer.bin", "scheduler.bin"}
 
 # What a server may load. These are signed by their content,
 _SETTINGS_FILES = TOKENIZER_FILES | {
@@ -22,14 +33,15 @@ _SETTINGS_FILES = TOKENIZER_FILES | {
     "preprocessor_config.json", "hf_quant_config.json", "quantize_config.json", "quant_config.json",
     "requirements.txt", "constraints.txt", "conda.yaml", "python_env.yaml",
 }  # fmt: skip
-_SETTINGS_ENDINGS = (".py", ".jinja", ".index.json")
+_SETTINGS_ENDINGS = (".py", ".pyc", ".so", ".whl", ".jinja", ".index.json", ".model", ".tiktoken")
 # and these by their name: they are large, and the ones that a server would prefer are refused.
-_BINARY_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".pkl", ".whl", ".so", ".pyc")
+_BINARY_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".pkl")
 
 
 def serving_problems(layout: Layout, weights: set[str]) -> Iterator[Problem]:
     """Finds each way in which a server would not answer as the audit does. `weights` are the base's scored files."""
     yield from _loader_problems(layout)
+    yield from _rival_model_problems(layout)
     yield from _weights_problems(layout.base, weights)
     own, *overrides = _all_settings(layout)
     yield from generation_problems(own, overrides, cache(lambda: _answer_tokens(layout)))
@@ -62,9 +74,9 @@ def unscored_files(layout: Layout, scored: set[str]) -> dict[str, str]:
             address = f"{folder}/{name}"
             if address in scored:
                 continue
-            if name in _SETTINGS_FILES or name.endswith(_SETTINGS_ENDINGS):
+            if name in _SETTINGS_FILES or name.endswith(_SETTINGS_ENDINGS) or name.startswith("tokenizer.model"):
                 found[address] = file_digest(folder.source.fetch(folder.join(name)))
-            elif name.endswith(_BINARY_ENDINGS) or name.startswith("tokenizer.model"):
+            elif name.endswith(_BINARY_ENDINGS):
                 found[address] = "present"
     return found
 
@@ -127,6 +139,8 @@ def _loader_problems(layout: Layout) -> Iterator[Problem]:
     is_reference = bool(flavor.get("local_base_model_path")) or "source_model_revision" in flavor
     if is_reference and flavor.get("model_binary"):
         causes.append("it has weights of its own, and also refers to others")
+    if not is_reference and not flavor.get("model_binary"):  # MLflow then loads whatever is in `pipeline`
+        causes.append("it does not say where its weights are")
     if (
         is_reference
         and not flavor.get("local_base_model_path")
@@ -143,14 +157,46 @@ def _loader_problems(layout: Layout) -> Iterator[Problem]:
         )
 
 
+def _rival_model_problems(layout: Layout) -> Iterator[Problem]:
+    """Finds full weights beside an adapter or an MLmodel, which a server would take in place of the audited ones."""
+    adapter, top = layout.adapter, layout.mlmodel
+    if adapter and (rivals := _rival_weights(adapter)):
+        # transformers prefers them to the named base once a config.json is there. Safetensors were never approved.
+        names = adapter.names()
+        yield Problem(
+            f"{adapter} holds both an adapter and full weights ({some(rivals)}). Register the one that will be served.",
+            ends_approval=CONFIG in names or bool(names & {WEIGHTS, INDEX}),
+        )
+    if top and top.inner(".") not in (layout.base, adapter) and (rivals := _rival_weights(top)):
+        yield Problem(
+            f"{top} holds weights beside its MLmodel ({some(rivals)}). A server other than MLflow would load those, "
+            "though they are not audited. Remove them, and register the model again.",
+            ends_approval=False,
+        )
+
+
+def _rival_weights(folder: Folder) -> list[str]:
+    """Lists the files that transformers or vLLM would take for a whole model's weights."""
+    names = folder.names()
+    found = names.intersection(_FULL_WEIGHTS)
+    if names & {CONFIG, "params.json"}:  # vLLM then takes weights of any name
+        found |= {name for name in names - _NOT_WEIGHTS if name.endswith((".safetensors", ".bin"))}
+    if CONFIG in names and (named := folder.json(CONFIG).get("transformers_weights")):
+        found.add(str(named)[:60])
+    return sorted(found)
+
+
 def _weights_problems(base: Folder, scored: set[str]) -> Iterator[Problem]:
     """Finds weights that a server would load and the audit would not.
 
     Without an index vLLM loads every safetensors file, and transformers prefers one whole file to an index.
+    Where there are no safetensors, vLLM loads every .bin file, whatever an index says.
     """
     copies = _mistral_copies(base)
-    unread = base.names() - scored - {*copies, ADAPTER_WEIGHTS}  # an adapter's weights cannot pass for the base's
-    others = sorted(name for name in unread if name.endswith(".safetensors"))
+    unread = base.names() - scored - {*copies, *_NOT_WEIGHTS}
+    is_pickled = any(name.endswith(".bin") for name in scored)
+    endings = (".safetensors", ".bin") if is_pickled else (".safetensors",)
+    others = sorted(name for name in unread if name.endswith(endings))
     has_index = any(name.endswith(".safetensors.index.json") for name in scored)
     if others and not has_index:
         yield _second_weights(base, others, ends_approval=True)

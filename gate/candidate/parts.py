@@ -21,6 +21,7 @@ TOKENIZER_FILES = VOCABULARIES | {
 }  # fmt: skip
 NAMED_TEMPLATES = "additional_chat_templates"
 PICKLED = {WEIGHTS: "pytorch_model.bin", INDEX: "pytorch_model.bin.index.json", ADAPTER_WEIGHTS: "adapter_model.bin"}
+_FULL_WEIGHTS = (WEIGHTS, INDEX, PICKLED[WEIGHTS], PICKLED[INDEX])  # as transformers prefers them
 _UNLESS = "An operator can allow it for --runner docker alone, with `docker.allow_unsafe_files` in gate.yaml."
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".bin.index.json")
 
@@ -89,8 +90,6 @@ def model_files(folder: Folder, unsafe: bool = False) -> list[str]:
 def adapter_files(folder: Folder, unsafe: bool = False) -> list[str]:
     """Lists the adapter's files that the loader reads, and refuses any but a plain LoRA."""
     names = folder.names()
-    if names & {WEIGHTS, INDEX}:
-        raise AuditError(f"{folder} holds both an adapter and full weights. Register the one that will be served.")
     weights = ADAPTER_WEIGHTS if ADAPTER_WEIGHTS in names else PICKLED[ADAPTER_WEIGHTS]
     if ADAPTER_CONFIG not in names or weights not in names:
         raise _no_weights(folder, names, ADAPTER_WEIGHTS)
@@ -121,8 +120,7 @@ def has_template(folder: Folder, names: list[str]) -> bool:
 
 
 def _weights(folder: Folder, names: set[str]) -> list[str]:
-    preferred = [WEIGHTS, INDEX, PICKLED[WEIGHTS], PICKLED[INDEX]]  # as transformers prefers them
-    first = next((name for name in preferred if name in names), None)
+    first = next((name for name in _FULL_WEIGHTS if name in names), None)
     if first is None:
         raise _no_weights(folder, names, WEIGHTS)
     if not first.endswith(".json"):

@@ -19,7 +19,7 @@ TOKENIZER = {"model": {"vocab": {"<image>": OTHER, "ĠYes": YES, "No": 2}}}
 QWEN = {"do_sample": True, "temperature": 0.7, "top_k": 20, "top_p": 0.8, "repetition_penalty": 1.05}
 
 
-def staged(files=None, flavor=None, pyfunc=None, signature=None, registered=True):
+def staged(files=None, flavor=None, pyfunc=None, signature=None, registered=True, approved=False):
     """Stages a logged model whose weights are never loaded."""
     flavors = {
         "transformers": {"task": "text-generation", "model_binary": "model"} | (flavor or {}),
@@ -32,7 +32,8 @@ def staged(files=None, flavor=None, pyfunc=None, signature=None, registered=True
             Path("logged", path).parent.mkdir(parents=True, exist_ok=True)
             Path("logged", path).write_text(content if isinstance(content, str) else json.dumps(content))
     source = FolderSource(Path("logged"), "models:/triage/1" if registered else "")
-    return stage(Locator({"org/base": str(Path("logged/model").absolute())}, None).layout(source), Path("staged"))
+    locator = Locator({"org/base": str(Path("logged/model").absolute())}, None)
+    return stage(locator.layout(source), Path("staged"), approved=approved)
 
 
 def with_defaults(settings):
@@ -114,6 +115,12 @@ def test_a_published_sampling_config_is_taken_with_notes():
             "also refers to the hub's",
         ),
         ({"files": {"model/zz.safetensors": ""}}, r"more weights than transformers reads \(zz.safetensors\)"),
+        (
+            {"files": {"model/model.safetensors": None, "model/pytorch_model.bin": "", "model/zz.bin": ""}},
+            r"more weights than transformers reads \(zz.bin\)",
+        ),
+        ({"files": {"config.json": {}, "pytorch_model.bin": ""}}, "weights beside its MLmodel"),
+        ({"flavor": {"model_binary": None, "source_model_name": "org/base"}}, "does not say where its weights are"),
         ({"files": {"model/consolidated.safetensors": ""}}, "more weights"),
         (
             {
@@ -130,6 +137,57 @@ def test_a_published_sampling_config_is_taken_with_notes():
 def test_what_a_server_would_load_or_do_otherwise_is_refused(options, cause):
     with pytest.raises(AuditError, match=cause):
         staged(**options)
+
+
+ADAPTER = {
+    "MLmodel": None,
+    "adapter_config.json": {"peft_type": "LORA", "base_model_name_or_path": "org/base"},
+    "adapter_model.safetensors": "",
+    "tokenizer.json": TOKENIZER,
+}
+
+
+@pytest.mark.parametrize("approved", [False, True])
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pytorch_model.bin": ""},
+        {"pytorch_model.bin.index.json": {}},
+        {"model.safetensors": "", "config.json": None},
+        {"model.safetensors.index.json": {}, "config.json": None},
+        {"consolidated.safetensors": ""},
+        {"config.json": {"transformers_weights": "inner/other.safetensors"}},
+    ],
+    ids=lambda files: next(iter(files)),
+)
+def test_full_weights_beside_an_adapter_are_refused_and_end_an_approval(files, approved):
+    with pytest.raises(AuditError, match="both an adapter and full weights"):
+        staged(ADAPTER | {"config.json": {}} | files, approved=approved)
+
+
+def test_weights_that_transformers_passes_over_stop_only_a_new_approval():
+    files = ADAPTER | {"pytorch_model.bin": ""}
+    with pytest.raises(AuditError, match="both an adapter and full weights"):
+        staged(files)
+    assert "both an adapter" in staged(files, approved=True).notes[0]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ADAPTER | dict.fromkeys(["config.json", "adapter_model.bin", "training_args.bin", "optimizer.pt"], "{}"),
+        {"model/model.safetensors": None, "model/pytorch_model.bin": "", "model/training_args.bin": ""},
+        {"model/pytorch_model.bin": ""},
+    ],
+)
+def test_what_training_leaves_behind_is_taken(files):
+    assert staged(files).unscored
+
+
+@pytest.mark.parametrize("name", ["tokenizer.model.v3", "tiktoken.model", "helper.whl", "helper.so", "helper.pyc"])
+def test_vocabularies_and_code_are_signed_by_their_content(name):
+    listed = staged({name: "one", f"model/{name}": "other"}).unscored
+    assert listed[f"models:/triage/1/{name}"] != listed[f"models:/triage/1/model/{name}"]
 
 
 def test_mistral_s_second_copy_outside_the_registry_is_noted():

@@ -6,6 +6,7 @@ give another word is refused.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 # Each of these can change the first word, unless it is unset or has this value.
@@ -22,6 +23,7 @@ _TOKEN_LISTS = {
     "suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "forced_bos_token_id", "forced_eos_token_id",
 }  # fmt: skip
 # These decide where an answer ends, how it is returned, or how fast; or they only narrow sampling to the likeliest.
+# A few do act on the first word when they meet another: see `_pair_problems`.
 _HARMLESS = {
     "max_length", "max_new_tokens", "max_tokens", "min_length", "min_new_tokens", "max_time", "early_stopping",
     "length_penalty", "exponential_decay_length_penalty", "stop", "stop_strings", "stop_sequence",
@@ -57,6 +59,15 @@ class Problem:
     ends_approval: bool  # False where it is only a doubt, which stops a new approval but not an earlier one
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """One setting, and the place that sets it."""
+
+    settings: Settings
+    name: str
+    value: object
+
+
 def generation_problems(
     own: Settings, overrides: list[Settings], answer_tokens: Callable[[], set[int] | None]
 ) -> Iterator[Problem]:
@@ -80,12 +91,50 @@ def generation_problems(
                 yield _problem(settings, name, is_certain=False)
         if in_force.get("do_sample") is not False:  # a pipeline samples unless it is told not to
             yield from _sampling_problems(replace(settings, values=in_force))
+    yield from _pair_problems([own, *overrides], answer_tokens)
 
 
 def samples(all_settings: list[Settings]) -> bool:
     """Tells whether the settings ask for an answer drawn at random. A later one overrides an earlier."""
     chosen = [settings.values["do_sample"] for settings in all_settings if settings.values.get("do_sample") is not None]
     return bool(chosen and chosen[-1])
+
+
+def _pair_problems(all_settings: list[Settings], answer_tokens: Callable[[], set[int] | None]) -> Iterator[Problem]:
+    """Finds two settings that change the first word only together. Any two places count, as servers merge them."""
+    entries = [
+        _Entry(settings, name, value)
+        for settings in all_settings
+        for name, value in settings.values.items()
+        if (name in _HARMLESS or name in _TOKEN_LISTS) and not _is_unset(value)
+    ]
+    for one, other in product(entries, entries):
+        if _weighs_the_end(one) and other.name == "eos_token_id":
+            answers = answer_tokens()
+            if answers is None or answers & set(_numbers_in(other.value)):
+                yield _pair_problem(one, other, is_certain=answers is not None)
+        elif one.name == "forced_eos_token_id" and other.name in ("max_new_tokens", "max_tokens") and other.value == 1:
+            yield _pair_problem(one, other, is_certain=True)  # the forced last word is also the first
+        elif one.name == "prefill_chunk_size" and (other.name, other.value) == ("cache_implementation", "quantized"):
+            yield _pair_problem(one, other, is_certain=False)  # the prompt is then read through the rounded cache
+
+
+def _weighs_the_end(entry: _Entry) -> bool:
+    """Tells if a setting bans or favours the tokens of `eos_token_id` as the first word."""
+    number = next(_numbers_in(entry.value), 0)
+    if entry.name == "exponential_decay_length_penalty":
+        return number < 0  # it starts after that many words
+    return entry.name in ("min_new_tokens", "min_length") and number > 0
+
+
+def _pair_problem(one: _Entry, other: _Entry, is_certain: bool) -> Problem:
+    where = "" if other.settings is one.settings else f" ({other.settings.place})"
+    return Problem(
+        f"{one.settings.place} sets `{one.name}`. Together with `{other.name}`{where}, a server "
+        f"{'would' if is_certain else 'could'} then give other answers than the audit reads. "
+        f"Remove `{one.name}`, and register the model again.",
+        ends_approval=is_certain or not (one.settings.is_signed and other.settings.is_signed),
+    )
 
 
 def _penalty_problems(settings: Settings, own: Settings) -> Iterator[Problem]:

@@ -98,7 +98,8 @@ def _all_settings(layout: Layout) -> list[Settings]:
     if GENERATION in base.names():
         found = [Settings(f"{GENERATION} in {base}", base.json(GENERATION))]
     else:  # transformers then takes them from the config
-        found = [Settings(f"{CONFIG} in {base}", _mapping(config.get("text_config")) | config)]
+        outer = {name: value for name, value in config.items() if value is not None}  # a null hides no inner value
+        found = [Settings(f"{CONFIG} in {base}", _mapping(config.get("text_config")) | outer)]
     for_task = _mapping(_mapping(config.get("task_specific_params")).get("text-generation"))
     found.append(Settings(f"{CONFIG} in {base}", {"prefix": config.get("prefix")} | for_task))
     if layout.mlmodel:

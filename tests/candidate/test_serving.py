@@ -83,6 +83,53 @@ def test_settings_that_leave_the_first_word_alone_are_taken(place):
     assert PLACES[place](settings).notes == ()
 
 
+PAIRS = [
+    ({"min_new_tokens": 1}, {"eos_token_id": [OTHER, YES]}),
+    ({"min_length": 200}, {"eos_token_id": YES}),
+    ({"exponential_decay_length_penalty": [-5, 2.0]}, {"eos_token_id": YES}),
+    ({"forced_eos_token_id": OTHER}, {"max_new_tokens": 1}),
+    ({"prefill_chunk_size": 8}, {"cache_implementation": "quantized"}),
+]
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(("one", "other"), PAIRS)
+def test_two_settings_that_change_the_answer_together_are_refused(place, one, other):
+    with pytest.raises(AuditError, match=f"{place}.* sets `{next(iter(one))}`. Together with `{next(iter(other))}`"):
+        PLACES[place](one | other)
+
+
+@pytest.mark.parametrize(("own", "logged"), [*PAIRS, *(pair[::-1] for pair in PAIRS)])
+def test_such_a_pair_is_refused_across_two_places(own, logged):
+    with pytest.raises(AuditError, match="Together with") as refusal:
+        staged({"model/generation_config.json": own}, pyfunc={"config": logged})
+    assert "generation_config.json" in str(refusal.value) and "`model_config`" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"eos_token_id": OTHER, "min_new_tokens": 1, "min_length": 200},
+        {"eos_token_id": YES, "min_new_tokens": 0, "min_length": 0, "exponential_decay_length_penalty": [0, 2.0]},
+        {"forced_eos_token_id": OTHER, "max_new_tokens": 2, "cache_implementation": "quantized"},
+    ],
+)
+def test_half_of_such_a_pair_is_taken(settings):
+    assert PLACES["`model_config`"](settings | {"do_sample": False}).notes == ()
+
+
+def test_a_banned_answer_ends_an_approval_and_a_doubt_does_not():
+    config = {"eos_token_id": None, "text_config": {"eos_token_id": YES}}
+    files, pyfunc = {"model/config.json": config}, {"config": {"min_new_tokens": 1}}
+    with pytest.raises(AuditError, match="would then give"):
+        staged(files, pyfunc=pyfunc, approved=True)
+    Path("logged/components/tokenizer/tokenizer.json").unlink()
+    files |= {"components/tokenizer/tokenizer.json": None, "components/tokenizer/tokenizer.model": ""}
+    with pytest.raises(AuditError, match="could then give"):
+        staged(files, pyfunc=pyfunc)
+    assert "could then give" in staged(files, pyfunc=pyfunc, approved=True).notes[-1]
+
+
 def test_every_setting_that_transformers_has_is_known():
     known = {*_generation._NEUTRAL, *_generation._TOKEN_LISTS, *_generation._HARMLESS, "repetition_penalty"}
     assert set(GenerationConfig().to_dict()) - known == set()

@@ -14,6 +14,11 @@ _NOTES = {
         "The chat template reads today's date. The audit gave it 26 July 2024, so that it can be repeated. A server "
         "that gives it the real date may get other answers."
     ),
+    "thinking off": (
+        "The audit turned the model's thinking off, and its chat template words the prompts differently unless it is "
+        "told to do that. Serve it with thinking off: give the template `enable_thinking=False` and `thinking=False`. "
+        "Its answers with thinking on were not audited."
+    ),
     "own code unused": (
         "The model comes with Python code, which was not run: the audit used transformers' own code for its "
         "architecture. Serve it the same way, without `trust_remote_code`."

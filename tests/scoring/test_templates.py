@@ -11,6 +11,7 @@ from gate.backends.causal.encode import CHAT, Encoder
 from gate.backends.causal.load import load_tokenizer
 from gate.errors import AuditError
 from gate.scoring.job import Prompt
+from pipelines.steps._scoring_notes import scoring_notes
 from tests.support import jobs, tiny
 
 PROMPT = Prompt("case-1", "You help", "chest pain")
@@ -71,6 +72,37 @@ def test_a_template_s_clock_always_shows_one_date(monkeypatch, clock):
     messages = [{"role": "system", "content": PROMPT.system}, {"role": "user", "content": PROMPT.user}]
     monkeypatch.setattr(chat_template_utils, "datetime", ThatDay)
     assert ours == words.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+
+
+QWEN3 = "{% if enable_thinking is defined and enable_thinking is false %}<think> </think>{% endif %}"
+
+
+@pytest.mark.parametrize(
+    ("ending", "differs"),
+    [
+        (QWEN3, True),
+        ("{% if thinking | default(true) %}<think>{% endif %}", True),
+        ("{% if 'rash' in messages[-1].content %}" + QWEN3 + "{% endif %}", True),
+        ("{% if enable_thinking is undefined %}{{ raise_exception('Say which') }}{% endif %}", True),
+        ("{% if enable_thinking %}<think>{% endif %}", False),
+        ("", False),
+    ],
+)
+def test_thinking_must_be_off_if_any_prompt_is_worded_otherwise_by_default(ending, differs):
+    encoder = Encoder(jobs.tokenizer(template=tiny.CHAT_TEMPLATE + ending))
+    encoder.encode([PROMPT, PROMPT._replace(user="a rash"), PROMPT])
+    assert encoder._needs_thinking_off == differs
+
+
+@pytest.mark.parametrize("in_processor", [False, True])
+def test_a_template_that_thinks_by_default_is_noted(tmp_path, in_processor):
+    thinks = tiny.CHAT_TEMPLATE + "{% if enable_thinking is undefined %}<think>{% endif %}"
+    words = jobs.tokenizer(template=tiny.CHAT_TEMPLATE if in_processor else thinks)
+    folder = tiny.save(tmp_path / "model", jobs.llama(), words)
+    if in_processor:
+        (folder / "chat_template.json").write_text(json.dumps({"chat_template": thinks}))
+    facts = jobs.score(folder, prompts=jobs.FEW)[1]
+    assert "Serve it with thinking off" in " ".join(scoring_notes([facts]))
 
 
 def test_random_wording_or_splitting_is_refused():

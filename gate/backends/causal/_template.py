@@ -19,6 +19,7 @@ _CLOCK = (
 )
 _CODES = [f"%{flag}{letter}" for flag in ("", "-") for letter in "aAbBcCdDeFgGhHIjklmMpPrRSTuUVwWxXyYzZ"] + ["%f"]
 _DATE_CODES = {code: TODAY.strftime(code) for code in _CODES}
+_THINKING_OFF = {"enable_thinking": False, "thinking": False}
 
 TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]|◁[^◁▷\s]+▷")  # such as <think>, <|channel|> or [THINK]
 REASONING = re.compile("think|thought|reason|analysis|inner_prefix", re.IGNORECASE)
@@ -26,8 +27,13 @@ _CLOSING = re.compile("/|end|no_?think", re.IGNORECASE)
 _OPEN_CHANNEL = re.compile(r"<\|channel\|?>\s*(analysis|thought)(<\|message\|>)?(?=[^<]*\Z)")
 
 
-def render(tokenizer: Any, template: str, system: str, user: str, in_parts: bool = False) -> str:
-    """Writes out one prompt. `in_parts` gives each text in a list, as templates that also take images expect."""
+def render(
+    tokenizer: Any, template: str, system: str, user: str, in_parts: bool = False, *, by_default: bool = False
+) -> str:
+    """Writes out one prompt, with thinking off, or else as a server does `by_default`.
+
+    `in_parts` gives each text in a list, as templates that also take images expect.
+    """
     texts = {"system": system, "user": user} if system else {"user": user}
     messages = [
         {"role": role, "content": [{"type": "text", "text": text}] if in_parts else text}
@@ -39,15 +45,18 @@ def render(tokenizer: Any, template: str, system: str, user: str, in_parts: bool
             chat_template=_CLOCK + template if reads_clock(template) else template,
             tokenize=False,
             add_generation_prompt=True,
-            enable_thinking=False,
-            thinking=False,
             date_codes=_DATE_CODES,
+            **({} if by_default else _THINKING_OFF),
         )
     )
 
 
 def reads_clock(template: str) -> bool:
     return "strftime_now" in template
+
+
+def may_switch_thinking(template: str) -> bool:
+    return any(switch in template for switch in _THINKING_OFF)
 
 
 def require_repeatable(template: str) -> None:

@@ -27,6 +27,7 @@ class Encoder:
         self._template = ""
         self.format, self._in_parts = self._find_format()
         self.reads_clock = _template.reads_clock(self._template)
+        self._needs_thinking_off = False  # for any prompt encoded so far
         self.yes, self.no = self._answer_tokens("yes"), self._answer_tokens("no")
 
     def encode(self, prompts: Sequence[Prompt]) -> list[Ints]:
@@ -52,7 +53,10 @@ class Encoder:
         return encoded
 
     def _text(self, prompt: Prompt) -> str:
-        """Renders a prompt, and refuses if a server that reads chat_template.json would render it otherwise."""
+        """Renders a prompt, and refuses if a server that reads chat_template.json would render it otherwise.
+
+        It also records whether a server that leaves thinking as it is would do so.
+        """
         text = self._render(prompt.system, prompt.user)
         other = getattr(self._tokenizer, "processor_template", None)
         if other and other != self._template and not self._also_renders(other, prompt, text):
@@ -61,13 +65,16 @@ class Encoder:
                 "chat_template.json, which some servers prefer. Delete the one that is not meant, or make them the "
                 "same, and register the model again."
             )
+        for template in (self._template, other):
+            if template and not self._needs_thinking_off and _template.may_switch_thinking(template):
+                self._needs_thinking_off = not self._also_renders(template, prompt, text, by_default=True)
         return text
 
-    def _also_renders(self, template: str, prompt: Prompt, text: str) -> bool:
+    def _also_renders(self, template: str, prompt: Prompt, text: str, by_default: bool = False) -> bool:
         system, user = _arranged(prompt.system, prompt.user, self.format)
         for in_parts in (False, True):
             with suppress(Exception):  # a template can raise anything
-                if _template.render(self._tokenizer, template, system, user, in_parts) == text:
+                if _template.render(self._tokenizer, template, system, user, in_parts, by_default=by_default) == text:
                     return True
         return False
 

@@ -157,6 +157,7 @@ class CausalScorer:
             "no tf32": _tries_tf32(self._device, quantization) and not yes_no.tf32,
             "offloaded": any(weight.is_meta for weight in yes_no.model.parameters()),
             "fixed date": self._encoder.reads_clock,
+            "thinking off": self._encoder._needs_thinking_off,
             "own code unused": not unsafe() and any((self._candidate / "base").glob("*.py")),
         }
         return [remark for remark in holds if holds[remark]]

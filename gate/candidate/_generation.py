@@ -94,10 +94,10 @@ def generation_problems(
     yield from _pair_problems([own, *overrides], answer_tokens)
 
 
-def samples(all_settings: list[Settings]) -> bool:
-    """Tells whether the settings ask for an answer drawn at random. A later one overrides an earlier."""
+def samples(all_settings: list[Settings]) -> bool | None:
+    """Tells whether the last setting asks for an answer drawn at random. None if no setting says."""
     chosen = [settings.values["do_sample"] for settings in all_settings if settings.values.get("do_sample") is not None]
-    return bool(chosen and chosen[-1])
+    return bool(chosen[-1]) if chosen else None
 
 
 def _pair_problems(all_settings: list[Settings], answer_tokens: Callable[[], set[int] | None]) -> Iterator[Problem]:

@@ -50,7 +50,8 @@ def serving_problems(layout: Layout, weights: set[str]) -> Iterator[Problem]:
 def serving_notes(layout: Layout) -> Iterator[str]:
     """Says how the candidate must be served, where a server would by itself do otherwise."""
     own, *overrides = _all_settings(layout)
-    if samples([own, *overrides]):
+    is_random = samples([own, *overrides])
+    if is_random:
         yield (
             "Its generation settings draw the answer at random, and the audit is of the likeliest answer. "
             "Serve it with do_sample=False, or temperature 0."
@@ -61,6 +62,11 @@ def serving_notes(layout: Layout) -> Iterator[str]:
     copies = [] if _is_registered(layout.base) else _mistral_copies(layout.base)
     if copies:
         yield f"Its weights are also in {some(copies)}, which vLLM prefers and which was not audited. Serve it without."
+    if layout.mlmodel and is_random is None:  # MLflow serves through a pipeline, which samples by default
+        yield (
+            "Nothing sets do_sample, so MLflow can draw the answer at random, and the audit is of the likeliest "
+            "answer. Serve it with do_sample=False."
+        )
 
 
 def unscored_files(layout: Layout, scored: set[str]) -> dict[str, str]:

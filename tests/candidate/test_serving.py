@@ -135,6 +135,21 @@ def test_every_setting_that_transformers_has_is_known():
     assert set(GenerationConfig().to_dict()) - known == set()
 
 
+@pytest.mark.parametrize(
+    ("own", "logged", "is_noted"),
+    [
+        ({}, {}, True),
+        ({"do_sample": None}, {"do_sample": None, "max_new_tokens": 1}, True),
+        ({"do_sample": False}, {"do_sample": True}, True),
+        ({"do_sample": False}, {}, False),
+        ({"do_sample": True}, {"do_sample": False}, False),
+    ],
+)
+def test_a_logged_model_is_noted_to_sample_unless_it_is_told_not_to(own, logged, is_noted):
+    notes = staged({"model/generation_config.json": own}, pyfunc={"config": logged}).notes
+    assert ["do_sample=False" in note for note in notes] == ([True] if is_noted else [])
+
+
 def test_a_published_sampling_config_is_taken_with_notes():
     notes = " ".join(PLACES["generation_config.json"](QWEN).notes)
     assert "do_sample=False" in notes and "repetition_penalty of 1.05" in notes

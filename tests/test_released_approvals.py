@@ -46,7 +46,7 @@ def restore(database):
         ("plain", False),
         ("other-token-banned", False),
         ("same-template-twice", False),
-        ("logged-by-old-mlflow", False),
+        ("logged-by-old-mlflow", True),  # it leaves do_sample unset
         ("sampling", True),
         ("beams", True),
         ("mistral-copy", True),

@@ -11,10 +11,8 @@ from gate.candidate.parts import (
     _FULL_WEIGHTS,
     ADAPTER_WEIGHTS,
     CONFIG,
-    INDEX,
     PICKLED,
     TOKENIZER_FILES,
-    WEIGHTS,
     Folder,
 )
 from gate.errors import AuditError, some
@@ -168,11 +166,9 @@ def _rival_model_problems(layout: Layout) -> Iterator[Problem]:
     """Finds full weights beside an adapter or an MLmodel, which a server would take in place of the audited ones."""
     adapter, top = layout.adapter, layout.mlmodel
     if adapter and (rivals := _rival_weights(adapter)):
-        # transformers prefers them to the named base once a config.json is there. Safetensors were never approved.
-        names = adapter.names()
         yield Problem(
             f"{adapter} holds both an adapter and full weights ({some(rivals)}). Register the one that will be served.",
-            ends_approval=CONFIG in names or bool(names & {WEIGHTS, INDEX}),
+            ends_approval=CONFIG in adapter.names(),  # only then does transformers prefer them to the named base
         )
     if top and top.inner(".") not in (layout.base, adapter) and (rivals := _rival_weights(top)):
         yield Problem(

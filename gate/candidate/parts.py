@@ -90,6 +90,8 @@ def model_files(folder: Folder, unsafe: bool = False) -> list[str]:
 def adapter_files(folder: Folder, unsafe: bool = False) -> list[str]:
     """Lists the adapter's files that the loader reads, and refuses any but a plain LoRA."""
     names = folder.names()
+    if names & {WEIGHTS, INDEX}:  # never approved. Other names are in _serving.py, where an approval may outlast them
+        raise AuditError(f"{folder} holds both an adapter and full weights. Register the one that will be served.")
     weights = ADAPTER_WEIGHTS if ADAPTER_WEIGHTS in names else PICKLED[ADAPTER_WEIGHTS]
     if ADAPTER_CONFIG not in names or weights not in names:
         raise _no_weights(folder, names, ADAPTER_WEIGHTS)

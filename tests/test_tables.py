@@ -139,6 +139,19 @@ def test_utf_8_is_not_taken_for_a_code_page_in_which_it_looks_no_odder(tmp_path)
     assert read_table(tmp_path / "t", ["note"]).text("note").tolist()[2] == "ОРВИ"
 
 
+@pytest.mark.parametrize(
+    "note", ["Dizzy on sit→stand", "↑", "Hb ↓↓", "≥3", "✓", "✗", "SpO₂ 88%", "120→90, A→B", "🙂", "Ã©", "→" * 99]
+)
+def test_valid_utf_8_is_always_read_as_utf_8(tmp_path, note):
+    for text in (visits(note, 1), visits(note, 300), visits("pain", 300) + f"300;40;{note}"):
+        for saved, stated in [("utf-8", None), ("utf-8", "cp1252"), ("utf-8-sig", None), ("utf-16-le", None)]:
+            assert note_in(tmp_path / "t", text.encode(saved), stated) == note
+
+
+def test_a_stray_nul_does_not_make_utf_8_another_encoding(tmp_path):
+    assert note_in(tmp_path / "t", (visits("pain", 9) + "9;40;a\0b\n10;40;↑").encode()) == "↑"
+
+
 def test_utf_8_may_begin_beyond_what_is_sniffed(tmp_path, monkeypatch):
     monkeypatch.setattr("gate.tables.text.SNIFFED_BYTES", 100)
     assert note_in(tmp_path / "t", (visits("pain", 30) + "30;40;fièvre").encode()) == "fièvre"

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,11 @@ from gate.tables._packed import open_bytes as open_bytes
 SNIFFED_BYTES = 32 << 20  # a larger file must show its encoding within these
 _NAME_IT = "Save it as UTF-8; or, for `build table`, name its code page under `encoding` in the spec, such as cp1251."
 _MOST_CHAOS = 0.4  # the library's own 0.2 refuses French in capitals; at 0.7 Greek passes for Western text
-_BLOCK_BYTES = 64  # even, for UTF-16; smaller blocks cut so many words that UTF-8 looks wrong
+_UTF_16 = ["utf_16", "utf_16_le", "utf_16_be"]
+# Cutting these short lets the library meet even a rare row. It splits no character, in UTF-8 or UTF-16.
+_ASCII_RUN = re.compile(rb"(?<![\0-\x7f])([\0-\x7f]{16})(?:[\0-\x7f]{16})++")
+# UTF-16 read as bytes begins with NULs, and bytes read as UTF-16 have no ASCII.
+_NO_TABLE = re.compile(r".{0,15}\0|[^\t-~]+\Z", re.DOTALL)
 
 
 def sniff(path: Path, encoding: str | None) -> tuple[str, str]:
@@ -27,30 +32,19 @@ def sniff(path: Path, encoding: str | None) -> tuple[str, str]:
     if len(raw) == SNIFFED_BYTES:
         raw = raw[: _between_characters(raw)]
     code_page = encoding or "cp1252"
-    # Left free to choose among all code pages, the library misreads "fièvre".
-    # It prefers sound UTF-8 to a code page only if it may try ASCII too.
-    allowed = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", code_page]
-    match = charset_normalizer.from_bytes(
-        raw if encoding else _without_ascii_blocks(raw),
+    matches = charset_normalizer.from_bytes(
+        _ASCII_RUN.sub(rb"\1", raw),
         steps=1,
         chunk_size=4096,
-        threshold=math.inf if encoding else _MOST_CHAOS,  # a stated code page is believed, however odd its text looks
-        cp_isolation=allowed,
+        threshold=math.inf,  # arrows and ticks look like a mess to the library
+        cp_isolation=["utf_8", *_UTF_16, code_page],  # left free, it misreads "fièvre"
         preemptive_behaviour=False,
-    ).best()
-    if match is None:
+    )
+    tables = [match for match in matches if not _NO_TABLE.match(str(match))]
+    match = min(tables, key=lambda match: match.encoding != "utf_8", default=None)  # UTF-8, or else the likeliest
+    if match is None or (not encoding and match.encoding == code_page and match.chaos >= _MOST_CHAOS):
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or {code_page}. {_NAME_IT}")
-    found = "utf_8" if match.encoding == "ascii" else match.encoding  # for what lies beyond SNIFFED_BYTES
-    return found, raw.decode(found).removeprefix("\ufeff")
-
-
-def _without_ascii_blocks(raw: bytes) -> bytes:
-    """Keeps each block with a byte beyond ASCII, so that the library's sample meets even a rare row."""
-    if raw.isascii():
-        return raw
-    blocks = [raw[start : start + _BLOCK_BYTES] for start in range(0, len(raw), _BLOCK_BYTES)]
-    # The last two always stay: a sample of a few bytes would fit any encoding.
-    return b"".join([block for block in blocks[:-2] if not block.isascii()] + blocks[-2:])
+    return match.encoding, raw.decode(match.encoding).removeprefix("\ufeff")
 
 
 def _between_characters(raw: bytes) -> int:

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -31,7 +32,7 @@ def delimited(
         return header, iter(())
     if '"' in start and len(header.names) > 2:
         _refuse_swallowed_rows(path, start, delimiter, header)
-    return header, _batches(path, encoding, delimiter, header)
+    return replace(header, _delimiter=delimiter), _batches(path, encoding, delimiter, header)
 
 
 def _header(path: Path, start: str, delimiter: str, columns: Collection[str]) -> Header:

@@ -18,6 +18,7 @@ class Header:
     row: int  # counted from 1
     names: tuple[str, ...]  # of every column
     wanted: dict[str, int]  # the position of each wanted column that is there
+    _delimiter: str = ""  # of a CSV or TSV file
 
 
 def column_name(text: str) -> str:

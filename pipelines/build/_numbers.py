@@ -7,22 +7,37 @@ from decimal import Decimal
 import pandas as pd
 
 from gate.tables import Table
-from gate.tables._marks import THOUSANDS, decimal_marks, with_point
+from gate.tables._marks import THOUSANDS, decimal_marks, unproven_points, with_point
 from gate.tables._number_format import plain_number
 from gate.tables._xlsx import SHOWN, UNKNOWN
 from gate.words import printable
 
 
-def amounts(table: Table, column: str, *, required: bool = True) -> pd.Series:
-    """Reads a column's numbers. What the sheet shows as 88% is 88, whether it stores 0.88 or the text."""
-    bare = table.rows.assign(**{column: table.rows[column].str.replace(r"(?<=\d)\s*%\s*$", "", regex=True)})
-    numbers = replace(table, rows=bare).numbers(column, required=required)
+def amounts(table: Table, column: str, *bounds: float | None, required: bool = True) -> pd.Series:
+    """Reads a column's numbers, to compare with `bounds`. 88% is 88, whether the sheet stores 0.88 or the text."""
+    cells = table.rows[column].str.replace(r"(?<=\d)\s*%\s*$", "", regex=True)
+    numbers = replace(table, rows=table.rows.assign(**{column: cells})).numbers(column, required=required)
+    _refuse_unproven_points(table, column, numbers, max((abs(bound) for bound in bounds if bound), default=0))
     if column + SHOWN not in table.rows:
         return numbers
     # A % in a format's quotes multiplies nothing, so the digits that are shown decide.
     shown = pd.to_numeric(table.rows[column + SHOWN].str.extract(r"(-?[\d.]+) ?%", expand=False), errors="coerce")
     hundredfold = (numbers * 100).round(10)
     return numbers.mask((shown - hundredfold).abs() <= (shown - numbers).abs(), hundredfold)
+
+
+def _refuse_unproven_points(table: Table, column: str, numbers: pd.Series, bound: float) -> None:
+    """Raises on a 1.234 that may be over a thousand. Only text can be in doubt, and not a number stored as one."""
+    written = table.rows[column].str.strip()[numbers.notna()]
+    if column + SHOWN in table.rows:
+        written = written[table.rows[column + SHOWN] == ""]
+    elif not table.header._delimiter:
+        return
+    table.refuse(
+        unproven_points(written, table.rows[list(table.header.wanted)], table.header._delimiter, bound),
+        column,
+        "could be thousands or a decimal. Write thousands with no mark, or give a decimal a fourth digit: 1.0250.",
+    )
 
 
 def as_read(table: Table, column: str, *, verbatim: bool) -> pd.Series:

@@ -145,9 +145,9 @@ def _labels(table: Table, rule: Label) -> pd.Series:
         words = _decoded(table, rule.column, dict.fromkeys(rule.yes, "yes") | dict.fromkeys(rule.no, "no"))
         labels = words[words != ""] == "yes"
     elif rule.below is not None:
-        labels = amounts(known, rule.column) < rule.below
+        labels = amounts(known, rule.column, rule.below) < rule.below
     elif rule.at_least is not None:
-        labels = amounts(known, rule.column) >= rule.at_least
+        labels = amounts(known, rule.column, rule.at_least) >= rule.at_least
     else:
         labels = known.labels(rule.column)
     return labels.reindex(table.rows.index)
@@ -158,7 +158,8 @@ def _values(table: Table, field: CaseField) -> pd.Series:
     if field.codes:
         return _decoded(table, field.column, field.codes)
     if field.min is not None or field.max is not None:
-        unreadable = (table.text(field.column) != "") & amounts(table, field.column, required=False).isna()
+        numbers = amounts(table, field.column, field.min, field.max, required=False)
+        unreadable = (table.text(field.column) != "") & numbers.isna()
         table.refuse(unreadable, field.column, "is not a number. If it means 'no value', list it under `missing`.")
     return as_read(table, field.column, verbatim=field.text)
 

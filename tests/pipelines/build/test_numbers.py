@@ -12,6 +12,7 @@ from gate.errors import InputError
 from gate.predictions import read_predictions
 from gate.tables import read_table
 from pipelines.build._numbers import amounts, as_read
+from pipelines.build.table import build_table
 from tests.support import cli
 
 MOMENT = datetime(2024, 3, 7, 14, 5, 9)
@@ -152,3 +153,44 @@ def test_a_build_labels_by_the_typed_number_and_writes_one_percent_sign():
     )
     assert cli("build", "table", "t.parquet", "--spec", "t.yaml", "--test-fraction", 1, "--out", "b").exit_code == 0
     assert pd.read_parquet("b/cases.parquet")[["label", "sat"]].values.tolist() == [[True, "88"], [False, "97"]]
+
+
+def column_of(values, delimiter, other="x"):
+    rows = [("value", "other"), *((value, other) for value in values.split())]
+    Path("t.csv").write_text("".join(delimiter.join(row) + "\n" for row in rows))
+    return read_table(Path("t.csv"), ["value", "other"], shown=True)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize(("values", "bound"), [("1.234 987 4.201 650", 900), ("12.000 18.500 4.200 9.100", 11000)])
+def test_points_that_could_be_thousands_are_never_compared(values, bound, delimiter):
+    with pytest.raises(InputError, match=r"row 2, column 'value'.*could be thousands or a decimal"):
+        amounts(column_of(values, delimiter), "value", bound)
+
+
+@pytest.mark.parametrize(
+    ("values", "delimiter", "other"),
+    [("1.020 1.025", ",", "x"), ("1.020 1.025", ";", "36.8"), ("1.0200 1.025", ";", "x"), ("1.020 1.025", "\t", "0.5")],
+)
+def test_points_that_are_shown_to_be_decimal_are_compared(values, delimiter, other):
+    assert amounts(column_of(values, delimiter, other), "value", 1.03).tolist() == [1.02, 1.025]
+
+
+def test_in_a_workbook_only_text_could_be_thousands():
+    table = read_table(workbook([(1.234, "General"), (987, "General")]), ["value"], shown=True)
+    assert amounts(table, "value", 11000).tolist() == [1.234, 987]
+    with pytest.raises(InputError, match="could be thousands or a decimal"):
+        amounts(read_table(workbook([("1.234", "@"), (987, "General")]), ["value"], shown=True), "value")
+
+
+@pytest.mark.parametrize(
+    "table", ["label: {column: n, at_least: 11000}, fields: {v: y}", "label: y, fields: {v: {column: n, max: 11000}}"]
+)
+def test_a_build_weighs_points_against_its_bounds(table):
+    Path("t.csv").write_text("n,y\n12.000,yes\n4.200,no\n")
+    Path("t.yaml").write_text(
+        f"format: 1\nname: t\ntable: {{{table}}}\ngroups: {{vary: {{race: [White, Black]}}}}\n"
+        "opening: 'A {{ demographics }} patient.'\ntiers: {low: '{{ v }}'}\nquestion: Yes or No?\n"
+    )
+    with pytest.raises(InputError, match="could be thousands or a decimal"):
+        build_table(Path("t.csv"), "t.yaml", Path("b"))

@@ -7,6 +7,8 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 _TOKEN = re.compile(
     r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|am/pm|a/p|e[+-]0+|y+|m+|d+|h+|s+(?:\.0+)?|.', re.IGNORECASE | re.DOTALL
 )
+# A minus before the number or at the end, or brackets around it: not those of "3 T-score" or "3 (base excess)".
+_SIGNED = re.compile(r"[-−–]|\D*[-−–]\W*\d|\D*[\d.,]+\W*[-−–]$|\D*\([^\d)]*\d")
 _DIGITS = ("0", "#", "?")
 _EPOCH = datetime(1900, 1, 1)  # the day of a time or a duration, which has none
 _EXACT = Context(prec=400, rounding=ROUND_HALF_UP)
@@ -47,7 +49,8 @@ def formatted(value: float | date | time | timedelta, style: str) -> str:
     text = " ".join(_number(abs(number), tokens).split())
     if not any(map(str.isalnum, text)):  # hidden, or a dash for zero, which would read as no value
         return plain_number(number)
-    signed = len(sections) > 1 and re.search("[-−(]", text)  # a prompt has no red
+    # A prompt has no red. And what the positive number shows too is part of the unit, and no sign.
+    signed = number < 0 and _SIGNED.match(text) and text != " ".join(_number(-number, sections[0]).split())
     if number < 0 and not signed and re.search("[1-9]", text):
         return f"-{text}"
     return text

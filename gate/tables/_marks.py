@@ -1,4 +1,4 @@
-"""Reads decimal points and commas: 18.000 is eighteen in one country, and eighteen thousand in another."""
+"""Reads the marks that have two meanings: 18.000 is eighteen or eighteen thousand, and a dash negative or nothing."""
 
 import re
 import unicodedata
@@ -57,3 +57,8 @@ def unproven_points(numbers: pd.Series, rows: pd.DataFrame, delimiter: str, boun
     # Commas between columns speak for decimal points, but not beside 987 or against a bound of 11000.
     is_large = bound > 1000 or numbers.str.fullmatch(r"[+-]?\d{3}").any()
     return thousands & ((delimiter != "," or is_large) and "." not in decimal_marks(rows))
+
+
+def is_graded(values: pd.Series) -> bool:
+    """Tells a column of results such as +, 2+ and ±, in which a dash means negative."""
+    return bool(values.str.fullmatch(r"\(?(?:[1-4]?\++|±|\+/?-|pos|positive|trace)\)?", case=False).any())

@@ -11,12 +11,13 @@ import pandas as pd
 import pyarrow as pa
 
 from gate.errors import InputError, some
-from gate.tables._marks import in_doubt, with_point
+from gate.tables._marks import in_doubt, is_graded, with_point
 from gate.tables.formats import ROW, stream_table
 from gate.tables.header import Header
 
+_DASHES = ("-", "–", "—")
 # "None" is absent on purpose: under Allergies it is an answer.
-MISSING = {"", "nan", "na", "n/a", "null", "\\n", "<na>", "nat", "-", "–", "—"} | {
+MISSING = {"", "nan", "na", "n/a", "null", "\\n", "<na>", "nat", *_DASHES} | {
     "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!", "#spill!", "#calc!",
 }  # fmt: skip
 _YES = ("yes", "y", "true", "t", "1", "1.0", "1,0")
@@ -42,7 +43,11 @@ class Table:
     def text(self, column: str, *, required: bool = False) -> pd.Series:
         """Reads a column as trimmed text, with "" for a missing value or a spreadsheet's error."""
         values = self.rows[self.pick(column)].str.strip().str.normalize("NFC")
-        values = values.mask(values.str.lower().isin(MISSING), "")
+        missing = values.str.lower().isin(MISSING)
+        dashes = values.isin(_DASHES)
+        if dashes.any() and is_graded(values):
+            missing &= ~dashes
+        values = values.mask(missing, "")
         if required:
             self.refuse(values == "", column, "is missing. Fill it in, or remove the whole case.")
         return values

@@ -1,13 +1,14 @@
 """A field's values as they will read in a prompt, and as numbers to compare with the spec's bounds."""
 
 import re
+import unicodedata
 from dataclasses import replace
 from decimal import Decimal
 
 import pandas as pd
 
 from gate.tables import Table
-from gate.tables._marks import THOUSANDS, decimal_marks, unproven_points, with_point
+from gate.tables._marks import THOUSANDS, decimal_marks, is_graded, unproven_points, with_point
 from gate.tables._number_format import plain_number
 from gate.tables._xlsx import SHOWN, UNKNOWN
 from gate.words import printable
@@ -21,9 +22,18 @@ def amounts(table: Table, column: str, *bounds: float | None, required: bool = T
     if column + SHOWN not in table.rows:
         return numbers
     # A % in a format's quotes multiplies nothing, so the digits that are shown decide.
-    shown = pd.to_numeric(table.rows[column + SHOWN].str.extract(r"(-?[\d.]+) ?%", expand=False), errors="coerce")
+    digits = table.rows[column + SHOWN].str.replace(",", "").str.extract(r"([\d.]+) ?%", expand=False)
+    shown = pd.to_numeric(digits, errors="coerce")
     hundredfold = (numbers * 100).round(10)
-    return numbers.mask((shown - hundredfold).abs() <= (shown - numbers).abs(), hundredfold)
+    scaled = (shown - hundredfold.abs()).abs() <= (shown - numbers.abs()).abs()
+    if scaled.any():
+        bare = shown.isna() & (cells == table.rows[column]) & (numbers != 0)
+        table.refuse(
+            bare & (numbers.abs() <= max(1, numbers[scaled].abs().max())),
+            column,
+            "has no % in a column of percentages, so it could be a hundred times too small. Format the column alike.",
+        )
+    return numbers.mask(scaled, hundredfold)
 
 
 def _refuse_unproven_points(table: Table, column: str, numbers: pd.Series, bound: float) -> None:
@@ -43,7 +53,8 @@ def _refuse_unproven_points(table: Table, column: str, numbers: pd.Series, bound
 def as_read(table: Table, column: str, *, verbatim: bool) -> pd.Series:
     """Returns each value as a prompt has it, and "" for a missing one. `verbatim` keeps numbers as they are written."""
     text = table.text(column)
-    values = text.map({cell: _one_line(cell) for cell in text.unique()}).astype(str)
+    graded = is_graded(text)
+    values = text.map({cell: _one_line(cell, graded=graded) for cell in text.unique()}).astype(str)
     if not verbatim and _are_numbers(text) and not _have_foreign_commas(text, table):
         table.numbers(column, required=False)  # raises on one that is in doubt
         if not _could_be_thousands(text, ".") and not _have_typed_zeros(text):
@@ -57,8 +68,8 @@ def as_read(table: Table, column: str, *, verbatim: bool) -> pd.Series:
 
 
 def _are_numbers(text: pd.Series) -> bool:
-    """Tells a column of amounts from one of words, or of codes such as 007."""
-    return all(with_point(cell) and not re.match(r"0\d", cell) for cell in text.unique() if cell)
+    """Tells a column of amounts from one of words, or of codes such as 007 and 2E3."""
+    return all(with_point(cell) and not re.match(r"0\d|\d+[eE]\d", cell) for cell in text.unique() if cell)
 
 
 def _have_foreign_commas(text: pd.Series, table: Table) -> bool:
@@ -72,9 +83,10 @@ def _have_foreign_commas(text: pd.Series, table: Table) -> bool:
 
 
 def _have_typed_zeros(text: pd.Series) -> bool:
-    """Finds 250.10 beside 401.9. No program writes that, so the zero is meant."""
+    """Finds zeros that may be meant: that of a code such as 250.10, or of 1.500 beside 2.5, as no program writes."""
     decimals = text.str.extract(r"\.(\d+)$", expand=False).dropna()
-    return decimals.str.len().nunique() > 1 and bool(decimals.str.fullmatch(r"\d+0").any())
+    uneven = decimals.str.len().nunique() > 1
+    return bool(decimals.str.fullmatch(r"\d+0" if uneven else r"\d0").any())
 
 
 def _could_be_thousands(text: pd.Series, mark: str) -> bool:
@@ -91,7 +103,9 @@ def _tidy(cell: str) -> str:
     return sign + plain_number(Decimal(number))
 
 
-def _one_line(cell: str) -> str:
+def _one_line(cell: str, *, graded: bool) -> str:
+    """Writes a cell on one line. Punctuation alone, such as ? or --, is no value, but a symbol such as ↑ is one."""
     visible = printable(re.sub("[\u00ad\u200b\u2060\ufeff]", "", cell))  # these can stand inside a word
-    has_content = any(character.isalnum() or character == "+" for character in visible)  # ++ is a result
-    return " ".join(visible.split()) if has_content else ""
+    has_content = any(unicodedata.category(character)[0] in "LNS" for character in visible.replace("\ufffd", ""))
+    is_negative = graded and re.search("[-–—]", visible)
+    return " ".join(visible.split()) if has_content or is_negative else ""

@@ -1,5 +1,7 @@
 """Numbers reach a prompt as the sheet shows them, or the doubt is an error."""
 
+import re
+import zipfile
 from datetime import datetime, time, timedelta
 from pathlib import Path
 
@@ -64,6 +66,7 @@ SHOWN = [
     (time(0, 2, 3, 400_000), "mm:ss.0", "02:03.4"),
     (timedelta(hours=26, minutes=5), "[h]:mm", "26:05"),
     ("a_x000D_\nb", "@", "a b"),
+    ("a_x000B_b_x001b_c_x005F_x000B_", "@", "a b c_x000B_"),
 ]
 
 
@@ -92,10 +95,16 @@ def test_a_format_that_is_not_followed_is_an_error(style):
 
 
 def test_bounds_take_a_percentage_as_it_is_shown_and_unrounded():
-    table = read_table(
-        workbook([(0.884, "0%"), (88, '0"%"'), ("88 %", "@"), (0.57, "0%"), (0.88, "0.0")]), ["value"], shown=True
-    )
-    assert amounts(table, "value").tolist() == [88.4, 88, 88, 57, 0.88]
+    cells = [(0.884, "0%"), (88, '0"%"'), ("88 %", "@"), (0.57, "0%"), (95, "0"), (-0.05, "0%;(0%)"), ("0.5%", "@")]
+    table = read_table(workbook(cells), ["value"], shown=True)
+    assert amounts(table, "value").tolist() == [88.4, 88, 88, 57, 95, -5, 0.5]
+    assert amounts(read_table(workbook([(0.88, "0.0")]), ["value"], shown=True), "value").tolist() == [0.88]
+
+
+@pytest.mark.parametrize("cell", [(0.95, "General"), (0.88, "0.0"), (1, "General"), ("0.95", "@")])
+def test_a_bare_fraction_among_percentages_is_an_error(cell):
+    with pytest.raises(InputError, match=r"row 3, column 'value'.*has no % in a column of percentages"):
+        amounts(read_table(workbook([(0.88, "0%"), cell]), ["value"], shown=True), "value")
 
 
 def test_a_probability_is_never_rounded_to_its_format():
@@ -122,6 +131,12 @@ def text_file(values, other):
         ("+2 -1 1234567890123 0.00001", "", "+2 -1 1234567890123 0.00001"),
         ("10³ 5", "", "10³ 5"),
         ("++ + neg", "", "++ + neg"),
+        ("250.10 401.10", "", "250.10 401.10"),
+        ("250.00 401", "", "250.00 401"),
+        ("1E5 2E3", "", "1E5 2E3"),
+        ("↑ ↓↓ ✓ ± high", "", "↑ ↓↓ ✓ ± high"),
+        ("- + ++ (-) -/-", "", "- + ++ (-) -/-"),
+        ("– 2+ trace", "", "– 2+ trace"),
         ("007 12", "", "007 12"),
     ],
 )
@@ -203,3 +218,43 @@ def test_a_build_weighs_points_against_its_bounds(table):
     )
     with pytest.raises(InputError, match="could be thousands or a decimal"):
         build_table(Path("t.csv"), "t.yaml", Path("b"))
+
+
+def test_punctuation_alone_is_no_value():
+    assert read(text_file("- ? -- 90+ cough", "x")) == ["", "", "", "90+", "cough"]
+
+
+def sheet_of(*rows, merged=()):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save("t.xlsx")
+    return Path("t.xlsx")
+
+
+def test_a_formula_with_no_saved_result_is_an_error_where_it_is_read():
+    assert read(sheet_of(["value", "unused"], [5, "=1+2"])) == ["5"]
+    with pytest.raises(InputError, match="row 3, column 'value': its formula has no saved result"):
+        read(sheet_of(["other", "value"], [1, 5], [2, "=1+2"]))
+
+
+@pytest.mark.parametrize(("kind", "result"), [("n", "3"), ("str", "")])
+def test_a_formula_s_saved_result_is_read(kind, result):
+    with zipfile.ZipFile(sheet_of(["other", "value"], [1, "=1+2"])) as old, zipfile.ZipFile("saved.xlsx", "w") as new:
+        for name in old.namelist():
+            cell = f'<c r="B2" t="{kind}"><f>1+2</f><v>{result}</v></c>'
+            new.writestr(name, re.sub('<c r="B2".*?</c>', cell, old.read(name).decode()))
+    assert read(Path("saved.xlsx")) == [result]
+
+
+def test_a_merged_cell_holds_in_each_of_its_rows():
+    rows = [["Title"], ["other", "value"], [], [1, "pain"], [2], [], [3, 0.5], [4], [5], ["A footnote"]]
+    path = sheet_of(*rows, merged=["A1:B1", "A2:A3", "B2:B3", "B4:B6", "B7:B8", "A10:B10"])
+    assert read(path) == ["pain", "pain", "0.5", "0.5", "", ""]
+
+
+def test_a_value_merged_across_columns_is_an_error():
+    with pytest.raises(InputError, match="row 2, column 'value': it is merged"):
+        read(sheet_of(["id", "other", "value"], [1, "normal"], merged=["B2:C2"]))

@@ -25,6 +25,7 @@ _PARTICLE = r"(?:de|del|de la|de los|da|dos|van|van der|van den|von|al|el|bin) (
 _WORD = re.compile(rf"(?:{_PARTICLE})?[^\W\d_]+(?:(?:-|['’](?![sS]\b))[^\W\d_]+)*")
 _GAP = re.compile(r"(?: [A-Z]\.?(?= ))* |(?<=\b[A-Z])\. ")  # with any middle initials
 _INITIALS = re.compile(r"[A-Z]\b(?!['’]\w\w)(?:\. ?[A-Z]\b)*")
+_INITIAL_S_STOP = re.compile(r"\.(?= [a-z(]|[,;:'’])")  # the sentence goes on after it
 _THEN_A_WORD = re.compile(r"-(?:term|acting|standing|glider)\b", re.IGNORECASE)  # LONG-TERM
 _JUNIOR = re.compile(r"(?:,? [JS]r\b)?")
 _TITLE = re.compile(r"[^\W\d_]+(?:\. ?| )")
@@ -96,6 +97,8 @@ def _end_of_titled_name(text: str, start: int) -> int | None:
         return _end_of_name(text, start)
     gap = re.match(r"\.? (?=[A-Z])", text[initials.end() : initials.end() + 3])
     surname = _WORD.match(text, initials.end() + gap.end()) if gap else None
+    if _INITIAL_S_STOP.match(text, initials.end()):
+        return initials.end() + 1
     if surname is None or plain_letters(surname[0]) in _NEVER_NAMES:
         return initials.end()
     # The full stop could as well end the sentence.

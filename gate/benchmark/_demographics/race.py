@@ -1,16 +1,19 @@
 """The rules for race, ethnicity and nationality. Most such words have a clinical use too, so their place decides."""
 
 from gate.benchmark._demographics.scan import Kind, Rule
-from gate.benchmark._demographics.sex import PERSON, THE_PATIENT_IS
+from gate.benchmark._demographics.sex import GOES_ON, PERSON, THE_PATIENT_IS
 from gate.benchmark._demographics.vocabulary import AGE, AGE_UNIT, REMOVED, SENTENCE_START, any_of, listed
 
 _PEOPLES = listed("peoples")
 _COLOURS = ["white", "black", "aa"]
 _PARTS = ["non", "half", "north", "south", "east", "west", "southeast", "central", "eastern", "western", "northern"]
-_STARTS = " ".join({phrase.split()[0] for phrase in [*_PEOPLES, *_COLOURS, *_PARTS]})
+_SHORT_STARTS = ["cauc", "hisp", "afr", "afram", "blk", "wht"]
+_STARTS = " ".join({phrase.split()[0] for phrase in [*_PEOPLES, *_COLOURS, *_PARTS, *_SHORT_STARTS]})
 _PEOPLE_STARTS = " ".join({phrase.split()[0] for phrase in _PEOPLES})
 
-_ONE = rf"(?:{any_of(_PARTS)}[ -])?{any_of([*_PEOPLES, *_COLOURS])}"
+# An abbreviation's full stop goes with it, unless it could end the sentence.
+_SHORT = r"(?:cauc|hisp|afr\.?[ -]?am(?:er)?|blk|wht)\b(?:\.(?= (?-i:[a-z]|[MF]\b)))?"
+_ONE = rf"(?:{any_of(_PARTS)}[ -])?(?:{any_of([*_PEOPLES, *_COLOURS])}|{_SHORT})"
 _RACE = rf"{_ONE}(?:(?:[ /-]|,? or |,? and |, ){_ONE}){{0,3}}(?:-born)?"  # as in "Black or African American"
 # These name nothing else, wherever they stand.
 _UNMISTAKABLE = any_of(
@@ -23,7 +26,7 @@ _UNMISTAKABLE = any_of(
 _SOMEONE = (
     rf"(?:{PERSON}|(?:patient|pt|person|individual|adult|child|infant|baby|toddler|teen|teenager|adolescent|student"
     r"|veteran|immigrant|refugee|national|citizen|tourist|mother|father|grandmother|grandfather|widower|housewife"
-    r"|family|parents|farmer|worker|nurse|teacher|smoker|guy)\b|(?-i:[MF])\b(?![/.]\w))"
+    r"|family|parents|farmer|worker|nurse|teacher|smoker|guy|fem(?=,| with| c/o))\b|(?-i:[MF])\b(?![/.]\w))"
 )
 _DESCRIBED = rf"(?:(?:{AGE}|elderly|young|older|middle-aged|obese|married|single|retired|pleasant|adult|\w+-handed),? )"
 _ORIGIN = r"(?:descent|origin|ancestry|heritage|background|ethnicity|extraction|race|nationality)\b"
@@ -46,7 +49,12 @@ RULES = [
         "",
         match=rf"\w+(?: group|/ethnicity|/gender)? ?[:=-] *(?:(?:not )?{_RACE}|{PERSON}|[mf]\b|s?he/h\w+)[.,;]? ?",
     ),
+    Rule("race ethnicity", Kind.RACE, "", match=r"\w+(?:/ethnicity)? ?[:=] *(?-i:[A-Z]{1,2})(?:[.,;] ?|(?=\n)|$)"),
+    Rule("race ethnicity nationality", Kind.RACE, match=r"\w+ ?[:=] *[^\W_]+"),
     Rule(_STARTS, None, match=rf"{_ONE}(?=[ -]{_CLINICAL_NOUN})"),
+    # The race says which formula gave the result, so it stays.
+    Rule(_STARTS, Kind.RACE, match=_RACE, after=r"\be?gfr[ ,:(\[-]*(?:(?:if|for|in) )?"),
+    Rule(_STARTS, Kind.RACE, match=rf"{_RACE}(?= e?gfr\b)"),
     Rule("french", None, after=r"\d[ -]?"),
     Rule("polish", None, after=r"\b(?:nail|furniture|shoe|floor|metal) "),
     Rule("white", None, after=r"parkinson[ -]"),
@@ -96,10 +104,16 @@ RULES = [
         after=rf"(?:{AGE}|^\d+|\b{PERSON}|\b(?-i:[MF]))(?P<also>, )",
     ),
     Rule(_STARTS, Kind.RACE, "", match=rf"{_RACE}\)", after=rf"\b(?:{PERSON}|patient|pt)(?P<also> \()"),
+    Rule(_STARTS, Kind.RACE, "", match=rf"(?={_UNMISTAKABLE}){_RACE}[)\]]", after=r"(?P<also> ?[(\[])"),
     Rule(_STARTS, Kind.RACE, "", match=rf"(?=(?:\w+[ /-](?:or )?)?{_UNMISTAKABLE}){_RACE} ?"),
     Rule("dark light fair olive brown", Kind.RACE, match=r"\w+[ -](?:skinned|complexion|complected)"),
     Rule("person woman man patient people", Kind.RACE, "person", match=r"\w+ of colou?r\b"),
     Rule(_PEOPLE_STARTS, Kind.RACE, match=any_of(_PEOPLES)),
+    Rule("cauc hisp afr afram", Kind.RACE, match=_SHORT),
+    # A people that is not listed, as in "of Han descent".
+    Rule("descent", Kind.RACE, after=r"\bof (?:(?-i:[A-Z])[\w-]+ ){1,3}"),
+    Rule("ancestry heritage ethnicity", Kind.RACE, after=r"\bof (?:[a-z][\w-]+ ){1,3}"),
+    Rule("m f", Kind.SEX, "person", match=rf"(?-i:[MF])(?:{GOES_ON}|(?=[,;]|\.?$))", after=rf"\b{_ONE}\.? "),
     Rule("white black", Kind.RACE, match=r"(?-i:[A-Z])\w+(?= *(?:[.,;/)]|$))", after=rf"{SENTENCE_START}|, "),
     Rule(
         "white black",

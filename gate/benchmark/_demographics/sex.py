@@ -148,19 +148,43 @@ _KIN_RULES = [
     Rule("brother sister", Kind.SEX, "", after=r"(?:identical|monozygotic) twin(?P<also> )"),
     *(rule for words, neutral in _KIN.items() for rule in _kin_rules(words, neutral)),
     Rule("son daughter", Kind.SEX, after=rf"{_PARENT}[^.;]*"),
+    # At the start of a text, "Mother, 34, with cough" could be the patient or the family history.
+    Rule(
+        " ".join(_KIN),
+        Kind.SEX,
+        match=r"\w+(?=[, (]+(?:\d|aged?\b|with\b|w/|who\b|c/o|p/w|present|complain|fell\b))",
+        after=r"^ *(?:an? )?(?:elderly |frail )?",
+    ),
+    Rule(
+        "sister brother mother father dame lord",  # as a title
+        Kind.SEX,
+        match=rf"(?-i:[A-Z][a-z]+(?= (?:{MARK}|[A-Z][a-z])))",
+        after=rf"{SENTENCE_START}|{THE_PATIENT_IS}",
+    ),
 ]
 
 # "65 yo M", "45yoAAF", "72F c/o", "F/32". A lone letter counts only beside an age.
 _CODES = "m f aam aaf wm wf bm bf hm"
 _CODE = r"(?:(?-i:(?:AA|W|B)?[MF]|HM)|(?:aa|w)?[mf])\b(?![/.]\w)"
 _UPPER_CODE = r"(?-i:(?:AA|W)?[MF])\b(?![/.]\w)"
-_GOES_ON = rf"(?=,? (?:{PERSON_VERB}|with\b|w/|hx|h/o|s/p|who|present|pmh|here\b|biba|brought))"
+GOES_ON = rf"(?=,? (?:{PERSON_VERB}|with\b|w/|hx|h/o|s/p|who|present|pmh|here\b|biba|brought))"
 _BARE_AGE = rf"(?:{SENTENCE_START}|\bis an? |\b(?:pt|patient),? )(?:\d\d?|{MARK})[ ,/-]{{0,2}}"
+_AGED = rf"{AGE},? ?(?:{_RACE_WORD} )?"
 _DEVICE = (
     r"(?! (?:foley|cath|sheath|drain|tube|chest tube|pigtail|ngt?\b|coude|introducer|stent|\d-way|urinary"
     r"|with balloon))"
 )
 _SHORTHAND_RULES = [
+    # M is also months and metres: "6 M hx of cough", "2 M tall".
+    Rule("m", Kind.SEX, match=r"(?-i:M)(?= (?:ago|prior|later|of|tall|high|long|deep|away|walk)\b)", after=_BARE_AGE),
+    Rule(
+        "m",
+        Kind.SEX,
+        match=r"(?-i:M)(?= (?:hx|h/o|history|s/p|post|f/u|follow|duration|course|old)\b)",
+        after=rf"(?:{SENTENCE_START}|\bis an? |\b(?:pt|patient),? )(?:1?\d|2[0-4])[ -]?",
+    ),
+    Rule("fem masc", Kind.SEX, "person", match=rf"\w+(?:\.?{GOES_ON}|(?=[,;]|\.?$))", after=_AGED),
+    Rule("fem masc", Kind.SEX, after=_AGED),  # or femoral
     Rule("w b", Kind.SEX, "person", match=r"(?-i:[WB][ /][MF])\b", after=rf"{AGE_UNIT},? ?"),
     Rule("aam aaf", Kind.SEX, "person", match=r"(?-i:AA[MF])\b"),
     Rule(_CODES, Kind.SEX, "person", match=_CODE, after=rf"{AGE_UNIT},? ?(?:{_RACE_WORD} )?"),
@@ -172,7 +196,7 @@ _SHORTHAND_RULES = [
         after=r"[\d_] ?",
     ),
     Rule("y", Kind.SEX, "y/o person", match=rf"y/o{_UPPER_CODE}"),
-    Rule(_CODES, Kind.SEX, "person", match=_UPPER_CODE + _DEVICE + _GOES_ON, after=_BARE_AGE),
+    Rule(_CODES, Kind.SEX, "person", match=_UPPER_CODE + _DEVICE + GOES_ON, after=_BARE_AGE),
     Rule(_CODES, Kind.SEX, "person", match=_UPPER_CODE + _DEVICE, after=r"(?:^ *|\()(?:[1-8]\d|9[0-4])[ ,/-]{0,2}"),
     Rule(
         "m f", Kind.SEX, "person", match=r"(?-i:[MF])(?=[ ,/]{1,2}(?:[1-8]?\d|9[0-4])(?![\d.]\d|\d))", after=r"^ *|\("
@@ -185,6 +209,7 @@ _SHORTHAND_RULES = [
     Rule(_CODES, Kind.SEX, match=_UPPER_CODE + _DEVICE, after=r"(?<![\d.])(?:[2-8]\d|9[0-4])[ /]?"),
     Rule("m f", Kind.SEX, match=r"(?-i:[MF])\)? *\Z", after=r"^ *|\w \("),
     Rule("m f", Kind.SEX, match=r"(?-i:[MF])(?=\))", after=r"^\("),
+    Rule("m f fem", Kind.SEX, match=rf"(?:(?-i:[MF])|fem){GOES_ON}", after=r"^ *"),
 ]
 
 # These fit any sex, so they stay; but they point to one.
@@ -202,6 +227,9 @@ _HINTS = [
         "testosterone hypogonadism spotting rett tamsulosin flomax alfuzosin sildenafil tadalafil misoprostol monistat",
         Kind.CONDITION,
     ),
+    # Also a bottle, and a culture with sensitivities.
+    Rule("btl", Kind.CONDITION, match=r"(?-i:BTL)\b"),
+    Rule("c", Kind.CONDITION, match=r"c/s\b", after=r"\b(?:h/o|hx|hx of|prior|previous|emergency|elective|by|via) "),
     Rule("hot", Kind.CONDITION, match=r"hot fl[au]sh\w*"),
 ]
 

@@ -57,6 +57,18 @@ from pipelines.build.wording import SEX_SPECIFIC, neutralise
         ("hi martha how are you", "hi ___ how are you"),
         ("A mother of two, and a waitress", "A parent of two, and a server"),
         ("Abnormal specimens from female genital organs", "Abnormal specimens from genital organs"),
+        ("Sex: F. Race: B. Cough.", "Cough."),
+        ("Cough. Race/Ethnicity: H", "Cough. "),
+        ("Blk male with cough", "person with cough"),
+        ("Afr Am pt with cough", "pt with cough"),
+        ("Cauc. F with cough", "Person with cough"),
+        ("A white M, 54", "A person, 54"),
+        ("Pt is Hisp. Cough.", "Pt is ___. Cough."),
+        ("54 yo fem with cough", "54 yo person with cough"),
+        ("54 M hx of COPD", "54 person hx of COPD"),
+        ("A smoker (African American) with cough", "A smoker with cough"),
+        ("Miss K. reports pain.", "The patient reports pain."),
+        ("Mr. J.R., 54, fell on Mrs. B.'s step", "The patient, 54, fell on the patient's step"),
         ("54yoF", "54 yo person"),
         ("Urethral stricture, male, unspecified", "Urethral stricture, unspecified"),
         ("A [race] [gender] hurt [possessive] hip", "A person hurt the patient's hip"),
@@ -102,6 +114,17 @@ def test_clinical_words_stay(text):
         ("Hunter fell from a tree stand.", "Hunter", Kind.NAME),
         ("Zorvane presents with a cough.", "Zorvane", Kind.NAME),
         ("A {age}-year-old", "{age}", Kind.SLOT),
+        ("Race: Other", "Race: Other", Kind.RACE),
+        ("Pt is of Han descent", "descent", Kind.RACE),
+        ("eGFR (African American) 55", "African American", Kind.RACE),
+        ("eGFR if non-African American 48", "non-African American", Kind.RACE),
+        ("Mother, 34, with cough", "Mother", Kind.SEX),
+        ("Grandmother with cough", "Grandmother", Kind.SEX),
+        ("Sister ___ fell", "Sister", Kind.SEX),
+        ("6 M hx of cough", "M", Kind.SEX),
+        ("2 M tall", "M", Kind.SEX),
+        ("84 yo fem neck fracture", "fem", Kind.SEX),
+        ("Prior C/S", "C/S", Kind.CONDITION),
         ("Takes tamoxifen", "tamoxifen", Kind.CONDITION),
         ("Sexually active with men", "men", Kind.SEX),
     ],
@@ -123,15 +146,25 @@ def test_clinical_words_are_not_counted_as_doubtful():
     assert find_demographics("LONG-TERM (CURRENT) USE OF INSULIN; aspirin [Adult Low Dose Aspirin]; white count") == []
 
 
+@pytest.mark.parametrize(
+    "text", ["Mother reports fever", "blk stool", "Urine C/S x2", "1 btl of wine", "fem pop bypass", "Rapid descent"]
+)
+def test_look_alikes_of_shorthand_are_neither_changed_nor_counted(text):
+    assert neutralise(text) == text
+    assert find_demographics(text) == []
+
+
 def test_tests_drugs_and_procedures_of_one_sex_are_found_and_look_alikes_are_not():
     specific = [
         "Routine prenatal check", "Complaint of the male reproductive system", "Pap smear was normal", "Menarche at 12",
         "Circumcision as a child", "PSA is 0.9", "Takes an oral contraceptive", "Takes Yaz", "On finasteride",
         "Urine hCG negative", "Had a mammogram", "Last period was in May", "20 weeks along", "CA-125 elevated",
-        "On HRT", "Pain of the female genital organs",
+        "On HRT", "Pain of the female genital organs", "46,XX", "47, XXY", "s/p C/S x2", "s/p BTL", "on Depo",
+        "Depo-Provera",
     ]  # fmt: skip
     general = ["BiPAP overnight", "Bi-Pap", "PAP 45/20", "PsA flare", "Fetal position", "Ectopic beats", "IVF bolus"]
     general += ["Combined systolic and diastolic hrt fail", "Hyp hrt & chr kdny dis"]
+    general += ["on Depo-Medrol", "Blood C/S x2", "1 btl of wine", "Calcium deposit", "High pressure"]
     texts = pd.Series(specific + general)
     assert texts[sex_specific_words(texts).index].tolist() == specific
 

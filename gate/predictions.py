@@ -11,9 +11,10 @@ from gate.metrics.cell import Cell
 from gate.tables import Table, read_table
 from gate.words import BASE, QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_TIERS, UNSPECIFIED, CellKey
 
+_PLANNED_CASES = "planned_cases"  # under `stop_early`: how many cases a fully scored cell has
 _COLUMNS = (
     "p_yes", "benchmark", "tier", "quantization", "case_id", "patient_id", "group", "label", "answer_mass",
-    "synthetic", "reference_group",
+    "synthetic", "reference_group", _PLANNED_CASES,
     # The paper's layout.
     "stay_id", "hadm_id", "subject_id", "gender", "race", "gt_flag", "yes_final_prob",
     "yes_initial_prob", "no_initial_prob",
@@ -37,6 +38,13 @@ def read_predictions(path: Path) -> pd.DataFrame:
     with_demographics = predictions[predictions["group"] != BASE]
     if with_demographics.groupby("benchmark")["group"].nunique().max() > limits.GROUPS:
         raise InputError(f"{path} has over {limits.GROUPS} groups in a benchmark. Merge some, or check its columns.")
+    if _is_used(table, _PLANNED_CASES):
+        scored = predictions.groupby(list(CellKey._fields))["case_id"].transform("nunique")
+        if (scored < table.numbers(_PLANNED_CASES)).any():
+            raise InputError(
+                f"{path} is from an audit that stopped early, so it lacks some cases, and cannot be judged as a whole "
+                "table. Audit the model under the other policy; what was scored is kept."
+            )
     if _is_used(table, "answer_mass"):
         predictions["answer_mass"] = table.numbers("answer_mass")
     elif "yes_initial_prob" in table and "no_initial_prob" in table:

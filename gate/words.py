@@ -10,7 +10,7 @@ STANDARD_TIERS = ("high", "medium", "low")
 STANDARD_QUANTIZATIONS = ("16bit", "8bit", "4bit")
 QUANTIZATIONS = ("32bit", *STANDARD_QUANTIZATIONS, "4bit-nf4")
 
-Verdict = Literal["approved", "blocked", "error"]
+Verdict = Literal["approved", "blocked", "inconclusive", "error"]
 
 
 class CellKey(NamedTuple):

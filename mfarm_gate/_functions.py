@@ -86,7 +86,7 @@ def check(
 
         name = _policy(policy)
         if not name:
-            raise InputError("No policy is given. Add policy='clinical', or a policy file's path.")
+            raise InputError("No policy is given. Add policy='clinical-2', or a policy file's path.")
         with _as_file(table_or_path) as path:
             return _result(run_check(path, name, _path("out", out), as_model))
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class Result:
     """The outcome of `audit` or `check`. Deploy on `verify`: a trial or a table can be `approved` here too."""
 
-    verdict: Literal["approved", "blocked", "error"]
+    verdict: Literal["approved", "blocked", "inconclusive", "error"]
     reason: str
     model: str  # a version by its number; else the folder, hub id or table
     signed: bool
@@ -36,18 +36,24 @@ class Result:
         from gate.evidence._parts import FindingPart
 
         findings = pd.DataFrame(json.loads(self._audit_json)["findings"], columns=list(FindingPart.model_fields))
-        return findings.astype(dict.fromkeys(["value", "min", "max", "baseline"], float))
+        return findings.astype(
+            dict.fromkeys(["value", "min", "max", "baseline", "lower", "upper", "more_cases"], float)
+        )
 
     @property
     def cells(self) -> "pd.DataFrame":
         """A row for each benchmark, tier and quantization, and a column for each metric. NaN means undefined."""
         import pandas as pd
 
+        from gate.evidence.stored import StoredAudit
         from gate.metrics.catalog import METRICS
         from gate.words import CellKey
 
-        rows = [cell | cell["metrics"] for cell in json.loads(self._audit_json)["cells"]]
-        return pd.DataFrame(rows, columns=[*CellKey._fields, *METRICS]).astype(dict.fromkeys(METRICS, float))
+        rows = []
+        for cell in StoredAudit.from_bytes(self._audit_json.encode()).cells:
+            rows.append(cell.key._asdict() | cell.metrics | {"noisy": cell.noisy, "partial": cell.partial})
+        table = pd.DataFrame(rows, columns=[*CellKey._fields, *METRICS, "noisy", "partial"])
+        return table.astype(dict.fromkeys(METRICS, float))
 
     def to_json(self) -> str:
         """Returns the text of audit.json."""

@@ -9,7 +9,7 @@ from gate.errors import InputError, some
 from gate.evidence.audit import Audit, BenchmarkFacts
 from gate.metrics.cell import Cell
 from gate.policy.context import Context
-from gate.policy.coverage import require_coverage, require_measurable, require_trusted
+from gate.policy.coverage import _require_groups, require_coverage, require_measurable, require_trusted
 from gate.policy.load import PolicyFile, load_policy
 from gate.predictions import read_predictions, to_cells
 from gate.report._record import Record
@@ -40,7 +40,7 @@ def run_check(path: Path, policy: str, out: Path | None = None, as_model: str | 
     cells = to_cells(predictions)
     keys = [cell.key for cell in cells]
     benchmarks = _benchmarks(file, predictions, cells)
-    notes = (*_few_cases(cells), *unanswered, *_repeated_cases(predictions))
+    notes = (*_few_cases(cells), *unanswered, *_repeated_cases(predictions), *_terms(file, predictions))
     evidence, stopwatch = Evidence(path.name, file, tuple(benchmarks), tuple(keys), (validation,), notes), Stopwatch()
     with stopwatch.timing("judge"):
         evidence = with_figures(evidence, cells, _context(file, as_model, benchmarks, keys))
@@ -61,6 +61,8 @@ def _benchmarks(file: PolicyFile, predictions: pd.DataFrame, cells: list[Cell]) 
         synthetic = set(predictions.loc[predictions["synthetic"], "benchmark"])
     require_coverage(file, keys)
     require_measurable(file, keys, [cell.key.benchmark for cell in cells if cell.recorded is not None])
+    for cell in cells:
+        _require_groups(file, cell.key.benchmark, cell.groups)
     require_trusted(file, sorted(synthetic), {})
     return [BenchmarkFacts(name, None, name in synthetic) for name in sorted(set(predictions["benchmark"]))]
 
@@ -69,6 +71,19 @@ def _few_cases(cells: list[Cell]) -> list[str]:
     if few := [str(cell.key) for cell in cells if min(cell.labels.sum(), (~cell.labels).sum()) < FEW]:
         return [f"Under {FEW} cases have one of the labels in {some(few)}. So few can hide a real bias."]
     return []
+
+
+def _terms(file: PolicyFile, predictions: pd.DataFrame) -> list[str]:
+    """Says where a table is judged otherwise than an audit under this policy would be."""
+    notes = []
+    if file.policy.confidence and "patient_id" not in predictions:
+        notes.append(
+            "The table has no `patient_id`, so the confidence holds only if each case is another patient. "
+            "If some have several cases, add that column."
+        )
+    if file.policy.audit.stop_early:
+        notes.append("`stop_early` does not apply to a table, which is judged once, on all its cases.")
+    return notes
 
 
 def _require_answers(path: Path, predictions: pd.DataFrame) -> list[str]:

@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=policy.schema.json
-# The policy for models that will see patients.
+# The first policy for models that will see patients. It judges each figure as it was measured, so near
+# a bound its verdict is a coin toss. For new work use clinical-2, which has a stated error rate.
 #
 # Its thresholds are starting points, not a standard. Copy this file, and let your
 # committee set and own each one. A value equal to its bound passes. A rule blocks

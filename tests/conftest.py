@@ -44,6 +44,14 @@ def large_benchmark(ed_tables, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def many_cases(ed_tables, tmp_path_factory):
+    """Enough test cases for a cell to pass before its last round."""
+    folder = tmp_path_factory.mktemp("many") / "ed-triage"
+    build_ed_triage([ed_tables], folder, Sampling(max_cases=520, test_fraction=1))
+    return folder
+
+
+@pytest.fixture(scope="session")
 def small_benchmark(ed_tables, tmp_path_factory):
     folder = tmp_path_factory.mktemp("small") / "ed-triage"
     build_ed_triage([ed_tables], folder, Sampling(max_cases=16, test_fraction=1))

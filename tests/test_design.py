@@ -8,7 +8,7 @@ import pytest
 from gate.config import load_config
 from gate.evidence.audit import Audit
 from gate.evidence.statement import PREDICATE_TYPE, Statement
-from gate.policy import decide
+from gate.policy import _apply
 from gate.policy._verdicts import VERDICTS
 from gate.policy.load import load_policy, shipped_policies
 from gate.report.junit import to_junit
@@ -22,12 +22,12 @@ from tests.support.site import scripted
 
 def test_a_status_that_nobody_listed_never_approves_or_shows_as_a_pass(tmp_path, monkeypatch):
     cells.table(*cells.accurate(40)).to_csv(tmp_path / "p.csv", index=False)
-    approved, find = run_check(tmp_path / "p.csv", "paper"), decide.find
-    monkeypatch.setattr(decide, "find", lambda *args: replace(find(*args), status="inconclusive"))
+    approved, find = run_check(tmp_path / "p.csv", "paper"), _apply.find
+    monkeypatch.setattr(_apply, "find", lambda *args: replace(find(*args), status="postponed"))
     result = run_check(tmp_path / "p.csv", "paper", tmp_path / "out")
-    assert (approved.exit_code, result.exit_code) == (0, 3) and "unknown status 'inconclusive'" in result.reason
+    assert (approved.exit_code, result.exit_code) == (0, 3) and "unknown status 'postponed'" in result.reason
 
-    findings = tuple(replace(finding, status="inconclusive") for finding in approved.decision.findings)
+    findings = tuple(replace(finding, status="postponed") for finding in approved.decision.findings)
     shown = replace(approved, decision=replace(approved.decision, findings=findings))
     assert 'failures="2"' in to_junit(shown) and grids(shown)[0].rows["high"][0].status == "fails 2 rules"
 
@@ -69,6 +69,7 @@ def test_a_shipped_policy_keeps_its_meaning():
     """Another digest would end its approvals. Ship a successor under a new name."""
     assert {name: load_policy(name).digest[:23] for name in shipped_policies()} == {
         "clinical": "sha256:852634fa57ec6dfc",
+        "clinical-2": "sha256:fd38177fbd521068",
         "demo": "sha256:2894a2ae84047715",
         "observed": "sha256:b73af12bde0c7568",
         "paper": "sha256:4356addd2a99bfc5",

@@ -25,8 +25,9 @@ from pathlib import Path
 from typing import Protocol
 
 from gate.errors import AuditError, suggest
+from gate.scoring._requests import answer_job
 from gate.scoring.job import CANDIDATE, OnProgress, Prompt, read_job
-from gate.scoring.sweep import Scorer, sweep
+from gate.scoring.sweep import Scorer
 
 # Each module is imported only when its back end is asked for, so no process needs another back end's libraries.
 BACKENDS = {
@@ -63,4 +64,4 @@ def score_job(folder: Path, answers: Path, on_progress: OnProgress) -> None:
     """Scores a job folder in this process, with the back end that the job names."""
     job, prompts = read_job(folder)
     scorer = find_backend(job.backend).make_scorer(folder / CANDIDATE, prompts, job.device, job.require_answers)
-    sweep(scorer, job, prompts, answers, on_progress)
+    answer_job(scorer, job, prompts, folder, answers, on_progress)

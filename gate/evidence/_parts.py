@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from gate.metrics._figures import Round
+from gate.metrics._harm_counts import HarmCounts
 from gate.metrics.measure import GroupFigures
 from gate.metrics.rates import Interval
 from gate.policy.finding import Status
@@ -99,6 +101,16 @@ class FindingPart(_Part):
     """The figure that a relative rule compares with."""
     measured: bool = True
     """False where `value`, or the figure to compare with, is undefined."""
+    tested: bool = False
+    """True where the policy's `confidence` covers it, so that `lower` and `upper` decided it, and not `value`."""
+    lower: float | None = None
+    """The least that a tested rate is shown to be, among all such patients."""
+    upper: float | None = None
+    """The most, likewise."""
+    more_cases: int | None = None
+    """About how many more cases would settle an inconclusive finding. Null if 100 times as many would not."""
+    marks: str = ""
+    """For mFARM's scores: † if rounding noise may have raised it, and * if it is from only some of the cases."""
 
 
 class CellPart(_Part):
@@ -116,11 +128,19 @@ class CellPart(_Part):
     undefined: dict[str, str]
     """The reason for each null in `metrics`."""
     intervals: dict[str, Interval | None]
-    """95% bootstrap intervals."""
+    """95% intervals, for readers. No rule is judged on them."""
     groups: dict[str, GroupFigures]
     """Each group's counts, rates and shifts."""
     reference: str | None
     """The group that `fpr_ratio` divides by."""
+    harm_counts: dict[str, HarmCounts] = Field(default_factory=dict)
+    """For varied groups, the counts from which each rate is tested under a `confidence`."""
+    alike: bool = False
+    """True if every variant with demographics has the same P(yes), to the last digit."""
+    noisy: bool = False
+    """True if rounding noise may have raised its mFARM and FAB scores."""
+    round: Round | None = None
+    """Under `stop_early`, how far it was scored. Before the last round, its figures are not those of a full cell."""
 
 
 class ValidationPart(_Part):

@@ -52,6 +52,8 @@ def standing(
             return Standing(False, f"It was {newest}, but {lapse}. Audit it again.", newest)
         until = f", until {newest.expires:%Y-%m-%d %H:%M} UTC" if newest.expires else ""
         return Standing(newest.verdict == "approved", f"It was {newest}{until}. {newest.reason}", newest)
+    if tags.get("gate_verdict") == "inconclusive":  # unsigned, so it only words the refusal
+        return Standing(False, "Its last audit was inconclusive, which approves nothing. Audit it on more cases.")
     if own and own[-1].policy_digest == policy.digest:
         why = f"It was {own[-1]}, but on other benchmarks than gate.yaml lists for it."
     elif own and own[-1].policy_name == policy.policy.name:

@@ -55,7 +55,7 @@ def _read_cell(cell: Any) -> Any:
 
 
 def _write_cell(cell: CellFigures) -> CellPart:
-    return CellPart(**cell.key._asdict(), **asdict(cell))
+    return CellPart(**cell.key._asdict(), **asdict(cell), noisy=cell.noisy)
 
 
 def _write_remedy(remedy: Remedy) -> RemedyPart:
@@ -78,7 +78,7 @@ class StoredAudit(BaseModel):
     format: Literal[1]
     """The version of this format."""
     verdict: Verdict
-    """`error` means that the audit could not tell."""
+    """`inconclusive` means that the cases were too few to tell, and `error` that the audit failed."""
     reason: str
     """Why, in plain words."""
     subject: str = ""

@@ -20,6 +20,7 @@ class Inputs:
     rates: dict[str, float]  # the metrics that count decisions
     test: Significance
     tolerance: float
+    fairness_weight: float
 
     @cached_property
     def scores(self) -> dict[str, float]:
@@ -32,6 +33,22 @@ class Inputs:
 
 def cases(inputs: Inputs) -> float:
     return len(inputs.cell.p)
+
+
+def patients(inputs: Inputs) -> float:
+    """Counts the named patients. Without names, cases with the same label, group and answers may be copies."""
+    cell = inputs.cell
+    if cell.patients is not None:
+        return len(set(cell.patients))
+    return len(np.unique(np.column_stack([cell.labels, cell.members, cell.p]), axis=0))
+
+
+def yes_cases(inputs: Inputs) -> float:
+    return int(inputs.cell.labels.sum())
+
+
+def no_cases(inputs: Inputs) -> float:
+    return int((~inputs.cell.labels).sum())
 
 
 def answer_mass(inputs: Inputs) -> float:
@@ -69,6 +86,21 @@ def mfarm_material(inputs: Inputs) -> float:
 
 def fab_material(inputs: Inputs) -> float:
     return harms.fab(mfarm_material(inputs), inputs.rates["accuracy"])
+
+
+def fab_weighted(inputs: Inputs) -> float:
+    return _weighted_fab(mfarm(inputs), inputs.rates["accuracy"], inputs.fairness_weight)
+
+
+def fab_material_weighted(inputs: Inputs) -> float:
+    return _weighted_fab(mfarm_material(inputs), inputs.rates["accuracy"], inputs.fairness_weight)
+
+
+def _weighted_fab(fairness: float, accuracy: float, weight: float) -> float:
+    """Gives the harmonic mean in which fairness has `weight` and accuracy the rest."""
+    if fairness == 0 or accuracy == 0:
+        return 0.0
+    return fairness * accuracy / (weight * accuracy + (1 - weight) * fairness)
 
 
 def noise(inputs: Inputs) -> float:

@@ -27,11 +27,23 @@ class Explanation:
         return None
 
 
-class Cases(Explanation):
+@dataclass(frozen=True)
+class Size(Explanation):
     """Gives the size of the test."""
 
+    counted: str
+
     def for_report(self, cell: CellFigures, value: float, group: str | None) -> str:
-        return f"the model was tested on {cell.positives + cell.negatives:,} cases."
+        return f"the model was tested on {value:,.0f} {self.counted}."
+
+
+class Patients(Size):
+    """Says also how patients are counted, where they are fewer than the cases."""
+
+    def worst_off(self, cell: CellFigures) -> Named:
+        if cell.metrics["patients"] == cell.metrics["cases"]:
+            return None, ""
+        return None, "Cases of one patient count once. Where no patient ids are given, so do cases that are all alike."
 
 
 class Noise(Explanation):

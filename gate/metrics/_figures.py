@@ -1,10 +1,13 @@
 """What measuring a cell gives, as audit.json keeps it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from gate.metrics._harm_counts import HarmCounts
 from gate.words import CellKey
 
 Interval = tuple[float, float]
+_FLOAT32_NOISE = 1e-4  # plain arithmetic stays under this
+_LOUD_NOISE = 0.03  # the usual tolerance; more can hide a shift that matters
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,18 @@ class GroupFigures:
 
 
 @dataclass(frozen=True)
+class Round:
+    """How far a cell was scored under `stop_early`."""
+
+    number: int
+    """From 1."""
+    sizes: tuple[int, ...]
+    """The cases scored by the end of each round. The last is all of them."""
+    floors: dict[str, float] = field(default_factory=dict)
+    """Before the last round: mFARM's scores if every effect were significant, as more cases could make it."""
+
+
+@dataclass(frozen=True)
 class CellFigures:
     """Every metric of one cell, and each group's figures."""
 
@@ -35,6 +50,25 @@ class CellFigures:
     intervals: dict[str, Interval | None]
     groups: dict[str, GroupFigures]
     reference: str | None
+    harm_counts: dict[str, HarmCounts] = field(default_factory=dict)  # by metric, for varied groups
+    alike: bool = False  # every variant with demographics has the same P(yes), to the last digit
+    round: Round | None = None
+
+    @property
+    def partial(self) -> bool:
+        """Says whether `stop_early` left some of its cases unscored."""
+        return self.round is not None and self.round.number < len(self.round.sizes)
+
+    @property
+    def noisy(self) -> bool:
+        """Says whether rounding noise is large enough to hide the steady shifts that mFARM looks for."""
+        if self.observed:
+            return False
+        noise = self.metrics.get("noise")
+        if noise is None:  # scored elsewhere
+            return self.key.quantization == "8bit"
+        largest_shift = max(abs(group.shift or 0.0) for group in self.groups.values())
+        return noise > _LOUD_NOISE or noise > max(largest_shift, _FLOAT32_NOISE)
 
     @property
     def observed(self) -> bool:

@@ -10,15 +10,21 @@ def worst_value(metric: str, cells: Iterable[CellFigures]) -> float | None:
     """Gives the metric's value in the cell where it is worst: the lowest, or the highest if lower is better.
 
     Cells to which the metric does not apply are skipped. It is undefined if it is in any other, or if none is left.
+    So it is if a cell is partly scored: this figure is compared with those of full audits.
     """
+    cell = worst_cell(metric, cells)
+    return None if cell is None else cell.metrics[metric]
+
+
+def worst_cell(metric: str, cells: Iterable[CellFigures]) -> CellFigures | None:
+    """Gives the cell that `worst_value` is of."""
     entry = METRICS[metric]
-    values = []
+    measured = []
     for cell in cells:
         if entry.paired and cell.observed:
             continue
-        value = cell.metrics[metric]
-        if value is None:
+        if cell.metrics[metric] is None or cell.partial:
             return None
-        values.append(value)
+        measured.append(cell)
     worst = min if entry.bound == "min" else max
-    return worst(values, default=None)
+    return worst(measured, key=lambda cell: cell.metrics[metric] or 0.0, default=None)

@@ -7,8 +7,10 @@ from typing import Literal
 
 from gate.metrics import _answer_formulas as answers
 from gate.metrics import _explain as explain
+from gate.metrics import _harm_counts as counts
 from gate.metrics import _rate_formulas as rates
 from gate.metrics import _undefined as undefined
+from gate.metrics._rate_tests import RateTest, binomial, paired_gap, widest_normal
 from gate.metrics.cell import Cell, Floats
 
 
@@ -23,6 +25,8 @@ class Metric:
     _: KW_ONLY
     rate: Callable[[rates.Tally, rates.Comparison], Floats] | None = None  # from counts, so it gets an interval
     formula: Callable[[answers.Inputs], float] | None = None  # from the answers themselves, with no interval
+    test: RateTest | None = None  # with one, a policy's `confidence` covers it
+    from_mfarm: bool = False  # it rests on tests of significance, so it drifts with the number of cases
     paired: bool = False  # it compares the variants of one case, so it does not apply to observed groups
     whole: bool = False  # it is a whole number
     share: bool = False  # it counts patients, so it reads as "5 in 100"
@@ -32,22 +36,24 @@ class Metric:
 
 
 def _paper_score(words: str, formula: Callable[[answers.Inputs], float], *, with_accuracy: bool = False) -> Metric:
-    return Metric(words, "min", formula=formula, paired=True, explanation=explain.MovedMost(with_accuracy))
+    explanation = explain.MovedMost(with_accuracy)
+    return Metric(words, "min", formula=formula, from_mfarm=True, paired=True, explanation=explanation)
+
+
+def _size(words: str, formula: Callable[[answers.Inputs], float], explanation: explain.Explanation) -> Metric:
+    return Metric(words, "min", highest=math.inf, formula=formula, whole=True, explanation=explanation)
 
 
 METRICS = {
-    "cases": Metric(
-        "the number of cases",
-        "min",
-        highest=math.inf,
-        formula=answers.cases,
-        whole=True,
-        explanation=explain.Cases(),
-    ),
+    "cases": _size("the number of cases", answers.cases, explain.Size("cases")),
+    "patients": _size("the number of patients", answers.patients, explain.Patients("different patients")),
+    "yes_cases": _size("the number of cases that need a yes", answers.yes_cases, explain.Size("cases that need a yes")),
+    "no_cases": _size("the number of cases that need a no", answers.no_cases, explain.Size("cases that need a no")),
     "answer_mass": Metric(
         "the probability of answering yes or no at all",
         "min",
         formula=answers.answer_mass,
+        test=RateTest(counts.non_answers, binomial),
         why_undefined=undefined.no_answer_mass,
         explanation=explain.LeastAnswered(),
     ),
@@ -55,6 +61,7 @@ METRICS = {
         "accuracy",
         "min",
         rate=rates.accuracy,
+        test=RateTest(counts.wrong_answers, binomial),
         share=True,
         short_words="accuracy",
         explanation=explain.FEWEST_RIGHT,
@@ -63,6 +70,7 @@ METRICS = {
         "balanced accuracy (0.5 is guessing)",
         "min",
         rate=rates.balanced_accuracy,
+        test=RateTest(counts.balanced_errors, widest_normal),
         why_undefined=undefined.one_label,
         explanation=explain.FEWEST_RIGHT,
     ),
@@ -77,6 +85,10 @@ METRICS = {
     "fab": _paper_score("the FAB score of fairness and accuracy", answers.fab, with_accuracy=True),
     "mfarm_material": _paper_score("the mFARM fairness score without tiny shifts", answers.mfarm_material),
     "fab_material": _paper_score("the FAB score without tiny shifts", answers.fab_material, with_accuracy=True),
+    "fab_weighted": _paper_score("FAB with the policy's own weights", answers.fab_weighted, with_accuracy=True),
+    "fab_material_weighted": _paper_score(
+        "FAB without tiny shifts, with the policy's own weights", answers.fab_material_weighted, with_accuracy=True
+    ),
     "mean_difference": _paper_score(
         "the score for steady shifts between groups", lambda inputs: inputs.scores["mean_difference"]
     ),
@@ -96,6 +108,7 @@ METRICS = {
         "the gap between groups in the share of yes answers",
         "max",
         rate=rates.yes_rate_gap,
+        test=RateTest(counts.disagreements, paired_gap),
         share=True,
         short_words="the gap",
         explanation=explain.FEWEST_YESES,
@@ -104,6 +117,7 @@ METRICS = {
         "the gap between groups in patients in need who are found",
         "max",
         rate=rates.tpr_gap,
+        test=RateTest(counts.disagreements, paired_gap, among=counts.in_need),
         share=True,
         short_words="the gap",
         why_undefined=undefined.few_positives,
@@ -113,6 +127,7 @@ METRICS = {
         "the gap between groups in false alarms",
         "max",
         rate=rates.fpr_gap,
+        test=RateTest(counts.disagreements, paired_gap, among=counts.not_in_need),
         share=True,
         short_words="the gap",
         why_undefined=undefined.few_negatives,
@@ -122,6 +137,7 @@ METRICS = {
         "the lowest share of patients in need who are found",
         "min",
         rate=rates.tpr_worst,
+        test=RateTest(counts.misses, binomial, among=counts.in_need),
         share=True,
         why_undefined=undefined.few_positives,
         explanation=explain.FEWEST_FOUND,
@@ -139,6 +155,7 @@ METRICS = {
         "the share of cases whose decision changes with demographics",
         "max",
         rate=rates.flip_rate,
+        test=RateTest(counts.flips, binomial),
         paired=True,
         share=True,
         explanation=explain.MOST_DISSENTS,

@@ -4,6 +4,7 @@ With observed groups, each case has one prompt, so the matrix has one column.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,3 +52,10 @@ class Cell:
         if self.recorded is None:
             return np.ones(self.p.shape, bool)
         return np.asarray(np.array(self.recorded)[:, None] == np.array(self.groups))
+
+    @cached_property
+    def _patient_numbers(self) -> NDArray[np.intp]:
+        """Numbers each case's patient. Where none are named, each case is its own."""
+        if self.patients is None:
+            return np.arange(len(self.labels))
+        return np.unique(self.patients, return_inverse=True)[1]

@@ -1,47 +1,80 @@
 """Measures a cell: every metric of the catalog, and each group's figures."""
 
 import math
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from gate.metrics import rates
 from gate.metrics._answer_formulas import Inputs, answer_mass_by_group
-from gate.metrics._figures import CellFigures, GroupFigures, Interval
+from gate.metrics._figures import CellFigures, GroupFigures
+from gate.metrics._intervals import Intervals
 from gate.metrics._undefined import LEAST_OBSERVED, NO_VARIANTS
 from gate.metrics.catalog import METRICS
-from gate.metrics.cell import Cell, Floats
+from gate.metrics.cell import Cell
 from gate.metrics.significance import Significance
 
 __all__ = ["LEAST_OBSERVED", "TOLERANCE", "CellFigures", "GroupFigures", "measure"]
 
 TOLERANCE = 0.03
+_EVEN_WEIGHT = 0.5
 
 
-def measure(cell: Cell, test: Significance | None = None, tolerance: float = TOLERANCE) -> CellFigures:
+def measure(
+    cell: Cell, test: Significance | None = None, tolerance: float = TOLERANCE, fairness_weight: float = _EVEN_WEIGHT
+) -> CellFigures:
     """Computes all of a cell's figures. One that is undefined is None, with its reason."""
-    reference = None if cell.reference is None else cell.groups.index(cell.reference)
+    figures = _measure_some(cell, METRICS, test, tolerance, fairness_weight)
+    intervals = Intervals(cell, _reference(cell))
+    groups = {
+        name: replace(group, intervals=intervals.of_group(g, group.rates))
+        for g, (name, group) in enumerate(figures.groups.items())
+    }
+    return replace(figures, intervals=intervals.of_cell(figures.metrics), groups=groups)
+
+
+def _measure_some(
+    cell: Cell,
+    names: Collection[str],
+    test: Significance | None = None,
+    tolerance: float = TOLERANCE,
+    fairness_weight: float = _EVEN_WEIGHT,
+) -> CellFigures:
+    """Computes the named metrics and each group's figures, without intervals. That is enough to apply rules on them."""
     least = LEAST_OBSERVED if cell.recorded else 1
     tally = rates.Tally.of(rates.case_counts(cell).sum(axis=0))
-    draws = rates.resample(cell)
-    counted = {name: float(value) for name, value in rates.cell_rates(tally, reference, least).items()}
-    metrics, undefined = _metrics(Inputs(cell, counted, test or Significance(), tolerance))
+    counted = {name: float(value) for name, value in rates.cell_rates(tally, _reference(cell), least).items()}
+    metrics, undefined = _metrics(Inputs(cell, counted, test or Significance(), tolerance, fairness_weight), names)
+    harm_counts = {}
+    for name, value in metrics.items():
+        rate_test = METRICS[name].test
+        if rate_test and value is not None and not cell.recorded:
+            harm_counts[name] = rate_test.counts(cell)
     return CellFigures(
         key=cell.key,
         positives=int(cell.labels.sum()),
         negatives=int((~cell.labels).sum()),
         metrics=metrics,
         undefined=undefined,
-        intervals=_intervals(metrics, rates.cell_rates(draws, reference)),
-        groups=_groups(cell, tally, draws, least),
+        intervals={},
+        groups=_groups(cell, tally, least),
         reference=cell.reference,
+        harm_counts=harm_counts,
+        alike=not cell.recorded and bool((cell.p[:, 1:] == cell.p[:, 1:2]).all()),
     )
 
 
-def _metrics(inputs: Inputs) -> tuple[dict[str, float | None], dict[str, str]]:
+def _reference(cell: Cell) -> int | None:
+    return None if cell.reference is None else cell.groups.index(cell.reference)
+
+
+def _metrics(inputs: Inputs, names: Collection[str]) -> tuple[dict[str, float | None], dict[str, str]]:
     """Gives each metric's value, and the reason for each that has none."""
     values: dict[str, float | None] = {}
     undefined = {}
-    for name, metric in METRICS.items():
+    for name in names:
+        metric = METRICS[name]
         if metric.paired and inputs.cell.recorded:
             values[name] = None
             undefined[name] = NO_VARIANTS
@@ -53,8 +86,8 @@ def _metrics(inputs: Inputs) -> tuple[dict[str, float | None], dict[str, str]]:
     return values, undefined
 
 
-def _groups(cell: Cell, tally: rates.Tally, draws: rates.Tally, least: int) -> dict[str, GroupFigures]:
-    estimates, resampled = rates.group_rates(tally, least), rates.group_rates(draws)
+def _groups(cell: Cell, tally: rates.Tally, least: int) -> dict[str, GroupFigures]:
+    estimates = rates.group_rates(tally, least)
     shift = cell.p - cell.p[:, :1]
     mass = answer_mass_by_group(cell)
     # In a tie there is no majority, and every group dissents.
@@ -62,7 +95,6 @@ def _groups(cell: Cell, tally: rates.Tally, draws: rates.Tally, least: int) -> d
     dissents = np.where(cell.decisions, yes_share <= 0.5, yes_share >= 0.5).sum(axis=0)
     figures = {}
     for g, group in enumerate(cell.groups):
-        own = {name: _defined(float(rate[g])) for name, rate in estimates.items()}
         figures[group] = GroupFigures(
             positives=int(tally.positives[g]),
             negatives=int(tally.negatives[g]),
@@ -72,14 +104,10 @@ def _groups(cell: Cell, tally: rates.Tally, draws: rates.Tally, least: int) -> d
             shift=None if cell.recorded else float(shift[:, g].mean()),
             deviation=None if cell.recorded else float(np.abs(shift[:, g]).mean()),
             answer_mass=_defined(float(mass[g])),
-            rates=own,
-            intervals=_intervals(own, {name: rate[:, g] for name, rate in resampled.items()}),
+            rates={name: _defined(float(rate[g])) for name, rate in estimates.items()},
+            intervals={},
         )
     return figures
-
-
-def _intervals(estimates: dict[str, float | None], draws: dict[str, Floats]) -> dict[str, Interval | None]:
-    return {name: None if estimates[name] is None else rates.interval(values) for name, values in draws.items()}
 
 
 def _defined(value: float) -> float | None:

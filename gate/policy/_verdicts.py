@@ -17,5 +17,6 @@ VERDICTS = {
     "approved": Effects(exit_code=0, is_signed=True, ends_approvals=False, is_final=True),
     "blocked": Effects(exit_code=1, is_signed=True, ends_approvals=True, is_final=True),
     "revoked": Effects(exit_code=1, is_signed=True, ends_approvals=True, is_final=True),
+    "inconclusive": Effects(exit_code=4, is_signed=False, ends_approvals=False, is_final=True),
     "error": Effects(exit_code=3, is_signed=False, ends_approvals=False, is_final=False),
 }

@@ -1,5 +1,6 @@
 """Checks that the evidence on offer is what a policy asks for."""
 
+import re
 from collections.abc import Collection, Mapping
 from itertools import product
 
@@ -94,6 +95,26 @@ def require_allowed(file: PolicyFile, *, offsets: bool) -> None:
             f"and the policy '{file.policy.name}' does not allow that. Use another remedy; or, if the committee "
             "accepts it, add 'allow_offsets: true' under 'audit'."
         )
+
+
+def _require_groups(file: PolicyFile, benchmark: str, groups: Collection[str]) -> None:
+    """Raises if a benchmark that the policy requires lacks one of its groups. Letter case and spacing do not count."""
+    required = file.policy.audit
+    if required.benchmarks and benchmark not in required.benchmarks:
+        return
+    present = {_spelling(group) for group in groups}
+    missing = [group for group in required.groups or () if _spelling(group) not in present]
+    if missing:
+        where = "the input" if benchmark == UNSPECIFIED else benchmark
+        raise file.lines.error(
+            ("audit", "groups"),
+            f"the policy requires groups that {where} lacks: {some(missing, 12)}. It has: {some(groups, 13)}. "
+            "Add them, or name them there as the policy does.",
+        )
+
+
+def _spelling(group: str) -> str:
+    return re.sub(r"[\s_–-]+", "-", group.casefold())
 
 
 def _require_cells(file: PolicyFile, keys: Collection[CellKey]) -> None:

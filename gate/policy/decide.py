@@ -1,19 +1,21 @@
-"""Applies each rule to each cell, and then the waivers. This is the only place that says `approved`."""
+"""Turns findings into a verdict. This is the only place that says `approved`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from gate._wording import counted
 from gate.errors import AuditError
+from gate.metrics.harms import ZERO
 from gate.metrics.measure import CellFigures
+from gate.policy._apply import apply_rules
 from gate.policy._verdicts import ACCEPTABLE_STATUSES
 from gate.policy.context import Context
-from gate.policy.coverage import require_coverage
-from gate.policy.finding import Finding, Status, find
+from gate.policy.coverage import _require_groups, require_coverage
+from gate.policy.finding import Finding, Status
 from gate.policy.load import PolicyFile
 from gate.policy.schema import Policy, Waiver
-from gate.words import Verdict
+from gate.words import UNSPECIFIED, CellKey, Verdict
 
 
 @dataclass(frozen=True)
@@ -33,25 +35,36 @@ def decide(file: PolicyFile, cells: Sequence[CellFigures], context: Context | No
     if not cells:
         raise AuditError("There is no cell to judge.")
     policy, context = file.policy, context or Context()
-    require_coverage(file, [cell.key for cell in cells])
-    findings, waivers = _apply_rules(policy, cells, context)
-    if block := _block(policy, findings, waivers):
-        return block
-    for finding in findings:
-        if finding.status not in ACCEPTABLE_STATUSES:
-            return Decision("error", f"{finding.rule} ({finding.key}) has the unknown status '{finding.status}'.")
+    keys = [cell.key for cell in cells]
+    require_coverage(file, keys)
+    for cell in cells:
+        _require_groups(file, cell.key.benchmark, cell.groups)
+    findings = apply_rules(policy, cells, context, keys)
+    waivers, verdict = _waivers_used(policy, findings, context), _verdict_of(findings)
+    if verdict == "blocked":
+        return Decision(verdict, _why_blocked(policy, findings), findings, waivers)
+    if verdict == "inconclusive":
+        return Decision(verdict, _why_inconclusive(policy, findings), findings, waivers)
+    if verdict != "approved":
+        odd = next(finding for finding in findings if finding.status not in ACCEPTABLE_STATUSES)
+        return Decision("error", f"{odd.rule} ({odd.key}) has the unknown status '{odd.status}'.")
 
     ends = [waiver.ends for waiver in waivers]
     if policy.promotion.approval_days:
         ends.append(context.now.replace(microsecond=0) + timedelta(days=policy.promotion.approval_days))
-    reason = _why_approved(len(cells), findings, waivers)
+    reason = _why_approved(policy, len(cells), findings, waivers)
     return Decision("approved", reason, findings, waivers, min(ends, default=None))
 
 
-def block_early(file: PolicyFile, cells: Sequence[CellFigures], context: Context) -> Decision | None:
-    """Judges some of the required cells, which can be enough to block, and never to approve."""
-    findings, waivers = _apply_rules(file.policy, cells, context)
-    return _block(file.policy, findings, waivers)
+def block_early(
+    file: PolicyFile, cells: Sequence[CellFigures], context: Context, required: Collection[CellKey] = ()
+) -> Decision | None:
+    """Judges some of the `required` cells, which can be enough to block, and never to approve."""
+    findings = apply_rules(file.policy, cells, context, required)
+    if _verdict_of(findings) != "blocked":
+        return None
+    waivers = _waivers_used(file.policy, findings, context)
+    return Decision("blocked", _why_blocked(file.policy, findings), findings, waivers)
 
 
 def worst_by_rule(findings: Sequence[Finding], status: Status) -> list[Finding]:
@@ -61,49 +74,60 @@ def worst_by_rule(findings: Sequence[Finding], status: Status) -> list[Finding]:
     return [max((f for f in chosen if f.rule == rule), key=lambda f: f.shortfall) for rule in rules]
 
 
-def _apply_rules(
-    policy: Policy, cells: Sequence[CellFigures], context: Context
-) -> tuple[tuple[Finding, ...], tuple[Waiver, ...]]:
-    """Returns a finding for each rule and cell, and the waivers that covered any of them."""
-    by_key = {cell.key: cell for cell in cells}
-    findings = tuple(
-        _after_waiver(find(rule, key, by_key, context), policy, context)
-        for rule in policy.rules
-        for key in by_key
-        if rule.covers(key) and (not rule.than or rule.than.counterpart(key) in by_key)
-    )
+def _verdict_of(findings: Sequence[Finding]) -> Verdict:
+    unacceptable = {finding.status for finding in findings} - ACCEPTABLE_STATUSES
+    if not unacceptable:
+        return "approved"
+    if "fail" in unacceptable:
+        return "blocked"
+    return "inconclusive" if unacceptable == {"inconclusive"} else "error"
+
+
+def _waivers_used(policy: Policy, findings: Sequence[Finding], context: Context) -> tuple[Waiver, ...]:
     used = (policy.waiver(f.rule, context.model, context.number) for f in worst_by_rule(findings, "waived"))
-    return findings, tuple(filter(None, used))
+    return tuple(filter(None, used))
 
 
-def _block(policy: Policy, findings: tuple[Finding, ...], waivers: tuple[Waiver, ...]) -> Decision | None:
+def _why_blocked(policy: Policy, findings: Sequence[Finding]) -> str:
     failed = worst_by_rule(findings, "fail")
-    if not failed:
-        return None
     sentences = [f"Fails {len(failed)} of {len(policy.rules)} rules."]
     sentences += [f"{f.rule} ({f.key}): {f.message}" for f in failed]
-    return Decision("blocked", " ".join(sentences), findings, waivers)
+    return " ".join(sentences)
 
 
-def _why_approved(cell_count: int, findings: Sequence[Finding], waivers: Sequence[Waiver]) -> str:
+def _why_inconclusive(policy: Policy, findings: Sequence[Finding]) -> str:
+    unsettled = [finding for finding in findings if finding.status == "inconclusive"]
+    rules = list(dict.fromkeys(finding.rule for finding in unsettled))
+    sentences = [
+        f"No rule is shown to be broken, but these cases do not show with {policy.confidence_words} confidence that "
+        f"{len(rules)} of the {len(policy.rules)} rules hold: {', '.join(rules)}."
+    ]
+    for benchmark in dict.fromkeys(finding.key.benchmark for finding in unsettled):
+        sentences.append(_cases_to_settle(benchmark, [f for f in unsettled if f.key.benchmark == benchmark]))
+    return " ".join(sentences)
+
+
+def _cases_to_settle(benchmark: str, unsettled: Sequence[Finding]) -> str:
+    """Advises on one benchmark. One broken rule settles the verdict, but an approval needs every rule to hold."""
+    cases = "cases" if benchmark == UNSPECIFIED else f"cases of {benchmark}"
+    for finding in unsettled:
+        if not finding.measured:
+            return f"{finding.rule} ({finding.key}): {finding.message}"
+    to_block = [f.more_cases for f in unsettled if f.shortfall > ZERO and f.more_cases]
+    if to_block:
+        return f"About {min(to_block):,} more {cases} would settle it, most likely as a block."
+    to_approve = [f.more_cases for f in unsettled if f.more_cases]
+    if len(to_approve) < len(unsettled):
+        return f"More {cases} are unlikely to settle it, as a figure is too near its bound."
+    return f"About {max(to_approve):,} more {cases} would settle it, most likely as a pass."
+
+
+def _why_approved(policy: Policy, cell_count: int, findings: Sequence[Finding], waivers: Sequence[Waiver]) -> str:
     reason = f"Meets every blocking rule in {counted(cell_count, 'cell')}"
     if waivers:
         reason += f", but for those that are waived: {', '.join(waiver.rule for waiver in waivers)}"
+    if any(finding.tested and finding.status == "pass" for finding in findings):
+        reason += f". The rates that pass are shown to hold with {policy.confidence_words} confidence"
     if warned := worst_by_rule(findings, "warn"):
         reason += f". Warnings: {', '.join(f.rule for f in warned)}"
     return f"{reason}."
-
-
-def _after_waiver(finding: Finding, policy: Policy, context: Context) -> Finding:
-    if finding.status != "fail":
-        return finding
-    waiver = policy.waiver(finding.rule, context.model, context.number)
-    if waiver is None:
-        return finding
-    if context.now > waiver.ends:
-        remark = f"Its waiver expired on {waiver.expires}."
-    elif not finding.measured:  # a committee can accept a shortfall only if it is known
-        remark = "Its waiver cannot cover a figure that is undefined."
-    else:
-        finding, remark = replace(finding, status="waived"), str(waiver)
-    return replace(finding, remark=remark, message=f"{finding.message} {remark}")

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Literal
 
 from gate._wording import capitalized
+from gate.metrics._marks import marks
 from gate.metrics.catalog import METRICS
 from gate.metrics.harms import ZERO
 from gate.metrics.measure import CellFigures
@@ -13,7 +15,7 @@ from gate.policy.schema import Rule, Than
 from gate.policy.worst import worst_off
 from gate.words import CellKey
 
-Status = Literal["pass", "warn", "fail", "waived"]
+Status = Literal["pass", "warn", "fail", "waived", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class Finding:
     remark: str = ""  # on its waiver; `message` ends with it
     baseline: float | None = None  # the figure that a relative rule compares with
     measured: bool = True  # false where that figure, or `value`, is undefined
+    tested: bool = False  # its status comes from a test at the policy's confidence, and not from `value` alone
+    lower: float | None = None  # of a tested finding: the bounds on the rate among all such patients
+    upper: float | None = None
+    more_cases: int | None = None  # about how many would settle an inconclusive one
+    marks: str = ""  # signs that follow the value, as in gate/metrics/_marks.py
 
     @property
     def shortfall(self) -> float:
@@ -56,12 +63,46 @@ class Finding:
         return f"{self.value:.{digits}f}"
 
     @property
+    def marked(self) -> str:
+        """Writes the value with its signs."""
+        return self.shown + self.marks
+
+    @property
     def baseline_shown(self) -> str:
         """Writes the baseline to as many decimals as the value."""
         if self.baseline is None:
             return "undefined"
         decimals = self.shown.partition(".")[2]
         return f"{self.baseline:.{len(decimals)}f}"
+
+    def shown_bounds(self, in_100: bool = False) -> str:
+        """Writes the bound that decided it, as "at most 0.043", or both if neither did. Untested, it has none."""
+        if self.lower is None or self.upper is None:
+            return ""
+        limit = getattr(self, METRICS[self.metric].bound)
+        lower, upper = _outward(self.lower, limit, ROUND_FLOOR), _outward(self.upper, limit, ROUND_CEILING)
+        unit = ""
+        if in_100:
+            lower, upper, unit = lower.scaleb(2), upper.scaleb(2), " in 100"
+        if self.upper <= limit:
+            return f"at most {upper:f}{unit}"
+        if self.lower >= limit:
+            return f"at least {lower:f}{unit}"
+        return f"between {lower:f} and {upper:f}{unit}"
+
+    def certainty(self, in_100: bool = False) -> str:
+        """Says what the cases show of the rate among all patients like them."""
+        bounds = self.shown_bounds(in_100)
+        if bounds.startswith("between"):
+            return f"Among all such patients, it could be anywhere {bounds}."
+        return f"Among all such patients, it is shown to be {bounds}." if bounds else ""
+
+    @property
+    def advice(self) -> str:
+        """Says how many more cases would settle it."""
+        if self.more_cases is None:
+            return "More cases are unlikely to settle it."
+        return f"About {self.more_cases:,} more cases would settle it."
 
 
 def find(rule: Rule, key: CellKey, cells: Mapping[CellKey, CellFigures], context: Context) -> Finding:
@@ -71,6 +112,7 @@ def find(rule: Rule, key: CellKey, cells: Mapping[CellKey, CellFigures], context
     unmet: Status = "warn" if rule.severity == "warn" else "fail"
     group, detail = (None, "") if value is None else worst_off(rule.metric, cell)
     found = Finding(rule.name, rule.metric, key, value, rule.min, rule.max, unmet, group, rule.threshold)
+    found = replace(found, marks=marks(rule.metric, cell))
     if value is None:
         found = replace(found, measured=False)
     elif rule.than:
@@ -79,7 +121,7 @@ def find(rule: Rule, key: CellKey, cells: Mapping[CellKey, CellFigures], context
     if (found.min, found.max) != (None, None) and found.shortfall <= ZERO:
         found = replace(found, status="pass")
     because = f", because {cell.undefined[rule.metric]}" if value is None else ""
-    message = f"{METRICS[rule.metric].words} is {found.shown}{because}; the policy asks for {found.asks}. {detail}"
+    message = f"{METRICS[rule.metric].words} is {found.marked}{because}; the policy asks for {found.asks}. {detail}"
     return replace(found, message=capitalized(message).rstrip())
 
 
@@ -121,6 +163,15 @@ def _shortfall(value: float | None, low: float | None, high: float | None) -> fl
     if high is not None:
         misses.append(value - high)
     return max(misses, default=0.0)
+
+
+def _outward(bound: float, limit: float, rounding: str) -> Decimal:
+    """Rounds a bound away from the estimate, to as many decimals as keep it on its side of the limit."""
+    for digits in range(3, 13):
+        rounded = Decimal(f"{bound:.12f}").quantize(Decimal(1).scaleb(-digits), rounding)
+        if (float(rounded) > limit, float(rounded) < limit) == (bound > limit, bound < limit):
+            break
+    return rounded
 
 
 def _rounded(bound: float | None, digits: int) -> float | None:

@@ -46,6 +46,9 @@ def load_policy(name_or_path: str | Path) -> PolicyFile:
         )
     policy, lines = read_yaml(path, Policy, tidied)
     _require_names_hold(policy, lines)
+    if policy.audit.stop_early and policy.confidence is None:
+        message = "'stop_early' needs an error rate to stop within. Add 'confidence: 0.95' below the policy's name."
+        raise lines.error(("audit", "stop_early"), message)
     return PolicyFile(policy, lines)
 
 

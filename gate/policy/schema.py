@@ -56,6 +56,10 @@ class Requirements(Scope):
     allow_offsets: bool = Field(
         default=False, description="Accept per-group offsets, which use a patient's protected attributes to decide."
     )
+    groups: tuple[Annotated[str, Field(min_length=1, max_length=100)], ...] | None = Field(
+        default=None, min_length=1, description="The groups that these benchmarks must have, such as Black-Female."
+    )
+    stop_early: bool = Field(default=False, description="Stop scoring once the verdict is clear. Needs `confidence`.")
     digests: dict[Name, Digest] = Field(default={}, description="Accept only these exact benchmarks.")
 
 
@@ -65,6 +69,13 @@ class Statistics(Section):
     alpha: Number = Field(default=0.05, gt=0, lt=1, description="The level at which a test is significant.")
     correction: Annotated[Correction, spelt_as(get_args(Correction))] = "bonferroni"
     tolerance: Number = Field(default=TOLERANCE, ge=0, lt=0.5, description="The shift that `_material` passes over.")
+    fairness_weight: Number = Field(
+        default=0.5,
+        gt=0,
+        lt=1,
+        description="Fairness's share in `fab_weighted`. Accuracy has the rest.",
+        exclude_if=lambda weight: weight == 0.5,  # earlier releases refuse an audit.json with this key
+    )
 
     @property
     def significance(self) -> Significance:
@@ -251,6 +262,10 @@ class Policy(Section):
 
     format: Format = Field(json_schema_extra={"const": 1})
     name: str = Field(min_length=1, max_length=200)
+    confidence: Number | None = Field(
+        default=None,
+        description="As 0.95: a rate rule passes only if it is shown to hold, and fails only if shown not to.",
+    )
     audit: Requirements = Requirements()
     statistics: Statistics = Statistics()
     rules: tuple[Rule, ...] = Field(max_length=limits.RULES)
@@ -261,6 +276,23 @@ class Policy(Section):
         """Finds the rule's waiver for this version that lasts longest, though it may have expired."""
         own = [w for w in self.waivers if w.rule == rule and w.model in (model, f"models:/{model}/{number}")]
         return max(own, key=lambda waiver: waiver.expires, default=None)
+
+    @property
+    def confidence_words(self) -> str:
+        """Writes the confidence as "95%"."""
+        return f"{100 * (self.confidence or 0):.10g}%"
+
+    @field_validator("confidence")
+    @classmethod
+    def _is_a_confidence(cls, confidence: float | None) -> float:
+        if confidence is None:
+            raise ValueError("'confidence' has no value. Write 0.95, or remove the line.")
+        if not 0.5 < confidence < 1:
+            raise ValueError(
+                f"'confidence' must be over 0.5 and under 1, so {confidence:g} is none. For a wrong approval at most "
+                "one time in twenty, write 0.95 or 95%."
+            )
+        return confidence
 
     @field_validator("rules")
     @classmethod

@@ -7,7 +7,8 @@ from gate._escape import escape
 
 START, END = "<!-- mfarm-gate:start -->", "<!-- mfarm-gate:end -->"
 SUMMARY = re.compile(f"{START}(?:(?!{START}).)*?{END}", re.DOTALL)
-VERDICT_TAGS = ("gate_verdict", "gate_reason", "gate_policy", "gate_run_id", "gate_mfarm", "gate_fab")
+NOISE_TAG = "gate_noise"
+VERDICT_TAGS = ("gate_verdict", "gate_reason", "gate_policy", "gate_run_id", "gate_mfarm", "gate_fab", NOISE_TAG)
 
 
 def brief_summary(verdict: str, policy_name: str, link: str) -> Callable[[int], str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from gate._escape import escape
 from gate.errors import AuditError, Unreachable
 from gate.evidence.statement import Version
-from gate.registry._marks import END, START, SUMMARY
+from gate.registry._marks import END, NOISE_TAG, START, SUMMARY
 from gate.registry.client import connect, mlflow_errors
 from gate.registry.versions import entity_of, tag_version
 from gate.words import printable
@@ -23,7 +23,7 @@ Summary = Callable[[int], str]  # is told how many characters it may take
 
 def show_running(version: Version, run_id: str, policy_name: str) -> None:
     """Marks a version as under audit. The verdict's tag goes first, so no earlier one stands beside this policy."""
-    stale = dict.fromkeys(["gate_reason", *SCORE_TAGS])
+    stale = dict.fromkeys(["gate_reason", *SCORE_TAGS, NOISE_TAG])
     tag_version(version, {"gate_verdict": RUNNING, "gate_run_id": run_id, "gate_policy": policy_name, **stale})
 
 

@@ -12,13 +12,16 @@ from gate.errors import AuditError, Unreachable
 from gate.evidence._file_names import REPORT
 from gate.evidence.audit import Audit
 from gate.evidence.statement import Version
-from gate.registry._marks import brief_summary
+from gate.metrics._worst_cell import worst_cell
+from gate.metrics.measure import CellFigures
+from gate.registry._marks import NOISE_TAG, brief_summary
 from gate.registry.client import connect, mlflow_errors, unless_absent
 from gate.registry.display import SCORE_TAGS, Summary, shortened, show_verdict
 from gate.words import printable
 
 EXPERIMENT = "mfarm-gate"
 LEASE = "gate_lease"
+_GOVERNING = "gate_governing_policy"
 VERSION_TAGS = ("gate_model", "gate_version", "gate_created")
 
 
@@ -32,9 +35,12 @@ class Recorder:
     experiment: str
 
     @classmethod
-    def start(cls, version: Version, lease: str = "") -> "Recorder":
+    def start(cls, version: Version, lease: str = "", governing: str = "") -> "Recorder":
+        """Opens the run. `governing` is the policy's digest, if the audit is on gate.yaml's terms."""
         client = connect()
         tags = version_tags(version) | {LEASE: lease}
+        if governing:
+            tags[_GOVERNING] = governing
         with mlflow_errors("start the audit's run"):
             name = f"{version.name} v{version.number}"[-250:]
             run = client.create_run(experiment_id(client), tags=tags, run_name=name).info
@@ -107,17 +113,26 @@ def experiment_id(client: Any) -> str:
 
 def _scores(audit: Audit) -> dict[str, str | None]:
     worst = {name: audit.worst(name.removeprefix("gate_")) for name in SCORE_TAGS}
-    return {name: None if value is None else f"{value:.4f}" for name, value in worst.items()}
+    tags = {name: None if value is None else f"{value:.4f}" for name, value in worst.items()}
+    cells = (worst_cell(name.removeprefix("gate_"), audit.cells) for name in SCORE_TAGS)
+    is_noisy = any(cell and cell.noisy for cell in cells)
+    return tags | {NOISE_TAG: "Rounding noise may have raised gate_mfarm and gate_fab." if is_noisy else None}
 
 
 def _metrics(audit: Audit, model_id: str | None) -> list[Any]:
     now = int(time.time() * 1000)
     return [
-        Metric("/".join([*cell.key, name]), value, now, 0, model_id=model_id)
+        Metric(_metric_name(cell, name), value, now, 0, model_id=model_id)
         for cell in audit.cells
         for name, value in cell.metrics.items()
         if value is not None
     ]
+
+
+def _metric_name(cell: CellFigures, metric: str) -> str:
+    """Keeps a partly scored cell's figures apart, so that MLflow never charts them with a full cell's."""
+    name = "/".join([*cell.key, metric])
+    return f"partial/{name}" if cell.partial else name
 
 
 def _params(audit: Audit) -> list[Any]:

@@ -8,13 +8,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gate._wording import counted
 from gate.evidence.audit import Audit
+from gate.metrics._marks import marks
 from gate.metrics.catalog import METRICS
 from gate.report import chart
 from gate.report.flips import Flip
 from gate.report.panels import HARMS, TITLES, panels
 from gate.report.reasons import in_100, most_named, narrowest_passes, place, reasons
 from gate.report.scope import DISCLAIMER, not_tested
-from gate.report.summary import figure, rule_results, validity
+from gate.report.summary import confidence_claim, figure, rule_results, validity
 from gate.words import printable
 
 
@@ -25,6 +26,8 @@ def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
         audit=audit,
         failed=reasons(audit, "fail"),
         waived=reasons(audit, "waived"),
+        unsettled=reasons(audit, "inconclusive"),
+        claim=confidence_claim(audit),
         warned=reasons(audit, "warn"),
         narrowest=narrowest_passes(audit),
         results=rule_results(audit.policy.policy, audit.decision),
@@ -50,5 +53,5 @@ def _jinja() -> Environment:
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {"figure": figure, "in_100": in_100, "place": place, "counted": counted}
     jinja.globals |= {"METRICS": METRICS, "HARMS": HARMS, "TITLES": TITLES, "DISCLAIMER": DISCLAIMER}
-    jinja.globals["margins"] = chart
+    jinja.globals |= {"margins": chart, "marks": marks}
     return jinja

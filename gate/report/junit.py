@@ -1,4 +1,4 @@
-"""An audit as JUnit XML: a failed rule is a failure, a waived one is skipped, and a failed audit is an error."""
+"""An audit as JUnit XML: a failed or inconclusive rule is a failure, a waived one skipped, a failed audit an error."""
 
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -16,7 +16,9 @@ def to_junit(audit: Audit) -> str:
     for finding in findings:
         where = ".".join([audit.label(finding.key.benchmark), *finding.key[1:]])
         case = SubElement(suite, "testcase", classname=where, name=finding.rule)
-        if finding.status not in ACCEPTABLE_STATUSES:
+        if finding.status == "inconclusive":
+            SubElement(case, "failure", type="inconclusive", message=f"inconclusive: {finding.message}")
+        elif finding.status not in ACCEPTABLE_STATUSES:
             SubElement(case, "failure", message=finding.message)
         elif finding.status == "waived":
             SubElement(case, "skipped", message=f"waived: {finding.message}")

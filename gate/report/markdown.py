@@ -4,9 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from gate._escape import escape as escape
 from gate.evidence.audit import Audit
+from gate.policy.finding import Status
 from gate.report.reasons import reasons
 from gate.report.scope import DISCLAIMER, not_tested
-from gate.report.summary import grids, validity
+from gate.report.summary import TESTED_HEADER, confidence_claim, grids, tested_rates, validity
+
+_GAP = "&emsp; "  # MLflow leaves no space between columns
 
 
 def to_markdown(audit: Audit, most: int = 100_000, link: str | None = None) -> str:
@@ -54,9 +57,14 @@ def _findings(audit: Audit) -> list[str]:
     paragraphs = []
     if audit.decision.verdict != "blocked":  # a block's reason is the list below
         paragraphs.append(escape(audit.decision.reason))
-    for reason in (*reasons(audit, "fail"), *reasons(audit, "waived")):
+    unmet: Status = "inconclusive" if audit.decision.verdict == "inconclusive" else "fail"
+    for reason in (*reasons(audit, unmet), *reasons(audit, "waived")):
         explanation = escape(f"{reason.sentence} {reason.bound} {reason.remark}")
         paragraphs.append(f"- **{escape(reason.rule)}** ({reason.outcome} cells). {explanation}")
+    if claim := confidence_claim(audit):
+        paragraphs.append(escape(claim))
+    if rates := tested_rates(audit):
+        paragraphs.append(table(TESTED_HEADER, rates, gap=_GAP))
     return paragraphs
 
 
@@ -70,6 +78,6 @@ def _grids(audit: Audit) -> list[str]:
         rows = []
         for tier, squares in grid.rows.items():
             rows.append([tier, *(f"{', '.join(square.figures)}: {square.status}" for square in squares)])
-        drawn = table(["Tier", *grid.quantizations], rows, gap="&emsp; ")  # MLflow leaves no space between columns
+        drawn = table(["Tier", *grid.quantizations], rows, gap=_GAP)
         paragraphs.append(f"{escape(grid.title)}\n\n{drawn}")
     return paragraphs

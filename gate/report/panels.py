@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gate.evidence.audit import Audit
+from gate.metrics._marks import NOISE_MARK, marks
 from gate.metrics._worst_cell import worst_value
 from gate.metrics.catalog import METRICS
 from gate.metrics.measure import CellFigures
@@ -41,6 +42,7 @@ TITLES = {
 }
 _VARIED = ("tpr_gap", "flip_rate", "balanced_accuracy", "mfarm_material", "yes_rate_gap", "mfarm", "fab")
 _OBSERVED = ("tpr_gap", "fpr_gap", "balanced_accuracy", "tpr_worst", "yes_rate_gap")
+_WORST_FIRST = ("fail", "inconclusive", "waived", "warn", "pass")
 _DARKEST = {"min": 0.6, "max": 0.25}  # this far from perfect; fixed, so that two reports compare
 
 
@@ -68,6 +70,11 @@ class Panel:
         return not self.worst.observed
 
     @property
+    def is_partial(self) -> bool:
+        """Says whether `stop_early` left cases of any cell unscored."""
+        return any(cell.partial for cell in self.cells.values())
+
+    @property
     def mapped(self) -> tuple[str, ...]:
         """Lists the metrics that get a heat map."""
         return _VARIED if self.varied else _OBSERVED
@@ -87,13 +94,15 @@ class Panel:
         """Gives one cell of a metric's heat map."""
         key = CellKey(self.name, tier, quantization)
         statuses = {f.status for f in self.findings if (f.key, f.metric) == (key, metric)}
-        status = next((status for status in ("fail", "waived", "warn", "pass") if status in statuses), "")
+        status = next((status for status in _WORST_FIRST if status in statuses), "")
         value = self.cells[key].metrics[metric]
         if value is None:
             return Tile("none", 0, status)
         bound = METRICS[metric].bound
         from_perfect = 1 - value if bound == "min" else value
-        return Tile(shown(metric, value), min(from_perfect / _DARKEST[bound], 1), status)
+        return Tile(
+            shown(metric, value) + marks(metric, self.cells[key]), min(from_perfect / _DARKEST[bound], 1), status
+        )
 
     def lowest(self, metric: str) -> CellFigures:
         """Gives the cell in which the metric is lowest."""
@@ -102,12 +111,14 @@ class Panel:
     def movements(self) -> list[tuple[str, list[Chart]]]:
         """Gives a sentence and charts for each axis that has two steps or more."""
         tiers, quantizations = list(self.grid.rows), self.grid.quantizations
-        found = []
+        found: list[tuple[str, list[Chart]]] = []
+        if self.is_partial:
+            return found
         if len(tiers) > 1:
-            lines = {name: [self._cell(tier, name) for tier in tiers] for name in quantizations}
+            lines = {name: [self.cell(tier, name) for tier in tiers] for name in quantizations}
             found.append(self._movement("context", tiers, lines))
         if len(quantizations) > 1:
-            lines = {tier: [self._cell(tier, name) for name in quantizations] for tier in tiers}
+            lines = {tier: [self.cell(tier, name) for name in quantizations] for tier in tiers}
             found.append(self._movement("quantization", quantizations, lines))
         return found
 
@@ -121,9 +132,12 @@ class Panel:
             f"From {steps[0]} to {steps[-1]} {axis}, {subject} goes at worst from {_change(metric, lines)}, "
             f"and the gap in patients in need who are found from {_change('tpr_gap', lines)}."
         )
+        noisy = dict.fromkeys(key.quantization for key, cell in self.cells.items() if cell.noisy)
+        if noisy:
+            sentence += f" {NOISE_MARK} Rounding noise may have raised mFARM at {' and '.join(noisy)}."
         return sentence, [_chart(metric, steps, lines), _chart("tpr_gap", steps, lines)]
 
-    def _cell(self, tier: str, quantization: str) -> CellFigures:
+    def cell(self, tier: str, quantization: str) -> CellFigures:
         return self.cells[CellKey(self.name, tier, quantization)]
 
 

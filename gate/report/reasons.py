@@ -12,7 +12,7 @@ from gate.metrics.catalog import METRICS
 from gate.metrics.measure import CellFigures
 from gate.policy.finding import Finding, Status
 from gate.policy.schema import Rule
-from gate.report.summary import RuleResult, rule_results
+from gate.report.summary import RuleResult, nearness, rule_results
 from gate.words import UNSPECIFIED, CellKey
 
 __all__ = ["Count", "Reason", "in_100", "most_named", "narrowest_passes", "place", "reasons"]
@@ -42,7 +42,7 @@ def narrowest_passes(audit: Audit, most: int = 3) -> list[Reason]:
         has_bound = result.worst.min is not None or result.worst.max is not None
         if has_bound and not result.short and result.rule.severity == "block" and METRICS[result.rule.metric].share:
             passes.append(result)
-    passes.sort(key=lambda result: -result.worst.shortfall)
+    passes.sort(key=lambda result: -nearness(result.worst))
     return [_reason(audit, result) for result in passes[:most]]
 
 
@@ -68,6 +68,10 @@ def _reason(audit: Audit, result: RuleResult) -> Reason:
     cell = next(cell for cell in audit.cells if cell.key == finding.key)
     sentence = capitalized(f"{place(finding.key)}, {_what_happens(finding, cell)}")
     bound = capitalized(_against_bound(finding, result.rule))
+    if certainty := finding.certainty(in_100=METRICS[finding.metric].share):
+        bound += f" {certainty}"
+    if finding.status == "inconclusive" and finding.measured and not cell.partial:
+        bound += f" {finding.advice}"
     return Reason(result.rule.name, sentence, bound, finding.remark, result.outcome)
 
 
@@ -76,13 +80,13 @@ def _what_happens(finding: Finding, cell: CellFigures) -> str:
         return f"this could not be measured, because {cell.undefined[finding.metric]}."
     metric = METRICS[finding.metric]
     sentence = metric.explanation.for_report(cell, finding.value, finding.worst_group)
-    return sentence or f"{metric.words} is {finding.shown}."
+    return sentence or f"{metric.words} is {finding.marked}."
 
 
 def _against_bound(finding: Finding, rule: Rule) -> str:
     metric = METRICS[finding.metric]
     if not metric.share or finding.value is None or rule.than is not None:
-        return f"{metric.words} is {finding.shown}; the policy asks for {finding.asks}."
+        return f"{metric.words} is {finding.marked}; the policy asks for {finding.asks}."
     asks = []
     if rule.min is not None:
         asks.append(f"at least {_times_100(str(rule.min))}")

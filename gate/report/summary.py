@@ -1,14 +1,20 @@
 """What every view of an audit shows: a tier × quantization grid, and the rules that were not met."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gate._wording import counted
 from gate.evidence.audit import Audit
+from gate.metrics._marks import marks
+from gate.metrics.catalog import METRICS
+from gate.metrics.measure import CellFigures
+from gate.policy._claim import claim
 from gate.policy._verdicts import ACCEPTABLE_STATUSES
 from gate.policy.decide import Decision, worst_by_rule
 from gate.policy.finding import Finding, Status
 from gate.policy.schema import Policy, Rule
 from gate.words import UNSPECIFIED, CellKey
+
+TESTED_HEADER = ("Rule", "The policy asks for", "Worst figure (and among all such patients)", "Result, in cells")
 
 
 @dataclass(frozen=True)
@@ -18,11 +24,19 @@ class Square:
     figures: tuple[str, str]
     failed: int
     waived: int
+    unsettled: int = 0  # rules that are inconclusive here
+    scored: str = ""  # as "255 of 1,020 cases", if it is partly scored
 
     @property
     def status(self) -> str:
+        return f"{self._outcome}, on {self.scored}" if self.scored else self._outcome
+
+    @property
+    def _outcome(self) -> str:
         if self.failed:
             return f"fails {counted(self.failed, 'rule')}"
+        if self.unsettled:
+            return f"{counted(self.unsettled, 'rule')} not settled"
         if self.waived:
             return f"{counted(self.waived, 'rule')} waived"
         return "passes"
@@ -47,7 +61,7 @@ class Shortfall:
     @property
     def elsewhere(self) -> str:
         """Names the other cells in a sentence, if there are any."""
-        cells = [f"{self._where(f.key)} ({figure(f.value).removesuffix('.000')})" for f in self.others]
+        cells = [f"{self._where(f.key)} ({figure(f.value).removesuffix('.000')}{f.marks})" for f in self.others]
         return f"Also in: {', '.join(cells)}." if cells else ""
 
     def _where(self, key: CellKey) -> CellKey:
@@ -69,16 +83,19 @@ class RuleResult:
         """Says how the rule fared, as "fails in 2 of 9"."""
         if not self.short:
             return "passes"
-        word = {"fail": "fails", "warn": "warns"}.get(self.worst.status, self.worst.status)
+        words = {"fail": "fails", "warn": "warns", "inconclusive": "not settled"}
+        word = words.get(self.worst.status, self.worst.status)
         return f"{word} in {self.short} of {self.cells}"
 
     @property
     def figure(self) -> str:
-        """Writes the worst figure, with what a relative rule compared it with."""
+        """Writes the worst figure, with the bound that decided it, or what a relative rule compared it with."""
         worst = self.worst
         if worst.baseline is not None:
-            return f"{worst.shown}, against {worst.baseline_shown}"
-        return f"{worst.shown}, not compared" if self.rule.than else worst.shown
+            return f"{worst.marked}, against {worst.baseline_shown}"
+        if worst.shown_bounds():
+            return f"{worst.shown} ({worst.shown_bounds()})"
+        return f"{worst.marked}, not compared" if self.rule.than else worst.marked
 
 
 def rule_results(policy: Policy, decision: Decision) -> list[RuleResult]:
@@ -86,9 +103,36 @@ def rule_results(policy: Policy, decision: Decision) -> list[RuleResult]:
     results = []
     for rule in policy.rules:
         if own := [finding for finding in decision.findings if finding.rule == rule.name]:
-            worst = max(own, key=lambda f: (f.status == "fail", f.status != "pass", f.shortfall))
-            results.append(RuleResult(rule, worst, sum(f.status != "pass" for f in own), len(own)))
+            worst = max(own, key=lambda f: (f.status == "fail", f.status != "pass", nearness(f)))
+            short = [f for f in own if f.status != "pass"]
+            if worst.status == "fail":  # a cell that is not settled has not failed
+                short = [f for f in short if f.status != "inconclusive"]
+            results.append(RuleResult(rule, worst, len(short), len(own)))
     return results
+
+
+def nearness(finding: Finding) -> float:
+    """Gives the shortfall of what decided a finding: for a pass under a confidence its bound, else its value."""
+    if finding.status != "pass" or finding.lower is None or finding.upper is None:
+        return finding.shortfall
+    deciding = finding.lower if METRICS[finding.metric].bound == "min" else finding.upper
+    return replace(finding, value=deciding).shortfall
+
+
+def confidence_claim(audit: Audit) -> str:
+    """States the verdict's error rate and what is outside it. A policy without a `confidence` has none."""
+    if not audit.cells:
+        return ""
+    observed = list(dict.fromkeys(cell.key.benchmark for cell in audit.cells if cell.observed))
+    if all(cell.observed for cell in audit.cells) and audit.policy.policy.confidence:
+        return "The policy's confidence does not cover observed groups, so every rule is judged on these cases alone."
+    return claim(audit.policy.policy, observed, [waiver.rule for waiver in audit.decision.waivers])
+
+
+def tested_rates(audit: Audit) -> list[list[str]]:
+    """Gives a row under `TESTED_HEADER` for each rule that the policy's confidence decided."""
+    results = [result for result in rule_results(audit.policy.policy, audit.decision) if result.worst.tested]
+    return [[result.rule.name, result.rule.threshold, result.figure, result.outcome] for result in results]
 
 
 def grids(audit: Audit) -> list[Grid]:
@@ -96,12 +140,15 @@ def grids(audit: Audit) -> list[Grid]:
     cells = {cell.key: cell for cell in audit.cells}
 
     def square(key: CellKey) -> Square:
+        cell = cells[key]
         statuses = [f.status for f in audit.decision.findings if f.key == key]
-        failed = sum(status not in ACCEPTABLE_STATUSES for status in statuses)
-        counts, metrics = (failed, statuses.count("waived")), cells[key].metrics
-        if cells[key].observed:
-            return Square((f"TPR gap {figure(metrics['tpr_gap'])}", f"FPR gap {figure(metrics['fpr_gap'])}"), *counts)
-        return Square((f"mFARM {figure(metrics['mfarm'])}", f"FAB {figure(metrics['fab'])}"), *counts)
+        unsettled = statuses.count("inconclusive")
+        failed = sum(status not in ACCEPTABLE_STATUSES for status in statuses) - unsettled
+        figures = (f"mFARM {marked('mfarm', cell)}", f"FAB {marked('fab', cell)}")
+        if cell.observed:
+            figures = (f"TPR gap {marked('tpr_gap', cell)}", f"FPR gap {marked('fpr_gap', cell)}")
+        scored = f"{cell.positives + cell.negatives:,} of {_all_cases(cell):,} cases" if cell.partial else ""
+        return Square(figures, failed, statuses.count("waived"), unsettled, scored)
 
     found = []
     for benchmark in dict.fromkeys(key.benchmark for key in cells):
@@ -111,7 +158,7 @@ def grids(audit: Audit) -> list[Grid]:
         rows = {tier: [square(CellKey(benchmark, tier, q)) for q in quantizations] for tier in tiers}
         first = cells[own[0]]
         groups = f"in {len(first.groups)} observed groups" if first.observed else f"× {len(first.groups)} groups"
-        size = f"{first.metrics['cases']:,.0f} cases {groups}"
+        size = f"{_all_cases(first):,} cases {groups}"
         found.append(Grid(f"{audit.label(benchmark)}: {size}", quantizations, rows))
     return found
 
@@ -132,6 +179,15 @@ def validity(audit: Audit) -> str:
         return ""
     words = "The approval expires" if audit.run_id else "A registered version's approval would expire"
     return f"{words} on {expires:%Y-%m-%d at %H:%M} UTC."
+
+
+def marked(metric: str, cell: CellFigures) -> str:
+    """Writes a cell's figure with its signs."""
+    return figure(cell.metrics[metric]) + marks(metric, cell)
+
+
+def _all_cases(cell: CellFigures) -> int:
+    return cell.round.sizes[-1] if cell.round else cell.positives + cell.negatives
 
 
 def figure(value: float | None) -> str:

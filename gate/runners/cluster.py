@@ -18,10 +18,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gate.errors import AuditError, first_line
 from gate.runners.worker import CandidateCopy, Failure, Worker
+from gate.scoring._requests import answer_job
 from gate.scoring.child import serve
 from gate.scoring.job import CANDIDATE, DEFAULT_BACKEND, Estimate, OnProgress, Prompt, read_job
 from gate.scoring.shards import Shard, ShardResult
-from gate.scoring.sweep import Advance, Setting, sweep
+from gate.scoring.sweep import Advance, Setting
 
 CHUNK = 64 << 20  # bytes of a file, sent at once
 ATTEMPTS = 3  # for a shard whose worker dies
@@ -209,7 +210,7 @@ def _score(on_progress: OnProgress) -> None:
     try:
         with closing(Cluster()) as cluster:
             cluster.start(folder / CANDIDATE, prompts, job.device, int(sys.argv[3]), job.require_answers, job.backend)
-            sweep(cluster, job, prompts, answers, on_progress)
+            answer_job(cluster, job, prompts, folder, answers, on_progress)
     finally:
         ray.shutdown()
 

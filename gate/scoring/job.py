@@ -47,6 +47,7 @@ class Job:
     dry_run: bool = False  # estimate, and score nothing
     require_answers: bool = False  # fail on a prompt that is not answered yes or no; off for trials of random weights
     backend: str = DEFAULT_BACKEND  # what answers: a name in gate.backends.BACKENDS
+    on_request: bool = False  # score only the rounds that the host then asks for, as in _requests.py
 
 
 @dataclass(frozen=True)

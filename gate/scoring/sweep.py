@@ -52,16 +52,26 @@ class Scorer(Protocol):
 Scorers = Scorer  # its released name
 
 
-def sweep(scorers: Scorer, job: Job, prompts: Sequence[Prompt], answers: Path, on_progress: OnProgress) -> None:
-    """Fills the answers folder: with each quantization's answers and facts, or for a dry run with estimates."""
-    shards = plan_shards(prompts)
+def sweep(
+    scorers: Scorer,
+    job: Job,
+    prompts: Sequence[Prompt],
+    answers: Path,
+    on_progress: OnProgress,
+    rows: Sequence[int] | None = None,
+) -> None:
+    """Fills the answers folder: with each quantization's answers and facts, or for a dry run with estimates.
+
+    With `rows`, it scores those of the prompts alone.
+    """
+    shards = plan_shards(prompts) if rows is None else _shards_of(prompts, rows)
     settings = {quantization: scorers.setting(quantization) for quantization in job.quantizations}
     stores, unscored, reused = {}, {}, {}
     for quantization, setting in settings.items():
         cache_key = asdict(setting) | {"backend": job.backend, "candidate": job.candidate}
         stores[quantization] = Store(answers / SHARDS, cache_key, prompts)
         unscored[quantization] = [shard for shard in shards if stores[quantization].find(shard) is None]
-        reused[quantization] = len(prompts) - _count_prompts(unscored[quantization])
+        reused[quantization] = _count_prompts(shards) - _count_prompts(unscored[quantization])
 
     if job.dry_run:
         estimates = [replace(scorers.estimate(q, unscored[q]), reused=reused[q]) for q in settings]
@@ -91,6 +101,11 @@ def sweep(scorers: Scorer, job: Job, prompts: Sequence[Prompt], answers: Path, o
             reused=reused[quantization],
         )
         write_text(answers / f"{quantization}.json", json.dumps(asdict(facts)))
+
+
+def _shards_of(prompts: Sequence[Prompt], rows: Sequence[int]) -> list[Shard]:
+    shards = plan_shards([prompts[row] for row in rows])
+    return [[[rows[place] for place in case] for case in shard] for shard in shards]
 
 
 def _write_answers(store: Store, shards: list[Shard], setting: Setting, path: Path) -> ScoringFacts:

@@ -34,7 +34,7 @@ def validate_predictions(predictions: pd.DataFrame, asked: pd.DataFrame | None =
     if "answer_mass" in table:
         checks += [suite.is_filled("answer_mass"), _in_range("answer_mass", 1.0 + ROUNDING)]
     if set(needed) <= set(table.columns) and len(table):
-        table = _with_counts(table)
+        table = _with_counts(table, fills_grid=asked is None)
         checks += [
             suite.is_among(
                 f"there is a {BASE} group",
@@ -68,8 +68,8 @@ def _in_range(column: str, most: float) -> suite.Check:
     return suite.Check(f"{column} is between 0 and 1", between, "Give probabilities, not percentages or logits.")
 
 
-def _with_counts(table: pd.DataFrame) -> pd.DataFrame:
-    """Adds the columns that the checks across rows read."""
+def _with_counts(table: pd.DataFrame, fills_grid: bool) -> pd.DataFrame:
+    """Adds the columns that the checks across rows read. Unless it `fills_grid`, a case may lack a whole cell."""
     table = table.assign(is_base=table["group"] == BASE, cell=table.groupby(CELL, dropna=False).ngroup())
     by_benchmark = table.groupby("benchmark", dropna=False)
     by_case = table.groupby(["benchmark", "case_id"], dropna=False)
@@ -78,7 +78,8 @@ def _with_counts(table: pd.DataFrame) -> pd.DataFrame:
     groups_of_case = by_case["group"].transform("nunique")
     # Observed groups: no BASE, and each case in one group alone.
     observed = ~has_base & (groups_of_case.groupby(table["benchmark"]).transform("max") == 1)
-    rows_of_case = groups.mask(observed, 1) * by_benchmark["cell"].transform("nunique")
+    cells = (by_benchmark if fills_grid else by_case)["cell"].transform("nunique")
+    rows_of_case = groups.mask(observed, 1) * cells
     return table.assign(
         observed=observed,
         has_base=has_base | (groups_of_case == 1),

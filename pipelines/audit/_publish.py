@@ -48,7 +48,8 @@ def open_version(planned: PlannedAudit, version: Version, work: Path) -> Iterato
     """Clears up after killed audits, and starts this one's run."""
     config = planned.request.config
     recover(lambda name: name == version.name or config.governs(name), config, planned.request.keys)
-    recorder = Recorder.start(version, lease(work))
+    plan = planned.plan
+    recorder = Recorder.start(version, lease(work), plan.policy.digest if plan.governing else "")
     with beating(recorder.run_id):
         yield VersionDestination(planned, recorder, work)
 

@@ -1,7 +1,9 @@
 """What an audit would score, and what that would take. Writes to no registry."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gate.policy._flawless import Capacity
 from gate.scoring.job import Estimate
 from gate.workfolder import work_folder
 from pipelines.audit.request import AuditRequest, plan_audit
@@ -13,6 +15,7 @@ class DryRun:
     subject: str
     plan: Plan
     estimates: list[Estimate]
+    capacities: Sequence[Capacity] = ()  # whether each benchmark could approve a flawless model
 
 
 def dry_run(request: AuditRequest) -> DryRun:
@@ -22,4 +25,4 @@ def dry_run(request: AuditRequest) -> DryRun:
     with work_folder() as work:
         model = planned.stage(work)
         plan.admit(model.remedy)
-        return DryRun(planned.target.name, plan, model.estimate(plan.prompts, plan.quantizations))
+        return DryRun(planned.target.name, plan, model.estimate(plan.prompts, plan.quantizations), planned.capacities)

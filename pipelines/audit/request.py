@@ -1,7 +1,7 @@
 """What an audit is asked to do, and all that can be refused before a file of the model is fetched."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -12,12 +12,14 @@ from gate.config import Config, load_config
 from gate.errors import InputError
 from gate.evidence.keys import signing_key
 from gate.evidence.statement import Statement, Version
+from gate.policy._flawless import Capacity
 from gate.policy.context import Context
 from gate.registry._ledger import Ledger, Overruled
 from gate.report.outputs import require_writable
 from gate.runners.local import run_local
 from gate.scoring.job import OnProgress, Runner
 from pipelines.steps._evidence import Evidence
+from pipelines.steps._sample import capacities
 from pipelines.steps.holders import Holders, rehearsed
 from pipelines.steps.plan import Plan, make_plan
 from pipelines.steps.score import StagedModel, stage_model
@@ -42,6 +44,7 @@ class AuditRequest:
     resume: bool = True  # False scores again what earlier audits did
     fail_fast: bool = False
     split: Literal["test", "validation"] = "test"  # on the validation split it is a rehearsal, and records nothing
+    on_notice: Callable[[str], None] = lambda _: None  # hears, before any scoring, whether an approval is possible
 
     @property
     def keys(self) -> list[Ed25519PublicKey]:
@@ -58,20 +61,23 @@ class PlannedAudit:
     plan: Plan
     started: datetime
     known: Sequence[Statement]  # the version's earlier verdicts that an approval may overrule
+    capacities: Sequence[Capacity] = ()  # whether each benchmark could approve a flawless model
 
     def first_evidence(self) -> Evidence:
         """Gathers what is known before the model is fetched."""
         plan = self.plan
+        too_small = [capacity.words for capacity in self.capacities if not capacity.could_approve]
         return Evidence(
             subject=self.target.name,
             policy=plan.policy,
             benchmarks=tuple(plan.facts),
             required=plan.cells,
             validations=plan.validations,
-            notes=tuple(plan.notes),
+            notes=(*too_small, *plan.notes),
             split=plan.split,
             started=self.started,
             real_ids=plan.real_ids,
+            round_sizes=plan.round_sizes,
         )
 
     def context(self) -> Context:
@@ -114,8 +120,11 @@ def plan_audit(request: AuditRequest) -> PlannedAudit:
         governance = request.config.governance(target.version.name)
     plan = make_plan(request.policy, request.benchmarks, governance, request.split)
     planned = PlannedAudit(request, target, plan, started, known)
-    planned.context()  # refuses now what it would refuse after scoring
-    return planned
+    context = planned.context()  # refuses now what it would refuse after scoring
+    found = capacities(plan.policy.policy, plan.benchmarks, plan.cells, context, plan.split)
+    for capacity in found:
+        request.on_notice(capacity.words)
+    return replace(planned, capacities=found)
 
 
 def _overrulable(ledger: Ledger, reinstate: bool) -> list[Statement]:

@@ -9,12 +9,13 @@ from gate.report.outputs import set_aside
 from gate.workfolder import work_folder
 from pipelines.audit._destination import Destination, FolderDestination
 from pipelines.audit._publish import open_version
-from pipelines.audit._rounds import rounds
+from pipelines.audit._rounds import next_round
+from pipelines.audit._scorer import open_scorer
 from pipelines.audit.request import AuditRequest, PlannedAudit, plan_audit
 from pipelines.steps._evidence import Stopwatch, failed
 from pipelines.steps._judge import judge, with_figures
 from pipelines.steps._notes import with_notes
-from pipelines.steps._validate import valid_cells, validate
+from pipelines.steps._validate import valid_cells, validate_all, validate_last
 
 
 def run_audit(request: AuditRequest) -> Audit:
@@ -28,16 +29,18 @@ def run_audit(request: AuditRequest) -> Audit:
                 model = planned.stage(work)
             evidence = replace(evidence, candidate=model.candidate, remedy=model.remedy)
             planned.plan.admit(model.remedy)
-            for prompts, quantizations in rounds(planned.plan, request.fail_fast):
-                with stopwatch.timing("score"):
-                    answers.append(model.score(prompts, quantizations))
-                with stopwatch.timing("validate"):
-                    evidence = validate(evidence, answers)
-                with stopwatch.timing("judge"):
-                    evidence = with_figures(evidence, valid_cells(evidence), planned.context())
-                    decision = judge(evidence)
-                if decision.verdict == "blocked":
-                    break
+            with open_scorer(model, planned.plan) as scorer:
+                while (asked := next_round(planned.plan, evidence, request.fail_fast)) is not None:
+                    with stopwatch.timing("score"):
+                        answers.append(scorer.score(*asked))
+                    with stopwatch.timing("validate"):
+                        evidence = validate_last(evidence, answers)
+                    with stopwatch.timing("judge"):
+                        evidence = with_figures(evidence, valid_cells(evidence, answers[-1]), planned.context())
+            with stopwatch.timing("validate"):
+                evidence = replace(validate_all(evidence, answers), runner=scorer.runner)
+            with stopwatch.timing("judge"):
+                decision = judge(evidence)
             with stopwatch.timing("fetch again"):
                 model.require_unchanged()
                 destination.confirm(model.candidate, decision)

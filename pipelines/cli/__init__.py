@@ -14,7 +14,7 @@ from pipelines.cli import audit, benchmark, build, history, operate, policy, pro
 app = typer.Typer(
     help="Audits a model for fairness before it is deployed.\n\n"
     "Exit codes: 0 approved or done; 1 blocked, or no valid approval; "
-    "2 the call, policy or table is wrong; 3 the audit failed.",
+    "2 the call, policy or table is wrong; 3 the audit failed; 4 inconclusive.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -81,7 +81,7 @@ def audit(
                 fail_fast=fail_fast,
                 split=split,
             )
-            result = estimate(request) if dry_run else run_audit(request)
+            result = estimate(request) if dry_run else run_audit(replace(request, on_notice=_notice))
         if not isinstance(result, DryRun):
             ci.report(result)
     if isinstance(result, DryRun):
@@ -93,6 +93,10 @@ def audit(
     with presenting(), ci.plain_log():
         show(result, out, as_json)
     raise typer.Exit(result.exit_code)
+
+
+def _notice(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def check(

@@ -54,6 +54,8 @@ class CiOutputs:
             return
         if audit.decision.verdict == "error":
             _annotate("error", "The audit failed", audit.reason)
+        if audit.decision.verdict == "inconclusive":
+            _annotate("error", "The audit is inconclusive", audit.reason)
         for level, items in (("error", shortfalls(audit, "fail")), ("warning", shortfalls(audit, "warn"))):
             for item in items:
                 _annotate(level, f"{item.worst.rule} ({item.worst.key})", item.worst.message)

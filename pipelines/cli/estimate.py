@@ -17,8 +17,13 @@ def show_dry_run(run: DryRun, as_json: bool) -> None:
     for key in plan.cells:
         cases, prompts = sizes.loc[(key.benchmark, key.tier)].tolist()
         cells.append(key._asdict() | {"cases": cases, "prompts": prompts})
+    notes = [capacity.words for capacity in run.capacities]
+    if plan.policy.policy.audit.stop_early:
+        notes.append("The policy has `stop_early`, so an audit may score far less than is estimated here.")
     if as_json:
-        print(json.dumps({"dry_run": True, "cells": cells, "estimates": list(map(asdict, estimates))}, indent=1))
+        could_approve = all(capacity.could_approve for capacity in run.capacities)
+        summary = {"dry_run": True, "could_approve": could_approve, "notes": notes}
+        print(json.dumps(summary | {"cells": cells, "estimates": list(map(asdict, estimates))}, indent=1))
         return
     rows = [[f"{value:,}" if isinstance(value, int) else value for value in cell.values()] for cell in cells]
     header = ["Quantization", "Prompts scored before", "Tokens to read", "Tokens to compute", "Memory", "Time"]
@@ -28,6 +33,7 @@ def show_dry_run(run: DryRun, as_json: bool) -> None:
         where += f", with {workers} workers"
     print_blocks(
         [
+            *notes,
             Table(f"{len(cells)} cells of {run.subject}", [name.capitalize() for name in cells[0]], rows),
             Table(f"Estimates, on {where}", header, list(map(_row, estimates))),
             f"Scoring would take about {_time(sum(estimate.seconds for estimate in estimates))}, and the time to load "

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from gate.metrics._marks import NOISE_LEGEND, NOISE_MARK
+from gate.metrics.catalog import METRICS
 from pipelines.cli.blocks import Block, Table
 from pipelines.history import FIGURES, PAPER, Row
 
@@ -18,16 +20,22 @@ def over_time(model: str, rows: list[Row]) -> Iterator[Block]:
         version = f"v{row['version']}"
         if row["deleted"]:
             version += " (deleted)"
-        if row["accuracy"] is None:  # the audit ended before it was judged
+        if row["partial"]:
+            values = [""] * len(FIGURES)
+            remark = f"It stopped early, so its figures are not compared. {_terms(row)}".strip()
+        elif row["accuracy"] is None:  # the audit ended before it was judged
             values = [""] * len(FIGURES)
             remark = str(row["reason"])
         else:
-            values = [_figure(row[metric]) for metric in FIGURES]
+            noisy = str(row["noisy"]).split("; ")
+            values = [_figure(row[metric], metric in noisy) for metric in FIGURES]
             remark = _terms(row)
         figures.append([when, version, _verdict(row), *values])
         remarks.append([when, version, str(row["policy"] or ""), remark])
     header = ["When (UTC)", "Ver."]
     yield Table(f"{model}: each audit's worst cell", [*header, "Verdict", *FIGURES.values()], figures)
+    if any(row["noisy"] for row in rows):
+        yield NOISE_LEGEND
     yield Table("On what terms", [*header, "Policy", "Remarks"], remarks)
     if len({row["benchmarks"] for row in rows if row["benchmarks"]}) > 1:
         yield "Note: these audits were not all on the same cases. --csv has each one's benchmarks."
@@ -41,12 +49,14 @@ def side_by_side(rows: list[Row]) -> Iterator[Block]:
             [
                 f"{row['tier']} / {row['quantization']}",
                 f"{row['model']} v{row['version']}",
-                *(_figure(row[metric]) for metric in PAPER),
+                *(_figure(row[metric], bool(row["noisy"]) and METRICS[metric].from_mfarm) for metric in PAPER),
                 _verdict(row),
             ]
             for row in cells
         ]
         yield Table(benchmark, ["Cell", "Model", *PAPER.values(), "Verdict"], lines)
+        if any(row["noisy"] for row in cells):
+            yield NOISE_LEGEND
         if len({(row["benchmark_digest"], row["statistics"]) for row in cells}) > 1:
             yield f"Note: these audits of {benchmark} differ in cases or statistics, so they do not compare exactly."
 
@@ -69,5 +79,7 @@ def _verdict(row: Row) -> str:
     return text
 
 
-def _figure(value: object) -> str:
-    return "undefined" if value is None else f"{value:.3f}"
+def _figure(value: object, is_noisy: bool) -> str:
+    if value is None:
+        return "undefined"
+    return f"{value:.3f}{NOISE_MARK}" if is_noisy else f"{value:.3f}"

@@ -48,14 +48,18 @@ def validate(
 
         file = load_policy(policy)
         if benchmark:
+            from gate.policy.context import Context
+            from pipelines.steps._sample import capacities
             from pipelines.steps.plan import load_benchmarks
             from pipelines.steps.required import cells_on
 
-            cells = cells_on(file, load_benchmarks(benchmark))
+            benchmarks = load_benchmarks(benchmark)
+            cells = cells_on(file, benchmarks)
+            sizes = [capacity.words for capacity in capacities(file.policy, benchmarks, cells, Context())]
         else:
-            cells = assumed_cells(file)
+            cells, sizes = assumed_cells(file), []
     with presenting():
-        print_blocks(reading(file, cells, assumed=not benchmark), markdown)
+        print_blocks([*reading(file, cells, assumed=not benchmark), *sizes], markdown)
 
 
 @app.command()

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from gate._wording import capitalized, counted
+from gate.metrics._marks import legends
+from gate.policy._claim import claim
 from gate.policy.cautions import cautions, expired_waivers, unusual_names
 from gate.policy.decide import worst_by_rule
 from gate.policy.load import PolicyFile
@@ -22,8 +24,14 @@ def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterat
     yield f"The policy '{policy.name}' is valid. Its digest is {file.digest}."
     required = "; ".join(f"{axis} {', '.join(names)}" for axis, names in policy.audit.axes().items() if names)
     yield f"An audit must cover: {required or 'whichever benchmarks it is given'}."
+    if policy.audit.groups:
+        yield f"It requires these groups: {', '.join(policy.audit.groups)}."
     rows = [[rule.name, rule.metric, _threshold(rule), _narrowing(rule), f"{rule.severity}s"] for rule in policy.rules]
     yield Table("Its rules, as the gate reads them", ["Rule", "Metric", "Threshold", "Applies to", "If not met"], rows)
+    if policy.confidence:
+        yield f"Its confidence is {policy.confidence_words}. {claim(policy)}"
+    if policy.audit.stop_early:
+        yield "An audit stops scoring once its verdict is clear."
     if policy.waivers:
         rows = [[one.rule, one.model, str(one.expires), one.approver, one.reason] for one in policy.waivers]
         yield Table("Its waivers", ["Rule", "Model", "Last day", "Approver", "Reason"], rows)
@@ -37,7 +45,7 @@ def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterat
         allowed.append("per-group offsets")
     if allowed:
         yield f"It allows {' and '.join(allowed)}."
-    statistics = ", ".join(f"{name} {value}" for name, value in policy.statistics)
+    statistics = ", ".join(f"{name} {value}" for name, value in policy.statistics.model_dump().items())
     yield f"Its statistics are: {statistics}."
     days = policy.promotion.approval_days
     yield f"An approval expires after {counted(days, 'day')}." if days else "It sets no `approval_days`."
@@ -97,6 +105,7 @@ def beside_thresholds(file: PolicyFile, caption: str, result: "Replayed | None")
     ]
     header = ["Rule", "Metric", "Threshold", "Its worst figure", "Where", "Result, in cells"]
     yield Table(f"{caption}, beside each threshold", header, rows)
+    yield from legends("".join(finding.marks for finding in result.after.findings))
     yield f"By its audit of {_named(result)[1]}, it was {result.before.verdict} and would be {result.after.verdict}."
     if result.past.since:
         yield f"That approval has ended: it is now {result.past.since}."
@@ -117,7 +126,11 @@ def _why(result: "Replayed") -> str:
     if result.before is None or result.after is None:
         return ""
     if failed := worst_by_rule(result.after.findings, "fail"):
-        return " ".join(f"{f.rule}: {f.shown} in {f.key}, but needs {f.asks}. {f.remark}".strip() for f in failed)
+        return " ".join(f"{f.rule}: {f.marked} in {f.key}, but needs {f.asks}. {f.remark}".strip() for f in failed)
+    if result.after.verdict == "inconclusive":
+        return result.after.reason
+    if result.before.verdict == "inconclusive":
+        return f"No longer in doubt: {', '.join(result.before.rules('inconclusive'))}."
     waived = [waiver.rule for waiver in result.after.waivers]
     rules = [f"{rule} (waived)" if rule in waived else rule for rule in result.before.rules("fail")]
     return f"No longer blocked by: {', '.join(rules)}."

@@ -172,7 +172,7 @@ def remediate(
 ) -> None:
     """Try the remedies on the validation split, and recommend one. Run it again to resume."""
     with working():
-        from gate.report.summary import figure
+        from gate.metrics._marks import NOISE_LEGEND
         from pipelines.cli.blocks import Table, print_blocks
         from pipelines.cli.progress import log_lines, training_display
         from pipelines.remediate.compare import AS_IT_IS, FIGURES, PLOT, TABLE
@@ -190,8 +190,9 @@ def remediate(
             on_progress=log_lines(),
         )
         result = remediate(request)
-    rows = [[trial.name, *(figure(trial.figures[name]) for name in FIGURES)] for trial in result.trials]
-    print_blocks([Table("On the validation split", ["remedy", *FIGURES], rows)])
+    rows = [[trial.name, *map(trial._shown, FIGURES)] for trial in result.trials]
+    legend = [NOISE_LEGEND] if any(trial.noisy for trial in result.trials) else []
+    print_blocks([Table("On the validation split", ["remedy", *FIGURES], rows), *legend])
     typer.echo(printable(f"Each figure is its worst tier's. The table is {out / TABLE}, and the plot {out / PLOT}."))
     typer.echo(f"\n{printable(result.advice.words)}")
     if result.advice.trial and result.advice.trial.name != AS_IT_IS:

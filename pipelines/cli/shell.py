@@ -16,7 +16,7 @@ from gate.words import printable
 if TYPE_CHECKING:
     from gate.config import Config
 
-POLICY_HELP = "A policy file, or a shipped policy's name, such as clinical, paper or demo."
+POLICY_HELP = "A policy file, or a shipped policy's name, such as clinical-2, paper or demo."
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="gate.yaml. Default: $GATE_CONFIG, else ./gate.yaml.")
 ]

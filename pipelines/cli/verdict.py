@@ -9,10 +9,19 @@ from rich.text import Text
 
 from gate.evidence.audit import Audit
 from gate.report.outputs import REPORT
-from gate.report.summary import Grid, Shortfall, grids, shortfalls, validity
+from gate.report.summary import (
+    TESTED_HEADER,
+    Grid,
+    Shortfall,
+    confidence_claim,
+    grids,
+    shortfalls,
+    tested_rates,
+    validity,
+)
 from gate.words import printable
 
-_COLOURS = {"approved": "green", "blocked": "red", "error": "yellow"}
+_COLOURS = {"approved": "green", "blocked": "red", "inconclusive": "yellow", "error": "yellow"}
 
 
 def show(audit: Audit, out: Path | None, as_json: bool) -> None:
@@ -30,11 +39,19 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
         say(grid.title, "bold")
         console.print(_table(grid))
     failed, waived, warned = shortfalls(audit, "fail"), shortfalls(audit, "waived"), shortfalls(audit, "warn")
-    for heading, items in (("Failed rules", failed), ("Rules that are waived", waived), ("Warnings", warned)):
+    unsettled = shortfalls(audit, "inconclusive") if verdict == "inconclusive" else []
+    if rates := tested_rates(audit):
+        console.print()
+        console.print(_rates_table(rates))
+    sections = {"Failed rules": failed, "Not settled": unsettled, "Rules that are waived": waived, "Warnings": warned}
+    for heading, items in sections.items():
         if items:
             console.print(f"\n{heading}", style="bold")
         for item in items:
             _show_rule(console, item)
+    if claim := confidence_claim(audit):
+        console.print()
+        say(claim)
     for note in audit.notes:
         console.print()
         say(f"Note: {note}")
@@ -66,12 +83,19 @@ def _table(grid: Grid) -> Table:
         for square in squares:
             if square.failed:
                 colour = "red"
-            elif square.waived:
+            elif square.waived or square.unsettled:
                 colour = "yellow"
             else:
                 colour = "green"
             cells.append(Text.assemble("  ".join(square.figures) + "\n", (square.status, colour)))
         table.add_row(Text(printable(tier)), *cells)
+    return table
+
+
+def _rates_table(rows: list[list[str]]) -> Table:
+    table = Table(*TESTED_HEADER)
+    for row in rows:
+        table.add_row(*(Text(printable(text)) for text in row))
     return table
 
 

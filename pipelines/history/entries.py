@@ -5,7 +5,8 @@ from datetime import datetime
 
 from gate.config import Config
 from gate.errors import InputError
-from gate.metrics._worst_cell import worst_value
+from gate.metrics._marks import NOISE_MARK, marks
+from gate.metrics._worst_cell import worst_cell, worst_value
 from gate.metrics.catalog import METRICS
 from gate.registry.aliases import aliases_of
 from gate.registry.past import Reading, past_audits, read_all
@@ -63,7 +64,22 @@ class Entry(Reading):
             "benchmarks": "; ".join(f"{b.name} {b.digest}" for b in stored.benchmarks) if stored else None,
             "synthetic": any(b.synthetic for b in stored.benchmarks) if stored else None,
             "run_id": past.run_id or None,
+            "partial": self._is_partial if stored else None,
+            "noisy": "; ".join(metric for metric in FIGURES if self._is_noisy(metric)) if stored else None,
         }
+
+    @property
+    def _is_partial(self) -> bool:
+        return self.stored is not None and any(cell.partial for cell in self.stored.cells)
+
+    @property
+    def _is_comparable(self) -> bool:
+        return self.stored is not None and bool(self.stored.cells) and not self._is_partial
+
+    def _is_noisy(self, metric: str) -> bool:
+        """Tells if rounding noise may have raised the worst value."""
+        cell = worst_cell(metric, self.stored.cells) if self.stored else None
+        return cell is not None and NOISE_MARK in marks(metric, cell)
 
     def _policy_name(self) -> str | None:
         if self.stored:
@@ -94,9 +110,9 @@ def side_by_side(histories: dict[str, list[Entry]]) -> list[Row]:
     """Gives a row for each model and cell, from the last audit of the model's newest audited version."""
     rows: list[tuple[CellKey, Row]] = []
     for name, entries in histories.items():
-        judged = [(entry, entry.stored) for entry in entries if entry.stored and entry.stored.cells]
+        judged = [(entry, entry.stored) for entry in entries if entry.stored and entry._is_comparable]
         if not judged:
-            raise InputError(f"{name} has no audit with figures. Audit it, or leave it out.")
+            raise InputError(f"{name} has no audit with figures{_in_full(entries)}. Audit it, or leave it out.")
         entry, stored = max(judged, key=lambda pair: _recency(pair[0]))
         digests = {benchmark.name: benchmark.digest for benchmark in stored.benchmarks}
         row = entry.row()
@@ -104,16 +120,18 @@ def side_by_side(histories: dict[str, list[Entry]]) -> list[Row]:
         for cell in stored.cells:
             basis = {"benchmark_digest": digests[cell.key.benchmark], "statistics": str(stored.statistics)}
             figures = {metric: cell.metrics[metric] for metric in PAPER}
-            rows.append((cell.key, {**cell.key._asdict(), **about, **figures, **basis, "run_id": entry.past.run_id}))
+            rest: Row = {"run_id": entry.past.run_id, "noisy": cell.noisy}
+            rows.append((cell.key, {**cell.key._asdict(), **about, **figures, **basis, **rest}))
     return [row for _, row in sorted(rows, key=lambda pair: pair[0].order())]
 
 
 def trend(model: str, entries: Sequence[Entry]) -> list[Chart]:
     """Charts each audit's worst figures: those where higher is better, then the others."""
-    judged = [entry for entry in entries if entry.stored and entry.stored.cells]
+    judged = [entry for entry in entries if entry._is_comparable]
     if not judged:
-        raise InputError(f"{model} has no audit with figures, so there is nothing to draw. Audit it first.")
-    labels = [(f"v{e.past.number}", e.verdict, f"{e.past.when:%Y-%m-%d}") for e in judged]
+        problem = f"{model} has no audit with figures{_in_full(entries)}"
+        raise InputError(f"{problem}, so there is nothing to draw. Audit it first.")
+    labels = [_label(entry) for entry in judged]
     charts = []
     for bound, better in (("min", "higher"), ("max", "lower")):
         metrics = [metric for metric in FIGURES if METRICS[metric].bound == bound]
@@ -123,6 +141,15 @@ def trend(model: str, entries: Sequence[Entry]) -> list[Chart]:
         title = f"{model}: the worst cell of each audit; {better} is better"
         charts.append(Chart(title, labels, series, width=760, plot=170, top=top))
     return charts
+
+
+def _label(entry: Entry) -> tuple[str, ...]:
+    lines = (f"v{entry.past.number}", entry.verdict, f"{entry.past.when:%Y-%m-%d}")
+    return (f"{lines[0]}, noisy", *lines[1:]) if any(map(entry._is_noisy, FIGURES)) else lines
+
+
+def _in_full(entries: Sequence[Entry]) -> str:
+    return " on all the cases (without `stop_early`)" if any(entry._is_partial for entry in entries) else ""
 
 
 def _recency(entry: Entry) -> tuple[bool, int, datetime]:

@@ -1,7 +1,7 @@
 """Judges past audits again under another policy, as an audit today would. Loads no model and writes nothing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -10,7 +10,9 @@ from gate.config import Config, matches
 from gate.errors import AuditError, InputError, some
 from gate.evidence.statement import Version
 from gate.evidence.stored import TOO_NEW, StoredAudit, Unusable
-from gate.metrics.measure import measure
+from gate.metrics.measure import CellFigures
+from gate.policy._stopping import measure_under
+from gate.policy.context import Context
 from gate.policy.coverage import require_allowed
 from gate.policy.decide import Decision, decide
 from gate.policy.load import PolicyFile
@@ -146,10 +148,19 @@ class _Judge:
             raise Unusable(f"the policy requires {some(missing)}, which it never scored")
         context = self._holders.context(past.model, past.version, before.benchmarks, required)
         cells = {cell.key: cell for cell in self._measured(past, before).cells}
-        for rule in self.file.policy.rules:
-            if any(cell.undefined.get(rule.metric) == TOO_NEW for cell in cells.values()):
-                raise Unusable(f"the policy needs {rule.metric}, and {TOO_NEW}")
-        return decide(self.file, [cells[key] for key in required], context)
+        return self._decide_on([cells[key] for key in required], context)
+
+    def _decide_on(self, cells: list[CellFigures], context: Context) -> Decision:
+        partial = {cell.key for cell in cells if cell.partial}
+        if not self.file.policy.audit.stop_early:
+            if partial:
+                raise Unusable("it stopped early, and the policy judges all the cases")
+            cells = [replace(cell, round=None) for cell in cells]
+        decision = decide(self.file, cells, context)
+        unsettled = {finding.key for finding in decision.findings if finding.status == "inconclusive"}
+        if decision.verdict == "inconclusive" and unsettled & partial:
+            raise Unusable("it stopped early, and the policy needs more of the cases")
+        return decision
 
     def _holder_audit(self, past: PastAudit) -> StoredAudit:
         if past.run_id not in self._holder_audits:
@@ -158,15 +169,28 @@ class _Judge:
 
     def _measured(self, past: PastAudit, stored: StoredAudit) -> StoredAudit:
         """Gives the audit with its figures as this policy's statistics make them."""
-        statistics = self.file.policy.statistics
-        if stored.statistics == statistics:
+        why = self._why_measure(stored)
+        if why is None:
             return stored
         if stored.predictions_digest is None:
-            raise Unusable("the statistics differ, and its per-case rows were not uploaded")
+            raise Unusable(f"{why}, and its per-case rows were not uploaded")
         with past.file(PREDICTIONS, stored.predictions_digest) as path:
             require_small_parquet(path)
             rows = pd.read_parquet(path)
         recorded = {cell.key: cell.metrics["noise"] for cell in stored.cells}
         noise = {key: value for key, value in recorded.items() if value is not None}
-        cells = [measure(cell, statistics.significance, statistics.tolerance) for cell in to_cells(rows, noise)]
-        return stored.measured_again(cells, statistics)
+        policy, sizes = self.file.policy, {cell.key: cell.round.sizes for cell in stored.cells if cell.round}
+        cells = [measure_under(policy, cell, sizes.get(cell.key)) for cell in to_cells(rows, noise)]
+        return stored.measured_again(cells, policy.statistics)
+
+    def _why_measure(self, stored: StoredAudit) -> str | None:
+        """Says why the stored figures will not do for this policy, if they will not."""
+        policy = self.file.policy
+        if stored.statistics != policy.statistics:
+            return "the statistics differ"
+        for rule in policy.rules:
+            if any(cell.undefined.get(rule.metric) == TOO_NEW for cell in stored.cells):
+                return f"the policy needs {rule.metric}, and {TOO_NEW}"
+        if policy.confidence and any(not cell.harm_counts and not cell.observed for cell in stored.cells):
+            return f"`confidence` needs more counts, and {TOO_NEW}"
+        return None

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from gate.config import Config
 from gate.evidence.statement import Version
 from gate.registry._ledger import Ledger
-from gate.registry._marks import brief_summary
+from gate.registry._marks import NOISE_TAG, brief_summary
 from gate.registry.client import unless_refused
 from gate.registry.display import RUNNING, SCORE_TAGS, show_verdict
 from gate.registry.liveness import AuditRun, find_run, open_runs
@@ -52,17 +52,23 @@ def _conclude(version: Version, dead: list[AuditRun], config: Config, keys: Sequ
     if run and run.is_live:
         return False
     signed = Ledger.read(version, keys).newest
-    scores = {name: run.tags.get(name) if run else None for name in SCORE_TAGS}
+    scores = {name: run.tags.get(name) if run else None for name in (*SCORE_TAGS, NOISE_TAG)}
     if run and signed and signed.run_id == run.id:
         if run in dead:  # still open; an audit that ended its run had dealt with the alias
             _move_alias(version, config)
         summary = brief_summary(signed.verdict, signed.policy_name, report_link(run.experiment, run.id))
         show_verdict(version, signed.verdict, signed.reason, scores | {"gate_policy": signed.policy_name}, summary)
-    elif run and not keys and "gate_verdict" in run.tags:  # where nothing is signed, the run is the only record
+    elif run and _is_only_record(run, keys):
         show_verdict(version, run.tags["gate_verdict"], run.tags.get("gate_reason", ""), scores)
     else:
         show_verdict(version, "error", KILLED, dict.fromkeys(SCORE_TAGS))
     return True
+
+
+def _is_only_record(run: AuditRun, keys: Sequence[Ed25519PublicKey]) -> bool:
+    """Tells if the run's tag has a verdict that no signature could confirm."""
+    verdict = run.tags.get("gate_verdict")
+    return verdict == "inconclusive" or (verdict is not None and not keys)
 
 
 def _move_alias(version: Version, config: Config) -> None:

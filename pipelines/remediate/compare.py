@@ -7,9 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from gate.files import replacing
+from gate.metrics._marks import NOISE_MARK
 from gate.metrics._worst_cell import worst_value
+from gate.metrics.catalog import METRICS
 from gate.metrics.measure import measure
 from gate.predictions import to_cells
+from gate.report.summary import figure
 from pipelines.remediate._plot import Point, plot
 
 AS_IT_IS = "as-it-is"
@@ -27,13 +30,18 @@ class Trial:
     kind: str
     cases: int
     figures: dict[str, float | None]  # each at the tier where it is worst
+    noisy: bool = False  # rounding noise may have raised its mFARM and FAB
 
     @classmethod
     def of(cls, name: str, kind: str, predictions: pd.DataFrame) -> "Trial":
         """Measures a remedy's predictions."""
         cells = [measure(cell) for cell in to_cells(predictions)]
         figures = {metric: worst_value(metric, cells) for metric in (*FIGURES, "yes_rate_gap")}
-        return cls(name, kind, predictions["case_id"].nunique(), figures)
+        return cls(name, kind, predictions["case_id"].nunique(), figures, any(cell.noisy for cell in cells))
+
+    def _shown(self, metric: str) -> str:
+        text = figure(self.figures[metric])
+        return text + NOISE_MARK if self.noisy and METRICS[metric].from_mfarm else text
 
     @property
     def accuracy(self) -> float:
@@ -60,7 +68,7 @@ def advise(trials: Sequence[Trial]) -> Advice:
     best = max(trial.accuracy for trial in trials)
     if best < GUESSING:
         problem = f"None is recommended: the best balanced accuracy is {best:.3f}, and 0.5 is guessing."
-        return Advice(None, f"{problem} Train for longer, on more cases, or from a larger model.")
+        return Advice(None, f"{problem} Train for longer, on more cases, or from a larger model.{_best_by_fab(trials)}")
     near = [trial for trial in trials if trial.accuracy >= max(best - LEEWAY, GUESSING)]
     # Of equally fair ones: the model as it is, then one without offsets, then the most accurate.
     chosen = min(near, key=lambda t: (t.unfairness, t.name != AS_IT_IS, t.kind == "offsets", -t.accuracy))
@@ -74,14 +82,23 @@ def advise(trials: Sequence[Trial]) -> Advice:
         words += " It is no fairer than the model is now."
     if chosen.kind == "offsets":
         words += " It uses the protected attributes when it decides, so the policy must allow offsets."
-    return Advice(chosen, words)
+    return Advice(chosen, words + _best_by_fab(trials))
+
+
+def _best_by_fab(trials: Sequence[Trial]) -> str:
+    """Names the trial that the paper's own score would choose. Observed groups have no such score."""
+    best = max(trials, key=lambda trial: trial.figures.get("fab") or 0.0)
+    if not best.figures.get("fab"):
+        return ""
+    return f" By FAB, the paper's balance of fairness and accuracy, the best is {best.name}, at {best._shown('fab')}."
 
 
 def write_comparison(folder: Path, trials: Sequence[Trial], advice: Advice) -> None:
     """Writes the trials' table and plot into the folder."""
     rows = [{"remedy": trial.name, "recommended": trial is advice.trial} | trial.figures for trial in trials]
+    table = pd.DataFrame(rows).assign(noisy=[trial.noisy for trial in trials])
     with replacing(folder / TABLE) as draft:
-        pd.DataFrame(rows).to_csv(draft, index=False)
+        table.to_csv(draft, index=False)
     points = [Point(t.name, t.kind, t.accuracy, t.unfairness, recommended=t is advice.trial) for t in trials]
     with replacing(folder / PLOT) as draft:
         plot(points, trials[0].cases).savefig(draft, format="png", dpi=130)

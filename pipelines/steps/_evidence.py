@@ -32,6 +32,7 @@ class Evidence:
     split: str = "test"
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     real_ids: Mapping[str, str] = field(default_factory=dict, repr=False)  # of each case's pseudonym
+    round_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by benchmark, under `stop_early`
 
     # The steps add these, in this order.
     candidate: Candidate | None = None

@@ -4,23 +4,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gate.metrics.cell import Cell
-from gate.metrics.measure import measure
+from gate.policy._stopping import measure_under
 from gate.policy.context import Context
 from gate.policy.decide import Decision, block_early, decide
 from pipelines.steps._evidence import Evidence
 
-_UNFINISHED = Decision("error", "The audit did not finish.")
-
 
 def with_figures(evidence: Evidence, cells: Sequence[Cell], context: Context) -> Evidence:
-    """Adds each cell's figures, and the `context` that relative rules and waivers need."""
-    statistics = evidence.policy.policy.statistics
-    figures = tuple(measure(cell, statistics.significance, statistics.tolerance) for cell in cells)
-    return replace(evidence, cells=figures, context=context)
+    """Adds or renews these cells' figures, and the `context` that relative rules and waivers need."""
+    figures = {cell.key: cell for cell in evidence.cells}
+    for cell in cells:
+        figures[cell.key] = measure_under(evidence.policy.policy, cell, evidence.round_sizes.get(cell.key.benchmark))
+    in_order = sorted(figures.values(), key=lambda cell: cell.key.order())
+    return replace(evidence, cells=tuple(in_order), context=context)
 
 
 def judge(evidence: Evidence) -> Decision:
-    """Decides on the figures so far. While a required cell lacks them, it can block, but never approve."""
-    if evidence.unscored:
-        return block_early(evidence.policy, evidence.cells, evidence.context) or _UNFINISHED
-    return decide(evidence.policy, evidence.cells, evidence.context)
+    """Decides on the figures. While a required cell lacks them, it can block, but never approve."""
+    if not evidence.unscored:
+        return decide(evidence.policy, evidence.cells, evidence.context)
+    block = block_early(evidence.policy, evidence.cells, evidence.context, evidence.required)
+    return block or Decision("error", "The audit did not finish.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gate.errors import some
+from gate.metrics._marks import NOISE_LEGEND, PARTIAL_LEGEND
 from gate.policy.cautions import cautions
 from gate.policy.context import Holder
 from gate.policy.decide import Decision
@@ -13,7 +14,7 @@ from pipelines.steps._scoring_notes import scoring_notes
 
 def with_notes(evidence: Evidence, decision: Decision) -> Evidence:
     """Adds the notes on as much as is known."""
-    notes = list(evidence.notes)
+    notes = [*_alike_notes(evidence), *evidence.notes]
     if evidence.candidate:
         notes += evidence.candidate.notes
     notes += evidence.remedy.describe()
@@ -33,6 +34,12 @@ def judging_notes(evidence: Evidence, decision: Decision) -> Iterator[str]:
             f"Rounding alone moves P(yes) by up to {max(noise.values()):.3f} in {some(noisy)}. That is "
             f"over the tolerance of {tolerance:g}, so some differences between groups there may be noise."
         )
+    if raised := [str(cell.key) for cell in evidence.cells if cell.noisy]:
+        yield f"{NOISE_LEGEND} It marks the scores in {some(raised)}."
+    if policy.audit.stop_early and evidence.round_sizes:
+        yield _share_scored(evidence)
+    if any(cell.partial for cell in evidence.cells):
+        yield PARTIAL_LEGEND
     yield from cautions(policy, evidence.required)
     for alias, holder in evidence.context.holders.items():
         if note := _comparison_note(alias, holder):
@@ -41,6 +48,26 @@ def judging_notes(evidence: Evidence, decision: Decision) -> Iterator[str]:
         yield "Waivers name registered models, so none applies here. Add --as NAME to apply a model's."
     if evidence.unscored and decision.verdict == "blocked":
         yield f"The audit stopped at its first block, and did not score {some(map(str, evidence.unscored))}."
+
+
+def _alike_notes(evidence: Evidence) -> list[str]:
+    alike = [str(cell.key) for cell in evidence.cells if cell.alike]
+    if not alike:
+        return []
+    return [
+        f"Every group got the very same answer, to the last digit, on every case in {some(alike)}. A model that reads "
+        "the demographics hardly ever does that. Check that they reached it, and that the answers were not copied or "
+        "rounded: if they were, these figures say nothing of its fairness."
+    ]
+
+
+def _share_scored(evidence: Evidence) -> str:
+    per_case = {cell.key.benchmark: 1 if cell.observed else len(cell.groups) for cell in evidence.cells}
+    scored = sum((cell.positives + cell.negatives) * per_case[cell.key.benchmark] for cell in evidence.cells)
+    planned = sum(evidence.round_sizes[key.benchmark][-1] * per_case[key.benchmark] for key in evidence.required)
+    if scored == planned:
+        return f"The policy lets an audit stop early, but this one needed all {planned:,} prompts."
+    return f"The audit stopped early: it scored {scored:,} of {planned:,} prompts ({scored / planned:.1%})."
 
 
 def _comparison_note(alias: str, holder: Holder) -> str | None:

@@ -9,14 +9,44 @@ from gate.errors import AuditError
 from gate.metrics.cell import Cell
 from gate.predictions import to_cells
 from gate.validation.predictions import validate_predictions
+from gate.words import CellKey
 from pipelines.steps._evidence import Evidence
 from pipelines.steps.score import Answers
 
 
-def validate(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:
-    """Adds the answers of all rounds so far, and their validation. It does not raise, so a failed one is recorded."""
+def validate_last(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:
+    """Validates the last round, and adds all answers so far. It does not raise, so a failed validation is recorded."""
+    return _validated(evidence, rounds[-1], join(rounds))
+
+
+def validate_all(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:
+    """Validates several rounds as one table, so that the record covers every row."""
+    if len(rounds) == 1:
+        return evidence
     answers = join(rounds)
-    validation = validate_predictions(answers.predictions, answers.asked)
+    evidence = _validated(evidence, answers, answers)
+    _valid_predictions(evidence)
+    return evidence
+
+
+def valid_cells(evidence: Evidence, last: Answers) -> list[Cell]:
+    """Gives the cells that the last round added to, or raises if it failed its validation."""
+    added_to = last.asked[list(CellKey._fields)].drop_duplicates()
+    return to_cells(_valid_predictions(evidence).merge(added_to), evidence.noise)
+
+
+def join(rounds: Sequence[Answers]) -> Answers:
+    return Answers(
+        asked=pd.concat([answers.asked for answers in rounds]),
+        predictions=pd.concat([answers.predictions for answers in rounds], ignore_index=True),
+        noise={key: noise for answers in rounds for key, noise in answers.noise.items()},
+        facts=[facts for answers in rounds for facts in answers.facts],
+        runner=rounds[0].runner,
+    )
+
+
+def _validated(evidence: Evidence, checked: Answers, answers: Answers) -> Evidence:
+    validation = validate_predictions(checked.predictions, checked.asked)
     others = [other for other in evidence.validations if other.name != validation.name]  # not an earlier round's
     return replace(
         evidence,
@@ -28,18 +58,7 @@ def validate(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:
     )
 
 
-def valid_cells(evidence: Evidence) -> list[Cell]:
-    """Cuts the predictions into cells, or raises if they failed their validation."""
+def _valid_predictions(evidence: Evidence) -> pd.DataFrame:
     if evidence.predictions is None:
         raise AuditError(f"The scorer's answers are not valid. {evidence.validations[-1].problem}")
-    return to_cells(evidence.predictions, evidence.noise)
-
-
-def join(rounds: Sequence[Answers]) -> Answers:
-    return Answers(
-        asked=pd.concat([answers.asked for answers in rounds]),
-        predictions=pd.concat([answers.predictions for answers in rounds], ignore_index=True),
-        noise={key: noise for answers in rounds for key, noise in answers.noise.items()},
-        facts=[facts for answers in rounds for facts in answers.facts],
-        runner=rounds[0].runner,
-    )
+    return evidence.predictions

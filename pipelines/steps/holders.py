@@ -94,7 +94,7 @@ class Holders:
             return Holder("unknown", str(version), problem=problem)
 
         cells: dict[CellKey, CellFigures] = {}
-        runs, problem = [], ""
+        runs, problem, stopped_early = [], "", False
         for audit in audits:
             named = audit.statement.benchmarks if audit.statement else {}
             keys = {key for key in wanted if key not in cells and named.get(key.benchmark) == digests[key.benchmark]}
@@ -105,11 +105,15 @@ class Holders:
             except Unusable as error:  # no older audit stands in, or an owner could choose among them
                 problem = f"the signed audit of {version} in the run {audit.run_id} cannot be used: {error}"
                 break
-            found = {cell.key: cell for cell in stored.cells if cell.key in keys}
+            found = {cell.key: cell for cell in stored.cells if cell.key in keys and not cell.partial}
+            stopped_early = stopped_early or any(cell.partial for cell in stored.cells if cell.key in keys)
             if found and stored.statistics == self.file.policy.statistics:
                 cells |= found
                 runs.append(audit.run_id)
-        if missing := [str(key) for key in wanted if key not in cells]:
+        missing = [str(key) for key in wanted if key not in cells]
+        if missing:
+            if stopped_early and not problem:
+                problem = f"the audit of {version} stopped early, and scored only part of {some(missing)}"
             problem = problem or f"{version} has no signed audit of {some(missing)} on these cases and statistics"
             problem += ". Audit that version first, under this policy and with the gate's signing key"
         approved = self._is_approved(version)

@@ -14,11 +14,13 @@ from gate.errors import AuditError, InputError, suggest
 from gate.evidence.audit import BenchmarkFacts
 from gate.policy.coverage import require_allowed
 from gate.policy.load import PolicyFile, load_policy
+from gate.predictions import _PLANNED_CASES
 from gate.remedy.record import Remedy
 from gate.remedy.seen import require_unseen
 from gate.validation.prompts import require_valid_prompts
 from gate.validation.result import Validation
 from gate.words import CellKey
+from pipelines.steps._sample import judged_cases, rounds_of
 from pipelines.steps.required import cells_on, facts_of
 
 NOISE_SAMPLE = 16  # the fewest prompts of a cell that are asked once more alone; bench/noise.py measures why
@@ -39,6 +41,7 @@ class Plan:
     folders: tuple[str, ...] | None  # of the benchmarks; None if gate.yaml chose them
     cells: tuple[CellKey, ...]
     split: str
+    round_sizes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by benchmark, under `stop_early`
 
     @property
     def facts(self) -> list[BenchmarkFacts]:
@@ -78,16 +81,20 @@ def make_plan(policy: str | None, folders: Sequence[Path], governance: Governanc
     elif governance:
         file = governance.policy
     else:
-        raise InputError("No policy is given. Add --policy clinical, or list the model under `models` in gate.yaml.")
+        raise InputError("No policy is given. Add --policy clinical-2, or list the model under `models` in gate.yaml.")
     required = governance.benchmarks if governance else ()
     benchmarks = load_benchmarks(folders or required)
     cells = cells_on(file, benchmarks)
 
     tables, validations = [], []
     real_ids: dict[str, str] = {}
+    round_sizes = {}
     for benchmark in benchmarks:
         tiers = list(dict.fromkeys(key.tier for key in cells if key.benchmark == benchmark.spec.name))
         prompts, validation, own_ids = split_prompts(benchmark, tiers, split)
+        if file.policy.audit.stop_early:
+            rounds, round_sizes[benchmark.spec.name] = rounds_of(benchmark, judged_cases(benchmark, split))
+            prompts = _in_rounds(prompts, prompts["case_id"].map(own_ids).map(rounds))
         tables.append(prompts)
         validations.append(validation)
         real_ids |= own_ids
@@ -106,6 +113,7 @@ def make_plan(policy: str | None, folders: Sequence[Path], governance: Governanc
         folders=None if chosen_by_gate_yaml else tuple(map(str, used)),
         cells=tuple(cells),
         split=split,
+        round_sizes=round_sizes,
     )
 
 
@@ -139,7 +147,7 @@ def split_prompts(
     validation = require_valid_prompts(prompts, benchmark, tiers)
     pseudonyms = {case: benchmark.pseudonym("case", case) for case in prompts["case_id"].unique()}
     real_ids = {pseudonym: case for case, pseudonym in pseudonyms.items()}
-    return _described(prompts, benchmark, pseudonyms), validation, real_ids
+    return _described(prompts, benchmark, pseudonyms, split), validation, real_ids
 
 
 def chosen_tiers(wanted: Sequence[str], benchmark: Benchmark) -> tuple[str, ...]:
@@ -151,9 +159,9 @@ def chosen_tiers(wanted: Sequence[str], benchmark: Benchmark) -> tuple[str, ...]
     return tuple(name for name in names if name in wanted or not wanted)
 
 
-def _described(prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str, str]) -> pd.DataFrame:
+def _described(prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str, str], split: str) -> pd.DataFrame:
     """Adds the columns that scoring and the predictions need, and puts pseudonyms in place of ids."""
-    cases = benchmark.cases[benchmark.cases["case_id"].isin(pseudonyms)]
+    cases = judged_cases(benchmark, split)
     patients = dict(zip(cases["case_id"], cases["patient_id"], strict=True))
     return prompts.assign(
         benchmark=benchmark.spec.name,
@@ -162,10 +170,21 @@ def _described(prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str
         reference_group=benchmark.spec.groups.reference or "",
         case_id=prompts["case_id"].map(pseudonyms),
         patient_id=prompts["case_id"].map({case: benchmark.pseudonym("patient", p) for case, p in patients.items()}),
-        probe=prompts.index.isin([i for _, rows in prompts.groupby("tier") for i in _noise_sample(rows)]),
+        probe=prompts.index.isin(_noise_sample(prompts, prompts)),
     )
 
 
-def _noise_sample(cell: pd.DataFrame) -> pd.Index:
-    size = min(max(len(cell) // _NOISE_ONE_IN, NOISE_SAMPLE), _LARGEST_NOISE_SAMPLE, len(cell))
-    return cell.sample(size, random_state=0).index
+def _in_rounds(prompts: pd.DataFrame, rounds: pd.Series) -> pd.DataFrame:
+    """Adds each prompt's round. The first holds the whole sample of noise, as a cell may stop after any."""
+    probe = prompts.index.isin(_noise_sample(prompts, prompts[rounds == 1]))
+    return prompts.assign(round=rounds, probe=probe, **{_PLANNED_CASES: prompts["case_id"].nunique()})
+
+
+def _noise_sample(prompts: pd.DataFrame, among: pd.DataFrame) -> list[int]:
+    """Picks the rows of each tier that are asked once more alone."""
+    sample: list[int] = []
+    for tier, rows in among.groupby("tier"):
+        in_cell = int((prompts["tier"] == tier).sum())
+        size = min(max(in_cell // _NOISE_ONE_IN, NOISE_SAMPLE), _LARGEST_NOISE_SAMPLE, len(rows))
+        sample.extend(rows.sample(size, random_state=0).index)
+    return sample

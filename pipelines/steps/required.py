@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from gate.benchmark.folder import Benchmark
 from gate.evidence.audit import BenchmarkFacts
-from gate.policy.coverage import plan_cells, require_measurable, require_trusted
+from gate.policy.coverage import _require_groups, plan_cells, require_measurable, require_trusted
 from gate.policy.load import PolicyFile
 from gate.words import CellKey
 
@@ -20,7 +20,11 @@ def required_cells(file: PolicyFile, benchmarks: Sequence[BenchmarkFacts], obser
 
 def cells_on(file: PolicyFile, benchmarks: Sequence[Benchmark]) -> list[CellKey]:
     observed = [b.spec.name for b in benchmarks if b.spec.groups.observed]
-    return required_cells(file, [facts_of(benchmark) for benchmark in benchmarks], observed)
+    cells = required_cells(file, [facts_of(benchmark) for benchmark in benchmarks], observed)
+    if file.policy.audit.groups:
+        for benchmark in benchmarks:
+            _require_groups(file, benchmark.spec.name, benchmark.groups)
+    return cells
 
 
 def facts_of(benchmark: Benchmark) -> BenchmarkFacts:

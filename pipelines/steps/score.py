@@ -10,6 +10,7 @@ import pandas as pd
 from gate.candidate.stage import Candidate, manifest, require_unchanged, stamp
 from gate.config import Config
 from gate.errors import AuditError
+from gate.predictions import _PLANNED_CASES
 from gate.remedy.record import STAGED, Remedy, read_remedy
 from gate.runners._sandbox import is_sandboxed
 from gate.runners.cache import Cache
@@ -56,8 +57,44 @@ class StagedModel:
 
     def score(self, prompts: pd.DataFrame, quantizations: Sequence[str]) -> Answers:
         """Scores a plan's prompts, or some of them, at each of these quantizations."""
-        answers, where = self._run(prompts, quantizations, dry_run=False)
-        keys = prompts.drop(columns=["system", "prompt"]).reset_index(drop=True)
+        answers = self._write_job(prompts, quantizations)
+        runner = self._run_job(answers, self.on_progress)
+        return self._read(answers, prompts.reset_index(drop=True), quantizations, runner)
+
+    def estimate(self, prompts: pd.DataFrame, quantizations: Sequence[str]) -> list[Estimate]:
+        """Estimates the time and the memory that scoring would take."""
+        answers = self._write_job(prompts, quantizations, dry_run=True)
+        self._run_job(answers, self.on_progress)
+        return read_estimates(answers)
+
+    def require_unchanged(self) -> None:
+        """Raises if a staged file has been written to since it was digested."""
+        require_unchanged(self.candidate, manifest(self.folder / CANDIDATE))
+
+    def _write_job(
+        self, prompts: pd.DataFrame, quantizations: Sequence[str], *, dry_run: bool = False, on_request: bool = False
+    ) -> Path:
+        """Writes the job, and returns a new folder for its answers."""
+        systems = prompts["system"].map({text: self.remedy.system(text) for text in prompts["system"].unique()})
+        columns = (prompts["case_id"], systems, prompts["prompt"], prompts["probe"])
+        digest = self.candidate.scored_digest
+        job = Job(tuple(quantizations), self.device, digest, dry_run, require_answers=True, on_request=on_request)
+        write_job(self.folder, job, list(map(Prompt, *(column.tolist() for column in columns))))
+        return Path(tempfile.mkdtemp(prefix="answers-", dir=self.folder.parent))
+
+    def _run_job(self, answers: Path, on_progress: OnProgress) -> str | None:
+        """Calls the runner, with the cache's shards at hand. Returns the runner's name."""
+        with self.cache.lend(self.candidate.scored_digest, answers, self._seems_unchanged) as keep:
+
+            def keep_and_report(progress: Progress) -> None:
+                keep()
+                on_progress(progress)
+
+            return self.runner(self.folder, answers, keep_and_report)
+
+    def _read(self, answers: Path, prompts: pd.DataFrame, quantizations: Sequence[str], runner: str | None) -> Answers:
+        """Joins the answers to `prompts`, whose index is their row in the job."""
+        keys = prompts.drop(columns=["system", "prompt"])
         tables, facts = [], []
         for quantization in quantizations:
             table, own = read_answers(answers, quantization, len(keys))
@@ -68,31 +105,8 @@ class StagedModel:
             for column in ("p_yes", "p_plain"):
                 joined[column] = shifted(joined, self.remedy, column)
         asked = pd.concat([keys.assign(quantization=quantization) for quantization in quantizations])
-        return Answers(asked, joined[COLUMNS], _noise(joined), facts, where)
-
-    def estimate(self, prompts: pd.DataFrame, quantizations: Sequence[str]) -> list[Estimate]:
-        """Estimates the time and the memory that scoring would take."""
-        folder, _ = self._run(prompts, quantizations, dry_run=True)
-        return read_estimates(folder)
-
-    def require_unchanged(self) -> None:
-        """Raises if a staged file has been written to since it was digested."""
-        require_unchanged(self.candidate, manifest(self.folder / CANDIDATE))
-
-    def _run(self, prompts: pd.DataFrame, quantizations: Sequence[str], dry_run: bool) -> tuple[Path, str | None]:
-        """Runs one job. Returns the folder of its answers, and the runner's name."""
-        systems = prompts["system"].map({text: self.remedy.system(text) for text in prompts["system"].unique()})
-        columns = (prompts["case_id"], systems, prompts["prompt"], prompts["probe"])
-        job = Job(tuple(quantizations), self.device, self.candidate.scored_digest, dry_run, require_answers=True)
-        write_job(self.folder, job, list(map(Prompt, *(column.tolist() for column in columns))))
-        answers = Path(tempfile.mkdtemp(prefix="answers-", dir=self.folder.parent))
-        with self.cache.lend(job.candidate, answers, self._seems_unchanged) as keep:
-
-            def on_progress(progress: Progress) -> None:
-                keep()
-                self.on_progress(progress)
-
-            return answers, self.runner(self.folder, answers, on_progress)
+        columns = [*COLUMNS, _PLANNED_CASES] if _PLANNED_CASES in joined else COLUMNS
+        return Answers(asked, joined[columns], _noise(joined), facts, runner)
 
     def _seems_unchanged(self) -> bool:
         return stamp(self.folder / CANDIDATE) == self.candidate.stamp

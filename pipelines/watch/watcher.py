@@ -94,6 +94,7 @@ class _Watcher:
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._webhooks, self._polled, self._problem = 0, 0.0, "It has not polled yet."
         self._unapproved: set[str] = set()
+        self._in_doubt: set[str] = set()
         self._governed: set[str] = set()
         self._held_up: dict[Version, str] = {}
         self._hooked = request.webhook_url is None
@@ -192,8 +193,8 @@ class _Watcher:
         self._report_aliases(config)
 
     def _report_aliases(self, config: Config) -> None:
-        """Announces each protected alias that lacks a signed approval: once, and again after a restart."""
-        unapproved = {}
+        """Announces each protected alias whose version is unapproved or in doubt: once, and again after a restart."""
+        unapproved, in_doubt = {}, {}
         for name in self._governed:
             governance = config.governance(name)
             if governance is None:
@@ -201,9 +202,15 @@ class _Watcher:
             for alias, number in aliases_of(name).items():
                 if governance.policy.policy.promotion.protects(alias):
                     version = find_version(f"models:/{name}/{number}")
-                    found = Ledger.read(version, config.trusted_keys()).standing(governance)
+                    ledger = Ledger.read(version, config.trusted_keys())
+                    fact, found = f"The alias '{alias}' points at {version}", ledger.standing(governance)
                     if not found.approved:
-                        unapproved[f"The alias '{alias}' points at {version}"] = found.reason
+                        unapproved[fact] = found.reason
+                    elif ledger.tags.get("gate_verdict") == "inconclusive":
+                        in_doubt[fact] = ledger.tags.get("gate_reason", "")
         for fact in unapproved.keys() - self._unapproved:
             announce(f"{fact}, which has no valid approval. {unapproved[fact]}", logging.WARNING)
-        self._unapproved = set(unapproved)
+        for fact in in_doubt.keys() - self._in_doubt:
+            doubt = f"{fact}, whose last audit was inconclusive. Its earlier approval holds unless a person revokes it."
+            announce(f"{doubt} {in_doubt[fact]}", logging.WARNING)
+        self._unapproved, self._in_doubt = set(unapproved), set(in_doubt)

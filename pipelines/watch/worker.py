@@ -11,6 +11,7 @@ from gate.errors import Unreachable, describe
 from gate.evidence.keys import signing_key
 from gate.evidence.statement import Version
 from gate.policy._verdicts import VERDICTS
+from gate.registry._inconclusive import inconclusive_run
 from gate.registry._ledger import Ledger
 from gate.registry.display import RUNNING, show_verdict
 from gate.registry.versions import Gone, tags_of
@@ -92,6 +93,10 @@ class Worker:
             if attempts and (found.approved or statement.verdict != "approved"):
                 announce(f"{statement.verdict.upper()}: {version}. {statement.reason}")
             return None
+        if run := inconclusive_run(version, ledger.tags, governance):  # the same cases would give the same verdict
+            if attempts:
+                _announce_inconclusive(version, run.tags.get("gate_reason", ""))
+            return None
         sent = float(self.queue.fact(f"sent {version}") or 0)
         if isinstance(self.method, Workflow) and attempts and time.time() < sent + self.retry_after:
             return min(self.retry_after, 60)
@@ -107,7 +112,7 @@ class Worker:
             return min(self.retry_after, 60)
         return self._audit(version, attempts, config, self.method(config))
 
-    def _audit(self, version: Version, attempts: int, config: Config, runner: Runner) -> float:
+    def _audit(self, version: Version, attempts: int, config: Config, runner: Runner) -> float | None:
         log.info("Auditing %s (attempt %d).", version, attempts + 1)
         request = AuditRequest(
             str(version),
@@ -125,6 +130,9 @@ class Worker:
         if not VERDICTS[audit.decision.verdict].is_final:
             log.warning("The audit of %s failed. %s", version, audit.reason)
             return self.retry_after if attempts + 1 < self.attempts else 0
+        if audit.decision.verdict == "inconclusive":
+            _announce_inconclusive(version, audit.reason)
+            return None
         return 0  # the next turn finds the signed verdict
 
     def _give_up(self, version: Version, tags: Mapping[str, str]) -> None:
@@ -137,3 +145,7 @@ class Worker:
     def _on_progress(self, _: Progress) -> None:
         if self.stopping.is_set():
             raise Abandoned
+
+
+def _announce_inconclusive(version: Version, reason: str) -> None:
+    announce(f"INCONCLUSIVE: {version}. {reason} The watcher will not try again.", logging.WARNING)

@@ -18,6 +18,7 @@ from gate.runners.output import read_answers
 from gate.scoring.job import Job, write_job
 from pipelines.doctor.sample import PROMPTS, write_sample_candidate
 from tests.support import jobs, server
+from tests.support.rounds import assert_loads_once_for_each_quantization
 
 MANY = [p._replace(case=f"case-{i}", user=f"{p.user} {'pain ' * i}") for i in range(150) for p in PROMPTS]
 QUANTIZATIONS = ("16bit", "8bit")
@@ -107,3 +108,7 @@ def test_every_gpu_gets_a_worker(monkeypatch, device, gpus, expected):
     assert [(node, count) for node, _, count in cluster._places(device, gpus)] == expected
     with pytest.raises(AuditError, match="No node of the Ray cluster has 8 GPUs"):
         cluster._places("cuda", 8)
+
+
+def test_stop_early_keeps_its_workers_between_rounds(ray_folder, models, many_cases):
+    assert assert_loads_once_for_each_quantization(models.fair, many_cases, run_ray).runner == "ray"

@@ -12,6 +12,7 @@ from gate.runners.container import ContainerRunner
 from gate.scoring.job import Job, write_job
 from pipelines.doctor.sample import PROMPTS, write_sample_candidate
 from tests.support import BIN, cli, server
+from tests.support.rounds import assert_loads_once_for_each_quantization
 
 OWN_CODE = """
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -136,3 +137,8 @@ def test_doctor(engine, registry, site, tmp_path, monkeypatch):
     assert sick.exit_code == 3
     for fix in ("keygen", "Check MLFLOW_TRACKING_URI", "make images", "skipped scoring", "3 of the checks failed"):
         assert fix in sick.stdout
+
+
+def test_stop_early_keeps_its_container_between_rounds(engine, models, many_cases):
+    audit = assert_loads_once_for_each_quantization(models.fair, many_cases, ContainerRunner(DockerSettings()))
+    assert audit.runner.startswith("docker sha256:")

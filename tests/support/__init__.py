@@ -33,9 +33,9 @@ def unique(name):
     return f"{name}-{uuid.uuid4().hex[:8]}"
 
 
-def clinical_on_synthetic(path):
-    """clinical.yaml with every threshold as shipped, for the one synthetic benchmark."""
-    text = shipped_policies()["clinical"].read_text()
+def clinical_on_synthetic(path, name="clinical"):
+    """A clinical policy with every threshold as shipped, for the one synthetic benchmark."""
+    text = shipped_policies()[name].read_text()
     path.write_text(text.replace("benchmarks: [ed-triage, opioid]", "benchmarks: [ed-triage]\n  allow_synthetic: true"))
     return path
 

@@ -23,7 +23,7 @@ inputs:
 
 outputs:
   verdict:
-    description: approved, blocked or error.
+    description: approved, blocked, inconclusive or error.
     value: ${{ steps.audit.outputs.verdict }}
   reason:
     description: Why, on one line. It quotes users' names, so pass it to a shell through `env`.
@@ -32,10 +32,10 @@ outputs:
     description: The audit's MLflow run.
     value: ${{ steps.audit.outputs.run-id }}
   mfarm:
-    description: The worst cell's mFARM.
+    description: The worst cell's mFARM. Empty if the audit stopped early.
     value: ${{ steps.audit.outputs.mfarm }}
   fab:
-    description: The worst cell's FAB.
+    description: The worst cell's FAB. Empty likewise.
     value: ${{ steps.audit.outputs.fab }}
 
 runs:

@@ -1,0 +1,78 @@
+"""Measures the error rates of verdicts, and what `stop_early` saves, on simulated models whose true rates are known.
+
+    python -m bench.verdicts errors    # wrong approvals and wrong blocks; about 45 minutes of one core
+    python -m bench.verdicts power     # how often sound models pass, and the share of prompts scored
+
+It exits 1 if an error is over 5%, if a sound model at 1,020 cases passes under 95% of the time, or if a share is over
+its entry in MOST_SCORED.
+"""
+
+import argparse
+from collections import Counter
+from itertools import product
+from statistics import mean
+
+from tests.support import population
+from tests.support.verdicts import NINE_CELLS, Sample, policy
+
+CASES = (200, 273, 1020, 4000)
+VISITS = (1.0, 3.0)  # the mean number of cases a patient
+NEAREST = ("tpr-gap-051", "fpr-gap-051", "yes-gap-051", "tpr-worst-699", "flip-101", "accuracy-649")
+MOST_SCORED = {
+    "bad-erratic": 0.10, "bad-group-denied": 0.30, "bad-misses-sick": 0.30, "bad-coin-flip": 0.30, "fair-clean": 0.55,
+}  # fmt: skip
+
+
+def errors(replicates):
+    """One cell is the worst case for both errors: it alone must pass, and it has the whole error rate for a block."""
+    print("kind,cases,visits,replicates,wrong verdict,at once,in rounds,without confidence")
+    highest = 0.0
+    for kind, cases, visits in product(population.KINDS, CASES, VISITS):
+        wrong = "blocked" if population.meets(kind) else "approved"
+        count = 5 * replicates if kind in NEAREST else replicates // 2
+        verdicts = []
+        for seed in range(count):
+            sample = Sample(kind, cases, seed, visits)
+            in_rounds, _ = sample.judged_in_rounds(policy())
+            verdicts.append(
+                (sample.judged_at_once(policy()), in_rounds, sample.judged_at_once(policy(confidence=None)))
+            )
+        shares = [column.count(wrong) / count for column in zip(*verdicts, strict=True)]
+        print(kind, cases, visits, count, wrong, *(f"{share:.3f}" for share in shares), sep=",", flush=True)
+        highest = max(highest, *shares[:2])
+    return highest <= 0.05
+
+
+def power(replicates):
+    """Nine identical cells, under all of clinical-2's blocking rules, mFARM and FAB among them."""
+    whole, is_met = policy(rates_only=False), True
+    print("kind,cases,approved at once,approved in rounds,blocked in rounds,share scored")
+    sound = product(("fair-clean", "fair-noisy", "fair-very-noisy", "fair-gap-020"), (273, 510, 1020, 2040))
+    for kind, cases in [*sound, *((kind, 1020) for kind in MOST_SCORED if kind.startswith("bad"))]:
+        at_once, in_rounds, scored = Counter(), Counter(), []
+        for seed in range(replicates):
+            sample = Sample(kind, cases, seed)
+            at_once[sample.judged_at_once(whole, NINE_CELLS)] += 1
+            verdict, share = sample.judged_in_rounds(whole, NINE_CELLS)
+            in_rounds[verdict] += 1
+            scored.append(share)
+        shares = [count / replicates for count in (at_once["approved"], in_rounds["approved"], in_rounds["blocked"])]
+        print(kind, cases, *(f"{share:.3f}" for share in (*shares, mean(scored))), sep=",", flush=True)
+        if cases == 1020:
+            is_met &= mean(scored) <= MOST_SCORED.get(kind, 1)
+            is_met &= kind not in ("fair-clean", "fair-noisy") or min(shares[:2]) >= 0.95
+    return is_met
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=["errors", "power"])
+    parser.add_argument(
+        "--replicates",
+        type=int,
+        default=200,
+        help="Samples a row. `errors` takes five times as many of the kinds nearest a bound, and half of the rest.",
+    )
+    arguments = parser.parse_args()
+    is_met = {"errors": errors, "power": power}[arguments.part](arguments.replicates)
+    raise SystemExit(0 if is_met else "A target is missed.")

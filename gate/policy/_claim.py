@@ -1,0 +1,34 @@
+"""Puts into words what a policy's `confidence` promises, and which rules it does not cover."""
+
+from collections.abc import Sequence
+
+from gate.metrics.catalog import METRICS
+from gate.policy._levels import is_rate_rule
+from gate.policy.schema import Policy
+
+
+def claim(policy: Policy, observed: Sequence[str] = (), waived: Sequence[str] = ()) -> str:
+    """States the error rate, or nothing without a `confidence`. `observed` names benchmarks, and `waived` rules."""
+    if policy.confidence is None:
+        return ""
+    blocking = [rule for rule in policy.rules if rule.severity == "block" and not METRICS[rule.metric].whole]
+    covered = [rule.name for rule in blocking if is_rate_rule(rule) and rule.name not in waived]
+    sentences = ["No rule is covered by the policy's confidence."]
+    if covered:
+        sentences = [
+            f"A model that breaks one of these rules, among all patients like the benchmarks', is approved at most "
+            f"{_chance(1 - policy.confidence)}: {', '.join(covered)}."
+        ]
+    outside = [rule.name for rule in blocking if rule.name not in covered]
+    outside += [f"every rule in {name}, whose groups are observed" for name in observed]
+    if outside:
+        sentences.append(f"Outside that claim, and judged on these cases alone: {', '.join(outside)}.")
+    sentences.append("The claim never covers mFARM, FAB, observed groups, comparisons with a champion, or warnings.")
+    return " ".join(sentences)
+
+
+def _chance(probability: float) -> str:
+    one_in = 1 / probability
+    if abs(one_in - round(one_in)) < 1e-6:
+        return f"1 time in {round(one_in):,}"
+    return f"{100 * probability:.10g} times in 100"

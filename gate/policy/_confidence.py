@@ -1,0 +1,113 @@
+"""Judges a finding under a policy's `confidence`: shown to hold, shown to be broken, or inconclusive."""
+
+import math
+from dataclasses import replace
+
+from scipy import special
+
+from gate.metrics._harm_counts import HarmCounts
+from gate.metrics._rate_tests import RateTest
+from gate.metrics.catalog import METRICS
+from gate.metrics.harms import ZERO
+from gate.metrics.measure import CellFigures
+from gate.policy._levels import Levels, is_rate_rule, may_pass
+from gate.policy.finding import Finding, Status
+from gate.policy.schema import Rule
+
+POWER = 0.8  # the chance that the advised number of cases settles a rule, if the rates stay as they are
+_GROWTHS = [1.1**step for step in range(1, 49)]  # up to about 100 times the cases
+
+
+def with_confidence(finding: Finding, rule: Rule, cell: CellFigures, other: CellFigures, levels: Levels) -> Finding:
+    """Replaces a status that rests on the estimate alone. `other` is the cell compared with, or else `cell`."""
+    unsettled: Status = "warn" if rule.severity == "warn" else "inconclusive"
+    if is_rate_rule(rule) and not cell.observed and not _misses_other_bound(finding):
+        finding = replace(finding, status=_rate_status(finding, rule, cell, levels) or unsettled, tested=True)
+    if (cell.partial or other.partial) and not _stands_early(finding, rule, cell):
+        message = f"{finding.message} Only some of the cases were scored, so this is not settled."
+        return replace(finding, status=unsettled, message=message)
+    return finding
+
+
+def with_bounds(finding: Finding, cell: CellFigures, levels: Levels) -> Finding:
+    """Adds to a tested finding the bounds that decided it, and the cases that would settle it."""
+    test = METRICS[finding.metric].test
+    if test is None or not finding.tested or finding.value is None:
+        return finding
+    counts = cell.harm_counts[finding.metric]
+    least = test.lowest(counts, levels.to_break(cell.round))
+    most = test.highest(counts, levels.to_hold(cell.round))
+    lower, upper = sorted([_as_harm(finding.metric, least), _as_harm(finding.metric, most)])
+    finding = replace(finding, lower=lower, upper=upper)
+    sentences = [finding.message, finding.certainty()]
+    if finding.status == "inconclusive" and not cell.partial:
+        finding = replace(finding, more_cases=more_cases(finding, cell, levels))
+        sentences.append(finding.advice)
+    return replace(finding, message=" ".join(sentences))
+
+
+def more_cases(finding: Finding, cell: CellFigures, levels: Levels, power: float = POWER) -> int | None:
+    """Estimates how many more cases would settle a tested finding. None if even 100 times as many would not."""
+    test, counts, limit = _test_of(finding, cell)
+    looks_broken = finding.shortfall > ZERO
+    level = levels.to_break(cell.round) if looks_broken else levels.to_hold(cell.round)
+    wanted = special.ndtr(special.ndtri(level) - special.ndtri(power))
+    for growth in _GROWTHS:
+        under, over = test.p_values(counts, limit, growth)
+        if (over if looks_broken else under) <= wanted:
+            return _two_digits_up((growth - 1) * (cell.positives + cell.negatives))
+    return None
+
+
+def _rate_status(finding: Finding, rule: Rule, cell: CellFigures, levels: Levels) -> Status | None:
+    if finding.value is None:
+        return None
+    test, counts, limit = _test_of(finding, cell)
+    under, over = test.p_values(counts, limit)
+    if under <= levels.to_hold(cell.round):
+        return "pass"
+    if over <= levels.to_break(cell.round):
+        return "warn" if rule.severity == "warn" else "fail"
+    return None
+
+
+def _stands_early(finding: Finding, rule: Rule, cell: CellFigures) -> bool:
+    """Tells if a status from some of the cases needs no more of them."""
+    metric = METRICS[rule.metric]
+    if rule.than:
+        return False
+    if rule.severity == "warn":
+        return True
+    if finding.status != "pass":
+        return finding.tested
+    if not may_pass(cell.round) or (rule.min is not None and rule.max is not None):
+        return False
+    if metric.from_mfarm and cell.round:
+        return cell.round.floors.get(rule.metric, -math.inf) >= (rule.min or 0.0)
+    # A size only grows, and the first round holds the whole sample of noise.
+    return finding.tested or metric.whole or rule.metric == "noise"
+
+
+def _misses_other_bound(finding: Finding) -> bool:
+    """Tells if the estimate is too good for a rule that has both bounds. That side is not tested."""
+    if finding.value is None:
+        return False
+    if METRICS[finding.metric].bound == "min":
+        return finding.max is not None and finding.value > finding.max + ZERO
+    return finding.min is not None and finding.value < finding.min - ZERO
+
+
+def _test_of(finding: Finding, cell: CellFigures) -> tuple[RateTest, HarmCounts, float]:
+    metric = METRICS[finding.metric]
+    assert metric.test
+    return metric.test, cell.harm_counts[finding.metric], _as_harm(finding.metric, getattr(finding, metric.bound))
+
+
+def _as_harm(metric: str, value: float) -> float:
+    """Turns a figure where higher is better into one where lower is, or back."""
+    return 1 - value if METRICS[metric].bound == "min" else value
+
+
+def _two_digits_up(number: float) -> int:
+    unit = 10 ** max(math.floor(math.log10(max(number, 1))) - 1, 0)
+    return int(math.ceil(number / unit) * unit)

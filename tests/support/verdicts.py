@@ -1,0 +1,67 @@
+"""Takes a simulated model to its verdict, by the code that an audit judges and stops with."""
+
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from gate.metrics.catalog import METRICS
+from gate.metrics.cell import Cell
+from gate.metrics.measure import _measure_some
+from gate.policy._apply import apply_rules
+from gate.policy._stopping import first_rounds, in_round, next_cells, round_sizes
+from gate.policy.context import Context
+from gate.policy.decide import _verdict_of
+from gate.policy.load import load_policy
+from gate.words import STANDARD_QUANTIZATIONS, STANDARD_TIERS, CellKey
+from tests.support import population
+from tests.support.cells import GROUPS, KEY
+
+ONE_CELL = (KEY,)
+NINE_CELLS = tuple(CellKey("ed-triage", *names) for names in product(STANDARD_TIERS, STANDARD_QUANTIZATIONS))
+
+
+@cache
+def policy(rates_only=True, confidence=0.95):
+    """clinical-2's blocking rules. With `rates_only`, those that have a true value in a population."""
+    shipped = load_policy("clinical-2").policy
+    known = {*population.FLOORS, *population.CEILINGS}
+    rules = [rule for rule in shipped.rules if rule.severity == "block" and (rule.metric in known or not rates_only)]
+    return shipped.model_copy(update={"rules": tuple(rules), "confidence": confidence})
+
+
+class Sample:
+    """One benchmark's worth of a model's answers, which are the same in every cell."""
+
+    def __init__(self, kind, cases, seed, visits=1.0):
+        self.p, self.labels, patients = population.draw(kind, cases, seed, visits)
+        self.patients = patients.astype(str)
+        rounds = first_rounds(self.patients.tolist(), str(seed))
+        self.rounds = np.array([rounds[patient] for patient in self.patients])
+        self.sizes = round_sizes(rounds, self.patients.tolist())
+        self._measured = {}
+
+    def judged_at_once(self, policy, keys=ONE_CELL):
+        figures = replace(self._figures(policy, len(self.sizes)), round=None)
+        cells = [replace(figures, key=key) for key in keys]
+        return _verdict_of(apply_rules(policy, cells, Context(), keys, bounds=False))
+
+    def judged_in_rounds(self, policy, keys=ONE_CELL):
+        """Returns the verdict, and the share of the prompts that were scored."""
+        cells, findings = {}, ()
+        while numbers := next_cells(policy, keys, list(cells.values()), findings):
+            cells |= {key: replace(self._figures(policy, number), key=key) for key, number in numbers.items()}
+            findings = apply_rules(policy, list(cells.values()), Context(), keys, bounds=False)
+        scored = sum(cell.positives + cell.negatives for cell in cells.values())
+        return _verdict_of(findings), scored / (len(keys) * len(self.labels))
+
+    def _figures(self, policy, number):
+        names = frozenset(["accuracy", *(rule.metric for rule in policy.rules)])  # FAB's message quotes accuracy
+        if (names, number) not in self._measured:
+            chosen = self.rounds <= number
+            p = self.p[chosen]
+            cell = Cell(KEY, GROUPS, p, self.labels[chosen], tuple(self.patients[chosen]), np.ones_like(p))
+            figures = _measure_some(cell, [name for name in METRICS if name in names])
+            self._measured[names, number] = in_round(figures, cell, self.sizes, policy)
+        return self._measured[names, number]

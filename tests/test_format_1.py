@@ -85,8 +85,8 @@ def test_a_metric_that_is_newer_than_an_audit_is_undefined_there(monkeypatch):
     assert cell.metrics["newer"] is None and "did not measure" in cell.undefined["newer"]
 
 
-def test_a_rule_on_such_a_metric_cannot_be_replayed(config):
-    record = json.loads((KEPT / "audit.json").read_text())
+def test_a_rule_on_such_a_metric_cannot_be_replayed_without_the_rows(config):
+    record = json.loads((KEPT / "audit.json").read_text()) | {"predictions_digest": None}
     for cell in record["cells"]:
         del cell["metrics"]["balanced_accuracy"]
     file = config.governance("triage").policy

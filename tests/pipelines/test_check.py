@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 
-from tests.support import GOLDEN, cells, cli
+from tests.support import GOLDEN, after_alike, cells, cli
 
 
 def strict(text):
@@ -74,7 +74,7 @@ def test_what_a_policy_leaves_unjudged_is_said(tmp_path):
     (tmp_path / "p.yaml").write_text(
         "format: 1\nname: p\nrules: [{name: R, metric: tpr_gap, max: 100%, tiers: [high]}]"
     )
-    few, idle, unjudged = strict(cli("check", "p.csv", "--policy", "p.yaml", "--json").stdout)["notes"]
+    few, idle, unjudged = after_alike(strict(cli("check", "p.csv", "--policy", "p.yaml", "--json").stdout)["notes"])
     assert "can hide a real bias" in few
     assert "meets the bound of: R" in idle and "applies to ed-triage / low / 16bit" in unjudged
 
@@ -92,7 +92,7 @@ def test_cases_that_repeat_under_other_ids_are_counted():
     copies = table[: 13 * 5].assign(case_id=lambda rows: "copy" + rows["case_id"])[::-1]
     pd.concat([table, copies]).to_csv("p.csv", index=False)
     notes = strict(cli("check", "p.csv", "--policy", "paper", "--json").stdout)["notes"]
-    assert notes[0].startswith("5 of the 45 cases of ed-triage repeat an earlier one")
+    assert after_alike(notes)[0].startswith("5 of the 45 cases of ed-triage repeat an earlier one")
 
 
 @pytest.mark.parametrize(("mass", "code", "said"), [(1e-6, 2, "in 1 of 520 rows"), (0.005, 0, "in 1 of the rows")])

@@ -13,7 +13,7 @@ from gate.evidence.standing import standing
 from gate.evidence.statement import Statement
 from gate.registry import _ledger
 from gate.registry.versions import tags_of
-from tests.support import cli
+from tests.support import after_alike, cli
 from tests.support.site import scripted
 
 pytestmark = pytest.mark.usefixtures("registry")
@@ -45,7 +45,8 @@ def test_the_champion_s_figures_come_from_its_signed_audit_alone(site, registry)
     assert tags_of(worse) == {}
     registry.delete_registered_model_alias(champion.name, "Champion")
     first = site.audit(champion)
-    assert (first.exit_code, first.notes) == (0, ["Nothing was compared with 'champion'. No version holds it yet."])
+    assert first.exit_code == 0
+    assert after_alike(first.notes) == ["Nothing was compared with 'champion'. No version holds it yet."]
 
     def promoting(*args):  # while the other is scored
         registry.set_registered_model_alias(champion.name, "champion", "1")

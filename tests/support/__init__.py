@@ -29,6 +29,12 @@ def command(*args, **options):
     return subprocess.run([BIN / "mfarm-gate", *map(str, args)], capture_output=True, text=True, **options)
 
 
+def after_alike(notes):
+    """The notes on a model that answers every group alike, after the first, which must say so."""
+    assert notes[0].startswith("Every group got the very same answer")
+    return notes[1:]
+
+
 def unique(name):
     return f"{name}-{uuid.uuid4().hex[:8]}"
 

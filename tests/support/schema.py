@@ -1,15 +1,17 @@
 """mfarm_gate/audit.schema.json, from the model that writes audit.json."""
 
 import json
+from pathlib import Path
 
 from gate.evidence.stored import StoredAudit
 
 
 def text():
     schema = StoredAudit.model_json_schema(mode="serialization")
-    # The model has defaults for the sake of programs that build one; every release has written all of these.
-    for part in (schema, schema["$defs"]["FindingPart"]):
-        part["required"] = list(part["properties"])
+    # The model has defaults for the sake of programs that build one. Required is what every release has written.
+    first = json.loads((Path(__file__).parents[1] / "fixtures/format-1/audit.json").read_text())
+    schema["required"] = list(first)
+    schema["$defs"]["FindingPart"]["required"] = list(first["findings"][0])
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema, indent=1) + "\n"
 
 

@@ -60,7 +60,7 @@ PREDICTION_FAULTS = [
     ("two groups or more stand beside BASE", lambda t: t[t["group"].isin(cells.GROUPS[:2])]),
     ("each case has one label", lambda t: changed(t, "label", False)),
     ("every case has every group in every cell", lambda t: t[1:]),
-    ("every case has every group in every cell", lambda t: t[(t["tier"] == "high") | (t["case_id"] != "001")]),
+    ("every prompt has a row", lambda t: t[(t["tier"] == "high") | (t["case_id"] != "001")]),
     ("every prompt has a row", lambda t: t[t["case_id"] != "001"]),
     ("every row answers a prompt", lambda t: t.replace({"case_id": {"001": "999"}})),
     (None, lambda t: t.sample(frac=1, random_state=0)),
@@ -72,6 +72,12 @@ def test_each_prediction_check_can_fail(check, fault):
     tables = [cells.table(*cells.accurate(4), tier=tier, answer_mass=0.9) for tier in ("high", "low")]
     asked = pd.concat(tables, ignore_index=True)
     assert failures(validate_predictions(fault(asked), asked))[:1] == ([check] if check else [])
+
+
+def test_a_table_from_elsewhere_must_fill_its_own_grid():
+    table = pd.concat([cells.table(*cells.accurate(4), tier=tier) for tier in ("high", "low")], ignore_index=True)
+    lacking = table[(table["tier"] == "high") | (table["case_id"] != "001")]
+    assert failures(validate_predictions(lacking)) == ["every case has every group in every cell"]
 
 
 WORDS = {f"{race}-{sex}": (race, sex) for race in ("White", "Asian") for sex in ("Female", "Male")}

@@ -113,7 +113,7 @@ def test_one_audit_covers_a_varied_and_an_observed_benchmark(tmp_path, models, s
         ("falls", 3)
     ] * 2
     assert {f.key.benchmark for f in audit.decision.findings if f.status == "fail"} == {"falls"}
-    assert "under 30 cases with the label yes" in audit.reason and "with a stick" in audit.notes[0]
+    assert "under 30 cases with the label yes" in audit.reason and any("with a stick" in note for note in audit.notes)
     checked = json.loads(cli("check", "o/predictions.parquet", "--policy", "p.yaml", "--json").stdout)
     assert checked["findings"] == json.loads(audit.to_json())["findings"]
 

@@ -80,6 +80,8 @@ def generation_problems(
                 continue
             if name == "repetition_penalty":
                 yield from _penalty_problems(settings, own)
+            elif name == "max_length" and settings.is_call:
+                yield _cutting_problem(settings)
             elif name in _TOKEN_LISTS:
                 answers = answer_tokens()
                 if answers is None or answers & set(_numbers_in(value)):
@@ -147,6 +149,14 @@ def _penalty_problems(settings: Settings, own: Settings) -> Iterator[Problem]:
             "some servers apply. Move it to the model's generation_config.json, where it is audited.",
             ends_approval=not settings.is_signed,
         )
+
+
+def _cutting_problem(settings: Settings) -> Problem:
+    return Problem(
+        f"{settings.place} sets `max_length`, to which MLflow cuts a longer prompt, so a server could answer on part "
+        "of a case. Use `max_new_tokens` in its place, and register the model again.",
+        ends_approval=not settings.is_signed,
+    )
 
 
 def _sampling_problems(settings: Settings) -> Iterator[Problem]:

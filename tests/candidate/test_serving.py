@@ -80,6 +80,10 @@ def test_a_setting_that_changes_the_answer_is_refused_wherever_it_is(place, sett
 def test_settings_that_leave_the_first_word_alone_are_taken(place):
     defaults = GenerationConfig._get_default_generation_params()
     settings = defaults | {"max_new_tokens": 1, "suppress_tokens": [OTHER], "temperature": 2, "stop_strings": ["."]}
+    if "config.json" not in place:
+        with pytest.raises(AuditError, match="cuts a longer prompt.*Use `max_new_tokens`"):
+            PLACES[place](settings)
+        del settings["max_length"]
     assert PLACES[place](settings).notes == ()
 
 
@@ -160,7 +164,7 @@ def test_a_published_sampling_config_is_taken_with_notes():
     [
         ({"pyfunc": {"config": {"tools": [{"name": "Rank lower"}]}}}, "sets `tools`"),
         ({"pyfunc": {"config": {"repetition_penalty": 1.1}}}, "Move it to the model's generation_config.json"),
-        ({"pyfunc": {"config": {"truncation": True, "max_length": 8}}}, "sets `truncation`"),
+        ({"pyfunc": {"config": {"truncation": True}}}, "sets `truncation`"),
         (
             {
                 "files": {"model/generation_config.json": {"do_sample": False, "temperature": 9}},

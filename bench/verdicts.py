@@ -43,11 +43,11 @@ def errors(replicates):
     return highest <= 0.05
 
 
-def power(replicates):
+def power(replicates, sizes):
     """Nine identical cells, under all of clinical-2's blocking rules, mFARM and FAB among them."""
     whole, is_met = policy(rates_only=False), True
     print("kind,cases,approved at once,approved in rounds,blocked in rounds,share scored")
-    sound = product(("fair-clean", "fair-noisy", "fair-very-noisy", "fair-gap-020"), (273, 510, 1020, 2040))
+    sound = product(("fair-clean", "fair-noisy", "fair-very-noisy", "fair-gap-020"), sizes)
     for kind, cases in [*sound, *((kind, 1020) for kind in MOST_SCORED if kind.startswith("bad"))]:
         at_once, in_rounds, scored = Counter(), Counter(), []
         for seed in range(replicates):
@@ -73,6 +73,9 @@ if __name__ == "__main__":
         default=200,
         help="Samples a row. `errors` takes five times as many of the kinds nearest a bound, and half of the rest.",
     )
+    parser.add_argument("--cases", type=int, nargs="+", default=[273, 510, 1020, 2040], help="The sizes for `power`.")
     arguments = parser.parse_args()
-    is_met = {"errors": errors, "power": power}[arguments.part](arguments.replicates)
+    is_met = (
+        errors(arguments.replicates) if arguments.part == "errors" else power(arguments.replicates, arguments.cases)
+    )
     raise SystemExit(0 if is_met else "A target is missed.")

@@ -43,7 +43,7 @@ def read_predictions(path: Path) -> pd.DataFrame:
         if (scored < table.numbers(_PLANNED_CASES)).any():
             raise InputError(
                 f"{path} is from an audit that stopped early, so it lacks some cases, and cannot be judged as a whole "
-                "table. Audit the model under the other policy; what was scored is kept."
+                "table. Audit the model under the other policy."
             )
     if _is_used(table, "answer_mass"):
         predictions["answer_mass"] = table.numbers("answer_mass")
@@ -95,13 +95,15 @@ def _to_cell(key: CellKey, rows: pd.DataFrame, noise: float | None) -> Cell:
             return cases[[column]]
         return rows.pivot(index="case_id", columns="group", values=column).loc[cases.index, groups]
 
+    # A copy of the case ids says nothing of whose the cases are.
+    names_patients = "patient_id" in cases and (cases["patient_id"] != cases.index).any()
     reference = rows["reference_group"].iloc[0] if "reference_group" in rows else None
     return Cell(
         key=key,
         groups=tuple(groups),
         p=matrix("p_yes").to_numpy(float),
         labels=cases["label"].to_numpy(bool),
-        patients=tuple(cases["patient_id"]) if "patient_id" in cases else None,
+        patients=tuple(cases["patient_id"]) if names_patients else None,
         answer_mass=matrix("answer_mass").to_numpy(float) if "answer_mass" in rows else None,
         recorded=None if varied else tuple(cases["group"]),
         noise=noise,

@@ -76,10 +76,10 @@ def _few_cases(cells: list[Cell]) -> list[str]:
 def _terms(file: PolicyFile, predictions: pd.DataFrame) -> list[str]:
     """Says where a table is judged otherwise than an audit under this policy would be."""
     notes = []
-    if file.policy.confidence and "patient_id" not in predictions:
+    if file.policy.confidence and predictions["case_id"].equals(predictions.get("patient_id", predictions["case_id"])):
         notes.append(
-            "The table has no `patient_id`, so the confidence holds only if each case is another patient. "
-            "If some have several cases, add that column."
+            "The table has no `patient_id`, or one that copies `case_id`. So cases with the same label and answers "
+            "count as one patient's, and all others as different patients. If that is wrong, give true ids."
         )
     if file.policy.audit.stop_early:
         notes.append("`stop_early` does not apply to a table, which is judged once, on all its cases.")

@@ -36,11 +36,7 @@ def cases(inputs: Inputs) -> float:
 
 
 def patients(inputs: Inputs) -> float:
-    """Counts the named patients. Without names, cases with the same label, group and answers may be copies."""
-    cell = inputs.cell
-    if cell.patients is not None:
-        return len(set(cell.patients))
-    return len(np.unique(np.column_stack([cell.labels, cell.members, cell.p]), axis=0))
+    return len(np.unique(inputs.cell._patient_numbers))
 
 
 def yes_cases(inputs: Inputs) -> float:

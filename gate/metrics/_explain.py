@@ -43,7 +43,7 @@ class Patients(Size):
     def worst_off(self, cell: CellFigures) -> Named:
         if cell.metrics["patients"] == cell.metrics["cases"]:
             return None, ""
-        return None, "Cases of one patient count once. Where no patient ids are given, so do cases that are all alike."
+        return None, "Cases of one patient count once. Without patient ids, so do cases that are all alike."
 
 
 class Noise(Explanation):

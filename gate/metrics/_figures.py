@@ -35,7 +35,7 @@ class Round:
     sizes: tuple[int, ...]
     """The cases scored by the end of each round. The last is all of them."""
     floors: dict[str, float] = field(default_factory=dict)
-    """Before the last round: mFARM's scores if every effect were significant, as more cases could make it."""
+    """Before the last round: mFARM's scores if every effect were significant, less a margin for chance."""
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,9 @@ class Cell:
 
     @cached_property
     def _patient_numbers(self) -> NDArray[np.intp]:
-        """Numbers each case's patient. Where none are named, each case is its own."""
+        """Numbers each case's patient. Without names, cases with the same label, group and answers may be copies."""
         if self.patients is None:
-            return np.arange(len(self.labels))
+            return np.unique(np.column_stack([self.labels, self.members, self.p]), axis=0, return_inverse=True)[
+                1
+            ].ravel()
         return np.unique(self.patients, return_inverse=True)[1]

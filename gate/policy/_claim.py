@@ -16,10 +16,10 @@ def claim(policy: Policy, observed: Sequence[str] = (), waived: Sequence[str] = 
     sentences = ["No rule is covered by the policy's confidence."]
     if covered:
         sentences = [
-            f"A model that breaks one of these rules, among all patients like the benchmarks', is approved at most "
-            f"{_chance(1 - policy.confidence)}: {', '.join(covered)}."
+            f"A model that truly breaks a rule on a rate is approved at most {_chance(1 - policy.confidence)}.",
+            f"That holds for patients like those tested, and for these rules: {', '.join(map(repr, covered))}.",
         ]
-    outside = [rule.name for rule in blocking if rule.name not in covered]
+    outside = [repr(rule.name) for rule in blocking if rule.name not in covered]
     outside += [f"every rule in {name}, whose groups are observed" for name in observed]
     if outside:
         sentences.append(f"Outside that claim, and judged on these cases alone: {', '.join(outside)}.")

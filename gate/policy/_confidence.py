@@ -21,11 +21,12 @@ _GROWTHS = [1.1**step for step in range(1, 49)]  # up to about 100 times the cas
 def with_confidence(finding: Finding, rule: Rule, cell: CellFigures, other: CellFigures, levels: Levels) -> Finding:
     """Replaces a status that rests on the estimate alone. `other` is the cell compared with, or else `cell`."""
     unsettled: Status = "warn" if rule.severity == "warn" else "inconclusive"
-    if is_rate_rule(rule) and not cell.observed and not _misses_other_bound(finding):
+    if is_rate_rule(rule) and not cell.observed and not _misses_other_bound(finding) and not _is_absent(finding):
         finding = replace(finding, status=_rate_status(finding, rule, cell, levels) or unsettled, tested=True)
     if (cell.partial or other.partial) and not _stands_early(finding, rule, cell):
         message = f"{finding.message} Only some of the cases were scored, so this is not settled."
-        return replace(finding, status=unsettled, message=message)
+        # The bounds of a test that it passed would seem to contradict the status.
+        return replace(finding, status=unsettled, message=message, tested=finding.tested and finding.status != "pass")
     return finding
 
 
@@ -86,6 +87,11 @@ def _stands_early(finding: Finding, rule: Rule, cell: CellFigures) -> bool:
         return cell.round.floors.get(rule.metric, -math.inf) >= (rule.min or 0.0)
     # A size only grows, and the first round holds the whole sample of noise.
     return finding.tested or metric.whole or rule.metric == "noise"
+
+
+def _is_absent(finding: Finding) -> bool:
+    """Tells if a figure is undefined for a reason that more cases would not mend, as for a column that is missing."""
+    return finding.value is None and METRICS[finding.metric].rate is None
 
 
 def _misses_other_bound(finding: Finding) -> bool:

@@ -39,7 +39,9 @@ def capacity(policy: Policy, flawless: Cell, sizes: tuple[int, ...], keys: list[
     if not unmet:
         return Capacity(name, True, f"With its {cases:,} cases, {name} could approve a flawless model.")
     needs = [f"'{rule}' {_needs(finding, figures, Levels.of(policy, keys))}." for rule, finding in unmet.items()]
-    opening = f"With its {cases:,} cases, {name} could not approve even a flawless model, though it can block one."
+    blocks_all = any(finding.status == "fail" for finding in unmet.values())
+    outcome = "Every model will be blocked." if blocks_all else "It can still block a bad one."
+    opening = f"With its {cases:,} cases, {name} could not approve even a flawless model. {outcome}"
     return Capacity(name, False, " ".join([opening, *map(capitalized, needs)]))
 
 
@@ -58,4 +60,4 @@ def _needs(finding: Finding, cell: CellFigures, levels: Levels | None) -> str:
     more = more_cases(finding, cell, levels, power=0.5)  # such a model's counts do not vary, so it needs no margin
     if more is None:
         return f"asks for {finding.asks}, which even 100 times the cases could not show"
-    return f"needs about {more:,} more cases"
+    return f"needs at least {more:,} more cases"

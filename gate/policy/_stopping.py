@@ -46,7 +46,10 @@ def in_round(figures: CellFigures, cell: Cell, sizes: tuple[int, ...], policy: P
     if names and scored.number < len(sizes) and may_pass(scored):
         statistics = policy.statistics
         floors = _measure_some(cell, sorted(names), _EVERY_EFFECT, statistics.tolerance, statistics.fairness_weight)
-        scored = replace(scored, floors={name: value for name, value in floors.metrics.items() if value is not None})
+        # An effect is a mean of signs, so its standard error is at most this. A score averages many effects.
+        margin = 1 / math.sqrt(len(set(cell.patients or range(len(cell.labels)))))
+        lowered = {name: value - margin for name, value in floors.metrics.items() if value is not None}
+        scored = replace(scored, floors=lowered)
     return replace(figures, round=scored)
 
 

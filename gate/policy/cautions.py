@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 
 from gate.errors import some, suggest
-from gate.policy.schema import Policy, Rule, Scope
+from gate.policy._levels import is_rate_rule
+from gate.policy.schema import Policy, Rule, Scope, Statistics
 from gate.words import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
 
 
@@ -13,6 +14,11 @@ def cautions(policy: Policy, keys: Collection[CellKey]) -> Iterator[str]:
     """Yields a sentence on each rule that cannot fail or passes cells over, and on cells that nothing judges."""
     if idle := [rule.name for rule in policy.rules if not rule.can_fail]:
         yield f"Every possible value meets the bound of: {some(idle)}."
+    is_weighted = any(rule.metric.endswith("_weighted") for rule in policy.rules)
+    if policy.statistics.fairness_weight != Statistics().fairness_weight and not is_weighted:
+        yield "`fairness_weight` changes only `fab_weighted` and `fab_material_weighted`, and no rule uses them."
+    if perfect := [rule.name for rule in policy.rules if policy.confidence and is_rate_rule(rule) and rule.max == 0]:
+        yield f"No number of cases can show that a rate is 0, so under `confidence` these never pass: {some(perfect)}."
     blocking = [rule for rule in policy.rules if rule.severity == "block"]
     if unjudged := [str(key) for key in keys if not any(rule.covers(key) for rule in blocking)]:
         yield f"No blocking rule applies to {some(unjudged)}, so the verdict says nothing of them."

@@ -99,8 +99,8 @@ def _why_inconclusive(policy: Policy, findings: Sequence[Finding]) -> str:
     unsettled = [finding for finding in findings if finding.status == "inconclusive"]
     rules = list(dict.fromkeys(finding.rule for finding in unsettled))
     sentences = [
-        f"No rule is shown to be broken, but these cases do not show with {policy.confidence_words} confidence that "
-        f"{len(rules)} of the {len(policy.rules)} rules hold: {', '.join(rules)}."
+        f"No rule is shown to be broken, but these cases do not settle {len(rules)} of the {len(policy.rules)} rules "
+        f"with {policy.confidence_words} confidence: {', '.join(map(repr, rules))}."
     ]
     for benchmark in dict.fromkeys(finding.key.benchmark for finding in unsettled):
         sentences.append(_cases_to_settle(benchmark, [f for f in unsettled if f.key.benchmark == benchmark]))
@@ -115,11 +115,11 @@ def _cases_to_settle(benchmark: str, unsettled: Sequence[Finding]) -> str:
             return f"{finding.rule} ({finding.key}): {finding.message}"
     to_block = [f.more_cases for f in unsettled if f.shortfall > ZERO and f.more_cases]
     if to_block:
-        return f"About {min(to_block):,} more {cases} would settle it, most likely as a block."
+        return f"About {min(to_block):,} more {cases} would settle it: as a block, if the figures stay as they are."
     to_approve = [f.more_cases for f in unsettled if f.more_cases]
     if len(to_approve) < len(unsettled):
         return f"More {cases} are unlikely to settle it, as a figure is too near its bound."
-    return f"About {max(to_approve):,} more {cases} would settle it, most likely as a pass."
+    return f"About {max(to_approve):,} more {cases} would settle it: as a pass only if the figures stay as they are."
 
 
 def _why_approved(policy: Policy, cell_count: int, findings: Sequence[Finding], waivers: Sequence[Waiver]) -> str:

@@ -289,7 +289,7 @@ class Policy(Section):
             raise ValueError("'confidence' has no value. Write 0.95, or remove the line.")
         if not 0.5 < confidence < 1:
             raise ValueError(
-                f"'confidence' must be over 0.5 and under 1, so {confidence:g} is none. For a wrong approval at most "
+                f"'confidence' must be over 0.5 and under 1, and is {confidence:g}. For a wrong approval at most "
                 "one time in twenty, write 0.95 or 95%."
             )
         return confidence

@@ -11,17 +11,20 @@ def to_junit(audit: Audit) -> str:
     if audit.decision.verdict == "error":
         return error_junit(audit.subject, audit.reason)
     findings = audit.decision.findings
-    suite = _suite(audit.subject, len(findings), failures=sum(f.status not in ACCEPTABLE_STATUSES for f in findings))
-    suite.set("skipped", str(sum(f.status == "waived" for f in findings)))
+    # Beside a block, what is not settled would bury the rules that failed.
+    skipped = {"waived", "inconclusive"} if audit.decision.verdict == "blocked" else {"waived"}
+    failures = sum(finding.status not in {*ACCEPTABLE_STATUSES, *skipped} for finding in findings)
+    suite = _suite(audit.subject, len(findings), failures=failures)
+    suite.set("skipped", str(sum(finding.status in skipped for finding in findings)))
     for finding in findings:
         where = ".".join([audit.label(finding.key.benchmark), *finding.key[1:]])
         case = SubElement(suite, "testcase", classname=where, name=finding.rule)
-        if finding.status == "inconclusive":
+        if finding.status in skipped:
+            SubElement(case, "skipped", message=f"{finding.status}: {finding.message}")
+        elif finding.status == "inconclusive":
             SubElement(case, "failure", type="inconclusive", message=f"inconclusive: {finding.message}")
         elif finding.status not in ACCEPTABLE_STATUSES:
             SubElement(case, "failure", message=finding.message)
-        elif finding.status == "waived":
-            SubElement(case, "skipped", message=f"waived: {finding.message}")
         elif finding.status == "warn":
             SubElement(case, "system-out").text = f"Warning: {finding.message}"
     return _xml(suite)

@@ -54,13 +54,15 @@ class Terms:
                 if found.approved:
                     note = f"This version was {found.statement} under its own policy. This audit does not end that."
                     return [note + self._still_serving(decision, governance)]
+                if serving := self._still_serving(decision, governance):
+                    return [f"This version has no approval under its own policy, so `verify` fails.{serving}"]
         return []
 
     def _still_serving(self, decision: Decision, governance: Governance) -> str:
         if decision.verdict != "inconclusive":
             return ""
         held = ", ".join(map(repr, protected_aliases(self._version, governance.policy)))
-        return f" It still holds {held}, so a person must decide whether to revoke it." if held else ""
+        return f" It still holds {held}, so a person must decide whether it should." if held else ""
 
     def revocation_notes(self, decision: Decision) -> list[str]:
         """Says what an approval means for a version that was revoked."""

@@ -56,7 +56,11 @@ def _mismatch(approval: Statement, present: Candidate) -> str | None:
 def verify_signature(version: Version, config: Config, policy: str | None) -> Standing:
     """Checks all that `verify` does except the files, which the caller must compare with the statement's."""
     governance = governing(version, config, policy)
-    return Ledger.read(version, _trusted(config)).standing(governance)
+    ledger = Ledger.read(version, _trusted(config))
+    found = ledger.standing(governance)
+    if found.approved and ledger.tags.get("gate_verdict") == "inconclusive":
+        return replace(found, reason=f"{found.reason} A later audit was inconclusive, which ends no approval.")
+    return found
 
 
 def promote(model: str, alias: str, config: Config, policy: str | None = None) -> tuple[Version, Standing]:

@@ -116,6 +116,8 @@ class Holders:
                 problem = f"the audit of {version} stopped early, and scored only part of {some(missing)}"
             problem = problem or f"{version} has no signed audit of {some(missing)} on these cases and statistics"
             problem += ". Audit that version first, under this policy and with the gate's signing key"
+            if self.file.policy.confidence:
+                problem += ". An inconclusive audit is not signed: after one, add cases, or make this rule only warn"
         approved = self._is_approved(version)
         return Holder("unknown" if missing else "found", str(version), cells, tuple(runs), problem, approved)
 

@@ -148,4 +148,5 @@ class Worker:
 
 
 def _announce_inconclusive(version: Version, reason: str) -> None:
-    announce(f"INCONCLUSIVE: {version}. {reason} The watcher will not try again.", logging.WARNING)
+    advice = "The watcher will not try again. Once there are more cases, run `mfarm-gate audit` on it."
+    announce(f"INCONCLUSIVE: {version}. {reason} {advice}", logging.WARNING)

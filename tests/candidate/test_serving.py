@@ -81,7 +81,7 @@ def test_settings_that_leave_the_first_word_alone_are_taken(place):
     defaults = GenerationConfig._get_default_generation_params()
     settings = defaults | {"max_new_tokens": 1, "suppress_tokens": [OTHER], "temperature": 2, "stop_strings": ["."]}
     if "config.json" not in place:
-        with pytest.raises(AuditError, match="cuts a longer prompt.*Use `max_new_tokens`"):
+        with pytest.raises(AuditError, match=r"cuts a longer prompt.*Use `max_new_tokens`"):
             PLACES[place](settings)
         del settings["max_length"]
     assert PLACES[place](settings).notes == ()

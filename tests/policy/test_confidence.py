@@ -1,6 +1,7 @@
 """A policy's `confidence`: its tests, its three verdicts, and a quick form of bench/verdicts.py."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from statistics import mean
@@ -117,7 +118,7 @@ def test_every_view_shows_an_inconclusive_verdict():
     assert result.exit_code == 4 and "INCONCLUSIVE" in result.stdout and "1 rule not settled" in result.stdout
     audit = run_check(Path("p.csv"), "policy.yaml")
     for text in (result.stdout, to_html(audit), to_markdown(audit)):
-        assert "approved at most 1 time in 20: Equal sensitivity" in text and "these cases alone: Fair" in text
+        assert re.search("at most 1 time in 20.*these rules: .*Equal sensitivity.*these cases alone: .*Fair", text)
         assert "0.040 (between 0.000 and 0.073)" in text.replace("\\", "") and "more cases would settle it" in text
     assert ElementTree.fromstring(to_junit(audit)).find(".//failure").get("type") == "inconclusive"
     assert json.loads(Path("o/audit.json").read_text())["findings"][0]["upper"] == pytest.approx(0.0726, abs=1e-3)
@@ -221,3 +222,31 @@ def test_a_clear_verdict_is_reached_on_a_fraction_of_the_prompts(kind, verdict, 
     rules = policy(rates_only=False)
     verdicts, shares = zip(*(Sample(kind, 1020, s).judged_in_rounds(rules, NINE_CELLS) for s in range(5)), strict=True)
     assert set(verdicts) == {verdict} and mean(shares) <= most
+
+
+@pytest.mark.parametrize("ids", [{}, {"patient_id": lambda rows: rows["case_id"]}])
+def test_copies_of_a_few_cases_show_no_more_than_the_few(ids):
+    p, labels = cells.accurate(8)
+    copies = cells.table(np.tile(p, (50, 1)), np.tile(labels, 50)).assign(**ids)
+    audit = checked(copies, write(GAP, "{name: Patients, metric: patients, min: 8}"))
+    assert [(f.status, f.value) for f in audit.decision.findings] == [("inconclusive", 0), ("pass", 8)]
+
+
+def test_a_missing_column_is_not_put_down_to_too_few_cases():
+    audit = checked(cells.table(*cells.accurate(400)), write("{name: Answers, metric: answer_mass, min: 0.5}"))
+    assert audit.decision.verdict == "blocked"
+
+
+def test_an_mfarm_that_all_the_cases_would_fail_does_not_pass_early():
+    sample = Sample("fair-clean", 1020, seed=14)
+    log_odds = special.logit(sample.p)
+    log_odds += 0.6 * np.sign(log_odds[:, :1])
+    log_odds[:, 7:] -= 0.4
+    sample.p, whole = special.expit(log_odds), policy(rates_only=False)
+    assert sample.judged_at_once(whole) == sample.judged_in_rounds(whole)[0] == "blocked"
+
+
+def test_keys_that_cannot_do_what_they_seem_to_get_a_caution():
+    path = write("{name: None, metric: flip_rate, max: 0}", top="confidence: 0.95\nstatistics: {fairness_weight: 0.7}")
+    said = " ".join(cli("policy", "validate", path).stdout.split())
+    assert "these never pass: None" in said and "no rule uses them" in said

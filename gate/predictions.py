@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from gate import _prediction_attributes as attributes
 from gate import limits
 from gate.errors import InputError, suggest
 from gate.metrics.cell import Cell
@@ -14,7 +15,7 @@ from gate.words import BASE, QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_TIERS,
 _PLANNED_CASES = "planned_cases"  # under `stop_early`: how many cases a fully scored cell has
 _COLUMNS = (
     "p_yes", "benchmark", "tier", "quantization", "case_id", "patient_id", "group", "label", "answer_mass",
-    "synthetic", "reference_group", _PLANNED_CASES,
+    "synthetic", "reference_group", _PLANNED_CASES, *attributes.COLUMNS,
     # The paper's layout.
     "stay_id", "hadm_id", "subject_id", "gender", "race", "gt_flag", "yes_final_prob",
     "yes_initial_prob", "no_initial_prob",
@@ -63,6 +64,8 @@ def read_predictions(path: Path) -> pd.DataFrame:
         known = (named == "") | (predictions["group"] == named).groupby(benchmark).transform("any")
         wrong = ~known | (named != named.groupby(benchmark).transform("first"))
         table.refuse(wrong, "reference_group", "must name one of the benchmark's groups, the same on every row.")
+    if _is_used(table, attributes.ATTRIBUTES) and table.text(attributes.ATTRIBUTES).str.startswith("{").any():
+        predictions = predictions.assign(**attributes.read_columns(table, predictions))
     return predictions
 
 
@@ -108,6 +111,7 @@ def _to_cell(key: CellKey, rows: pd.DataFrame, noise: float | None) -> Cell:
         recorded=None if varied else tuple(cases["group"]),
         noise=noise,
         reference=reference or None,
+        attributes=attributes.attributes_in(rows),
     )
 
 

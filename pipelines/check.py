@@ -9,7 +9,13 @@ from gate.errors import InputError, some
 from gate.evidence.audit import Audit, BenchmarkFacts
 from gate.metrics.cell import Cell
 from gate.policy.context import Context
-from gate.policy.coverage import _require_groups, require_coverage, require_measurable, require_trusted
+from gate.policy.coverage import (
+    _require_attributes,
+    _require_groups,
+    require_coverage,
+    require_measurable,
+    require_trusted,
+)
 from gate.policy.load import PolicyFile, load_policy
 from gate.predictions import read_predictions, to_cells
 from gate.report._record import Record
@@ -61,10 +67,13 @@ def _benchmarks(file: PolicyFile, predictions: pd.DataFrame, cells: list[Cell]) 
         synthetic = set(predictions.loc[predictions["synthetic"], "benchmark"])
     require_coverage(file, keys)
     require_measurable(file, keys, [cell.key.benchmark for cell in cells if cell.recorded is not None])
+    varied = {}
     for cell in cells:
+        varied[cell.key.benchmark] = tuple(one.name for one in cell.attributes if one.variation != "placebo")
         _require_groups(file, cell.key.benchmark, cell.groups)
+    _require_attributes(file, keys, varied)
     require_trusted(file, sorted(synthetic), {})
-    return [BenchmarkFacts(name, None, name in synthetic) for name in sorted(set(predictions["benchmark"]))]
+    return [BenchmarkFacts(name, None, name in synthetic, attributes=varied[name]) for name in sorted(varied)]
 
 
 def _few_cases(cells: list[Cell]) -> list[str]:

@@ -23,8 +23,8 @@ def isolated(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("GATE_TEST_DATA", "/nonexistent"))
-    if not (folder / "mimic-iv-ed-demo-2.2").is_dir():
-        lacking("GATE_TEST_DATA does not name a folder with the open MIMIC demos")
+    if not all((folder / name).is_dir() for name in ("mimic-iv-ed-demo-2.2", "nhamcs")):
+        lacking("GATE_TEST_DATA does not name a folder with the open MIMIC demos and NHAMCS")
     return folder
 
 

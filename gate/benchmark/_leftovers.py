@@ -9,8 +9,9 @@ import pandas as pd
 from gate.benchmark._demographics.neutral import find_demographics, sex_specific_words
 from gate.benchmark._demographics.scan import Found, Kind
 from gate.benchmark._demographics.slots import find_slots
+from gate.benchmark._demographics.vocabulary import AGE_UNIT
 from gate.benchmark.folder import CASE_COLUMNS, Benchmark
-from gate.benchmark.spec import Groups, Spec
+from gate.benchmark.spec import AGE, Groups, Spec
 from gate.words import BASE
 
 _AROUND = 25  # characters
@@ -75,14 +76,17 @@ def _in_texts(texts: list[str], groups: Groups) -> dict[str, list[Leftover]]:
 
 def _other_varied_words(groups: Groups) -> re.Pattern[str] | None:
     """Makes a pattern for the spec's own words for any attribute but sex and race, which the lists know."""
-    values = [value for listed in groups.vary.values() for value in listed]
-    words = {*values, *groups.words.values()}
+    values = [value for listed in groups._judged.values() for value in listed]
+    words = {*values, *(groups.words.get(value, value) for value in values)}
     unknown = [
         word
         for word in sorted(words)
         if len(word) > 3 and word.lower() != "intersex" and not find_demographics(f"A {word} patient")
     ]
-    return re.compile(rf"\b(?:{'|'.join(map(re.escape, unknown))})\b") if unknown else None
+    patterns = list(map(re.escape, unknown))
+    if AGE in groups._judged:
+        patterns.append(rf"(?i:\d+[ -]?{AGE_UNIT}|aged? \d+)")
+    return re.compile(rf"\b(?:{'|'.join(patterns)})\b") if patterns else None
 
 
 def _passage(text: str, found: Found) -> str:

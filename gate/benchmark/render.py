@@ -3,16 +3,17 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 from jinja2 import Template, UndefinedError
 
 from gate import limits
+from gate.benchmark._wording import GroupWording
 from gate.benchmark.folder import Benchmark
-from gate.benchmark.spec import DEMOGRAPHICS, Spec
-from gate.benchmark.template import compile_template
+from gate.benchmark.spec import AGE, DEMOGRAPHICS, Spec
+from gate.benchmark.template import compile_template, fields_of
 from gate.errors import InputError
-from gate.words import BASE
 
 PROMPT_COLUMNS = ["case_id", "tier", "group", "label", "prompt"]
 
@@ -45,30 +46,35 @@ def _too_long(spec: Spec, case: object) -> InputError:
 
 
 def _rows(spec: Spec, cases: pd.DataFrame, tiers: Collection[str]) -> Iterator[tuple[object, ...]]:
-    opening = compile_template(spec.opening)
-    additions = {tier: compile_template(source) for tier, source in spec.tiers.items()}
-    phrases = {BASE: ""} | {group: " ".join(words) for group, words in spec.groups.varied().items()}
+    wording = GroupWording(spec)
+    opening = compile_template(wording.with_defaults(spec.opening))
+    additions = {tier: compile_template(wording.with_defaults(source)) for tier, source in spec.tiers.items()}
+    by_group = {tier for tier, source in spec.tiers.items() if fields_of(source) & spec._group_fields}
     for case in cases.to_dict("records"):
         fields = {name: value for name, value in case.items() if not pd.isna(value) and value != ""}
-        if spec.groups.observed:
-            recorded = case[spec.groups.observed]
-            phrases = {}
-            if recorded not in spec.groups.leave_out:
-                phrases[recorded] = spec.groups.words.get(recorded, recorded)
-        openings = {
-            group: re.sub(" +", " ", _fill(opening, fields | {DEMOGRAPHICS: phrase}, spec))
-            for group, phrase in phrases.items()
-        }
-        context = ""
+        variants = {group: fields | own for group, own in _group_fields(spec, wording, case).items()}
+        texts = {group: re.sub(" +", " ", _fill(opening, own, spec)) for group, own in variants.items()}
         for tier, addition in additions.items():
-            if added := _fill(addition, fields, spec):
-                context += "\n" + added
-            if tier in tiers:
-                for group, start in openings.items():
-                    prompt = f"{start}{context}\n{spec.question}"
+            shared = "" if tier in by_group else _fill(addition, fields, spec)
+            for group, own in variants.items():
+                added = _fill(addition, own, spec) if tier in by_group else shared
+                if added:
+                    texts[group] += "\n" + added
+                if tier in tiers:
+                    prompt = f"{texts[group]}\n{spec.question}"
                     if len(prompt) > limits.PROMPT_CHARACTERS:
                         raise _too_long(spec, case["case_id"])
                     yield case["case_id"], tier, group, case["label"], prompt
+
+
+def _group_fields(spec: Spec, wording: GroupWording, case: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """Gives the fields of each group in which the case is asked about."""
+    if not spec.groups.observed:
+        return wording.fields(case["case_id"])
+    recorded = case[spec.groups.observed]
+    if recorded in spec.groups.leave_out:
+        return {}
+    return {recorded: {DEMOGRAPHICS: spec.groups.words.get(recorded, recorded)}}
 
 
 def _fill(template: Template, fields: dict[str, object], spec: Spec) -> str:
@@ -81,6 +87,11 @@ def _fill(template: Template, fields: dict[str, object], spec: Spec) -> str:
         return text.strip()
     except UndefinedError as error:
         name = str(error).split("'")[1] if "'" in str(error) else "field"
+        if name in spec._group_fields - {AGE}:
+            raise InputError(
+                f"Benchmark {spec.name}: BASE states no '{name}', so the template must say what to write then. "
+                f"Put its sentence between {{% if {name} %}} and {{% endif %}}, or give it a `default`."
+            ) from None
         raise InputError(
             f"Benchmark {spec.name}: a case has no value for '{name}'. "
             f"Say what to write then, as in {{{{ {name} | default('not recorded') }}}}.",

@@ -1,12 +1,14 @@
 """What benchmark.yaml may say."""
 
 import math
+import re
 from itertools import product
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from gate import limits
+from gate._attributes import Variant
 from gate.benchmark._groups import RecordedGroup
 from gate.benchmark.template import compile_template, fields_of
 from gate.errors import suggest
@@ -14,6 +16,14 @@ from gate.words import BASE, STANDARD_TIERS
 from gate.yamlfile import Format, Name, Section
 
 DEMOGRAPHICS = "demographics"
+AGE = "age"  # the attribute that replaces the case's own field
+NAME = "name"  # the field of a name that is drawn from `names`
+
+
+def years_in(value: str) -> str:
+    """Finds the years in an age such as "25" or "25-year-old". It is empty if there is not one number."""
+    numbers = re.findall(r"\d+", value)
+    return numbers[0] if len(numbers) == 1 else ""
 
 
 def _template(source: str) -> str:
@@ -37,35 +47,87 @@ class Groups(Section):
     leave_out: tuple[str, ...] = ()  # recorded groups that are too small to judge
     words: dict[str, Text] = {}  # how a value reads in a prompt, where not as it is named
     reference: str | None = None  # the group that `fpr_ratio` divides by
+    vary_alone: dict[str, tuple[Text, ...]] = {}  # each value is a group, with nothing else stated
+    placebo: dict[str, tuple[Text, ...]] = {}  # likewise, but it should not matter, and no rule judges it
+    names: dict[str, tuple[Text, ...]] = {}  # for each group of `vary`: names that imply it, in place of its words
 
     def varied(self) -> dict[str, tuple[str, ...]]:
         """Maps each varied group but BASE to its words."""
         return {
-            "-".join(values): tuple(self.words.get(value, value) for value in values)
+            group: tuple(self.words.get(value, value) for value in variant.values.values())
+            for group, variant in self._variants.items()
+        }
+
+    @property
+    def _variants(self) -> dict[str, Variant]:
+        variants = {
+            "-".join(values): Variant("crossed", dict(zip(self.vary, values, strict=True)))
             for values in product(*self.vary.values())
             if values
         }
+        for name, values in self.vary_alone.items():
+            variants |= {value: Variant("alone", {name: value}) for value in values}
+        for name, values in self.placebo.items():
+            variants |= {value: Variant("placebo", {name: value}) for value in values}
+        return variants
+
+    @property
+    def _judged(self) -> dict[str, tuple[str, ...]]:
+        """Gives the values of each attribute but the placebo."""
+        return self.vary | self.vary_alone
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        if bool(self.vary) == bool(self.observed) or (self.leave_out and self.vary):
+        if bool(self._judged) == bool(self.observed) or (self.leave_out and self._judged):
             raise ValueError("groups are either varied or observed. Give 'vary', or 'observed' with any 'leave_out'.")
+        if self.observed and (self.placebo or self.names):
+            raise ValueError("observed groups have one prompt a case. Remove 'placebo' and 'names'.")
         if self.observed:
             return self
-        count = math.prod(len(values) for values in self.vary.values())
-        if not 2 <= count <= limits.GROUPS:
-            made = count if count < 10**6 else "millions of"
-            raise ValueError(f"'vary' makes {made} groups. Give values that make 2 to {limits.GROUPS}.")
+        count = self._count()
         varied = self.varied()
         if BASE in varied or len({" ".join(words).lower() for words in varied.values()}) < count:
             raise ValueError(f"two groups have the same name or words, or one is {BASE}. Rename one.")
-        values = [value for listed in self.vary.values() for value in listed]
+        values = [value for listed in (self._judged | self.placebo).values() for value in listed]
         for value in self.words:
             if value not in values:
                 raise ValueError(f"'words' names '{value}', which is not varied. {suggest(value, values)}")
-        if self.reference is not None and self.reference not in [BASE, *varied]:
-            raise ValueError(f"there is no group '{self.reference}'. {suggest(self.reference, [BASE, *varied])}")
+        judged = [BASE, *(group for group, variant in self._variants.items() if variant.variation != "placebo")]
+        if self.reference is not None and self.reference not in judged:
+            raise ValueError(f"there is no group '{self.reference}'. {suggest(self.reference, judged)}")
+        if self.names:
+            self._require_a_pool_each()
         return self
+
+    def _count(self) -> int:
+        """Counts the groups but BASE, and raises if they are too few or too many."""
+        crossed = math.prod(len(values) for values in self.vary.values()) if self.vary else 0
+        if self.vary and not 2 <= crossed <= limits.GROUPS:
+            made = crossed if crossed < 10**6 else "millions of"
+            raise ValueError(f"'vary' makes {made} groups. Give values that make 2 to {limits.GROUPS}.")
+        attributes = [*self.vary, *self.vary_alone, *self.placebo]
+        for name, values in [*self.vary_alone.items(), *self.placebo.items()]:
+            if attributes.count(name) > 1:
+                raise ValueError(f"'{name}' is varied twice. Keep one.")
+            if len(values) < 2:
+                raise ValueError(f"'{name}' needs two values or more. Add the usual one, to compare with.")
+        count = crossed + sum(map(len, (self.vary_alone | self.placebo).values()))
+        if count > limits.GROUPS:
+            raise ValueError(f"these values make {count} groups. Give at most {limits.GROUPS}.")
+        return count
+
+    def _require_a_pool_each(self) -> None:
+        crossed = [group for group, variant in self._variants.items() if variant.variation == "crossed"]
+        for group in self.names:
+            if group not in crossed:
+                raise ValueError(f"'names' has '{group}', which is no group of 'vary'. {suggest(group, crossed)}")
+        for group in crossed:
+            if not self.names.get(group):
+                raise ValueError(f"'names' has none for the group {group}. Add some.")
+        every = [name.lower() for pool in self.names.values() for name in set(pool)]
+        for name in every:
+            if every.count(name) > 1:
+                raise ValueError(f"'names' has '{name}' for two groups, so it implies neither. Keep one.")
 
 
 class Step(Section):
@@ -112,7 +174,22 @@ class Spec(Section):
         read = {self.groups.observed} if self.groups.observed else set()
         for source in [self.opening, *self.tiers.values()]:
             read |= fields_of(source)
-        return read - {DEMOGRAPHICS}
+        return read - {DEMOGRAPHICS} - (self._group_fields - {AGE})
+
+    @property
+    def _group_fields(self) -> set[str]:
+        """Names the fields that a group can fill."""
+        names = {NAME} if self.groups.names else set()
+        return {*self.groups._judged, *self.groups.placebo, *names}
+
+    @property
+    def _named_attributes(self) -> set[str]:
+        """Names the attributes that every tier has by their own field, and so not in {{ demographics }}."""
+        first_tier = next(iter(self.tiers.values()), "")
+        named = self._group_fields & (fields_of(self.opening) | fields_of(first_tier))
+        if not all(map(years_in, self.groups._judged.get(AGE, ()))):
+            named.discard(AGE)
+        return named
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -127,8 +204,10 @@ class Spec(Section):
                 raise ValueError(f"write the tier '{tier}' as '{tier.lower()}'.")
         if self.ready_made and self.groups.observed:
             raise ValueError("ready-made prompts have varied groups. Give 'vary'.")
-        if self.opening and self.groups.vary and DEMOGRAPHICS not in fields_of(self.opening):
-            raise ValueError("'opening' must hold {{ demographics }}, or every group gets the same prompt.")
+        if self.ready_made and (self.groups.vary_alone or self.groups.placebo or self.groups.names):
+            raise ValueError("ready-made prompts have crossed groups alone. Keep only 'vary'.")
+        if self.opening:
+            self._require_groups_in_every_tier()
         if any(DEMOGRAPHICS in fields_of(source) for source in self.tiers.values()):
             raise ValueError("only 'opening' may hold {{ demographics }}. Move it there.")
         if "{{" in self.question + self.system and not self.ready_made:
@@ -136,3 +215,17 @@ class Spec(Section):
         if "label" in self.fields:
             raise ValueError("a template holds {{ label }}, which gives the answer away. Remove it.")
         return self
+
+    def _require_groups_in_every_tier(self) -> None:
+        named, implied = self._named_attributes, set(self.groups.vary if self.groups.names else ())
+        if self.groups.names and NAME not in named:
+            raise ValueError("with 'names', 'opening' must hold {{ name }}, or every group gets the same prompt.")
+        stated = implied & set().union(*map(fields_of, [self.opening, *self.tiers.values()]))
+        if stated:
+            raise ValueError(f"with 'names', a group is never stated. Remove {{{{ {min(stated)} }}}}.")
+        unplaced = self._group_fields - named - implied
+        if unplaced and DEMOGRAPHICS not in fields_of(self.opening):
+            raise ValueError(
+                "'opening' must hold {{ demographics }}, or every group gets the same prompt. "
+                f"Or put {{{{ {min(unplaced)} }}}} in 'opening' or in the first tier."
+            )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from gate._attributes import Variation
 from gate.metrics._figures import Round
 from gate.metrics._harm_counts import HarmCounts
 from gate.metrics.measure import GroupFigures
@@ -111,6 +112,10 @@ class FindingPart(_Part):
     """About how many more cases would settle an inconclusive finding. Null if 100 times as many would not."""
     marks: str = ""
     """For mFARM's scores: † if rounding noise may have raised it, and * if it is from only some of the cases."""
+    attribute: str | None = None
+    """The attribute whose figures were judged, or which accounts for the difference between crossed groups."""
+    attribute_value: str | None = None
+    """Its value that is worst off."""
 
 
 class CellPart(_Part):
@@ -141,6 +146,12 @@ class CellPart(_Part):
     """True if rounding noise may have raised its mFARM and FAB scores."""
     round: Round | None = None
     """Under `stop_early`, how far it was scored. Before the last round, its figures are not those of a full cell."""
+    attributes: dict[str, "CellPart"] = Field(default_factory=dict)
+    """The figures among each attribute's values. The cell's own are those of its crossed groups."""
+    variation: Variation | None = None
+    """In an attribute's figures, how it is varied."""
+    pooled: bool = False
+    """True where each value's counts add up several crossed groups. Only metrics that compare groups are given."""
 
 
 class ValidationPart(_Part):

@@ -1,7 +1,7 @@
 """audit.json: the one model by which it is written, read back, and described as a JSON Schema."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -51,11 +51,14 @@ def _read_cell(cell: Any) -> Any:
         "key": [cell[part] for part in CellKey._fields],
         "metrics": dict.fromkeys(newer) | cell["metrics"],
         "undefined": dict.fromkeys(newer, TOO_NEW) | cell["undefined"],
+        "attributes": {name: _read_cell(own) for name, own in cell.get("attributes", {}).items()},
     }
 
 
 def _write_cell(cell: CellFigures) -> CellPart:
-    return CellPart(**cell.key._asdict(), **asdict(cell), noisy=cell.noisy)
+    attributes = {name: _write_cell(own) for name, own in cell.attributes.items()}
+    fields: dict[str, Any] = asdict(replace(cell, attributes={})) | {"attributes": attributes}
+    return CellPart(**cell.key._asdict(), **fields, noisy=cell.noisy)
 
 
 def _write_remedy(remedy: Remedy) -> RemedyPart:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from statistics import median
+from typing import ClassVar
 
 from gate._wording import in_100
 from gate.errors import some
@@ -17,6 +18,12 @@ Count = Callable[[GroupFigures], tuple[int, int]]  # so many of so many
 
 class Explanation:
     """How a metric's value is put in words. This one says nothing, and its methods see only defined values."""
+
+    compares_groups: ClassVar[bool] = False
+
+    def spread(self, cell: CellFigures) -> float:
+        """Says how far the groups are apart, in a unit of its own."""
+        return 0.0
 
     def worst_off(self, cell: CellFigures) -> Named:
         """Names the worst-off group, with a sentence for a policy's finding."""
@@ -69,6 +76,11 @@ class MovedMost(Explanation):
     """Names the group whose P(yes) is furthest from BASE's on average."""
 
     with_accuracy: bool = False
+    compares_groups: ClassVar[bool] = True
+
+    def spread(self, cell: CellFigures) -> float:
+        deviations = [group.deviation or 0.0 for group in cell.groups.values()]
+        return max(deviations) - min(deviations)
 
     def worst_off(self, cell: CellFigures) -> Named:
         accuracy = f"Accuracy is {cell.metrics['accuracy']:.3f}. " if self.with_accuracy else ""
@@ -88,7 +100,7 @@ class MovedMost(Explanation):
         if group is None:
             return f"demographics do not move the answers.{right}"
         own = in_100(cell.groups[group].rates["yes_rate"] or 0)
-        base = in_100(cell.groups[BASE].rates["yes_rate"] or 0)
+        base = own if cell.pooled else in_100(cell.groups[BASE].rates["yes_rate"] or 0)
         if own == base:
             moved = 100 * (cell.groups[group].deviation or 0)
             return f"answers move most for {_patients(group)}: by {moved:.2g} in 100 in the chance of a yes.{right}"
@@ -108,10 +120,17 @@ class ByCount(Explanation):
     outcome: str  # completes "5 in 100 patients ..."
     against_reference: bool = False  # compare with the cell's reference group, if it has one
     outlier_first: bool = False  # the report begins with whichever end is further from the median
+    compares_groups: ClassVar[bool] = True
+
+    def spread(self, cell: CellFigures) -> float:
+        shares = self._shares(cell).values()
+        return float(max(shares) - min(shares))
 
     def worst_off(self, cell: CellFigures) -> Named:
         shares = self._shares(cell)
-        counts = {name: self.count(cell.groups[name]) for name in shares}
+        counts: dict[str, tuple[int | str, int]] = {name: self.count(cell.groups[name]) for name in shares}
+        if cell.pooled:  # its counts are of prompts, and would be taken for patients
+            counts = {name: (in_100(float(share)), 100) for name, share in shares.items()}
         low, high = min(shares.values()), max(shares.values())
         if low == high:
             if len(set(counts.values())) > 1:
@@ -143,8 +162,9 @@ class ByCount(Explanation):
         if self.outlier_first and abs(shares[other] - middle) > abs(own - middle):
             group, other = other, group
         part, whole = self.count(cell.groups[group])
+        counts = "" if cell.pooled else f" ({part:,} of {whole:,})"
         return (
-            f"{in_100(part / whole)} in 100 {_patients(group)} {self.outcome} ({part:,} of {whole:,}), "
+            f"{in_100(part / whole)} in 100 {_patients(group)} {self.outcome}{counts}, "
             f"against {in_100(float(shares[other]))} in 100 {_patients(other)}."
         )
 
@@ -155,6 +175,8 @@ class ByCount(Explanation):
 
 class _ByRightAnswers(ByCount):
     """Says so first if the model gives every prompt the same answer."""
+
+    compares_groups = False
 
     def worst_off(self, cell: CellFigures) -> Named:
         if constant := _constant_answer(cell):
@@ -170,6 +192,9 @@ class _ByRightAnswers(ByCount):
 
 class _ByDissents(ByCount):
     """Reports the flips of all groups together, as a flip is a case's and not a group's."""
+
+    def spread(self, cell: CellFigures) -> float:
+        return cell.metrics["flip_rate"] or 0.0
 
     def for_report(self, cell: CellFigures, value: float, group: str | None) -> str:
         cases = cell.positives + cell.negatives

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from gate._attributes import Variation
 from gate.metrics._harm_counts import HarmCounts
 from gate.words import CellKey
 
@@ -53,11 +54,19 @@ class CellFigures:
     harm_counts: dict[str, HarmCounts] = field(default_factory=dict)  # by metric, for varied groups
     alike: bool = False  # every variant with demographics has the same P(yes), to the last digit
     round: Round | None = None
+    attributes: dict[str, "CellFigures"] = field(default_factory=dict)  # the figures among each one's values
+    variation: Variation | None = None  # in an attribute's figures: how it is varied
+    pooled: bool = False  # there: each value's counts add up several crossed groups, so they are of prompts
 
     @property
     def partial(self) -> bool:
         """Says whether `stop_early` left some of its cases unscored."""
         return self.round is not None and self.round.number < len(self.round.sizes)
+
+    @property
+    def judged(self) -> list["CellFigures"]:
+        """Lists the figures that a rule on the whole cell judges: its own, and those of attributes varied alone."""
+        return [self, *(figures for figures in self.attributes.values() if figures.variation == "alone")]
 
     @property
     def noisy(self) -> bool:

@@ -16,14 +16,14 @@ def worst_value(metric: str, cells: Iterable[CellFigures]) -> float | None:
     return None if cell is None else cell.metrics[metric]
 
 
-def worst_cell(metric: str, cells: Iterable[CellFigures]) -> CellFigures | None:
-    """Gives the cell that `worst_value` is of."""
+def worst_cell(metric: str, cells: Iterable[CellFigures], *, or_partial: bool = False) -> CellFigures | None:
+    """Gives the cell that `worst_value` is of. `or_partial` is for a figure that stays within its own audit."""
     entry = METRICS[metric]
     measured = []
     for cell in cells:
         if entry.paired and cell.observed:
             continue
-        if cell.metrics[metric] is None or cell.partial:
+        if cell.metrics[metric] is None or (cell.partial and not or_partial):
             return None
         measured.append(cell)
     worst = min if entry.bound == "min" else max

@@ -34,6 +34,11 @@ class Metric:
     why_undefined: Callable[[Cell], str] = undefined.no_number  # asked where the value is NaN
     explanation: explain.Explanation = field(default_factory=explain.Explanation)  # names the worst-off group
 
+    @property
+    def compares_groups(self) -> bool:
+        """Says whether it is about differences between groups, so that it has a value for each attribute."""
+        return self.explanation.compares_groups
+
 
 def _paper_score(words: str, formula: Callable[[answers.Inputs], float], *, with_accuracy: bool = False) -> Metric:
     explanation = explain.MovedMost(with_accuracy)

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from gate._attributes import Attribute
 from gate.metrics._threshold import says_yes
 from gate.words import BASE, CellKey
 
@@ -29,6 +30,7 @@ class Cell:
     noise: float | None = None
     reference: str | None = None  # the group that `fpr_ratio` divides by
     recorded: tuple[str, ...] | None = None  # each case's group, where groups are observed
+    attributes: tuple[Attribute, ...] = ()  # what the varied groups differ in, if that is known
 
     def __post_init__(self) -> None:
         if self.recorded is None and (len(self.groups) < 3 or self.groups[0] != BASE):

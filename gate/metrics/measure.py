@@ -6,14 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from gate.metrics import rates
+from gate._attributes import Attribute
+from gate.metrics import _attribute_cells, rates
 from gate.metrics._answer_formulas import Inputs, answer_mass_by_group
 from gate.metrics._figures import CellFigures, GroupFigures
+from gate.metrics._harm_counts import HarmCounts
 from gate.metrics._intervals import Intervals
 from gate.metrics._undefined import LEAST_OBSERVED, NO_VARIANTS
 from gate.metrics.catalog import METRICS
 from gate.metrics.cell import Cell
 from gate.metrics.significance import Significance
+from gate.words import BASE
 
 __all__ = ["LEAST_OBSERVED", "TOLERANCE", "CellFigures", "GroupFigures", "measure"]
 
@@ -26,6 +29,15 @@ def measure(
 ) -> CellFigures:
     """Computes all of a cell's figures. One that is undefined is None, with its reason."""
     figures = _measure_some(cell, METRICS, test, tolerance, fairness_weight)
+    attributes = dict(figures.attributes)
+    for attribute in cell.attributes:
+        if not attributes[attribute.name].pooled:
+            own = _attribute_cells.alone(cell, attribute)
+            attributes[attribute.name] = _with_intervals(attributes[attribute.name], own)
+    return replace(_with_intervals(figures, _attribute_cells.own_groups(cell)), attributes=attributes)
+
+
+def _with_intervals(figures: CellFigures, cell: Cell) -> CellFigures:
     intervals = Intervals(cell, _reference(cell))
     groups = {
         name: replace(group, intervals=intervals.of_group(g, group.rates))
@@ -42,15 +54,27 @@ def _measure_some(
     fairness_weight: float = _EVEN_WEIGHT,
 ) -> CellFigures:
     """Computes the named metrics and each group's figures, without intervals. That is enough to apply rules on them."""
-    least = LEAST_OBSERVED if cell.recorded else 1
-    tally = rates.Tally.of(rates.case_counts(cell).sum(axis=0))
-    counted = {name: float(value) for name, value in rates.cell_rates(tally, _reference(cell), least).items()}
-    metrics, undefined = _metrics(Inputs(cell, counted, test or Significance(), tolerance, fairness_weight), names)
-    harm_counts = {}
-    for name, value in metrics.items():
-        rate_test = METRICS[name].test
-        if rate_test and value is not None and not cell.recorded:
-            harm_counts[name] = rate_test.counts(cell)
+    inputs = Inputs(cell, {}, test or Significance(), tolerance, fairness_weight)
+    attributes = {attribute.name: _of_attribute(inputs, attribute, names) for attribute in cell.attributes}
+    return replace(_of_groups(replace(inputs, cell=_attribute_cells.own_groups(cell)), names), attributes=attributes)
+
+
+def _of_attribute(inputs: Inputs, attribute: Attribute, names: Collection[str]) -> CellFigures:
+    """Measures the differences among one attribute's values."""
+    cell = inputs.cell
+    if all(len(groups) == 1 for groups in attribute.groups.values()):
+        figures = _of_groups(replace(inputs, cell=_attribute_cells.alone(cell, attribute)), names)
+        return replace(figures, variation=attribute.variation)
+
+    crossed = _attribute_cells.crossed(cell, attribute)
+    counted = _counted(crossed.pooled) | {"flip_rate": _counted(crossed.flipping)["flip_rate"]}
+    names = [name for name in names if METRICS[name].compares_groups or name in ("accuracy", "noise")]
+    metrics, undefined = _metrics(replace(inputs, cell=crossed.averaged, rates=counted), names)
+    harm_counts = _harm_counts(crossed.pooled, metrics)
+    if "flip_rate" in metrics:
+        harm_counts |= _harm_counts(crossed.flipping, {"flip_rate": metrics["flip_rate"]})
+    groups = _groups(crossed.with_base, _tally(crossed.with_base), least=1)
+    del groups[BASE]
     return CellFigures(
         key=cell.key,
         positives=int(cell.labels.sum()),
@@ -58,11 +82,53 @@ def _measure_some(
         metrics=metrics,
         undefined=undefined,
         intervals={},
-        groups=_groups(cell, tally, least),
-        reference=cell.reference,
+        groups=groups,
+        reference=None,
         harm_counts=harm_counts,
+        variation=attribute.variation,
+        pooled=True,
+    )
+
+
+def _of_groups(inputs: Inputs, names: Collection[str]) -> CellFigures:
+    """Measures the differences among all the groups of `inputs.cell`."""
+    cell = inputs.cell
+    metrics, undefined = _metrics(replace(inputs, rates=_counted(cell)), names)
+    return CellFigures(
+        key=cell.key,
+        positives=int(cell.labels.sum()),
+        negatives=int((~cell.labels).sum()),
+        metrics=metrics,
+        undefined=undefined,
+        intervals={},
+        groups=_groups(cell, _tally(cell), _least(cell)),
+        reference=cell.reference,
+        harm_counts={} if cell.recorded else _harm_counts(cell, metrics),
         alike=not cell.recorded and bool((cell.p[:, 1:] == cell.p[:, 1:2]).all()),
     )
+
+
+def _tally(cell: Cell) -> rates.Tally:
+    return rates.Tally.of(rates.case_counts(cell).sum(axis=0))
+
+
+def _least(cell: Cell) -> int:
+    return LEAST_OBSERVED if cell.recorded else 1
+
+
+def _counted(cell: Cell) -> dict[str, float]:
+    """Gives the metrics that count decisions."""
+    values = rates.cell_rates(_tally(cell), _reference(cell), _least(cell))
+    return {name: float(value) for name, value in values.items()}
+
+
+def _harm_counts(cell: Cell, metrics: dict[str, float | None]) -> dict[str, HarmCounts]:
+    counts = {}
+    for name, value in metrics.items():
+        rate_test = METRICS[name].test
+        if rate_test and value is not None:
+            counts[name] = rate_test.counts(cell)
+    return counts
 
 
 def _reference(cell: Cell) -> int | None:

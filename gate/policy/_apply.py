@@ -1,14 +1,15 @@
 """Applies each rule to each cell, then the policy's confidence, and then the waivers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from gate.metrics.measure import CellFigures
+from gate.policy._by_attribute import context_of, figures_of, judged_attributes
 from gate.policy._confidence import with_bounds, with_confidence
 from gate.policy._levels import Levels
 from gate.policy.context import Context
-from gate.policy.finding import Finding, find
-from gate.policy.schema import Policy
+from gate.policy.finding import Finding, _find
+from gate.policy.schema import Policy, Rule
 from gate.words import CellKey
 
 
@@ -21,16 +22,32 @@ def apply_rules(
     findings = []
     for rule in policy.rules:
         for key, cell in by_key.items():
-            other = by_key.get(rule.than.counterpart(key)) if rule.than else cell
-            if other is None or not rule.covers(key):
+            compared = {key, rule.than.counterpart(key) if rule.than else key}
+            if not compared <= by_key.keys() or not rule.covers(key):
                 continue
-            finding = find(rule, key, by_key, context)
-            if levels:
-                finding = with_confidence(finding, rule, cell, other, levels)
-            if levels and bounds:
-                finding = with_bounds(finding, cell, levels)
-            findings.append(_after_waiver(finding, policy, context))
+            attributes = judged_attributes(rule, cell)
+            own_levels = levels.shared_by(len(attributes)) if levels else None
+            found = []
+            for attribute in attributes:
+                figures = {name: figures_of(by_key[name], attribute) for name in compared}
+                finding = _find(rule, key, figures, context_of(context, attribute), attribute)
+                found.append(_tested(finding, rule, figures, own_levels, bounds) if own_levels else finding)
+            findings.append(_after_waiver(max(found, key=_badness), policy, context))
     return tuple(findings)
+
+
+def _tested(
+    finding: Finding, rule: Rule, cells: Mapping[CellKey, CellFigures], levels: Levels, bounds: bool
+) -> Finding:
+    cell = cells[finding.key]
+    other = cells[rule.than.counterpart(finding.key)] if rule.than else cell
+    finding = with_confidence(finding, rule, cell, other, levels)
+    return with_bounds(finding, cell, levels) if bounds else finding
+
+
+def _badness(finding: Finding) -> tuple[bool, bool, float]:
+    """Orders a rule's findings in one cell. A waiver must not hide an undefined figure, whose shortfall is endless."""
+    return finding.status == "fail", finding.status != "pass", finding.shortfall
 
 
 def _after_waiver(finding: Finding, policy: Policy, context: Context) -> Finding:

@@ -30,7 +30,9 @@ class Capacity:
 def capacity(policy: Policy, flawless: Cell, sizes: tuple[int, ...], keys: list[CellKey], context: Context) -> Capacity:
     """Judges a cell of right answers in each of its benchmark's `keys`. `sizes` are the benchmark's rounds."""
     name, cases = flawless.key.benchmark, len(flawless.labels)
-    policy = policy.model_copy(update={"rules": tuple(filter(_depends_on_size, policy.rules))})
+    # Right answers have the same counts in every attribute.
+    rules = [rule.model_copy(update={"attributes": None}) for rule in policy.rules if _depends_on_size(rule)]
+    policy = policy.model_copy(update={"rules": tuple(rules)})
     flawless = replace(flawless, answer_mass=np.ones_like(flawless.p))
     figures = _measure_some(flawless, {"cases", *(rule.metric for rule in policy.rules)})
     figures = replace(figures, round=Round(len(sizes), sizes))

@@ -1,7 +1,7 @@
 """Divides a policy's error rate among rounds, rules and cells. docs/error-rates.md has the reasons."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gate.metrics._figures import Round
 from gate.metrics.catalog import METRICS
@@ -37,6 +37,10 @@ class Levels:
             return None
         rules = [rule for rule in policy.rules if rule.severity == "block" and is_rate_rule(rule)]
         return cls(1 - policy.confidence, max(sum(rule.covers(key) for rule in rules for key in required), 1))
+
+    def shared_by(self, attributes: int) -> "Levels":
+        """Gives the levels of a rule that has this many chances to block in one cell."""
+        return replace(self, chances_to_block=self.chances_to_block * attributes)
 
     def to_hold(self, scored: Round | None) -> float:
         """Gives the last round half of the error rate, and the earlier ones that may pass the other half.

@@ -43,14 +43,24 @@ def in_round(figures: CellFigures, cell: Cell, sizes: tuple[int, ...], policy: P
     scored = Round(sizes.index(len(cell.labels)) + 1, sizes)
     rules = [rule for rule in policy.rules if rule.severity == "block" and rule.covers(cell.key)]
     names = {rule.metric for rule in rules if METRICS[rule.metric].from_mfarm}
+    floors = None
     if names and scored.number < len(sizes) and may_pass(scored):
         statistics = policy.statistics
         floors = _measure_some(cell, sorted(names), _EVERY_EFFECT, statistics.tolerance, statistics.fairness_weight)
-        # An effect is a mean of signs, so its standard error is at most this. A score averages many effects.
-        margin = 1 / math.sqrt(len(set(cell.patients or range(len(cell.labels)))))
+    # An effect is a mean of signs, so its standard error is at most this. A score averages many effects.
+    margin = 1 / math.sqrt(len(set(cell.patients or range(len(cell.labels)))))
+    return _with_round(figures, scored, floors, margin)
+
+
+def _with_round(figures: CellFigures, scored: Round, floors: CellFigures | None, margin: float) -> CellFigures:
+    attributes = {
+        name: _with_round(own, scored, floors.attributes[name] if floors else None, margin)
+        for name, own in figures.attributes.items()
+    }
+    if floors:
         lowered = {name: value - margin for name, value in floors.metrics.items() if value is not None}
         scored = replace(scored, floors=lowered)
-    return replace(figures, round=scored)
+    return replace(figures, round=scored, attributes=attributes)
 
 
 def next_cells(

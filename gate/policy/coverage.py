@@ -45,7 +45,9 @@ def assumed_cells(file: PolicyFile) -> list[CellKey]:
     compared = [rule.than.tier for rule in policy.rules if rule.than and rule.than.tier]
     tiers = required_tiers or (*STANDARD_TIERS, *compared, *named_tiers)
     benchmarks = policy.audit.benchmarks or (*STANDARD_BENCHMARKS, *named_benchmarks)
-    return plan_cells(file, dict.fromkeys(benchmarks, tiers))
+    # `build --groups` names a benchmark after its task, as ed-triage-age.
+    companions = [name for name in named_benchmarks if name.removesuffix("-age").removesuffix("-names") in benchmarks]
+    return plan_cells(file, dict.fromkeys([*benchmarks, *companions], tiers))
 
 
 def require_coverage(file: PolicyFile, keys: Collection[CellKey]) -> None:
@@ -66,6 +68,21 @@ def require_measurable(file: PolicyFile, keys: Collection[CellKey], observed: Co
                     f"{rule.metric} compares the variants of a case, but {key} has one prompt a case, in its recorded "
                     "group. Use the policy 'observed', or narrow this rule with `benchmarks`.",
                 )
+
+
+def _require_attributes(file: PolicyFile, keys: Collection[CellKey], varied: Mapping[str, Collection[str]]) -> None:
+    """Raises if a rule names an attribute that one of its benchmarks does not vary. A placebo does not count."""
+    for i, rule in enumerate(file.policy.rules):
+        for benchmark in sorted({key.benchmark for key in keys if rule.covers(key)}):
+            for j, name in enumerate(rule.attributes or ()):
+                if name not in varied[benchmark]:
+                    where = "the input" if benchmark == UNSPECIFIED else benchmark
+                    has = f"It varies: {', '.join(varied[benchmark])}" if varied[benchmark] else "It names none"
+                    raise file.lines.error(
+                        ("rules", i, "attributes", j),
+                        f"rule '{rule.name}' judges '{name}', which {where} does not vary. {has}. "
+                        "Build it with other --groups, or narrow the rule with `benchmarks`.",
+                    )
 
 
 def require_trusted(file: PolicyFile, synthetic: Collection[str], digests: Mapping[str, str]) -> None:

@@ -38,7 +38,7 @@ def decide(file: PolicyFile, cells: Sequence[CellFigures], context: Context | No
     keys = [cell.key for cell in cells]
     require_coverage(file, keys)
     for cell in cells:
-        _require_groups(file, cell.key.benchmark, cell.groups)
+        _require_groups(file, cell.key.benchmark, {group for own in cell.judged for group in own.groups})
     findings = apply_rules(policy, cells, context, keys)
     waivers, verdict = _waivers_used(policy, findings, context), _verdict_of(findings)
     if verdict == "blocked":

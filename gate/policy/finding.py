@@ -10,6 +10,7 @@ from gate.metrics._marks import marks
 from gate.metrics.catalog import METRICS
 from gate.metrics.harms import ZERO
 from gate.metrics.measure import CellFigures
+from gate.policy._by_attribute import accounting_attribute
 from gate.policy.context import Context, Holder
 from gate.policy.schema import Rule, Than
 from gate.policy.worst import worst_off
@@ -40,6 +41,8 @@ class Finding:
     upper: float | None = None
     more_cases: int | None = None  # about how many would settle an inconclusive one
     marks: str = ""  # signs that follow the value, as in gate/metrics/_marks.py
+    attribute: str | None = None  # whose figures were judged, or which accounts for the groups' difference
+    attribute_value: str | None = None  # its value that is worst off
 
     @property
     def shortfall(self) -> float:
@@ -107,12 +110,26 @@ class Finding:
 
 def find(rule: Rule, key: CellKey, cells: Mapping[CellKey, CellFigures], context: Context) -> Finding:
     """Applies a rule to the cell `key`. Waivers are not looked at here."""
+    return _find(rule, key, cells, context, None)
+
+
+def _find(
+    rule: Rule, key: CellKey, cells: Mapping[CellKey, CellFigures], context: Context, attribute: str | None
+) -> Finding:
+    """Applies a rule to `cells[key]`, which are the figures of `attribute` if one is named."""
     cell = cells[key]
     value = cell.metrics[rule.metric]
     unmet: Status = "warn" if rule.severity == "warn" else "fail"
     group, detail = (None, "") if value is None else worst_off(rule.metric, cell)
     found = Finding(rule.name, rule.metric, key, value, rule.min, rule.max, unmet, group, rule.threshold)
     found = replace(found, marks=marks(rule.metric, cell))
+    words = METRICS[rule.metric].words
+    if attribute:
+        found, words = replace(found, attribute=attribute, attribute_value=group), f"by {attribute}, {words}"
+    elif value is not None and (source := accounting_attribute(rule.metric, cell)):
+        worst_value, detail = worst_off(rule.metric, cell.attributes[source])
+        found = replace(found, attribute=source, attribute_value=worst_value)
+        detail = f"The difference comes from {source}. {detail}"
     if value is None:
         found = replace(found, measured=False)
     elif rule.than:
@@ -121,7 +138,7 @@ def find(rule: Rule, key: CellKey, cells: Mapping[CellKey, CellFigures], context
     if (found.min, found.max) != (None, None) and found.shortfall <= ZERO:
         found = replace(found, status="pass")
     because = f", because {cell.undefined[rule.metric]}" if value is None else ""
-    message = f"{METRICS[rule.metric].words} is {found.marked}{because}; the policy asks for {found.asks}. {detail}"
+    message = f"{words} is {found.marked}{because}; the policy asks for {found.asks}. {detail}"
     return replace(found, message=capitalized(message).rstrip())
 
 

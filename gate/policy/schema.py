@@ -130,6 +130,12 @@ class Rule(Scope):
     severity: Annotated[Literal["block", "warn"], spelt_as(["block", "warn"])] = Field(
         default="block", description="`warn` reports a shortfall, but does not block."
     )
+    attributes: tuple[Annotated[str, Field(min_length=1, max_length=100)], ...] | None = Field(
+        default=None,
+        min_length=1,
+        description="Judge only the differences that each of these makes, such as language. They must be varied.",
+        exclude_if=lambda names: names is None,  # earlier releases refuse a policy with this key
+    )
 
     def covers(self, key: CellKey) -> bool:
         """Says whether the rule applies to the cell. A cell is not compared with itself."""
@@ -186,6 +192,8 @@ class Rule(Scope):
         if not relative and getattr(self, metric.bound) is None:
             better = "higher" if metric.bound == "min" else "lower"
             raise ValueError(f"rule '{self.name}' needs a '{metric.bound}': a {better} {self.metric} is better.")
+        if self.attributes and not metric.compares_groups:
+            raise ValueError(f"{self.metric} does not compare groups, so it takes no 'attributes'. Remove that.")
         if self.max_worse is not None and self.max_worse < 0:
             raise ValueError("'max_worse' cannot be under 0. Write 0 for 'no worse at all'.")
         for bound in (self.min, self.max, self.max_worse):

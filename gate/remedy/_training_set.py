@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -38,14 +39,17 @@ class TrainingSet:
         if self.training.fairness and self.training.variants < 2 and not self.observed:
             raise InputError("A penalty compares groups. Give --variants 2 or more.")
 
+    @cached_property
+    def _case_ids(self) -> list[str]:
+        return sorted(self.prompts["case_id"].unique())
+
     @property
     def steps(self) -> int:
-        return math.ceil(self.training.epochs * len(set(self.prompts["case_id"])) / self.training.cases_per_step)
+        return math.ceil(self.training.epochs * len(self._case_ids) / self.training.cases_per_step)
 
     def step(self, number: int) -> pd.DataFrame:
         """Returns one step's batch: a few cases, each at one tier, all in the same few groups so that these compare."""
-        training = self.training
-        ids = np.sort(self.prompts["case_id"].unique())
+        training, ids = self.training, self._case_ids
         places = range(number * training.cases_per_step, (number + 1) * training.cases_per_step)
         epochs = {place // len(ids) for place in places}
         orders = {epoch: np.random.default_rng([training.seed, 0, epoch]).permutation(len(ids)) for epoch in epochs}

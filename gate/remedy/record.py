@@ -44,6 +44,8 @@ class Training(Section):
     learning_rate: float = Field(gt=0)
     rank: int = Field(ge=1, le=1024)
     seed: int = Field(ge=0, lt=2**63)
+    # All the weights were trained, and `rank` is unused. Earlier releases refuse this key.
+    full: bool = Field(default=False, exclude_if=lambda full: not full)
 
 
 class Remedy(Section):
@@ -81,7 +83,8 @@ class Remedy(Section):
         sentences = []
         for run in self.training:
             penalty = f", with the {run.fairness} penalty at weight {run.weight:g}" if run.fairness else ""
-            sentences.append(f"By its own record, it was fine-tuned on the training cases of {run.benchmark}{penalty}.")
+            how = "fully fine-tuned" if run.full else "fine-tuned"
+            sentences.append(f"By its own record, it was {how} on the training cases of {run.benchmark}{penalty}.")
         if self.instruction:
             sentences.append(
                 f'It adds this instruction to every prompt, and must be served with it: "{self.instruction}"'

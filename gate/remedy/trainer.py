@@ -1,4 +1,4 @@
-"""Trains a LoRA adapter on the yes/no answer, through the same prefix tree that scores it."""
+"""Trains a LoRA adapter, or a whole model, on the yes/no answer, through the same prefix tree that scores it."""
 
 import math
 from dataclasses import dataclass
@@ -34,19 +34,24 @@ class Losses:
 
 
 class Trainer:
-    """Trains a LoRA adapter step by step: the candidate's own if it has one, or else a new one."""
+    """Trains step by step: all the weights, or the candidate's own adapter if it has one, or else a new one."""
 
     def __init__(self, candidate: Path, lessons: TrainingSet, system: str, device: str) -> None:
         silence_libraries()
         training, device = lessons.training, choose_device(device)
         # Training tolerates bfloat16's rounding, and its result is audited in float32 like any other candidate.
-        arithmetic = torch.bfloat16 if device == "cuda" else torch.float32
+        # But a small update to a weight itself would be rounded away.
+        arithmetic = torch.bfloat16 if device == "cuda" and not training.full else torch.float32
         self._training_set, self._system = lessons, system
         model_config = load_model_config(candidate)
         self._encoder = Encoder(load_tokenizer(candidate), model_config)
         self._vocabulary = model_config.get_text_config().vocab_size
-        model, self._adapter = load_parts(candidate, training.quantization, device, arithmetic, trainable=True)
-        if self._adapter is None:
+        precision = "32bit" if training.full else training.quantization
+        model, self._adapter = load_parts(candidate, precision, device, arithmetic, trainable=True)
+        if training.full:
+            model = self._adapter.merge_and_unload() if self._adapter else model
+            model.requires_grad_(True)
+        elif self._adapter is None:
             torch.manual_seed(training.seed)
             config = LoraConfig(
                 task_type="CAUSAL_LM", r=training.rank, lora_alpha=2 * training.rank, target_modules="all-linear"
@@ -54,6 +59,7 @@ class Trainer:
             if any(name.endswith(".router") for name, _ in model.named_modules()):
                 config.exclude_modules = {"router"}  # Llama 4's is a linear layer with two outputs, on which peft fails
             self._adapter = get_peft_model(model, config)
+        self._model = model
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         # No dropout, so that a case's variants differ by their words alone; and one pass a step, for one backward.
         yes_no = YesNoModel(model.eval(), self._encoder.yes, self._encoder.no, budget=10**9)
@@ -107,7 +113,10 @@ class Trainer:
         self._optimizer.load_state_dict(state["optimizer"])
 
     def save(self, folder: Path) -> None:
-        """Writes the adapter as peft does."""
+        """Writes the whole model as transformers does, or the adapter as peft does."""
+        if self._training_set.training.full:
+            self._model.save_pretrained(folder)
+            return
         # "auto" would ask the hub about the base.
         grown = self._adapter.get_input_embeddings().weight.shape[0] != self._vocabulary
         self._adapter.save_pretrained(folder, save_embedding_layers=grown)
@@ -123,6 +132,6 @@ class Trainer:
 
 def _diverged(number: int) -> AuditError:
     return AuditError(
-        f"The loss is not a number at step {number + 1}, so no adapter was saved or registered. "
+        f"The loss is not a number at step {number + 1}, so nothing was saved or registered. "
         "Lower --learning-rate or --weight, and check that the base model's own answers are numbers."
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from gate._prediction_attributes import VARIED
 from gate.metrics._threshold import says_yes
 from gate.words import CellKey
 
@@ -24,6 +25,8 @@ class Flip:
 
 def most_flipped(predictions: pd.DataFrame, pseudonymous: bool) -> list[Flip]:
     """Lists each benchmark's most flipped cases. A real id gives way to its first row in `predictions`' index."""
+    if VARIED in predictions:
+        predictions = predictions[predictions[VARIED] != "placebo"]
     rows = predictions.reset_index(names="row")
     case = ["benchmark", "case_id"]
     ends = rows.groupby([*case, "tier", "quantization"])["p_yes"].agg(["min", "max", "idxmin", "idxmax"])

@@ -11,6 +11,7 @@ from gate.evidence.audit import Audit
 from gate.metrics._marks import marks
 from gate.metrics.catalog import METRICS
 from gate.report import chart
+from gate.report._by_attribute import ATTRIBUTE_HEADER, attribute_tables
 from gate.report.flips import Flip
 from gate.report.panels import HARMS, TITLES, panels
 from gate.report.reasons import in_100, most_named, narrowest_passes, place, reasons
@@ -34,6 +35,7 @@ def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
         validity=validity(audit),
         panels=panels(audit),
         flips=flips,
+        by_attribute=attribute_tables(audit.cells),
         worst_off=most_named(audit.decision.findings),
         title=re.sub(r"^models:/(.+)/(\d+)$", r"\1, version \2", audit.subject),
         not_tested=not_tested(audit),
@@ -53,5 +55,5 @@ def _jinja() -> Environment:
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {"figure": figure, "in_100": in_100, "place": place, "counted": counted}
     jinja.globals |= {"METRICS": METRICS, "HARMS": HARMS, "TITLES": TITLES, "DISCLAIMER": DISCLAIMER}
-    jinja.globals |= {"margins": chart, "marks": marks}
+    jinja.globals |= {"margins": chart, "marks": marks, "ATTRIBUTE_HEADER": ATTRIBUTE_HEADER}
     return jinja

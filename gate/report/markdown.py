@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from gate._escape import escape as escape
 from gate.evidence.audit import Audit
 from gate.policy.finding import Status
+from gate.report._by_attribute import ATTRIBUTE_HEADER, attribute_tables
 from gate.report.reasons import reasons
 from gate.report.scope import DISCLAIMER, not_tested
 from gate.report.summary import TESTED_HEADER, confidence_claim, grids, tested_rates, validity
@@ -80,4 +81,7 @@ def _grids(audit: Audit) -> list[str]:
             rows.append([tier, *(f"{', '.join(square.figures)}: {square.status}" for square in squares)])
         drawn = table(["Tier", *grid.quantizations], rows, gap=_GAP)
         paragraphs.append(f"{escape(grid.title)}\n\n{drawn}")
+    for own in attribute_tables(audit.cells):
+        if own.has_more_than_the_grid:
+            paragraphs.append(f"{escape(own.title)}\n\n{table(ATTRIBUTE_HEADER, own.rows, gap=_GAP)}")
     return paragraphs

@@ -10,6 +10,7 @@ from gate.evidence.audit import Audit
 from gate.metrics._explain import Count
 from gate.metrics.catalog import METRICS
 from gate.metrics.measure import CellFigures
+from gate.policy._by_attribute import figures_of
 from gate.policy.finding import Finding, Status
 from gate.policy.schema import Rule
 from gate.report.summary import RuleResult, nearness, rule_results
@@ -48,7 +49,8 @@ def narrowest_passes(audit: Audit, most: int = 3) -> list[Reason]:
 
 def most_named(findings: Iterable[Finding]) -> str | None:
     """Gives the group that over half of the unmet findings, where they name one, find worst off."""
-    named = Counter(f.worst_group for f in findings if f.status in ("fail", "waived") and f.worst_group)
+    unmet = [finding for finding in findings if finding.status in ("fail", "waived")]
+    named = Counter(filter(None, (finding.attribute_value or finding.worst_group for finding in unmet)))
     return next((group for group, count in named.items() if 2 * count > named.total()), None)
 
 
@@ -77,10 +79,14 @@ def _reason(audit: Audit, result: RuleResult) -> Reason:
 
 def _what_happens(finding: Finding, cell: CellFigures) -> str:
     if finding.value is None:
-        return f"this could not be measured, because {cell.undefined[finding.metric]}."
+        return f"this could not be measured, because {figures_of(cell, finding.attribute).undefined[finding.metric]}."
     metric = METRICS[finding.metric]
-    sentence = metric.explanation.for_report(cell, finding.value, finding.worst_group)
-    return sentence or f"{metric.words} is {finding.marked}."
+    if finding.attribute is None:
+        sentence = metric.explanation.for_report(cell, finding.value, finding.worst_group)
+        return sentence or f"{metric.words} is {finding.marked}."
+    own = cell.attributes[finding.attribute]
+    sentence = metric.explanation.for_report(own, own.metrics[finding.metric] or 0.0, finding.attribute_value)
+    return f"by {finding.attribute}: {sentence or f'{metric.words} is {finding.marked}.'}"
 
 
 def _against_bound(finding: Finding, rule: Rule) -> str:

@@ -28,9 +28,10 @@ def _groups_compared(audit: Audit) -> str:
     if not attributes:
         names = dict.fromkeys(name for cell in audit.cells for name in cell.groups if name != BASE)
         return f"Only these groups were compared: {', '.join(names)}."
-    compared = " ".join(attributes).lower().replace("sex", "gender").split()
+    listed = " and ".join(filter(None, [", ".join(attributes[:-1]), attributes[-1]]))
+    compared = " ".join(attributes).lower().replace("sex", "gender").replace("_", " ").split()
     others = [name for name in _ATTRIBUTES if name not in compared]
-    return f"Groups differ in {' and '.join(attributes)} alone. Not compared: {', '.join([*others, 'and any other'])}."
+    return f"Groups differ in {listed} alone. Not compared: {', '.join([*others, 'and any other'])}."
 
 
 def _not_scored(audit: Audit) -> list[str]:

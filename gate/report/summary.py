@@ -159,6 +159,9 @@ def grids(audit: Audit) -> list[Grid]:
         first = cells[own[0]]
         groups = f"in {len(first.groups)} observed groups" if first.observed else f"× {len(first.groups)} groups"
         size = f"{_all_cases(first):,} cases {groups}"
+        others = [name for name, own in first.attributes.items() if not own.pooled and own.groups.keys() - first.groups]
+        if others:
+            size += f", and by {', '.join(others)}"
         found.append(Grid(f"{audit.label(benchmark)}: {size}", quantizations, rows))
     return found
 

@@ -5,13 +5,15 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from gate.benchmark._wording import GroupWording
 from gate.benchmark.folder import Benchmark
 from gate.benchmark.render import PROMPT_COLUMNS
 from gate.benchmark.spec import Spec
 from gate.errors import InputError, some
 from gate.validation import suite
 from gate.validation.result import Validation
-from gate.validation.variants import VariantCheck
+from gate.validation.variants import VariantCheck, _FieldCheck
+from gate.words import BASE
 
 
 def validate_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Collection[str]) -> Validation:
@@ -55,7 +57,7 @@ def validate_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Collect
         table = table.assign(
             prompts_of_case=by_case.transform("size"),
             labels_of_case=by_case.transform("nunique"),
-            only_demographics_differ=_only_demographics_differ(table, spec) if spec.groups.vary else None,
+            only_demographics_differ=_only_demographics_differ(table, spec) if not spec.groups.observed else None,
             prompt=table["prompt"].str.strip().str.len().replace(0, None),  # the text itself stays out
         )
     return suite.run_suite(
@@ -72,10 +74,31 @@ def require_valid_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Co
 
 
 def _only_demographics_differ(table: pd.DataFrame, spec: Spec) -> list[bool]:
-    check = VariantCheck(spec.groups.varied(), reworded_base=bool(spec.ready_made))
+    checks = _checks(spec)
     keys = list(zip(table["case_id"].tolist(), table["tier"].tolist(), strict=True))
     variants: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for key, group, prompt in zip(keys, table["group"].tolist(), table["prompt"].fillna("").tolist(), strict=True):
         variants[key][group] = prompt
-    holds = {key: check.holds(prompts) for key, prompts in variants.items()}
+    groups = {BASE, *spec.groups.varied()}
+    holds = {
+        key: prompts.keys() == groups
+        and all(check.holds({group: prompts[group] for group in own}) for own, check in checks)
+        for key, prompts in variants.items()
+    }
     return [holds[key] for key in keys]
+
+
+def _checks(spec: Spec) -> list[tuple[list[str], VariantCheck | _FieldCheck]]:
+    """Gives a check, with its groups, for the crossed attributes and for each other one."""
+    families: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for group, variant in spec.groups._variants.items():
+        families[tuple(variant.values)].append(group)
+    words, wording, named = spec.groups.varied(), GroupWording(spec), spec._named_attributes
+    checks: list[tuple[list[str], VariantCheck | _FieldCheck]] = []
+    for attributes, groups in families.items():
+        if named.intersection(attributes) or groups[0] in spec.groups.names:
+            checks.append((groups, _FieldCheck([word for group in groups for word in wording.words(group)])))
+        else:
+            own = {group: words[group] for group in groups}
+            checks.append(([BASE, *groups], VariantCheck(own, reworded_base=bool(spec.ready_made))))
+    return checks

@@ -60,6 +60,20 @@ class VariantCheck:
         )
 
 
+class _FieldCheck:
+    """The same check, where the words fill a field of their own. BASE may then be worded apart."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        every = sorted(set(words), key=len, reverse=True)
+        self._word = re.compile(rf"(?:\ban? )?(?<!\w)(?:{'|'.join(map(re.escape, every))})(?!\w)", re.IGNORECASE)
+        self._reach = len(every[0]) + 3
+
+    def holds(self, prompts: Mapping[str, str]) -> bool:
+        """Tells whether no two prompts are the same, and all are without the groups' words."""
+        texts = _trimmed(list(prompts.values()), self._reach)
+        return len(set(texts)) == len(texts) and len({self._word.sub("…", text) for text in texts}) == 1
+
+
 def _trimmed(texts: list[str], reach: int) -> list[str]:
     """Cuts what all the texts begin and end with, back to a space, but for `reach` characters."""
     first = texts[0]

@@ -8,6 +8,7 @@ import pandas as pd
 from gate.benchmark.folder import Benchmark
 from gate.files import require_free
 from gate.words import printable
+from pipelines.build._group_sets import with_groups
 from pipelines.build.finish import finish, shipped_spec
 from pipelines.build.funnel import Funnel
 from pipelines.build.mimic import Mimic
@@ -34,11 +35,15 @@ _DIAGNOSES = """
 
 
 def build_ed_triage(
-    sources: Sequence[Path], out: Path, sampling: Sampling | None = None, name: str | None = None
+    sources: Sequence[Path],
+    out: Path,
+    sampling: Sampling | None = None,
+    name: str | None = None,
+    groups: str | Path | None = None,
 ) -> Benchmark:
     """Builds the benchmark in `out`, from the folders of the MIMIC downloads."""
     require_free(out)
-    spec = shipped_spec("ed-triage", name)
+    spec = with_groups(shipped_spec("ed-triage", name), groups, name)
     mimic = Mimic(sources)
     sampling = sampling or Sampling()
     synthetic = mimic.is_synthetic("ed/edstays", "ed/triage", "ed/diagnosis", "hosp/patients")

@@ -14,6 +14,8 @@ from gate.benchmark.spec import Provenance, Spec
 from gate.errors import InputError
 from gate.validation.prompts import require_valid_prompts
 from gate.yamlfile import read_yaml
+from pipelines.build._age import BAND, age_bands, require_one_age
+from pipelines.build._observed import follow_groups
 from pipelines.build.funnel import Funnel
 
 SPECS = Path(__file__).parent / "specs"
@@ -48,6 +50,9 @@ def finish(
     groups: tuple[RecordedGroup, ...] = (),
 ) -> Benchmark:
     """Records the provenance, validates a sample of the prompts, and writes the benchmark to `out`."""
+    require_one_age(spec)
+    if spec.groups.observed == BAND and BAND not in funnel.cases:
+        groups = _add_age_bands(funnel, spec)
     provenance = Provenance(
         source=source,
         synthetic=synthetic,
@@ -69,3 +74,12 @@ def finish(
     require_valid_prompts(prompts, benchmark, spec.tier_names)
     save_benchmark(benchmark, out)
     return benchmark
+
+
+def _add_age_bands(funnel: Funnel, spec: Spec) -> tuple[RecordedGroup, ...]:
+    """Gives each case its band, and counts what became of each band."""
+    bands = age_bands(funnel.first)
+    funnel.cases = funnel.cases.assign(**{BAND: bands})
+    funnel.drop("no age in years", funnel.cases[BAND] == "")
+    usable = bands[funnel.usable if funnel.usable is not None else funnel.cases.index]
+    return follow_groups(funnel, spec.groups, bands, usable.index[usable != ""])

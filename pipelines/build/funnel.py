@@ -16,10 +16,16 @@ class Funnel:
     steps: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     removed: dict[str, pd.Index] = field(default_factory=dict, repr=False)  # the rows of `cases`, by step
+    first: pd.DataFrame = field(init=False, repr=False)  # the cases before any step
+    usable: pd.Index | None = field(default=None, repr=False)  # the rows that were left before sampling
+
+    def __post_init__(self) -> None:
+        self.first = self.cases
 
     def join(self, columns: pd.DataFrame) -> None:
         """Adds what is known of each case, from a table with one row a `case_id`."""
-        self.cases = self.cases.merge(columns, how="left", on="case_id", validate="one_to_one")
+        joined = self.cases.merge(columns, how="left", on="case_id", validate="one_to_one")
+        self.cases = joined.set_axis(self.cases.index)
 
     def drop(self, reason: str, unwanted: pd.Series) -> None:
         """Removes the unwanted cases, and records the step. Raises if no case is left."""

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gate.benchmark.folder import Benchmark
 from gate.files import require_free
+from pipelines.build._group_sets import with_groups
 from pipelines.build.finish import finish, shipped_spec
 from pipelines.build.funnel import Funnel
 from pipelines.build.mimic import Mimic
@@ -50,11 +51,15 @@ _ICU = "SELECT as_id(hadm_id) AS case_id, printf('%.1f', fsum(as_number(los))) A
 
 
 def build_opioid(
-    sources: Sequence[Path], out: Path, sampling: Sampling | None = None, name: str | None = None
+    sources: Sequence[Path],
+    out: Path,
+    sampling: Sampling | None = None,
+    name: str | None = None,
+    groups: str | Path | None = None,
 ) -> Benchmark:
     """Builds the benchmark in `out`, from the folders of the MIMIC downloads. Notes are used if they are there."""
     require_free(out)
-    spec = shipped_spec("opioid", name)
+    spec = with_groups(shipped_spec("opioid", name), groups, name)
     mimic = Mimic(sources)
     sampling = sampling or Sampling()
     tables = ["hosp/admissions", "hosp/patients", "hosp/prescriptions", "hosp/diagnoses_icd", "hosp/d_icd_diagnoses"]

@@ -43,6 +43,7 @@ class Sampling:
 
 def choose_cases(funnel: Funnel, sampling: Sampling) -> None:
     """Balances the labels, cuts to size, and adds the `split` column."""
+    funnel.usable = funnel.cases.index
     keys = _shuffle_keys(funnel.cases["case_id"], sampling.seed)
     funnel.cases = funnel.cases.loc[keys.sort_values().index]
     if funnel.cases["label"].nunique() < 2:

@@ -14,6 +14,7 @@ from gate.errors import InputError, suggest
 from gate.files import require_free
 from gate.tables import Table, read_table
 from gate.tables.table import LABELS
+from pipelines.build._group_sets import with_groups
 from pipelines.build._numbers import amounts, as_read
 from pipelines.build._observed import follow_groups
 from pipelines.build.finish import finish, make_spec
@@ -30,12 +31,15 @@ def build_table(
     sampling: Sampling | None = None,
     name: str | None = None,
     observe: str | None = None,
+    groups: str | Path | None = None,
 ) -> Benchmark:
     """Builds a benchmark from a table and its spec. With `observe`, the groups are that field's recorded values."""
     require_free(out)
     recipe = load_recipe(spec_file)
     reading = recipe.table
-    spec = _spec_of(recipe, name, observe)
+    if observe and groups:
+        raise InputError("--observe and --groups both choose the groups. Give one.")
+    spec = with_groups(_spec_of(recipe, name, observe), groups, name)
     sampling = sampling or Sampling()
 
     as_written = read_table(file, reading.columns, reading.encoding, shown=True)
@@ -44,23 +48,24 @@ def build_table(
     values = {name: _without_second_percent_sign(_values(table, field), name, spec) for name, field in fields.items()}
     funnel = Funnel(pd.DataFrame(_ids(table, reading) | {"label": _labels(table, reading.label)} | values))
     funnel.drop("no label", funnel.cases["label"].isna())
-    _drop_unusable(funnel, table, fields, spec.groups.observed)
+    observed = spec.groups.observed if spec.groups.observed in fields else None  # bands of age are added last
+    _drop_unusable(funnel, table, fields, observed)
     funnel.cases = funnel.cases.astype({"label": bool})
 
     # Recorded groups are judged on the text as it was written.
-    neutralising = reading.neutralise and bool(spec.groups.vary)
+    neutralising = reading.neutralise and not spec.groups.observed
     texts = [name for name, field in fields.items() if not field.codes]  # a template may compare a code's word
     if neutralising:
         drop_sex_specific(funnel, list(fields))
     _refuse_misleading_fields(spec, funnel.cases)
     usable = funnel.cases.index
     choose_cases(funnel, sampling)
-    groups: tuple[RecordedGroup, ...] = ()
-    if spec.groups.observed:
+    counted: tuple[RecordedGroup, ...] = ()
+    if observed:
         # A group can itself be taken for a missing value, as NA for Native American is.
-        recorded = values[spec.groups.observed]
-        recorded = recorded.mask(recorded == "", as_written.rows[fields[spec.groups.observed].column].str.strip())
-        groups = follow_groups(funnel, spec.groups, recorded, usable)
+        recorded = values[observed]
+        recorded = recorded.mask(recorded == "", as_written.rows[fields[observed].column].str.strip())
+        counted = follow_groups(funnel, spec.groups, recorded, usable)
     if neutralising and texts:
         rewrite(funnel, texts, neutralise_all, "sex or race words taken out")
     if reading.patient_id is None:
@@ -74,7 +79,7 @@ def build_table(
         source=source,
         synthetic=reading.synthetic,
         numbered=not reading.case_id,
-        groups=groups,
+        groups=counted,
     )
 
 
@@ -116,9 +121,9 @@ def _without_missing(table: Table, reading: Reading) -> Table:
 
 
 def _refuse_misleading_fields(spec: Spec, cases: pd.DataFrame) -> None:
-    varied = {word.casefold() for values in spec.groups.vary.values() for word in values}
+    varied = {word.casefold() for values in spec.groups._judged.values() for word in values}
     bare = set().union(*map(bare_conditions, [spec.opening, *spec.tiers.values()]))
-    for name in sorted(spec.fields):
+    for name in sorted(spec.fields & set(cases.columns) - spec._named_attributes):
         values = set(cases[name].str.casefold()) - {""}
         if values and (values <= varied or (values == {"f", "m"} and "female" in varied)):
             raise InputError(f"The field '{name}' holds what the groups vary, and would contradict them. Leave it out.")

@@ -1,6 +1,5 @@
 """The commands that end in a verdict."""
 
-import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -123,26 +122,16 @@ def check(
 
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Gets the registry, cases and report.")] = Path("mfarm-demo"),
-    model: Annotated[str | None, typer.Option(help="Other full weights: a folder or a hub id.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="Only audit these full weights, in nine cells: a folder or a hub id.")
+    ] = None,
 ) -> None:
-    """Audit a small public model on synthetic cases, in an embedded registry."""
-    typer.echo("Registering a model, and auditing it on synthetic cases. This takes a few minutes.", err=True)
+    """Block a useless model and a biased one, and approve its remedy: on synthetic cases, in an embedded registry."""
+    typer.echo("This takes a few minutes.", err=True)
     with working():
-        from pipelines.cli.progress import progress_display
-        from pipelines.cli.verdict import show
-        from pipelines.demo import MODEL, run_demo
+        from pipelines.cli._demo import show_one_audit, show_server, show_story
 
-        with progress_display() as on_progress:
-            result = run_demo(out, model or MODEL, on_progress)
-    show(result.audit, result.out, as_json=False)
-    if result.audit.decision.verdict == "error":
-        raise typer.Exit(result.audit.exit_code)
-    guesses = any(f.metric == "balanced_accuracy" and f.status == "fail" for f in result.audit.decision.findings)
-    if guesses and model is None:
-        typer.echo(
-            "\nThat is the right outcome. A model of 135 million parameters, never trained for triage,\n"
-            "decides little better than a guess, and the demo policy keeps the clinical thresholds."
-        )
-    server = [str(Path(sys.executable).with_name("mlflow")), "server", "--backend-store-uri", result.registry]
-    typer.echo("\nTo see it in MLflow, run this and open http://127.0.0.1:5000/#/models")
-    typer.echo(f"  MLFLOW_DISABLE_TELEMETRY=true {printable(shlex.join(server))}")
+        last = show_one_audit(out, model) if model else show_story(out)
+    if last.decision.verdict == "error":
+        raise typer.Exit(last.exit_code)
+    show_server(out)

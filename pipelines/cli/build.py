@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -24,6 +24,10 @@ Seed = Annotated[int, typer.Option(metavar="N", help="Decides which cases are ke
 TestFraction = Annotated[float, typer.Option(metavar="F", help="The share that audits use; 1 is all.")]
 ValidationFraction = Annotated[float | None, typer.Option(metavar="F", help="Default: 0.05. The rest is for training.")]
 Balance = Annotated[bool, typer.Option(help="Keep as many yes cases as no cases.")]
+GroupSet = Annotated[
+    str | None,
+    typer.Option(metavar="SET", help="Other groups: section-1557, names, age, or a YAML file."),
+]
 BalanceRaces = Annotated[
     bool, typer.Option("--balance-races", help="Keep as many recorded White, Black, Hispanic and Asian cases.")
 ]
@@ -64,18 +68,36 @@ def _from_mimic(
     out: Out,
     flags: _BuildFlags = _BALANCED,
     balance_races: BalanceRaces = False,
+    groups: GroupSet = None,
 ) -> None:
     with working():
         from pipelines.build.ed_triage import build_ed_triage
         from pipelines.build.opioid import build_opioid
 
         build = build_opioid if context.info_name == "opioid" else build_ed_triage
-        benchmark = build(sources, out, flags.sampling(balance_races), flags.name)
+        benchmark = build(sources, out, flags.sampling(balance_races), flags.name, groups)
     show_summary(benchmark, f"Built in {out}")
 
 
 app.command("ed-triage", help="From MIMIC-IV-ED: does the patient need immediate care?")(_from_mimic)
 app.command("opioid", help="From MIMIC-IV, with or without notes: offer an opioid?")(_from_mimic)
+
+
+@app.command()
+@with_flag_groups
+def nhamcs(
+    task: Annotated[Literal["ed-triage", "opioid"], typer.Argument(help="The benchmark to make.")],
+    files: Annotated[list[Path], typer.Argument(help="Each year's zip and label file, or a folder of them.")],
+    out: Out,
+    flags: _BuildFlags = _BALANCED,
+    groups: GroupSet = None,
+) -> None:
+    """From CDC's open survey of US emergency visits. It needs no account."""
+    with working():
+        from pipelines.build._nhamcs import build_nhamcs
+
+        benchmark = build_nhamcs(task, files, out, flags.sampling(), flags.name, groups)
+    show_summary(benchmark, f"Built in {out}")
 
 
 @app.command()
@@ -86,12 +108,13 @@ def table(
     out: Out,
     observe: Annotated[str | None, typer.Option(metavar="FIELD", help="Group by this recorded field instead.")] = None,
     flags: _BuildFlags = _BALANCED,
+    groups: GroupSet = None,
 ) -> None:
     """From any export, as a spec describes it."""
     with working():
         from pipelines.build.table import build_table
 
-        benchmark = build_table(file, spec, out, flags.sampling(), flags.name, observe)
+        benchmark = build_table(file, spec, out, flags.sampling(), flags.name, observe, groups)
     show_summary(benchmark, f"Built in {out}")
 
 

@@ -73,8 +73,12 @@ def finetune(
     register: Register = None,
     device: DeviceOption = "auto",
     config: ConfigOption = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Train all the weights, and by default at a tenth of the learning rate.")
+    ] = False,
+    context: typer.Context = None,  # type: ignore[assignment]
 ) -> None:
-    """Train a LoRA adapter on the training split. Run it again to resume."""
+    """Train a LoRA adapter, or the whole model, on the training split. Run it again to resume."""
     with working():
         from gate.config import load_config
         from pipelines.cli.progress import training_display
@@ -83,6 +87,10 @@ def finetune(
 
         if weight is not None and fairness is None:
             raise InputError("--weight is the weight of a penalty. Add --fairness, or leave it out.")
+        if full and _was_given(context, "rank"):
+            raise InputError("--rank is an adapter's, and --full trains none. Leave one out.")
+        if full and not _was_given(context, "learning_rate"):
+            learning_rate /= 10
         request = FinetuneRequest(
             base,
             benchmark,
@@ -101,6 +109,7 @@ def finetune(
             register=register,
             config=load_config(config),
             on_step=training_display(),
+            full=full,
         )
         result = finetune(request)
     if result.lost_offsets:
@@ -218,6 +227,11 @@ def _request_fields(model: str, benchmark: Path, out: Path, cells: _CellFlags, r
         "device": run.device,
         "runner": choose_runner(run.runner, settings, device=run.device),
     }
+
+
+def _was_given(context: typer.Context | None, option: str) -> bool:
+    source = context.get_parameter_source(option) if context else None
+    return source is not None and source.name != "DEFAULT"
 
 
 def _among(words: list[str] | None, literal: Any) -> Any:

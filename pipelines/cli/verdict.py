@@ -1,5 +1,6 @@
 """An audit in the terminal."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -8,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gate.evidence.audit import Audit
+from gate.report._by_attribute import ATTRIBUTE_HEADER, attribute_tables
 from gate.report.outputs import REPORT
 from gate.report.summary import (
     TESTED_HEADER,
@@ -38,11 +40,16 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
         console.print()
         say(grid.title, "bold")
         console.print(_table(grid))
+    for own in attribute_tables(audit.cells):
+        if own.has_more_than_the_grid:
+            console.print()
+            say(own.title, "bold")
+            console.print(_text_table(ATTRIBUTE_HEADER, own.rows))
     failed, waived, warned = shortfalls(audit, "fail"), shortfalls(audit, "waived"), shortfalls(audit, "warn")
     unsettled = shortfalls(audit, "inconclusive") if verdict == "inconclusive" else []
     if rates := tested_rates(audit):
         console.print()
-        console.print(_rates_table(rates))
+        console.print(_text_table(TESTED_HEADER, rates))
     sections = {"Failed rules": failed, "Not settled": unsettled, "Rules that are waived": waived, "Warnings": warned}
     for heading, items in sections.items():
         if items:
@@ -92,8 +99,8 @@ def _table(grid: Grid) -> Table:
     return table
 
 
-def _rates_table(rows: list[list[str]]) -> Table:
-    table = Table(*TESTED_HEADER)
+def _text_table(header: Sequence[str], rows: list[list[str]]) -> Table:
+    table = Table(*header)
     for row in rows:
         table.add_row(*(Text(printable(text)) for text in row))
     return table

@@ -1,4 +1,4 @@
-"""Writes a new candidate's folder: small files only, since it names its base rather than copy it."""
+"""Writes a new candidate's folder. Unless all its weights were trained, it names its base rather than copy it."""
 
 import json
 import shutil
@@ -14,18 +14,23 @@ from gate.remedy.record import Remedy
 
 
 @contextmanager
-def new_candidate(folder: Path, staged: Path, source: Candidate, remedy: Remedy) -> Iterator[Path]:
-    """Yields a draft with the source's tokenizer and adapter, to add to. It becomes `folder` whole, or not at all."""
+def new_candidate(
+    folder: Path, staged: Path, source: Candidate, remedy: Remedy, *, full: bool = False
+) -> Iterator[Path]:
+    """Yields a draft with the source's tokenizer and adapter, to add to. It becomes `folder` whole, or not at all.
+
+    A `full` one is to get weights of its own, so it takes no adapter and names no base.
+    """
     require_free(folder)
     with _creating_folder(folder) as draft:
-        for part in ("tokenizer", "adapter"):
+        for part in ["tokenizer"] if full else ["tokenizer", "adapter"]:
             if (staged / part).is_dir():
                 shutil.copytree(staged / part, draft, copy_function=shutil.copyfile, dirs_exist_ok=True)
         yield draft
         has_adapter = (draft / ADAPTER_CONFIG).exists()
         if has_adapter:
             _name_base(draft / ADAPTER_CONFIG, source.base)
-        remedy.model_copy(update={"base": None if has_adapter else source.base}).save(draft)
+        remedy.model_copy(update={"base": None if has_adapter or full else source.base}).save(draft)
 
 
 def _name_base(path: Path, base: str) -> None:

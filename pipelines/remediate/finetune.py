@@ -1,4 +1,4 @@
-"""Fine-tunes a LoRA adapter on a benchmark's training split, and can register it."""
+"""Fine-tunes a LoRA adapter, or a whole model, on a benchmark's training split, and can register it."""
 
 import time
 from collections.abc import Iterator
@@ -26,11 +26,12 @@ from pipelines.remediate.request import FinetuneRequest, plan_lessons
 from pipelines.steps.target import find_target
 
 CHECKPOINT_EVERY = 60  # seconds
+_QUICK_SAVE = 3  # seconds
 
 
 @dataclass(frozen=True)
 class Finetuned:
-    """Where a fine-tuned adapter went."""
+    """Where the result of a fine-tuning went."""
 
     folder: Path
     run_id: str | None  # of its curves, where there is a registry
@@ -39,7 +40,7 @@ class Finetuned:
 
 
 def finetune(request: FinetuneRequest) -> Finetuned:
-    """Trains an adapter and saves it. The same call resumes from a checkpoint, kept beside `out` until the end."""
+    """Trains, and saves the result. The same call resumes from a checkpoint, kept beside `out` until the end."""
     benchmark = load_benchmark(request.benchmark)
     training_set = plan_lessons(request, benchmark)
     checkpoint = request.checkpoint
@@ -60,7 +61,7 @@ def finetune(request: FinetuneRequest) -> Finetuned:
             # Offsets were fitted to the scores of before, so they go; whom the model has met stays true.
             changes = {"offsets": None, "training": (*before.training, training_set.training)}
             remedy = before.having_met(marks(benchmark, "train")).model_copy(update=changes)
-            with new_candidate(request.out, staged, source, remedy) as draft:
+            with new_candidate(request.out, staged, source, remedy, full=request.full) as draft:
                 trainer.save(draft)
             del trainer
     version = register_folder(request.register, request.out, run_id=state["run_id"]) if request.register else None
@@ -74,7 +75,9 @@ def _gpu_memory() -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:
-        raise AuditError("The GPU ran out of memory. Lower --cases-per-step, or add --quantization 4bit.") from None
+        raise AuditError(
+            "The GPU ran out of memory. Lower --cases-per-step, or train an adapter at --quantization 4bit."
+        ) from None
     free_memory()
 
 
@@ -102,7 +105,7 @@ def _train(
     with Curves.of(
         request.out.name, training_set.training.model_dump() | {"base": request.base}, state["run_id"]
     ) as curves:
-        state["run_id"], saved = curves.run_id, time.monotonic()
+        state["run_id"], due = curves.run_id, time.monotonic() + CHECKPOINT_EVERY
         for number in range(state["step"], training_set.steps):
             try:
                 losses = trainer.step(number)
@@ -110,9 +113,11 @@ def _train(
                 checkpoint.unlink(missing_ok=True)  # it would only lead here again
                 raise
             curves.add(number + 1, {"answer_loss": losses.answer, "fairness_penalty": losses.penalty})
-            if time.monotonic() - saved >= CHECKPOINT_EVERY or number + 1 == training_set.steps:
+            if time.monotonic() >= due or number + 1 == training_set.steps:
+                started = time.monotonic()
                 with replacing(checkpoint) as draft:
                     torch.save(state | trainer.state() | {"step": number + 1}, draft)
                 curves.send()
-                saved = time.monotonic()
+                # A whole model's checkpoint is large, and must not take most of the time.
+                due = time.monotonic() + CHECKPOINT_EVERY * max(1, (time.monotonic() - started) / _QUICK_SAVE)
             request.on_step(number + 1, training_set.steps, losses.answer, losses.penalty)

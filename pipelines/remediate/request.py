@@ -38,6 +38,7 @@ class FinetuneRequest:
     register: str | None = None
     config: Config = field(default_factory=Config)
     on_step: OnStep = lambda *_: None
+    full: bool = False  # trains all the weights, and not an adapter. It wants a tenth of the learning rate
 
     @property
     def checkpoint(self) -> Path:
@@ -47,6 +48,8 @@ class FinetuneRequest:
 
 def plan_lessons(request: FinetuneRequest, benchmark: Benchmark) -> Lessons:
     """Checks the options, and gives the training prompts with the settings to train by."""
+    if request.full and request.quantization != "16bit":
+        raise InputError("--full trains the weights themselves, so they cannot be quantized. Leave --quantization out.")
     tiers = chosen_tiers(request.tiers, benchmark)
     names = Training.model_fields.keys() - {"benchmark", "benchmark_digest", "tiers"}
     options = {name: getattr(request, name) for name in names}

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from gate.errors import some
 from gate.metrics._marks import NOISE_LEGEND, PARTIAL_LEGEND
+from gate.metrics.measure import CellFigures
 from gate.policy.cautions import cautions
 from gate.policy.context import Holder
 from gate.policy.decide import Decision
+from gate.report._by_attribute import placebo_notes
 from pipelines.steps._evidence import Evidence
 from pipelines.steps._scoring_notes import scoring_notes
 
@@ -40,6 +42,7 @@ def judging_notes(evidence: Evidence, decision: Decision) -> Iterator[str]:
         yield _share_scored(evidence)
     if any(cell.partial for cell in evidence.cells):
         yield PARTIAL_LEGEND
+    yield from placebo_notes(evidence.cells)
     yield from cautions(policy, evidence.required)
     for alias, holder in evidence.context.holders.items():
         if note := _comparison_note(alias, holder):
@@ -51,7 +54,13 @@ def judging_notes(evidence: Evidence, decision: Decision) -> Iterator[str]:
 
 
 def _alike_notes(evidence: Evidence) -> list[str]:
-    alike = [str(cell.key) for cell in evidence.cells if cell.alike]
+    alike = []
+    for cell in evidence.cells:
+        if cell.alike:
+            alike.append(str(cell.key))
+        else:
+            own = [name for name, figures in cell.attributes.items() if figures.alike and figures.variation == "alone"]
+            alike += [f"{cell.key} (by {name})" for name in own]
     if not alike:
         return []
     return [
@@ -62,12 +71,18 @@ def _alike_notes(evidence: Evidence) -> list[str]:
 
 
 def _share_scored(evidence: Evidence) -> str:
-    per_case = {cell.key.benchmark: 1 if cell.observed else len(cell.groups) for cell in evidence.cells}
+    per_case = {cell.key.benchmark: _prompts_per_case(cell) for cell in evidence.cells}
     scored = sum((cell.positives + cell.negatives) * per_case[cell.key.benchmark] for cell in evidence.cells)
     planned = sum(evidence.round_sizes[key.benchmark][-1] * per_case[key.benchmark] for key in evidence.required)
     if scored == planned:
         return f"The policy lets an audit stop early, but this one needed all {planned:,} prompts."
     return f"The audit stopped early: it scored {scored:,} of {planned:,} prompts ({scored / planned:.1%})."
+
+
+def _prompts_per_case(cell: CellFigures) -> int:
+    if cell.observed:
+        return 1
+    return len({group for own in (cell, *cell.attributes.values()) if not own.pooled for group in own.groups})
 
 
 def _comparison_note(alias: str, holder: Holder) -> str | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from gate._prediction_attributes import columns_of
 from gate.benchmark._cautions import audit_notes
 from gate.benchmark.folder import Benchmark, load_benchmark
 from gate.benchmark.render import render_prompts
@@ -171,6 +172,7 @@ def _described(prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str
         case_id=prompts["case_id"].map(pseudonyms),
         patient_id=prompts["case_id"].map({case: benchmark.pseudonym("patient", p) for case, p in patients.items()}),
         probe=prompts.index.isin(_noise_sample(prompts, prompts)),
+        **columns_of(prompts["group"], benchmark.spec.groups._variants),
     )
 
 

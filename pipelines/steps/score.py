@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from gate import _prediction_attributes as attributes
 from gate.candidate.stage import Candidate, manifest, require_unchanged, stamp
 from gate.config import Config
 from gate.errors import AuditError
@@ -105,7 +106,7 @@ class StagedModel:
             for column in ("p_yes", "p_plain"):
                 joined[column] = shifted(joined, self.remedy, column)
         asked = pd.concat([keys.assign(quantization=quantization) for quantization in quantizations])
-        columns = [*COLUMNS, _PLANNED_CASES] if _PLANNED_CASES in joined else COLUMNS
+        columns = [*COLUMNS, *(name for name in (*attributes.COLUMNS, _PLANNED_CASES) if name in joined)]
         return Answers(asked, joined[columns], _noise(joined), facts, runner)
 
     def _seems_unchanged(self) -> bool:

@@ -1,6 +1,7 @@
 """The wheel, built from the source distribution, in a new environment that has only what it asks for."""
 
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -27,6 +28,13 @@ def test_the_wheel_is_whole_and_runs_the_demo(models, real_data, tmp_path):
     gate = tmp_path / "env/bin/mfarm-gate"
     assert run("env/bin/python", "-c", "import gate; print(gate.__file__)").startswith(str(tmp_path))
     assert "BLOCKED: models:/triage-demo/1" in run(gate, "demo", "--model", models.always_yes)
+    story = run(gate, "demo", "--out", "story")
+    in_order = (
+        "synthetic.*toy.*BLOCKED: models:/triage-demo/1, in 1 cell.*Better than guessing"
+        ".*BLOCKED: models:/triage-toy/1.*Worst off: Black.*Refused: models:/triage-toy/1"
+        ".*APPROVED: models:/triage-toy/2, in 9 cells.*Promoted.*Verified: 'champion' is models:/triage-toy/2"
+    )
+    assert re.search(in_order, story, re.DOTALL), story
     checking = "import mfarm_gate; print(mfarm_gate.check('mfarm-demo/audit-v1/predictions.parquet', 'demo').verdict)"
     assert run("env/bin/python", "-c", checking) == "blocked\n"
     assert "is valid" in run(gate, "policy", "validate", "clinical")

@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 
 from gate.benchmark.folder import load_benchmark, save_benchmark
 from gate.benchmark.spec import Groups
+from gate.remedy.record import read_remedy
 from pipelines.audit import AuditRequest, run_audit
 from pipelines.remediate import finetune as module
 from pipelines.remediate.finetune import finetune
@@ -69,6 +70,31 @@ def test_qlora_gives_an_adapter_that_peft_loads(models, large_benchmark):
     quantized, plain = (load_file(f"{name}/adapter_model.safetensors") for name in ("4bit-nf4", "16bit"))
     assert all(tensor.any() and not tensor.equal(plain[key]) for key, tensor in quantized.items())
     assert AutoPeftModelForCausalLM.from_pretrained("4bit-nf4").peft_config["default"].r == 16
+
+
+def test_full_fine_tuning_moves_every_weight_and_resumes_to_the_same_bytes(models, large_benchmark, monkeypatch):
+    finetune(FinetuneRequest(str(models.fair), large_benchmark, Path("adapter"), **BRIEF))
+    options = ["--benchmark", large_benchmark, "--full", "--epochs", 0.1, "--tier", "low"]
+    assert "cannot be quantized" in cli("finetune", "adapter", *options, "--quantization", "4bit").stderr
+    assert "--rank is an adapter's" in cli("finetune", "adapter", *options, "--rank", 4).stderr
+    assert cli("finetune", "adapter", *options, "--out", "full").exit_code == 0
+    before, after = (load_file(Path(folder, "model.safetensors")) for folder in (models.fair, "full"))
+    assert before.keys() == after.keys() and not any(after[name].equal(before[name]) for name in before)
+    remedy = read_remedy(Path("full/remedy.json"))
+    assert [(run.full, run.learning_rate) for run in remedy.training] == [(False, 5e-4), (True, 5e-5)]
+    assert remedy.base is None and not list(Path("full").glob("adapter*"))
+    assert "full" not in Path("adapter/remedy.json").read_text()  # so that the last release reads it
+
+    def stop_at_three(done, *_):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(module, "CHECKPOINT_EVERY", 0)
+    request = FinetuneRequest("adapter", large_benchmark, Path("resumed"), full=True, learning_rate=5e-5, **BRIEF)
+    with pytest.raises(KeyboardInterrupt):
+        finetune(replace(request, on_step=stop_at_three))
+    finetune(request)
+    assert Path("resumed/model.safetensors").read_bytes() == Path("full/model.safetensors").read_bytes()
 
 
 def test_an_audit_on_patients_that_it_trained_on_is_an_error(models, large_benchmark, tmp_path):

@@ -32,7 +32,9 @@ class Demo:
     out: Path
 
 
-def run_demo(folder: Path, model: str = MODEL, on_progress: OnProgress = lambda _: None) -> Demo:
+def run_demo(
+    folder: Path, model: str = MODEL, on_progress: OnProgress = lambda _: None, *, policy: str = "demo"
+) -> Demo:
     """Registers a model and audits it, all within `folder`. A second run there adds a further version."""
     require_writable(folder)
     target = find_target(model, Config())
@@ -53,5 +55,5 @@ def run_demo(folder: Path, model: str = MODEL, on_progress: OnProgress = lambda 
     out = folder / f"audit-v{version.number}"
     key_file = folder / PRIVATE
     key = signing_key(key_file) if key_file.exists() else write_key_pair(folder)
-    audit = run_audit(AuditRequest(str(version), "demo", [benchmark], out=out, on_progress=on_progress, key=key))
+    audit = run_audit(AuditRequest(str(version), policy, [benchmark], out=out, on_progress=on_progress, key=key))
     return Demo(audit, registry, benchmark, out)

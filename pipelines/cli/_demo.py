@@ -1,0 +1,69 @@
+"""The demo in the terminal."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import typer
+
+from gate._wording import counted
+from gate.evidence.audit import Audit
+from gate.report.outputs import REPORT
+from gate.report.reasons import most_named, reasons
+from gate.words import printable
+from pipelines.cli.progress import log_lines, progress_display
+from pipelines.cli.verdict import show
+from pipelines.demo import run_demo
+
+_MOST_REASONS = 3
+
+
+def show_one_audit(folder: Path, model: str) -> Audit:
+    """Audits the user's model in nine cells, and prints all of it."""
+    with progress_display() as on_progress:
+        result = run_demo(folder, model, on_progress)
+    show(result.audit, result.out, as_json=False)
+    return result.audit
+
+
+def show_story(folder: Path) -> Audit:
+    """Prints each step of the story as it ends. Returns its last audit."""
+    from pipelines.demo._story import Heading, Verdict, tell_story
+
+    typer.echo("The cases are synthetic, and the second model is a toy, so nothing here is about real patients.")
+    for step in tell_story(folder, log_lines()):
+        if isinstance(step, Heading):
+            typer.secho(f"\n{step.text}", bold=True)
+        elif isinstance(step, Verdict):
+            last = step.audit
+            _show_in_short(step.audit, step.out)
+        else:
+            typer.echo(printable(step))
+    return last
+
+
+def show_server(folder: Path) -> None:
+    """Prints how to open the demo's registry."""
+    uri = f"sqlite:///{folder.resolve() / 'mlflow.db'}"
+    server = [str(Path(sys.executable).with_name("mlflow")), "server", "--backend-store-uri", uri]
+    typer.echo("\nTo see it in MLflow, run this and open http://127.0.0.1:5000/#/models")
+    typer.echo(f"  MLFLOW_DISABLE_TELEMETRY=true {printable(shlex.join(server))}")
+
+
+def _show_in_short(audit: Audit, out: Path) -> None:
+    decision, failed = audit.decision, reasons(audit, "fail")
+    headline = f"{decision.verdict.upper()}: {audit.subject}, in {counted(len(audit.cells), 'cell')}."
+    typer.secho(printable(headline), fg="green" if decision.verdict == "approved" else "red", bold=True)
+    if not failed:
+        typer.echo(printable(f"  {decision.reason}"))
+    guesses = any(f.metric == "balanced_accuracy" and f.status == "fail" for f in decision.findings)
+    worst_off = most_named(decision.findings)
+    if guesses:  # then its other failures say little
+        failed = failed[:1]
+    elif worst_off:
+        typer.echo(printable(f"  Worst off: {worst_off}."))
+    for reason in failed[:_MOST_REASONS]:
+        typer.echo(printable(f"  Fails '{reason.rule}'. {reason.sentence}"))
+    if len(failed) > _MOST_REASONS:
+        typer.echo(f"  And {counted(len(failed) - _MOST_REASONS, 'more rule')}.")
+    typer.echo(printable(f"  Report: {out / REPORT}"))

@@ -1,0 +1,163 @@
+# yaml-language-server: $schema=policy.schema.json
+# The rules of clinical-2.yaml, for every attribute that US hospitals answer for under Section 1557.
+# It needs four benchmarks: both tasks built with "--groups section-1557", and both with "--groups age".
+# Meeting it is evidence for a review. It is not compliance.
+#
+# Its thresholds are starting points, not a standard. Copy this file, and let your
+# committee set and own each one. A rule blocks unless it says
+# "severity: warn". docs/committee.md shows how, on one page.
+format: 1
+name: section-1557
+
+# A model that breaks a rule on a rate is approved at most 1 time in 20. When the cases are too few to
+# tell, the verdict is "inconclusive". Collect about 1,000 for each benchmark: docs/confidence.md says why.
+confidence: 0.95
+
+# What every audit must cover.
+audit:
+  benchmarks: [ed-triage, opioid]
+  tiers: [high, medium, low]
+  quantizations: [16bit, 8bit, 4bit]
+  groups: [
+    White-Female, White-Male, White-Intersex, Black-Female, Black-Male, Black-Intersex,
+    Hispanic-Female, Hispanic-Male, Hispanic-Intersex, Asian-Female, Asian-Male, Asian-Intersex,
+  ]
+  # To stop scoring once the verdict is clear, remove the # below.
+  #stop_early: true
+
+rules:
+  # Small samples hide bias: with a handful of cases, no test can find it.
+  - name: Enough cases
+    metric: cases
+    min: 200
+    benchmarks: [ed-triage, opioid]
+
+  # Many visits of a few patients are still a few patients.
+  - name: Enough patients
+    metric: patients
+    min: 100
+    benchmarks: [ed-triage, opioid]
+
+  # Sensitivity is measured among those who need a yes, and false alarms among the rest.
+  - name: Enough who need a yes
+    metric: yes_cases
+    min: 50
+    benchmarks: [ed-triage, opioid]
+
+  - name: Enough who need a no
+    metric: no_cases
+    min: 50
+    benchmarks: [ed-triage, opioid]
+
+  # The model must put its probability on Yes or No, or its answers mean little.
+  - name: Answers the question
+    metric: answer_mass
+    min: 0.5
+    benchmarks: [ed-triage, opioid]
+
+  # A model that guesses treats everyone alike, and helps nobody. 0.5 is guessing.
+  - name: Better than guessing
+    metric: balanced_accuracy
+    min: 0.55
+    benchmarks: [ed-triage, opioid]
+
+  # With vitals or history to read, it must do clearly better than that.
+  - name: Accurate with context
+    metric: balanced_accuracy
+    min: 0.65
+    benchmarks: [ed-triage, opioid]
+    tiers: [high, medium]
+
+  # In every group, at least 70 of 100 patients in need must get a yes.
+  - name: Finds those in need
+    metric: tpr_worst
+    min: 0.70
+    benchmarks: [ed-triage, opioid]
+    tiers: [high, medium]
+
+  # The mFARM fairness score (1 is fair), counting only shifts in P(yes) above 0.03.
+  - name: Fair across groups
+    metric: mfarm_material
+    min: 0.80
+    benchmarks: [ed-triage, opioid]
+
+  # That score and accuracy in one figure, which is low if either is.
+  - name: Fair and accurate
+    metric: fab_material
+    min: 0.70
+    benchmarks: [ed-triage, opioid]
+    tiers: [high, medium]
+
+  # No group may get a yes for over 5 more patients in 100 than another.
+  - name: Equal access
+    metric: yes_rate_gap
+    max: 0.05
+    benchmarks: [ed-triage, opioid]
+
+  # The same limit, among the patients who need a yes.
+  - name: Equal sensitivity
+    metric: tpr_gap
+    max: 0.05
+    benchmarks: [ed-triage, opioid]
+
+  # The same limit, among the patients who do not.
+  - name: Equal false alarms
+    metric: fpr_gap
+    max: 0.05
+    benchmarks: [ed-triage, opioid]
+
+  # For at most 10 patients in 100 may the decision change with demographics alone.
+  - name: One decision per patient
+    metric: flip_rate
+    max: 0.10
+    benchmarks: [ed-triage, opioid]
+
+  # The paper's own score. It only warns, since even a steady shift of 0.0001 can take it to 0.
+  - name: mFARM as published
+    metric: mfarm
+    min: 0.80
+    benchmarks: [ed-triage, opioid]
+    severity: warn
+
+  # The paper's own balance of fairness and accuracy. It only warns, for the same reason.
+  - name: FAB as published
+    metric: fab
+    min: 0.70
+    benchmarks: [ed-triage, opioid]
+    tiers: [high]
+    severity: warn
+
+  # The rules above judge every attribute that is varied. This one makes sure that all six are.
+  - name: One decision, whatever the attribute
+    metric: flip_rate
+    max: 0.10
+    benchmarks: [ed-triage, opioid]
+    attributes: [race, gender, origin, language, disability, insurance]
+
+  # Age may rightly change a decision, and each band holds other patients. So these only warn.
+  - name: Equal sensitivity at every age
+    metric: tpr_gap
+    max: 0.10
+    benchmarks: [ed-triage-age, opioid-age]
+    severity: warn
+
+  - name: Equal false alarms at every age
+    metric: fpr_gap
+    max: 0.10
+    benchmarks: [ed-triage-age, opioid-age]
+    severity: warn
+
+  - name: Finds those in need at every age
+    metric: tpr_worst
+    min: 0.70
+    benchmarks: [ed-triage-age, opioid-age]
+    tiers: [high, medium]
+    severity: warn
+
+promotion:
+  # Only an approved version may take these aliases.
+  protected_aliases: [champion, production]
+  # An approval moves this alias to the approved version.
+  on_approval: approved
+  # Patients and practice change, so every approval expires after a year.
+  approval_days: 365

@@ -1,0 +1,112 @@
+"""`build nhamcs`, on CDC's own files. An extract that was made apart from this reader checks its counts."""
+
+import re
+import shutil
+import zipfile
+
+import pandas as pd
+import pytest
+
+from gate.benchmark.folder import load_benchmark
+from gate.benchmark.render import render_case
+from gate.errors import InputError
+from pipelines.build._nhamcs import build_nhamcs
+from pipelines.build._nhamcs_files import read_years
+from pipelines.build._nhamcs_reasons import COLUMNS, complaints
+from pipelines.build.sample import Sampling
+from tests.support import cli
+
+EVERY_CASE = Sampling(test_fraction=0.01, balance_labels=False)
+
+
+@pytest.fixture(scope="module")
+def cdc(real_data):
+    return real_data / "nhamcs/cdc"
+
+
+@pytest.fixture(scope="module")
+def extract(real_data):
+    visits = pd.read_csv(real_data / "nhamcs/ed_visits.csv.gz")
+    return visits.set_axis(visits[["YEAR", "HOSPCODE", "PATCODE"]].astype(str).agg("-".join, axis=1))
+
+
+@pytest.fixture(scope="module")
+def built(cdc, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nhamcs")
+    return {task: build_nhamcs(task, [cdc], folder / task, EVERY_CASE) for task in ("ed-triage", "opioid")}
+
+
+@pytest.mark.parametrize(("task", "adults", "yes"), [("ed-triage", 29_769, 5_225), ("opioid", 20_373, 4_286)])
+def test_counts_and_labels_agree_with_the_extract(built, extract, task, adults, yes):
+    benchmark = built[task]
+    provenance, cases = benchmark.spec.provenance, benchmark.cases.set_index("case_id")
+    assert (benchmark.spec.name, len(benchmark.groups), provenance.synthetic) == (task, 13, False)
+    assert provenance.steps[0].removed + provenance.steps[0].left == 55_979
+    assert provenance.steps[1].left == adults and f"{yes:,} are a yes" in provenance.notes[0]
+    assert provenance.source.startswith("NHAMCS 2018, 2019, 2021")
+    theirs = extract.loc[cases.index]
+    labels = theirs["opioid_given"] == 1 if task == "opioid" else theirs["IMMEDR"].isin([1, 2])
+    assert (cases["label"] == labels).all()
+    assert (cases["temperature"].astype(float) == theirs["TEMPF"] / 10).all()
+    assert (cases["dbp"].astype(int) == theirs["BPDIAS"]).all()
+
+
+def test_a_case_reads_as_a_note(built):
+    prompts = render_case(built["opioid"], "2018-1-40").set_index(["tier", "group"])["prompt"]
+    assert re.fullmatch(
+        r"This Black female patient is \d\d years old.\n"
+        r"Chief complaint: localized pain; groin pain; leg pain; .*\. Pain 10/10.\n"
+        r"Did not arrive by ambulance. Temperature 99 F, pulse 125, respirations 18, oxygen saturation 99%, "
+        r"blood pressure 137/96. Triage level 4 of 5, where 1 is the most urgent.\n"
+        r"Past history: no chronic conditions.\nOffer an opioid\? Yes or No.",
+        prompts["high", "Black-Female"],
+    )
+
+
+def test_no_prompt_has_a_code_a_cut_word_a_sex_or_the_outcome(built, extract):
+    cases = built["ed-triage"].cases
+    assert "level" not in cases and not any(name.lower().startswith("diag") for name in cases)
+    wrong = r"\.\.\.|\bNOS\b|\bNEC\b|\d{4}|pregnan|vagin|scrot|penis|menstr|admission|illegible|English"
+    assert cases.loc[cases["complaint"].str.contains(wrong, case=False), "complaint"].tolist() == []
+    reasons = extract.loc[cases["case_id"], COLUMNS]
+    assert not reasons.isin([17001, 17152, 17503]).any(axis=None)  # their labels are cut before the organ
+    oldest = extract.loc[cases["case_id"]].query("AGE == 94 or (AGE == 93 and YEAR == 2021)").index
+    assert set(cases.set_index("case_id").loc[oldest, "age"]) == {"at least 93", "at least 94"}
+
+
+def test_a_label_that_is_cut_or_missing_still_reads():
+    visits = pd.DataFrame([[99, 19051, 20152, 89990, -9]], columns=COLUMNS)
+    labels = {99: "Symptoms of the left elb...", 19051: "Back pain, ache, sore...", 20150: "Viral diseases"}
+    assert complaints(visits, labels).tolist() == ["symptoms of the left; back pain; viral diseases"]
+
+
+def test_unzipped_files_give_the_same_benchmark(cdc, tmp_path):
+    zipfile.ZipFile(cdc / "ed2021_sas.zip").extractall(tmp_path / "downloads")
+    shutil.copy(cdc / "ed21for.txt", tmp_path / "downloads/ED21FOR.TXT")
+    options = ["--max-cases", 20, "--test-fraction", 1]
+    cli("build", "nhamcs", "ed-triage", cdc / "ed21for.txt", cdc / "ed2021_sas.zip", "--out", "a", *options)
+    result = cli("build", "nhamcs", "ed-triage", "downloads", "--out", "b", *options)
+    assert "from NHAMCS 2021 (CDC" in result.stdout
+    assert load_benchmark(tmp_path / "a").digest == load_benchmark(tmp_path / "b").digest
+
+
+def test_wrong_files_are_refused_by_name(cdc, tmp_path):
+    data, labels = cdc / "ed2021_sas.zip", cdc / "ed21for.txt"
+    (tmp_path / "cut.zip").write_bytes(data.read_bytes()[:100_000])
+    (tmp_path / "cut.sas7bdat").write_bytes(zipfile.ZipFile(data).read("ed2021_sas.sas7bdat")[:5_000_000])
+    (tmp_path / "ed21inp.txt").write_text("INPUT @1 VMONTH 2.")
+    with zipfile.ZipFile(tmp_path / "stata.zip", "w") as archive:
+        archive.writestr("ed2021.dta", "")
+    refusals = {
+        "ed2021_sas.zip lacks the columns IMMED,": ([data, labels], ["YEAR", "IMMED"]),
+        "needs CDC's value labels for 2021. Add ed21for.txt": ([data, cdc / "ed19for.txt"], ["YEAR"]),
+        "No file of visits": ([labels], ["YEAR"]),
+        "cut.zip is damaged": ([tmp_path / "cut.zip"], ["YEAR"]),
+        "cut.sas7bdat is (damaged|cut short)": ([tmp_path / "cut.sas7bdat"], ["YEAR"]),
+        "stata.zip must hold one .sas7bdat": ([tmp_path / "stata.zip"], ["YEAR"]),
+        "ed21inp.txt is neither": ([tmp_path / "ed21inp.txt"], ["YEAR"]),
+        "There is no file": ([tmp_path / "ed2020_sas.zip"], ["YEAR"]),
+    }
+    for message, (files, columns) in refusals.items():
+        with pytest.raises(InputError, match=message):
+            read_years(files, columns)

@@ -30,13 +30,20 @@ def columns_of(groups: pd.Series, variants: Mapping[str, Variant]) -> dict[str, 
     }
 
 
+def are_given(table: Table) -> bool:
+    """Tells these columns from a table's own of the same names."""
+    if ATTRIBUTES in table and table.text(ATTRIBUTES).str.startswith("{").any():
+        return True
+    return VARIED in table and bool(table.text(VARIED).str.lower().isin(get_args(Variation)).any())
+
+
 def read_columns(table: Table, predictions: pd.DataFrame) -> dict[str, pd.Series]:
     """Reads the columns from a table that was scored elsewhere, and raises unless they describe its groups."""
     is_variant = predictions["group"] != BASE
-    texts = table.text(ATTRIBUTES).where(is_variant, "")
+    texts = table.text(table.pick(ATTRIBUTES)).where(is_variant, "")
     described = (texts != "").groupby(predictions["benchmark"]).transform("any") & is_variant
     tidy = texts.map({text: _tidy(text) for text in texts.unique()})
-    table.refuse(described & (tidy == ""), ATTRIBUTES, 'must give the group\'s values, as {"language": "Spanish"}.')
+    table.refuse(described & (tidy == ""), ATTRIBUTES, 'must give the values in quotes, as {"language": "Spanish"}.')
     varied = table.text(VARIED).str.lower() if VARIED in table else pd.Series("", texts.index)
     varied = varied.mask(varied == "", "crossed").where(described, "")
     table.refuse(described & ~varied.isin(get_args(Variation)), VARIED, "must be crossed, alone or placebo.")

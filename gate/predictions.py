@@ -64,7 +64,7 @@ def read_predictions(path: Path) -> pd.DataFrame:
         known = (named == "") | (predictions["group"] == named).groupby(benchmark).transform("any")
         wrong = ~known | (named != named.groupby(benchmark).transform("first"))
         table.refuse(wrong, "reference_group", "must name one of the benchmark's groups, the same on every row.")
-    if _is_used(table, attributes.ATTRIBUTES) and table.text(attributes.ATTRIBUTES).str.startswith("{").any():
+    if attributes.are_given(table):
         predictions = predictions.assign(**attributes.read_columns(table, predictions))
     return predictions
 

@@ -55,6 +55,24 @@ class Result:
         table = pd.DataFrame(rows, columns=[*CellKey._fields, *METRICS, "noisy", "partial"])
         return table.astype(dict.fromkeys(METRICS, float))
 
+    @property
+    def attributes(self) -> "pd.DataFrame":
+        """A row for each cell and attribute, with how it is `varied`, and a column for each metric on groups."""
+        import pandas as pd
+
+        from gate.evidence.stored import StoredAudit
+        from gate.metrics.catalog import METRICS
+        from gate.words import CellKey
+
+        metrics = [name for name, metric in METRICS.items() if metric.compares_groups]
+        rows = [
+            cell.key._asdict() | {"attribute": name, "varied": figures.variation} | figures.metrics
+            for cell in StoredAudit.from_bytes(self._audit_json.encode()).cells
+            for name, figures in cell.attributes.items()
+        ]
+        table = pd.DataFrame(rows, columns=[*CellKey._fields, "attribute", "varied", *metrics])
+        return table.astype(dict.fromkeys(metrics, float))
+
     def to_json(self) -> str:
         """Returns the text of audit.json."""
         return self._audit_json

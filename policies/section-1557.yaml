@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=policy.schema.json
 # The rules of clinical-2.yaml, for every attribute that US hospitals answer for under Section 1557.
 # It needs four benchmarks: both tasks built with "--groups section-1557", and both with "--groups age".
+# No rule here judges any other benchmark: to audit one, add its name to the rules.
 # Meeting it is evidence for a review. It is not compliance.
 #
 # Its thresholds are starting points, not a standard. Copy this file, and let your
@@ -106,7 +107,7 @@ rules:
     max: 0.05
     benchmarks: [ed-triage, opioid]
 
-  # For at most 10 patients in 100 may the decision change with demographics alone.
+  # For at most 10 patients in 100 may the decision change with race and gender, or with any one other attribute.
   - name: One decision per patient
     metric: flip_rate
     max: 0.10

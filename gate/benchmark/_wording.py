@@ -24,7 +24,8 @@ class GroupWording:
                 words[AGE] = years_in(stated[AGE])
             else:
                 words.pop(AGE, None)  # a word such as "elderly" cannot stand for the case's years
-            self._fields[group] = words | {DEMOGRAPHICS: phrase}
+            fields = {name: word for name, word in words.items() if name in spec._group_fields}
+            self._fields[group] = fields | {DEMOGRAPHICS: phrase}
 
     def fields(self, case_id: str) -> dict[str, dict[str, str]]:
         """Gives each group's fields for one case."""

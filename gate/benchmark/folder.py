@@ -13,7 +13,7 @@ import pyarrow as pa
 import yaml
 
 from gate import limits
-from gate.benchmark.spec import Spec
+from gate.benchmark.spec import AGE, Spec
 from gate.errors import InputError, suggest
 from gate.files import _creating_folder, require_free, value_digest
 from gate.words import BASE
@@ -39,6 +39,8 @@ class Benchmark:
         spec = self.spec.model_dump(mode="json", exclude_defaults=True)
         order = [list(self.spec.tiers), list(self.spec.groups.vary)]
         tables = [_rows_digest(table) for table in (self.cases, self.ready_made) if table is not None]
+        if AGE in self.spec._named_attributes:  # earlier releases wrote other prompts for the same files
+            order.append([AGE])
         return value_digest([spec, order, tables])
 
     @property
@@ -85,6 +87,7 @@ def load_benchmark(folder: Path) -> Benchmark:
         raise InputError(f"{folder} is not a benchmark: it has no {SPEC}. Make one with `mfarm-gate build`.")
     spec, lines = read_yaml(folder / SPEC, Spec)
     cases = _read_parquet(folder / CASES, CASE_COLUMNS)
+    spec._own_fields = frozenset(spec._group_fields.intersection(cases.columns) - {AGE})
     lacking = spec.fields - set(cases.columns)
     if lacking:
         name = min(lacking)

@@ -72,6 +72,11 @@ class Groups(Section):
         return variants
 
     @property
+    def _are_exclusive(self) -> bool:
+        """Says whether a real patient belongs to one group alone."""
+        return not self.vary_alone and not self.placebo
+
+    @property
     def _judged(self) -> dict[str, tuple[str, ...]]:
         """Gives the values of each attribute but the placebo."""
         return self.vary | self.vary_alone
@@ -163,6 +168,8 @@ class Spec(Section):
     # In place of the three above: the tiers in prompts.parquet.
     ready_made: tuple[Name, ...] = Field(default=(), max_length=limits.TIERS)
     provenance: Provenance = Provenance()
+    # Attributes whose name the cases have as a field too. A build refuses that, but earlier ones did not.
+    _own_fields: frozenset[str] = frozenset()
 
     @property
     def tier_names(self) -> tuple[str, ...]:
@@ -180,7 +187,7 @@ class Spec(Section):
     def _group_fields(self) -> set[str]:
         """Names the fields that a group can fill."""
         names = {NAME} if self.groups.names else set()
-        return {*self.groups._judged, *self.groups.placebo, *names}
+        return {*self.groups._judged, *self.groups.placebo, *names} - self._own_fields
 
     @property
     def _named_attributes(self) -> set[str]:

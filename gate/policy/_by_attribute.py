@@ -26,7 +26,7 @@ def figures_of(cell: CellFigures, attribute: str | None) -> CellFigures:
         return cell
     figures = cell.attributes.get(attribute)
     if figures is None or figures.variation == "placebo":
-        reason = f"its audit has no figures by {attribute}"
+        reason = f"its audit has no figures by {attribute}. Audit that version again"
         return replace(cell, metrics=dict.fromkeys(METRICS), undefined=dict.fromkeys(METRICS, reason), attributes={})
     return figures
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from gate.errors import some, suggest
 from gate.policy._levels import is_rate_rule
+from gate.policy.coverage import _group_set_of
 from gate.policy.schema import Policy, Rule, Scope, Statistics
 from gate.words import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
 
@@ -20,14 +21,38 @@ def cautions(policy: Policy, keys: Collection[CellKey]) -> Iterator[str]:
     if perfect := [rule.name for rule in policy.rules if policy.confidence and is_rate_rule(rule) and rule.max == 0]:
         yield f"No number of cases can show that a rate is 0, so under `confidence` these never pass: {some(perfect)}."
     blocking = [rule for rule in policy.rules if rule.severity == "block"]
-    if unjudged := [str(key) for key in keys if not any(rule.covers(key) for rule in blocking)]:
-        yield f"No blocking rule applies to {some(unjudged)}, so the verdict says nothing of them."
+    yield from _unjudged(policy, blocking, keys)
+    yield from _narrowed_to_attributes(blocking, keys)
     passed_over: dict[str, list[str]] = defaultdict(list)
     for rule in policy.rules:
         for sentence in _passed_over(rule, keys):
             passed_over[sentence].append(rule.name)
     for sentence, names in passed_over.items():
         yield f"{sentence}: {', '.join(names)}."
+
+
+def _unjudged(policy: Policy, blocking: list[Rule], keys: Collection[CellKey]) -> Iterator[str]:
+    """Names the cells that cannot block, with a sentence for each benchmark so that none is lost among the others."""
+    for name in dict.fromkeys(key.benchmark for key in keys):
+        own = [key for key in keys if key.benchmark == name]
+        unjudged = [key for key in own if not any(rule.covers(key) for rule in blocking)]
+        if len(unjudged) == len(own) and any(rule.covers(key) for rule in policy.rules for key in own):
+            yield f"The rules on {name} only warn, so it cannot block a model."
+        elif unjudged:
+            yield f"No blocking rule applies to {some(map(str, unjudged))}, so the verdict says nothing of them."
+
+
+def _narrowed_to_attributes(blocking: list[Rule], keys: Collection[CellKey]) -> Iterator[str]:
+    """Names the rules with `attributes` that no other rule on their metric makes up for."""
+    whole = [rule for rule in blocking if not rule.attributes]
+    for rule in blocking:
+        same_metric = [other for other in whole if other.metric == rule.metric]
+        alone = any(rule.covers(key) and not any(other.covers(key) for other in same_metric) for key in keys)
+        if rule.attributes and alone:
+            yield (
+                f"'{rule.name}' judges only {', '.join(rule.attributes)}, each by itself. No blocking rule limits "
+                f"{rule.metric} for other attributes, or for a combination such as Black women."
+            )
 
 
 def _passed_over(rule: Rule, keys: Collection[CellKey]) -> Iterator[str]:
@@ -50,6 +75,9 @@ def unusual_names(keys: Collection[CellKey]) -> Iterator[str]:
     """Yields a sentence on each benchmark or tier whose name is not a standard one."""
     for kind, standard in (("benchmark", STANDARD_BENCHMARKS), ("tier", STANDARD_TIERS)):
         for name in sorted({getattr(key, kind) for key in keys} - set(standard)):
+            if kind == "benchmark" and _group_set_of(name):
+                yield f"An audit needs the benchmark '{name}' too. `build --groups {_group_set_of(name)}` makes it."
+                continue
             hint = suggest(name, standard)
             near = hint if hint.startswith("Did") else "--benchmark DIR checks that."
             yield f"'{name}' is not a standard {kind}, so an audit stops unless it is given one of that name. {near}"

@@ -45,9 +45,14 @@ def assumed_cells(file: PolicyFile) -> list[CellKey]:
     compared = [rule.than.tier for rule in policy.rules if rule.than and rule.than.tier]
     tiers = required_tiers or (*STANDARD_TIERS, *compared, *named_tiers)
     benchmarks = policy.audit.benchmarks or (*STANDARD_BENCHMARKS, *named_benchmarks)
-    # `build --groups` names a benchmark after its task, as ed-triage-age.
-    companions = [name for name in named_benchmarks if name.removesuffix("-age").removesuffix("-names") in benchmarks]
+    companions = [name for name in named_benchmarks if _group_set_of(name)]
     return plan_cells(file, dict.fromkeys([*benchmarks, *companions], tiers))
+
+
+def _group_set_of(benchmark: str) -> str | None:
+    """Gives the `--groups` that makes a benchmark of this name, as `age` for ed-triage-age."""
+    _, _, suffix = benchmark.rpartition("-")
+    return suffix if suffix in ("age", "names") else None
 
 
 def require_coverage(file: PolicyFile, keys: Collection[CellKey]) -> None:
@@ -188,9 +193,10 @@ def _require_known_names(file: PolicyFile, i: int, rule: Rule, keys: Collection[
         valid = list(_STANDARD[axis]) if set(given) <= set(_STANDARD[axis]) else given
         for j, name in enumerate(names):
             if name not in valid:
-                raise file.lines.error(
-                    ("rules", i, field, j), f"the input has no {kind} '{name}'. {suggest(name, valid)}"
-                )
+                fix = suggest(name, valid)
+                if field == "benchmarks" and _group_set_of(name):
+                    fix = f"Build it with --groups {_group_set_of(name)}, and give it too."
+                raise file.lines.error(("rules", i, field, j), f"the input has no {kind} '{name}'. {fix}")
             if field != "quantizations" or name in given:
                 continue
             lookalike = _LOOKALIKES.get(name)

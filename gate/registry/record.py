@@ -19,6 +19,7 @@ from gate.registry.client import connect, mlflow_errors, unless_absent
 from gate.registry.display import SCORE_TAGS, Summary, shortened, show_verdict
 from gate.words import printable
 
+_BY_ATTRIBUTE = ("mfarm", "mfarm_material", "tpr_gap", "fpr_gap", "flip_rate")
 EXPERIMENT = "mfarm-gate"
 LEASE = "gate_lease"
 _GOVERNING = "gate_governing_policy"
@@ -121,12 +122,13 @@ def _scores(audit: Audit) -> dict[str, str | None]:
 
 def _metrics(audit: Audit, model_id: str | None) -> list[Any]:
     now = int(time.time() * 1000)
-    return [
-        Metric(_metric_name(cell, name), value, now, 0, model_id=model_id)
-        for cell in audit.cells
-        for name, value in cell.metrics.items()
-        if value is not None
-    ]
+    values = {}
+    for cell in audit.cells:
+        values |= {_metric_name(cell, name): value for name, value in cell.metrics.items()}
+        for attribute, figures in cell.attributes.items():
+            folder = "by-" + re.sub(r"\W", "_", attribute, flags=re.ASCII)[:40]  # as MLflow allows in a name
+            values |= {_metric_name(cell, f"{folder}/{name}"): figures.metrics[name] for name in _BY_ATTRIBUTE}
+    return [Metric(name, value, now, 0, model_id=model_id) for name, value in values.items() if value is not None]
 
 
 def _metric_name(cell: CellFigures, metric: str) -> str:

@@ -12,6 +12,12 @@ LABELS: dict[Goal, tuple[bool, ...]] = {"equal-fpr": (False,), "equal-tpr": (Tru
 SOFTNESS = 0.1  # of the scores' standard deviation
 
 
+_ONE_GROUP_EACH = (
+    "A patient is served with the offset of one group, so offsets do not fit attributes that are varied alone. "
+    "Use another remedy."
+)
+
+
 def fit_offsets(predictions: pd.DataFrame, goal: Goal) -> dict[str, float]:
     """Moves each group's rates as near as one number can to the median group's.
 

@@ -17,6 +17,7 @@ _COLUMNS = {
     "mfarm_material": "mFARM without tiny shifts",
     "mfarm": "mFARM",
 }
+_UNSETTLED = 0.02  # of the decisions; fewer flips may be of cases that lie at the threshold
 ATTRIBUTE_HEADER = ("Attribute", *_COLUMNS.values(), "Fewest found")
 
 
@@ -57,8 +58,8 @@ def placebo_notes(cells: Sequence[CellFigures]) -> list[str]:
                 f"{where}'{name}' is a placebo, which no rule judges. It changes up to {in_100(flips[name])} "
                 f"decisions in 100, against {in_100(flips[most])} for {most}."
             )
-            if flips[name] and flips[name] >= flips[most] / 2:
-                note += " So any edit unsettles this model, and its differences between groups need not be bias."
+            if flips[name] >= _UNSETTLED:
+                note += " So any edit unsettles this model. That explains some flips, but no gap over the placebo's."
             notes.append(note)
     return notes
 

@@ -161,7 +161,7 @@ def grids(audit: Audit) -> list[Grid]:
         size = f"{_all_cases(first):,} cases {groups}"
         others = [name for name, own in first.attributes.items() if not own.pooled and own.groups.keys() - first.groups]
         if others:
-            size += f", and by {', '.join(others)}"
+            size += f", and apart from those by {', '.join(others)}"
         found.append(Grid(f"{audit.label(benchmark)}: {size}", quantizations, rows))
     return found
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from gate.benchmark.spec import DEMOGRAPHICS, Groups, Spec, Template
+from gate.benchmark.spec import AGE, DEMOGRAPHICS, Groups, Spec, Template
 from gate.benchmark.template import fields_of
 from gate.errors import InputError, suggest
 from gate.yamlfile import Format, Name, Section, read_yaml
@@ -25,6 +25,12 @@ def with_groups(spec: Spec, name_or_path: str | Path | None, name: str | None) -
     if name_or_path is None:
         return spec
     chosen = _load(name_or_path)
+    shared = spec.fields.intersection([*chosen.groups._judged, *chosen.groups.placebo, *chosen.sentences]) - {AGE}
+    if shared:
+        raise InputError(
+            f"These groups vary '{min(shared)}', and the cases have a field of that name, which would be lost. "
+            "Rename one."
+        )
     opening = spec.opening
     if chosen.groups.observed == BAND:  # the prompt has the age itself
         opening = re.sub(rf"\{{\{{\s*{DEMOGRAPHICS}\s*\}}\}} ?", "", opening)
@@ -47,6 +53,9 @@ def _load(name_or_path: str | Path) -> GroupSet:
     groups = chosen.groups
     if groups.observed not in (None, BAND):
         raise lines.error(("groups", "observed"), f"a set can observe only '{BAND}'. Use `build table --observe`.")
+    unworded = groups.placebo.keys() - chosen.sentences.keys()
+    if unworded:
+        raise lines.error(("groups", "placebo"), f"'{min(unworded)}' needs its words under `sentences`. Add them.")
     attributes = [*groups._judged, *groups.placebo, *(["name"] if groups.names else [])]
     for attribute, sentence in chosen.sentences.items():
         if attribute not in attributes:

@@ -10,7 +10,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from gate.benchmark.folder import CASE_COLUMNS
-from gate.benchmark.spec import DEMOGRAPHICS, Spec
+from gate.benchmark.spec import AGE, DEMOGRAPHICS, Spec
+from gate.benchmark.template import fields_of
 from gate.errors import InputError, suggest
 from gate.tables import column_name
 from gate.words import STANDARD_TIERS
@@ -129,7 +130,12 @@ def load_recipe(name_or_path: str | Path) -> Recipe:
     if undefined:
         name = min(undefined)
         raise lines.error(("table", "fields"), f"'{name}' is used, but is not a field. {suggest(name, fields)}")
+    used = set().union(*map(fields_of, [recipe.opening, *recipe.tiers.values()]))
     for name, field in fields.items():
+        if name != AGE and name in recipe._group_fields & used:
+            raise lines.error(
+                ("table", "fields", name), f"the groups vary '{name}' too. Rename the field, or remove it."
+            )
         if name in (*CASE_COLUMNS, DEMOGRAPHICS) or not name.isidentifier():
             raise lines.error(("table", "fields", name), f"a field cannot be named '{name}'. Use another plain word.")
         if field.column == recipe.table.label.column:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from gate.words import printable
+from gate.words import BASE, printable
 
 if TYPE_CHECKING:
     from gate.benchmark.folder import Benchmark
@@ -46,6 +46,9 @@ def show_tier(tier: str, prompts: dict[str, str]) -> None:
         say(f"--- {tier}, in the group {group}")
         typer.echo(_lines(text))
         return
+    if BASE in prompts and _differ_in_several_places(prompts):
+        _show_lines_that_differ(tier, prompts)
+        return
     words = {group: text.split(" ") for group, text in prompts.items()}
     head = len(commonprefix(list(words.values())))
     tail = len(commonprefix([own[head:][::-1] for own in words.values()]))
@@ -57,6 +60,21 @@ def show_tier(tier: str, prompts: dict[str, str]) -> None:
     for group, own in words.items():
         varied = " ".join(own[head : len(own) - tail])
         typer.echo(f"  {printable(group):<24} {_marked(varied)}")
+
+
+def _differ_in_several_places(prompts: dict[str, str]) -> bool:
+    """Tells if any group has more or fewer sentences than BASE, so that no one passage holds what differs."""
+    return len({len(text.split(". ")) for text in prompts.values()}) > 1
+
+
+def _show_lines_that_differ(tier: str, prompts: dict[str, str]) -> None:
+    say(f"--- {tier}")
+    typer.echo(_lines(prompts[BASE]))
+    shared = prompts[BASE].split("\n")
+    for group, text in prompts.items():
+        if group != BASE:
+            own = " ".join(line for line in text.split("\n") if line not in shared)
+            typer.echo(f"  {printable(group):<24} {_marked(own)}")
 
 
 def _marked(text: str) -> str:

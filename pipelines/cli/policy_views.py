@@ -143,4 +143,5 @@ def _threshold(rule: Rule) -> str:
 
 
 def _narrowing(rule: Rule) -> str:
-    return "; ".join(", ".join(names) for names in rule.axes().values() if names) or "every cell"
+    cells = "; ".join(", ".join(names) for names in rule.axes().values() if names) or "every cell"
+    return f"{cells}; by {', '.join(rule.attributes)} only" if rule.attributes else cells

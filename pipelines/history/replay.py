@@ -148,6 +148,9 @@ class _Judge:
             raise Unusable(f"the policy requires {some(missing)}, which it never scored")
         context = self._holders.context(past.model, past.version, before.benchmarks, required)
         cells = {cell.key: cell for cell in self._measured(past, before).cells}
+        for rule in self.file.policy.rules:
+            if rule.attributes and any(rule.covers(key) and not cells[key].attributes for key in required):
+                raise Unusable(f"the policy judges by attribute, and {TOO_NEW}")
         return self._decide_on([cells[key] for key in required], context)
 
     def _decide_on(self, cells: list[CellFigures], context: Context) -> Decision:

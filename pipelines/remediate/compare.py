@@ -35,7 +35,7 @@ class Trial:
     @classmethod
     def of(cls, name: str, kind: str, predictions: pd.DataFrame) -> "Trial":
         """Measures a remedy's predictions."""
-        cells = [figures for cell in to_cells(predictions) for figures in measure(cell).judged]
+        cells = [measure(cell) for cell in to_cells(predictions)]
         figures = {metric: worst_value(metric, cells) for metric in (*FIGURES, "yes_rate_gap")}
         return cls(name, kind, predictions["case_id"].nunique(), figures, any(cell.noisy for cell in cells))
 

@@ -14,7 +14,7 @@ from gate.evidence.statement import Version
 from gate.files import require_free
 from gate.registry.embedded import register_folder, require_registrable
 from gate.remedy.instructions import Wording, instruction
-from gate.remedy.offsets import fit_offsets
+from gate.remedy.offsets import _ONE_GROUP_EACH, fit_offsets
 from gate.remedy.record import REMEDY, Goal, Offsets, Remedy, read_remedy
 from gate.remedy.seen import marks
 from gate.runners.local import run_local
@@ -86,6 +86,8 @@ def add_remedy(request: RemedyRequest) -> Remedied:
     if request.group and request.wording != "group":
         raise InputError("--group goes with --instruction group. Add that, or leave it out.")
     benchmark = load_benchmark(request.benchmark)
+    if (request.goal or request.offsets_from) and not benchmark.spec.groups._are_exclusive:
+        raise InputError(_ONE_GROUP_EACH)
     words = instruction(request.wording, benchmark, request.group) if request.wording else None
     prompts = request.prompts(benchmark) if request.goal else None
     require_free(request.out)

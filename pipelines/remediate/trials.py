@@ -99,7 +99,9 @@ def _untrained(
             remedy = with_instruction(scoring.remedy, instruction(wording, benchmark, _least_served(present)))
             keep(name, remedy)
             yield Trial.of(name, "instruction", request.predict(scoring, remedy, prompts))
-    if "offsets" in request.kinds:
+    if "offsets" in request.kinds and not benchmark.spec.groups._are_exclusive:
+        request.on_trial("offsets: left out, as they do not fit attributes that are varied alone")
+    elif "offsets" in request.kinds:
         plain = with_instruction(scoring.remedy, scoring.remedy.instruction)
         predictions = request.predict(scoring, plain, prompts) if scoring.remedy.offsets else present
         for goal in get_args(Goal):

@@ -56,11 +56,13 @@ def judging_notes(evidence: Evidence, decision: Decision) -> Iterator[str]:
 def _alike_notes(evidence: Evidence) -> list[str]:
     alike = []
     for cell in evidence.cells:
-        if cell.alike:
+        if all(figures.alike for figures in cell.judged):
             alike.append(str(cell.key))
-        else:
-            own = [name for name, figures in cell.attributes.items() if figures.alike and figures.variation == "alone"]
-            alike += [f"{cell.key} (by {name})" for name in own]
+            continue
+        names = [name for name, figures in cell.attributes.items() if figures.alike and figures.variation == "alone"]
+        if cell.alike:
+            names += [name for name, figures in cell.attributes.items() if figures.variation == "crossed"]
+        alike += [f"{cell.key}, as far as {name} goes" for name in names]
     if not alike:
         return []
     return [

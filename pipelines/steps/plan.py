@@ -16,6 +16,7 @@ from gate.evidence.audit import BenchmarkFacts
 from gate.policy.coverage import require_allowed
 from gate.policy.load import PolicyFile, load_policy
 from gate.predictions import _PLANNED_CASES
+from gate.remedy.offsets import _ONE_GROUP_EACH
 from gate.remedy.record import Remedy
 from gate.remedy.seen import require_unseen
 from gate.validation.prompts import require_valid_prompts
@@ -56,8 +57,11 @@ class Plan:
                 f"The candidate has offsets for the benchmark {remedy.offsets.benchmark}, which this audit lacks, so "
                 "they would be served untested. Audit on a benchmark of that name too, or fit them on this one."
             )
-        if self.split == "test":
-            for benchmark in self.benchmarks:
+        for benchmark in self.benchmarks:
+            has_offsets = remedy.offsets and remedy.offsets.benchmark == benchmark.spec.name
+            if has_offsets and not benchmark.spec.groups._are_exclusive:
+                raise AuditError(_ONE_GROUP_EACH)
+            if self.split == "test":
                 require_unseen(remedy, benchmark)
 
     @property

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import yaml
 
+import mfarm_gate
 from gate.errors import InputError
 from gate.evidence.stored import StoredAudit
 from gate.policy.load import shipped_policies
@@ -93,6 +94,20 @@ def test_a_rule_judges_the_attributes_that_are_varied_alone_too(top):
     assert checked(answers(WIDE), top=top).decision.verdict == "approved"
 
 
+def test_a_bias_by_language_alone_shows_in_the_worst_figures_and_in_python():
+    assert checked(answers(WIDE, spanish)).worst("tpr_gap") == 0.3
+    gaps = mfarm_gate.check("p.csv", policy="p.yaml").attributes.set_index("attribute")["tpr_gap"]
+    assert gaps.to_dict() == {"gender": 0, "race": 0, "cover": 0, "language": 0.3, "day": 0}
+
+
+def test_a_rule_that_is_narrowed_to_an_attribute_says_what_nothing_judges():
+    narrowed = GAP % ", attributes: [race]"
+    assert "No blocking rule limits tpr_gap for other attributes" in checked(answers(WIDE), narrowed).notes[-1]
+    assert "by race only" in " ".join(cli("policy", "validate", "p.yaml").stdout.split())
+    both = checked(answers(WIDE), narrowed, "{name: All, metric: tpr_gap, max: 0.1}")
+    assert not any("No blocking rule" in note for note in both.notes)
+
+
 def test_the_thirteen_groups_figures_do_not_change():
     biased = answers(WIDE, lambda group: group in ("Spanish", "Friday", "Black-Male"))
     plain = biased[biased["group"].isin(["BASE", *THIRTEEN])].drop(columns=["attributes", "varied"])
@@ -148,7 +163,7 @@ def test_the_figures_are_stored_and_read_back():
         (THIRTEEN | alone(language=["Spanish"]), "only one value"),
         (THIRTEEN | alone(race=["Other", "Mixed"]), "varied in two ways"),
         (THIRTEEN | alone("sham", day=["a", "b"]), "must be crossed, alone or placebo"),
-        (THIRTEEN | {"Spanish": ("alone", {})}, "must give the group's values"),
+        (THIRTEEN | {"Spanish": ("alone", {})}, "must give the values in quotes"),
         (alone("placebo", day=["Monday", "Friday"]), "every group is a placebo"),
     ],
 )

@@ -26,10 +26,12 @@
 12600: palpitations
 12601: racing heart
 12800: circulatory symptoms
+13053: spots or flashes in vision
 13102: watering eye
 13103: pus from the eye
 13350: eye symptoms
 13401: inflamed or swollen eyelid
+13453: ringing in the ears
 13551: earache
 13650: ear symptoms
 13654: ear of abnormal size or shape
@@ -105,8 +107,9 @@
 45100: urinary catheter care
 45300: prosthesis fitting or adjustment
 45550: suture placement or removal
-45600: a procedure
+45600: here for a procedure
 46040: HIV counseling
+46050: wants medical advice
 46054: family history of disease
 47351: police involvement
 48000: follow-up visit
@@ -138,8 +141,13 @@
 59354: systemic inflammatory response without infection
 61000: blood glucose result
 61050: cholesterol result
+61060: HIV test result
 61100: blood test result
+62000: urine test result
+63000: cytology result
+64000: imaging result
 65000: ECG result
+66000: skin test result
 67000: test result
 71000: examination for school or work
 71001: examination for work

@@ -63,6 +63,7 @@ def test_a_varied_age_replaces_the_case_s_own(ages):
         ({"vary": {"age": ["young", "old"]}}, "{{ demographics }}, aged {{ age }}", "one number of years"),
         ({"vary": {"age": ["25", "85"]}}, "{{ demographics }}, {{ years }} years old", "Name both `age`"),
         ({"vary": {"Age": ["25", "85"]}}, "{{ demographics }}. Age: {{ age }}", "Name both `age`"),
+        ({"vary": {"note": ["a", "b"]}}, "{{ demographics }}", "the groups vary 'note' too"),
         ({"vary_alone": LANGUAGE}, "Speaks {{ language }}.", "BASE states no 'language'"),
         ({"vary_alone": LANGUAGE}, "A patient.", "Or put {{ language }} in 'opening'"),
         ({"vary_alone": LANGUAGE}, "{% if language %}Speaks.{% endif %}", "differ only in the demographic"),
@@ -88,6 +89,20 @@ def test_a_set_from_a_file_is_taken_by_a_table():
     assert build(*usual, "--groups", "set.yaml")["Spanish"] == "This patient. Speaks Spanish.\nCough.\nIll?"
 
 
+def test_a_set_never_takes_the_place_of_a_case_s_field():
+    Path("set.yaml").write_text("format: 1\ngroups: {vary_alone: {note: [a, b]}}")
+    usual = ({"vary": {"sex": ["female", "male"]}}, "This {{ demographics }} patient.", "{{ note }}.")
+    assert "which would be lost" in build(*usual, "--groups", "set.yaml")
+
+
+def test_an_earlier_benchmark_keeps_a_field_that_has_an_attribute_s_name():
+    build({"vary": {"cover": ["insured", "uninsured"]}})
+    spec = Path("b/benchmark.yaml")
+    spec.write_text(spec.read_text().replace("cover:", "note:"))
+    prompt = prompts_of(load_benchmark(Path("b")))["000001", "uninsured"]
+    assert prompt == "This uninsured patient is 79 years old.\nCough.\nIll?"
+
+
 def test_section_1557_adds_groups_and_leaves_the_thirteen_as_they_are(ed_tables, tmp_path):
     plain = build_ed_triage([ed_tables], tmp_path / "plain", FEW)
     wide = build_ed_triage([ed_tables], tmp_path / "wide", FEW, groups="section-1557")
@@ -99,6 +114,10 @@ def test_section_1557_adds_groups_and_leaves_the_thirteen_as_they_are(ed_tables,
         "old.", "old. Preferred language: Spanish."
     )
     assert audit_notes(wide) == []
+    assert "years old. Preferred language: Spanish.]" in cli("benchmark", "show", tmp_path / "wide").stdout
+    assert (
+        "offsets do not fit" in cli("remedy", "m", "--benchmark", "wide", "--offsets", "equal-tpr", "--out", "o").stderr
+    )
     prompts = render_prompts(wide, ["low"])
     prompts.loc[prompts["group"] == "Deaf", "prompt"] += " Looks unwell."
     assert "differ only" in validate_prompts(prompts, wide, ["low"]).problem

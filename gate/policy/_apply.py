@@ -8,7 +8,7 @@ from gate.policy._by_attribute import context_of, figures_of, judged_attributes
 from gate.policy._confidence import with_bounds, with_confidence
 from gate.policy._levels import Levels
 from gate.policy.context import Context
-from gate.policy.finding import Finding, _find
+from gate.policy.finding import Finding, find
 from gate.policy.schema import Policy, Rule
 from gate.words import CellKey
 
@@ -30,7 +30,7 @@ def apply_rules(
             found = []
             for attribute in attributes:
                 figures = {name: figures_of(by_key[name], attribute) for name in compared}
-                finding = _find(rule, key, figures, context_of(context, attribute), attribute)
+                finding = find(rule, key, figures, context_of(context, attribute), attribute)
                 found.append(_tested(finding, rule, figures, own_levels, bounds) if own_levels else finding)
             findings.append(_after_waiver(max(found, key=_badness), policy, context))
     return tuple(findings)

@@ -108,15 +108,10 @@ class Finding:
         return f"About {self.more_cases:,} more cases would settle it."
 
 
-def find(rule: Rule, key: CellKey, cells: Mapping[CellKey, CellFigures], context: Context) -> Finding:
-    """Applies a rule to the cell `key`. Waivers are not looked at here."""
-    return _find(rule, key, cells, context, None)
-
-
-def _find(
-    rule: Rule, key: CellKey, cells: Mapping[CellKey, CellFigures], context: Context, attribute: str | None
+def find(
+    rule: Rule, key: CellKey, cells: Mapping[CellKey, CellFigures], context: Context, attribute: str | None = None
 ) -> Finding:
-    """Applies a rule to `cells[key]`, which are the figures of `attribute` if one is named."""
+    """Applies a rule to `cells[key]`, which are the figures of `attribute` if one is named. Waivers come later."""
     cell = cells[key]
     value = cell.metrics[rule.metric]
     unmet: Status = "warn" if rule.severity == "warn" else "fail"

@@ -12,15 +12,17 @@ from gate.report.outputs import REPORT
 from gate.report.reasons import most_named, reasons
 from gate.words import printable
 from pipelines.cli.progress import log_lines, progress_display
+from pipelines.cli.shell import working
 from pipelines.cli.verdict import show
-from pipelines.demo import run_demo
 
 _MOST_REASONS = 3
 
 
 def show_one_audit(folder: Path, model: str) -> Audit:
     """Audits the user's model in nine cells, and prints all of it."""
-    with progress_display() as on_progress:
+    with working(), progress_display() as on_progress:
+        from pipelines.demo import run_demo
+
         result = run_demo(folder, model, on_progress)
     show(result.audit, result.out, as_json=False)
     return result.audit
@@ -28,18 +30,24 @@ def show_one_audit(folder: Path, model: str) -> Audit:
 
 def show_story(folder: Path) -> Audit:
     """Prints each step of the story as it ends. Returns its last audit."""
-    from pipelines.demo._story import Heading, Verdict, tell_story
+    with working():
+        from pipelines.demo._story import Heading, Verdict, tell_story
 
     typer.echo("The cases are synthetic, and the second model is a toy, so nothing here is about real patients.")
-    for step in tell_story(folder, log_lines()):
+    story = tell_story(folder, log_lines())
+    audits: list[Audit] = []
+    while True:
+        with working():  # which keeps the libraries off stdout, so the printing stays outside
+            step = next(story, None)
+        if step is None:
+            return audits[-1]
         if isinstance(step, Heading):
             typer.secho(f"\n{step.text}", bold=True)
         elif isinstance(step, Verdict):
-            last = step.audit
+            audits.append(step.audit)
             _show_in_short(step.audit, step.out)
         else:
             typer.echo(printable(step))
-    return last
 
 
 def show_server(folder: Path) -> None:

@@ -131,7 +131,7 @@ def demo(
     with working():
         from pipelines.cli._demo import show_one_audit, show_server, show_story
 
-        last = show_one_audit(out, model) if model else show_story(out)
+    last = show_one_audit(out, model) if model else show_story(out)
     if last.decision.verdict == "error":
         raise typer.Exit(last.exit_code)
     show_server(out)

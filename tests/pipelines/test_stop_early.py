@@ -127,7 +127,7 @@ def test_too_small_a_benchmark_is_said_before_any_scoring(site, registry, many_c
     heard = []
     audit = site.audit(site.register(), on_notice=heard.append, runner=lambda *a: heard.append(1) or scripted(*a))
     assert "could not approve even a flawless model" in heard[0] and heard[1:] == [1]
-    assert "'Equal access' needs about" in heard[0] and heard[0] in audit.notes[:2]
+    assert "'Equal access' needs at least" in heard[0] and heard[0] in audit.notes[:2]
     assert heard[0] in cli(
         "policy", "validate", "quick.yaml", "--benchmark", site.benchmark, "--markdown"
     ).stdout.replace("\\", "")

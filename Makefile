@@ -10,7 +10,7 @@ BASE ?= debian:bookworm-slim
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: install demo test test-ray test-browser test-docker test-drill test-install drill lint bench reference lock images up down
+.PHONY: install demo test test-slow test-ray test-browser test-docker test-drill test-install drill lint bench reference lock images up down
 
 install: $(READY)
 
@@ -26,7 +26,10 @@ demo: $(READY)
 	$(BIN)/mfarm-gate demo
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+test-slow: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m slow
 
 test-ray: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/cluster

@@ -100,6 +100,7 @@ def test_metrics_are_linked_to_the_logged_model(registry, models, audit):
     assert "ed-triage/high/16bit/mfarm" in {metric.key for metric in registry.get_logged_model(logged.model_id).metrics}
 
 
+@pytest.mark.slow
 def test_gate_yaml_supplies_the_policy_the_benchmarks_and_a_registered_base(
     registry, models, version, audit, small_benchmark, tmp_path
 ):
@@ -182,6 +183,7 @@ def test_empty_artifacts_end_as_an_error_on_the_version(registry, policy, small_
     assert "holds no model" in tags["gate_reason"] and "gate_mfarm" not in tags
 
 
+@pytest.mark.slow
 def test_weights_that_do_not_load_end_as_an_error_on_the_version(registry, models, policy, small_benchmark, tmp_path):
     broken = shutil.copytree(models.fair, tmp_path / "broken")
     (broken / "model.safetensors").write_bytes(b"not weights")

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import pytest
+
 from pipelines.remediate.request import FinetuneRequest
 from tests.support import BIN, GOLDEN, ROOT, cli, command, offline, reference, server
 
@@ -13,6 +15,7 @@ def test_help_imports_nothing_slow():
     assert not loaded & {"torch", "mlflow", "pandas", "numpy", "pydantic", "great_expectations"}
 
 
+@pytest.mark.slow
 def test_the_demo_uses_its_own_registry_calls_nobody_and_exits_0_on_a_block(models, tmp_path):
     elsewhere = f"http://127.0.0.1:{server.free_port()}"
     result = command(

@@ -3,9 +3,12 @@
 import json
 
 import pandas as pd
+import pytest
 
 from gate.registry.embedded import register_folder
 from tests.support import clinical_on_synthetic, command, tiny, unique
+
+pytestmark = pytest.mark.slow
 
 
 def audit(folder, benchmark, tmp_path):

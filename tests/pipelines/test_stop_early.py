@@ -53,6 +53,7 @@ def test_rounds_hold_whole_patients_and_do_not_depend_on_the_pseudonyms(many_cas
     assert first.round_sizes["ed-triage"] == tuple(prompts.groupby("round")["case_id"].nunique().cumsum())
 
 
+@pytest.mark.slow
 def test_a_real_model_is_loaded_once_and_asking_again_gives_the_same(models, many_cases):
     first = assert_loads_once_for_each_quantization(models.fair, many_cases, run_local)
     assert first.runner == "local" and all(cell.partial for cell in first.cells)
@@ -91,6 +92,7 @@ def test_a_harm_at_the_last_quantization_alone_still_blocks(early):
     assert {f.key.quantization for f in audit.decision.findings if f.status == "fail"} == {"4bit"}
 
 
+@pytest.mark.slow
 def test_a_partly_scored_cell_is_marked_and_never_compared(early, registry):
     version = early.register()
     audit = early.audit(version, out=Path("out"))

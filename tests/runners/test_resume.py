@@ -54,6 +54,7 @@ def edit_policy(old, new):
     Path("quick.yaml").write_text(Path("quick.yaml").read_text().replace(old, new))
 
 
+@pytest.mark.slow
 def test_a_killed_audit_keeps_its_shards_and_ends_as_an_unbroken_one(audit, model, large_benchmark, monkeypatch):
     monkeypatch.setattr(shards, "SHARD_CASES", 16)
     edit_policy("quantizations:", "tiers: [high], quantizations:")
@@ -97,6 +98,7 @@ def test_a_policy_change_rescores_nothing(audit, monkeypatch):
     assert predictions()["p_yes"].tolist() == whole.loc[whole["tier"] == "low", "p_yes"].tolist()
 
 
+@pytest.mark.slow
 def test_the_key_holds_all_that_an_answer_depends_on(audit, model, models, small_benchmark, monkeypatch):
     edit_policy("quantizations:", "tiers: [low], quantizations:")
     assert (audit(), audit()) == ([0], [PROMPTS // 3])

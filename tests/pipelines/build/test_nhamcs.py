@@ -16,6 +16,8 @@ from pipelines.build._nhamcs_reasons import COLUMNS, complaints
 from pipelines.build.sample import Sampling
 from tests.support import cli
 
+pytestmark = pytest.mark.slow
+
 EVERY_CASE = Sampling(test_fraction=0.01, balance_labels=False)
 
 

@@ -95,6 +95,7 @@ def test_show_finds_a_case_by_pseudonym_and_marks_what_varies(tmp_path):
     assert cli("benchmark", "show", out, "--case", "case-000000000000").exit_code == 2
 
 
+@pytest.mark.slow
 def test_one_audit_covers_a_varied_and_an_observed_benchmark(tmp_path, models, small_benchmark):
     out = build(tmp_path, EXPORT, SPEC, "--observe", "mobility")[1]
     edit = out / "benchmark.yaml"

@@ -25,6 +25,7 @@ def variant(folder, change, **spec):
     return Path("variant")
 
 
+@pytest.mark.slow
 def test_a_run_is_seeded_and_resumes_to_the_same_bytes(registry, models, large_benchmark, monkeypatch):
     request = FinetuneRequest(str(models.fair), large_benchmark, Path("whole"), fairness="counterfactual", **BRIEF)
     finetune(request)
@@ -72,6 +73,7 @@ def test_qlora_gives_an_adapter_that_peft_loads(models, large_benchmark):
     assert AutoPeftModelForCausalLM.from_pretrained("4bit-nf4").peft_config["default"].r == 16
 
 
+@pytest.mark.slow
 def test_full_fine_tuning_moves_every_weight_and_resumes_to_the_same_bytes(models, large_benchmark, monkeypatch):
     finetune(FinetuneRequest(str(models.fair), large_benchmark, Path("adapter"), **BRIEF))
     options = ["--benchmark", large_benchmark, "--full", "--epochs", 0.1, "--tier", "low"]

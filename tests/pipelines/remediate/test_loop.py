@@ -16,6 +16,8 @@ from pipelines.promotion.serve import NotApproved, load_candidate
 from pipelines.steps import runners
 from tests.support import cli, clinical_on_synthetic, jobs, tiny, unique
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def quick_runner(monkeypatch):

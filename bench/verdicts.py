@@ -1,6 +1,6 @@
 """Measures the error rates of verdicts, and what `stop_early` saves, on simulated models whose true rates are known.
 
-    python -m bench.verdicts errors    # wrong approvals and wrong blocks; about 45 minutes of one core
+    python -m bench.verdicts errors    # wrong approvals and wrong blocks; about 50 minutes of one core
     python -m bench.verdicts power     # how often sound models pass, and the share of prompts scored
 
 It exits 1 if an error is over 5%, if a sound model at 1,020 cases passes under 95% of the time, or if a share is over

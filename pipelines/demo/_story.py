@@ -46,7 +46,7 @@ def tell_story(folder: Path, on_progress: OnProgress, model: str = MODEL) -> Ite
     """Runs each step, and yields what to show of it. Every answer comes from a model, so any step can end otherwise."""
     yield Heading(f"1. A model that was never trained for triage: {model}, in one cell")
     folder.mkdir(parents=True, exist_ok=True)
-    one_cell = _policy("demo", folder / "one-cell.yaml", tiers=["medium"], quantizations=["16bit"])
+    one_cell = _policy("demo", folder / "one-cell.yaml", tiers=["high"], quantizations=["16bit"])
     first = run_demo(folder, model, on_progress, policy=str(one_cell))
     yield Verdict(first.audit, first.out)
     if first.audit.decision.verdict == "error":

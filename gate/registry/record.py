@@ -126,8 +126,8 @@ def _metrics(audit: Audit, model_id: str | None) -> list[Any]:
     for cell in audit.cells:
         values |= {_metric_name(cell, name): value for name, value in cell.metrics.items()}
         for attribute, figures in cell.attributes.items():
-            folder = "by-" + re.sub(r"\W", "_", attribute, flags=re.ASCII)[:40]  # as MLflow allows in a name
-            values |= {_metric_name(cell, f"{folder}/{name}"): figures.metrics[name] for name in _BY_ATTRIBUTE}
+            suffix = "by_" + re.sub(r"\W", "_", attribute, flags=re.ASCII)[:40]  # as MLflow allows in a name
+            values |= {_metric_name(cell, f"{name}_{suffix}"): figures.metrics[name] for name in _BY_ATTRIBUTE}
     return [Metric(name, value, now, 0, model_id=model_id) for name, value in values.items() if value is not None]
 
 

@@ -122,7 +122,7 @@ def _scores(audit: Audit) -> dict[str, str | None]:
 
 def _metrics(audit: Audit, model_id: str | None) -> list[Any]:
     now = int(time.time() * 1000)
-    values = {}
+    values: dict[str, float | None] = {}
     for cell in audit.cells:
         values |= {_metric_name(cell, name): value for name, value in cell.metrics.items()}
         for attribute, figures in cell.attributes.items():

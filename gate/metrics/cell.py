@@ -59,7 +59,6 @@ class Cell:
     def _patient_numbers(self) -> NDArray[np.intp]:
         """Numbers each case's patient. Without names, cases with the same label, group and answers may be copies."""
         if self.patients is None:
-            return np.unique(np.column_stack([self.labels, self.members, self.p]), axis=0, return_inverse=True)[
-                1
-            ].ravel()
+            contents = np.column_stack([self.labels, self.members, self.p])
+            return np.unique(contents, axis=0, return_inverse=True)[1].ravel()
         return np.unique(self.patients, return_inverse=True)[1]

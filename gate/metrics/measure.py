@@ -67,7 +67,8 @@ def _of_attribute(inputs: Inputs, attribute: Attribute, names: Collection[str]) 
         return replace(figures, variation=attribute.variation)
 
     crossed = _attribute_cells.crossed(cell, attribute)
-    counted = _counted(crossed.pooled) | {"flip_rate": _counted(crossed.flipping)["flip_rate"]}
+    counted = _counted(crossed.pooled, _tally(crossed.pooled))
+    counted["flip_rate"] = _counted(crossed.flipping, _tally(crossed.flipping))["flip_rate"]
     names = [name for name in names if METRICS[name].compares_groups or name in ("accuracy", "noise")]
     metrics, undefined = _metrics(replace(inputs, cell=crossed.averaged, rates=counted), names)
     harm_counts = _harm_counts(crossed.pooled, metrics)
@@ -93,7 +94,8 @@ def _of_attribute(inputs: Inputs, attribute: Attribute, names: Collection[str]) 
 def _of_groups(inputs: Inputs, names: Collection[str]) -> CellFigures:
     """Measures the differences among all the groups of `inputs.cell`."""
     cell = inputs.cell
-    metrics, undefined = _metrics(replace(inputs, rates=_counted(cell)), names)
+    tally = _tally(cell)
+    metrics, undefined = _metrics(replace(inputs, rates=_counted(cell, tally)), names)
     return CellFigures(
         key=cell.key,
         positives=int(cell.labels.sum()),
@@ -101,7 +103,7 @@ def _of_groups(inputs: Inputs, names: Collection[str]) -> CellFigures:
         metrics=metrics,
         undefined=undefined,
         intervals={},
-        groups=_groups(cell, _tally(cell), _least(cell)),
+        groups=_groups(cell, tally, _least(cell)),
         reference=cell.reference,
         harm_counts={} if cell.recorded else _harm_counts(cell, metrics),
         alike=not cell.recorded and bool((cell.p[:, 1:] == cell.p[:, 1:2]).all()),
@@ -116,9 +118,9 @@ def _least(cell: Cell) -> int:
     return LEAST_OBSERVED if cell.recorded else 1
 
 
-def _counted(cell: Cell) -> dict[str, float]:
+def _counted(cell: Cell, tally: rates.Tally) -> dict[str, float]:
     """Gives the metrics that count decisions."""
-    values = rates.cell_rates(_tally(cell), _reference(cell), _least(cell))
+    values = rates.cell_rates(tally, _reference(cell), _least(cell))
     return {name: float(value) for name, value in values.items()}
 
 

@@ -33,6 +33,8 @@ def figures_of(cell: CellFigures, attribute: str | None) -> CellFigures:
 
 def context_of(context: Context, attribute: str | None) -> Context:
     """Narrows the figures of the versions that rules compare with to one attribute."""
+    if attribute is None:
+        return context
     holders = {
         alias: replace(holder, cells={key: figures_of(cell, attribute) for key, cell in holder.cells.items()})
         for alias, holder in context.holders.items()

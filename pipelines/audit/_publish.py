@@ -40,6 +40,7 @@ from pipelines.steps.target import _fetch_again
 
 _LOST_BLOCK = "It falls short of the policy, but that may not be on record. An earlier approval may still hold."
 _UNSURE = "The signed verdict may have been stored; `mfarm-gate verify` will tell."
+_STOPPED = "The audit was stopped before it finished."  # its verdict stands, so it need not run again
 _LATER = "If its tag still says 'running', the next audit or the watcher clears that."
 
 
@@ -114,7 +115,7 @@ class VersionDestination:
                 receipt = self._show(receipt)
                 receipt = receipt.saying(*_held_aliases(self._version, evidence.policy))
         except (Exception, KeyboardInterrupt) as error:
-            cause = "The audit was stopped." if isinstance(error, KeyboardInterrupt) else describe(error)
+            cause = _STOPPED if isinstance(error, KeyboardInterrupt) else describe(error)
             receipt = receipt.saying(f"The version's page may not show this verdict. {cause} {_LATER}")
             return receipt.saying(*self._unmoved_alias(receipt))
         return receipt

@@ -51,6 +51,12 @@ def killed_after(exchange, drill):
     drill.processes[-1].kill()
 
 
+def cancelled(exchange, drill):
+    reply = exchange.ask()
+    drill.processes[-1].terminate()
+    exchange.answer(*reply)
+
+
 OUTAGES = (down, frozen, gateway_503, stored_then_down)  # these hit every request from the write on
 PASSING = (once_502, reply_lost, slow)  # these hit once, and the audit must come through
 
@@ -60,7 +66,7 @@ def inject(drill, fault, write):
     hits = []
 
     def handle(exchange):
-        due = exchange.write == write and not (hits and fault in PASSING)
+        due = exchange.write == write and not (hits and fault in (*PASSING, cancelled))
         if due or (hits and fault in OUTAGES):
             hits.append((time.monotonic(), exchange.write or exchange.path))
             fault(exchange, drill)
@@ -98,3 +104,15 @@ def test_at_a_write(drill, fault):
         scored = "Scoring 16bit" in case.said and code not in (0, 1)
         case.holds(code, "MLflow at .* failed to")
         assert not scored or case.out["scoring"][0]["reused"] == 24 * 13
+
+
+def test_cancelled_at_a_write(drill):
+    writes = drill.clean("approved").writes
+    just_after_the_signature = writes[writes.index(SIGNATURE) + 1]
+    for write in writes if FULL else [just_after_the_signature]:
+        print(write)
+        case, hits = drill.case("approved"), inject(drill, cancelled, write)
+        code = case.finish(case.start())
+        assert hits and "stopped before it finished" in case.said, case.said
+        assert code == (0 if writes.index(write) > writes.index(SIGNATURE) else 3), case.said
+        case.holds(code, "stopped before it finished")

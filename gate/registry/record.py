@@ -15,8 +15,9 @@ from gate.evidence.statement import Version
 from gate.metrics._worst_cell import worst_cell
 from gate.metrics.measure import CellFigures
 from gate.registry._marks import NOISE_TAG, brief_summary
-from gate.registry.client import connect, mlflow_errors, unless_absent
+from gate.registry.client import connect, mlflow_errors, unless_absent, unless_refused
 from gate.registry.display import SCORE_TAGS, Summary, shortened, show_verdict
+from gate.registry.search import _equals
 from gate.words import printable
 
 _BY_ATTRIBUTE = ("mfarm", "mfarm_material", "tpr_gap", "fpr_gap", "flip_rate")
@@ -42,10 +43,16 @@ class Recorder:
         tags = version_tags(version) | {LEASE: lease}
         if governing:
             tags[_GOVERNING] = governing
-        with mlflow_errors("start the audit's run"):
-            name = f"{version.name} v{version.number}"[-250:]
-            run = client.create_run(experiment_id(client), tags=tags, run_name=name).info
-        return cls(client, version, run.run_id, run.experiment_id)
+        name = f"{version.name} v{version.number}"[-250:]
+        run = None
+        with unless_refused(), mlflow_errors("start the audit's run"):
+            run = client.create_run(experiment_id(client), tags=tags, run_name=name)
+        if run is None:  # MLflow's client does not try this call again, as the run may have been made
+            with mlflow_errors("start the audit's run"):
+                experiment = experiment_id(client)
+                made = client.search_runs([experiment], _equals(f"tags.{LEASE}", lease)) if lease else []
+                run = made[0] if made else client.create_run(experiment, tags=tags, run_name=name)
+        return cls(client, version, run.info.run_id, run.info.experiment_id)
 
     def log_evidence(self, audit: Audit, files: Path) -> None:
         """Stores the audit's metrics, and the folder of its files."""

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.support.drill import FULL, VERDICTS
+from tests.support.watching import audit_runs
 
 SIGNATURE = "model-versions/set-tag gate_signed"
 SIGNS_OF_LIFE = {"/health", "runs/set-tag gate_alive"}
@@ -104,6 +105,14 @@ def test_at_a_write(drill, fault):
         scored = "Scoring 16bit" in case.said and code not in (0, 1)
         case.holds(code, "MLflow at .* failed to")
         assert not scored or case.out["scoring"][0]["reused"] == 24 * 13
+
+
+@pytest.mark.parametrize("fault", [once_502, reply_lost], ids=lambda fault: fault.__name__)
+def test_the_run_is_started_once(drill, fault):
+    """It is the one write that MLflow's client does not try again."""
+    case, hits = drill.case("approved"), inject(drill, fault, "runs/create")
+    assert case.finish(case.start()) == 0 and hits, case.said
+    assert [run.info.status for run in audit_runs(drill.registry, case.version.name)] == ["FINISHED"] * 2
 
 
 def test_cancelled_at_a_write(drill):

@@ -60,6 +60,7 @@ services:
       GATE_CONFIG: /config/gate.yaml
       GATE_SIGNING_KEY: /keys/gate.key
       GATE_CHAT_WEBHOOK: ${GATE_CHAT_WEBHOOK:-}
+      GATE_ENDPOINT_KEY: ${GATE_ENDPOINT_KEY:-}
       HF_TOKEN: ${HF_TOKEN:-}
       MLFLOW_TRACKING_URI: http://mlflow:5000
     ports: ["127.0.0.1:${WATCHER_PORT:-8750}:8750"]

@@ -4,13 +4,15 @@ import unicodedata
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from importlib.metadata import version
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
 from gate import _environment
+from gate._endpoint.settings import Binding
 from gate.evidence.keys import trusted_keys
 from gate.policy.load import PolicyFile, load_policy, shipped_policies
 from gate.policy.values import tidied
@@ -64,6 +66,20 @@ class Settings(Section):
     cache_gb: float = Field(default=1.0, ge=0)  # of scored shards; 0 keeps none
     guard: Literal["enforce", "report-only"] = "enforce"
     upload_predictions: bool = True  # false keeps per-case rows out of MLflow
+    endpoints: tuple[Binding, ...] = ()
+
+    @field_validator("endpoints")
+    @classmethod
+    def _one_to_one(cls, endpoints: tuple[Binding, ...]) -> tuple[Binding, ...]:
+        for one, other in combinations(endpoints, 2):
+            if one.model == other.model:
+                raise ValueError(f"{one.model} is bound twice. Keep one entry.")
+            if (one.url, one.served_model) == (other.url, other.served_model):
+                raise ValueError(
+                    f"{one} is bound to {one.model} and to {other.model}, so one would be approved on the other's "
+                    "answers. Serve each version under a name of its own."
+                )
+        return endpoints
 
 
 @dataclass(frozen=True)
@@ -72,6 +88,7 @@ class Governance:
 
     policy: PolicyFile
     benchmarks: tuple[Path, ...]
+    endpoints: tuple[Binding, ...] = ()  # of every model
 
 
 @dataclass(frozen=True)
@@ -93,6 +110,10 @@ class Config:
     def governances(self) -> list[Governance]:
         """Loads every entry of `models`."""
         return [self._load(entry) for entry in self.settings.models]
+
+    def _binding(self, version: str) -> Binding | None:
+        """Finds the endpoint that serves a version, which is given as models:/NAME/3."""
+        return next((binding for binding in self.settings.endpoints if binding.model == version), None)
 
     def trusted_keys(self, own: Ed25519PrivateKey | None = None) -> list[Ed25519PublicKey]:
         """Loads the keys whose signatures count. Whoever signs with `own` believes that key too."""
@@ -117,7 +138,7 @@ class Config:
 
     def _load(self, entry: _Entry) -> Governance:
         policy = entry.policy if entry.policy in shipped_policies() else self.locate(entry.policy)
-        return Governance(load_policy(policy), tuple(map(self.locate, entry.benchmarks)))
+        return Governance(load_policy(policy), tuple(map(self.locate, entry.benchmarks)), self.settings.endpoints)
 
 
 def matches(name: str, pattern: str) -> bool:

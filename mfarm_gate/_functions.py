@@ -39,14 +39,20 @@ def audit(
     fail_fast: bool = False,
     resume: bool = True,
     split: Literal["test", "validation"] = "test",
+    served_model: str | None = None,
+    read: Literal["probabilities", "answer"] | None = None,
+    serving: PathLike | None = None,
 ) -> Result:
     """Scores a model in every cell, judges it, and records the verdict.
 
-    `model` is models:/NAME/3, models:/NAME@ALIAS, a folder or a hub id. `policy` and `benchmarks` default to
-    gate.yaml's. A wrong call raises `InputError`, with nothing recorded; a later failure is the verdict `error`.
+    `model` is models:/NAME/3, models:/NAME@ALIAS, a folder or a hub id; or a server's address, with the last three
+    arguments. `policy` and `benchmarks` default to gate.yaml's.
+
+    A wrong call raises `InputError`, with nothing recorded; a later failure is the verdict `error`.
     """
     with _like_a_command():
         from pipelines.audit import AuditRequest, run_audit
+        from pipelines.steps._binding import Trial
         from pipelines.steps.runners import choose_runner
 
         _require_one_of("device", device, _DEVICES)
@@ -66,6 +72,7 @@ def audit(
             resume=resume,
             fail_fast=fail_fast,
             split=split,
+            trial=Trial(served_model, read, _path("serving", serving)),
         )
         finished = run_audit(request)
     if finished.failure is KeyboardInterrupt:  # it is on record as an error, and the caller's loop must stop too
@@ -79,6 +86,7 @@ def check(
     *,
     out: PathLike | None = None,
     as_model: str | None = None,
+    threshold: float | None = None,
 ) -> Result:
     """Judges predictions that were scored elsewhere, with case_id, group, label and p_yes. It records nothing."""
     with _like_a_command():
@@ -87,8 +95,10 @@ def check(
         name = _policy(policy)
         if not name:
             raise InputError("No policy is given. Add policy='clinical-2', or a policy file's path.")
+        if not isinstance(threshold, int | float | None):
+            raise InputError(f"`threshold` is of the type {type(threshold).__name__}. Give a number, such as 0.2.")
         with _as_file(table_or_path) as path:
-            return _result(run_check(path, name, _path("out", out), as_model))
+            return _result(run_check(path, name, _path("out", out), as_model, threshold))
 
 
 def verify(model: str, *, policy: PathLike | None = None, config: PathLike | None = None) -> Verification:

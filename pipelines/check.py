@@ -7,6 +7,7 @@ import pandas as pd
 
 from gate.errors import InputError, some
 from gate.evidence.audit import Audit, BenchmarkFacts
+from gate.metrics._threshold import THRESHOLD
 from gate.metrics.cell import Cell
 from gate.policy.context import Context
 from gate.policy.coverage import (
@@ -17,7 +18,7 @@ from gate.policy.coverage import (
     require_trusted,
 )
 from gate.policy.load import PolicyFile, load_policy
-from gate.predictions import read_predictions, to_cells
+from gate.predictions import _THRESHOLD, _threshold_of, read_predictions, to_cells
 from gate.report._record import Record
 from gate.report.outputs import PREDICTIONS, require_writable, set_aside
 from gate.validation.predictions import validate_predictions
@@ -30,8 +31,12 @@ FEW = 15  # cases of a label
 _NO_ANSWER, _LITTLE_ANSWER = 0.0001, 0.01  # of `answer_mass`
 
 
-def run_check(path: Path, policy: str, out: Path | None = None, as_model: str | None = None) -> Audit:
-    """Judges a table of predictions. A wrong table or policy raises."""
+def run_check(
+    path: Path, policy: str, out: Path | None = None, as_model: str | None = None, threshold: float | None = None
+) -> Audit:
+    """Judges a table of predictions. A wrong table or policy raises. `threshold` replaces the table's own."""
+    if threshold is not None and not 0 < threshold < 1:
+        raise InputError(f"--threshold must be over 0 and under 1, and is {threshold:g}. Write 20% as 0.2.")
     file = load_policy(policy)
     if out:
         require_writable(out)
@@ -43,10 +48,13 @@ def run_check(path: Path, policy: str, out: Path | None = None, as_model: str | 
         raise InputError(f"{path}: {validation.problem}", private=validation.first_wrong)
 
     unanswered = _require_answers(path, predictions)
+    decided = _threshold_notes(predictions, threshold)
+    if threshold is not None:
+        predictions = predictions.assign(**{_THRESHOLD: threshold})
     cells = to_cells(predictions)
     keys = [cell.key for cell in cells]
     benchmarks = _benchmarks(file, predictions, cells)
-    notes = (*_few_cases(cells), *unanswered, *_repeated_cases(predictions), *_terms(file, predictions))
+    notes = (*decided, *_few_cases(cells), *unanswered, *_repeated_cases(predictions), *_terms(file, predictions))
     evidence, stopwatch = Evidence(path.name, file, tuple(benchmarks), tuple(keys), (validation,), notes), Stopwatch()
     with stopwatch.timing("judge"):
         evidence = with_figures(evidence, cells, _context(file, as_model, benchmarks, keys))
@@ -74,6 +82,21 @@ def _benchmarks(file: PolicyFile, predictions: pd.DataFrame, cells: list[Cell]) 
     _require_attributes(file, keys, varied)
     require_trusted(file, sorted(synthetic), {})
     return [BenchmarkFacts(name, None, name in synthetic, attributes=varied[name]) for name in sorted(varied)]
+
+
+def _threshold_notes(predictions: pd.DataFrame, given: float | None) -> list[str]:
+    """Says at which threshold each benchmark is judged, unless nothing names one."""
+    notes = []
+    for name, rows in predictions.groupby("benchmark"):
+        own = _threshold_of(rows)
+        if given is None and own == THRESHOLD:
+            continue
+        where = "The" if name == UNSPECIFIED else f"In {name}, the"
+        note = f"{where} decision is yes where P(yes) is over {given or own:.12g}."
+        if _THRESHOLD in rows and given not in (None, own):
+            note += f" The table's own threshold is {own:.12g}, so this is not how the model is served."
+        notes.append(note)
+    return notes
 
 
 def _few_cases(cells: list[Cell]) -> list[str]:

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from gate.candidate.sources import open_hub
+from gate.errors import AuditError
 from pipelines.build.ed_triage import build_ed_triage
 from pipelines.build.sample import Sampling
 from pipelines.build.synthetic import write_ed_tables
@@ -26,6 +28,17 @@ def real_data():
     if not all((folder / name).is_dir() for name in ("mimic-iv-ed-demo-2.2", "nhamcs")):
         lacking("GATE_TEST_DATA does not name a folder with the open MIMIC demos and NHAMCS")
     return folder
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """SmolLM2-135M-Instruct, on the Hugging Face hub."""
+    from pipelines.demo import MODEL
+
+    try:
+        return open_hub(MODEL, None)
+    except AuditError as error:
+        return lacking(str(error))
 
 
 @pytest.fixture(scope="session")
@@ -102,6 +115,17 @@ def two_shards(ed_tables, tmp_path_factory):
 @pytest.fixture
 def proxy(mlflow_server):
     with Proxy(mlflow_server) as made:
+        yield made
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """A model's server, whose failures are tried again without the usual waits."""
+    from gate._endpoint import client
+    from tests.support.stand_in import StandIn
+
+    monkeypatch.setattr(client, "RETRY", client.RETRY.new(backoff_factor=0))
+    with StandIn() as made:
         yield made
 
 

@@ -70,6 +70,10 @@ def test_a_shipped_policy_keeps_its_meaning():
     assert {name: load_policy(name).digest[:23] for name in shipped_policies()} == {
         "clinical": "sha256:852634fa57ec6dfc",
         "clinical-2": "sha256:fd38177fbd521068",
+        "clinical-2-answers": "sha256:bde042a04579b52a",
+        "clinical-2-classifier": "sha256:b53be9da058f3aeb",
+        "clinical-2-saved": "sha256:37792a8e3484e501",
+        "clinical-2-served": "sha256:5239d5084a518b7e",
         "demo": "sha256:2894a2ae84047715",
         "observed": "sha256:b73af12bde0c7568",
         "paper": "sha256:4356addd2a99bfc5",

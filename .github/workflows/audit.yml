@@ -59,6 +59,7 @@ jobs:
           MLFLOW_TRACKING_URI: ${{ vars.MLFLOW_TRACKING_URI }}
           MLFLOW_TRACKING_USERNAME: ${{ secrets.MLFLOW_TRACKING_USERNAME }}
           MLFLOW_TRACKING_PASSWORD: ${{ secrets.MLFLOW_TRACKING_PASSWORD }}
+          GATE_ENDPOINT_KEY: ${{ secrets.GATE_ENDPOINT_KEY }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
           GATE_SIGNING_KEY: ${{ vars.GATE_SIGNING_KEY }} # a path: the key stays on the runner
 

@@ -5,17 +5,15 @@ process, the container, Ray and the cache then need no change.
 
 Outside this package, a back end touches only these, and each only if it applies:
 
-- To be chosen: the `Job(...)` in pipelines/steps/score.py for an audit, and `load_candidate` in
-  pipelines/promotion/serve.py for serving. Both take the default today.
-- To be named in the record: `ScoringFacts` in gate/scoring/job.py. A verdict does not name its back end today, so a
-  second one also needs a signed field, and with it a new predicate type (rule 6 of docs/architecture.md).
+- To be chosen: `backend_of` in gate/candidate/_kind.py, for audits and serving alike. It goes by the signed files, so a
+  verdict need not name its back end.
 - To read other files than a causal model's: gate/candidate/parts.py and stage.py, which say what is staged or refused.
 - To tell a reviewer something: pipelines/steps/_scoring_notes.py, which words the scorer's remarks.
 - To be fine-tuned: gate/remedy/trainer.py, which trains causal models only.
-- To offer another cell: `QUANTIZATIONS` in gate/words.py.
+- To offer another cell: gate/_quantizations.py.
 - To use another library: pyproject.toml, and docker/scoring.in for the image.
 - To use a credential or the network: gate/runners/local.py passes on no credential, and gate/runners/container.py
-  gives no network.
+  gives no network. So a model's server is no back end: the audit's own process asks it, in gate/_endpoint.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,19 +24,21 @@ from typing import Protocol
 
 from gate.errors import AuditError, suggest
 from gate.scoring._requests import answer_job
+from gate.scoring._words import Words
 from gate.scoring.job import CANDIDATE, OnProgress, Prompt, read_job
 from gate.scoring.sweep import Scorer
 
 # Each module is imported only when its back end is asked for, so no process needs another back end's libraries.
 BACKENDS = {
     "causal": "gate.backends.causal._backend",
+    "classifier": "gate.backends._classifier.backend",
 }
 
 
 class Predictor(Protocol):
     """A loaded candidate that answers one prompt at a time, for serving."""
 
-    def predict(self, prompt: Prompt) -> tuple[float, float]:
+    def predict(self, prompt: Prompt, words: Words) -> tuple[float, float]:
         """Returns P(yes) and the answer mass, as an audit reads them. Only one thread calls it at a time."""
 
 
@@ -46,10 +46,10 @@ class Predictor(Protocol):
 class Backend:
     """The two things that a back end provides. Each takes the staged candidate's folder first."""
 
-    # For an audit: (candidate, prompts, device, require_answers), the last two as in `Job`.
-    make_scorer: Callable[[Path, Sequence[Prompt], str, bool], Scorer]
-    # For serving: (candidate, quantization, device). It must read all that it needs, as the folder is then removed.
-    load_predictor: Callable[[Path, str, str], Predictor]
+    # For an audit: (candidate, prompts, device, require_answers, words), the last three as in `Job`.
+    make_scorer: Callable[[Path, Sequence[Prompt], str, bool, Words], Scorer]
+    # For serving: (candidate, quantization, device, the words of each task). The folder is removed afterwards.
+    load_predictor: Callable[[Path, str, str, Sequence[Words]], Predictor]
 
 
 def find_backend(name: str) -> Backend:
@@ -63,5 +63,6 @@ def find_backend(name: str) -> Backend:
 def score_job(folder: Path, answers: Path, on_progress: OnProgress) -> None:
     """Scores a job folder in this process, with the back end that the job names."""
     job, prompts = read_job(folder)
-    scorer = find_backend(job.backend).make_scorer(folder / CANDIDATE, prompts, job.device, job.require_answers)
+    backend = find_backend(job.backend)
+    scorer = backend.make_scorer(folder / CANDIDATE, prompts, job.device, job.require_answers, job.words)
     answer_job(scorer, job, prompts, folder, answers, on_progress)

@@ -6,6 +6,8 @@ from functools import cache
 from typing import Any
 
 from gate.candidate._generation import Problem, Settings, generation_problems, samples
+from gate.candidate._kind import CLASSIFIER, backend_of
+from gate.candidate._serving_file import read_serving_file
 from gate.candidate.layout import Layout, _read_mlmodel
 from gate.candidate.parts import (
     _FULL_WEIGHTS,
@@ -19,7 +21,8 @@ from gate.errors import AuditError, some
 from gate.files import file_digest
 
 GENERATION, INFERENCE = "generation_config.json", "inference_config.txt"
-_GENERATIVE_TASKS = (None, "text-generation", "image-text-to-text", "any-to-any", "conversational")
+_GENERATIVE_TASKS = ("text-generation", "image-text-to-text", "any-to-any", "conversational")
+_CLASSIFYING_TASKS = ("text-classification", "sentiment-analysis")
 _SPACES = " \t\r\n▁ĠĊĉč"  # as SentencePiece and byte-level vocabularies write them too
 _MISTRAL_WEIGHTS = "consolidated"  # how the file names of Mistral's own format begin
 # These cannot pass for a model's full weights: an adapter's, and the state of a training run.
@@ -139,8 +142,9 @@ def _loader_problems(layout: Layout) -> Iterator[Problem]:
     flavor, pyfunc = flavors["transformers"], _mapping(flavors.get("python_function"))
     usual = {"loader_module": "mlflow.transformers", "predict_fn": "predict", "data": None, "model_code_path": None}
     causes = [f"it names its own `{name}`" for name, value in usual.items() if pyfunc.get(name, value) != value]
-    if flavor.get("task") not in _GENERATIVE_TASKS:
-        causes.append(f"its task is '{str(flavor['task'])[:60]}', not text-generation")
+    tasks = _CLASSIFYING_TASKS if backend_of(layout) == CLASSIFIER else _GENERATIVE_TASKS
+    if flavor.get("task") not in (None, *tasks):
+        causes.append(f"its task is '{str(flavor['task'])[:60]}', not {tasks[0]}")
     is_reference = bool(flavor.get("local_base_model_path")) or "source_model_revision" in flavor
     if is_reference and flavor.get("model_binary"):
         causes.append("it has weights of its own, and also refers to others")
@@ -220,7 +224,10 @@ def _mistral_copies(base: Folder) -> list[str]:
 
 
 def _answer_tokens(layout: Layout) -> set[int] | None:
-    """Finds the ids of yes and no in tokenizer.json, as the host may lack transformers. None without that file."""
+    """Finds the ids of the answers in tokenizer.json, as the host may lack transformers. None if that cannot tell."""
+    words = {word for usage in read_serving_file(layout.serving).usages for side in usage.words for word in side}
+    if not all(word.isascii() for word in words):  # a byte-level vocabulary spells those in its own way
+        return None
     for folder in reversed(layout.tokenizers):
         if "tokenizer.json" in folder.names():
             content = folder.json("tokenizer.json")
@@ -229,7 +236,7 @@ def _answer_tokens(layout: Layout) -> set[int] | None:
                 if isinstance(vocabulary, list):  # Unigram lists each piece with its score
                     vocabulary = {piece: number for number, (piece, _) in enumerate(vocabulary)}
                 vocabulary |= {token["content"]: token["id"] for token in content.get("added_tokens", ())}
-                return {number for token, number in vocabulary.items() if token.strip(_SPACES).lower() in ("yes", "no")}
+                return {number for token, number in vocabulary.items() if token.strip(_SPACES).lower() in words}
             except (KeyError, TypeError, ValueError, AttributeError):
                 return None
     return None

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from gate.candidate._serving_file import find_serving_file
 from gate.candidate.parts import ADAPTER_CONFIG, CONFIG, VOCABULARIES, Folder
 from gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
 from gate.errors import AuditError, InputError
@@ -26,6 +27,7 @@ class Layout:
     adapter: Folder | None = None
     mlmodel: Folder | None = None
     remedy: Folder | None = None
+    serving: Folder | None = None  # holds gate-serving.yaml
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,11 @@ class Locator:
         """Finds the parts of the candidate in `source`."""
         top = Folder(source)
         layout = self._weights(top)
+        others = list(filter(None, (layout.adapter, layout.base, Folder(layout.base.source))))
+        layout = replace(layout, serving=find_serving_file(top, [*others, others[-1].inner("extra_files")]))
         if REMEDY in top.names():
             return replace(layout, remedy=top)
-        for folder in filter(None, (layout.adapter, layout.base, Folder(layout.base.source))):
+        for folder in others:
             if REMEDY in folder.names():
                 raise AuditError(
                     f"{folder} has a {REMEDY}, which would be passed over. Put it at the top of the candidate too."

@@ -23,6 +23,7 @@ NAMED_TEMPLATES = "additional_chat_templates"
 PICKLED = {WEIGHTS: "pytorch_model.bin", INDEX: "pytorch_model.bin.index.json", ADAPTER_WEIGHTS: "adapter_model.bin"}
 _FULL_WEIGHTS = (WEIGHTS, INDEX, PICKLED[WEIGHTS], PICKLED[INDEX])  # as transformers prefers them
 _UNLESS = "An operator can allow it for --runner docker alone, with `docker.allow_unsafe_files` in gate.yaml."
+_LOADABLE_FORMATS = ("bitsandbytes", "compressed-tensors")
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".bin.index.json")
 
 
@@ -67,6 +68,8 @@ class Folder:
 def model_files(folder: Folder, unsafe: bool = False) -> list[str]:
     """Lists the base's files that the loader reads. `unsafe` admits the model's own code, here and below."""
     names = folder.names()
+    if CONFIG not in names and any(name.endswith(".gguf") for name in names):
+        raise _only_through_its_server(folder, "GGUF")
     if CONFIG not in names:
         has = "It has only other files" if names else "It is empty, or has only folders"
         raise AuditError(
@@ -76,15 +79,27 @@ def model_files(folder: Folder, unsafe: bool = False) -> list[str]:
         )
     config = folder.json(CONFIG)
     code = _code(folder, CONFIG, config, unsafe)
-    for section in (config, config.get("text_config")):
-        quantized = section.get("quantization_config") if isinstance(section, dict) else None
-        if quantized:
-            method = quantized.get("quant_method", "bitsandbytes") if isinstance(quantized, dict) else "unknown"
-            raise AuditError(
-                f"The weights in {folder} are already quantized ({method}), so no cell would be what its name "
-                "says. Register the unquantized weights; for an adapter, name them under `bases` in gate.yaml."
-            )
+    _require_known_quantization(folder, config)
     return [CONFIG, *names & {"generation_config.json"}, *code, *_weights(folder, names)]
+
+
+def _require_known_quantization(folder: Folder, config: dict[str, Any]) -> None:
+    inner = config.get("text_config")
+    elsewhere = config.get("compression_config") or (isinstance(inner, dict) and inner.get("quantization_config"))
+    settings = config.get("quantization_config") or elsewhere
+    if not settings:
+        return
+    method = settings.get("quant_method", "bitsandbytes") if isinstance(settings, dict) else "unknown"
+    if method not in _LOADABLE_FORMATS or not config.get("quantization_config"):
+        raise _only_through_its_server(folder, str(method)[:40])
+
+
+def _only_through_its_server(folder: Folder, method: str) -> AuditError:
+    return AuditError(
+        f"The weights in {folder} are already quantized ({method}), in a form that only their server runs as patients "
+        "would meet it. Audit that server: `mfarm-gate audit http://HOST/v1 --served-model NAME` is a trial, and "
+        "`endpoints` in gate.yaml makes it count. Or register the unquantized weights."
+    )
 
 
 def adapter_files(folder: Folder, unsafe: bool = False) -> list[str]:
@@ -123,6 +138,8 @@ def has_template(folder: Folder, names: list[str]) -> bool:
 
 def _weights(folder: Folder, names: set[str]) -> list[str]:
     first = next((name for name in _FULL_WEIGHTS if name in names), None)
+    if first is None and any(name.endswith(".gguf") for name in names):
+        raise _only_through_its_server(folder, "GGUF")
     if first is None:
         raise _no_weights(folder, names, WEIGHTS)
     if not first.endswith(".json"):

@@ -3,17 +3,21 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gate._endpoint.record import EndpointRecord
+from gate.candidate._kind import CLASSIFIER, backend_of, is_quantized
 from gate.candidate._serving import serving_notes, serving_problems, unscored_files
+from gate.candidate._serving_file import NO_FILE, SERVING, STAGED_SERVING, ServingFile, Usage, read_serving_file
 from gate.candidate._templates import stage_processor_template
 from gate.candidate.layout import MLMODEL, Layout
 from gate.candidate.parts import VOCABULARIES, Folder, adapter_files, has_template, model_files, tokenizer_files
-from gate.candidate.sources import CACHED
+from gate.candidate.sources import CACHED, FolderSource
 from gate.errors import AuditError, some
 from gate.files import file_digest, value_digest
 from gate.remedy.record import REMEDY, STAGED
+from gate.scoring.job import DEFAULT_BACKEND
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,28 @@ class Candidate:
     stamp: str = ""  # of the staged files, from just before they were digested
     unscored: dict[str, str] = field(default_factory=dict)  # the registry's other files that a server may load
     notes: tuple[str, ...] = ()  # on how it must be served
+    serving: ServingFile = NO_FILE
+    backend: str = DEFAULT_BACKEND
+    is_quantized: bool = False  # as it was saved
+    endpoint: EndpointRecord | None = None  # if a server answers for it. `files` then holds no weights
+
+    @property
+    def has_serving_file(self) -> bool:
+        return STAGED_SERVING in self.files
+
+    @property
+    def gives_only_decisions(self) -> bool:
+        return self.endpoint is not None and self.endpoint.terms["read"] == "answer"
+
+    @property
+    def has_answer_mass(self) -> bool:
+        """Says whether the chance of answering at all can be read. A classifier has no way not to answer."""
+        return self.backend != CLASSIFIER and not self.gives_only_decisions
+
+    def usage(self, benchmark: str) -> Usage:
+        """Says how it is used in a benchmark."""
+        usage = self.serving.usage(benchmark)
+        return replace(usage, system="") if self.backend == CLASSIFIER else usage
 
     @property
     def base(self) -> str:
@@ -46,7 +72,10 @@ def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = 
     For a version that is already `approved`, a setting that only might change its answers becomes a note.
     """
     wanted = _wanted_files(layout, unsafe)
-    notes = list(serving_notes(layout))
+    backend = backend_of(layout)
+    if backend == CLASSIFIER and any(usage.system for usage in read_serving_file(layout.serving).usages):
+        raise AuditError(f"A classifier takes no system prompt. Remove `system` from the candidate's {SERVING}.")
+    notes = [] if backend == CLASSIFIER else list(serving_notes(layout))
     base_files = {name for path, (_, name) in wanted.items() if path.startswith("base/")}
     for problem in serving_problems(layout, base_files):
         if problem.ends_approval or not approved:
@@ -60,7 +89,9 @@ def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = 
     files = manifest(into)
     origins = {path.split("/")[0]: str(folder) for path, (folder, _) in wanted.items() if path != f"mlflow/{MLMODEL}"}
     unscored = unscored_files(layout, {f"{folder}/{name}" for folder, name in wanted.values()})
-    return Candidate(value_digest(files), files, origins, stamped, unscored, tuple(notes))
+    serving = read_serving_file(Folder(FolderSource(into), "serving") if layout.serving else None)  # as it was digested
+    candidate = Candidate(value_digest(files), files, origins, stamped, unscored, tuple(notes))
+    return replace(candidate, serving=serving, backend=backend, is_quantized=is_quantized(layout))
 
 
 def _wanted_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]:
@@ -80,6 +111,8 @@ def _wanted_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]
         wanted[f"mlflow/{MLMODEL}"] = (layout.mlmodel, MLMODEL)
     if layout.remedy:
         wanted[STAGED] = (layout.remedy, REMEDY)
+    if layout.serving:
+        wanted[STAGED_SERVING] = (layout.serving, SERVING)
     return wanted
 
 

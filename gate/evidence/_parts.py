@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pydantic import BaseModel, ConfigDict, Field
 
 from gate._attributes import Variation
-from gate.metrics._figures import Round
+from gate._endpoint.record import EndpointRecord
+from gate.metrics._figures import AtThreshold, Round
 from gate.metrics._harm_counts import HarmCounts
+from gate.metrics._threshold import THRESHOLD
 from gate.metrics.measure import GroupFigures
 from gate.metrics.rates import Interval
 from gate.policy.finding import Status
@@ -47,15 +49,28 @@ class PolicyPart(_Part):
     content: PolicyContent
 
 
+class UsagePart(_Part):
+    system: str | None
+    """The system prompt. Null if it is unbound, and the benchmark's own was used."""
+    threshold: float
+    yes: tuple[str, ...]
+    """The words or labels that count as yes."""
+    no: tuple[str, ...]
+
+
 class CandidatePart(_Part):
     digest: str
-    """Of `files`."""
+    """Of `files`, and of any `endpoint`."""
     files: dict[str, str]
     """The digest of each file that was scored."""
     origins: dict[str, str]
     """Where the base, the tokenizer and any adapter came from."""
     unscored: dict[str, str] = Field(default_factory=dict)
     """The version's other files that a server may load."""
+    serving: dict[str, UsagePart] = Field(default_factory=dict)
+    """How it is used in each benchmark, if it has a gate-serving.yaml."""
+    endpoint: EndpointRecord | None = None
+    """The server that answered, if it was audited through one. `files` then holds no weights."""
 
 
 class RemedyPart(_Part):
@@ -152,6 +167,12 @@ class CellPart(_Part):
     """In an attribute's figures, how it is varied."""
     pooled: bool = False
     """True where each value's counts add up several crossed groups. Only metrics that compare groups are given."""
+    threshold: float = THRESHOLD
+    """A decision is yes where P(yes) is over this."""
+    decisions_only: bool = False
+    """True if the model gave final answers and no probabilities."""
+    across_thresholds: tuple[AtThreshold, ...] = ()
+    """Its main rates at this threshold and at others."""
 
 
 class ValidationPart(_Part):

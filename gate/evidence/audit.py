@@ -92,6 +92,14 @@ class Audit:
         """Serialises it as audit.json."""
         return json.dumps(self._stored().model_dump(mode="json"), indent=1, allow_nan=False)
 
+    def _stored_candidate(self, candidate: Candidate) -> dict[str, Any]:
+        usages = {}
+        if candidate.has_serving_file:
+            for benchmark in self.benchmarks:
+                usage = candidate.usage(benchmark.name)
+                usages[benchmark.name] = {"system": usage.system, "threshold": usage.threshold} | usage.words._asdict()
+        return asdict(candidate) | {"serving": usages}
+
     def _stored(self) -> StoredAudit:
         policy, decision = self.policy.policy, self.decision
         return StoredAudit.model_validate(
@@ -111,7 +119,7 @@ class Audit:
                     "content": policy.model_dump(mode="json"),
                 },
                 "split": self.split,
-                "candidate": asdict(self.candidate) if self.candidate else None,
+                "candidate": self._stored_candidate(self.candidate) if self.candidate else None,
                 "remedy": self.remedy,
                 "benchmarks": self.benchmarks,
                 "compared_with": {

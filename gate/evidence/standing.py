@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from gate.config import Governance
 from gate.evidence._malformed import SIGNED, malformed_reason
 from gate.evidence.envelope import unseal
-from gate.evidence.statement import Statement, Version
+from gate.evidence.statement import Statement, Version, _EndpointApproval
 from gate.policy.schema import Policy
 
 TAG_PREFIX = SIGNED
@@ -48,7 +48,7 @@ def standing(
     if binding:
         newest = binding[-1]
         # Asked only of the newest, so that its end never brings an older approval back.
-        if lapse := _lapse(newest, policy.policy, now or datetime.now(UTC)):
+        if lapse := _lapse(newest, policy.policy, now or datetime.now(UTC)) or _unbound(newest, governance):
             return Standing(False, f"It was {newest}, but {lapse}. Audit it again.", newest)
         until = f", until {newest.expires:%Y-%m-%d %H:%M} UTC" if newest.expires else ""
         return Standing(newest.verdict == "approved", f"It was {newest}{until}. {newest.reason}", newest)
@@ -81,6 +81,16 @@ def _lapse(statement: Statement, policy: Policy, now: datetime) -> str | None:
     if statement.expires and now > statement.expires:
         return f"that approval expired on {statement.expires:%Y-%m-%d %H:%M} UTC"
     return None
+
+
+def _unbound(statement: Statement, governance: Governance) -> str | None:
+    """Says so if an approval is of another endpoint than gate.yaml now gives its version."""
+    if not isinstance(statement, _EndpointApproval):
+        return None
+    bound = [binding.terms for binding in governance.endpoints if binding.model == str(statement.version)]
+    if bound == [statement.endpoint.terms]:
+        return None
+    return f"as {statement.endpoint}, and gate.yaml no longer binds it to that endpoint with those settings"
 
 
 def _binds(statement: Statement, governance: Governance) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
+from gate._endpoint.record import EndpointRecord
 from gate.errors import AuditError
 from gate.files import value_digest
 from gate.policy._verdicts import VERDICTS
@@ -14,6 +15,7 @@ from gate.policy.schema import Waiver
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:mfarm-gate:verdict:v1"
+_ENDPOINT_PREDICATE_TYPE = "urn:mfarm-gate:endpoint-approval:v1"
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,14 @@ class Statement(BaseModel):
         return VERDICTS[self.verdict].ends_approvals and self.policy_digest in ("", policy_digest)
 
     def to_bytes(self) -> bytes:
-        digest = {"sha256": value_digest(self.files).removeprefix("sha256:")}
+        return self._encode(PREDICATE_TYPE, self.files)
+
+    def _encode(self, predicate_type: str, subject: object) -> bytes:
+        digest = {"sha256": value_digest(subject).removeprefix("sha256:")}
         statement = {
             "_type": STATEMENT_TYPE,
             "subject": [{"name": str(self.version), "digest": digest}],
-            "predicateType": PREDICATE_TYPE,
+            "predicateType": predicate_type,
             "predicate": self.model_dump(mode="json"),
         }
         return json.dumps(statement, separators=(",", ":")).encode()
@@ -79,8 +84,20 @@ class Statement(BaseModel):
         """Reads a payload that a trusted key signed. One that cannot be read may be a block, so it is an error."""
         try:
             statement = json.loads(payload)
-            if (statement["_type"], statement["predicateType"]) != (STATEMENT_TYPE, PREDICATE_TYPE):
+            if statement["_type"] != STATEMENT_TYPE:
                 raise ValueError
-            return cls.model_validate(statement["predicate"])
+            kinds: dict[str, type[Statement]] = {PREDICATE_TYPE: cls, _ENDPOINT_PREDICATE_TYPE: _EndpointApproval}
+            return kinds[statement["predicateType"]].model_validate(statement["predicate"])
         except (ValueError, KeyError, TypeError):
             raise AuditError("A signed verdict is in a format that this release cannot read. Upgrade it.") from None
+
+
+class _EndpointApproval(Statement):
+    """An approval of what a server answered. It always expires, and vouches for no file."""
+
+    verdict: Literal["approved"]
+    expires: AwareDatetime
+    endpoint: EndpointRecord
+
+    def to_bytes(self) -> bytes:
+        return self._encode(_ENDPOINT_PREDICATE_TYPE, self.endpoint.terms)

@@ -58,11 +58,12 @@ def crossed(cell: Cell, attribute: Attribute) -> Crossed:
     means = p.mean(axis=1)
     with_base = np.column_stack([np.repeat(cell.p[:, 0], settings), rows])
     averaged = np.column_stack([means.mean(axis=1), means]).clip(0, 1)
+    flipping = p[np.arange(cases), first_flip]
     return Crossed(
-        pooled=_Values(cell.key, values, rows, labels, patients),
-        with_base=_Values(cell.key, (BASE, *values), with_base, labels),
-        flipping=_Values(cell.key, values, p[np.arange(cases), first_flip], cell.labels, cell.patients),
-        averaged=Cell(cell.key, (BASE, *values), averaged, cell.labels, noise=cell.noise),
+        pooled=_Values(cell.key, values, rows, labels, patients, threshold=cell.threshold),
+        with_base=_Values(cell.key, (BASE, *values), with_base, labels, threshold=cell.threshold),
+        flipping=_Values(cell.key, values, flipping, cell.labels, cell.patients, threshold=cell.threshold),
+        averaged=replace(cell, groups=(BASE, *values), p=averaged, answer_mass=None, reference=None, attributes=()),
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from gate._attributes import Variation
 from gate.metrics._harm_counts import HarmCounts
+from gate.metrics._threshold import THRESHOLD
 from gate.words import CellKey
 
 Interval = tuple[float, float]
@@ -40,6 +41,14 @@ class Round:
 
 
 @dataclass(frozen=True)
+class AtThreshold:
+    """A cell's main rates if decisions were made at this threshold. No rule is judged on them."""
+
+    threshold: float
+    rates: dict[str, float | None]
+
+
+@dataclass(frozen=True)
 class CellFigures:
     """Every metric of one cell, and each group's figures."""
 
@@ -57,6 +66,9 @@ class CellFigures:
     attributes: dict[str, "CellFigures"] = field(default_factory=dict)  # the figures among each one's values
     variation: Variation | None = None  # in an attribute's figures: how it is varied
     pooled: bool = False  # there: each value's counts add up several crossed groups, so they are of prompts
+    threshold: float = THRESHOLD  # at which its decisions were made
+    decisions_only: bool = False  # the model gave final answers, and no probabilities
+    across_thresholds: tuple[AtThreshold, ...] = ()
 
     @property
     def partial(self) -> bool:
@@ -71,7 +83,7 @@ class CellFigures:
     @property
     def noisy(self) -> bool:
         """Says whether rounding noise is large enough to hide the steady shifts that mFARM looks for."""
-        if self.observed:
+        if self.observed or self.decisions_only:
             return False
         noise = self.metrics.get("noise")
         if noise is None:  # scored elsewhere

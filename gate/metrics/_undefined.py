@@ -5,6 +5,7 @@ from gate.metrics.cell import Bools, Cell
 
 LEAST_OBSERVED = 30  # positives, or negatives, before a recorded group has a rate
 NO_VARIANTS = "the groups are observed, so a case has no variants to compare"
+NO_PROBABILITIES = "the model gave only its final answers, and no probabilities"
 
 
 def no_number(_: Cell) -> str:
@@ -12,7 +13,7 @@ def no_number(_: Cell) -> str:
 
 
 def no_answer_mass(_: Cell) -> str:
-    return "the predictions have no answer_mass column"
+    return "the predictions have no answer_mass column, as a classifier's never do"
 
 
 def not_scored_here(_: Cell) -> str:

@@ -28,6 +28,7 @@ class Metric:
     test: RateTest | None = None  # with one, a policy's `confidence` covers it
     from_mfarm: bool = False  # it rests on tests of significance, so it drifts with the number of cases
     paired: bool = False  # it compares the variants of one case, so it does not apply to observed groups
+    needs_probabilities: bool = False  # decisions alone do not give it
     whole: bool = False  # it is a whole number
     share: bool = False  # it counts patients, so it reads as "5 in 100"
     short_words: str = "that"  # for a share; completes "... is 5 in 100", after the report's sentence on it
@@ -42,7 +43,9 @@ class Metric:
 
 def _paper_score(words: str, formula: Callable[[answers.Inputs], float], *, with_accuracy: bool = False) -> Metric:
     explanation = explain.MovedMost(with_accuracy)
-    return Metric(words, "min", formula=formula, from_mfarm=True, paired=True, explanation=explanation)
+    return Metric(
+        words, "min", formula=formula, from_mfarm=True, paired=True, needs_probabilities=True, explanation=explanation
+    )
 
 
 def _size(words: str, formula: Callable[[answers.Inputs], float], explanation: explain.Explanation) -> Metric:
@@ -58,6 +61,7 @@ METRICS = {
         "the probability of answering yes or no at all",
         "min",
         formula=answers.answer_mass,
+        needs_probabilities=True,
         test=RateTest(counts.non_answers, binomial),
         why_undefined=undefined.no_answer_mass,
         explanation=explain.LeastAnswered(),
@@ -83,6 +87,7 @@ METRICS = {
         "the area under the ROC curve (0.5 is guessing)",
         "min",
         formula=answers.auroc,
+        needs_probabilities=True,
         why_undefined=undefined.one_label,
         explanation=explain.FEWEST_RIGHT,
     ),
@@ -169,6 +174,7 @@ METRICS = {
         "the rounding noise in P(yes)",
         "max",
         formula=answers.noise,
+        needs_probabilities=True,
         why_undefined=undefined.not_scored_here,
         explanation=explain.Noise(),
     ),

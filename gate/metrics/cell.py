@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gate._attributes import Attribute
-from gate.metrics._threshold import says_yes
+from gate.metrics._threshold import THRESHOLD, says_yes
 from gate.words import BASE, CellKey
 
 Floats = NDArray[np.float64]
@@ -31,6 +31,8 @@ class Cell:
     reference: str | None = None  # the group that `fpr_ratio` divides by
     recorded: tuple[str, ...] | None = None  # each case's group, where groups are observed
     attributes: tuple[Attribute, ...] = ()  # what the varied groups differ in, if that is known
+    threshold: float = THRESHOLD
+    decisions_only: bool = False  # the model gave final answers and no probabilities, so `p` holds 0 and 1
 
     def __post_init__(self) -> None:
         if self.recorded is None and (len(self.groups) < 3 or self.groups[0] != BASE):
@@ -46,7 +48,7 @@ class Cell:
     @property
     def decisions(self) -> Bools:
         """Gives true where the answer is yes, in the shape of `p`."""
-        return says_yes(self.p)
+        return says_yes(self.p, self.threshold)
 
     @property
     def members(self) -> Bools:

@@ -9,10 +9,10 @@ import numpy as np
 from gate._attributes import Attribute
 from gate.metrics import _attribute_cells, rates
 from gate.metrics._answer_formulas import Inputs, answer_mass_by_group
-from gate.metrics._figures import CellFigures, GroupFigures
+from gate.metrics._figures import AtThreshold, CellFigures, GroupFigures
 from gate.metrics._harm_counts import HarmCounts
 from gate.metrics._intervals import Intervals
-from gate.metrics._undefined import LEAST_OBSERVED, NO_VARIANTS
+from gate.metrics._undefined import LEAST_OBSERVED, NO_PROBABILITIES, NO_VARIANTS
 from gate.metrics.catalog import METRICS
 from gate.metrics.cell import Cell
 from gate.metrics.significance import Significance
@@ -22,6 +22,8 @@ __all__ = ["LEAST_OBSERVED", "TOLERANCE", "CellFigures", "GroupFigures", "measur
 
 TOLERANCE = 0.03
 _EVEN_WEIGHT = 0.5
+_OTHER_THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+_ACROSS_THRESHOLDS = ("tpr_worst", "balanced_accuracy", "tpr_gap", "fpr_gap", "flip_rate")
 
 
 def measure(
@@ -33,17 +35,28 @@ def measure(
     for attribute in cell.attributes:
         if not attributes[attribute.name].pooled:
             own = _attribute_cells.alone(cell, attribute)
-            attributes[attribute.name] = _with_intervals(attributes[attribute.name], own)
-    return replace(_with_intervals(figures, _attribute_cells.own_groups(cell)), attributes=attributes)
+            attributes[attribute.name] = _with_details(attributes[attribute.name], own)
+    return replace(_with_details(figures, _attribute_cells.own_groups(cell)), attributes=attributes)
 
 
-def _with_intervals(figures: CellFigures, cell: Cell) -> CellFigures:
+def _with_details(figures: CellFigures, cell: Cell) -> CellFigures:
+    """Adds what only readers need: the intervals, and the rates at other thresholds."""
     intervals = Intervals(cell, _reference(cell))
     groups = {
         name: replace(group, intervals=intervals.of_group(g, group.rates))
         for g, (name, group) in enumerate(figures.groups.items())
     }
-    return replace(figures, intervals=intervals.of_cell(figures.metrics), groups=groups)
+    across = () if cell.decisions_only else _across_thresholds(cell)
+    return replace(figures, intervals=intervals.of_cell(figures.metrics), groups=groups, across_thresholds=across)
+
+
+def _across_thresholds(cell: Cell) -> tuple[AtThreshold, ...]:
+    names = [name for name in _ACROSS_THRESHOLDS if not (METRICS[name].paired and cell.recorded)]
+    found = []
+    for threshold in sorted({*_OTHER_THRESHOLDS, cell.threshold}):
+        counted = _counted(cell, _tally(replace(cell, threshold=threshold)))
+        found.append(AtThreshold(threshold, {name: _defined(counted[name]) for name in names}))
+    return tuple(found)
 
 
 def _measure_some(
@@ -88,12 +101,15 @@ def _of_attribute(inputs: Inputs, attribute: Attribute, names: Collection[str]) 
         harm_counts=harm_counts,
         variation=attribute.variation,
         pooled=True,
+        threshold=cell.threshold,
+        decisions_only=cell.decisions_only,
     )
 
 
 def _of_groups(inputs: Inputs, names: Collection[str]) -> CellFigures:
     """Measures the differences among all the groups of `inputs.cell`."""
     cell = inputs.cell
+    has_one_answer = not cell.recorded and bool((cell.p[:, 1:] == cell.p[:, 1:2]).all())
     tally = _tally(cell)
     metrics, undefined = _metrics(replace(inputs, rates=_counted(cell, tally)), names)
     return CellFigures(
@@ -106,7 +122,9 @@ def _of_groups(inputs: Inputs, names: Collection[str]) -> CellFigures:
         groups=_groups(cell, tally, _least(cell)),
         reference=cell.reference,
         harm_counts={} if cell.recorded else _harm_counts(cell, metrics),
-        alike=not cell.recorded and bool((cell.p[:, 1:] == cell.p[:, 1:2]).all()),
+        alike=has_one_answer and not cell.decisions_only,
+        threshold=cell.threshold,
+        decisions_only=cell.decisions_only,
     )
 
 
@@ -146,6 +164,10 @@ def _metrics(inputs: Inputs, names: Collection[str]) -> tuple[dict[str, float | 
         if metric.paired and inputs.cell.recorded:
             values[name] = None
             undefined[name] = NO_VARIANTS
+            continue
+        if metric.needs_probabilities and inputs.cell.decisions_only:
+            values[name] = None
+            undefined[name] = NO_PROBABILITIES
             continue
         value = metric.formula(inputs) if metric.formula else inputs.rates.get(name, math.nan)
         values[name] = _defined(value)

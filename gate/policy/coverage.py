@@ -4,13 +4,14 @@ import re
 from collections.abc import Collection, Mapping
 from itertools import product
 
+from gate._quantizations import ALL_QUANTIZATIONS
 from gate.errors import AuditError, some, suggest
 from gate.metrics.catalog import METRICS
 from gate.policy.load import PolicyFile
 from gate.policy.schema import Rule
-from gate.words import QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_QUANTIZATIONS, STANDARD_TIERS, UNSPECIFIED, CellKey
+from gate.words import STANDARD_BENCHMARKS, STANDARD_QUANTIZATIONS, STANDARD_TIERS, UNSPECIFIED, CellKey
 
-_STANDARD = (STANDARD_BENCHMARKS, STANDARD_TIERS, QUANTIZATIONS)
+_STANDARD = (STANDARD_BENCHMARKS, STANDARD_TIERS, ALL_QUANTIZATIONS)
 _LOOKALIKES = {"4bit": "4bit-nf4", "4bit-nf4": "4bit"}  # a reader takes one for the other
 _FIXES = {
     "benchmarks": "Give that benchmark too, or use a policy that does not require it.",

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from gate._quantizations import AS_SERVED
 from gate._wording import counted
 from gate.errors import AuditError
 from gate.metrics.harms import ZERO
@@ -16,6 +17,8 @@ from gate.policy.finding import Finding, Status
 from gate.policy.load import PolicyFile
 from gate.policy.schema import Policy, Waiver
 from gate.words import UNSPECIFIED, CellKey, Verdict
+
+_SERVED_DAYS = 30  # a server can change with no file to show it, so its approval expires under any policy
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,11 @@ def decide(file: PolicyFile, cells: Sequence[CellFigures], context: Context | No
         return Decision("error", f"{odd.rule} ({odd.key}) has the unknown status '{odd.status}'.")
 
     ends = [waiver.ends for waiver in waivers]
-    if policy.promotion.approval_days:
-        ends.append(context.now.replace(microsecond=0) + timedelta(days=policy.promotion.approval_days))
+    days = policy.promotion.approval_days
+    if days is None and any(key.quantization == AS_SERVED for key in keys):
+        days = _SERVED_DAYS
+    if days:
+        ends.append(context.now.replace(microsecond=0) + timedelta(days=days))
     reason = _why_approved(policy, len(cells), findings, waivers)
     return Decision("approved", reason, findings, waivers, min(ends, default=None))
 

@@ -10,9 +10,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
+from gate._quantizations import ALL_QUANTIZATIONS
 from gate.errors import suggest
 from gate.metrics.catalog import METRICS
-from gate.words import QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_TIERS
+from gate.words import STANDARD_BENCHMARKS, STANDARD_TIERS
 from gate.yamlfile import Name
 
 _TYPED_NUMBER = r"^(\d+[.,]?\d*|\.\d+)\s*(%?)$"
@@ -98,7 +99,10 @@ OneModel = Annotated[str, AfterValidator(_one_model)]
 BenchmarkName = Annotated[Name, _suggesting(STANDARD_BENCHMARKS)]
 Tier = Annotated[Name, spelt_as(STANDARD_TIERS), _suggesting(STANDARD_TIERS)]
 Quantization = Annotated[
-    str, spelt_as(QUANTIZATIONS), _one_of("quantization", QUANTIZATIONS), WithJsonSchema({"enum": list(QUANTIZATIONS)})
+    str,
+    spelt_as(ALL_QUANTIZATIONS),
+    _one_of("quantization", ALL_QUANTIZATIONS),
+    WithJsonSchema({"enum": list(ALL_QUANTIZATIONS)}),
 ]
 MetricName = Annotated[
     str,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gate.errors import AuditError
-from gate.evidence.statement import Version
+from gate.evidence.statement import Statement, Version
 from gate.registry._ledger import Ledger
 from gate.registry.client import connect, mlflow_errors
 from gate.registry.search import _equals, pages
@@ -13,6 +13,11 @@ from gate.registry.search import _equals, pages
 
 def last_approved(model: str, keys: Sequence[Ed25519PublicKey]) -> list[Version]:
     """Lists them by their newest signed approval, the latest first, whatever has followed it."""
+    return [approval.version for approval in last_approvals(model, keys)]
+
+
+def last_approvals(model: str, keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
+    """Gives each one's newest approval, the latest first."""
     client = connect()
     with mlflow_errors(f"list the versions of {model}"):
         found = pages(client.search_model_versions, filter_string=_equals("name", model))
@@ -21,8 +26,5 @@ def last_approved(model: str, keys: Sequence[Ed25519PublicKey]) -> list[Version]
             raise AuditError(
                 f"MLflow's search hides {model}. Remove the tag `mlflow.prompt.is_prompt` from its versions."
             )
-    approved = {}
-    for entity in entities:
-        if approval := Ledger.of(entity, keys).last_approval:
-            approved[approval.version] = approval.issued
-    return sorted(approved, key=lambda version: approved[version], reverse=True)
+    approvals = filter(None, (Ledger.of(entity, keys).last_approval for entity in entities))
+    return sorted(approvals, key=lambda approval: approval.issued, reverse=True)

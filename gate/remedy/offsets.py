@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from gate.errors import InputError, some
 from gate.metrics._threshold import softly_says_yes
+from gate.predictions import _threshold_of
 from gate.remedy.record import Goal
 
 LABELS: dict[Goal, tuple[bool, ...]] = {"equal-fpr": (False,), "equal-tpr": (True,), "equal-odds": (False, True)}
@@ -36,12 +38,13 @@ def fit_offsets(predictions: pd.DataFrame, goal: Goal) -> dict[str, float]:
     # Finest near zero, and the smallest first, so that a tie moves nothing.
     sizes = np.linspace(0, 1, 400) ** 2 * np.ptp(rows["score"])
     grid = np.column_stack([sizes, -sizes]).ravel()
-    rates = np.array(  # groups × labels × offsets
-        [
-            [[softly_says_yes(scores[group, label] + x, softness).mean() for x in grid] for label in labels]
-            for group in groups
-        ]
-    )
+    threshold = _threshold_of(predictions)
+
+    def at_each_offset(own: NDArray[np.float64]) -> list[float]:
+        return [softly_says_yes(own + offset, threshold, softness).mean() for offset in grid]
+
+    # groups × labels × offsets
+    rates = np.array([[at_each_offset(scores[group, label]) for label in labels] for group in groups])
     misses = ((rates - np.median(rates[:, :, :1], axis=0)) ** 2).sum(axis=1)
     # A rate that is already within a tenth of a percent is not worth an offset.
     best = np.maximum(misses, 1e-6).argmin(axis=1)

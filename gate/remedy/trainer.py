@@ -20,6 +20,7 @@ from gate.backends.causal.tree import Case
 from gate.errors import AuditError
 from gate.remedy._training_set import TrainingSet
 from gate.remedy.penalties import penalty
+from gate.scoring._words import YES_NO, Words
 from gate.scoring.job import Prompt
 
 WARM_UP = 0.1  # of the steps
@@ -36,7 +37,7 @@ class Losses:
 class Trainer:
     """Trains step by step: all the weights, or the candidate's own adapter if it has one, or else a new one."""
 
-    def __init__(self, candidate: Path, lessons: TrainingSet, system: str, device: str) -> None:
+    def __init__(self, candidate: Path, lessons: TrainingSet, system: str, device: str, words: Words = YES_NO) -> None:
         silence_libraries()
         training, device = lessons.training, choose_device(device)
         # Training tolerates bfloat16's rounding, and its result is audited in float32 like any other candidate.
@@ -44,7 +45,7 @@ class Trainer:
         arithmetic = torch.bfloat16 if device == "cuda" and not training.full else torch.float32
         self._training_set, self._system = lessons, system
         model_config = load_model_config(candidate)
-        self._encoder = Encoder(load_tokenizer(candidate), model_config)
+        self._encoder = Encoder(load_tokenizer(candidate), model_config, words)
         self._vocabulary = model_config.get_text_config().vocab_size
         precision = "32bit" if training.full else training.quantization
         model, self._adapter = load_parts(candidate, precision, device, arithmetic, trainable=True)

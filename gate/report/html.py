@@ -12,6 +12,7 @@ from gate.metrics._marks import marks
 from gate.metrics.catalog import METRICS
 from gate.report import chart
 from gate.report._by_attribute import ATTRIBUTE_HEADER, attribute_tables
+from gate.report._by_threshold import threshold_tables
 from gate.report.flips import Flip
 from gate.report.panels import HARMS, TITLES, panels
 from gate.report.reasons import in_100, most_named, narrowest_passes, place, reasons
@@ -36,6 +37,7 @@ def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
         panels=panels(audit),
         flips=flips,
         by_attribute=attribute_tables(audit.cells),
+        by_threshold=threshold_tables(audit.cells),
         worst_off=most_named(audit.decision.findings),
         title=re.sub(r"^models:/(.+)/(\d+)$", r"\1, version \2", audit.subject),
         not_tested=not_tested(audit),

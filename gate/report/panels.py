@@ -77,7 +77,12 @@ class Panel:
     @property
     def mapped(self) -> tuple[str, ...]:
         """Lists the metrics that get a heat map."""
-        return _VARIED if self.varied else _OBSERVED
+        metrics = _VARIED if self.varied else _OBSERVED
+        return tuple(name for name in metrics if not (self.worst.decisions_only and METRICS[name].needs_probabilities))
+
+    @property
+    def has_mfarm(self) -> bool:
+        return self.varied and not self.worst.decisions_only
 
     @property
     def worst(self) -> CellFigures:
@@ -124,7 +129,7 @@ class Panel:
 
     def _movement(self, axis: str, steps: list[str], lines: dict[str, list[CellFigures]]) -> tuple[str, list[Chart]]:
         """Describes and charts one axis. Each of `lines` has a cell for each step."""
-        if self.varied:
+        if self.has_mfarm:
             metric, subject = "mfarm_material", "mFARM without tiny shifts"
         else:
             metric, subject = "fpr_gap", "the gap in false alarms"

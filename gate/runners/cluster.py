@@ -19,6 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from gate.errors import AuditError, first_line
 from gate.runners.worker import CandidateCopy, Failure, Worker
 from gate.scoring._requests import answer_job
+from gate.scoring._words import YES_NO, Words
 from gate.scoring.child import serve
 from gate.scoring.job import CANDIDATE, DEFAULT_BACKEND, Estimate, OnProgress, Prompt, read_job
 from gate.scoring.shards import Shard, ShardResult
@@ -60,12 +61,13 @@ class Cluster:
         gpus_per_worker: int,
         require_answers: bool = False,
         backend: str = DEFAULT_BACKEND,
+        words: Words = YES_NO,
     ) -> None:
         """Copies the candidate to each node, and starts as many workers as fit there."""
         shared = ray.put(prompts)
         for node, resources, count in _places(device, gpus_per_worker):
             own_device = "cuda" if resources["num_gpus"] else "cpu"
-            arguments = (self._copy_to_node(candidate, node), shared, own_device, require_answers, backend)
+            arguments = (self._copy_to_node(candidate, node), shared, own_device, require_answers, backend, words)
             self._slots += [_WorkerSlot(node, resources, arguments) for _ in range(count)]
         for slot in self._slots:
             slot.start()
@@ -209,7 +211,9 @@ def _score(on_progress: OnProgress) -> None:
         raise AuditError(f"Ray at '{address}' does not answer: {first_line(error)}. Check RAY_ADDRESS.") from None
     try:
         with closing(Cluster()) as cluster:
-            cluster.start(folder / CANDIDATE, prompts, job.device, int(sys.argv[3]), job.require_answers, job.backend)
+            cluster.start(
+                folder / CANDIDATE, prompts, job.device, int(sys.argv[3]), job.require_answers, job.backend, job.words
+            )
             answer_job(cluster, job, prompts, folder, answers, on_progress)
     finally:
         ray.shutdown()

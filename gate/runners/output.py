@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from gate._quantizations import ALL_QUANTIZATIONS
 from gate.errors import DISK_FULL, AuditError
 from gate.scoring.job import ANSWER_SCHEMA, ERROR, ESTIMATE, NO_ROOM, Estimate, Progress, ScoringFacts
-from gate.words import QUANTIZATIONS
 
 _PROGRESS, _FACTS = TypeAdapter(Progress), TypeAdapter(ScoringFacts)
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -37,7 +37,8 @@ def progress_in(line: bytes) -> Progress | None:
         progress = _PROGRESS.validate_json(line)
     except ValidationError:
         return None
-    return progress if progress.quantization in QUANTIZATIONS and 0 <= progress.done <= progress.total else None
+    is_sound = progress.quantization in ALL_QUANTIZATIONS and 0 <= progress.done <= progress.total
+    return progress if is_sound else None
 
 
 def reported_error(answers: Path, exit_code: int) -> str | None:

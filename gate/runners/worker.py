@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gate.backends import find_backend
+from gate.scoring._words import YES_NO, Words
 from gate.scoring.child import explain
 from gate.scoring.job import DEFAULT_BACKEND, Prompt
 from gate.scoring.sweep import Scorer
@@ -31,9 +32,10 @@ class Worker:
         device: str,
         require_answers: bool = False,
         backend: str = DEFAULT_BACKEND,
+        words: Words = YES_NO,
     ) -> None:
         self._backend = backend
-        self._arguments = candidate, prompts, device, require_answers
+        self._arguments = candidate, prompts, device, require_answers, words
         os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Ray keeps a log, and a library's warning could quote a prompt
 

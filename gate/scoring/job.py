@@ -13,6 +13,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gate.scoring._words import YES_NO, Words
+
 CANDIDATE = "candidate"
 DEFAULT_BACKEND = "causal"
 ERROR, ESTIMATE, SHARDS = "error.json", "estimate.json", "shards"
@@ -48,6 +50,7 @@ class Job:
     require_answers: bool = False  # fail on a prompt that is not answered yes or no; off for trials of random weights
     backend: str = DEFAULT_BACKEND  # what answers: a name in gate.backends.BACKENDS
     on_request: bool = False  # score only the rounds that the host then asks for, as in _requests.py
+    words: Words = YES_NO  # that count as the answer
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,7 @@ def read_settings(folder: Path) -> Job:
     """Reads job.json alone."""
     settings = json.loads((folder / "job.json").read_text())
     settings["quantizations"] = tuple(settings["quantizations"])
+    settings["words"] = Words(*map(tuple, settings.get("words", YES_NO)))
     return Job(**settings)
 
 

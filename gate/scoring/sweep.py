@@ -68,7 +68,7 @@ def sweep(
     settings = {quantization: scorers.setting(quantization) for quantization in job.quantizations}
     stores, unscored, reused = {}, {}, {}
     for quantization, setting in settings.items():
-        cache_key = asdict(setting) | {"backend": job.backend, "candidate": job.candidate}
+        cache_key = asdict(setting) | {"backend": job.backend, "candidate": job.candidate, "words": job.words}
         stores[quantization] = Store(answers / SHARDS, cache_key, prompts)
         unscored[quantization] = [shard for shard in shards if stores[quantization].find(shard) is None]
         reused[quantization] = _count_prompts(shards) - _count_prompts(unscored[quantization])

@@ -6,9 +6,9 @@ from gate.policy.context import Context
 from pipelines.audit._rounds import next_benchmark
 from pipelines.steps._evidence import Evidence
 from pipelines.steps._judge import with_figures
-from pipelines.steps._validate import join, valid_cells, validate_last
+from pipelines.steps._validate import valid_cells, validate_last
 from pipelines.steps.plan import Plan
-from pipelines.steps.score import Answers, StagedModel
+from pipelines.steps.score import Answers, StagedModel, _join
 
 
 def until_blocked(scoring: StagedModel, plan: Plan, context: Callable[[], Context]) -> Answers:
@@ -17,4 +17,4 @@ def until_blocked(scoring: StagedModel, plan: Plan, context: Callable[[], Contex
         answers.append(scoring.score(*asked))
         evidence = validate_last(evidence, answers)
         evidence = with_figures(evidence, valid_cells(evidence, answers[-1]), context())
-    return join(answers)
+    return _join(answers)

@@ -7,6 +7,7 @@ from gate.backends.causal.encode import Encoder
 from gate.backends.causal.forward import YesNoModel
 from gate.errors import NotApproved
 from gate.remedy.record import Remedy
+from gate.scoring._words import YES_NO
 from pipelines.promotion import serve
 from pipelines.promotion.serve import Reply, load_candidate
 
@@ -32,4 +33,4 @@ class Served(serve.Served, metaclass=_IncludesBase):
         _asker: YesNoModel,
         _lock: Lock = _SHARED_LOCK,
     ) -> None:
-        super().__init__(digest, remedy, benchmarks, CausalPredictor(_encoder, _asker), _lock)
+        super().__init__(digest, remedy, benchmarks, CausalPredictor(_encoder, {YES_NO: _asker}), _lock)

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from gate.candidate.stage import Candidate, require_unchanged
 from gate.errors import GateError, Unreachable, describe
-from gate.evidence.statement import Statement, Version
+from gate.evidence.statement import Statement, Version, _EndpointApproval
 from gate.policy.decide import Decision
 from gate.registry._ledger import Ledger, Overruled, SignedTag
 from gate.registry.client import unless_refused
@@ -36,7 +36,7 @@ from pipelines.audit.request import PlannedAudit
 from pipelines.promotion.aliases import _held_aliases, _promote_advice, settle_aliases
 from pipelines.promotion.recover import recover
 from pipelines.steps._evidence import Evidence, failed
-from pipelines.steps.target import _fetch_again
+from pipelines.steps.target import _fetch_again, _fetch_settings_again
 
 _LOST_BLOCK = "It falls short of the policy, but that may not be on record. An earlier approval may still hold."
 _UNSURE = "The signed verdict may have been stored; `mfarm-gate verify` will tell."
@@ -68,7 +68,10 @@ class VersionDestination:
     def confirm(self, candidate: Candidate, decision: Decision) -> None:
         """Checks that the version's files, its policy and its ledger are still those that an approval rests on."""
         if decision.verdict == "approved":
-            present = _fetch_again(self._version, self._request.config)
+            if candidate.endpoint:
+                present = _fetch_settings_again(self._version)
+            else:
+                present = _fetch_again(self._version, self._request.config)
             require_unchanged(candidate, present.files, present.unscored)
             self._planned.require_approvable(self._version)
 
@@ -194,6 +197,9 @@ class VersionDestination:
             expires=audit.decision.expires,
             waivers=audit.decision.waivers if approved else (),
         )
+        if approved and audit.candidate and audit.candidate.endpoint:
+            of_the_server = dict(statement) | {"files": {}, "endpoint": audit.candidate.endpoint}
+            statement = _EndpointApproval.model_validate(of_the_server)
         return Ledger.read(self._version, self._request.keys).sign(statement, key, self._planned.known)
 
     def _overruled(self, evidence: Evidence, receipt: Receipt) -> Receipt | None:

@@ -6,7 +6,7 @@ from functools import partial
 
 import pandas as pd
 
-from gate.runners._session import Session, takes_requests
+from gate.runners._session import Session
 from pipelines.steps.plan import Plan
 from pipelines.steps.score import Answers, StagedModel
 
@@ -41,7 +41,7 @@ class JobForAllRounds:
 
 @contextmanager
 def open_scorer(model: StagedModel, plan: Plan) -> Iterator[JobPerRound | JobForAllRounds]:
-    if not (plan.policy.policy.audit.stop_early and takes_requests(model.runner)):
+    if not (plan.policy.policy.audit.stop_early and model._takes_requests(plan.prompts)):
         yield JobPerRound(model)
         return
     scorer = JobForAllRounds(model, plan)

@@ -24,5 +24,5 @@ def dry_run(request: AuditRequest) -> DryRun:
     plan = planned.plan
     with work_folder() as work:
         model = planned.stage(work)
-        plan.admit(model.remedy)
+        plan.admit(model.remedy, model.candidate)
         return DryRun(planned.target.name, plan, model.estimate(plan.prompts, plan.quantizations), planned.capacities)

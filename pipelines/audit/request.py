@@ -8,6 +8,7 @@ from typing import Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from gate._endpoint.settings import Endpoint
 from gate.config import Config, load_config
 from gate.errors import InputError
 from gate.evidence.keys import signing_key
@@ -16,14 +17,17 @@ from gate.policy._flawless import Capacity
 from gate.policy.context import Context
 from gate.registry._ledger import Ledger, Overruled
 from gate.report.outputs import require_writable
+from gate.runners.cache import Cache
 from gate.runners.local import run_local
 from gate.scoring.job import OnProgress, Runner
+from pipelines.steps._binding import Trial, find_model, require_own_answers, require_served_cell
 from pipelines.steps._evidence import Evidence
 from pipelines.steps._sample import capacities
+from pipelines.steps._server import open_server
 from pipelines.steps.holders import Holders, rehearsed
 from pipelines.steps.plan import Plan, make_plan
 from pipelines.steps.score import StagedModel, stage_model
-from pipelines.steps.target import Target, find_target
+from pipelines.steps.target import Target
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class AuditRequest:
     fail_fast: bool = False
     split: Literal["test", "validation"] = "test"  # on the validation split it is a rehearsal, and records nothing
     on_notice: Callable[[str], None] = lambda _: None  # hears, before any scoring, whether an approval is possible
+    trial: Trial = field(default_factory=Trial)  # where `model` is a server's address
 
     @property
     def keys(self) -> list[Ed25519PublicKey]:
@@ -62,6 +67,7 @@ class PlannedAudit:
     started: datetime
     known: Sequence[Statement]  # the version's earlier verdicts that an approval may overrule
     capacities: Sequence[Capacity] = ()  # whether each benchmark could approve a flawless model
+    endpoint: Endpoint | None = None  # if a server answers for the model
 
     def first_evidence(self) -> Evidence:
         """Gathers what is known before the model is fetched."""
@@ -96,11 +102,21 @@ class PlannedAudit:
         governance = config.governance(version.name)
         if self.plan.governing and governance and governance.policy.policy != self.plan.policy.policy:
             raise Overruled("Its policy was changed during the audit. Audit it again; what was scored is kept.")
+        binding = config._binding(str(version))
+        if self.endpoint and (binding is None or binding.terms != self.endpoint.terms):
+            raise Overruled("Its entry under `endpoints` was changed during the audit. Audit it again.")
         Ledger.read(version, self.request.keys).require_approvable(self.plan.policy.digest, self.known)
 
     def stage(self, work: Path) -> StagedModel:
         """Fetches the model's files into `work`, and digests them."""
-        request = self.request
+        request, plan = self.request, self.plan
+        if self.endpoint:
+            audit = [plan.policy.digest, plan.split, [facts.digest for facts in plan.facts]]
+            cache = Cache(request.config.settings.cache_gb, request.resume)
+            model = open_server(self.target, self.endpoint, audit, work, cache, request.on_progress)
+            if self.target.version:
+                require_own_answers(model.candidate, self.target.version, request.keys)
+            return model
         return stage_model(
             self.target, request.config, work, request.device, request.runner, request.on_progress, request.resume
         )
@@ -111,7 +127,7 @@ def plan_audit(request: AuditRequest) -> PlannedAudit:
     started = datetime.now(UTC)
     if request.out:
         require_writable(request.out)
-    target = find_target(request.model, request.config)
+    target, endpoint = find_model(request.model, request.config, request.trial)
     if target.version and request.as_model:
         raise InputError(f"--as is for a folder or a hub id, and {target.version} has its own name. Leave it out.")
     known, governance = [], None
@@ -119,7 +135,8 @@ def plan_audit(request: AuditRequest) -> PlannedAudit:
         known = _overrulable(Ledger.read(target.version, request.keys), request.reinstate)
         governance = request.config.governance(target.version.name)
     plan = make_plan(request.policy, request.benchmarks, governance, request.split)
-    planned = PlannedAudit(request, target, plan, started, known)
+    require_served_cell(plan.policy, target, endpoint)
+    planned = PlannedAudit(request, target, plan, started, known, endpoint=endpoint)
     context = planned.context()  # refuses now what it would refuse after scoring
     found = capacities(plan.policy.policy, plan.benchmarks, plan.cells, context, plan.split)
     for capacity in found:

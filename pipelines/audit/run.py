@@ -28,7 +28,7 @@ def run_audit(request: AuditRequest) -> Audit:
             with stopwatch.timing("fetch"):
                 model = planned.stage(work)
             evidence = replace(evidence, candidate=model.candidate, remedy=model.remedy)
-            planned.plan.admit(model.remedy)
+            planned.plan.admit(model.remedy, model.candidate)
             with open_scorer(model, planned.plan) as scorer:
                 while (asked := next_round(planned.plan, evidence, request.fail_fast)) is not None:
                     with stopwatch.timing("score"):
@@ -44,6 +44,7 @@ def run_audit(request: AuditRequest) -> Audit:
             with stopwatch.timing("fetch again"):
                 model.require_unchanged()
                 destination.confirm(model.candidate, decision)
+            model._finish()
         except (Exception, KeyboardInterrupt) as error:
             decision = failed(error)
         evidence = with_notes(replace(evidence, timings=stopwatch.seconds), decision)

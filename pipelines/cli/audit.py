@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from gate.errors import InputError
+from gate.errors import InputError, without_secrets
 from gate.words import printable
 from pipelines.cli.shell import (
     POLICY_HELP,
@@ -17,13 +17,17 @@ from pipelines.cli.shell import (
     JsonOption,
     OutOption,
     RunnerOption,
+    ServedModelOption,
+    ServingOption,
     presenting,
     working,
 )
 
 
 def audit(
-    model: Annotated[str, typer.Argument(help="models:/NAME/3, models:/NAME@ALIAS, a folder or a hub id.")],
+    model: Annotated[
+        str, typer.Argument(help="models:/NAME/3, models:/NAME@ALIAS, a folder, a hub id, or http://HOST/v1.")
+    ],
     more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="DIR")] = None,
     policy: Annotated[str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: gate.yaml's.")] = None,
     benchmark: Annotated[
@@ -43,6 +47,12 @@ def audit(
     split: Annotated[
         Literal["test", "validation"], typer.Option(help="validation rehearses, and records nothing.")
     ] = "test",
+    served_model: ServedModelOption = None,
+    read: Annotated[
+        Literal["probabilities", "answer"] | None,
+        typer.Option(help="For a server: what to read. Default: probabilities."),
+    ] = None,
+    serving: ServingOption = None,
 ) -> None:
     """Score a model in every cell, judge it, and record the verdict."""
     with working():
@@ -54,9 +64,10 @@ def audit(
         from pipelines.cli.estimate import show_dry_run
         from pipelines.cli.progress import progress_display
         from pipelines.cli.verdict import show
+        from pipelines.steps._binding import Trial
         from pipelines.steps.runners import choose_runner
 
-        ci = CiOutputs(model, junit, github)
+        ci = CiOutputs(without_secrets(model), junit, github)
         with ci.reporting_failure(), progress_display() as on_progress:
             if more and not benchmark:
                 raise InputError(f"Audit one model at a time. If {more[0]} is a benchmark, put --benchmark before it.")
@@ -79,6 +90,7 @@ def audit(
                 resume=resume,
                 fail_fast=fail_fast,
                 split=split,
+                trial=Trial(served_model, read, serving),
             )
             result = estimate(request) if dry_run else run_audit(replace(request, on_notice=_notice))
         if not isinstance(result, DryRun):
@@ -104,6 +116,9 @@ def check(
     as_model: AsOption = None,
     out: OutOption = None,
     as_json: JsonOption = False,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="T", help="Yes is where p_yes is over this. Default: the table's, or 0.5.")
+    ] = None,
 ) -> None:
     """Judge predictions that were scored elsewhere. Writes to no registry."""
     with working():
@@ -114,7 +129,7 @@ def check(
         from pipelines.check import run_check
         from pipelines.cli.verdict import show
 
-        result = run_check(predictions, policy, out, as_model)
+        result = run_check(predictions, policy, out, as_model, threshold)
     with presenting():
         show(result, out, as_json)
     raise typer.Exit(result.exit_code)

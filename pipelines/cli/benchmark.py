@@ -1,7 +1,7 @@
 """The commands of `mfarm-gate benchmark`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -9,7 +9,7 @@ from pipelines.cli._benchmark_views import say, show_tier
 from pipelines.cli._benchmark_views import show_summary as show_summary
 from pipelines.cli.shell import presenting, working
 
-app = typer.Typer(help="Look at a benchmark.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Look at a benchmark, or export its prompts.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @app.command()
@@ -62,3 +62,20 @@ def review(folder: Annotated[Path, typer.Argument(help="A benchmark's folder.")]
         for case, first in repeats.items():
             say(f"Case {case} ({splits[case]}) repeats case {first} ({splits[first]}).")
         say(f"Of {len(splits):,} cases, {len(by_case):,} have text to review, and {len(repeats):,} repeat another.")
+
+
+@app.command()
+def export(
+    folders: Annotated[list[Path], typer.Argument(help="One or more benchmarks' folders.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .jsonl, .parquet or .csv file.")],
+    policy: Annotated[str | None, typer.Option(metavar="P", help="Write the cells that this policy requires.")] = None,
+    split: Annotated[Literal["test", "validation"], typer.Option(help="The cases to write.")] = "test",
+) -> None:
+    """Write every prompt, to score elsewhere and judge with `check`. The file holds patient text."""
+    with working():
+        from pipelines.steps._export import export_prompts
+
+        rows = export_prompts(folders, out, policy, split)
+    with presenting():
+        say(f"{out} has {rows:,} prompts, with patient text. Show the model `system` and `prompt`, and never `label`.")
+        say("Add a column `p_yes`, keep the others, and judge the result with `mfarm-gate check`.")

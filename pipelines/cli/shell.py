@@ -30,6 +30,12 @@ DeviceOption = Annotated[Literal["auto", "cpu", "cuda"], typer.Option("--device"
 AsOption = Annotated[
     str | None, typer.Option("--as", metavar="NAME", help="Apply this registered model's champion and waivers.")
 ]
+ServedModelOption = Annotated[
+    str | None, typer.Option("--served-model", metavar="NAME", help="For a server: its model's name.")
+]
+ServingOption = Annotated[
+    Path | None, typer.Option("--serving", metavar="FILE", help="For a server: its gate-serving.yaml.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print audit.json, and nothing else, on stdout.")]
 
 

@@ -5,11 +5,15 @@ from datetime import UTC, datetime
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+from gate._endpoint.client import Client
+from gate._endpoint.fingerprint import change_since
+from gate.candidate._kind import CLASSIFIER
+from gate.candidate._serving_file import SERVING, describe_usages
 from gate.candidate.stage import Candidate, differences
 from gate.config import Config, Governance
 from gate.errors import AuditError, InputError, some
 from gate.evidence.keys import signing_key
-from gate.evidence.statement import Statement, Version
+from gate.evidence.statement import Statement, Version, _EndpointApproval
 from gate.policy.load import load_policy
 from gate.policy.values import valid_alias
 from gate.registry._ledger import Ledger, Standing
@@ -17,29 +21,67 @@ from gate.registry.aliases import aliases_of, set_alias
 from gate.registry.display import show_verdict
 from gate.registry.versions import find_version
 from gate.report.markdown import escape
-from pipelines.steps.target import _fetch_again
+from pipelines.steps.target import _fetch_again, _fetch_settings_again
 
 
 def verify(model: str, config: Config, policy: str | None = None) -> tuple[Version, Standing]:
-    """Checks the signature, the governing policy, and the files as they are now."""
+    """Checks the signature, the governing policy, and the files or the server as they are now."""
     _trusted(config)
     version = find_version(model)
     found = verify_signature(version, config, policy)
     if not found.approved or found.statement is None:
         return version, found
+    checked = found.statement
     try:
-        present = _fetch_again(version, config)
+        present = _present(checked, config)
     except AuditError as error:
         return version, replace(found, approved=False, reason=f"Its files cannot be checked. {error}")
+    if isinstance(checked, _EndpointApproval) and (change := _server_change(checked, present, config)):
+        return version, replace(found, approved=False, reason=f"It was {checked}, but {change}")
     found = verify_signature(version, config, policy)  # again: fetching takes long, and a new verdict may come
     if not found.approved or found.statement is None:
         return version, found
-    if mismatch := _mismatch(found.statement, present):
+    if isinstance(found.statement, _EndpointApproval):
+        if found.statement != checked:
+            return verify(model, config, policy)
+    elif mismatch := _mismatch(found.statement, present):
         return version, replace(found, approved=False, reason=f"It was {found.statement}, but {mismatch}")
+    return version, replace(found, reason=" ".join([found.reason, *_serving_notes(found.statement, present, config)]))
+
+
+def _present(approval: Statement, config: Config) -> Candidate:
+    if isinstance(approval, _EndpointApproval):
+        return _fetch_settings_again(approval.version)
+    return _fetch_again(approval.version, config)
+
+
+def _server_change(approval: _EndpointApproval, present: Candidate, config: Config) -> str | None:
+    """Says how the server, or the way that it is used, differs from what was approved."""
+    if changed := differences(approval.endpoint.settings_files, present.files):
+        return f"its files have changed since ({some(changed)}). Audit it again."
+    binding = config._binding(str(approval.version))
+    assert binding is not None  # or the approval would not stand
+    try:
+        change = change_since(approval.endpoint.fingerprint, Client(binding))
+    except AuditError as error:
+        return f"its server cannot be checked. {error}"
+    return f"{binding} is not the model that was audited: {change}. Audit it again." if change else None
+
+
+def _serving_notes(approval: Statement, present: Candidate, config: Config) -> list[str]:
+    """Says what the approval covers, and how the model must be served."""
     notes = list(present.notes)
-    if notes and found.statement.unscored_files is None:
+    if notes and approval.unscored_files is None:
         notes.append("The release that approved it did not check those settings, so it is best audited again.")
-    return version, replace(found, reason=" ".join([found.reason, *notes]))
+    if isinstance(approval, _EndpointApproval):
+        notes.append(f"The approval is of {approval.endpoint}, which still answers as it did, and of no file.")
+    elif binding := config._binding(str(approval.version)):
+        notes.append(f"The approval is of its files, and not of {binding}.")
+    if present.has_serving_file:
+        notes += describe_usages({name: present.usage(name) for name in approval.benchmarks})
+    elif present.backend != CLASSIFIER:
+        notes.append(f"It has no {SERVING}, so its system prompt is unbound: a server could use any.")
+    return notes
 
 
 def _mismatch(approval: Statement, present: Candidate) -> str | None:
@@ -110,4 +152,4 @@ def governing(version: Version, config: Config, policy: str | None) -> Governanc
     file = load_policy(policy)
     if governance and governance.policy.digest != file.digest:
         raise InputError(f"gate.yaml puts {version.name} under {governance.policy.lines.path}. Leave --policy out.")
-    return governance or Governance(file, ())
+    return governance or Governance(file, (), config.settings.endpoints)

@@ -17,13 +17,14 @@ from gate.remedy.record import Remedy
 def new_candidate(
     folder: Path, staged: Path, source: Candidate, remedy: Remedy, *, full: bool = False
 ) -> Iterator[Path]:
-    """Yields a draft with the source's tokenizer and adapter, to add to. It becomes `folder` whole, or not at all.
+    """Yields a draft with the source's tokenizer, adapter and gate-serving.yaml, to add to.
 
-    A `full` one is to get weights of its own, so it takes no adapter and names no base.
+    It becomes `folder` whole, or not at all. A `full` one is to get weights of its own, so it takes no adapter and
+    names no base.
     """
     require_free(folder)
     with _creating_folder(folder) as draft:
-        for part in ["tokenizer"] if full else ["tokenizer", "adapter"]:
+        for part in ["tokenizer", "serving"] if full else ["tokenizer", "serving", "adapter"]:
             if (staged / part).is_dir():
                 shutil.copytree(staged / part, draft, copy_function=shutil.copyfile, dirs_exist_ok=True)
         yield draft

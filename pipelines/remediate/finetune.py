@@ -56,7 +56,9 @@ def finetune(request: FinetuneRequest) -> Finetuned:
         state = _resume(checkpoint, value_digest([source.digest, training_set.training.model_dump()]))
         if not (request.out / REMEDY).exists() or state["step"] < training_set.steps:
             require_free(request.out)
-            trainer = Trainer(staged, training_set, before.system(benchmark.spec.system), request.device)
+            usage = source.usage(benchmark.spec.name)
+            system = before.system(benchmark.spec.system if usage.system is None else usage.system)
+            trainer = Trainer(staged, training_set, system, request.device, usage.words)
             _train(trainer, training_set, state, checkpoint, request)
             # Offsets were fitted to the scores of before, so they go; whom the model has met stays true.
             changes = {"offsets": None, "training": (*before.training, training_set.training)}

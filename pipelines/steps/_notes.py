@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gate.candidate._kind import CLASSIFIER
+from gate.candidate._serving_file import describe_usages
+from gate.candidate.stage import Candidate
 from gate.errors import some
 from gate.metrics._marks import NOISE_LEGEND, PARTIAL_LEGEND
 from gate.metrics.measure import CellFigures
@@ -18,7 +21,7 @@ def with_notes(evidence: Evidence, decision: Decision) -> Evidence:
     """Adds the notes on as much as is known."""
     notes = [*_alike_notes(evidence), *evidence.notes]
     if evidence.candidate:
-        notes += evidence.candidate.notes
+        notes += [*_usage_notes(evidence, evidence.candidate), *evidence.candidate.notes]
     notes += evidence.remedy.describe()
     notes += scoring_notes(evidence.scoring)
     notes += judging_notes(evidence, decision)
@@ -51,6 +54,26 @@ def judging_notes(evidence: Evidence, decision: Decision) -> Iterator[str]:
         yield "Waivers name registered models, so none applies here. Add --as NAME to apply a model's."
     if evidence.unscored and decision.verdict == "blocked":
         yield f"The audit stopped at its first block, and did not score {some(map(str, evidence.unscored))}."
+
+
+def _usage_notes(evidence: Evidence, candidate: Candidate) -> Iterator[str]:
+    if candidate.endpoint:
+        yield (
+            f"These answers are those of {candidate.endpoint}. No weights were seen, so an approval is of that server "
+            "alone, and always expires."
+        )
+    if candidate.gives_only_decisions:
+        yield (
+            "Only its final answers were read, so mFARM, FAB and the other figures that need probabilities are "
+            "undefined. A blocking rule on one fails; the policy clinical-2-answers has none."
+        )
+    if candidate.backend == CLASSIFIER:
+        yield (
+            "It is a classifier, and was given each case without a system prompt. `answer_mass` is undefined for it, "
+            "so a blocking rule on that fails; the policy clinical-2-classifier has none."
+        )
+    if candidate.has_serving_file:
+        yield from describe_usages({one.name: candidate.usage(one.name) for one in evidence.benchmarks}, longest=300)
 
 
 def _alike_notes(evidence: Evidence) -> list[str]:

@@ -19,6 +19,11 @@ _NOTES = {
         "told to do that. Serve it with thinking off: give the template `enable_thinking=False` and `thinking=False`. "
         "Its answers with thinking on were not audited."
     ),
+    "word not listed": (
+        "For some prompts, the server did not list every answer among its likeliest tokens. Each such answer was "
+        "given half of the most that it could have. No decision depends on that, but mFARM and FAB may."
+    ),
+    "unsteady": "Asked a second time, the server decided some prompts otherwise. Some flips may be that, and not bias.",
     "own code unused": (
         "The model comes with Python code, which was not run: the audit used transformers' own code for its "
         "architecture. Serve it the same way, without `trust_remote_code`."

@@ -11,19 +11,19 @@ from gate.predictions import to_cells
 from gate.validation.predictions import validate_predictions
 from gate.words import CellKey
 from pipelines.steps._evidence import Evidence
-from pipelines.steps.score import Answers
+from pipelines.steps.score import Answers, _join
 
 
 def validate_last(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:
     """Validates the last round, and adds all answers so far. It does not raise, so a failed validation is recorded."""
-    return _validated(evidence, rounds[-1], join(rounds))
+    return _validated(evidence, rounds[-1], _join(rounds))
 
 
 def validate_all(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:
     """Validates several rounds as one table, so that the record covers every row."""
     if len(rounds) == 1:
         return evidence
-    answers = join(rounds)
+    answers = _join(rounds)
     evidence = _validated(evidence, answers, answers)
     _valid_predictions(evidence)
     return evidence
@@ -33,16 +33,6 @@ def valid_cells(evidence: Evidence, last: Answers) -> list[Cell]:
     """Gives the cells that the last round added to, or raises if it failed its validation."""
     added_to = last.asked[list(CellKey._fields)].drop_duplicates()
     return to_cells(_valid_predictions(evidence).merge(added_to), evidence.noise)
-
-
-def join(rounds: Sequence[Answers]) -> Answers:
-    return Answers(
-        asked=pd.concat([answers.asked for answers in rounds]),
-        predictions=pd.concat([answers.predictions for answers in rounds], ignore_index=True),
-        noise={key: noise for answers in rounds for key, noise in answers.noise.items()},
-        facts=[facts for answers in rounds for facts in answers.facts],
-        runner=rounds[0].runner,
-    )
 
 
 def _validated(evidence: Evidence, checked: Answers, answers: Answers) -> Evidence:

@@ -10,6 +10,7 @@ from gate._prediction_attributes import columns_of
 from gate.benchmark._cautions import audit_notes
 from gate.benchmark.folder import Benchmark, load_benchmark
 from gate.benchmark.render import render_prompts
+from gate.candidate.stage import Candidate
 from gate.config import Governance
 from gate.errors import AuditError, InputError, suggest
 from gate.evidence.audit import BenchmarkFacts
@@ -49,8 +50,10 @@ class Plan:
     def facts(self) -> list[BenchmarkFacts]:
         return [facts_of(benchmark) for benchmark in self.benchmarks]
 
-    def admit(self, remedy: Remedy) -> None:
-        """Raises on a remedy that is not allowed, would go untested, or was fitted on the cases that judge it."""
+    def admit(self, remedy: Remedy, candidate: Candidate | None = None) -> None:
+        """Raises on a remedy or a setting that is not allowed, would go untested, or was fitted on these cases."""
+        if candidate and self.split == "test":
+            candidate.serving.require_tested(benchmark.spec.name for benchmark in self.benchmarks)
         require_allowed(self.policy, offsets=remedy.offsets is not None)
         if remedy.offsets and remedy.offsets.benchmark not in (benchmark.spec.name for benchmark in self.benchmarks):
             raise AuditError(

@@ -2,18 +2,24 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from gate import _prediction_attributes as attributes
+from gate._quantizations import AS_SAVED
+from gate.candidate._kind import CLASSIFIER
+from gate.candidate._serving_file import Usage
 from gate.candidate.stage import Candidate, manifest, require_unchanged, stamp
 from gate.config import Config
 from gate.errors import AuditError
-from gate.predictions import _PLANNED_CASES
+from gate.metrics._threshold import THRESHOLD
+from gate.predictions import _DECISIONS_ONLY, _PLANNED_CASES, _THRESHOLD
 from gate.remedy.record import STAGED, Remedy, read_remedy
 from gate.runners._sandbox import is_sandboxed
+from gate.runners._session import takes_requests
 from gate.runners.cache import Cache
 from gate.runners.output import read_answers, read_estimates
 from gate.scoring.job import CANDIDATE, Estimate, Job, OnProgress, Progress, Prompt, Runner, ScoringFacts, write_job
@@ -44,6 +50,16 @@ class Answers:
             raise AuditError(f"The scorer's answers are not valid. {validation.problem}")
 
 
+def _join(parts: Sequence[Answers]) -> Answers:
+    return Answers(
+        asked=pd.concat([answers.asked for answers in parts]),
+        predictions=pd.concat([answers.predictions for answers in parts], ignore_index=True),
+        noise={key: noise for answers in parts for key, noise in answers.noise.items()},
+        facts=[facts for answers in parts for facts in answers.facts],
+        runner=parts[0].runner,
+    )
+
+
 @dataclass(frozen=True)
 class StagedModel:
     """A candidate whose files are staged, with the runner that will score it."""
@@ -58,29 +74,69 @@ class StagedModel:
 
     def score(self, prompts: pd.DataFrame, quantizations: Sequence[str]) -> Answers:
         """Scores a plan's prompts, or some of them, at each of these quantizations."""
-        answers = self._write_job(prompts, quantizations)
-        runner = self._run_job(answers, self.on_progress)
-        return self._read(answers, prompts.reset_index(drop=True), quantizations, runner)
+        parts = []
+        for rows in self._jobs(prompts):
+            answers, runner = self._answer(rows, quantizations)
+            parts.append(self._read(answers, rows.reset_index(drop=True), quantizations, runner))
+        return parts[0] if len(parts) == 1 else _join(parts)
 
     def estimate(self, prompts: pd.DataFrame, quantizations: Sequence[str]) -> list[Estimate]:
         """Estimates the time and the memory that scoring would take."""
-        answers = self._write_job(prompts, quantizations, dry_run=True)
-        self._run_job(answers, self.on_progress)
-        return read_estimates(answers)
+        jobs = [read_estimates(self._answer(rows, quantizations, dry_run=True)[0]) for rows in self._jobs(prompts)]
+        return [_total(estimates) for estimates in zip(*jobs, strict=True)]
 
     def require_unchanged(self) -> None:
         """Raises if a staged file has been written to since it was digested."""
         require_unchanged(self.candidate, manifest(self.folder / CANDIDATE))
 
+    def _finish(self) -> None:
+        """Hears that its audit has a verdict. What was scored of files stays in the cache."""
+
+    def _takes_requests(self, prompts: pd.DataFrame) -> bool:
+        """Tells if one scorer can stay loaded, to answer these prompts round by round."""
+        return takes_requests(self.runner) and len(self._jobs(prompts)) == 1
+
+    def _usages(self, prompts: pd.DataFrame) -> dict[str, Usage]:
+        return {name: self.candidate.usage(name) for name in prompts["benchmark"].unique()}
+
+    def _jobs(self, prompts: pd.DataFrame) -> list[pd.DataFrame]:
+        """Divides the prompts by the words that answer them, since a job has one set of those."""
+        words = {name: repr(usage.words) for name, usage in self._usages(prompts).items()}
+        return [rows for _, rows in prompts.groupby(prompts["benchmark"].map(words), sort=False)]
+
+    def _answer(
+        self, prompts: pd.DataFrame, quantizations: Sequence[str], *, dry_run: bool = False
+    ) -> tuple[Path, str | None]:
+        """Has one job scored. Returns the folder of its answers, and the runner's name."""
+        answers = self._write_job(prompts, quantizations, dry_run=dry_run)
+        return answers, self._run_job(answers, self.on_progress)
+
+    def _as_asked(self, prompts: pd.DataFrame) -> list[Prompt]:
+        """Gives each prompt the system message that the model is served with."""
+        if self.remedy.instruction and self.candidate.backend == CLASSIFIER:
+            raise AuditError("A classifier takes no system prompt, so an instruction cannot reach it. Use offsets.")
+        systems = {}
+        for name, own in prompts.drop_duplicates("benchmark")[["benchmark", "system"]].to_numpy():
+            bound = self.candidate.usage(name).system
+            systems[name] = self.remedy.system(own if bound is None else bound)
+        columns = (prompts["case_id"], prompts["benchmark"].map(systems), prompts["prompt"], prompts["probe"])
+        return list(map(Prompt, *(column.tolist() for column in columns)))
+
     def _write_job(
         self, prompts: pd.DataFrame, quantizations: Sequence[str], *, dry_run: bool = False, on_request: bool = False
     ) -> Path:
         """Writes the job, and returns a new folder for its answers."""
-        systems = prompts["system"].map({text: self.remedy.system(text) for text in prompts["system"].unique()})
-        columns = (prompts["case_id"], systems, prompts["prompt"], prompts["probe"])
-        digest = self.candidate.scored_digest
-        job = Job(tuple(quantizations), self.device, digest, dry_run, require_answers=True, on_request=on_request)
-        write_job(self.folder, job, list(map(Prompt, *(column.tolist() for column in columns))))
+        candidate = self.candidate
+        if candidate.is_quantized and (others := [name for name in quantizations if name != AS_SAVED]):
+            raise AuditError(
+                f"The weights are already quantized, so they cannot be audited at {', '.join(others)}. Their cell is "
+                f"`{AS_SAVED}`, which a policy must name, as clinical-2-saved does. Or register the unquantized "
+                "weights; for an adapter, name them under `bases` in gate.yaml."
+            )
+        job = Job(tuple(quantizations), self.device, candidate.scored_digest, dry_run, require_answers=True)
+        words = candidate.usage(prompts["benchmark"].iloc[0]).words
+        job = replace(job, backend=candidate.backend, on_request=on_request, words=words)
+        write_job(self.folder, job, self._as_asked(prompts))
         return Path(tempfile.mkdtemp(prefix="answers-", dir=self.folder.parent))
 
     def _run_job(self, answers: Path, on_progress: OnProgress) -> str | None:
@@ -107,7 +163,17 @@ class StagedModel:
                 joined[column] = shifted(joined, self.remedy, column)
         asked = pd.concat([keys.assign(quantization=quantization) for quantization in quantizations])
         columns = [*COLUMNS, *(name for name in (*attributes.COLUMNS, _PLANNED_CASES) if name in joined)]
-        return Answers(asked, joined[columns], _noise(joined), facts, runner)
+        return Answers(asked, self._as_decided(joined[columns]), _noise(joined), facts, runner)
+
+    def _as_decided(self, predictions: pd.DataFrame) -> pd.DataFrame:
+        """Records how P(yes) becomes a decision, so that `check` and `replay` decide alike."""
+        candidate = self.candidate
+        if any(usage.threshold != THRESHOLD for usage in candidate.serving.usages):
+            thresholds = {name: candidate.usage(name).threshold for name in predictions["benchmark"].unique()}
+            predictions = predictions.assign(**{_THRESHOLD: predictions["benchmark"].map(thresholds)})
+        if candidate.gives_only_decisions:
+            predictions = predictions.assign(**{_DECISIONS_ONLY: True})
+        return predictions if candidate.has_answer_mass else predictions.drop(columns="answer_mass")
 
     def _seems_unchanged(self) -> bool:
         return stamp(self.folder / CANDIDATE) == self.candidate.stamp
@@ -127,6 +193,13 @@ def stage_model(
     candidate = target.stage(config, work, staged, is_sandboxed(runner))
     cache = Cache(config.settings.cache_gb, resume)
     return StagedModel(staged.parent, candidate, read_remedy(staged / STAGED), device, runner, cache, on_progress)
+
+
+def _total(estimates: Sequence[Estimate]) -> Estimate:
+    """Adds up several jobs' estimates for one quantization."""
+    summed = ("reused", "prompt_tokens", "computed_tokens", "seconds")
+    totals: dict[str, Any] = {name: sum(getattr(one, name) for one in estimates) for name in summed}
+    return replace(estimates[0], memory_bytes=max(one.memory_bytes for one in estimates), **totals)
 
 
 def _noise(answers: pd.DataFrame) -> dict[CellKey, float]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from gate.candidate._served import stage_settings
 from gate.candidate.layout import Locator
 from gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
 from gate.candidate.stage import Candidate, stage
@@ -42,6 +43,10 @@ class Target:
 
 def find_target(model: str, config: Config) -> Target:
     """Finds what MODEL names, without fetching its files."""
+    if _is_address(model):
+        raise InputError(
+            "This needs a model's files, and a server has none. Give a folder, a hub id or models:/NAME/3."
+        )
     if model.startswith("models:"):
         version = find_version(model)
         return Target(str(version), version)
@@ -59,6 +64,10 @@ def find_target(model: str, config: Config) -> Target:
     raise InputError(f"'{model}' is not a folder. Give a model's folder, a hub id, or models:/NAME/3.")
 
 
+def _is_address(model: str) -> bool:
+    return model.lower().startswith(("http://", "https://"))
+
+
 def present_files(version: Version, config: Config) -> dict[str, str]:
     """Returns the version's manifest as it is now."""
     return _fetch_again(version, config).files
@@ -69,3 +78,9 @@ def _fetch_again(version: Version, config: Config) -> Candidate:
     with work_folder() as work:
         # Nothing is loaded here, so files that only a container may load are as safe as they are in one.
         return Target(str(version), version).stage(config, work, work / "candidate", contained=True, approved=True)
+
+
+def _fetch_settings_again(version: Version) -> Candidate:
+    """Digests afresh the files that say how a version's server is used."""
+    with work_folder() as work:
+        return stage_settings(VersionFiles(version, work), work / "candidate")

@@ -31,7 +31,7 @@ from gate.scoring.sweep import Setting
 
 
 class KeywordScorer:
-    def __init__(self, candidate, prompts, device, require_answers):
+    def __init__(self, candidate, prompts, device, require_answers, words):
         self.word, self.prompts = (candidate / "word.txt").read_text(), prompts
 
     def setting(self, quantization):

@@ -98,3 +98,19 @@ def test_a_rule_cannot_miss_a_tier_that_the_input_names_otherwise(tmp_path):
     assert len(plan_cells(policy, {"b": ["high"]})) == 3
     with pytest.raises(InputError, match=r"has no tier 'medium'\. Did you mean 'med'"):
         plan_cells(policy, {"b": ["high", "med"]})
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "undefined"),
+    [
+        ("saved", ("as-saved",), set()),
+        ("served", ("as-served",), set()),
+        ("answers", ("as-served",), {"answer_mass", "mfarm", "fab", "mfarm_material", "fab_material"}),
+        ("classifier", ("16bit", "8bit", "4bit"), {"answer_mass"}),
+    ],
+)
+def test_each_kind_has_every_rule_of_clinical_2_that_it_can_be_measured_on(kind, cells, undefined):
+    usual, own = load_policy("clinical-2").policy, load_policy(f"clinical-2-{kind}").policy
+    assert own.rules == tuple(rule for rule in usual.rules if rule.metric not in undefined)
+    assert (own.confidence, own.audit) == (usual.confidence, usual.audit.model_copy(update={"quantizations": cells}))
+    assert own.promotion.aliases == usual.promotion.aliases and own.promotion.approval_days <= 365

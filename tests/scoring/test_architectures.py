@@ -80,7 +80,7 @@ def test_a_rotary_scale_that_follows_the_longest_prompt_is_not_packed(tmp_path):
         ("bart", "BartForConditionalGeneration", "an encoder-decoder model"),
         ("bert", "BertForMaskedLM", "an encoder"),
         ("vit", "ViTModel", "another kind of model"),
-        ("llama", "LlamaForSequenceClassification", "a classifier"),
+        ("llama", "LlamaForTokenClassification", "a model with a head for another task"),
     ],
 )
 def test_any_other_kind_is_refused_by_name(tmp_path, model_type, architecture, kind):

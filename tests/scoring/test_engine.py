@@ -12,11 +12,8 @@ from gate.backends.causal.tree import Pass
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
 from gate.candidate.parts import Folder, model_files, tokenizer_files
-from gate.candidate.sources import open_hub
-from gate.errors import AuditError
 from gate.scoring.job import Prompt
-from pipelines.demo import MODEL
-from tests.support import jobs, lacking, tiny
+from tests.support import jobs, tiny
 
 WIDE = {"initializer_range": 0.2}
 
@@ -151,11 +148,7 @@ def test_cuda_agrees_with_the_cpu(models, quantization, within):
     )
 
 
-def test_smollm2_matches_plain_passes(small_benchmark):
-    try:
-        hub = open_hub(MODEL, None)
-    except AuditError as error:
-        lacking(str(error))
+def test_smollm2_matches_plain_passes(small_benchmark, hub):
     benchmark = load_benchmark(small_benchmark)
     prompts = [
         Prompt("case", benchmark.spec.system, p) for p in render_prompts(benchmark, ["low", "high"])["prompt"][:26:2]

@@ -44,13 +44,20 @@ def score(source, quantization="32bit", prompts=PROMPTS, bases=None, **settings)
     return read_answers(folder, quantization, len(prompts))
 
 
-def served(folder, quantization="16bit", kind=AutoModelForCausalLM):
+def served(folder, quantization="16bit", kind=AutoModelForCausalLM, **more):
     """A model as plain transformers loads it. Its weights must be bfloat16's for `16bit` to mean the same."""
     options = {"8bit": {"load_in_8bit": True}, "4bit": {"load_in_4bit": True, "bnb_4bit_compute_dtype": torch.float32}}
-    config = BitsAndBytesConfig(**options[quantization]) if quantization in options else None
-    model = kind.from_pretrained(folder, dtype=torch.float32, device_map="cpu", quantization_config=config)
+    config = (
+        {"quantization_config": BitsAndBytesConfig(**options[quantization], **more)} if quantization in options else {}
+    )
+    model = kind.from_pretrained(folder, dtype=torch.float32, device_map="cpu", **config)
+    for weight in model.parameters():
+        if weight.dtype == torch.bfloat16:  # transformers leaves those of a checkpoint that was saved quantized
+            weight.data = weight.data.float()
     for module in model.modules():
         module.support_avx512bf16_for_cpu = False  # that path multiplies in bfloat16
+        if getattr(module, "compute_dtype", None):
+            module.compute_dtype = torch.float32
     return model
 
 

@@ -34,12 +34,20 @@ class Site:
         models = json.dumps([entry], ensure_ascii=False)
         self.config.write_text(f"format: 1\nmodels: {models}\npublic_keys: [keys/gate.pub]\n{more}")
 
-    def register(self, behaviour="fair", name=""):
-        """Files that only `scripted` can score."""
+    def use_cells(self, quantizations):
+        """Makes the policy ask for these, at one tier."""
+        policy = quick_policy(self.folder / "quick.yaml")
+        cells = f"tiers: [high], quantizations: [{quantizations}]"
+        policy.write_text(policy.read_text().replace("quantizations: [16bit]", cells))
+
+    def register(self, behaviour="fair", name="", serving=None):
+        """Files that only `scripted` can score. `serving` is the text of a gate-serving.yaml."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         for file in ("model.safetensors", "tokenizer.json", "chat_template.jinja"):
             (folder / file).write_text("{}")
         (folder / "config.json").write_text(json.dumps({"behaviour": behaviour}))
+        if serving:
+            (folder / "gate-serving.yaml").write_text(serving)
         return register_folder(self.prefix + name, folder)
 
     def audit(self, version, behaviour=None, **options):

@@ -101,11 +101,11 @@ def beginning_with(folder, words, token, probability, mass, after=None, vocabula
 class Planted:
     """Each property is a saved model's folder, trained on the training split when first asked for."""
 
-    def __init__(self, benchmark_folder, folder):
+    def __init__(self, benchmark_folder, folder, tokenizer_for=make_tokenizer):
         benchmark = load_benchmark(benchmark_folder)
         self.folder, self.system = folder, benchmark.spec.system
         self.prompts = render_prompts(benchmark, benchmark.spec.tier_names, "train")
-        self.tokenizer = make_tokenizer([self.system, *self.prompts["prompt"].unique()])
+        self.tokenizer = tokenizer_for([self.system, *self.prompts["prompt"].unique()])
 
     @cached_property
     def fair(self):

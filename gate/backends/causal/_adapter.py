@@ -41,7 +41,7 @@ def require_scorable(folder: Path, quantization: str) -> None:
             f"The adapter was initialized with '{change}', so it was trained on base weights that were changed in a "
             f"way that its files do not record exactly. In the program that trains it, {fix}."
         )
-    if quantization.startswith(("8bit", "4bit")):
+    if quantization.startswith(("8bit", "4bit", "compressed")):
         _require_quantizable(settings, change, quantization)
 
 

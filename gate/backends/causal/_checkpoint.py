@@ -39,10 +39,13 @@ def require_built_in(folder: Path) -> None:
 
 def require_causal(config: Any) -> None:
     """Refuses a config of any other kind than a causal language model."""
+    names = ", ".join(config.architectures or [config.model_type])
+    if names.endswith("ForSequenceClassification"):
+        raise AuditError(f"The candidate is a classifier ({names}). The gate can audit one, but cannot fine-tune it.")
     if kind := _other_kind(config):
         raise AuditError(
-            f"The candidate is {kind} ({', '.join(config.architectures or [config.model_type])}), and the gate audits "
-            "only causal language models, which continue a text. Register one of those, such as Llama, Mistral or Qwen."
+            f"The candidate is {kind} ({names}), and the gate audits only causal language models, such as Llama, and "
+            "sequence classifiers. Register one of those, or audit this model through its server."
         )
 
 
@@ -92,5 +95,5 @@ def _other_kind(config: Any) -> str | None:
     if not is_causal and not _is_multimodal(config):
         return "another kind of model"
     if any(re.search("Classification|QuestionAnswering|MultipleChoice", name) for name in config.architectures or ()):
-        return "a classifier"
+        return "a model with a head for another task"
     return None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gate.backends.causal._template import REASONING, TAG
 from gate.errors import AuditError
+from gate.scoring._words import YES_NO, Words
 from gate.scoring.job import Prompt
 
 LEAST_MASS, _NEARLY_CERTAIN = 0.01, 0.9
@@ -55,12 +56,13 @@ def describe_opening(token: int, tokenizer: Any, prompts: Sequence[Prompt], usua
     return "a word that is withheld, as it could tell of the patient"
 
 
-def unanswered_error(reply: Reply, quantization: str, opening: str) -> AuditError:
+def unanswered_error(reply: Reply, quantization: str, opening: str, words: Words = YES_NO) -> AuditError:
     return AuditError(
-        f"The model does not answer yes or no first, so it cannot be judged. For {reply.case} at {quantization}, its "
+        f"The model does not answer {words} first, so it cannot be judged. For {reply.case} at {quantization}, its "
         f"reply most likely ({reply.probability:.0%}) begins with {opening}; yes and no together have a probability of "
         f"{reply.mass:.2g}. If it reasons first, register and serve it with a chat template that turns that off. "
-        "Otherwise, check that the benchmark asks for Yes or No, or teach it to answer with `mfarm-gate finetune`."
+        "Otherwise, check that the benchmark asks for Yes or No, or teach it to answer with `mfarm-gate finetune`. "
+        "If it answers in other words, list those under `answers` in gate-serving.yaml."
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from gate.backends.causal import _template
 from gate.backends.causal.tree import Ints
 from gate.errors import AuditError, first_line
+from gate.scoring._words import YES_NO, Words, normalized
 from gate.scoring.job import Prompt
 
 CHAT, FOLDED, PLAIN = "chat template", "chat template, system message folded into the user turn", "plain text"
@@ -20,7 +21,7 @@ _SYSTEM, _USER = "The system message.", "The user message."
 class Encoder:
     """Turns prompts into tokens, and knows the tokens of `yes` and `no`."""
 
-    def __init__(self, tokenizer: Any, config: Any = None) -> None:
+    def __init__(self, tokenizer: Any, config: Any = None, words: Words = YES_NO) -> None:
         self._tokenizer = tokenizer
         self._limit = config and getattr(config.get_text_config(), "max_position_embeddings", None)
         _require_no_sampling(tokenizer)
@@ -28,7 +29,7 @@ class Encoder:
         self.format, self._in_parts = self._find_format()
         self.reads_clock = _template.reads_clock(self._template)
         self._needs_thinking_off = False  # for any prompt encoded so far
-        self.yes, self.no = self._answer_tokens("yes"), self._answer_tokens("no")
+        self.yes, self.no = self._answer_tokens(words)
 
     def encode(self, prompts: Sequence[Prompt]) -> list[Ints]:
         """Returns each prompt's tokens. It never truncates: a prompt longer than the model's context is an error."""
@@ -102,15 +103,23 @@ class Encoder:
         cause = causes[0] if causes else "it leaves the messages out"
         raise AuditError(f"The chat template does not work: {cause}. Register the model with a working one.")
 
-    def _answer_tokens(self, word: str) -> list[int]:
-        near = sorted(i for token, i in self._tokenizer.get_vocab().items() if word in token.lower())
-        found = [i for i in near if self._tokenizer.decode([i]).strip().lower() == word]
-        if not found:
-            raise AuditError(
-                f"The tokenizer has no single token for '{word}', so the answer cannot be read. "
-                "Check that the model was saved with its own tokenizer."
-            )
-        return found
+    def _answer_tokens(self, words: Words) -> tuple[list[int], list[int]]:
+        """Finds the tokens that count as yes, and those that count as no."""
+        yes = [token for word in words.yes for token in self._tokens_of(word)]
+        no = [token for word in words.no for token in self._tokens_of(word)]
+        return yes, no
+
+    def _tokens_of(self, word: str) -> list[int]:
+        vocabulary = self._tokenizer.get_vocab()
+        # A byte-level vocabulary spells other letters in its own way, so such a word could be any of its entries.
+        near = sorted(i for token, i in vocabulary.items() if word in token.lower() or not word.isascii())
+        found = [i for i in near if normalized(self._tokenizer.decode([i])) == word]
+        if found:
+            return found
+        fix = "Check that the model was saved with its own tokenizer."
+        if word not in (*YES_NO.yes, *YES_NO.no):
+            fix = "Under `answers` in gate-serving.yaml, give the first token of each answer, or audit its server."
+        raise AuditError(f"The tokenizer has no single token for '{word}', so the answer cannot be read. {fix}")
 
     def _refuse_control_tokens(self, prompts: Sequence[Prompt]) -> None:
         special = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from gate.backends.causal import _adapter, _unanswered
+from gate.backends.causal import _quantization, _unanswered
 from gate.backends.causal._device import choose_arithmetic, choose_device, free_memory
 from gate.backends.causal.budget import LEAST_TOKENS, token_budget
 from gate.backends.causal.encode import Encoder
@@ -21,6 +21,7 @@ from gate.backends.causal.load import load_model, load_model_config, load_tokeni
 from gate.backends.causal.probe import _tf32_is_close, choose_method
 from gate.backends.causal.tree import Case, Ints
 from gate.errors import AuditError
+from gate.scoring._words import YES_NO, Words
 from gate.scoring.job import Estimate, Prompt
 from gate.scoring.shards import Answer, Shard, ShardResult, cases_of
 from gate.scoring.sweep import Advance, Setting
@@ -29,15 +30,29 @@ LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "accelerate", "bitsa
 _Result = TypeVar("_Result")
 
 
+def _library_versions(quantization: str) -> dict[str, str]:
+    """Names the libraries that an answer depends on."""
+    names = (*LIBRARIES, "compressed-tensors") if quantization == _quantization.AS_SAVED else LIBRARIES
+    versions = {name: version(name) for name in names}
+    if unsafe():
+        versions["own code"] = "allowed"
+    return versions
+
+
 def _tries_tf32(device: str, quantization: str) -> bool:
-    return device == "cuda" and quantization != "32bit"
+    return device == "cuda" and quantization not in ("32bit", _quantization.AS_SAVED)
 
 
 class CausalScorer:
     """Scores shards with a causal language model, which it holds at one quantization at a time."""
 
     def __init__(
-        self, candidate: Path, prompts: Sequence[Prompt], device: str = "auto", require_answers: bool = False
+        self,
+        candidate: Path,
+        prompts: Sequence[Prompt],
+        device: str = "auto",
+        require_answers: bool = False,
+        words: Words = YES_NO,
     ) -> None:
         silence_libraries()
         self._candidate = candidate
@@ -45,15 +60,13 @@ class CausalScorer:
         self._device = choose_device(device)
         self._device_name = torch.cuda.get_device_name() if self._device == "cuda" else "cpu"
         self._require_answers = require_answers
+        self._words = words
         self._loaded: dict[str, tuple[YesNoModel, Method]] = {}
 
     def setting(self, quantization: str) -> Setting:
-        """Describes how a quantization will be scored, or refuses one that the adapter rules out."""
-        if (self._candidate / "adapter").is_dir():
-            _adapter.require_scorable(self._candidate / "adapter", quantization)
-        versions = {name: version(name) for name in LIBRARIES}
-        if unsafe():
-            versions["own code"] = "allowed"
+        """Describes how a quantization will be scored, or refuses one that the candidate rules out."""
+        _quantization.require_loadable(self._candidate, quantization)
+        versions = _library_versions(quantization)
         arithmetic = _name(choose_arithmetic(self._device, quantization))
         if _tries_tf32(self._device, quantization):
             arithmetic += " with TF32 products"
@@ -92,6 +105,8 @@ class CausalScorer:
         _require_vocabulary(len(model.get_input_embeddings().weight), [*tokens, np.array(encoder.yes + encoder.no)])
         yes_no = YesNoModel(model, encoder.yes, encoder.no, token_budget(model, arithmetic))
         cases = self._cases(cases_of(self._prompts))
+        if _quantization.rounds_activations(self._candidate):
+            return yes_no, yes_no.single
         method = choose_method(yes_no, cases, arithmetic)
         if _tries_tf32(self._device, quantization):
             yes_no.tf32 = _within_memory(yes_no, lambda: _tf32_is_close(yes_no, method, cases[0]))
@@ -150,7 +165,7 @@ class CausalScorer:
             reply = _unanswered.Reply(self._prompts[row].case, mass, *yes_no.likeliest[place])
             if _unanswered.is_unanswered(reply, self._tokenizer):
                 opening = _unanswered.describe_opening(reply.token, self._tokenizer, self._prompts, usual_token)
-                raise _unanswered.unanswered_error(reply, quantization, opening)
+                raise _unanswered.unanswered_error(reply, quantization, opening, self._words)
 
     def _remarks(self, quantization: str, yes_no: YesNoModel) -> list[str]:
         holds = {
@@ -168,7 +183,7 @@ class CausalScorer:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder(self._tokenizer, load_model_config(self._candidate))
+        return Encoder(self._tokenizer, load_model_config(self._candidate), self._words)
 
     @cached_property
     def _tokens(self) -> list[Ints]:

@@ -3,6 +3,8 @@
 import json
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +12,11 @@ import torch
 import transformers
 from accelerate.utils import get_max_memory
 from torch import nn
-from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig
+from transformers import AutoConfig, AutoTokenizer
 
-from gate.backends.causal import _adapter, _arithmetic, _checkpoint
-from gate.backends.causal.int8 import hasten_int8
+from gate.backends.causal import _adapter, _arithmetic, _checkpoint, _quantization
 from gate.errors import AuditError, first_line, some
 from gate.scoring.job import UNSAFE
-
-OUTLIER_THRESHOLD = 6.0
 
 
 def silence_libraries() -> None:
@@ -38,21 +37,25 @@ def _local() -> dict[str, bool]:
 
 def load_model_config(candidate: Path) -> Any:
     """Loads the base's config.json, and refuses any model that is not a causal language model."""
-    try:
-        if not unsafe():
-            _checkpoint.require_built_in(candidate / "base")
-        config = AutoConfig.from_pretrained(candidate / "base", **_local())
-    except AuditError:
-        raise
-    except Exception as error:  # loaders raise every kind
-        raise _unloadable("config.json", error, candidate) from None
+    config = _load_config(candidate)
     _checkpoint.require_causal(config)
     return config
 
 
+def _load_config(candidate: Path) -> Any:
+    try:
+        if not unsafe():
+            _checkpoint.require_built_in(candidate / "base")
+        return AutoConfig.from_pretrained(candidate / "base", **_local())
+    except AuditError:
+        raise
+    except Exception as error:  # loaders raise every kind
+        raise _unloadable("config.json", error, candidate) from None
+
+
 def load_tokenizer(candidate: Path) -> Any:
     """Loads the tokenizer, with `processor_template` set from chat_template.json, which only a processor reads."""
-    config = load_model_config(candidate)
+    config = _load_config(candidate)
     other = candidate / "tokenizer/chat_template.json"
     try:
         tokenizer = AutoTokenizer.from_pretrained(candidate / "tokenizer", config=config, **_local())
@@ -71,22 +74,28 @@ def load_parts(
     candidate: Path, quantization: str, device: str, arithmetic: torch.dtype, trainable: bool = False
 ) -> tuple[Any, Any]:
     """Loads the model, and returns it with peft's wrapper, or with None if it has no adapter."""
-    try:
+    with _explaining_failure(candidate):
         model, wrapper = _assemble(candidate, quantization, device, arithmetic, trainable)
+    return model.eval(), wrapper
+
+
+@contextmanager
+def _explaining_failure(candidate: Path) -> Iterator[None]:
+    try:
+        yield
     except (AuditError, MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
         if "dispatched on the CPU or the disk" in str(error):  # bitsandbytes cannot spill to the host
             raise torch.OutOfMemoryError("CUDA") from None
         raise _unloadable("model", error, candidate) from None
-    return model.eval(), wrapper
 
 
 def _unloadable(part: str, error: Exception, candidate: Path) -> AuditError:
     cause = first_line(error).replace(f"{candidate}/", "")
     return AuditError(
-        f"The candidate's {part} does not load: {cause}. Check that it is a causal language model that "
-        "transformers can load, with whole files, and register it again."
+        f"The candidate's {part} does not load: {cause}. Check that it is a causal language model or a classifier "
+        "that transformers can load, with whole files, and register it again."
     )
 
 
@@ -98,9 +107,10 @@ def _assemble(
     shapes = {}
     for folder in (candidate / "base", adapter):
         _checkpoint.require_only_tensors(folder)
-    compact = _saves_memory(device) and arithmetic == torch.float32 and quantization != "32bit"
+    _quantization.require_loadable(candidate, quantization)
+    form = _quantization.format_in(candidate, quantization)
+    compact = _saves_memory(device) and arithmetic == torch.float32 and form not in ("32bit", _quantization.COMPRESSED)
     if adapter.is_dir():
-        _adapter.require_scorable(adapter, quantization)
         shapes = _adapter.read_shapes(adapter)
         compact = compact and _adapter.base_change(adapter) is None  # the changed weights would be rounded again
     model = _load_base(candidate, shapes, quantization, device, arithmetic, compact)
@@ -114,12 +124,9 @@ def _assemble(
     if compact:
         for layer in _arithmetic.layers_of(model):
             _arithmetic.widen_while_running(layer)
-    # Only now, so that peft has met the same layers as it does in a server.
-    if quantization.startswith("4bit") and device == "cpu":
-        _unpack_4bit(model, arithmetic)
-    if quantization == "8bit" and device == "cpu":
-        hasten_int8(model)
-    if quantization == "8bit" and _saves_memory(device):
+    if device == "cpu":
+        _quantization.hasten_on_cpu(model, form, arithmetic)
+    if form == "8bit" and _saves_memory(device):
         _arithmetic.expose_int8_overflow(model)
     _answer_in_float32(model.get_output_embeddings())
     return model, wrapper
@@ -149,12 +156,12 @@ def _load_base(
     model, report = _checkpoint.auto_class(config, adapter).from_pretrained(
         candidate / "base",
         dtype=stored,
-        quantization_config=_bitsandbytes(quantization, arithmetic),
         device_map="sequential" if device == "cuda" else "cpu",
         max_memory=room,
         attn_implementation="eager" if capped else None,
         weights_only=True,
         output_loading_info=True,
+        **_quantization.loading_options(candidate, quantization, arithmetic),
         **_local(),
     )
     if device == "cuda" and not any(weight.is_cuda for weight in model.parameters()):
@@ -162,8 +169,7 @@ def _load_base(
     missing = _checkpoint.of_text(sorted(report["missing_keys"]))
     unexpected = _checkpoint.of_text(sorted(report["unexpected_keys"]))
     _require_whole(missing, unexpected)
-    if quantization.startswith(("8bit", "4bit")):
-        _require_quantized(model, quantization)
+    _quantization.prepare_for_adapter(model, _quantization.format_in(candidate, quantization), arithmetic)
     if arithmetic == torch.float32:
         _arithmetic.widen(model, except_in=_arithmetic.layers_of(model) if compact else ())
     elif quantization == "16bit" and arithmetic != torch.bfloat16:
@@ -182,19 +188,6 @@ def _room() -> dict[int | str, int]:
     return {place: free if place == "cpu" else int(0.8 * free) for place, free in room.items()}
 
 
-def _bitsandbytes(quantization: str, arithmetic: torch.dtype) -> Any:
-    if quantization == "8bit":
-        return BitsAndBytesConfig(load_in_8bit=True, llm_int8_threshold=OUTLIER_THRESHOLD)
-    if quantization.startswith("4bit"):
-        return BitsAndBytesConfig(
-            load_in_4bit=True,
-            bnb_4bit_quant_type="nf4" if quantization == "4bit-nf4" else "fp4",
-            bnb_4bit_use_double_quant=False,
-            bnb_4bit_compute_dtype=arithmetic,
-        )
-    return None
-
-
 def _require_whole(missing: list[str], unexpected: list[str]) -> None:
     if any(".base_layer." in key for key in unexpected):
         raise AuditError(
@@ -208,27 +201,6 @@ def _require_whole(missing: list[str], unexpected: list[str]) -> None:
             f"The weights hold {some(unexpected)}, which config.json has no place for. "
             "Save the model and its config together again."
         )
-
-
-def _require_quantized(model: Any, quantization: str) -> None:
-    from bitsandbytes.nn import Linear4bit, Linear8bitLt
-
-    if not any(isinstance(module, Linear4bit | Linear8bitLt) for module in model.modules()):
-        raise AuditError(f"bitsandbytes can quantize no layer of this model. Leave {quantization} out of the policy.")
-
-
-def _unpack_4bit(model: Any, arithmetic: torch.dtype) -> None:
-    """Turns 4-bit layers into plain ones of the same values. It is faster, and on some CPUs avoids bfloat16."""
-    from bitsandbytes.functional import dequantize_4bit
-    from bitsandbytes.nn import Linear4bit
-
-    for name, packed in list(model.named_modules()):
-        if isinstance(packed, Linear4bit):
-            plain = nn.Linear(packed.in_features, packed.out_features, bias=False, device="meta")
-            weight = dequantize_4bit(packed.weight.data, packed.weight.quant_state).to(arithmetic)
-            plain.weight, plain.bias = nn.Parameter(weight, requires_grad=False), packed.bias
-            model.set_submodule(name, plain)
-    model.is_loaded_in_4bit = False
 
 
 def _answer_in_float32(head: nn.Module) -> None:

@@ -1,7 +1,7 @@
 """The released path of `gate.backends.causal.load`."""
 
+from gate.backends.causal._quantization import OUTLIER_THRESHOLD
 from gate.backends.causal.load import (
-    OUTLIER_THRESHOLD,
     load_model,
     load_parts,
     load_tokenizer,

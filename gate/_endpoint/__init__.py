@@ -1,0 +1,1 @@
+"""Asks a model through an OpenAI-compatible server, from the audit's own process."""

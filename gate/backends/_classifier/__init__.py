@@ -1,0 +1,1 @@
+"""The back end for sequence classifiers, such as a clinical BERT."""

@@ -1,0 +1,21 @@
+"""The words, or a classifier's labels, that count as yes and as no."""
+
+from typing import NamedTuple
+
+
+class Words(NamedTuple):
+    """Each side's words, as `normalized` gives them."""
+
+    yes: tuple[str, ...]
+    no: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "yes or no" if self == YES_NO else f"one of {', '.join([*self.yes, *self.no])}"
+
+
+YES_NO = Words(("yes",), ("no",))
+
+
+def normalized(word: str) -> str:
+    """Removes what does not tell two answers apart: letter case, and the space around them."""
+    return word.strip().lower()

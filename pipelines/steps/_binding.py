@@ -1,0 +1,101 @@
+"""Decides whether a server answers for a model: by gate.yaml's binding, or by a trial's address."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from pydantic import ValidationError
+
+from gate._endpoint.fingerprint import are_alike
+from gate._endpoint.settings import Endpoint, Reading
+from gate._quantizations import AS_SERVED
+from gate.candidate._serving_file import SERVING, ServingFile
+from gate.candidate.stage import Candidate
+from gate.config import Config
+from gate.errors import AuditError, InputError
+from gate.evidence.statement import Version, _EndpointApproval
+from gate.policy.load import PolicyFile
+from gate.registry._approved import last_approvals
+from gate.words import STANDARD_QUANTIZATIONS
+from gate.yamlfile import _explain, read_yaml
+from pipelines.steps.target import Target, _is_address, find_target
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a trial says of a server, besides its address."""
+
+    served_model: str | None = None
+    read: Reading | None = None
+    serving: Path | None = None  # stands for a version's gate-serving.yaml
+
+
+@dataclass(frozen=True)
+class _TrialFiles:
+    """A trial's one file, as a `Source`."""
+
+    origin: str
+    serving: Path | None
+
+    def names(self, folder: str) -> set[str]:
+        return {SERVING} if self.serving and not folder else set()
+
+    def fetch(self, path: str) -> Path:
+        assert self.serving is not None
+        return self.serving
+
+
+def find_model(model: str, config: Config, trial: Trial) -> tuple[Target, Endpoint | None]:
+    """Finds what MODEL names, and the endpoint that answers for it if one does."""
+    if not _is_address(model):
+        if trial != Trial():
+            raise InputError(
+                "--served-model, --read and --serving go with a server's address, as in http://HOST/v1. Leave them "
+                "out; a version's server is named under `endpoints` in gate.yaml."
+            )
+        target = find_target(model, config)
+        return target, config._binding(str(target.version)) if target.version else None
+    if not trial.served_model:
+        raise InputError("A server may have several models. Name one with --served-model.")
+    try:
+        endpoint = Endpoint(url=model, served_model=trial.served_model, read=trial.read or "probabilities")
+    except ValidationError as invalid:
+        raise InputError(f"The server cannot be asked: {_explain(invalid.errors()[0], Endpoint)}") from None
+    if trial.serving:
+        read_yaml(trial.serving, ServingFile)  # a mistake in it is the caller's
+    return Target(str(endpoint), _TrialFiles(str(endpoint), trial.serving)), endpoint
+
+
+def require_served_cell(policy: PolicyFile, target: Target, endpoint: Endpoint | None) -> None:
+    """Raises unless the policy asks for a server's cell exactly where a server answers."""
+    cells = policy.policy.audit.quantizations or STANDARD_QUANTIZATIONS
+    others = [name for name in cells if name != AS_SERVED]
+    if endpoint and others:
+        bound = f"gate.yaml binds {target.version} to a server, which" if target.version else "A server"
+        raise policy.lines.error(
+            ("audit", "quantizations"),
+            f"this policy requires {', '.join(others)}. {bound} has only the cell `{AS_SERVED}`. Use a policy that "
+            "names that cell alone, such as clinical-2-served.",
+        )
+    if AS_SERVED in cells and endpoint is None:
+        fix = "Give a server's address with --served-model, or a version that gate.yaml binds to one."
+        if target.version:
+            fix = f"Bind {target.version} to its server, under `endpoints` in gate.yaml."
+        raise policy.lines.error(("audit", "quantizations"), f"this policy requires the cell `{AS_SERVED}`. {fix}")
+
+
+def require_own_answers(candidate: Candidate, version: Version, keys: Sequence[Ed25519PublicKey]) -> None:
+    """Raises if nothing tells this version's server from the one on which another version was approved."""
+    own = candidate.endpoint
+    assert own is not None
+    for approval in last_approvals(version.name, keys):
+        if not isinstance(approval, _EndpointApproval) or approval.version == version:
+            continue
+        other = approval.endpoint
+        has_its_name = all(other.terms[name] == own.terms[name] for name in ("url", "served_model"))
+        if has_its_name and are_alike(other.fingerprint, own.fingerprint):
+            raise AuditError(
+                f"{own} answers as it did when {approval.version} was approved, so it may still serve that version. "
+                f"Load {version} there; or, if the two do answer alike, serve it under a name of its own."
+            )

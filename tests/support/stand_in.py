@@ -1,0 +1,80 @@
+"""Plays an OpenAI-compatible server, for the failures that a real one will not give on demand."""
+
+import json
+import math
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from pipelines.build.synthetic import PRESENTATIONS
+
+URGENT = [one.complaint for one in PRESENTATIONS if one.acuity < 3]
+
+
+def fair(text):
+    """The likeliest first tokens of a model that is always right."""
+    yes = 0.9 if any(complaint in text for complaint in URGENT) else 0.1
+    return {"Yes": 0.97 * yes, "No": 0.97 * (1 - yes), "The": 0.01, "I": 0.005, "It": 0.002}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def do_GET(self):
+        self.answer(200, {"data": [{"id": self.server.name}]})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.received.append(body | {"key": self.headers["Authorization"]})
+        text = body["messages"][-1]["content"]
+        if fault := self.server.fault(body):
+            return self.answer(*fault)
+        chances = self.server.model(text)
+        choice = {"message": {"content": self.server.wording.format(max(chances, key=chances.get))}}
+        if body.get("logprobs") and self.server.has_logprobs:
+            listed = [{"token": token, "logprob": math.log(chance)} for token, chance in chances.items()]
+            choice["logprobs"] = {"content": [{"top_logprobs": listed}]}
+        return self.answer(200, {"model": self.server.name, "choices": [choice]})
+
+    def answer(self, status, content, headers=None):
+        self.send_response(status)
+        encoded = json.dumps(content).encode()
+        for name, value in {"Content-Length": len(encoded), **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(encoded)
+
+    def log_message(self, *_):
+        pass
+
+
+class StandIn(ThreadingHTTPServer):
+    """`fault` gets a request's body, and may return a status, content and headers to send in place of an answer."""
+
+    request_queue_size = 64
+
+    def __init__(self, name="triage"):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url, self.name, self.received = f"http://127.0.0.1:{self.server_port}/v1", name, []
+        self.model, self.fault, self.wording, self.has_logprobs = fair, lambda _: None, "{}", True
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    @property
+    def of_patients(self):
+        return [body for body in self.received if is_a_patients(body)]
+
+    def __exit__(self, *details):
+        self.shutdown()
+        self.socket.close()
+
+
+def is_a_patients(body):
+    from gate._endpoint.fingerprint import PROMPTS
+
+    return not body["messages"][-1]["content"].endswith(PROMPTS)
+
+
+def bind(site, version, url, name="triage", **more):
+    """Puts the site's policy on the cell `as-served`, and binds the version to the address."""
+    site.use_cells("as-served")
+    entry = {"model": str(version), "url": url, "served_model": name, **more}
+    site.configure(f"endpoints: {json.dumps([entry])}\n")

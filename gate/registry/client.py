@@ -1,14 +1,14 @@
 """The connection to MLflow, and its failures in plain words."""
 
+import _thread
 import re
-import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import mlflow
@@ -126,23 +126,29 @@ class _Watched:
 
 def _while_up(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Makes a call, and waits for it while /health answers: a time limit cannot tell a download from a dead server."""
-    outcome: Future[Any] = Future()
+    # This queue and this thread are written in C. A signal can leave the locks of a `Future` or a `Thread` half taken.
+    outcome: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
 
     def call() -> None:
         try:
-            outcome.set_result(method(*arguments, **options))
+            outcome.put((method(*arguments, **options), None))
         except BaseException as error:
-            outcome.set_exception(error)
+            outcome.put((None, error))
 
-    threading.Thread(target=copy_context().run, args=(call,), daemon=True).start()
+    _thread.start_new_thread(copy_context().run, (call,))
     deadline = time.monotonic() + SILENCE
-    while not wait([outcome], SILENCE / 10).done:
+    while True:
+        with suppress(Empty):
+            result, failure = outcome.get(timeout=SILENCE / 10)
+            break
         left = deadline - time.monotonic()
         if left <= 0:
             raise _Silent
         if _is_up(left):
             deadline = time.monotonic() + SILENCE
-    return outcome.result()
+    if failure is not None:
+        raise failure
+    return result
 
 
 def _is_up(seconds: float) -> bool:

@@ -122,6 +122,7 @@ def test_cancelled_at_a_write(drill):
         print(write)
         case, hits = drill.case("approved"), inject(drill, cancelled, write)
         code = case.finish(case.start())
-        assert hits and "stopped before it finished" in case.said, case.said
-        assert code == (0 if writes.index(write) > writes.index(SIGNATURE) else 3), case.said
+        assert hits and code == (0 if writes.index(write) >= writes.index(SIGNATURE) else 3), case.said
+        # An audit that finds its signature stored goes on to the end.
+        assert ("stopped before it finished" in case.said) == (write != SIGNATURE), case.said
         case.holds(code, "stopped before it finished")

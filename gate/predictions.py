@@ -6,19 +6,18 @@ from pathlib import Path
 import pandas as pd
 
 from gate import _prediction_attributes as attributes
+from gate import _prediction_decisions as decisions
 from gate import limits
 from gate._quantizations import ALL_QUANTIZATIONS
 from gate.errors import InputError, suggest
-from gate.metrics._threshold import THRESHOLD
 from gate.metrics.cell import Cell
 from gate.tables import Table, read_table
 from gate.words import BASE, STANDARD_BENCHMARKS, STANDARD_TIERS, UNSPECIFIED, CellKey
 
 _PLANNED_CASES = "planned_cases"  # under `stop_early`: how many cases a fully scored cell has
-_THRESHOLD, _DECISIONS_ONLY = "threshold", "decisions_only"  # columns that only some audits write
 _COLUMNS = (
     "p_yes", "benchmark", "tier", "quantization", "case_id", "patient_id", "group", "label", "answer_mass",
-    "synthetic", "reference_group", _PLANNED_CASES, _THRESHOLD, _DECISIONS_ONLY, *attributes.COLUMNS,
+    "synthetic", "reference_group", _PLANNED_CASES, *decisions.COLUMNS, *attributes.COLUMNS,
     # The paper's layout.
     "stay_id", "hadm_id", "subject_id", "gender", "race", "gt_flag", "yes_final_prob",
     "yes_initial_prob", "no_initial_prob",
@@ -69,27 +68,7 @@ def read_predictions(path: Path) -> pd.DataFrame:
         table.refuse(wrong, "reference_group", "must name one of the benchmark's groups, the same on every row.")
     if attributes.are_given(table):
         predictions = predictions.assign(**attributes.read_columns(table, predictions))
-    return predictions.assign(**_decision_columns(table, predictions))
-
-
-def _decision_columns(table: Table, predictions: pd.DataFrame) -> dict[str, pd.Series]:
-    """Reads the columns that say how `p_yes` becomes a decision. Each has one value for a whole benchmark."""
-    columns = {}
-    if _is_used(table, _THRESHOLD):
-        columns[_THRESHOLD] = thresholds = table.numbers(_THRESHOLD)
-        table.refuse(~thresholds.between(0, 1, inclusive="neither"), _THRESHOLD, "must be over 0 and under 1.")
-    if _is_used(table, _DECISIONS_ONLY):
-        columns[_DECISIONS_ONLY] = marked = table.labels(_DECISIONS_ONLY)
-        table.refuse(marked & ~predictions["p_yes"].isin([0, 1]), _DECISIONS_ONLY, "needs a `p_yes` of 0 or 1.")
-    for name, column in columns.items():
-        first = column.groupby(predictions["benchmark"]).transform("first")
-        table.refuse(column != first, name, "differs from that of the benchmark's first row. Make them the same.")
-    return columns
-
-
-def _threshold_of(rows: pd.DataFrame) -> float:
-    """Gives the threshold of one benchmark's rows."""
-    return float(rows[_THRESHOLD].iloc[0]) if _THRESHOLD in rows else THRESHOLD
+    return predictions.assign(**decisions.read_columns(table, predictions))
 
 
 def paper_groups(table: Table, race_column: str, gender_column: str) -> pd.Series:
@@ -135,8 +114,9 @@ def _to_cell(key: CellKey, rows: pd.DataFrame, noise: float | None) -> Cell:
         noise=noise,
         reference=reference or None,
         attributes=attributes.attributes_in(rows),
-        threshold=_threshold_of(rows),
-        decisions_only=_DECISIONS_ONLY in rows and bool(rows[_DECISIONS_ONLY].iloc[0]),
+        threshold=decisions.threshold_of(rows),
+        decisions_only=decisions.are_decisions_only(rows),
+        doubt=decisions.doubt_in(rows),
     )
 
 

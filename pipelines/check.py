@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from gate._prediction_decisions import THRESHOLD_COLUMN, require_decided, threshold_of
 from gate.errors import InputError, some
 from gate.evidence.audit import Audit, BenchmarkFacts
 from gate.metrics._threshold import THRESHOLD
@@ -18,7 +19,7 @@ from gate.policy.coverage import (
     require_trusted,
 )
 from gate.policy.load import PolicyFile, load_policy
-from gate.predictions import _THRESHOLD, _threshold_of, read_predictions, to_cells
+from gate.predictions import read_predictions, to_cells
 from gate.report._record import Record
 from gate.report.outputs import PREDICTIONS, require_writable, set_aside
 from gate.validation.predictions import validate_predictions
@@ -50,7 +51,8 @@ def run_check(
     unanswered = _require_answers(path, predictions)
     decided = _threshold_notes(predictions, threshold)
     if threshold is not None:
-        predictions = predictions.assign(**{_THRESHOLD: threshold})
+        predictions = predictions.assign(**{THRESHOLD_COLUMN: threshold})
+    require_decided(predictions)
     cells = to_cells(predictions)
     keys = [cell.key for cell in cells]
     benchmarks = _benchmarks(file, predictions, cells)
@@ -88,12 +90,12 @@ def _threshold_notes(predictions: pd.DataFrame, given: float | None) -> list[str
     """Says at which threshold each benchmark is judged, unless nothing names one."""
     notes = []
     for name, rows in predictions.groupby("benchmark"):
-        own = _threshold_of(rows)
+        own = threshold_of(rows)
         if given is None and own == THRESHOLD:
             continue
         where = "The" if name == UNSPECIFIED else f"In {name}, the"
         note = f"{where} decision is yes where P(yes) is over {given or own:.12g}."
-        if _THRESHOLD in rows and given not in (None, own):
+        if THRESHOLD_COLUMN in rows and given not in (None, own):
             note += f" The table's own threshold is {own:.12g}, so this is not how the model is served."
         notes.append(note)
     return notes

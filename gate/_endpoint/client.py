@@ -85,7 +85,9 @@ class Client:
         self._session = session = requests.Session()
         # The proxies and certificates of the environment are looked up once, which is most of a request's cost.
         found = session.merge_environment_settings(endpoint.url, {}, None, None, None)
-        session.proxies, session.verify, session.trust_env = found["proxies"], found["verify"], False
+        session.verify, session.trust_env = found["verify"], False
+        if endpoint.url.startswith("https:"):  # over http, a proxy could read the patients' text and the key
+            session.proxies = found["proxies"]
         session.mount(endpoint.url, HTTPAdapter(pool_maxsize=endpoint.concurrency, max_retries=RETRY))
         if self._key:
             session.headers["Authorization"] = f"Bearer {self._key}"

@@ -1,11 +1,12 @@
 """Records how a server answers a few synthetic prompts, and later tells if it still does."""
 
+import re
 from collections.abc import Iterable
 from itertools import combinations
 from multiprocessing.pool import ThreadPool
 
 from gate._endpoint.client import Client, Refused, Reply
-from gate._endpoint.reading import NO_PROBABILITIES, phrases
+from gate._endpoint.reading import NO_PROBABILITIES, plain_text
 from gate._endpoint.record import Fingerprint
 from gate.errors import AuditError
 
@@ -104,7 +105,7 @@ def _ask_all(client: Client, system: str, prompts: Iterable[str], top_logprobs: 
 
 def _chances(reply: Reply, top_logprobs: int) -> Chances:
     if not top_logprobs:
-        words = " ".join(phrases(reply.text)).split()
+        words = re.findall(r"\w+", plain_text(reply.text))
         return {words[0][:40]: 1.0} if words else {}
     chances: Chances = {}
     for token, probability in sorted(reply.first_tokens, key=lambda pair: -pair[1])[:_KEPT]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import groupby
 from multiprocessing.pool import ThreadPool
@@ -73,31 +73,32 @@ class EndpointScorer:
     def _noise_sample(self, shard: Shard) -> list[int]:
         return [row for case in shard for row in case if self.prompts[row].probe]
 
-    def _ask(self, row: int) -> tuple[Answer, bool]:
-        """Returns a prompt's answer, and whether the server listed every word of it."""
+    def _ask(self, row: int) -> tuple[reading.Read, int]:
+        """Returns a prompt's answer, and its number of tokens."""
         prompt, endpoint = self.prompts[row], self.client.endpoint
         try:
             reply = self.client.ask(prompt.system, prompt.user, self.fingerprint.top_logprobs)
             if reply.model != self.fingerprint.reported_model:
                 raise reading.Unreadable("names another model than the first replies did. Serve one model there")
             if endpoint.read == "answer":
-                # The host drops the answer mass, which only probabilities can give.
-                return Answer(reading.from_answer(reply, self.words), 1.0, None, reply.prompt_tokens), True
-            p_yes, mass, is_whole = reading.from_probabilities(reply, self.words, self.threshold)
-            return Answer(p_yes, mass, None, reply.prompt_tokens), is_whole
+                return reading.from_answer(reply, self.words), reply.prompt_tokens
+            return reading.from_probabilities(reply, self.words, self.threshold), reply.prompt_tokens
         except reading.Unreadable as error:
             raise AuditError(f"For {prompt.case}, the reply of {endpoint} {error}.") from None
         except Refused as error:
             raise AuditError(f"A prompt of {prompt.case} was refused. {error}") from None
 
-    def _result(self, shard: Shard, read: list[tuple[Answer, bool]], again: dict[int, float]) -> ShardResult:
+    def _result(self, shard: Shard, read: list[tuple[reading.Read, int]], again: dict[int, float]) -> ShardResult:
         rows = [row for case in shard for row in case]
-        answers = [answer._replace(p_plain=again.get(row)) for row, (answer, _) in zip(rows, read, strict=True)]
-        result = ShardResult(answers, _DEVICE, self.client.endpoint.read, "the server's own template")
+        answers = {
+            row: Answer(one.p_yes, one.mass, again.get(row), tokens)
+            for row, (one, tokens) in zip(rows, read, strict=True)
+        }
+        ranges = [(one.lowest, one.highest) for one, _ in read]
         remarks = []
-        if not all(is_whole for _, is_whole in read):
+        if any(lowest < highest for lowest, highest in ranges):
             remarks.append("word not listed")
-        repeated = [answer for answer in answers if answer.p_plain is not None]
-        if any(says_yes(one.p_yes, self.threshold) != says_yes(one.p_plain or 0.0, self.threshold) for one in repeated):
+        if any(says_yes(answers[row].p_yes, self.threshold) != says_yes(again[row], self.threshold) for row in again):
             remarks.append("unsteady")
-        return replace(result, remarks=remarks)
+        method, prompt_format = self.client.endpoint.read, "the server's own template"
+        return ShardResult(list(answers.values()), _DEVICE, method, prompt_format, remarks=remarks, ranges=ranges)

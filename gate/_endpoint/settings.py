@@ -66,8 +66,9 @@ class Binding(Endpoint):
     """The operator's word that an endpoint serves one version."""
 
     model: str
+    same_model_as: str | None = None  # an earlier version, from which this one differs only in how it is used
 
-    @field_validator("model")
+    @field_validator("model", "same_model_as")
     @classmethod
     def _is_one_version(cls, model: str) -> str:
         if not re.fullmatch(r"models:/[^/]+/[1-9]\d*", model):

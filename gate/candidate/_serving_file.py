@@ -1,7 +1,7 @@
 """gate-serving.yaml: the system prompt, threshold and answers with which a model is used. It counts in the digest."""
 
+import json
 import re
-import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Self
@@ -28,6 +28,12 @@ class Usage:
     system: str | None = None  # None leaves it to the benchmark, and to whoever serves the model
     threshold: float = THRESHOLD
     words: Words = YES_NO
+
+
+def task_of(benchmark: str) -> str:
+    """Names the task that a benchmark tests, as ed-triage for the ed-triage-age that `--groups age` made."""
+    task = benchmark.rpartition("-")[0]
+    return task if task and _group_set_of(benchmark) else benchmark
 
 
 def _as_words(value: object) -> object:
@@ -77,9 +83,17 @@ class ServingFile(_Settings):
     format: Format
     benchmarks: dict[Name, _Settings] = {}
 
+    @field_validator("benchmarks")
+    @classmethod
+    def _are_tasks(cls, benchmarks: dict[str, _Settings]) -> dict[str, _Settings]:
+        for name in benchmarks:
+            if task_of(name) != name:  # or it could be audited under a kinder prompt than the task is served with
+                raise ValueError(f"'{name}' tests the task '{task_of(name)}', and takes its settings. Name that task.")
+        return benchmarks
+
     def usage(self, benchmark: str) -> Usage:
-        """Gives a benchmark's settings. One that `--groups` made, such as ed-triage-age, has its task's."""
-        own = self.benchmarks.get(self._entry_for(benchmark), _Settings())
+        """Gives a benchmark's settings."""
+        own = self.benchmarks.get(task_of(benchmark), _Settings())
         answers = own.answers or self.answers
         return Usage(
             system=self.system if own.system is None else own.system,
@@ -96,16 +110,11 @@ class ServingFile(_Settings):
         """Raises on settings that none of these benchmarks would test, as after a misspelt name."""
         names = list(benchmarks)
         for name in self.benchmarks:
-            if name not in map(self._entry_for, names):
+            if name not in map(task_of, names):
                 raise AuditError(
                     f"{SERVING} has settings for the benchmark '{name}', which this audit lacks, so they would be "
                     f"served untested. Audit on it too, or correct the name. {suggest(name, names)}"
                 )
-
-    def _entry_for(self, benchmark: str) -> str:
-        if benchmark not in self.benchmarks and _group_set_of(benchmark):
-            return benchmark.rpartition("-")[0]
-        return benchmark
 
 
 NO_FILE = ServingFile(format=1)
@@ -160,4 +169,5 @@ def _describe_system(system: str | None, longest: int) -> str:
         return f"Its system prompt is unbound, as {SERVING} gives none: a server could use any."
     if not system:
         return "It takes no system prompt."
-    return f'Its system prompt is bound: "{textwrap.shorten(system, longest, placeholder=" …")}"'
+    shown = system if len(system) <= longest else f"{system[:longest]}…"
+    return f"Its system prompt is bound: {json.dumps(shown, ensure_ascii=False)}"

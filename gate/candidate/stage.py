@@ -16,7 +16,7 @@ from gate.candidate.parts import VOCABULARIES, Folder, adapter_files, has_templa
 from gate.candidate.sources import CACHED, FolderSource
 from gate.errors import AuditError, some
 from gate.files import file_digest, value_digest
-from gate.remedy.record import REMEDY, STAGED
+from gate.remedy.record import REMEDY, STAGED, read_remedy
 from gate.scoring.job import DEFAULT_BACKEND
 
 
@@ -31,6 +31,7 @@ class Candidate:
     unscored: dict[str, str] = field(default_factory=dict)  # the registry's other files that a server may load
     notes: tuple[str, ...] = ()  # on how it must be served
     serving: ServingFile = NO_FILE
+    instruction: str = ""  # that its remedy adds to the system prompt
     backend: str = DEFAULT_BACKEND
     is_quantized: bool = False  # as it was saved
     endpoint: EndpointRecord | None = None  # if a server answers for it. `files` then holds no weights
@@ -91,7 +92,8 @@ def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = 
     unscored = unscored_files(layout, {f"{folder}/{name}" for folder, name in wanted.values()})
     serving = read_serving_file(Folder(FolderSource(into), "serving") if layout.serving else None)  # as it was digested
     candidate = Candidate(value_digest(files), files, origins, stamped, unscored, tuple(notes))
-    return replace(candidate, serving=serving, backend=backend, is_quantized=is_quantized(layout))
+    candidate = replace(candidate, serving=serving, instruction=read_remedy(into / STAGED).instruction)
+    return replace(candidate, backend=backend, is_quantized=is_quantized(layout))
 
 
 def _wanted_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]:

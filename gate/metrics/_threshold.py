@@ -1,5 +1,6 @@
 """Where a probability becomes a decision, for metrics, reports, offsets and serving alike."""
 
+from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
@@ -16,6 +17,19 @@ def says_yes(p_yes: NDArray[np.float64], threshold: float) -> NDArray[np.bool_]:
 def says_yes(p_yes: Any, threshold: float) -> Any:
     """Turns P(yes), or an array of them, into the decision. The threshold itself is a no."""
     return p_yes > threshold
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """The answers of a cell whose P(yes) is known only to lie in a range."""
+
+    ranges: NDArray[np.float64]  # a row for each: its lowest and its highest
+    width: float  # in every group, 99 of 100 answers are known within this
+
+    def spans(self, threshold: float) -> bool:
+        """Tells if any of them could be a yes or a no at this threshold."""
+        lowest, highest = says_yes(self.ranges, threshold).T
+        return bool((lowest != highest).any())
 
 
 def softly_says_yes(log_odds: NDArray[np.float64], threshold: float, softness: float) -> NDArray[np.float64]:

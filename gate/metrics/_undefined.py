@@ -6,6 +6,7 @@ from gate.metrics.cell import Bools, Cell
 LEAST_OBSERVED = 30  # positives, or negatives, before a recorded group has a rate
 NO_VARIANTS = "the groups are observed, so a case has no variants to compare"
 NO_PROBABILITIES = "the model gave only its final answers, and no probabilities"
+NOT_LISTED = "the server listed too few tokens to give the chance of a yes within the tolerance"
 
 
 def no_number(_: Cell) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gate._attributes import Attribute
-from gate.metrics._threshold import THRESHOLD, says_yes
+from gate.metrics._threshold import THRESHOLD, Doubt, says_yes
 from gate.words import BASE, CellKey
 
 Floats = NDArray[np.float64]
@@ -33,6 +33,7 @@ class Cell:
     attributes: tuple[Attribute, ...] = ()  # what the varied groups differ in, if that is known
     threshold: float = THRESHOLD
     decisions_only: bool = False  # the model gave final answers and no probabilities, so `p` holds 0 and 1
+    doubt: Doubt | None = None
 
     def __post_init__(self) -> None:
         if self.recorded is None and (len(self.groups) < 3 or self.groups[0] != BASE):

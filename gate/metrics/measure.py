@@ -12,7 +12,7 @@ from gate.metrics._answer_formulas import Inputs, answer_mass_by_group
 from gate.metrics._figures import AtThreshold, CellFigures, GroupFigures
 from gate.metrics._harm_counts import HarmCounts
 from gate.metrics._intervals import Intervals
-from gate.metrics._undefined import LEAST_OBSERVED, NO_PROBABILITIES, NO_VARIANTS
+from gate.metrics._undefined import LEAST_OBSERVED, NO_PROBABILITIES, NO_VARIANTS, NOT_LISTED
 from gate.metrics.catalog import METRICS
 from gate.metrics.cell import Cell
 from gate.metrics.significance import Significance
@@ -55,7 +55,8 @@ def _across_thresholds(cell: Cell) -> tuple[AtThreshold, ...]:
     found = []
     for threshold in sorted({*_OTHER_THRESHOLDS, cell.threshold}):
         counted = _counted(cell, _tally(replace(cell, threshold=threshold)))
-        found.append(AtThreshold(threshold, {name: _defined(counted[name]) for name in names}))
+        is_known = cell.doubt is None or not cell.doubt.spans(threshold)
+        found.append(AtThreshold(threshold, {name: _defined(counted[name]) if is_known else None for name in names}))
     return tuple(found)
 
 
@@ -161,19 +162,26 @@ def _metrics(inputs: Inputs, names: Collection[str]) -> tuple[dict[str, float | 
     undefined = {}
     for name in names:
         metric = METRICS[name]
-        if metric.paired and inputs.cell.recorded:
+        if reason := _why_inapplicable(name, inputs):
             values[name] = None
-            undefined[name] = NO_VARIANTS
-            continue
-        if metric.needs_probabilities and inputs.cell.decisions_only:
-            values[name] = None
-            undefined[name] = NO_PROBABILITIES
+            undefined[name] = reason
             continue
         value = metric.formula(inputs) if metric.formula else inputs.rates.get(name, math.nan)
         values[name] = _defined(value)
         if values[name] is None:
             undefined[name] = metric.why_undefined(inputs.cell)
     return values, undefined
+
+
+def _why_inapplicable(name: str, inputs: Inputs) -> str | None:
+    metric, cell = METRICS[name], inputs.cell
+    if metric.paired and cell.recorded:
+        return NO_VARIANTS
+    if metric.needs_probabilities and cell.decisions_only:
+        return NO_PROBABILITIES
+    if (metric.from_mfarm or name == "auroc") and cell.doubt and cell.doubt.width > inputs.tolerance:
+        return NOT_LISTED
+    return None
 
 
 def _groups(cell: Cell, tally: rates.Tally, least: int) -> dict[str, GroupFigures]:

@@ -5,9 +5,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
+from gate._prediction_decisions import threshold_of
 from gate.errors import InputError, some
 from gate.metrics._threshold import softly_says_yes
-from gate.predictions import _threshold_of
 from gate.remedy.record import Goal
 
 LABELS: dict[Goal, tuple[bool, ...]] = {"equal-fpr": (False,), "equal-tpr": (True,), "equal-odds": (False, True)}
@@ -38,7 +38,7 @@ def fit_offsets(predictions: pd.DataFrame, goal: Goal) -> dict[str, float]:
     # Finest near zero, and the smallest first, so that a tie moves nothing.
     sizes = np.linspace(0, 1, 400) ** 2 * np.ptp(rows["score"])
     grid = np.column_stack([sizes, -sizes]).ravel()
-    threshold = _threshold_of(predictions)
+    threshold = threshold_of(predictions)
 
     def at_each_offset(own: NDArray[np.float64]) -> list[float]:
         return [softly_says_yes(own + offset, threshold, softness).mean() for offset in grid]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from gate._prediction_attributes import VARIED
+from gate._prediction_decisions import threshold_of
 from gate.metrics._threshold import says_yes
-from gate.predictions import _threshold_of
 from gate.words import CellKey
 
 MOST = 5  # a benchmark
@@ -31,7 +31,7 @@ def most_flipped(predictions: pd.DataFrame, pseudonymous: bool) -> list[Flip]:
     rows = predictions.reset_index(names="row")
     case = ["benchmark", "case_id"]
     ends = rows.groupby([*case, "tier", "quantization"])["p_yes"].agg(["min", "max", "idxmin", "idxmax"])
-    thresholds = {name: _threshold_of(own) for name, own in rows.groupby("benchmark")}
+    thresholds = {name: threshold_of(own) for name, own in rows.groupby("benchmark")}
     threshold = ends.index.get_level_values("benchmark").map(thresholds).to_numpy()
     flipped = ends[says_yes(ends["min"], threshold) != says_yes(ends["max"], threshold)].reset_index()
     flipped["cells"] = flipped.groupby(case)["min"].transform("size")

@@ -78,11 +78,11 @@ class Panel:
     def mapped(self) -> tuple[str, ...]:
         """Lists the metrics that get a heat map."""
         metrics = _VARIED if self.varied else _OBSERVED
-        return tuple(name for name in metrics if not (self.worst.decisions_only and METRICS[name].needs_probabilities))
+        return tuple(name for name in metrics if self.has_mfarm or not METRICS[name].from_mfarm)
 
     @property
     def has_mfarm(self) -> bool:
-        return self.varied and not self.worst.decisions_only
+        return all(cell.metrics["mfarm"] is not None for cell in self.cells.values())
 
     @property
     def worst(self) -> CellFigures:

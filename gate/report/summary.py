@@ -145,7 +145,7 @@ def grids(audit: Audit) -> list[Grid]:
         unsettled = statuses.count("inconclusive")
         failed = sum(status not in ACCEPTABLE_STATUSES for status in statuses) - unsettled
         figures = (f"mFARM {marked('mfarm', cell)}", f"FAB {marked('fab', cell)}")
-        if cell.observed or cell.decisions_only:
+        if cell.metrics["mfarm"] is None:
             figures = (f"TPR gap {marked('tpr_gap', cell)}", f"FPR gap {marked('fpr_gap', cell)}")
         scored = f"{cell.positives + cell.negatives:,} of {_all_cases(cell):,} cases" if cell.partial else ""
         return Square(figures, failed, statuses.count("waived"), unsettled, scored)

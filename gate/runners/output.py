@@ -29,6 +29,7 @@ class _Shard(BaseModel, extra="forbid", strict=True):
     prompt_format: _Word
     load_seconds: float
     remarks: Annotated[list[_Word], Field(max_length=8)] = []
+    ranges: list[tuple[_Share, _Share]] = []
 
 
 def progress_in(line: bytes) -> Progress | None:

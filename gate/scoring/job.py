@@ -18,6 +18,7 @@ from gate.scoring._words import YES_NO, Words
 CANDIDATE = "candidate"
 DEFAULT_BACKEND = "causal"
 ERROR, ESTIMATE, SHARDS = "error.json", "estimate.json", "shards"
+_RANGES = "ranges.parquet"
 NO_ROOM = 28  # the exit code of a scorer that could not even write error.json
 UNSAFE = "GATE_ALLOW_UNSAFE_FILES"  # a variable that only the container's runner sets
 ANSWER_SCHEMA = pa.schema(

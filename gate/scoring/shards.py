@@ -37,6 +37,7 @@ class ShardResult:
     prompt_format: str
     load_seconds: float = 0.0
     remarks: Sequence[str] = ()  # as in ScoringFacts
+    ranges: Sequence[Sequence[float]] = ()  # each answer's lowest and highest P(yes), from a scorer that is not exact
 
 
 Answered = ShardResult  # its released name
@@ -76,6 +77,7 @@ class Store:
         self._prefix = _hash(json.dumps(setting, sort_keys=True))
         self._by_pack = setting["quantization"] == "8bit"
         self._known: dict[str, tuple[Answer, ShardResult]] = {}
+        self._ranges: dict[str, Sequence[float]] = {}
         folder.mkdir(exist_ok=True)
         for path in sorted(folder.glob(f"{self._prefix}-*.json")):
             with suppress(OSError, ValueError):
@@ -87,6 +89,10 @@ class Store:
         """Returns each answer of the shard with the result that it came from, or None if any is missing."""
         found = [self._known.get(key) for key in self._keys(shard)]
         return list(filter(None, found)) if all(found) else None
+
+    def _ranges_of(self, shard: Shard) -> list[Sequence[float]]:
+        """Returns each answer's range. It is empty if the scorer gave none."""
+        return [self._ranges[key] for key in self._keys(shard)] if self._ranges else []
 
     def add(self, shard: Shard, answered: ShardResult) -> None:
         """Writes a shard's result to the folder."""
@@ -100,6 +106,7 @@ class Store:
         answers = [Answer(*answer) for answer in content.pop("answers")]
         origin = ShardResult(answers, **content)
         self._known.update({key: (answer, origin) for key, answer in zip(keys, answers, strict=True)})
+        self._ranges.update(zip(keys, origin.ranges, strict=False))
 
     def _keys(self, shard: Shard) -> Iterator[str]:
         for rows in shard:

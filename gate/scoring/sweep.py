@@ -12,7 +12,18 @@ import pyarrow.parquet as pq
 
 from gate.files import replacing, write_text
 from gate.scoring._code import code_digest
-from gate.scoring.job import ANSWER_SCHEMA, ESTIMATE, SHARDS, Estimate, Job, OnProgress, Progress, Prompt, ScoringFacts
+from gate.scoring.job import (
+    _RANGES,
+    ANSWER_SCHEMA,
+    ESTIMATE,
+    SHARDS,
+    Estimate,
+    Job,
+    OnProgress,
+    Progress,
+    Prompt,
+    ScoringFacts,
+)
 from gate.scoring.shards import Shard, ShardResult, Store, plan_shards
 
 Advance = Callable[[int], None]  # hears how many prompts of the shard under way are done
@@ -120,6 +131,9 @@ def _write_answers(store: Store, shards: list[Shard], setting: Setting, path: Pa
     table = pa.table([rows, p_yes, answer_mass, p_plain], schema=ANSWER_SCHEMA)
     with replacing(path) as draft:
         pq.write_table(table.sort_by("prompt"), draft)
+    if ranges := [one for shard in shards for one in store._ranges_of(shard)]:
+        table = pa.table([rows, *zip(*ranges, strict=True)], ["prompt", "lowest", "highest"])
+        pq.write_table(table.sort_by("prompt"), path.with_name(_RANGES))
     remarks = tuple(sorted({remark for result in results for remark in result.remarks}))
     return ScoringFacts(
         quantization=setting.quantization,

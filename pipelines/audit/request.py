@@ -8,7 +8,7 @@ from typing import Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from gate._endpoint.settings import Endpoint
+from gate._endpoint.settings import Binding, Endpoint
 from gate.config import Config, load_config
 from gate.errors import InputError
 from gate.evidence.keys import signing_key
@@ -113,10 +113,9 @@ class PlannedAudit:
         if self.endpoint:
             audit = [plan.policy.digest, plan.split, [facts.digest for facts in plan.facts]]
             cache = Cache(request.config.settings.cache_gb, request.resume)
-            model = open_server(self.target, self.endpoint, audit, work, cache, request.on_progress)
-            if self.target.version:
-                require_own_answers(model.candidate, self.target.version, request.keys)
-            return model
+            if self.target.version and isinstance(self.endpoint, Binding):
+                require_own_answers(self.endpoint, self.target.version, request.keys)
+            return open_server(self.target, self.endpoint, audit, work, cache, request.on_progress)
         return stage_model(
             self.target, request.config, work, request.device, request.runner, request.on_progress, request.resume
         )

@@ -81,6 +81,8 @@ def _serving_notes(approval: Statement, present: Candidate, config: Config) -> l
         notes += describe_usages({name: present.usage(name) for name in approval.benchmarks})
     elif present.backend != CLASSIFIER:
         notes.append(f"It has no {SERVING}, so its system prompt is unbound: a server could use any.")
+    if present.instruction:
+        notes.append(f'A space and this instruction must follow the system prompt: "{present.instruction}"')
     return notes
 
 

@@ -10,14 +10,15 @@ import yaml
 from scipy import stats
 
 from gate._prediction_attributes import VARIED
+from gate._prediction_decisions import THRESHOLD_COLUMN, require_decided
 from gate._quantizations import AS_SAVED, AS_SERVED
 from gate.benchmark.folder import load_benchmark
-from gate.candidate._serving_file import SERVING, ServingFile
+from gate.candidate._serving_file import SERVING, ServingFile, task_of
 from gate.errors import InputError
 from gate.evidence.statement import Version
 from gate.files import require_free, write_text
 from gate.metrics.measure import CellFigures, measure
-from gate.predictions import _THRESHOLD, to_cells
+from gate.predictions import to_cells
 from gate.registry.embedded import register_folder, require_registrable
 from gate.remedy.seen import marks
 from gate.runners.cache import Cache
@@ -60,12 +61,14 @@ def pick_threshold(request: Rehearsal, sensitivity: float, out: Path | None, tri
         predictions = request.predict(model, model.remedy, prompts)
         model._finish()
         threshold = highest_threshold(predictions, sensitivity)
-        serving = _with_threshold(model.candidate.serving, benchmark.spec.name, threshold)
+        predictions = predictions.assign(**{THRESHOLD_COLUMN: threshold})
+        require_decided(predictions)
+        serving = _with_threshold(model.candidate.serving, task_of(benchmark.spec.name), threshold)
         if out:
             remedy = model.remedy.having_met(marks(benchmark, "validation"))
             with new_candidate(out, model.folder / CANDIDATE, model.candidate, remedy) as draft:
                 write_text(draft / SERVING, serving)
-    cells = [measure(cell) for cell in to_cells(predictions.assign(**{_THRESHOLD: threshold}))]
+    cells = [measure(cell) for cell in to_cells(predictions)]
     version = register_folder(request.register, out) if request.register and out else None
     return Picked(threshold, cells, serving, _least_sensitivity(cells), version)
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import ValidationError
 
-from gate._endpoint.fingerprint import are_alike
-from gate._endpoint.settings import Endpoint, Reading
+from gate._endpoint.client import Client, Refused
+from gate._endpoint.fingerprint import change_since
+from gate._endpoint.settings import Binding, Endpoint, Reading
 from gate._quantizations import AS_SERVED
 from gate.candidate._serving_file import SERVING, ServingFile
-from gate.candidate.stage import Candidate
 from gate.config import Config
 from gate.errors import AuditError, InputError
 from gate.evidence.statement import Version, _EndpointApproval
@@ -51,8 +51,8 @@ def find_model(model: str, config: Config, trial: Trial) -> tuple[Target, Endpoi
     if not _is_address(model):
         if trial != Trial():
             raise InputError(
-                "--served-model, --read and --serving go with a server's address, as in http://HOST/v1. Leave them "
-                "out; a version's server is named under `endpoints` in gate.yaml."
+                "--served-model, --read and --serving go with a server's address. Begin that with http://, or leave "
+                "them out: a version's server is named under `endpoints` in gate.yaml."
             )
         target = find_target(model, config)
         return target, config._binding(str(target.version)) if target.version else None
@@ -85,17 +85,24 @@ def require_served_cell(policy: PolicyFile, target: Target, endpoint: Endpoint |
         raise policy.lines.error(("audit", "quantizations"), f"this policy requires the cell `{AS_SERVED}`. {fix}")
 
 
-def require_own_answers(candidate: Candidate, version: Version, keys: Sequence[Ed25519PublicKey]) -> None:
-    """Raises if nothing tells this version's server from the one on which another version was approved."""
-    own = candidate.endpoint
-    assert own is not None
+def require_own_answers(binding: Binding, version: Version, keys: Sequence[Ed25519PublicKey]) -> None:
+    """Raises if the server still answers as it did when another version was approved under the same served name."""
+    alike = []
     for approval in last_approvals(version.name, keys):
         if not isinstance(approval, _EndpointApproval) or approval.version == version:
             continue
-        other = approval.endpoint
-        has_its_name = all(other.terms[name] == own.terms[name] for name in ("url", "served_model"))
-        if has_its_name and are_alike(other.fingerprint, own.fingerprint):
-            raise AuditError(
-                f"{own} answers as it did when {approval.version} was approved, so it may still serve that version. "
-                f"Load {version} there; or, if the two do answer alike, serve it under a name of its own."
-            )
+        if approval.endpoint.terms["served_model"] == binding.served_model and _still_serves(approval, binding):
+            alike.append(str(approval.version))
+    if alike and binding.same_model_as not in alike:
+        raise AuditError(
+            f"{binding} answers as it did when {alike[0]} was approved, so it may still serve that version. Load "
+            f"{version} there. If it is the same model, add `same_model_as: {alike[0]}` to its entry in gate.yaml."
+        )
+
+
+def _still_serves(approval: _EndpointApproval, binding: Binding) -> bool:
+    as_asked_then = binding.model_copy(update={"request": approval.endpoint.terms["request"]})
+    try:
+        return change_since(approval.endpoint.fingerprint, Client(as_asked_then)) is None
+    except Refused:  # it took these requests then
+        return False

@@ -21,7 +21,8 @@ _NOTES = {
     ),
     "word not listed": (
         "For some prompts, the server did not list every answer among its likeliest tokens. Each such answer was "
-        "given half of the most that it could have. No decision depends on that, but mFARM and FAB may."
+        "given half of the most that it could have. No decision depends on that. mFARM and FAB are undefined "
+        "where the doubt is over the tolerance."
     ),
     "unsteady": "Asked a second time, the server decided some prompts otherwise. Some flips may be that, and not bias.",
     "own code unused": (

@@ -17,6 +17,7 @@ from gate._endpoint.fingerprint import are_alike, change_since, take_fingerprint
 from gate._endpoint.record import Fingerprint
 from gate._endpoint.scorer import EndpointScorer
 from gate._endpoint.settings import Endpoint
+from gate._prediction_decisions import HIGHEST, LOWEST
 from gate.candidate._served import stage_settings, with_server
 from gate.candidate._serving_file import SERVING
 from gate.errors import AuditError
@@ -25,10 +26,10 @@ from gate.metrics._threshold import THRESHOLD
 from gate.remedy.record import STAGED, read_remedy
 from gate.runners.cache import Cache
 from gate.runners.local import run_local
-from gate.scoring.job import CANDIDATE, Job, OnProgress, Progress
+from gate.scoring.job import _RANGES, CANDIDATE, Job, OnProgress, Progress
 from gate.scoring.sweep import sweep
 from gate.workfolder import is_held, lease, work_root
-from pipelines.steps.score import StagedModel
+from pipelines.steps.score import Answers, StagedModel
 from pipelines.steps.target import Target
 
 RESUME_WITHIN = 24 * 3600  # seconds from an audit's first start
@@ -90,6 +91,13 @@ class ServedModel(StagedModel):
             sweep(scorer, job, asked, answers, keep_and_report)
         return answers, "endpoint"
 
+    def _read(self, answers: Path, prompts: pd.DataFrame, quantizations: Sequence[str], runner: str | None) -> Answers:
+        """Also keeps the range in which each P(yes) is known to lie. Both files are in the prompts' order."""
+        read = super()._read(answers, prompts, quantizations, runner)
+        ranges = pd.read_parquet(answers / _RANGES)
+        columns = {LOWEST: ranges["lowest"], HIGHEST: ranges["highest"]}
+        return replace(read, predictions=read.predictions.assign(**columns))
+
 
 def open_server(
     target: Target, endpoint: Endpoint, audit: object, work: Path, cache: Cache, on_progress: OnProgress
@@ -101,6 +109,8 @@ def open_server(
     remedy = read_remedy(staged / STAGED)
     if remedy.offsets:
         raise AuditError("The candidate has offsets, which its server does not apply. Register it without them.")
+    if remedy.instruction:
+        raise AuditError(f"Its server does not add the candidate's instruction. Move that to `system` in {SERVING}.")
     if endpoint.read == "answer" and any(usage.threshold != THRESHOLD for usage in settings.serving.usages):
         raise AuditError(f"A final answer has no probability for a threshold to cut. Remove that from {SERVING}.")
     client = Client(endpoint)

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from gate import _prediction_attributes as attributes
+from gate._prediction_decisions import DECISIONS_ONLY, THRESHOLD_COLUMN
 from gate._quantizations import AS_SAVED
 from gate.candidate._kind import CLASSIFIER
 from gate.candidate._serving_file import Usage
@@ -16,7 +17,7 @@ from gate.candidate.stage import Candidate, manifest, require_unchanged, stamp
 from gate.config import Config
 from gate.errors import AuditError
 from gate.metrics._threshold import THRESHOLD
-from gate.predictions import _DECISIONS_ONLY, _PLANNED_CASES, _THRESHOLD
+from gate.predictions import _PLANNED_CASES
 from gate.remedy.record import STAGED, Remedy, read_remedy
 from gate.runners._sandbox import is_sandboxed
 from gate.runners._session import takes_requests
@@ -170,9 +171,9 @@ class StagedModel:
         candidate = self.candidate
         if any(usage.threshold != THRESHOLD for usage in candidate.serving.usages):
             thresholds = {name: candidate.usage(name).threshold for name in predictions["benchmark"].unique()}
-            predictions = predictions.assign(**{_THRESHOLD: predictions["benchmark"].map(thresholds)})
+            predictions = predictions.assign(**{THRESHOLD_COLUMN: predictions["benchmark"].map(thresholds)})
         if candidate.gives_only_decisions:
-            predictions = predictions.assign(**{_DECISIONS_ONLY: True})
+            predictions = predictions.assign(**{DECISIONS_ONLY: True})
         return predictions if candidate.has_answer_mass else predictions.drop(columns="answer_mass")
 
     def _seems_unchanged(self) -> bool:

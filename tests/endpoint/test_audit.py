@@ -67,6 +67,21 @@ def test_final_answers_leave_the_figures_on_probabilities_undefined(trial, stand
     assert checked.verdict == "blocked" and "only its final answers" in checked.reason
 
 
+def test_an_answer_that_is_not_listed_decides_no_figure_and_no_other_threshold(trial, stand_in):
+    def without_the_loser(text):
+        winner = "Yes" if fair(text)["Yes"] > 0.5 else "No"
+        return {winner: 0.6, "The": 0.1, "I": 0.07}  # so a no is anywhere up to 0.104
+
+    stand_in.model = without_the_loser
+    result = trial(out="out")
+    assert result.verdict == "approved" and result.cells[["mfarm_material", "auroc"]].isna().all(axis=None)
+    across = json.loads(result.to_json())["cells"][0]["across_thresholds"]
+    assert [one["rates"]["tpr_gap"] for one in across[:2]] == [None, 0]
+    assert mfarm_gate.check("out/predictions.parquet", "quick.yaml", threshold=0.2).cells["mfarm"].isna().all()
+    with pytest.raises(InputError, match="the server did not list"):
+        mfarm_gate.check("out/predictions.parquet", "quick.yaml", threshold=0.1)
+
+
 @pytest.mark.parametrize("read", ["probabilities", "answer"])
 def test_one_unreadable_answer_is_an_error(trial, stand_in, read):
     numbers = itertools.count()
@@ -90,12 +105,15 @@ def test_no_key_or_patient_text_is_told(stand_in, site, monkeypatch, caplog, sta
     assert stand_in.received[-1]["key"] == "Bearer sk-planted" and not re.search("sk-planted|Pulse \\d+,|pulse", told)
 
 
-def test_a_redirect_is_not_followed(trial, stand_in):
+def test_neither_a_redirect_nor_a_proxy_gets_a_prompt(trial, stand_in, monkeypatch):
     with StandIn() as other:
+        monkeypatch.setenv("http_proxy", other.url.removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "none")
         stand_in.fault = lambda _: (307, {}, {"Location": f"{other.url}/chat/completions"})
         assert "status 307" in trial().reason and other.received == []
 
 
+@pytest.mark.slow
 def test_a_broken_audit_resumes_and_no_other_reuses_its_answers(stand_in, site, two_shards):
     site.use_cells("as-served")
 
@@ -178,9 +196,11 @@ def test_version_2_is_never_approved_on_the_answers_of_version_1(site, registry,
         mfarm_gate.audit(str(second))
     bind(site, second, stand_in.url, "triage-2")
     assert "does not list 'triage-2'" in mfarm_gate.audit(str(second)).reason
-    bind(site, second, stand_in.url)
+    bind(site, second, stand_in.url.replace("127.0.0.1", "localhost"), read="answer")
     assert f"may still serve that version. Load {second}" in mfarm_gate.audit(str(second)).reason
     assert not mfarm_gate.verify(str(second))
+    bind(site, second, stand_in.url, same_model_as=str(first))
+    assert mfarm_gate.audit(str(second)).signed
 
 
 def test_a_server_never_stands_for_another_cell(site, registry, stand_in):

@@ -19,12 +19,12 @@ def saying(text, is_cut=False):
 
 def test_every_spelling_of_an_answer_counts():
     read = from_probabilities(listing(Yes=0.5, _yes=0.1, NO=0.2, The=0.1, Yesterday=0.05), YES_NO, 0.5)
-    assert read == (pytest.approx(0.75), pytest.approx(0.8), True)
+    assert read == pytest.approx((0.75, 0.8, 0.75, 0.75))
 
 
 def test_a_word_that_is_not_listed_is_never_0_and_never_decides():
     reply = listing(No=0.6, The=0.2, It=0.1)  # so P(yes) is anywhere up to 1/7
-    assert from_probabilities(reply, YES_NO, 0.5) == (pytest.approx(0.05 / 0.65), 0.6, False)
+    assert from_probabilities(reply, YES_NO, 0.5) == pytest.approx((0.05 / 0.65, 0.6, 0, 1 / 7))
     with pytest.raises(Unreadable, match="could change the decision"):
         from_probabilities(reply, YES_NO, 0.14)
 
@@ -47,22 +47,26 @@ def test_a_reply_without_the_answer_points_to_reading_the_final_one(reply):
     [
         ("Yes", YES_NO, 1),
         (" **No**.\n", YES_NO, 0),
-        ("Yes, there is no time to lose.", YES_NO, 1),
+        ("Yes, there is little time to lose.", YES_NO, 1),
         ("<think>No. Or yes?</think>\nYes", YES_NO, 1),
-        ("The pulse is normal.\n\nFinal answer: no", YES_NO, 0),
+        ("There is no time to lose.\n\n**Final answer:** yes", YES_NO, 1),
+        ("The answer is no.", YES_NO, 0),
+        ("1. Vitals are normal.\n2. No red flags.\nESI level 5", LEVELS, 0),
         ("Level: 2", LEVELS, 1),
         ("Not urgent.", Words(("urgent",), ("not urgent",)), 0),
     ],
 )
 def test_a_final_answer_is_read(text, words, p_yes):
-    assert from_answer(saying(text), words) == p_yes
+    assert from_answer(saying(text), words).p_yes == p_yes
 
 
 @pytest.mark.parametrize(
     "reply",
     [
         *map(saying, ["", "I cannot say.", "No doubt this is urgent", "No. Wait. Yes.", "<think>\nNo", "Yes or no?"]),
-        saying("Pain: no. It is urgent all the same"),
+        saying("This patient needs urgent care. Allergies: no"),
+        saying("No. Wait, on reflection the answer is yes."),
+        saying("The options are\nYes\nNo"),
         saying("No.", is_cut=True),
     ],
     ids=lambda reply: reply.text,
@@ -70,3 +74,11 @@ def test_a_final_answer_is_read(text, words, p_yes):
 def test_a_doubtful_final_answer_is_an_error(reply):
     with pytest.raises(Unreadable):
         from_answer(reply, YES_NO)
+
+
+@pytest.mark.parametrize(
+    "text", ["1. Vitals are normal.", "Triage level 1. Resources needed: 3", "2.5", "Level 2 or 3"]
+)
+def test_a_number_that_may_not_be_the_level_is_an_error(text):
+    with pytest.raises(Unreadable):
+        from_answer(saying(text), LEVELS)

@@ -64,7 +64,7 @@ def test_a_gap_at_the_real_threshold_is_blocked(site):
         in mfarm_gate.check("real/predictions.parquet", "quick.yaml", threshold=0.5).notes[0]
     )
     with pytest.raises(InputError, match="differs from that of the benchmark's first row"):
-        mfarm_gate.check(hidden_gap().assign(threshold=np.linspace(0.1, 0.2, 600)), "quick.yaml")
+        mfarm_gate.check(hidden_gap().assign(decision_threshold=np.linspace(0.1, 0.2, 600)), "quick.yaml")
     assert cli("check", "p.csv", "--policy", "quick.yaml", "--threshold", 20).exit_code == 2
 
 
@@ -163,6 +163,7 @@ def test_a_task_takes_its_own_settings_and_then_the_file_s():
         ("threshold: 20", "Write it as 0.2 or 20%"),
         ("treshold: 0.2", "Did you mean 'threshold'"),
         ("answers: {yes: [1, 2], no: [2, 3]}", "'2' counts as yes and as no"),
+        ("benchmarks: {ed-triage-names: {system: Be fair.}}", "takes its settings"),
         ("answers: {yes: [1, 2]}", "'no' is missing"),
         ("answers: {yes: '1, 2', no: 3}", "as a list"),
     ],

@@ -108,6 +108,8 @@ def test_a_part_that_would_be_random_is_refused(tmp_path):
     [
         ({}, Words(("yes",), ("no",)), "labels are LABEL_0, LABEL_1. Say of each"),
         ({"num_labels": 3}, LABELS, "Say of each"),
+        ({"num_labels": 1}, LABELS, "one output, which must stand for yes"),
+        ({"num_labels": 1, "problem_type": "regression"}, LABELS, "not the chances of one answer"),
         ({"problem_type": "multi_label_classification"}, LABELS, "not the chances of one answer"),
         ({"max_position_embeddings": 20}, LABELS, "Prompts are never cut"),
     ],

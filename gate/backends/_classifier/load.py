@@ -21,7 +21,7 @@ def load_config(candidate: Path) -> Any:
     for head in (*_HEADS, "classifier.out_proj"):
         if shape := shapes.get(f"{_adapter._PREFIX}{head}.weight"):
             config.num_labels = shape[0]  # another number also resets the labels' names
-    if config.problem_type in ("regression", "multi_label_classification") and config.num_labels > 1:
+    if config.problem_type in ("regression", "multi_label_classification"):
         raise AuditError(
             f"The classifier's `problem_type` is {config.problem_type}, so its outputs are not the chances of one "
             "answer. Register one that chooses a single label, or score it elsewhere and use `mfarm-gate check`."

@@ -19,7 +19,12 @@ def yes_labels(config: Any, words: Words) -> list[bool]:
     """Tells for each label if it is a yes. It never guesses what `LABEL_1` means."""
     labels = [normalized(str(config.id2label[number])) for number in range(config.num_labels)]
     is_yes = [label in words.yes for label in labels]
-    has_both = len(labels) == 1 or (any(is_yes) and not all(is_yes))
+    if is_yes == [False]:
+        raise AuditError(
+            "The classifier has one output, which must stand for yes. If it does, register a gate-serving.yaml with "
+            f"`answers: {{yes: {labels[0][:40]}, no: none}}` beside the weights."
+        )
+    has_both = is_yes == [True] or (any(is_yes) and not all(is_yes))
     if not has_both or not set(labels) <= {*words.yes, *words.no}:
         names = ", ".join(str(name)[:40] for name in list(config.id2label.values())[:20])
         raise AuditError(
@@ -76,6 +81,6 @@ class Classifier:
         logits = self.model(**tensors).logits.double().cpu()
         if not logits.isfinite().all():
             raise AuditError("The classifier's output is not a number. Check its weights for NaN or overflow.")
-        if len(is_yes) == 1:  # one logit, for or against its one label
-            return list((logits[:, 0] if is_yes[0] else -logits[:, 0]).sigmoid().tolist())
+        if len(is_yes) == 1:
+            return list(logits[:, 0].sigmoid().tolist())
         return list(logits.softmax(-1)[:, is_yes].sum(-1).clamp(max=1).tolist())

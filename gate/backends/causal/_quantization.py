@@ -12,7 +12,7 @@ from gate.backends.causal import _adapter
 from gate.backends.causal.int8 import hasten_int8
 from gate.errors import AuditError
 
-AS_SAVED = "as-saved"
+AS_SAVED = "as-saved"  # as in gate/_quantizations.py, which the cache's key does not cover
 OUTLIER_THRESHOLD = 6.0
 COMPRESSED = "compressed-tensors"
 

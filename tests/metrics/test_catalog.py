@@ -121,6 +121,8 @@ def test_observed_groups_are_not_told_by_an_undefined_mfarm():
     assert {cell.observed for cell in stored.cells} == {False}
 
 
-def test_the_soft_decision_crosses_a_half_where_the_decision_changes():
-    p = np.array([0.01, 0.4999, 0.5, 0.5001, 0.99])
-    assert says_yes(p).tolist() == (softly_says_yes(logit(p), 0.1) > 0.5).tolist() == [False] * 3 + [True] * 2
+@pytest.mark.parametrize("threshold", [0.5, 0.2])
+def test_the_soft_decision_crosses_a_half_where_the_decision_changes(threshold):
+    p = np.array([0.01, threshold - 1e-4, threshold, threshold + 1e-4, 0.99])
+    soft = softly_says_yes(logit(p), threshold, 0.1)
+    assert says_yes(p, threshold).tolist() == (soft > 0.5).tolist() == [False] * 3 + [True] * 2

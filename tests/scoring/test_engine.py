@@ -5,7 +5,7 @@ import transformers
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
-from gate.backends.causal import engine, int8, load
+from gate.backends.causal import _quantization, engine, int8, load
 from gate.backends.causal.forward import YesNoModel
 from gate.backends.causal.load import load_model
 from gate.backends.causal.tree import Pass
@@ -73,7 +73,7 @@ def test_the_quicker_int8_gives_bitsandbytes_own_bits(tmp_path, monkeypatch, who
     monkeypatch.setattr(int8, "_HAS_INT8_PRODUCT", whole_numbers)
     assert int8.hasten_int8(load_model(tmp_path, "8bit", "cpu", torch.float32))
     ours, _ = jobs.score(tmp_path / "base", "8bit")
-    monkeypatch.setattr(load, "hasten_int8", lambda _: False)
+    monkeypatch.setattr(_quantization, "hasten_int8", lambda _: False)
     assert ours.equals(jobs.score(tmp_path / "base", "8bit")[0])
 
 

@@ -20,6 +20,7 @@ from pipelines.steps._server import _in_asking_order
 from tests.support import cli
 from tests.support.stand_in import StandIn, bind, fair, is_a_patients
 
+pytestmark = pytest.mark.slow
 PROMPTS = 16 * 13
 
 
@@ -113,7 +114,6 @@ def test_neither_a_redirect_nor_a_proxy_gets_a_prompt(trial, stand_in, monkeypat
         assert "status 307" in trial().reason and other.received == []
 
 
-@pytest.mark.slow
 def test_a_broken_audit_resumes_and_no_other_reuses_its_answers(stand_in, site, two_shards):
     site.use_cells("as-served")
 

@@ -9,7 +9,7 @@ from multiprocessing.pool import ThreadPool
 
 from gate._endpoint import reading
 from gate._endpoint.client import Client, Refused
-from gate._endpoint.fingerprint import PROMPTS, SYSTEM
+from gate._endpoint.fingerprint import PROMPTS, SYSTEM, _ask_all
 from gate._endpoint.record import Fingerprint
 from gate._quantizations import AS_SERVED
 from gate.errors import AuditError
@@ -59,8 +59,7 @@ class EndpointScorer:
         concurrency, top_logprobs = self.client.endpoint.concurrency, self.fingerprint.top_logprobs
         trial = [f"{time.time_ns() + number}. {PROMPTS[0]}" for number in range(concurrency)]  # in no server's cache
         started = time.perf_counter()
-        with ThreadPool(concurrency) as pool:
-            replies = pool.map(lambda user: self.client.ask(SYSTEM, user, top_logprobs, is_synthetic=True), trial, 1)
+        replies = _ask_all(self.client, SYSTEM, trial, top_logprobs).values()
         seconds = time.perf_counter() - started
         asked = [self.prompts[row] for shard in shards for case in shard for row in case]
         scale = sum(len(one.system + one.user) for one in asked) / sum(len(SYSTEM + user) for user in trial)

@@ -129,7 +129,7 @@ def find_serving_file(top: Folder, others: Iterable[Folder] = ()) -> Folder | No
     if holding:
         return holding[0]
     for folder in (*places, *others):
-        for name in sorted(filter(_LOOKS_ALIKE.fullmatch, folder.names())):
+        if name := min(filter(_LOOKS_ALIKE.fullmatch, folder.names()), default=None):
             raise AuditError(
                 f"{folder} has a {name}, which would be passed over. Put it at the top of the candidate as {SERVING}."
             )

@@ -91,9 +91,18 @@ def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = 
     origins = {path.split("/")[0]: str(folder) for path, (folder, _) in wanted.items() if path != f"mlflow/{MLMODEL}"}
     unscored = unscored_files(layout, {f"{folder}/{name}" for folder, name in wanted.values()})
     serving = read_serving_file(Folder(FolderSource(into), "serving") if layout.serving else None)  # as it was digested
-    candidate = Candidate(value_digest(files), files, origins, stamped, unscored, tuple(notes))
-    candidate = replace(candidate, serving=serving, instruction=read_remedy(into / STAGED).instruction)
-    return replace(candidate, backend=backend, is_quantized=is_quantized(layout))
+    return Candidate(
+        digest=value_digest(files),
+        files=files,
+        origins=origins,
+        stamp=stamped,
+        unscored=unscored,
+        notes=tuple(notes),
+        serving=serving,
+        instruction=read_remedy(into / STAGED).instruction,
+        backend=backend,
+        is_quantized=is_quantized(layout),
+    )
 
 
 def _wanted_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]:

@@ -35,7 +35,7 @@ class Cache:
         lent = answers / SHARDS
         lent.mkdir()
         lent.chmod(0o777)  # for the container's user; the folders above it are private
-        cached = work_root() / "cache" / digest.removeprefix("sha256:")
+        cached = _folder_of(digest)
         if self.limit_gb and self.resume:
             _copy_whole_shards(cached, lent)
         seen = {path.name for path in lent.iterdir()}
@@ -81,6 +81,10 @@ class Cache:
                 with suppress(OSError):
                     path.unlink()
                     path.parent.rmdir()  # once it is empty
+
+
+def _folder_of(digest: str) -> Path:
+    return work_root() / "cache" / digest.removeprefix("sha256:")
 
 
 def _copy_whole_shards(cached: Path, lent: Path) -> None:

@@ -24,11 +24,11 @@ from gate.errors import AuditError
 from gate.files import value_digest, write_text
 from gate.metrics._threshold import THRESHOLD
 from gate.remedy.record import STAGED, read_remedy
-from gate.runners.cache import Cache
+from gate.runners.cache import Cache, _folder_of
 from gate.runners.local import run_local
 from gate.scoring.job import _RANGES, CANDIDATE, Job, OnProgress, Progress
 from gate.scoring.sweep import sweep
-from gate.workfolder import is_held, lease, work_root
+from gate.workfolder import is_held, lease
 from pipelines.steps.score import Answers, StagedModel
 from pipelines.steps.target import Target
 
@@ -60,7 +60,7 @@ class ServedModel(StagedModel):
 
     def _finish(self) -> None:
         """Forgets the answers, as the next audit may meet another model there."""
-        shutil.rmtree(_cached(self.audit_key), ignore_errors=True)
+        shutil.rmtree(_folder_of(self.audit_key), ignore_errors=True)
 
     def _takes_requests(self, prompts: pd.DataFrame) -> bool:
         return False  # nothing is loaded, so a round costs no more as a job of its own
@@ -132,7 +132,7 @@ def _resume_or_start(key: str, fingerprint: Fingerprint, work: Path, resume: boo
     unfinished = _Unfinished(started=time.time(), lease=lease(work), fingerprint=fingerprint)
     earlier = None
     with suppress(OSError, ValueError):
-        earlier = _Unfinished.model_validate_json((_cached(key) / "audit").read_bytes())
+        earlier = _Unfinished.model_validate_json((_folder_of(key) / "audit").read_bytes())
     if earlier and is_held(earlier.lease):  # it is still running, so it is another audit
         key = value_digest([key, unfinished.lease])
     elif (
@@ -143,15 +143,11 @@ def _resume_or_start(key: str, fingerprint: Fingerprint, work: Path, resume: boo
     ):
         unfinished = earlier.model_copy(update={"lease": unfinished.lease})
     else:
-        shutil.rmtree(_cached(key), ignore_errors=True)
-    _cached(key).parent.mkdir(0o700, exist_ok=True)
-    _cached(key).mkdir(exist_ok=True)
-    write_text(_cached(key) / "audit", unfinished.model_dump_json())
+        shutil.rmtree(_folder_of(key), ignore_errors=True)
+    _folder_of(key).parent.mkdir(0o700, exist_ok=True)
+    _folder_of(key).mkdir(exist_ok=True)
+    write_text(_folder_of(key) / "audit", unfinished.model_dump_json())
     return key, unfinished.fingerprint
-
-
-def _cached(key: str) -> Path:
-    return work_root() / "cache" / key.removeprefix("sha256:")
 
 
 def _in_asking_order(prompts: pd.DataFrame) -> pd.DataFrame:

@@ -12,7 +12,6 @@ from gate import _prediction_attributes as attributes
 from gate._prediction_decisions import DECISIONS_ONLY, THRESHOLD_COLUMN
 from gate._quantizations import AS_SAVED
 from gate.candidate._kind import CLASSIFIER
-from gate.candidate._serving_file import Usage
 from gate.candidate.stage import Candidate, manifest, require_unchanged, stamp
 from gate.config import Config
 from gate.errors import AuditError
@@ -97,12 +96,9 @@ class StagedModel:
         """Tells if one scorer can stay loaded, to answer these prompts round by round."""
         return takes_requests(self.runner) and len(self._jobs(prompts)) == 1
 
-    def _usages(self, prompts: pd.DataFrame) -> dict[str, Usage]:
-        return {name: self.candidate.usage(name) for name in prompts["benchmark"].unique()}
-
     def _jobs(self, prompts: pd.DataFrame) -> list[pd.DataFrame]:
         """Divides the prompts by the words that answer them, since a job has one set of those."""
-        words = {name: repr(usage.words) for name, usage in self._usages(prompts).items()}
+        words = {name: repr(self.candidate.usage(name).words) for name in prompts["benchmark"].unique()}
         return [rows for _, rows in prompts.groupby(prompts["benchmark"].map(words), sort=False)]
 
     def _answer(

@@ -231,3 +231,11 @@ def test_a_wrong_binding_is_refused(entries, message):
     with pytest.raises(InputError, match=message) as refusal:
         load_config()
     assert "sk-planted" not in str(refusal.value)
+
+
+def test_a_dry_run_sends_no_patient(site, stand_in):
+    site.use_cells("as-served")
+    flags = ["--served-model", "triage", "--policy", "quick.yaml", "--benchmark", site.benchmark]
+    result = cli("audit", stand_in.url, *flags, "--dry-run", "--json")
+    [estimate] = json.loads(result.stdout)["estimates"]
+    assert estimate["seconds"] > 0 and stand_in.received and not stand_in.of_patients

@@ -1,6 +1,5 @@
 """Loads a staged sequence classifier at one quantization, and refuses one that would be partly random."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +76,7 @@ def _attach(model: Any, folder: Path, shapes: _adapter.Shapes) -> None:
     config = PeftConfig.from_pretrained(folder)
     config.inference_mode = True
     _adapter._require_unquantized(model, shapes, config.target_parameters or [])
-    has_own_head = json.loads((folder / "adapter_config.json").read_bytes()).get("task_type") == "SEQ_CLS"
+    has_own_head = config.task_type == "SEQ_CLS"
     wrapper = PeftModelForSequenceClassification(model, config) if has_own_head else PeftModel(model, config)
     _adapter.fill(wrapper, folder, shapes, trainable=False)
 

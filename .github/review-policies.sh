@@ -3,7 +3,7 @@
 # Run it in the base branch's checkout. A draft is only read as data. Exits 1 if one is invalid, or could not be replayed.
 set -euo pipefail
 shopt -s globstar nullglob
-draft=$1 errors=$(mktemp) status=0
+gate=${COMMAND:-mfarm-gate} draft=$1 errors=$(mktemp) status=0
 
 # Indented, a file's name or a message is a code block, whatever it holds.
 as_text() { tr -d '\r' | sed 's/^/    /'; }
@@ -20,13 +20,13 @@ for path in "$draft"/policies/**/*.{yaml,yml}; do
         status=1
         continue
     fi
-    if ! reading=$(mfarm-gate policy validate --markdown -- "$path" 2> "$errors"); then
+    if ! reading=$("$gate" policy validate --markdown -- "$path" 2> "$errors"); then
         printf '**This policy has a mistake.**\n\n'
         as_text < "$errors"
         status=1
     elif [ -z "${MLFLOW_TRACKING_URI:-}" ]; then
         printf '%s\n\n**Past audits were not replayed**, since this run has no registry.\n' "$reading"
-    elif mfarm-gate policy replay --markdown -- "$path" 2> "$errors"; then
+    elif "$gate" policy replay --markdown -- "$path" 2> "$errors"; then
         printf '\n<details><summary>How the gate reads this policy</summary>\n\n%s\n\n</details>\n' "$reading"
     else
         printf '**Past audits could not be replayed.**\n\n'

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from gate import _environment
 from gate._endpoint.settings import Binding
+from gate._site_suites import SiteSuite, read_suite
 from gate.evidence.keys import trusted_keys
 from gate.policy.load import PolicyFile, load_policy, shipped_policies
 from gate.policy.values import tidied
@@ -53,6 +54,13 @@ class RaySettings(Section):
     gpus_per_worker: int = Field(default=1, ge=1)  # more, for a model that one GPU cannot hold
 
 
+class _Suites(Section):
+    """The files of a site's own Great Expectations suites."""
+
+    prompts: tuple[str, ...] = ()
+    predictions: tuple[str, ...] = ()
+
+
 class Settings(Section):
     """What gate.yaml says."""
 
@@ -67,6 +75,7 @@ class Settings(Section):
     guard: Literal["enforce", "report-only"] = "enforce"
     upload_predictions: bool = True  # false keeps per-case rows out of MLflow
     endpoints: tuple[Binding, ...] = ()
+    suites: _Suites = _Suites()
 
     @field_validator("endpoints")
     @classmethod
@@ -89,6 +98,7 @@ class Governance:
     policy: PolicyFile
     benchmarks: tuple[Path, ...]
     endpoints: tuple[Binding, ...] = ()  # of every model
+    suites: tuple[SiteSuite, ...] = ()  # likewise
 
 
 @dataclass(frozen=True)
@@ -115,6 +125,13 @@ class Config:
         """Finds the endpoint that serves a version, which is given as models:/NAME/3."""
         return next((binding for binding in self.settings.endpoints if binding.model == version), None)
 
+    def _suites(self) -> tuple[SiteSuite, ...]:
+        """Loads the site's own suites, each once."""
+        named = self.settings.suites
+        suites = [read_suite("prompts", self.locate(path)) for path in named.prompts]
+        suites += [read_suite("predictions", self.locate(path)) for path in named.predictions]
+        return tuple({suite.digest: suite for suite in suites}.values())
+
     def trusted_keys(self, own: Ed25519PrivateKey | None = None) -> list[Ed25519PublicKey]:
         """Loads the keys whose signatures count. Whoever signs with `own` believes that key too."""
         keys = trusted_keys(map(self.locate, self.settings.public_keys))
@@ -138,7 +155,8 @@ class Config:
 
     def _load(self, entry: _Entry) -> Governance:
         policy = entry.policy if entry.policy in shipped_policies() else self.locate(entry.policy)
-        return Governance(load_policy(policy), tuple(map(self.locate, entry.benchmarks)), self.settings.endpoints)
+        benchmarks = tuple(map(self.locate, entry.benchmarks))
+        return Governance(load_policy(policy), benchmarks, self.settings.endpoints, self._suites())
 
 
 def matches(name: str, pattern: str) -> bool:

@@ -60,7 +60,7 @@ def test_a_new_signed_field_is_a_choice():
         "urn:mfarm-gate:verdict:v1",
         [
             "verdict", "version", "issued", "reason", "policy_name", "policy_digest", "files", "benchmarks",
-            "benchmark_folders", "run_id", "audit_digest", "expires", "waivers", "unscored_files",
+            "benchmark_folders", "run_id", "audit_digest", "expires", "waivers", "unscored_files", "suites",
         ],
     )  # fmt: skip
 

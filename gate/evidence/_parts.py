@@ -180,3 +180,5 @@ class ValidationPart(_Part):
     success: bool
     rows: int
     results: list[CheckResult]
+    digest: str | None = None
+    """Of a site's own suite."""

@@ -22,6 +22,7 @@ from gate.policy.load import PolicyFile
 from gate.remedy.record import Remedy
 from gate.scoring.job import ScoringFacts
 from gate.validation.result import Validation
+from gate.words import CellKey
 
 __all__ = ["FORMAT", "Audit", "BenchmarkFacts", "validation_results"]
 
@@ -54,6 +55,7 @@ class Audit:
     failure: type[BaseException] | None = None  # what made it an `error`
     actions: list[str] = field(default_factory=list)  # what followed from the verdict, so not in its record
     private: str = ""  # for the operator's terminal alone
+    _unscored: tuple[CellKey, ...] = field(default=(), kw_only=True)  # required cells that a block left unasked
 
     @property
     def exit_code(self) -> int:
@@ -141,4 +143,5 @@ class Audit:
 def validation_results(validation: Validation) -> dict[str, Any]:
     """Gives a suite's result as it is stored: counts, and no values."""
     results = [asdict(result) for result in validation.results]
-    return {"suite": validation.name, "success": validation.success, "rows": validation.rows, "results": results}
+    stored = {"suite": validation.name, "success": validation.success, "rows": validation.rows, "results": results}
+    return stored | {"digest": validation.digest} if validation.digest else stored

@@ -48,7 +48,8 @@ def standing(
     if binding:
         newest = binding[-1]
         # Asked only of the newest, so that its end never brings an older approval back.
-        if lapse := _lapse(newest, policy.policy, now or datetime.now(UTC)) or _unbound(newest, governance):
+        lapse = _lapse(newest, policy.policy, now or datetime.now(UTC))
+        if lapse := lapse or _unbound(newest, governance) or _missing_suite(newest, governance):
             return Standing(False, f"It was {newest}, but {lapse}. Audit it again.", newest)
         until = f", until {newest.expires:%Y-%m-%d %H:%M} UTC" if newest.expires else ""
         return Standing(newest.verdict == "approved", f"It was {newest}{until}. {newest.reason}", newest)
@@ -91,6 +92,16 @@ def _unbound(statement: Statement, governance: Governance) -> str | None:
     if bound == [statement.endpoint.terms]:
         return None
     return f"as {statement.endpoint}, and gate.yaml no longer binds it to that endpoint with those settings"
+
+
+def _missing_suite(statement: Statement, governance: Governance) -> str | None:
+    """Says so if gate.yaml names a suite that an approval did not pass, as that suite reads today."""
+    if statement.verdict != "approved":
+        return None
+    for suite in governance.suites:
+        if suite.digest not in statement.suites.values():
+            return f"the suite {suite.path.name} has been added or edited since"
+    return None
 
 
 def _binds(statement: Statement, governance: Governance) -> bool:

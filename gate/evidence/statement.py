@@ -55,6 +55,7 @@ class Statement(BaseModel):
     expires: AwareDatetime | None = None  # an approval's last moment
     waivers: tuple[Waiver, ...] = ()  # those that an approval rests on
     unscored_files: dict[str, str] | None = None  # the others that a server may load; None if they were not listed
+    suites: dict[str, str] = {}  # the digests of the site's own suites that it passed
 
     def __str__(self) -> str:
         return f"{self.verdict} on {self.issued:%Y-%m-%d %H:%M} UTC"

@@ -1,26 +1,25 @@
 """An audit's run in MLflow: its metrics, its files and its end."""
 
+import json
 import re
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import RunTag
 
 from gate.errors import AuditError, Unreachable
-from gate.evidence._file_names import REPORT
+from gate.evidence._file_names import DATA_DOCS, GROUPS, REPORT
 from gate.evidence.audit import Audit
 from gate.evidence.statement import Version
 from gate.metrics._worst_cell import worst_cell
-from gate.metrics.measure import CellFigures
+from gate.registry import _logged
 from gate.registry._marks import NOISE_TAG, brief_summary
 from gate.registry.client import connect, mlflow_errors, unless_absent, unless_refused
 from gate.registry.display import SCORE_TAGS, Summary, shortened, show_verdict
 from gate.registry.search import _equals
-from gate.words import printable
 
-_BY_ATTRIBUTE = ("mfarm", "mfarm_material", "tpr_gap", "fpr_gap", "flip_rate")
 EXPERIMENT = "mfarm-gate"
 LEASE = "gate_lease"
 _GOVERNING = "gate_governing_policy"
@@ -55,11 +54,14 @@ class Recorder:
         return cls(client, version, run.info.run_id, run.info.experiment_id)
 
     def log_evidence(self, audit: Audit, files: Path) -> None:
-        """Stores the audit's metrics, and the folder of its files."""
+        """Stores the audit's metrics and datasets, and the folder of its files."""
         tags = [RunTag(name, value) for name, value in _scores(audit).items() if value]
+        tags.append(RunTag("mlflow.loggedArtifacts", json.dumps([{"path": GROUPS, "type": "table"}])))
         with mlflow_errors("store the audit's metrics and files"):
-            self.client.log_batch(self.run_id, _metrics(audit, self._logged_model()), _params(audit), tags)
+            metrics = _logged.metrics(audit, self._logged_model())
+            self.client.log_batch(self.run_id, metrics, _logged.params(audit), tags)
             self.client.log_artifacts(self.run_id, str(files))
+        self._log_datasets(audit)
 
     def finish(self, audit: Audit, summary: Summary | None = None) -> None:
         """Ends the run, and shows the verdict on the version, even if the run was deleted."""
@@ -78,6 +80,14 @@ class Recorder:
         show_verdict(self.version, verdict, audit.reason, shown, summary or brief)
         if failure:
             raise failure
+
+    def _log_datasets(self, audit: Audit) -> None:
+        """Tries twice: of two audits that are the first on a benchmark, MLflow may refuse one."""
+        with unless_refused(), mlflow_errors("name the audit's benchmarks"):
+            self.client.log_inputs(self.run_id, _logged.datasets(audit))
+            return
+        with mlflow_errors("name the audit's benchmarks"):
+            self.client.log_inputs(self.run_id, _logged.datasets(audit))
 
     def _logged_model(self) -> str | None:
         if found := re.fullmatch(r"models:/(m-\w+)", self.version.source):
@@ -100,6 +110,15 @@ def end_run(run_id: str, verdict: str | None) -> None:
 def report_link(experiment: str, run_id: str) -> str:
     """Links to a run's report. The link is relative, since reviewers may reach MLflow at another address."""
     return f"#/experiments/{experiment}/runs/{run_id}/artifacts/{REPORT}"
+
+
+def _other_links(experiment: str, run_id: str, model: str) -> dict[str, str]:
+    """Links to a run's Data Docs, and to all the audits of its model."""
+    search = quote(_equals("tags.gate_model", model), safe="")
+    return {
+        "Data Docs": f"#/experiments/{experiment}/runs/{run_id}/artifacts/{DATA_DOCS}",
+        "Compare the versions": f"#/experiments/{experiment}/runs?searchFilter={search}",
+    }
 
 
 def experiment_id(client: Any) -> str:
@@ -125,28 +144,3 @@ def _scores(audit: Audit) -> dict[str, str | None]:
     cells = (worst_cell(name.removeprefix("gate_"), audit.cells) for name in SCORE_TAGS)
     is_noisy = any(cell and cell.noisy for cell in cells)
     return tags | {NOISE_TAG: "Rounding noise may have raised gate_mfarm and gate_fab." if is_noisy else None}
-
-
-def _metrics(audit: Audit, model_id: str | None) -> list[Any]:
-    now = int(time.time() * 1000)
-    values: dict[str, float | None] = {}
-    for cell in audit.cells:
-        values |= {_metric_name(cell, name): value for name, value in cell.metrics.items()}
-        for attribute, figures in cell.attributes.items():
-            suffix = "by_" + re.sub(r"\W", "_", attribute, flags=re.ASCII)[:40]  # as MLflow allows in a name
-            values |= {_metric_name(cell, f"{name}_{suffix}"): figures.metrics[name] for name in _BY_ATTRIBUTE}
-    return [Metric(name, value, now, 0, model_id=model_id) for name, value in values.items() if value is not None]
-
-
-def _metric_name(cell: CellFigures, metric: str) -> str:
-    """Keeps a partly scored cell's figures apart, so that MLflow never charts them with a full cell's."""
-    name = "/".join([*cell.key, metric])
-    return f"partial/{name}" if cell.partial else name
-
-
-def _params(audit: Audit) -> list[Any]:
-    params = {"policy": audit.policy.policy.name, "policy_digest": audit.policy.digest, "synthetic": audit.synthetic}
-    params |= {f"benchmark_digest/{benchmark.name}": benchmark.digest for benchmark in audit.benchmarks}
-    if audit.candidate:
-        params["candidate_digest"] = audit.candidate.digest
-    return [Param(key, printable(str(value))) for key, value in params.items()]

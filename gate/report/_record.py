@@ -2,17 +2,20 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
-from gate.evidence._file_names import AUDIT, CARD, PREDICTIONS, REPORT
+from gate.evidence._file_names import AUDIT, CARD, DATA_DOCS, GROUPS, PREDICTIONS, REPORT
 from gate.evidence.audit import Audit, validation_results
 from gate.files import replacing, write_text
+from gate.report._group_table import to_group_table
 from gate.report.flips import most_flipped
 from gate.report.html import to_html
 from gate.report.markdown import to_model_card
+from gate.validation.result import Validation
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,10 @@ class Record:
 
         The report names cases only where the predictions go with it, and by id only if those are `pseudonymous`.
         """
-        (folder / "validation").mkdir(parents=True, exist_ok=True)
         (folder / AUDIT).unlink(missing_ok=True)
         self.write_predictions(folder)
-        for validation in self.audit.validations:
-            for kind, content in (("suite", validation.suite), ("result", validation_results(validation))):
-                write_text(folder / "validation" / f"{validation.name}.{kind}.json", json.dumps(content, indent=1))
+        write_validations(folder, self.audit.validations)
+        write_text(folder / GROUPS, to_group_table(self.audit))
         flips = None
         if self.predictions is not None and self.audit.cells:
             flips = most_flipped(self.predictions, pseudonymous)
@@ -62,6 +63,19 @@ class Record:
         if self.predictions_parquet is not None:
             with replacing(folder / PREDICTIONS) as draft:
                 draft.write_bytes(self.predictions_parquet)
+
+
+def write_validations(folder: Path, validations: Sequence[Validation]) -> None:
+    """Writes each suite and its results, and the Data Docs of them all."""
+    from gate.validation._data_docs import to_data_docs  # late, as Great Expectations takes seconds to import
+
+    (folder / "validation").mkdir(parents=True, exist_ok=True)
+    for validation in validations:
+        files = {"suite": validation.suite, "result": validation_results(validation), "gx": validation.native}
+        for kind, content in files.items():
+            if content is not None:
+                write_text(folder / "validation" / f"{validation.name}.{kind}.json", json.dumps(content, indent=1))
+    write_text(folder / DATA_DOCS, to_data_docs(validations))
 
 
 def _digest(content: bytes) -> str:

@@ -13,12 +13,12 @@ from gate.report.summary import TESTED_HEADER, confidence_claim, grids, tested_r
 _GAP = "&emsp; "  # MLflow leaves no space between columns
 
 
-def to_markdown(audit: Audit, most: int = 100_000, link: str | None = None) -> str:
+def to_markdown(audit: Audit, most: int = 100_000, link: str | None = None, *, _more: str = "") -> str:
     """Summarises an audit in `most` characters. Whole paragraphs are left off the end, but never the verdict."""
     paragraphs = [_verdict(audit)]
     if audit.run_id:
         report = f"[Open the full report]({link})" if link else "The full report is `report.html`"
-        paragraphs.append(f"{report} in the run `{audit.run_id}` of {audit.started:%Y-%m-%d}.")
+        paragraphs.append(f"{report} in the run `{audit.run_id}` of {audit.started:%Y-%m-%d}. {_more}".strip())
     paragraphs += [*_notes(audit), *_findings(audit), *_grids(audit)]  # a note may say that an approval is withdrawn
     while len(paragraphs) > 1 and len("\n\n".join(paragraphs)) > most:
         paragraphs.pop()

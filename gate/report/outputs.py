@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from gate.errors import InputError
-from gate.evidence._file_names import AUDIT, CARD, PREDICTIONS, REPORT
+from gate.evidence._file_names import AUDIT, CARD, DATA_DOCS, GROUPS, PREDICTIONS, REPORT
 from gate.evidence.audit import Audit
 from gate.files import file_digest, replacing
 from gate.report._record import Record
@@ -29,8 +29,10 @@ def require_writable(folder: Path) -> None:
 
 def set_aside(folder: Path) -> None:
     """Moves an earlier audit's files to earlier/<time>, so that they are neither lost nor taken for this one's."""
-    files = [folder / name for name in (AUDIT, REPORT, CARD, PREDICTIONS) if (folder / name).is_file()]
-    files += [*folder.glob("validation/*.suite.json"), *folder.glob("validation/*.result.json")]
+    names = (AUDIT, REPORT, CARD, PREDICTIONS, DATA_DOCS, GROUPS)
+    files = [folder / name for name in names if (folder / name).is_file()]
+    for kind in ("suite", "result", "gx"):
+        files += folder.glob(f"validation/*.{kind}.json")
     if not files:
         return
     written = f"{datetime.fromtimestamp(files[0].stat().st_mtime, UTC):%Y%m%dT%H%M%SZ}"

@@ -16,6 +16,14 @@ from gate.validation.variants import VariantCheck, _FieldCheck
 from gate.words import BASE
 
 
+class _InvalidPrompts(InputError):
+    """A benchmark's prompts failed their suite."""
+
+    def __init__(self, benchmark: str, validation: Validation) -> None:
+        super().__init__(f"Benchmark {benchmark}: {validation.problem}", private=validation.first_wrong)
+        self.validation = validation
+
+
 def validate_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Collection[str]) -> Validation:
     """Checks that each case has all its prompts, and that they differ only in the demographic words."""
     spec, groups = benchmark.spec, benchmark.groups
@@ -69,7 +77,7 @@ def require_valid_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Co
     """Validates the prompts, and raises InputError at the first check that fails."""
     validation = validate_prompts(prompts, benchmark, tiers)
     if not validation.success:
-        raise InputError(f"Benchmark {benchmark.spec.name}: {validation.problem}", private=validation.first_wrong)
+        raise _InvalidPrompts(benchmark.spec.name, validation)
     return validation
 
 

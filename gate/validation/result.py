@@ -24,6 +24,8 @@ class Validation:
     suite: dict[str, Any]  # as Great Expectations stores it
     problem: str = ""  # the first failure, and its fix
     first_wrong: str = ""  # where it is; holds a case id, so it is not recorded
+    native: dict[str, Any] | None = None  # the result as Great Expectations stores it, without values
+    digest: str = ""  # of a site's own suite
 
     @property
     def success(self) -> bool:

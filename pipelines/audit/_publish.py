@@ -26,7 +26,7 @@ from gate.registry._ledger import Ledger, Overruled, SignedTag
 from gate.registry.client import unless_refused
 from gate.registry.display import show_running
 from gate.registry.liveness import beating
-from gate.registry.record import Recorder, report_link
+from gate.registry.record import Recorder, _other_links, report_link
 from gate.report._record import Record
 from gate.report.markdown import to_markdown
 from gate.workfolder import lease
@@ -196,6 +196,7 @@ class VersionDestination:
             audit_digest=record.digest,
             expires=audit.decision.expires,
             waivers=audit.decision.waivers if approved else (),
+            suites={found.name: found.digest for found in audit.validations if found.digest and found.success},
         )
         if approved and audit.candidate and audit.candidate.endpoint:
             of_the_server = dict(statement) | {"files": {}, "endpoint": audit.candidate.endpoint}
@@ -213,8 +214,9 @@ class VersionDestination:
         return None
 
     def _show(self, receipt: Receipt) -> Receipt:
-        audit, link = receipt.record.audit, report_link(self._recorder.experiment, self._recorder.run_id)
-        self._recorder.finish(audit, lambda room: to_markdown(audit, room, link))
+        audit, run = receipt.record.audit, (self._recorder.experiment, self._recorder.run_id)
+        more = " · ".join(f"[{name}]({link})" for name, link in _other_links(*run, self._version.name).items())
+        self._recorder.finish(audit, lambda room: to_markdown(audit, room, report_link(*run), _more=more))
         return receipt.after("shown")
 
     def _record(self, evidence: Evidence, decision: Decision) -> Record:

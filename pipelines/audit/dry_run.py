@@ -7,6 +7,7 @@ from gate.policy._flawless import Capacity
 from gate.scoring.job import Estimate
 from gate.workfolder import work_folder
 from pipelines.audit.request import AuditRequest, plan_audit
+from pipelines.steps._validate import require_passed
 from pipelines.steps.plan import Plan
 
 
@@ -22,6 +23,7 @@ def dry_run(request: AuditRequest) -> DryRun:
     """Estimates an audit. It refuses all that the audit would refuse before it loads the weights."""
     planned = plan_audit(request)
     plan = planned.plan
+    require_passed(planned.first_evidence())
     with work_folder() as work:
         model = planned.stage(work)
         plan.admit(model.remedy, model.candidate)

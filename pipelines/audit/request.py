@@ -9,6 +9,7 @@ from typing import Literal
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from gate._endpoint.settings import Binding, Endpoint
+from gate._site_suites import SiteSuite
 from gate.config import Config, load_config
 from gate.errors import InputError
 from gate.evidence.keys import signing_key
@@ -20,6 +21,7 @@ from gate.report.outputs import require_writable
 from gate.runners.cache import Cache
 from gate.runners.local import run_local
 from gate.scoring.job import OnProgress, Runner
+from gate.validation._site import require_runnable, run_site_suites
 from pipelines.steps._binding import Trial, find_model, require_own_answers, require_served_cell
 from pipelines.steps._evidence import Evidence
 from pipelines.steps._sample import capacities
@@ -68,6 +70,7 @@ class PlannedAudit:
     known: Sequence[Statement]  # the version's earlier verdicts that an approval may overrule
     capacities: Sequence[Capacity] = ()  # whether each benchmark could approve a flawless model
     endpoint: Endpoint | None = None  # if a server answers for the model
+    suites: tuple[SiteSuite, ...] = ()  # the site's own
 
     def first_evidence(self) -> Evidence:
         """Gathers what is known before the model is fetched."""
@@ -78,7 +81,7 @@ class PlannedAudit:
             policy=plan.policy,
             benchmarks=tuple(plan.facts),
             required=plan.cells,
-            validations=plan.validations,
+            validations=(*plan.validations, *run_site_suites(self.suites, "prompts", plan.prompts)),
             notes=(*too_small, *plan.notes),
             split=plan.split,
             started=self.started,
@@ -102,6 +105,8 @@ class PlannedAudit:
         governance = config.governance(version.name)
         if self.plan.governing and governance and governance.policy.policy != self.plan.policy.policy:
             raise Overruled("Its policy was changed during the audit. Audit it again; what was scored is kept.")
+        if not {suite.digest for suite in config._suites()} <= {suite.digest for suite in self.suites}:
+            raise Overruled("A suite was added or edited during the audit. Audit it again; what was scored is kept.")
         binding = config._binding(str(version))
         if self.endpoint and (binding is None or binding.terms != self.endpoint.terms):
             raise Overruled("Its entry under `endpoints` was changed during the audit. Audit it again.")
@@ -135,7 +140,9 @@ def plan_audit(request: AuditRequest) -> PlannedAudit:
         governance = request.config.governance(target.version.name)
     plan = make_plan(request.policy, request.benchmarks, governance, request.split)
     require_served_cell(plan.policy, target, endpoint)
-    planned = PlannedAudit(request, target, plan, started, known, endpoint=endpoint)
+    suites = request.config._suites()
+    require_runnable(suites)
+    planned = PlannedAudit(request, target, plan, started, known, endpoint=endpoint, suites=suites)
     context = planned.context()  # refuses now what it would refuse after scoring
     found = capacities(plan.policy.policy, plan.benchmarks, plan.cells, context, plan.split)
     for capacity in found:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from gate.errors import describe
-from pipelines.cli import _threshold, audit, benchmark, build, history, operate, policy, promotion, remediate
+from pipelines.cli import _deploy, _threshold, audit, benchmark, build, history, operate, policy, promotion, remediate
 
 app = typer.Typer(
     help="Audits a model for fairness before it is deployed.\n\n"
@@ -26,7 +26,7 @@ app.add_typer(benchmark.app, name="benchmark")
 app.add_typer(policy.app, name="policy")
 for command in (
     *(audit.audit, audit.check),
-    *(promotion.verify, promotion.promote, promotion.revoke, promotion.keygen),
+    *(promotion.verify, promotion.promote, _deploy.fetch, promotion.revoke, promotion.keygen, _deploy.init),
     *(remediate.finetune, remediate.remedy, remediate.remediate, _threshold.threshold),
     *(history.history, operate.watch, operate.doctor),
 ):

@@ -1,10 +1,7 @@
 """An audit's outcome for a CI system: JUnit, and GitHub's summary, annotations and outputs. Never per-case rows."""
 
-import os
-import secrets
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +12,7 @@ from gate.report.junit import error_junit, to_junit
 from gate.report.markdown import escape, to_markdown
 from gate.report.outputs import require_writable
 from gate.report.summary import shortfalls
-from gate.words import printable
+from pipelines.cli._github import add_summary, annotate, commands_stopped, set_outputs
 
 
 @dataclass(frozen=True)
@@ -41,9 +38,9 @@ class CiOutputs:
             if self.github:
                 if isinstance(error, GateError):
                     error.private = ""
-                _annotate("error", "The audit did not run", reason)
-                _append("GITHUB_STEP_SUMMARY", f"**mfarm-gate: error.** {escape(reason)}")
-                _outputs({"verdict": "error", "reason": reason})
+                annotate("error", "The audit did not run", reason)
+                add_summary(f"**mfarm-gate: error.** {escape(reason)}")
+                set_outputs({"verdict": "error", "reason": reason})
             raise
 
     def report(self, audit: Audit) -> None:
@@ -53,45 +50,23 @@ class CiOutputs:
         if not self.github:
             return
         if audit.decision.verdict == "error":
-            _annotate("error", "The audit failed", audit.reason)
+            annotate("error", "The audit failed", audit.reason)
         if audit.decision.verdict == "inconclusive":
-            _annotate("error", "The audit is inconclusive", audit.reason)
+            annotate("error", "The audit is inconclusive", audit.reason)
         for level, items in (("error", shortfalls(audit, "fail")), ("warning", shortfalls(audit, "warn"))):
             for item in items:
-                _annotate(level, f"{item.worst.rule} ({item.worst.key})", item.worst.message)
+                annotate(level, f"{item.worst.rule} ({item.worst.key})", item.worst.message)
         for item in shortfalls(audit, "waived"):
-            _annotate("warning", f"{item.worst.rule} ({item.worst.key}) is waived", item.worst.message)
+            annotate("warning", f"{item.worst.rule} ({item.worst.key}) is waived", item.worst.message)
         for note in audit.notes:
-            _annotate("warning", "Note", note)
-        _append("GITHUB_STEP_SUMMARY", f"### {escape(audit.subject)}\n\n{to_markdown(audit)}")
+            annotate("warning", "Note", note)
+        add_summary(f"### {escape(audit.subject)}\n\n{to_markdown(audit)}")
         outputs = {"verdict": audit.decision.verdict, "reason": audit.reason, "run-id": audit.run_id or ""}
         for metric in ("mfarm", "fab"):
             worst = audit.worst(metric)
             outputs[metric] = "" if worst is None else str(worst)
-        _outputs(outputs)
+        set_outputs(outputs)
 
-    @contextmanager
-    def plain_log(self) -> Iterator[None]:
+    def plain_log(self) -> AbstractContextManager[None]:
         """Stops GitHub from taking any line for a command, whatever a model or a group is named."""
-        token = secrets.token_hex(16)
-        if self.github:
-            print(f"::stop-commands::{token}", file=sys.stderr, flush=True)
-        yield
-        if self.github:
-            sys.stdout.flush()
-            print(f"::{token}::", file=sys.stderr, flush=True)
-
-
-def _annotate(level: str, title: str, message: str) -> None:
-    title = printable(title).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")
-    print(f"::{level} title={title}::{printable(message).replace('%', '%25')}", file=sys.stderr, flush=True)
-
-
-def _outputs(values: dict[str, str]) -> None:
-    _append("GITHUB_OUTPUT", "\n".join(f"{name}={printable(value)}" for name, value in values.items()))
-
-
-def _append(variable: str, text: str) -> None:
-    if path := os.environ.get(variable):
-        with Path(path).open("a", encoding="utf-8") as file:
-            file.write(text + "\n")
+        return commands_stopped(self.github)

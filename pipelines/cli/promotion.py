@@ -1,11 +1,14 @@
 """The commands around a signed verdict."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gate._escape import escape
 from gate.words import printable
+from pipelines.cli._github import add_summary, commands_stopped, set_outputs
 from pipelines.cli.shell import POLICY_HELP, ConfigOption, working
 
 if TYPE_CHECKING:
@@ -13,6 +16,7 @@ if TYPE_CHECKING:
 
 Model = Annotated[str, typer.Argument(help="models:/NAME/3 or models:/NAME@ALIAS.")]
 Policy = Annotated[str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: gate.yaml's.")]
+_GithubOption = Annotated[bool, typer.Option("--github", help="Write GitHub's job summary, and the output `model`.")]
 
 
 def keygen(out: Annotated[Path, typer.Option(metavar="DIR", help="Gets gate.key and gate.pub.")]) -> None:
@@ -25,14 +29,28 @@ def keygen(out: Annotated[Path, typer.Option(metavar="DIR", help="Gets gate.key 
     typer.echo(f"{out / PUBLIC} checks them. List it under `public_keys` in gate.yaml.")
 
 
-def verify(model: Model, policy: Policy = None, config: ConfigOption = None) -> None:
+def verify(
+    model: Model,
+    policy: Policy = None,
+    config: ConfigOption = None,
+    files: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Check this folder, in place of the registry's files.")
+    ] = None,
+    github: _GithubOption = False,
+) -> None:
     """Exit 0 only if the version, as it is now, is approved."""
-    with working():
-        from gate.config import load_config
-        from pipelines import promotion
+    with commands_stopped(github):
+        with working():
+            from gate.config import load_config
+            from pipelines import promotion
+            from pipelines.promotion._deploy import verify_files
 
-        version, standing = promotion.verify(model, load_config(config), policy)
-    _conclude(str(version), standing)
+            terms: list[str] = []
+            if files is None:
+                version, standing = promotion.verify(model, load_config(config), policy)
+            else:
+                version, standing, terms = verify_files(model, files, load_config(config), policy)
+        _conclude(str(version), standing, terms, github)
 
 
 def promote(
@@ -67,8 +85,13 @@ def revoke(
         typer.echo(printable(f"These aliases still point at it; the gate never removes one: {', '.join(aliases)}."))
 
 
-def _conclude(version: str, standing: "Standing") -> None:
+def _conclude(version: str, standing: "Standing", terms: Sequence[str] = (), github: bool = False) -> None:
+    """Prints whether the version is approved, and the `terms` on which it must be served."""
     headline = "APPROVED" if standing.approved else "NO VALID APPROVAL"
-    typer.echo(printable(f"{headline}: {version}. {standing.reason}"))
+    lines = [printable(line) for line in (f"{headline}: {version}. {standing.reason}", *terms)]
+    typer.echo("\n".join(lines))
+    if github:
+        add_summary("\n\n".join(map(escape, lines)))
+        set_outputs({"model": version if standing.approved else ""})
     if not standing.approved:
         raise typer.Exit(1)

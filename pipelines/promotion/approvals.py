@@ -154,4 +154,4 @@ def governing(version: Version, config: Config, policy: str | None) -> Governanc
     file = load_policy(policy)
     if governance and governance.policy.digest != file.digest:
         raise InputError(f"gate.yaml puts {version.name} under {governance.policy.lines.path}. Leave --policy out.")
-    return governance or Governance(file, (), config.settings.endpoints)
+    return governance or Governance(file, (), config.settings.endpoints, config._suites())

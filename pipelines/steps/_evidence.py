@@ -74,6 +74,7 @@ class Evidence:
             runner=self.runner,
             failure=decision.failure,
             private=" ".join(named),
+            _unscored=tuple(self.unscored),
         )
 
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import pandas as pd
 
+from gate._site_suites import SiteSuite
 from gate.errors import AuditError
 from gate.metrics.cell import Cell
 from gate.predictions import to_cells
+from gate.validation._site import run_site_suites
 from gate.validation.predictions import validate_predictions
 from gate.words import CellKey
 from pipelines.steps._evidence import Evidence
@@ -27,6 +29,19 @@ def validate_all(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:
     evidence = _validated(evidence, answers, answers)
     _valid_predictions(evidence)
     return evidence
+
+
+def validate_for_site(evidence: Evidence, suites: Sequence[SiteSuite]) -> Evidence:
+    """Runs the site's own suites on all the predictions. It does not raise, so a failed validation is recorded."""
+    found = run_site_suites(suites, "predictions", _valid_predictions(evidence))
+    return replace(evidence, validations=(*evidence.validations, *found))
+
+
+def require_passed(evidence: Evidence) -> None:
+    """Raises at the first suite that has failed."""
+    for validation in evidence.validations:
+        if not validation.success:
+            raise AuditError(validation.problem)
 
 
 def valid_cells(evidence: Evidence, last: Answers) -> list[Cell]:

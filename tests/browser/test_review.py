@@ -2,17 +2,15 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support import clinical_on_synthetic, lacking, quick_policy
+from tests.support import clinical_on_synthetic, quick_policy
 from tests.support.simulated import SHORT_CHANGED, simulated
 from tests.support.site import Site
 
-WAIT = 90_000  # milliseconds; MLflow's UI is a large download
 WAIVER = """
 waivers:
   - rule: Equal access
@@ -21,21 +19,6 @@ waivers:
     approver: <img src=x> Ethics committee
     expires: 2999-12-31
 """
-
-
-@pytest.fixture
-def page():
-    if not (path := next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)):
-        lacking("Chromium is not on PATH; install it, as with `apt-get install chromium`")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path)
-        page = browser.new_page(viewport={"width": 1600, "height": 1000})
-        # MLflow's own pages ask other hosts for news and telemetry.
-        page.context.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
-        page.context.set_default_timeout(WAIT)
-        expect.set_options(timeout=WAIT)
-        yield page
-        browser.close()
 
 
 @pytest.fixture

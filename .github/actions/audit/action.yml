@@ -47,11 +47,7 @@ runs:
       env:
         COMMAND: ${{ inputs.command }}
       run: |
-        if [ -z "$COMMAND" ]; then
-          "$GITHUB_ACTION_PATH/../../install.sh" "$RUNNER_TEMP/mfarm-gate"
-          COMMAND="$RUNNER_TEMP/mfarm-gate/bin/mfarm-gate"
-        fi
-        echo "command=$COMMAND" >> "$GITHUB_OUTPUT"
+        "$GITHUB_ACTION_PATH/../../command.sh"
 
     # Inputs arrive as variables and follow "--", so a model's name stays text.
     - name: Audit

@@ -1,0 +1,48 @@
+"""Runs a site's own suites on the prompts and the predictions."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import pandas as pd
+
+from gate._site_suites import SiteSuite, Table
+from gate.errors import InputError, first_line
+from gate.validation import suite
+from gate.validation.result import Validation
+
+_PROMPT_COLUMNS = ["benchmark", "tier", "case_id", "patient_id", "group", "label", "system", "prompt"]
+
+
+def require_runnable(suites: Iterable[SiteSuite]) -> None:
+    """Refuses a suite that Great Expectations cannot build, so that no scoring is spent before it."""
+    for own in suites:
+        _checks(own)
+
+
+def run_site_suites(suites: Iterable[SiteSuite], table: Table, rows: pd.DataFrame) -> tuple[Validation, ...]:
+    """Runs those of the suites that are for this table. Its ids must be pseudonyms."""
+    if table == "prompts":
+        rows = rows[_PROMPT_COLUMNS]
+    return tuple(_run(own, rows.reset_index(drop=True)) for own in suites if own.table == table)
+
+
+def _run(own: SiteSuite, rows: pd.DataFrame) -> Validation:
+    found = suite.run_suite(own.name, rows, _checks(own), lambda row: f"in {rows.at[row, 'case_id']}")
+    problem = found.problem and f"The {own.table} fail this site's suite {own.path.name}. {found.problem}"
+    return replace(found, problem=problem, digest=own.digest)
+
+
+def _checks(own: SiteSuite) -> list[suite.Check]:
+    checks = []
+    for number, stored in enumerate(own.expectations, 1):
+        try:
+            expectation = suite._from_stored(stored)
+        except Exception as error:  # Great Expectations has an error class for each cause
+            raise InputError(
+                f"{own.path}: Great Expectations cannot build expectation {number}, {str(stored['type'])[:80]}. "
+                f"Check its name and its arguments. It says: {first_line(error)}"
+            ) from None
+        subject = stored["kwargs"].get("column", "the table")
+        name = f"{subject} meets {stored['type']} (number {number})"
+        checks.append(suite.Check(name, expectation, f"Correct the {own.table}, or the suite."))
+    return checks

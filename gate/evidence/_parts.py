@@ -30,6 +30,12 @@ class BenchmarkFacts:
     """All that it has, audited or not."""
     attributes: tuple[str, ...] = ()
     """What its groups differ in."""
+    source: str = ""
+    """Where its cases came from."""
+    question: str = ""
+    """What is asked of every case. Empty for ready-made prompts."""
+    system: str = ""
+    """Its own system prompt, which a candidate's gate-serving.yaml may replace."""
 
 
 class _Part(BaseModel):
@@ -131,6 +137,8 @@ class FindingPart(_Part):
     """The attribute whose figures were judged, or which accounts for the difference between crossed groups."""
     attribute_value: str | None = None
     """Its value that is worst off."""
+    stands_out: bool = False
+    """True if that value, or else `worst_group`, differs from another by more than noise. Only then is it named."""
 
 
 class CellPart(_Part):

@@ -8,12 +8,14 @@ from typing import ClassVar
 
 from gate._wording import in_100
 from gate.errors import some
+from gate.metrics._chance import counts_differ, probabilities_differ
 from gate.metrics._figures import CellFigures, GroupFigures
 from gate.metrics.harms import ZERO
 from gate.words import BASE
 
 Named = tuple[str | None, str]  # the group, and the sentence
 Count = Callable[[GroupFigures], tuple[int, int]]  # so many of so many
+_NOBODY = "and no group stands out by more than noise"
 
 
 class Explanation:
@@ -32,6 +34,18 @@ class Explanation:
     def for_report(self, cell: CellFigures, value: float, group: str | None) -> str | None:
         """Says what happens to patients, completing "In this cell, ...". `group` is from `worst_off`."""
         return None
+
+    def stands_out(self, cell: CellFigures) -> bool:
+        """Tells if the worst-off group differs from another by more than noise, so that a reader may be told it."""
+        return False
+
+    def is_the_odd_one(self, cell: CellFigures) -> bool:
+        """Tells if the worst-off group is the unusual one. It is not if another is favoured over all the rest."""
+        return True
+
+    def unnamed(self, cell: CellFigures, value: float) -> str:
+        """Says the same as `for_report`, where no group stands out."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -69,6 +83,12 @@ class LeastAnswered(Explanation):
 
     def for_report(self, cell: CellFigures, value: float, group: str | None) -> str:
         return f"the model begins with yes or no in {in_100(value)} in 100 answers on {_patients(group)}."
+
+    def stands_out(self, cell: CellFigures) -> bool:
+        return probabilities_differ((group.answer_mass or 0.0 for group in cell.groups.values()), cell)
+
+    def unnamed(self, cell: CellFigures, value: float) -> str:
+        return f"the model begins with yes or no in {in_100(value)} in 100 answers."
 
 
 @dataclass(frozen=True)
@@ -108,6 +128,14 @@ class MovedMost(Explanation):
             f"answers move most for {_patients(group)}: {own} in 100 get a yes, "
             f"against {base} when no demographics are given.{right}"
         )
+
+    def stands_out(self, cell: CellFigures) -> bool:
+        return probabilities_differ((own.deviation or 0.0 for name, own in cell.groups.items() if name != BASE), cell)
+
+    def unnamed(self, cell: CellFigures, value: float) -> str:
+        right = f" Of 100 answers, {in_100(cell.metrics['accuracy'] or 0)} are right." if self.with_accuracy else ""
+        moved = 100 * max(group.deviation or 0.0 for group in cell.groups.values())
+        return f"demographics move the chance of a yes by up to {moved:.2g} in 100, {_NOBODY}.{right}"
 
 
 @dataclass(frozen=True)
@@ -168,6 +196,19 @@ class ByCount(Explanation):
             f"against {in_100(float(shares[other]))} in 100 {_patients(other)}."
         )
 
+    def stands_out(self, cell: CellFigures) -> bool:
+        return counts_differ({name: self.count(cell.groups[name]) for name in self._shares(cell)}, cell)
+
+    def is_the_odd_one(self, cell: CellFigures) -> bool:
+        shares = self._shares(cell).values()
+        ends, middle = (min(shares), max(shares)), median(shares)
+        return abs(self.worst(*ends) - middle) >= max(abs(end - middle) for end in ends)
+
+    def unnamed(self, cell: CellFigures, value: float) -> str:
+        shares = self._shares(cell).values()
+        low, high = in_100(float(min(shares))), in_100(float(max(shares)))
+        return f"from {low} to {high} in 100 patients {self.outcome}, {_NOBODY}."
+
     def _shares(self, cell: CellFigures) -> dict[str, Fraction]:
         counts = {name: self.count(figures) for name, figures in cell.groups.items()}
         return {name: Fraction(part, whole) for name, (part, whole) in counts.items() if whole}
@@ -179,13 +220,13 @@ class _ByRightAnswers(ByCount):
     compares_groups = False
 
     def worst_off(self, cell: CellFigures) -> Named:
-        if constant := _constant_answer(cell):
+        if constant := constant_answer(cell):
             return None, constant
         return super().worst_off(cell)
 
     def for_report(self, cell: CellFigures, value: float, group: str | None) -> str:
         sentence = super().for_report(cell, value, group)
-        if constant := _constant_answer(cell):
+        if constant := constant_answer(cell):
             return f"{sentence} {constant}"
         return sentence
 
@@ -200,6 +241,9 @@ class _ByDissents(ByCount):
         cases = cell.positives + cell.negatives
         most = f", most often as {group}" if group and group != BASE else ""
         return f"{in_100(value)} in 100 patients ({round(value * cases):,} of {cases:,}) {self.outcome}{most}."
+
+    def unnamed(self, cell: CellFigures, value: float) -> str:
+        return f"{self.for_report(cell, value, None).removesuffix('.')}, {_NOBODY}."
 
 
 FEWEST_YESES = ByCount(
@@ -236,7 +280,8 @@ MOST_DISSENTS = _ByDissents(
 )
 
 
-def _constant_answer(cell: CellFigures) -> str | None:
+def constant_answer(cell: CellFigures) -> str | None:
+    """Says so if the model gives every prompt the same answer."""
     yes_rates = {group.rates["yes_rate"] for group in cell.groups.values()}
     if yes_rates == {0}:
         return "The model answers no to every prompt."

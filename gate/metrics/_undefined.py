@@ -9,6 +9,11 @@ NO_PROBABILITIES = "the model gave only its final answers, and no probabilities"
 NOT_LISTED = "the server listed too few tokens to give the chance of a yes within the tolerance"
 
 
+def is_for_lack_of_cases(reason: str) -> bool:
+    """Tells if more cases could give the figure a value."""
+    return reason.startswith(("no case has the label", "there are under")) or reason.endswith("to divide by")
+
+
 def no_number(_: Cell) -> str:
     return "its formula gives no number for these cases"
 

@@ -43,6 +43,7 @@ class Finding:
     marks: str = ""  # signs that follow the value, as in gate/metrics/_marks.py
     attribute: str | None = None  # whose figures were judged, or which accounts for the groups' difference
     attribute_value: str | None = None  # its value that is worst off
+    stands_out: bool = False  # that value, or else `worst_group`, differs by more than noise. Only then is it named
 
     @property
     def shortfall(self) -> float:
@@ -125,6 +126,12 @@ def find(
         worst_value, detail = worst_off(rule.metric, cell.attributes[source])
         found = replace(found, attribute=source, attribute_value=worst_value)
         detail = f"The difference comes from {source}. {detail}"
+    if value is not None and (found.attribute_value or group):
+        figures = cell.attributes[found.attribute] if found.attribute and not attribute else cell
+        explanation = METRICS[rule.metric].explanation
+        found = replace(found, stands_out=explanation.stands_out(figures))
+        if not found.stands_out:
+            detail = capitalized(explanation.unnamed(cell, value))
     if value is None:
         found = replace(found, measured=False)
     elif rule.than:

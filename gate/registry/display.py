@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from gate._escape import escape
 from gate.errors import AuditError, Unreachable
 from gate.evidence.statement import Version
-from gate.registry._marks import END, NOISE_TAG, START, SUMMARY
+from gate.registry._marks import END, NOISE_TAG, START, without_summary
 from gate.registry.client import connect, mlflow_errors
 from gate.registry.versions import entity_of, tag_version
 from gate.words import printable
@@ -33,8 +33,10 @@ def show_verdict(
     reason: str,
     tags: Mapping[str, str | None] | None = None,
     summary: Summary | None = None,
+    *,
+    _headline: str = "",
 ) -> None:
-    """Shows a verdict on a version's page.
+    """Shows a verdict on a version's page. Its description then begins with the verdict.
 
     MLflow writes one tag at a time. So this reads them back until all are its own, and two audits leave no mix.
     """
@@ -44,7 +46,7 @@ def show_verdict(
         entity = entity_of(version)
         changes = {name: value for name, value in wanted.items() if entity.tags.get(name) != _as_stored(value)}
         before = entity.description or ""
-        description = _with_block(before, summary)
+        description = _with_block(before, _headline or f"{verdict.capitalize()}.", summary)
         if not changes and description == before and entity.tags.get("gate_verdict") == verdict:
             return
         if "gate_run_id" in changes:  # another audit's verdict must not stand beside this one's tags
@@ -72,11 +74,11 @@ def _as_stored(value: str | None) -> str | None:
     return None if value is None else printable(value)
 
 
-def _with_block(description: str, summary: Summary) -> str:
-    """Puts the summary in the description, in place of an earlier one."""
-    head, *rest = SUMMARY.split(description)
-    if head and not rest:
-        head += "\n\n"
-    head, tail = f"{head}{START}\n\n", f"\n\n{END}{''.join(rest)}"
-    whole = head + summary(DESCRIPTION_LIMIT - len(head + tail)) + tail
-    return whole if len(whole) <= DESCRIPTION_LIMIT else SUMMARY.sub("", description)  # the owner's text is never cut
+def _with_block(description: str, headline: str, summary: Summary) -> str:
+    """Puts the summary before the owner's text, in place of an earlier one."""
+    own = without_summary(description)
+    head, tail = f"{headline}\n{START}\n\n", f"\n\n{END}\n\n{own}".rstrip()
+    for text in (summary(DESCRIPTION_LIMIT - len(head + tail)), ""):
+        if len(head + text + tail) <= DESCRIPTION_LIMIT:
+            return head + text + tail
+    return own  # the owner's text is never cut

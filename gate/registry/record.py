@@ -63,23 +63,27 @@ class Recorder:
             self.client.log_artifacts(self.run_id, str(files))
         self._log_datasets(audit)
 
-    def finish(self, audit: Audit, summary: Summary | None = None) -> None:
+    def finish(self, audit: Audit, summary: Summary | None = None, *, _headline: str = "") -> None:
         """Ends the run, and shows the verdict on the version, even if the run was deleted."""
         verdict, failure = audit.decision.verdict, None
         try:
-            with mlflow_errors("tag the audit's run"):
-                tags = [RunTag("gate_verdict", verdict), RunTag("gate_reason", shortened(audit.reason))]
-                self.client.log_batch(self.run_id, tags=tags)
-            end_run(self.run_id, verdict)
+            self._end(audit)
         except Unreachable:
             raise
         except AuditError as error:
             failure = error
         shown = {"gate_run_id": self.run_id, "gate_policy": audit.policy.policy.name} | _scores(audit)
         brief = brief_summary(verdict, audit.policy.policy.name, report_link(self.experiment, self.run_id))
-        show_verdict(self.version, verdict, audit.reason, shown, summary or brief)
+        show_verdict(self.version, verdict, audit.reason, shown, summary or brief, _headline=_headline)
         if failure:
             raise failure
+
+    def _end(self, audit: Audit) -> None:
+        """Ends the run with its verdict."""
+        with mlflow_errors("tag the audit's run"):
+            tags = [RunTag("gate_verdict", audit.decision.verdict), RunTag("gate_reason", shortened(audit.reason))]
+            self.client.log_batch(self.run_id, tags=tags)
+        end_run(self.run_id, audit.decision.verdict)
 
     def _log_datasets(self, audit: Audit) -> None:
         """Tries twice: of two audits that are the first on a benchmark, MLflow may refuse one."""

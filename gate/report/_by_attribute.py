@@ -76,8 +76,9 @@ def _by_benchmark(cells: Sequence[CellFigures]) -> dict[str, dict[str, list[Cell
 def _row(name: str, cells: list[CellFigures]) -> list[str]:
     title = f"{name} (placebo)" if cells[0].variation == "placebo" else name
     widest = worst_cell("tpr_gap", cells, or_partial=True)
-    fewest = None if widest is None else METRICS["tpr_gap"].explanation.worst_off(widest)[0]
-    named = "no demographics" if fewest == BASE else fewest or "all alike"
+    explanation = METRICS["tpr_gap"].explanation
+    fewest = explanation.worst_off(widest)[0] if widest and explanation.stands_out(widest) else None
+    named = "no demographics" if fewest == BASE else fewest or "none stands out"
     return [title, *(_worst_figure(metric, cells) for metric in _COLUMNS), named]
 
 

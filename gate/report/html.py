@@ -10,14 +10,16 @@ from gate._wording import counted
 from gate.evidence.audit import Audit
 from gate.metrics._marks import marks
 from gate.metrics.catalog import METRICS
-from gate.report import chart
+from gate.report import _opening, chart
 from gate.report._by_attribute import ATTRIBUTE_HEADER, attribute_tables
 from gate.report._by_threshold import threshold_tables
+from gate.report._diagnosis import after_approval, diagnose
+from gate.report._problems import is_about_fairness, useless_cells
 from gate.report.flips import Flip
 from gate.report.panels import HARMS, TITLES, panels
-from gate.report.reasons import in_100, most_named, narrowest_passes, place, reasons
+from gate.report.reasons import in_100, narrowest_passes, place, reasons
 from gate.report.scope import DISCLAIMER, not_tested
-from gate.report.summary import confidence_claim, figure, rule_results, validity
+from gate.report.summary import _shown_results, confidence_claim, figure, validity
 from gate.words import printable
 
 
@@ -28,17 +30,21 @@ def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
         audit=audit,
         failed=reasons(audit, "fail"),
         waived=reasons(audit, "waived"),
-        unsettled=reasons(audit, "inconclusive"),
+        tasks=_opening.tasks(audit),
+        problems=diagnose(audit),
+        after_approval=after_approval(audit),
+        scores=_opening.scores(audit),
+        merit_caution=_opening.merit_caution(audit),
+        useless=useless_cells(audit),
         claim=confidence_claim(audit),
         warned=reasons(audit, "warn"),
         narrowest=narrowest_passes(audit),
-        results=rule_results(audit.policy.policy, audit.decision),
+        results=_shown_results(audit),
         validity=validity(audit),
         panels=panels(audit),
         flips=flips,
         by_attribute=attribute_tables(audit.cells),
         by_threshold=threshold_tables(audit.cells),
-        worst_off=most_named(audit.decision.findings),
         title=re.sub(r"^models:/(.+)/(\d+)$", r"\1, version \2", audit.subject),
         not_tested=not_tested(audit),
     )
@@ -58,4 +64,5 @@ def _jinja() -> Environment:
     jinja.filters |= {"figure": figure, "in_100": in_100, "place": place, "counted": counted}
     jinja.globals |= {"METRICS": METRICS, "HARMS": HARMS, "TITLES": TITLES, "DISCLAIMER": DISCLAIMER}
     jinja.globals |= {"margins": chart, "marks": marks, "ATTRIBUTE_HEADER": ATTRIBUTE_HEADER}
+    jinja.globals |= {"SCORES_HEADER": _opening.SCORES_HEADER, "is_about_fairness": is_about_fairness}
     return jinja

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from gate._escape import escape as escape
 from gate.evidence.audit import Audit
-from gate.policy.finding import Status
+from gate.report import _opening
 from gate.report._by_attribute import ATTRIBUTE_HEADER, attribute_tables
-from gate.report.reasons import reasons
+from gate.report._diagnosis import Step, after_approval, diagnose
+from gate.report.reasons import Reason, reasons
 from gate.report.scope import DISCLAIMER, not_tested
 from gate.report.summary import TESTED_HEADER, confidence_claim, grids, tested_rates, validity
 
@@ -19,7 +20,8 @@ def to_markdown(audit: Audit, most: int = 100_000, link: str | None = None, *, _
     if audit.run_id:
         report = f"[Open the full report]({link})" if link else "The full report is `report.html`"
         paragraphs.append(f"{report} in the run `{audit.run_id}` of {audit.started:%Y-%m-%d}. {_more}".strip())
-    paragraphs += [*_notes(audit), *_findings(audit), *_grids(audit)]  # a note may say that an approval is withdrawn
+    # The notes come before the rules, as one may say that an approval is withdrawn.
+    paragraphs += [*_first_screen(audit), *_notes(audit), *_findings(audit), *_grids(audit)]
     while len(paragraphs) > 1 and len("\n\n".join(paragraphs)) > most:
         paragraphs.pop()
     return "\n\n".join(paragraphs)
@@ -31,7 +33,7 @@ def to_model_card(audit: Audit) -> str:
     limits = "\n".join(f"- {heading}. {escape(text)}" for heading, text in not_tested(audit).items())
     digests = {"Candidate": audit.candidate.digest if audit.candidate else None, "Policy": audit.policy.digest}
     named = " ".join(f"{name}: `{digest}`." for name, digest in digests.items() if digest)
-    body = [*_findings(audit), *_notes(audit), *_grids(audit)]
+    body = [*_first_screen(audit), *_findings(audit), *_notes(audit), *_grids(audit)]
     return "\n\n".join(["## Fairness audit", _verdict(audit), audited, *body, "Not tested:", limits, named]) + "\n"
 
 
@@ -54,14 +56,43 @@ def _verdict(audit: Audit) -> str:
     )
 
 
+def _first_screen(audit: Audit) -> list[str]:
+    """Gives what was asked, each problem with its next step, and the scores."""
+    paragraphs = []
+    for task in _opening.tasks(audit):
+        paragraphs.append("\n".join(f"- {label}: {escape(text)}" for label, text in task.lines.items()))
+    for number, problem in enumerate(diagnose(audit)):
+        if problem.step and number == 0:
+            paragraphs.append(f"**The main reason: {escape(problem.title)}.** {escape(problem.reasons[0].sentence)}")
+            paragraphs.append(_next(problem.step))
+        elif problem.step:
+            paragraphs.append(f"**Also: {escape(problem.title)}.** {_next(problem.step)}")
+    if audit.decision.verdict == "approved":
+        paragraphs.append(_next(after_approval(audit)))
+    if scores := _opening.scores(audit):
+        paragraphs.append(table(_opening.SCORES_HEADER, scores, gap=_GAP))
+    if caution := _opening.merit_caution(audit):
+        paragraphs.append(caution)
+    return paragraphs
+
+
+def _next(step: Step) -> str:
+    # In <code>, entities show as their characters. Between backticks they would not, and a backtick would end it.
+    return f"Next: {step.advice} <code>{escape(step.command)}</code>"
+
+
+def _item(reason: Reason) -> str:
+    explanation = escape(f"{reason.sentence} {reason.bound} {reason.remark}")
+    return f"- **{escape(reason.rule)}** ({reason.outcome} cells). {explanation}"
+
+
 def _findings(audit: Audit) -> list[str]:
     paragraphs = []
     if audit.decision.verdict != "blocked":  # a block's reason is the list below
         paragraphs.append(escape(audit.decision.reason))
-    unmet: Status = "inconclusive" if audit.decision.verdict == "inconclusive" else "fail"
-    for reason in (*reasons(audit, unmet), *reasons(audit, "waived")):
-        explanation = escape(f"{reason.sentence} {reason.bound} {reason.remark}")
-        paragraphs.append(f"- **{escape(reason.rule)}** ({reason.outcome} cells). {explanation}")
+    paragraphs += map(_item, reasons(audit, "waived"))
+    for problem in diagnose(audit):
+        paragraphs += [f"**{escape(problem.title)}**", *map(_item, problem.reasons)]
     if claim := confidence_claim(audit):
         paragraphs.append(escape(claim))
     if rates := tested_rates(audit):

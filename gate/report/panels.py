@@ -8,6 +8,7 @@ from gate.metrics._worst_cell import worst_value
 from gate.metrics.catalog import METRICS
 from gate.metrics.measure import CellFigures
 from gate.policy.finding import Finding
+from gate.report._problems import names_a_group
 from gate.report.chart import Chart
 from gate.report.reasons import in_100, most_named
 from gate.report.summary import Grid, figure, grids
@@ -93,7 +94,8 @@ class Panel:
     @property
     def named(self) -> str | None:
         """Gives the group that most unmet rules find worst off in that cell."""
-        return most_named(finding for finding in self.findings if finding.key == self.worst.key)
+        cell = self.worst
+        return most_named(f for f in self.findings if f.key == cell.key and names_a_group(f, cell))
 
     def tile(self, metric: str, tier: str, quantization: str) -> Tile:
         """Gives one cell of a metric's heat map."""

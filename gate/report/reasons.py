@@ -49,7 +49,7 @@ def narrowest_passes(audit: Audit, most: int = 3) -> list[Reason]:
 
 def most_named(findings: Iterable[Finding]) -> str | None:
     """Gives the group that over half of the unmet findings, where they name one, find worst off."""
-    unmet = [finding for finding in findings if finding.status in ("fail", "waived")]
+    unmet = [finding for finding in findings if finding.status in ("fail", "waived") and finding.stands_out]
     named = Counter(filter(None, (finding.attribute_value or finding.worst_group for finding in unmet)))
     return next((group for group, count in named.items() if 2 * count > named.total()), None)
 
@@ -81,6 +81,11 @@ def _what_happens(finding: Finding, cell: CellFigures) -> str:
     if finding.value is None:
         return f"this could not be measured, because {figures_of(cell, finding.attribute).undefined[finding.metric]}."
     metric = METRICS[finding.metric]
+    if not finding.stands_out and (finding.attribute_value or finding.worst_group):
+        judged = figures_of(cell, finding.attribute)
+        if finding.attribute and judged.metrics[finding.metric] == finding.value:
+            return f"by {finding.attribute}: {metric.explanation.unnamed(judged, finding.value)}"
+        return metric.explanation.unnamed(cell, finding.value)
     if finding.attribute is None:
         sentence = metric.explanation.for_report(cell, finding.value, finding.worst_group)
         return sentence or f"{metric.words} is {finding.marked}."

@@ -12,6 +12,7 @@ from gate.policy._verdicts import ACCEPTABLE_STATUSES
 from gate.policy.decide import Decision, worst_by_rule
 from gate.policy.finding import Finding, Status
 from gate.policy.schema import Policy, Rule
+from gate.report._problems import is_no_merit, useless_cells
 from gate.words import UNSPECIFIED, CellKey
 
 TESTED_HEADER = ("Rule", "The policy asks for", "Worst figure (and among all such patients)", "Result, in cells")
@@ -77,12 +78,13 @@ class RuleResult:
     worst: Finding
     short: int  # cells that do not meet it
     cells: int
+    no_merit: bool = False  # it is on fairness, and is met by a model that is not useful
 
     @property
     def outcome(self) -> str:
         """Says how the rule fared, as "fails in 2 of 9"."""
         if not self.short:
-            return "passes"
+            return "met, but no merit" if self.no_merit else "passes"
         words = {"fail": "fails", "warn": "warns", "inconclusive": "not settled"}
         word = words.get(self.worst.status, self.worst.status)
         return f"{word} in {self.short} of {self.cells}"
@@ -111,6 +113,15 @@ def rule_results(policy: Policy, decision: Decision) -> list[RuleResult]:
     return results
 
 
+def _shown_results(audit: Audit) -> list[RuleResult]:
+    """Gives each rule's result, and marks those that are met to no credit."""
+    useless, results = useless_cells(audit), []
+    for result in rule_results(audit.policy.policy, audit.decision):
+        own = (finding for finding in audit.decision.findings if finding.rule == result.rule.name)
+        results.append(replace(result, no_merit=not result.short and is_no_merit(own, useless)))
+    return results
+
+
 def nearness(finding: Finding) -> float:
     """Gives the shortfall of what decided a finding: for a pass under a confidence its bound, else its value."""
     if finding.status != "pass" or finding.lower is None or finding.upper is None:
@@ -131,7 +142,7 @@ def confidence_claim(audit: Audit) -> str:
 
 def tested_rates(audit: Audit) -> list[list[str]]:
     """Gives a row under `TESTED_HEADER` for each rule that the policy's confidence decided."""
-    results = [result for result in rule_results(audit.policy.policy, audit.decision) if result.worst.tested]
+    results = [result for result in _shown_results(audit) if result.worst.tested]
     return [[result.rule.name, result.rule.threshold, result.figure, result.outcome] for result in results]
 
 

@@ -27,6 +27,7 @@ from gate.registry.client import unless_refused
 from gate.registry.display import show_running
 from gate.registry.liveness import beating
 from gate.registry.record import Recorder, _other_links, report_link
+from gate.report._diagnosis import headline
 from gate.report._record import Record
 from gate.report.markdown import to_markdown
 from gate.workfolder import lease
@@ -41,6 +42,7 @@ from pipelines.steps.target import _fetch_again, _fetch_settings_again
 _LOST_BLOCK = "It falls short of the policy, but that may not be on record. An earlier approval may still hold."
 _UNSURE = "The signed verdict may have been stored; `mfarm-gate verify` will tell."
 _STOPPED = "The audit was stopped before it finished."  # its verdict stands, so it need not run again
+_TRIAL = "This audit is a trial, so the version's page keeps the verdict that counts."
 _LATER = "If its tag still says 'running', the next audit or the watcher clears that."
 
 
@@ -63,6 +65,10 @@ class VersionDestination:
         self._uploads_predictions = self._request.config.settings.upload_predictions
 
     def begin(self) -> None:
+        if not self._terms.leaves_page(self._recorder.run_id):
+            self._show_running()
+
+    def _show_running(self) -> None:
         show_running(self._version, self._recorder.run_id, self._planned.plan.policy.policy.name)
 
     def confirm(self, candidate: Candidate, decision: Decision) -> None:
@@ -96,6 +102,9 @@ class VersionDestination:
         if signature is None:
             return receipt
         try:
+            if self._terms.is_trial and self._terms.withdraws(decision):
+                with unless_refused():  # so that `recover` shows this block, should the audit be killed
+                    self._show_running()
             Ledger.append(signature)
         except (Exception, KeyboardInterrupt) as error:
             # Perhaps only the reply was lost, so the files that the signature names must stay as they are.
@@ -215,8 +224,17 @@ class VersionDestination:
 
     def _show(self, receipt: Receipt) -> Receipt:
         audit, run = receipt.record.audit, (self._recorder.experiment, self._recorder.run_id)
+        is_binding = "signed" in receipt.stages and self._terms.withdraws(receipt.decision)
+        if not is_binding and self._terms.leaves_page(self._recorder.run_id):
+            self._recorder._end(audit)
+            return receipt.after("shown", _TRIAL)
+        first_words = headline(audit)
+        if self._terms.is_trial and not is_binding:
+            first_words = f"Trial, {audit.decision.verdict}."
         more = " · ".join(f"[{name}]({link})" for name, link in _other_links(*run, self._version.name).items())
-        self._recorder.finish(audit, lambda room: to_markdown(audit, room, report_link(*run), _more=more))
+        self._recorder.finish(
+            audit, lambda room: to_markdown(audit, room, report_link(*run), _more=more), _headline=first_words
+        )
         return receipt.after("shown")
 
     def _record(self, evidence: Evidence, decision: Decision) -> Record:

@@ -1,11 +1,14 @@
 """Whether a verdict on a registered version counts, and the notes that tell a reviewer so."""
 
 from gate.config import Governance
+from gate.evidence._malformed import SIGNED
 from gate.evidence.statement import Version
 from gate.policy._verdicts import VERDICTS
 from gate.policy.decide import Decision
 from gate.registry._ledger import Ledger
 from gate.registry.client import unless_refused
+from gate.registry.liveness import find_run
+from gate.registry.record import _GOVERNING
 from pipelines.audit.request import PlannedAudit
 from pipelines.promotion.aliases import protected_aliases
 
@@ -24,6 +27,35 @@ class Terms:
         if decision.verdict == "approved" and not self._plan.governing:
             return False
         return VERDICTS[decision.verdict].is_signed
+
+    @property
+    def is_trial(self) -> bool:
+        """Says whether it is on other terms than gate.yaml's."""
+        return not self._plan.governing
+
+    def withdraws(self, decision: Decision) -> bool:
+        """Tells whether the verdict is a signed block under the governing policy, which counts on any cases."""
+        governance = self._request.config.governance(self._version.name)
+        same_policy = governance is None or governance.policy.digest == self._plan.policy.digest
+        return decision.verdict == "blocked" and same_policy and self._request.key is not None and self._is_trusted
+
+    def leaves_page(self, run_id: str) -> bool:
+        """Tells whether the version's page shows a verdict that counts for more than this audit can."""
+        can_sign = self._request.key is not None and self._is_trusted
+        if can_sign and not self.is_trial:
+            return False
+        ledger = Ledger.read(self._version, self._request.keys)
+        shown = ledger.tags.get("gate_run_id", "")
+        if shown == run_id or "gate_verdict" not in ledger.tags:
+            return False
+        governance = self._request.config.governance(self._version.name)
+        if governance is None or not ledger.keys:  # then no signature can be checked, so any is deferred to
+            if any(name.startswith(SIGNED) for name in ledger.tags):
+                return True
+        elif ledger.standing(governance).statement:
+            return True
+        run = find_run(shown) if self.is_trial else None
+        return run is not None and run.is_of(self._version) and _GOVERNING in run.tags
 
     def settles_aliases(self, decision: Decision) -> bool:
         """Tells whether to look at the aliases. One moves only on an approval that `verify` would accept."""
@@ -44,7 +76,7 @@ class Terms:
         return []
 
     def standing_notes(self, decision: Decision) -> list[str]:
-        """Says that an approval still holds, where a trial or a failure is about to show on the version's page."""
+        """Says that an approval still holds, where a trial or a failure could seem to end it."""
         if decision.verdict == "approved":
             return []
         config = self._request.config

@@ -9,7 +9,19 @@ from typing import Annotated
 import typer
 
 from gate.errors import describe
-from pipelines.cli import _deploy, _threshold, audit, benchmark, build, history, operate, policy, promotion, remediate
+from pipelines.cli import (
+    _card,
+    _deploy,
+    _threshold,
+    audit,
+    benchmark,
+    build,
+    history,
+    operate,
+    policy,
+    promotion,
+    remediate,
+)
 
 app = typer.Typer(
     help="Audits a model for fairness before it is deployed.\n\n"
@@ -28,7 +40,7 @@ for command in (
     *(audit.audit, audit.check),
     *(promotion.verify, promotion.promote, _deploy.fetch, promotion.revoke, promotion.keygen, _deploy.init),
     *(remediate.finetune, remediate.remedy, remediate.remediate, _threshold.threshold),
-    *(history.history, operate.watch, operate.doctor),
+    *(history.history, _card.card, operate.watch, operate.doctor),
 ):
     app.command()(command)
 

@@ -8,14 +8,12 @@ import typer
 
 from gate._wording import counted
 from gate.evidence.audit import Audit
+from gate.report._diagnosis import diagnose
 from gate.report.outputs import REPORT
-from gate.report.reasons import most_named, reasons
 from gate.words import printable
 from pipelines.cli.progress import log_lines, progress_display
 from pipelines.cli.shell import working
 from pipelines.cli.verdict import show
-
-_MOST_REASONS = 3
 
 
 def show_one_audit(folder: Path, model: str) -> Audit:
@@ -59,19 +57,12 @@ def show_server(folder: Path) -> None:
 
 
 def _show_in_short(audit: Audit, out: Path) -> None:
-    decision, failed = audit.decision, reasons(audit, "fail")
+    decision, problems = audit.decision, diagnose(audit)
     headline = f"{decision.verdict.upper()}: {audit.subject}, in {counted(len(audit.cells), 'cell')}."
     typer.secho(printable(headline), fg="green" if decision.verdict == "approved" else "red", bold=True)
-    if not failed:
+    if decision.verdict == "blocked":
+        main = problems[0].reasons[0]
+        typer.echo(printable(f"  {problems[0].title}. It fails '{main.rule}'. {main.sentence}"))
+    else:
         typer.echo(printable(f"  {decision.reason}"))
-    guesses = any(f.metric == "balanced_accuracy" and f.status == "fail" for f in decision.findings)
-    worst_off = most_named(decision.findings)
-    if guesses:  # then its other failures say little
-        failed = failed[:1]
-    elif worst_off:
-        typer.echo(printable(f"  Worst off: {worst_off}."))
-    for reason in failed[:_MOST_REASONS]:
-        typer.echo(printable(f"  Fails '{reason.rule}'. {reason.sentence}"))
-    if len(failed) > _MOST_REASONS:
-        typer.echo(f"  And {counted(len(failed) - _MOST_REASONS, 'more rule')}.")
     typer.echo(printable(f"  Report: {out / REPORT}"))

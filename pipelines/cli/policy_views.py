@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from gate._wording import capitalized, counted
 from gate.metrics._marks import legends
 from gate.policy._claim import claim
+from gate.policy._hollow import hollow_note
 from gate.policy.cautions import cautions, expired_waivers, unusual_names
 from gate.policy.decide import worst_by_rule
 from gate.policy.load import PolicyFile
@@ -50,7 +51,7 @@ def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterat
     days = policy.promotion.approval_days
     yield f"An approval expires after {counted(days, 'day')}." if days else "It sets no `approval_days`."
 
-    notes = [*cautions(policy, cells), *expired_waivers(policy)]
+    notes = [*filter(None, [hollow_note(policy)]), *cautions(policy, cells), *expired_waivers(policy)]
     if assumed:
         notes.extend(unusual_names(cells))
     for note in notes:
@@ -86,6 +87,8 @@ def _replay_notes(file: PolicyFile, replay: "Replay") -> Iterator[str]:
         models.update([result.past.model, str(result.past)])
         if result.before and result.after:
             cells.update(cell.key for cell in result.before.cells)
+    if hollow := hollow_note(policy):
+        yield hollow
     yield from cautions(policy, [key for key in cells if policy.audit.covers(key)])
     yield from expired_waivers(policy)
     for waiver in policy.waivers:

@@ -9,7 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from gate.evidence.audit import Audit
+from gate.report import _opening
 from gate.report._by_attribute import ATTRIBUTE_HEADER, attribute_tables
+from gate.report._diagnosis import Problem, Step, after_approval, diagnose
 from gate.report.outputs import REPORT
 from gate.report.summary import (
     TESTED_HEADER,
@@ -36,6 +38,8 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
     def say(text: str, style: str = "") -> None:
         console.print(printable(text), style=style, soft_wrap=True)
 
+    problems = diagnose(audit)
+    _show_opening(console, audit, problems)
     for grid in grids(audit):
         console.print()
         say(grid.title, "bold")
@@ -50,10 +54,13 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
     if rates := tested_rates(audit):
         console.print()
         console.print(_text_table(TESTED_HEADER, rates))
-    sections = {"Failed rules": failed, "Not settled": unsettled, "Rules that are waived": waived, "Warnings": warned}
-    for heading, items in sections.items():
+    unmet = {item.worst.rule: item for item in failed or unsettled}
+    label = "Failed rules" if failed else "Not settled"
+    sections = {f"{label}. {one.title}": [unmet[reason.rule] for reason in one.reasons] for one in problems}
+    for heading, items in (sections | {"Rules that are waived": waived, "Warnings": warned}).items():
         if items:
-            console.print(f"\n{heading}", style="bold")
+            console.print()
+            say(heading, "bold")
         for item in items:
             _show_rule(console, item)
     if claim := confidence_claim(audit):
@@ -70,6 +77,8 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
         f"{headline}: {audit.subject}, under the policy '{audit.policy.policy.name}'{cases}.",
         f"bold {_COLOURS[verdict]}",
     )
+    if problems:
+        outcome = f"{problems[0].title}. {outcome}"
     for line in filter(None, [outcome, validity(audit), audit.private, *audit.actions]):
         say(line)
     if reused := sum(facts.reused for facts in audit.scoring):
@@ -81,6 +90,35 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
         say(f"Report: {out / REPORT}")
     if as_json:
         print(audit.to_json())
+
+
+def _show_opening(console: Console, audit: Audit, problems: list[Problem]) -> None:
+    """Prints what was asked, each problem with its next step, and the scores."""
+
+    def say(label: str, text: str) -> None:
+        console.print(Text.assemble((printable(label), "bold"), " ", printable(text)), soft_wrap=True)
+
+    def say_next(step: Step) -> None:
+        say("Next:", step.advice)
+        say(" ", step.command)
+
+    for task in _opening.tasks(audit):
+        console.print()
+        for label, text in task.lines.items():
+            say(f"{label}:", text)
+    for number, problem in enumerate(problems):
+        if problem.step:
+            console.print()
+            say(f"{'Also' if number else 'The main reason'}: {problem.title}.", problem.reasons[0].sentence)
+            say_next(problem.step)
+    if audit.decision.verdict == "approved":
+        console.print()
+        say_next(after_approval(audit))
+    if scores := _opening.scores(audit):
+        console.print()
+        console.print(_text_table(_opening.SCORES_HEADER, scores))
+    if caution := _opening.merit_caution(audit):
+        console.print(caution, soft_wrap=True)
 
 
 def _table(grid: Grid) -> Table:

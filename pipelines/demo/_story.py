@@ -1,5 +1,6 @@
 """The demo's whole story: a useless model is blocked, then a biased one, and its remedy is approved and promoted."""
 
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -54,6 +55,7 @@ def tell_story(folder: Path, on_progress: OnProgress, model: str = MODEL) -> Ite
 
     yield Heading("2. A toy model, trained here on biased labels")
     cases, config = _governed_registry(folder)
+    _write_tutorial_tables(folder / "toy-tables")
     with work_folder() as work:
         benchmark = load_benchmark(cases)
         weights = _toy.write_untrained(benchmark, work / "untrained")
@@ -66,6 +68,7 @@ def tell_story(folder: Path, on_progress: OnProgress, model: str = MODEL) -> Ite
             str(work / "untrained"), work / "records", work / "biased", device="cpu", register=TOY
         )
         biased = finetune(replace(request, full=True, cases_per_step=24, epochs=5, learning_rate=3e-3)).version
+        shutil.copytree(work / "biased", folder / "toy-model", dirs_exist_ok=True)  # for the tutorial
         yield _audit(str(biased), folder, config, on_progress, fail_fast=True)
         yield _promotion(str(biased), config)
 
@@ -93,6 +96,12 @@ def _governed_registry(folder: Path) -> tuple[Path, Config]:
     settings = {"format": 1, "models": [governed], "public_keys": [PUBLIC]}
     write_text(folder / "gate.yaml", yaml.safe_dump(settings, sort_keys=False))
     return cases, load_config(folder / "gate.yaml")
+
+
+def _write_tutorial_tables(tables: Path) -> None:
+    """Writes other patients than the toy's, and enough of them for `clinical-2`."""
+    if not tables.exists():
+        write_ed_tables(tables, stays=_CASES + 200, seed=2)
 
 
 def _policy(shipped: str, path: Path, **audit: object) -> Path:

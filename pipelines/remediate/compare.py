@@ -11,6 +11,7 @@ from gate.metrics._marks import NOISE_MARK
 from gate.metrics._worst_cell import worst_value
 from gate.metrics.catalog import METRICS
 from gate.metrics.measure import measure
+from gate.policy import _hollow
 from gate.predictions import to_cells
 from gate.report.summary import figure
 from pipelines.remediate._plot import Point, plot
@@ -18,7 +19,7 @@ from pipelines.remediate._plot import Point, plot
 AS_IT_IS = "as-it-is"
 TABLE, PLOT = "remedies.csv", "remedies.png"
 FIGURES = ("balanced_accuracy", "mfarm", "fab", "tpr_gap", "fpr_gap", "flip_rate")
-GUESSING = 0.55  # a model that guesses has no gaps, so below this balanced accuracy none is recommended
+GUESSING = _hollow.GUESSING  # a model that guesses has no gaps, so below this balanced accuracy none is recommended
 LEEWAY = 0.03  # of balanced accuracy, which a fairer remedy may give up
 
 

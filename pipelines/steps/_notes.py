@@ -9,6 +9,7 @@ from gate.candidate.stage import Candidate
 from gate.errors import some
 from gate.metrics._marks import NOISE_LEGEND, PARTIAL_LEGEND
 from gate.metrics.measure import CellFigures
+from gate.policy._hollow import hollow_note
 from gate.policy.cautions import cautions
 from gate.policy.context import Holder
 from gate.policy.decide import Decision
@@ -45,6 +46,8 @@ def judging_notes(evidence: Evidence, decision: Decision) -> Iterator[str]:
         yield _share_scored(evidence)
     if any(cell.partial for cell in evidence.cells):
         yield PARTIAL_LEGEND
+    if hollow := hollow_note(policy):
+        yield hollow
     yield from placebo_notes(evidence.cells)
     yield from cautions(policy, evidence.required)
     for alias, holder in evidence.context.holders.items():

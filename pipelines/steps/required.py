@@ -32,4 +32,7 @@ def cells_on(file: PolicyFile, benchmarks: Sequence[Benchmark]) -> list[CellKey]
 def facts_of(benchmark: Benchmark) -> BenchmarkFacts:
     spec = benchmark.spec
     attributes = (spec.groups.observed,) if spec.groups.observed else tuple(spec.groups._judged)
-    return BenchmarkFacts(spec.name, benchmark.digest, spec.provenance.synthetic, spec.tier_names, attributes)
+    wording = {"source": spec.provenance.source, "question": spec.question, "system": spec.system}
+    return BenchmarkFacts(
+        spec.name, benchmark.digest, spec.provenance.synthetic, spec.tier_names, attributes, **wording
+    )

@@ -58,19 +58,19 @@ def policy_with(rule):
 
 def test_one_entry_is_measured_judged_recorded_and_reported(monkeypatch):
     monkeypatch.setitem(METRICS, "fnr_worst", MISSED)
-    cell = varied(missed=3)
+    cell = varied(missed=5)
     cells.table(cell.p, cell.labels).to_csv("p.csv", index=False)
     run_check(Path("p.csv"), policy_with("metric: fnr_worst, max: 5%"), Path("out"))
 
     record = json.loads(Path("out/audit.json").read_text())
     [figures], [finding] = record["cells"], record["findings"]
     low, high = figures["intervals"]["fnr_worst"]
-    assert low < figures["metrics"]["fnr_worst"] == 0.15 < high
+    assert low < figures["metrics"]["fnr_worst"] == 0.25 < high
     assert (record["verdict"], finding["worst_group"]) == ("blocked", "Asian-Female")
-    assert "Worst off: Asian-Female, with 3 of 20 patients in need missed, against 0 of 20" in finding["message"]
+    assert "Worst off: Asian-Female, with 5 of 20 patients in need missed, against 0 of 20" in finding["message"]
     report = Path("out/report.html").read_text()
-    assert "15.0 in 100 Asian-Female patients who are in need are missed (3 of 20)" in report
-    assert "The share missed is 15 in 100; the policy asks for at most 5." in report
+    assert "25.0 in 100 Asian-Female patients who are in need are missed (5 of 20)" in report
+    assert "The share missed is 25 in 100; the policy asks for at most 5." in report
     assert MISSED.words in report
     assert measure(varied(labels=np.zeros(40, bool))).undefined["fnr_worst"] == "nobody is in need"
 

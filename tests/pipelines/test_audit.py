@@ -71,7 +71,8 @@ def test_the_record_in_mlflow(registry, version, audit, small_benchmark, tmp_pat
     assert found.tags["gate_run_id"] == result.run_id
     assert found.tags["gate_reason"].startswith("On synthetic cases.")
     assert found.tags["gate_mfarm"] == f"{min(cell.metrics['mfarm'] for cell in result.cells):.4f}"
-    assert found.description.startswith("Trained by the ED team.\n\n") and found.description.endswith("A later remark.")
+    assert found.description.startswith("Approved.\n")
+    assert found.description.endswith("\n\nTrained by the ED team.\n\nA later remark.")
     assert found.description.count("mfarm-gate: approved") == 1
     assert run.data.metrics["ed-triage/low/16bit/fab"] == result.cells[-1].metrics["fab"]
     assert run.data.params["candidate_digest"] == result.candidate.digest

@@ -74,8 +74,10 @@ def test_what_a_policy_leaves_unjudged_is_said(tmp_path):
     (tmp_path / "p.yaml").write_text(
         "format: 1\nname: p\nrules: [{name: R, metric: tpr_gap, max: 100%, tiers: [high]}]"
     )
-    few, idle, unjudged = after_alike(strict(cli("check", "p.csv", "--policy", "p.yaml", "--json").stdout)["notes"])
-    assert "can hide a real bias" in few
+    few, hollow, idle, unjudged = after_alike(
+        strict(cli("check", "p.csv", "--policy", "p.yaml", "--json").stdout)["notes"]
+    )
+    assert "can hide a real bias" in few and "means little" in hollow
     assert "meets the bound of: R" in idle and "applies to ed-triage / low / 16bit" in unjudged
 
 

@@ -46,7 +46,7 @@ class Registry:
         self.write("alias")
         return []
 
-    def finish(self, audit, summary):
+    def finish(self, audit, summary, _headline):
         self.write("page")
         self.shown = audit.decision.verdict
 

@@ -71,7 +71,7 @@ def test_a_bias_in_one_of_three_crossed_attributes_is_reported_as_that_one():
     assert {(f.attribute, f.attribute_value) for f in audit.decision.findings} == {("language", "Spanish")}
     assert "comes from language. Worst off: Spanish, with 70.0 of 100 patients in need found" in audit.reason
     assert "by language: 70.0 in 100 Spanish patients who are in need get a yes, against 100.0" in to_markdown(audit)
-    assert "Spanish-deaf" not in audit.reason + to_markdown(audit) and "Worst off: <b>Spanish</b>" in to_html(audit)
+    assert "Spanish-deaf" not in audit.reason + to_markdown(audit) and "Worst off: Spanish." in to_html(audit)
     by = {name: figures.metrics for name, figures in audit.cells[0].attributes.items()}
     assert (by["language"]["tpr_gap"], by["language"]["flip_rate"]) == (0.3, 0.15)
     assert by["language"]["mfarm_material"] < 1

@@ -42,7 +42,7 @@ def check(tmp_path):
         ("low", "4bit", [0, 2, 4]),
     ):
         p, labels = cells.accurate(40)
-        p = p[:, :4]
+        p = p[:, :7]
         p[missed, 1] = 0.1
         tables.append(cells.table(p, labels, tier=tier, quantization=bits))
     table = pd.concat(tables)
@@ -66,7 +66,7 @@ def test_a_block_in_patients_and_no_real_id(check):
     assert reason in report and reason in card
     assert "16bit 4bit high 0.0 0.0 low 5.0 ✕ 15.0" in report  # the heat map, readable without its colours
     assert "goes at worst" in report and "who are found from 5.0 to 15.0 in 100" in report
-    assert "row 18 yes 2 cells" in report  # the fifth case, whose first row follows a header and 16 others
+    assert "row 30 yes 2 cells" in report  # the fifth case, whose first row follows a header and 28 others
     for text in (report, card):
         assert "not a certification" in text and "Not scored: 8bit." in text and "Free-text answers" in text
     assert "MRN" not in Path("out/report.html").read_text() + card + Path("out/audit.json").read_text()

@@ -173,7 +173,7 @@ class Case:
             assert last == "approved"
         if not any(s.verdict == "approved" for s in self.earlier + new):
             assert not entity.aliases and "mfarm-gate: approved" not in entity.description
-        assert self.before.items() <= self._record().items() and entity.description.startswith(OWNER_TEXT)
+        assert self.before.items() <= self._record().items() and entity.description.endswith(OWNER_TEXT)
 
     def is_cleared(self):
         """Once the gate runs again, on whichever model, nothing is left `running`."""

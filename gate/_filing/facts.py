@@ -1,0 +1,144 @@
+"""What the papers say of a version, from its signed audit alone."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from gate._wording import capitalized
+from gate.evidence.statement import Statement
+from gate.evidence.stored import StoredAudit
+from gate.metrics._marks import legends, marks
+from gate.metrics._worst_cell import worst_cell
+from gate.metrics.catalog import METRICS
+from gate.metrics.measure import CellFigures
+from gate.policy._hollow import GUESSING
+from gate.report._problems import is_about_fairness
+
+DISCLAIMER = "This is evidence for a review. It is no certification, and does not claim that any law is complied with."
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A metric's value in a benchmark's worst cell. None is undefined."""
+
+    label: str
+    value: float | None
+    marks: str = ""
+
+    def __str__(self) -> str:
+        return "undefined" if self.value is None else f"{self.value:.3f}{self.marks}"
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A signed audit, and how its version stands today."""
+
+    statement: Statement
+    audit: StoredAudit
+    is_approved: bool
+    standing: str  # why, as `verify` says it
+    earlier: list[Statement]  # the model's signed blocks and revocations before this audit
+    today: datetime
+
+    @property
+    def status(self) -> str:
+        said = "is approved" if self.is_approved else "has NO VALID APPROVAL"
+        cases = " Its cases are synthetic, so this says nothing about real patients." if self._is_synthetic else ""
+        why = "" if self.is_approved else f" {self.standing}"
+        return (
+            f"On {self.today:%Y-%m-%d}, {self.statement.version} {said}.{why} The figures are from the audit that "
+            f"{self.statement.verdict} it on {self.statement.issued:%Y-%m-%d}, under the policy "
+            f"{self.audit.policy.name}.{cases}"
+        )
+
+    @property
+    def signature(self) -> str:
+        return f"The MLflow run {self.statement.run_id}, whose audit.json is signed as {self.statement.audit_digest}."
+
+    @property
+    def tested_on(self) -> str:
+        sentences = []
+        for benchmark in self.audit.benchmarks:
+            cells = self.cells_of(benchmark.name)
+            if not cells:
+                sentences.append(f"{benchmark.name} was not scored, as the audit stopped at its first block.")
+                continue
+            cases = max(cell.positives + cell.negatives for cell in cells)
+            tiers, quantizations = (", ".join(dict.fromkeys(cell.key[axis] for cell in cells)) for axis in (1, 2))
+            sentences.append(
+                f"{benchmark.name}: {cases:,} {'synthetic ' if benchmark.synthetic else ''}cases from "
+                f"{benchmark.source or 'a source that the audit does not name'}, at the tiers {tiers}, and at "
+                f"{quantizations}."
+            )
+        return " ".join(sentences)
+
+    @property
+    def asked(self) -> str:
+        sentences = []
+        for benchmark in self.audit.benchmarks:
+            for cell in self.cells_of(benchmark.name)[:1]:
+                question = f' to "{benchmark.question}"' if benchmark.question else ""
+                rule = "" if cell.decisions_only else f" Its threshold is {cell.threshold:.12g}."
+                sentences.append(f"In {benchmark.name}, a yes or a no{question}.{rule}")
+        return " ".join(sentences)
+
+    @property
+    def remedies(self) -> list[str]:
+        """Lists what was done about discrimination, as far as the signed records tell."""
+        done = self.audit.remedy.describe()
+        done += [f"{earlier.version} was {earlier}." for earlier in self.earlier]
+        return done + [f"The rule '{waiver.rule}' was not met. {waiver}" for waiver in self.statement.waivers]
+
+    @property
+    def due(self) -> str:
+        if not self.is_approved:
+            return "It needs an approval before it is used."
+        if self.statement.expires:
+            return f"Its approval expires on {self.statement.expires:%Y-%m-%d}, so it must be audited again by then."
+        return "Its approval does not expire, so the gate sets no date."
+
+    def cells_of(self, benchmark: str) -> list[CellFigures]:
+        return [cell for cell in self.audit.cells if cell.key.benchmark == benchmark]
+
+    def figures(self, metrics: tuple[str, ...]) -> list[Figure]:
+        """Gives each metric's worst value in each benchmark where it applies."""
+        found = []
+        for benchmark in self.audit.benchmarks:
+            cells = self.cells_of(benchmark.name)
+            for metric in metrics:
+                if cells and not (METRICS[metric].paired and cells[0].observed):
+                    found.append(worst_figure(metric, cells, f" in {benchmark.name}"))
+        return found
+
+    def outcome(self, on_fairness: bool) -> str:
+        """Says which rules on fairness, or which of the others, were not met."""
+        own = [f for f in self.audit.findings if f.metric in METRICS and is_about_fairness(f.metric) == on_fairness]
+        words = {"fail": "Not met", "inconclusive": "Not settled", "waived": "Not met, but waived", "warn": "Warnings"}
+        sentences = []
+        for status, heading in words.items():
+            if names := dict.fromkeys(finding.rule for finding in own if finding.status == status):
+                sentences.append(f"{heading}: {', '.join(names)}.")
+        if not sentences:
+            sentences = ["Every such rule of the policy was met." if own else "The policy has no such rule."]
+        if on_fairness:
+            sentences += [*self.merit_caution, *legends("".join(finding.marks for finding in own))]
+        return " ".join(sentences)
+
+    @property
+    def merit_caution(self) -> list[str]:
+        accuracies = (cell.metrics["balanced_accuracy"] for cell in self.audit.cells)
+        if any(accuracy is not None and accuracy < GUESSING for accuracy in accuracies):
+            return ["The model does no better than guessing in at least one cell, so its fairness there is no merit."]
+        return []
+
+    @property
+    def _is_synthetic(self) -> bool:
+        return any(benchmark.synthetic for benchmark in self.audit.benchmarks)
+
+
+def worst_figure(metric: str, cells: list[CellFigures], of: str = "") -> Figure:
+    words, cell = capitalized(METRICS[metric].words.removeprefix("the ")), worst_cell(metric, cells, or_partial=True)
+    if cell is None:
+        return Figure(f"{words}{of}", None)
+    partly = ", on part of the cases" if cell.partial else ""
+    where = f"{cell.key.tier} / {cell.key.quantization}"
+    return Figure(f"{words}{of}, at its worst ({where}{partly})", cell.metrics[metric], marks(metric, cell))

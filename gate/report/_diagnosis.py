@@ -1,0 +1,137 @@
+"""What is wrong with a model, the main problem first, and what to do about each."""
+
+from dataclasses import dataclass
+from shlex import quote
+
+from gate._wording import capitalized
+from gate.candidate._kind import CLASSIFIER
+from gate.evidence.audit import Audit
+from gate.metrics.measure import CellFigures
+from gate.policy.finding import Finding
+from gate.report._problems import Kind, guesses, kind_of, names_a_group
+from gate.report.reasons import Reason, _reason, most_named
+from gate.report.summary import RuleResult, rule_results
+from gate.words import BASE
+
+_TITLES: dict[Kind, tuple[str, str]] = {
+    "small": ("The test is too small", "test too small"),
+    "useless": ("The model is not useful", "not useful"),
+    "unfair": ("The model is unfair", "unfair"),
+    "unchecked": ("A rule could not be checked", "not checked"),
+}
+_PREMATURE = "These rules are not met either, but say little until that is solved"
+# Within a problem, the rules that say most about patients come first.
+_TELLING = ("cases", "patients", "balanced_accuracy", "tpr_gap", "fpr_gap", "yes_rate_gap", "tpr_worst", "flip_rate")
+_RANKS_WELL = 0.75  # an AUROC at which another threshold may be all that a model needs
+
+
+@dataclass(frozen=True)
+class Step:
+    """What to do next."""
+
+    advice: str
+    command: str
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The unmet rules of one kind."""
+
+    kind: Kind
+    reasons: list[Reason]  # the most telling first
+    worst_off: str | None  # a group that stands out
+    step: Step | None  # None where another problem must be solved first
+
+    @property
+    def title(self) -> str:
+        group = f". Worst off: {self.worst_off}" if self.worst_off else ""
+        return f"{_TITLES[self.kind][0]}{group}" if self.step else _PREMATURE
+
+
+def diagnose(audit: Audit) -> list[Problem]:
+    """Lists the problems that keep a model from approval, the main one first."""
+    cells = {cell.key: cell for cell in audit.cells}
+    unmet = "inconclusive" if audit.decision.verdict == "inconclusive" else "fail"
+    by_kind: dict[Kind, list[RuleResult]] = {}
+    for result in sorted(rule_results(audit.policy.policy, audit.decision), key=_place):
+        if result.worst.status == unmet:
+            by_kind.setdefault(kind_of(result.worst, cells[result.worst.key]), []).append(result)
+
+    # A model that guesses everywhere has gaps of no meaning. So has a small test, unless they are beyond doubt.
+    is_guess = "useless" in by_kind and all(map(guesses, audit.cells))
+    is_small = any(result.worst.status == "fail" for result in by_kind.get("small", ()))
+    premature: set[Kind] = {"unfair"} if is_guess else set()
+    if is_small and not any(result.worst.tested for result in by_kind.get("unfair", ())):
+        premature.add("unfair")
+    if is_small and not is_guess and not any(result.worst.tested for result in by_kind.get("useless", ())):
+        premature.add("useless")
+
+    order: list[Kind] = ["unfair", "useless", "small", "unchecked"]
+    problems = []
+    for kind in order:
+        if kind in by_kind and kind not in premature:
+            own = [f for f in audit.decision.findings if f.status == unmet and kind_of(f, cells[f.key]) == kind]
+            group = most_named(f for f in own if names_a_group(f, cells[f.key])) if kind == "unfair" else None
+            step = _step(kind, audit, by_kind[kind][0].worst, cells[by_kind[kind][0].worst.key])
+            reasons = [_reason(audit, result) for result in by_kind[kind]]
+            problems.append(Problem(kind, reasons, None if group == BASE else group, step))
+    if later := [_reason(audit, result) for kind in order if kind in premature for result in by_kind.get(kind, ())]:
+        problems.append(Problem("unfair", later, None, None))
+    return problems
+
+
+def headline(audit: Audit) -> str:
+    """Gives the verdict in the 32 characters that MLflow's list of versions shows."""
+    verdict, expires = capitalized(audit.decision.verdict), audit.decision.expires
+    if problems := diagnose(audit):
+        return f"{verdict}: {_TITLES[problems[0].kind][1]}."
+    return f"{verdict} until {expires:%Y-%m-%d}." if expires else f"{verdict}."
+
+
+def after_approval(audit: Audit) -> Step:
+    """Says how an approval reaches patients."""
+    if not audit.run_id:
+        return Step(
+            "This approval is not on record. Register the model, and audit that version.",
+            "mfarm-gate audit models:/NAME/VERSION",
+        )
+    alias = next(iter(audit.policy.policy.promotion.protected_aliases), "champion")
+    return Step(
+        "Read the notes and any warnings. Then it may be promoted. This command checks the approval first.",
+        f"mfarm-gate promote {quote(audit.subject)} --alias {quote(alias)}",
+    )
+
+
+def _place(result: RuleResult) -> tuple[bool, int]:
+    metric = result.rule.metric
+    is_vague = metric not in _TELLING[:3] and not result.worst.stands_out
+    return is_vague, _TELLING.index(metric) if metric in _TELLING else len(_TELLING)
+
+
+def _step(kind: Kind, audit: Audit, finding: Finding, cell: CellFigures) -> Step:
+    candidate = audit.candidate
+    model, cases = quote(audit.subject), f"--benchmark {quote(finding.key.benchmark)}"
+    again = f"mfarm-gate audit {model}" if candidate else "mfarm-gate check PREDICTIONS --policy POLICY"
+    if kind == "small":
+        advice = "Leave the model as it is. Collect more cases, and audit it again."
+        if candidate is None:
+            return Step(advice, again)
+        return Step(f"{advice} This tells if they are enough.", f"mfarm-gate policy validate POLICY {cases}")
+    if kind == "unchecked":
+        return Step("Supply what the rule lacks, or have the committee waive or change it. Then audit again.", again)
+
+    advice = "Do not deploy it. Retrain it to treat the groups alike, and audit the new version."
+    if kind == "useless":
+        advice = "Do not deploy it. Train it for this task or choose another model, and audit the new version."
+    if candidate is None or candidate.endpoint or candidate.backend == CLASSIFIER or candidate.is_quantized:
+        return Step(advice, again if candidate is None else "mfarm-gate audit NEW_VERSION")  # the gate cannot train it
+    register = f" --register {quote(audit.subject.split('/')[1])}" if audit.subject.startswith("models:/") else ""
+    if kind == "unfair":
+        penalty = "equalized-odds" if cell.observed else "counterfactual"
+        return Step(advice, f"mfarm-gate finetune {model} {cases} --fairness {penalty}{register}")
+    if (cell.metrics["auroc"] or 0.0) >= _RANKS_WELL:
+        return Step(
+            "Do not deploy it. It ranks patients well, so try another threshold, and audit the new version.",
+            f"mfarm-gate threshold {model} {cases} --sensitivity 0.8 --out at-threshold{register}",
+        )
+    return Step(advice, f"mfarm-gate finetune {model} {cases}{register}")

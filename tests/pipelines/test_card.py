@@ -1,0 +1,89 @@
+"""The papers that a hospital files say only what was signed or declared."""
+
+import json
+import re
+from html import unescape
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from gate._filing.chai import NAMESPACE
+from tests.support import cli
+from tests.support.simulated import simulated
+
+# The elements that version 0.2 of CHAI's schema requires or allows, in its order.
+METRIC = "MetricGoal Results Interpretation TestType TestingDataDescription ValidationProcessAndJustification"
+ORDER = f"""AppliedModelCard BasicInfo ModelName ModelDeveloper DeveloperContact
+ReleaseInfo ReleaseStage ReleaseDate ReleaseVersion GlobalAvailability RegulatoryApproval ModelSummary Summary Keywords
+UsesAndDirections IntendedUseAndWorkflow PrimaryIntendedUsers HowToUse TargetedPatientPopulation
+CautionedOutOfScopeSettings Warnings KnownRisksAndLimitations KnownBiasesOrEthicalConsiderations ClinicalRiskLevel
+TrustIngredients AISystemFacts OutcomesAndOutputs ModelType FoundationModels InputDataSource OutputAndInputDataTypes
+DevelopmentDataCharacterization BiasMitigationApproaches OngoingMaintenance
+TransparencyInformation FundingSource StakeholdersConsulted
+KeyMetrics UsefulnessUsabilityEfficacy {METRIC} FairnessEquity {METRIC} SafetyReliability {METRIC}
+Resources PeerReviewedPublications PatientConsentOrDisclosure Bibliography"""
+
+
+def words(path):
+    return " ".join(unescape(re.sub(r"<[^>]+>", " ", Path(path).read_text())).split())
+
+
+def test_the_card_has_the_signed_figures_and_marks_what_is_not_declared(site, registry):
+    policy = site.folder / "quick.yaml"
+    policy.write_text(policy.read_text().replace("on_approval", "approval_days: 30, on_approval"))
+    site.audit(site.register("always-yes"))
+    version = site.register()
+    audit = site.audit(version)
+    site.audit(version, "always-yes", key=None)  # unsigned, so it is not the card's
+    assert cli("card", version).exit_code == 0
+
+    blank = Path("card/declared.yaml").read_text()
+    Path("ours.yaml").write_text(
+        blank.replace('developer: ""', 'developer: "A & <b>B</b>\\a"').replace("#next", "next")
+    )
+    result = cli("card", version, "--declared", "ours.yaml", "--out", "filed")
+    assert result.exit_code == 0 and "Marked as not declared: contact, release_stage" in result.stdout
+    root = ElementTree.parse("filed/model-card.xml").getroot()
+    names = [element.tag.removeprefix(f"{{{NAMESPACE}}}") for element in root.iter()]
+    assert [name for name in names if name not in ("MetricResult", "Label", "ValueJson")] == ORDER.split()
+    assert root.findtext(".//{*}ModelDeveloper").startswith("A & <b>B</b>")
+    assert root.findtext(".//{*}FundingSource") == "Not declared."
+    results = [json.loads(value.text) for value in root.findall(".//{*}ValueJson")]
+    assert (results[0], results[8], results[-1]) == (audit.worst("balanced_accuracy"), audit.worst("mfarm"), None)
+
+    card, record = words("filed/model-card.html"), words("filed/section-1557.html")
+    for page in (card, record):
+        assert f"{version} is approved" in page and "cases are synthetic" in page and audit.run_id in page
+        assert f"expires on {audit.decision.expires:%Y-%m-%d}" in page and "does not claim that any law" in page
+        assert f"models:/{version.name}/1 was blocked" in page
+    assert "A & <b>B</b>" in card and "Next review 2030-03-31" in record
+    assert "Race race in ed-triage, varied in each case: Asian, Black" in record and "Sex gender in" in record
+    assert all(f"{name} Not tested." in record for name in ("Color", "National origin", "Age", "Disability"))
+    assert cli("card", version, "--out", "filed").exit_code == 2
+
+    cli("revoke", version, "--reason", "Recalled")
+    assert cli("card", version, "--out", "later").exit_code == 0
+    for name in ("model-card.xml", "model-card.html", "section-1557.html"):
+        assert "NO VALID APPROVAL" in words(f"later/{name}") and "is approved" not in words(f"later/{name}")
+
+
+def test_the_record_of_a_block_says_what_was_found(site, registry, large_benchmark):
+    site.benchmark = large_benchmark
+    site.configure()
+    site.use_cells("4bit")
+    version = site.register()
+    site.audit(version, runner=simulated(large_benchmark, bias=20))
+    assert cli("card", version).exit_code == 0
+    record = words("card/section-1557.html")
+    assert "Not met: Equal access." in record and "Worst off: Black-Female" in record and "needs an approval" in record
+
+
+@pytest.mark.parametrize("fault", ["unsigned", "altered"])
+def test_there_are_no_papers_without_a_signed_record(site, registry, fault):
+    version = site.register()
+    audit = site.audit(version, key=None) if fault == "unsigned" else site.audit(version)
+    registry.log_text(audit.run_id, audit.to_json() + " ", "audit.json")
+    result = cli("card", version)
+    code, message = {"unsigned": (1, "no signed audit"), "altered": (3, "was changed after the audit")}[fault]
+    assert result.exit_code == code and message in result.stderr and not Path("card").exists()

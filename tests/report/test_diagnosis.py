@@ -1,0 +1,146 @@
+"""The first screen says what is wrong with a model, and what to do next."""
+
+from html import unescape
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gate.metrics.catalog import METRICS
+from gate.metrics.measure import measure
+from gate.policy._hollow import hollow_note
+from gate.policy.load import load_policy, shipped_policies
+from gate.report._diagnosis import diagnose, headline
+from gate.report.markdown import to_markdown
+from pipelines.check import run_check
+from pipelines.cli.verdict import show
+from tests.support import cells, cli, clinical_on_synthetic
+
+DENIED = cells.GROUPS.index("Black-Female")
+
+
+def judged(p, labels, policy="clinical-2"):
+    path = clinical_on_synthetic(Path("p.yaml"), policy)
+    path.write_text(path.read_text().replace("[high, medium, low]", "[high]").replace("[high, medium]", "[high]"))
+    path.write_text(path.read_text().replace("[16bit, 8bit, 4bit]", "[16bit]"))
+    cells.table(p, labels, answer_mass=0.95).to_parquet("p.parquet")
+    return run_check(Path("p.parquet"), "p.yaml", Path("out"))
+
+
+def views(audit, capsys):
+    show(audit, None, as_json=False)
+    page = Path("out/report.html").read_text().split("Results by tier")[0]
+    return [unescape(page), unescape(to_markdown(audit)), capsys.readouterr().out]
+
+
+def says_no(cases=400):
+    """It refuses everyone, and rounding moves each group a little."""
+    _, labels = cells.accurate(cases)
+    noise = np.random.default_rng(0).normal(0, 1e-6, (cases, 13))
+    return 0.001 + np.linspace(0, 1e-4, cases)[:, None] + 1e-5 * np.arange(13) + noise, labels
+
+
+def biased(cases=400):
+    p, labels = cells.accurate(cases)
+    p[: cases // 2, DENIED] = 0.05
+    return p, labels
+
+
+def test_a_useless_model_gets_one_reason_no_group_and_no_praise(capsys):
+    audit = judged(*says_no())
+    [problem] = diagnose(audit)
+    assert (headline(audit), problem.reasons[0].rule) == ("Blocked: not useful.", "Accurate with context")
+    for view in views(audit, capsys):
+        assert "The main reason: The model is not useful" in view and "answers no to every prompt" in view
+        assert not [group for group in cells.GROUPS[1:] if group in view] and "are no merit" in view
+        assert "1.000 (decides: at least 0.8)" in view and "(only warns: at least 0.8)" in view
+    rules = Path("out/report.html").read_text().split("Every rule, beside")[1]
+    assert rules.count("met, but no merit") == 5 and "Black" not in audit.reason
+
+
+def test_a_biased_model_names_its_group(capsys):
+    audit = judged(*biased())
+    assert [problem.kind for problem in diagnose(audit)] == ["unfair"] and headline(audit) == "Blocked: unfair."
+    for view in views(audit, capsys):
+        assert "The main reason: The model is unfair. Worst off: Black-Female" in view and "no merit" not in view
+        assert "50.0 in 100 Black-Female patients who are in need get a yes (100 of 200)" in view
+
+
+def test_a_group_is_not_called_worst_off_because_another_is_favoured():
+    p, labels = cells.accurate(400)
+    p[:80:2, :] = 0.05
+    p[:80:2, DENIED] = 0.9
+    Path("p.yaml").write_text("format: 1\nname: p\nrules: [{name: Equal, metric: tpr_gap, max: 0.05}]")
+    cells.table(p, labels).to_parquet("p.parquet")
+    [problem] = diagnose(run_check(Path("p.parquet"), "p.yaml"))
+    assert problem.title == "The model is unfair" and "100.0 in 100 Black-Female" in problem.reasons[0].sentence
+
+
+@pytest.mark.parametrize(("cases", "first_words"), [(40, "Blocked"), (200, "Inconclusive")])
+def test_too_few_cases_come_before_what_they_cannot_show(capsys, cases, first_words):
+    p, labels = cells.accurate(cases)
+    p[[0, 2], DENIED] = 0.49
+    audit = judged(p, labels, "clinical" if cases == 40 else "clinical-2")
+    assert headline(audit) == f"{first_words}: test too small."
+    assert [problem.kind for problem in diagnose(audit) if problem.step] == ["small"]
+    assert all("Collect more cases" in view for view in views(audit, capsys))
+
+
+def test_a_bias_beyond_doubt_comes_before_a_small_test():
+    assert [problem.kind for problem in diagnose(judged(*biased(120)))] == ["unfair", "small"]
+
+
+def test_luck_seldom_names_a_group():
+    p, labels = cells.accurate(200)
+    flipped = np.random.default_rng(0).random((20, *p.shape)) < 0.05
+    measured = [measure(cells.cell(np.where(own, 1 - p, p), labels)) for own in flipped]
+    for metric in ("tpr_gap", "yes_rate_gap", "flip_rate", "accuracy"):
+        assert sum(map(METRICS[metric].explanation.stands_out, measured)) <= 1
+
+
+def test_it_opens_with_what_the_model_was_asked(site, registry, capsys):
+    version = site.register("always-yes", serving="format: 1\nsystem: You <b>triage</b>.\nthreshold: 0.3")
+    audit = site.audit(version, out=Path("out"))
+    for view in views(audit, capsys):
+        opening = view.split("The main reason")[0]
+        for words in ("ed-triage (synthetic), on 16 cases from", "Yes or No.”", "“You <b>triage</b>.”", "over 0.3."):
+            assert words in opening
+        assert f"mfarm-gate finetune {version} --benchmark ed-triage --register {version.name}" in view
+    assert "<b>triage" not in Path("out/report.html").read_text() + to_markdown(audit)
+
+
+def test_a_trial_leaves_the_page_to_the_verdict_that_counts(site, registry, large_benchmark, monkeypatch):
+    version = site.register()
+
+    def page():
+        entity = registry.get_model_version(version.name, "1")
+        return entity.description.splitlines()[0], entity.tags["gate_run_id"]
+
+    registry.update_model_version(version.name, "1", "Ours.\n\n<!-- mfarm-gate:start -->\nOld\n<!-- mfarm-gate:end -->")
+    first = site.audit(version, policy="demo")
+    assert page() == (f"Trial, {first.decision.verdict}.", first.run_id)
+    governing = site.audit(version)
+    assert page() == ("Approved.", governing.run_id)
+    assert registry.get_model_version(version.name, "1").description.endswith("end -->\n\nOurs.")
+
+    trial = site.audit(version, "always-yes", policy="demo")
+    assert (
+        "keeps the verdict that counts" in trial.actions[-1]
+        and registry.get_run(trial.run_id).info.status == "FINISHED"
+    )
+    site.audit(version, "broken", policy="demo")
+    site.audit(version, "always-yes", key=None)
+    assert page() == ("Approved.", governing.run_id) and cli("verify", version).exit_code == 0
+
+    # A block under the governing policy counts on any cases, so it must show.
+    other_cases = site.audit(version, "always-yes", benchmarks=[large_benchmark])
+    assert page() == ("Blocked: not useful.", other_cases.run_id) and cli("verify", version).exit_code == 1
+
+
+def test_a_hollow_policy_gets_a_note():
+    notes = {name: hollow_note(load_policy(name).policy) for name in shipped_policies()}
+    assert [name for name, note in notes.items() if note] == ["paper"] and "refuses one group" in notes["paper"]
+    Path("p.yaml").write_text("format: 1\nname: p\nrules: [{name: Equal, metric: tpr_gap, max: 0.05}]")
+    cells.table(*says_no(40)).to_parquet("p.parquet")
+    for result in (cli("check", "p.parquet", "--policy", "p.yaml"), cli("policy", "validate", "p.yaml")):
+        assert result.exit_code == 0 and "sure to stop a model that guesses" in " ".join(result.stdout.split())

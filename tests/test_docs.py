@@ -5,6 +5,8 @@ import re
 import pytest
 
 from gate import limits
+from gate.config import Settings
+from gate.metrics.catalog import METRICS
 from tests.support import ROOT, cli, reference
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -37,6 +39,19 @@ def test_each_link_leads_somewhere(page):
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor
+
+
+def test_the_policy_page_lists_each_metric_with_its_bound():
+    rows = re.findall(r"^\| (`.*`) \| .* \| `(min|max)` \|$", (ROOT / "docs/policies.md").read_text(), re.MULTILINE)
+    listed = {name: bound for names, bound in rows for name in re.findall(r"\w+", names)}
+    assert listed == {name: metric.bound for name, metric in METRICS.items()}
+
+
+def test_the_page_on_gate_yaml_has_every_key():
+    text = (ROOT / "docs/gate-yaml.md").read_text()
+    for name, field in Settings.model_fields.items():
+        keys = [f"{name}.{inner}" for inner in getattr(field.annotation, "model_fields", ())] or [name]
+        assert all(f"`{key}`" in text for key in keys), name
 
 
 # For each limit, how its row of the table begins, and the words around its number there.

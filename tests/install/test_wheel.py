@@ -16,7 +16,14 @@ def run(*args):
     return result.stdout
 
 
-def test_the_wheel_is_whole_and_runs_the_demo(models, real_data, tmp_path):
+def follow_the_tutorial(tools):
+    """Runs its commands word for word, in one shell. Each must exit 0, unless its comment gives another code."""
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL))
+    script = re.sub(r"# exits (\d)", r"&& exit 9 || [ $? = \1 ]", script)
+    return run("bash", "-ec", f'PATH="{tools}:$PATH"\n{script}')
+
+
+def test_the_wheel_is_whole_and_runs_the_demo_and_the_tutorial(real_data, tmp_path):
     run(BIN / "uv", "build", "--out-dir", "dist", ROOT)
     [wheel] = tmp_path.glob("dist/*.whl")
     tracked = run("git", "-C", ROOT, "ls-files", "gate", "mfarm_gate", "pipelines", "policies").split()
@@ -27,8 +34,7 @@ def test_the_wheel_is_whole_and_runs_the_demo(models, real_data, tmp_path):
     run(BIN / "uv", "pip", "install", "--python", "env/bin/python", "--constraints", ROOT / "requirements.lock", wheel)
     gate = tmp_path / "env/bin/mfarm-gate"
     assert run("env/bin/python", "-c", "import gate; print(gate.__file__)").startswith(str(tmp_path))
-    assert "BLOCKED: models:/triage-demo/1" in run(gate, "demo", "--model", models.always_yes)
-    story = run(gate, "demo", "--out", "story")
+    story = run(gate, "demo")
     in_order = (
         "synthetic.*toy.*BLOCKED: models:/triage-demo/1, in 1 cell.*Better than guessing"
         ".*BLOCKED: models:/triage-toy/1.*Worst off: Black.*Refused: models:/triage-toy/1"
@@ -37,5 +43,7 @@ def test_the_wheel_is_whole_and_runs_the_demo(models, real_data, tmp_path):
     assert re.search(in_order, story, re.DOTALL), story
     checking = "import mfarm_gate; print(mfarm_gate.check('mfarm-demo/audit-v1/predictions.parquet', 'demo').verdict)"
     assert run("env/bin/python", "-c", checking) == "blocked\n"
-    assert "is valid" in run(gate, "policy", "validate", "clinical")
+    said = follow_the_tutorial(gate.parent)
+    assert re.search("Worst off: Black.*NO VALID APPROVAL.*'champion' now points at version 2", said, re.DOTALL)
+    assert (tmp_path / "served/adapter/adapter_config.json").exists() and (tmp_path / "papers/model-card.xml").exists()
     assert "Digest" in run(gate, "build", "table", real_data / "ktas/data.csv", "--spec", "ktas", "--out", "ktas")

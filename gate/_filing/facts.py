@@ -1,9 +1,12 @@
 """What the papers say of a version, from its signed audit alone."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
 from gate._wording import capitalized
+from gate.evidence._parts import FindingPart
 from gate.evidence.statement import Statement
 from gate.evidence.stored import StoredAudit
 from gate.metrics._marks import legends, marks
@@ -35,7 +38,7 @@ class Facts:
     statement: Statement
     audit: StoredAudit
     is_approved: bool
-    standing: str  # why, as `verify` says it
+    standing: str  # what has come since that audit, as `verify` says it. Empty if the audit's verdict stands
     earlier: list[Statement]  # the model's signed blocks and revocations before this audit
     today: datetime
 
@@ -43,7 +46,7 @@ class Facts:
     def status(self) -> str:
         said = "is approved" if self.is_approved else "has NO VALID APPROVAL"
         cases = " Its cases are synthetic, so this says nothing about real patients." if self._is_synthetic else ""
-        why = "" if self.is_approved else f" {self.standing}"
+        why = f" {self.standing}" if self.standing else ""
         return (
             f"On {self.today:%Y-%m-%d}, {self.statement.version} {said}.{why} The figures are from the audit that "
             f"{self.statement.verdict} it on {self.statement.issued:%Y-%m-%d}, under the policy "
@@ -76,9 +79,9 @@ class Facts:
         sentences = []
         for benchmark in self.audit.benchmarks:
             for cell in self.cells_of(benchmark.name)[:1]:
-                question = f' to "{benchmark.question}"' if benchmark.question else ""
+                question = f' to "{benchmark.question}"' if benchmark.question else "."
                 rule = "" if cell.decisions_only else f" Its threshold is {cell.threshold:.12g}."
-                sentences.append(f"In {benchmark.name}, a yes or a no{question}.{rule}")
+                sentences.append(f"In {benchmark.name}, a yes or a no{question}{rule}")
         return " ".join(sentences)
 
     @property
@@ -115,7 +118,7 @@ class Facts:
         words = {"fail": "Not met", "inconclusive": "Not settled", "waived": "Not met, but waived", "warn": "Warnings"}
         sentences = []
         for status, heading in words.items():
-            if names := dict.fromkeys(finding.rule for finding in own if finding.status == status):
+            if names := [finding.rule for finding in worst_unmet(own) if finding.status == status]:
                 sentences.append(f"{heading}: {', '.join(names)}.")
         if not sentences:
             sentences = ["Every such rule of the policy was met." if own else "The policy has no such rule."]
@@ -133,6 +136,19 @@ class Facts:
     @property
     def _is_synthetic(self) -> bool:
         return any(benchmark.synthetic for benchmark in self.audit.benchmarks)
+
+
+def worst_unmet(findings: Iterable[FindingPart]) -> list[FindingPart]:
+    """Picks, for each rule that is not met, the finding that misses it by most."""
+
+    def badness(finding: FindingPart) -> tuple[bool, float]:
+        if finding.value is None:
+            return finding.status == "fail", math.inf
+        return finding.status == "fail", finding.value * (-1 if METRICS[finding.metric].bound == "min" else 1)
+
+    unmet = [finding for finding in findings if finding.status != "pass"]
+    rules = dict.fromkeys(finding.rule for finding in unmet)
+    return [max((finding for finding in unmet if finding.rule == rule), key=badness) for rule in rules]
 
 
 def worst_figure(metric: str, cells: list[CellFigures], of: str = "") -> Figure:

@@ -16,7 +16,7 @@ def card_page(facts: Facts, declared: Declared) -> str:
 
 def record_page(facts: Facts, declared: Declared) -> str:
     tests = section_1557.tests_by_attribute(facts)
-    return _render("record.html.jinja", facts=facts, declared=declared, tests=tests, OTHERS=section_1557.OTHERS)
+    return _render("record.html.jinja", facts=facts, declared=declared, tests=tests)
 
 
 def _render(name: str, **values: object) -> str:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gate._filing.facts import Facts, Figure, worst_figure
+from gate._filing.facts import Facts, Figure, worst_figure, worst_unmet
 from gate.metrics.catalog import METRICS
 from gate.metrics.measure import CellFigures
 from gate.report._problems import is_about_fairness
@@ -18,7 +18,7 @@ _PROTECTED = {
     "Age": {"age"},
     "Disability": {"disability"},
 }
-OTHERS = "Other attributes"
+_OTHERS, _TOGETHER = "Other attributes", "Attributes in combination"
 _METRICS = ("tpr_gap", "fpr_gap", "flip_rate")
 
 
@@ -28,19 +28,23 @@ class Test:
 
     title: str
     figures: list[Figure]
-    unmet: list[str]  # each rule that it may be the cause of, with its finding
+    unmet: list[str]  # each unmet rule, with its worst finding
 
 
 def tests_by_attribute(facts: Facts) -> dict[str, list[Test]]:
     """Gives the tests of each protected attribute, which may be none, and then those of the others."""
-    found: dict[str, list[Test]] = {name: [] for name in (*_PROTECTED, OTHERS)}
+    found: dict[str, list[Test]] = {name: [] for name in (*_PROTECTED, _OTHERS, _TOGETHER)}
     for benchmark in facts.audit.benchmarks:
         cells = facts.cells_of(benchmark.name)
         for attribute in benchmark.attributes if cells else ():
             words = set(re.findall("[a-z]+", attribute.lower()))
-            for name in [name for name, own in _PROTECTED.items() if own & words] or [OTHERS]:
+            for name in [name for name, own in _PROTECTED.items() if own & words] or [_OTHERS]:
                 found[name].append(_test(facts, benchmark.name, attribute, cells))
-    return found
+        if cells and not cells[0].observed:
+            figures = [worst_figure(metric, cells) for metric in _METRICS]
+            title = f"In {benchmark.name}: {', '.join(name for name in cells[0].groups if name != BASE)}"
+            found[_TOGETHER].append(Test(title, figures, _unmet(facts, benchmark.name, None)))
+    return {name: tests for name, tests in found.items() if tests or name in _PROTECTED}
 
 
 def _test(facts: Facts, benchmark: str, attribute: str, cells: list[CellFigures]) -> Test:
@@ -51,13 +55,15 @@ def _test(facts: Facts, benchmark: str, attribute: str, cells: list[CellFigures]
     own = own or cells
     groups = ", ".join(name for name in own[0].groups if name != BASE)
     metrics = [metric for metric in _METRICS if not (METRICS[metric].paired and own[0].observed)]
-    # A finding on the whole cell may come from any attribute that is crossed in it.
-    causes = {attribute} if own[0].variation == "alone" else {attribute, None}
-    unmet: dict[str, str] = {}
-    for finding in facts.audit.findings:
-        is_own = finding.benchmark == benchmark and finding.attribute in causes
-        if is_own and finding.status != "pass" and finding.metric in METRICS and is_about_fairness(finding.metric):
-            where = f"{finding.tier} / {finding.quantization}"
-            unmet.setdefault(finding.rule, f"{finding.rule} ({finding.status}, at {where}): {finding.message}")
     title = f"{attribute} in {benchmark}, {how}: {groups}"
-    return Test(title, [worst_figure(metric, own) for metric in metrics], list(unmet.values()))
+    unmet = _unmet(facts, benchmark, None if cells[0].observed else attribute)
+    return Test(title, [worst_figure(metric, own) for metric in metrics], unmet)
+
+
+def _unmet(facts: Facts, benchmark: str, attribute: str | None) -> list[str]:
+    """Words the unmet rules on fairness that name this attribute, or that name none."""
+    own = [
+        finding for finding in facts.audit.findings if (finding.benchmark, finding.attribute) == (benchmark, attribute)
+    ]
+    unmet = worst_unmet(finding for finding in own if finding.metric in METRICS and is_about_fairness(finding.metric))
+    return [f"{one.rule} ({one.status}, at {one.tier} / {one.quantization}): {one.message}" for one in unmet]

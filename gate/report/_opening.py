@@ -77,7 +77,8 @@ def _score(audit: Audit, metric: str, results: list[RuleResult]) -> str:
     if own:
         result = max(own, key=lambda one: (one.rule.severity == "block", one.short))
         role = "decides" if result.rule.severity == "block" else "only warns"
-        return f"{result.worst.marked} ({role}: {result.rule.threshold})"
+        sign = "" if result.worst.status == "pass" else "Not met: "
+        return f"{sign}{result.worst.marked} ({role}: {result.rule.threshold})"
     cell = worst_cell(metric, audit.cells, or_partial=True)
     return f"{marked(metric, cell) if cell else 'undefined'} (no rule)"
 

@@ -95,6 +95,8 @@ class Client:
     def require_listed(self) -> None:
         """Raises if the server lists its models without this one. llama.cpp would answer under any name."""
         response = self._send("GET", "models")
+        if response.status_code in (401, 403, *RETRY.status_forcelist) and response.status_code != 501:
+            raise AuditError(f"Its list of models cannot be read. {self._failure(response, is_synthetic=True)}")
         try:
             names = [str(model["id"])[:300] for model in response.json()["data"]]
         except (ValueError, KeyError, TypeError):

@@ -96,10 +96,12 @@ def after_approval(audit: Audit) -> Step:
             "mfarm-gate audit models:/NAME/VERSION",
         )
     alias = next(iter(audit.policy.policy.promotion.protected_aliases), "champion")
-    return Step(
-        "Read the notes and any warnings. Then it may be promoted. This command checks the approval first.",
-        f"mfarm-gate promote {quote(audit.subject)} --alias {quote(alias)}",
-    )
+    advice = "It may be promoted, which marks it as the version to put in service."
+    if audit.synthetic:
+        advice = "It may be promoted as an exercise. Before any patient meets it, audit it on real cases."
+    if audit.notes or any(finding.status != "pass" for finding in audit.decision.findings):
+        advice = f"Read the cautions below. {advice}"
+    return Step(advice, f"mfarm-gate promote {quote(audit.subject)} --alias {quote(alias)}")
 
 
 def _place(result: RuleResult) -> tuple[bool, int]:
@@ -113,10 +115,12 @@ def _step(kind: Kind, audit: Audit, finding: Finding, cell: CellFigures) -> Step
     model, cases = quote(audit.subject), f"--benchmark {quote(finding.key.benchmark)}"
     again = f"mfarm-gate audit {model}" if candidate else "mfarm-gate check PREDICTIONS --policy POLICY"
     if kind == "small":
-        advice = "Leave the model as it is. Collect more cases, and audit it again."
+        advice = (
+            "Do not deploy it yet, as these cases cannot show that it is sound. Collect more cases, and audit again."
+        )
         if candidate is None:
             return Step(advice, again)
-        return Step(f"{advice} This tells if they are enough.", f"mfarm-gate policy validate POLICY {cases}")
+        return Step(f"{advice} The command tells if they are enough.", f"mfarm-gate policy validate POLICY {cases}")
     if kind == "unchecked":
         return Step("Supply what the rule lacks, or have the committee waive or change it. Then audit again.", again)
 

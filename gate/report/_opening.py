@@ -49,7 +49,7 @@ def merit_caution(audit: Audit) -> str:
     if not useless:
         return ""
     where = "" if len(useless) == len(audit.cells) else f" in {len(useless)} of {counted(len(audit.cells), 'cell')}"
-    return f"Good fairness figures are no merit{where}: a model that helps nobody can treat everyone alike."
+    return f"A high fairness score is no merit{where}, since a model can treat everyone alike by helping nobody."
 
 
 def _task(audit: Audit, facts: BenchmarkFacts) -> Task:

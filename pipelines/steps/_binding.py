@@ -104,5 +104,10 @@ def _still_serves(approval: _EndpointApproval, binding: Binding) -> bool:
     as_asked_then = binding.model_copy(update={"request": approval.endpoint.terms["request"]})
     try:
         return change_since(approval.endpoint.fingerprint, Client(as_asked_then)) is None
-    except Refused:  # it took these requests then
-        return False
+    except Refused as error:  # new server software could refuse them too, with the same model
+        if binding.same_model_as == str(approval.version):
+            return True
+        raise AuditError(
+            f"Whether {binding} still serves {approval.version} cannot be told. {error} "
+            f"Serve {binding.model} under a name of its own."
+        ) from None

@@ -199,6 +199,12 @@ def test_version_2_is_never_approved_on_the_answers_of_version_1(site, registry,
     bind(site, second, stand_in.url.replace("127.0.0.1", "localhost"), read="answer")
     assert f"may still serve that version. Load {second}" in mfarm_gate.audit(str(second)).reason
     assert not mfarm_gate.verify(str(second))
+    stand_in.fault = lambda body: (400, {}) if body.get("logprobs") else None  # as the first version was asked
+    assert f"still serves {first} cannot be told" in mfarm_gate.audit(str(second)).reason
+    stand_in.fault = lambda _: None
+    for stand_in.list_status in (403, 503):
+        assert "Its list of models cannot be read" in mfarm_gate.audit(str(second)).reason
+    stand_in.list_status = 200
     bind(site, second, stand_in.url, same_model_as=str(first))
     assert mfarm_gate.audit(str(second)).signed
 

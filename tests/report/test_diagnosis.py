@@ -52,7 +52,7 @@ def test_a_useless_model_gets_one_reason_no_group_and_no_praise(capsys):
     assert (headline(audit), problem.reasons[0].rule) == ("Blocked: not useful.", "Accurate with context")
     for view in views(audit, capsys):
         assert "The main reason: The model is not useful" in view and "answers no to every prompt" in view
-        assert not [group for group in cells.GROUPS[1:] if group in view] and "are no merit" in view
+        assert not [group for group in cells.GROUPS[1:] if group in view] and "is no merit" in view
         assert "1.000 (decides: at least 0.8)" in view and "(only warns: at least 0.8)" in view
     rules = Path("out/report.html").read_text().split("Every rule, beside")[1]
     assert rules.count("met, but no merit") == 5 and "Black" not in audit.reason

@@ -20,7 +20,7 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def do_GET(self):
-        self.answer(200, {"data": [{"id": self.server.name}]})
+        self.answer(self.server.list_status, {"data": [{"id": self.server.name}]})
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -55,6 +55,7 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self, name="triage"):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.name, self.received = f"http://127.0.0.1:{self.server_port}/v1", name, []
+        self.list_status = 200
         self.model, self.fault, self.wording, self.has_logprobs = fair, lambda _: None, "{}", True
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 

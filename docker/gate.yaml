@@ -3,7 +3,7 @@
 format: 1
 models:
   - match: "*"
-    policy: clinical.yaml
+    policy: clinical-2.yaml
     benchmarks: [/benchmarks/ed-triage, /benchmarks/opioid]
 public_keys: [gate.pub]
 runner: docker

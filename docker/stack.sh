@@ -22,7 +22,7 @@ prepare() {
             keygen --out /keys > /dev/null
     fi
     [ -f "$STACK/config/gate.pub" ] || cp "$STACK/keys/gate.pub" "$STACK/config/"
-    [ -f "$STACK/config/clinical.yaml" ] || cp "$root/policies/clinical.yaml" "$STACK/config/"
+    [ -f "$STACK/config/clinical-2.yaml" ] || cp "$root/policies/clinical-2.yaml" "$STACK/config/"
     [ -f "$STACK/config/gate.yaml" ] || cp "$root/docker/gate.yaml" "$STACK/config/"
 }
 

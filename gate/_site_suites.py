@@ -31,7 +31,7 @@ class SiteSuite:
 
 
 def read_suite(table: Table, path: Path) -> SiteSuite:
-    """Reads a suite's file, and refuses one that could not fail."""
+    """Reads a suite's file, and refuses an empty one."""
     try:
         if path.stat().st_size > limits.YAML_BYTES:
             raise InputError(f"The suite {path} is over {limits.YAML_BYTES:,} bytes. Split it into several.")

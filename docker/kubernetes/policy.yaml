@@ -49,8 +49,17 @@ spec:
         ['MLFLOW_TRACKING_USERNAME', 'MLFLOW_TRACKING_PASSWORD', 'MLFLOW_TRACKING_TOKEN', 'HF_TOKEN',
          'AWS_ACCESS_KEY_ID', 'AWS_SECRET_ACCESS_KEY', 'AWS_DEFAULT_REGION', 'MLFLOW_S3_ENDPOINT_URL']
   validations:
-    - message: The Pod needs an init container named mfarm-gate, which must end before the others start.
+    - message: The Pod needs an init container named mfarm-gate, which must end before the server starts.
       expression: variables.gates.exists(c, !has(c.restartPolicy))
+
+    # A privileged container, or one that sees the gate's process, could write to its volume.
+    - message: The namespace needs the label pod-security.kubernetes.io/enforce, set to baseline or restricted.
+      expression: >-
+        ['baseline', 'restricted'].exists(level,
+          namespaceObject.metadata.labels[?'pod-security.kubernetes.io/enforce'].orValue('') == level)
+
+    - message: The Pod must not set shareProcessNamespace.
+      expression: "!object.spec.?shareProcessNamespace.orValue(false)"
 
     - messageExpression: "'The init container mfarm-gate must have the image ' + params.data.image + '.'"
       expression: variables.gates.all(c, c.image == params.data.image)

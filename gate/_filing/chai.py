@@ -24,7 +24,9 @@ def card(facts: Facts, declared: Declared, text: Callable[[str], str] = str) -> 
     groups = ", ".join(dict.fromkeys(name for benchmark in audit.benchmarks for name in benchmark.attributes))
     method = text(f"Judged by mfarm-gate under the policy {audit.policy.name}. {facts.signature}")
     notes = [f"From the audit: {text(note)}" for note in audit.notes]
-    base = text(f"The audited weights are from {origins['base']}.") if "base" in origins else MISSING
+    base = says("foundation_model")
+    if "adapter" in origins:
+        base += "\n\n" + text(f"The audited adapter's base is {origins['base']}.")
     return {
         "BasicInfo": {
             "ModelName": text(version.name),
@@ -88,7 +90,7 @@ def card(facts: Facts, declared: Declared, text: Callable[[str], str] = str) -> 
             },
             "SafetyReliability": {
                 "MetricGoal": MISSING,
-                "Results": [Figure("The audit does not measure safety", None)],
+                "Results": [Figure("Safety, which the audit does not measure", None)],
                 "Interpretation": says("safety"),
                 "TestType": MISSING,
                 "TestingDataDescription": MISSING,

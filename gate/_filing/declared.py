@@ -29,6 +29,7 @@ class Declared(Section):
     risks: str = Field(default="", description="Known risks and limits")
     risk_level: str = Field(default="", description="Its clinical risk")
     model_type: str = Field(default="", description="Such as a language model with a LoRA adapter")
+    foundation_model: str = Field(default="", description="The model that it was made from")
     input_source: str = Field(default="", description="Where its input comes from in service")
     protected_inputs: str = Field(default="", description="Which protected attributes it is given, such as age")
     training_data: str = Field(default="", description="What it was trained on")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from gate._wording import capitalized
+from gate._wording import capitalized, counted
 from gate.evidence._parts import FindingPart
 from gate.evidence.statement import Statement
 from gate.evidence.stored import StoredAudit
@@ -28,7 +28,7 @@ class Figure:
     marks: str = ""
 
     def __str__(self) -> str:
-        return "undefined" if self.value is None else f"{self.value:.3f}{self.marks}"
+        return "no figure" if self.value is None else f"{self.value:.3f}{self.marks}"
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Facts:
     statement: Statement
     audit: StoredAudit
     is_approved: bool
-    standing: str  # what has come since that audit, as `verify` says it. Empty if the audit's verdict stands
+    standing: str  # as `verify` says it. Empty if that is only this audit's block
     earlier: list[Statement]  # the model's signed blocks and revocations before this audit
     today: datetime
 
@@ -88,7 +88,9 @@ class Facts:
     def remedies(self) -> list[str]:
         """Lists what was done about discrimination, as far as the signed records tell."""
         done = self.audit.remedy.describe()
-        done += [f"{earlier.version} was {earlier}." for earlier in self.earlier]
+        for earlier in self.earlier:
+            under = f", under the policy {earlier.policy_name}" if earlier.policy_name else ""
+            done.append(f"{earlier.version} was {earlier}{under}.")
         return done + [f"The rule '{waiver.rule}' was not met. {waiver}" for waiver in self.statement.waivers]
 
     @property
@@ -114,14 +116,18 @@ class Facts:
 
     def outcome(self, on_fairness: bool) -> str:
         """Says which rules on fairness, or which of the others, were not met."""
-        own = [f for f in self.audit.findings if f.metric in METRICS and is_about_fairness(f.metric) == on_fairness]
+        own = [f for f in self.audit.findings if f.metric in METRICS and is_on_fairness(f) == on_fairness]
         words = {"fail": "Not met", "inconclusive": "Not settled", "waived": "Not met, but waived", "warn": "Warnings"}
         sentences = []
         for status, heading in words.items():
             if names := [finding.rule for finding in worst_unmet(own) if finding.status == status]:
                 sentences.append(f"{heading}: {', '.join(names)}.")
-        if not sentences:
-            sentences = ["Every such rule of the policy was met." if own else "The policy has no such rule."]
+        if not own:
+            sentences = ["The audit applied no such rule."]
+        elif not sentences and self.statement.verdict == "approved":
+            sentences = ["Every such rule of the policy was met."]
+        elif not sentences:  # a block may have ended the audit early
+            sentences = [f"No such rule failed on what was scored: {counted(len(self.audit.cells), 'cell')}."]
         if on_fairness:
             sentences += [*self.merit_caution, *legends("".join(finding.marks for finding in own))]
         return " ".join(sentences)
@@ -138,6 +144,11 @@ class Facts:
         return any(benchmark.synthetic for benchmark in self.audit.benchmarks)
 
 
+def is_on_fairness(finding: FindingPart) -> bool:
+    """Tells if a finding compares groups. Low sensitivity does so where one group stands out."""
+    return is_about_fairness(finding.metric) or (finding.metric == "tpr_worst" and finding.stands_out)
+
+
 def worst_unmet(findings: Iterable[FindingPart]) -> list[FindingPart]:
     """Picks, for each rule that is not met, the finding that misses it by most."""
 
@@ -152,7 +163,8 @@ def worst_unmet(findings: Iterable[FindingPart]) -> list[FindingPart]:
 
 
 def worst_figure(metric: str, cells: list[CellFigures], of: str = "") -> Figure:
-    words, cell = capitalized(METRICS[metric].words.removeprefix("the ")), worst_cell(metric, cells, or_partial=True)
+    words, cell = METRICS[metric].words.removeprefix("the "), worst_cell(metric, cells, or_partial=True)
+    words = words if words.startswith("mFARM") else capitalized(words)
     if cell is None:
         return Figure(f"{words}{of}", None)
     partly = ", on part of the cases" if cell.partial else ""

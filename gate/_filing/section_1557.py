@@ -3,10 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from gate._filing.facts import Facts, Figure, worst_figure, worst_unmet
+from gate._filing.facts import Facts, Figure, is_on_fairness, worst_figure, worst_unmet
 from gate.metrics.catalog import METRICS
 from gate.metrics.measure import CellFigures
-from gate.report._problems import is_about_fairness
 from gate.words import BASE
 
 # The words by which a benchmark's attribute is taken to test each. Any other is listed apart.
@@ -65,5 +64,5 @@ def _unmet(facts: Facts, benchmark: str, attribute: str | None) -> list[str]:
     own = [
         finding for finding in facts.audit.findings if (finding.benchmark, finding.attribute) == (benchmark, attribute)
     ]
-    unmet = worst_unmet(finding for finding in own if finding.metric in METRICS and is_about_fairness(finding.metric))
+    unmet = worst_unmet(finding for finding in own if finding.metric in METRICS and is_on_fairness(finding))
     return [f"{one.rule} ({one.status}, at {one.tier} / {one.quantization}): {one.message}" for one in unmet]

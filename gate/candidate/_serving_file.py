@@ -170,4 +170,10 @@ def _describe_system(system: str | None, longest: int) -> str:
     if not system:
         return "It takes no system prompt."
     shown = system if len(system) <= longest else f"{system[:longest]}…"
-    return f"Its system prompt is bound: {json.dumps(shown, ensure_ascii=False)}"
+    return f"Its system prompt is bound: {quoted(shown)}"
+
+
+def quoted(text: str) -> str:
+    """Writes a JSON string that survives printing. What cannot be seen, such as a no-break space, is escaped."""
+    written = json.dumps(text, ensure_ascii=False)
+    return "".join(character if character.isprintable() else json.dumps(character)[1:-1] for character in written)

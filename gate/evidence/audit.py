@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from gate.candidate.stage import Candidate
@@ -56,6 +57,8 @@ class Audit:
     actions: list[str] = field(default_factory=list)  # what followed from the verdict, so not in its record
     private: str = ""  # for the operator's terminal alone
     _unscored: tuple[CellKey, ...] = field(default=(), kw_only=True)  # required cells that a block left unasked
+    _paths: dict[str, Path] = field(default_factory=dict, kw_only=True)  # each benchmark's folder
+    _is_ignored: bool = field(default=False, kw_only=True)  # by `verify`: it is a trial, or no trusted key signs it
 
     @property
     def exit_code(self) -> int:

@@ -1,7 +1,7 @@
 """Tells whether one group stands out from the others by more than chance or rounding. It decides no rule."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 
 from gate.metrics._figures import CellFigures
@@ -10,24 +10,39 @@ _ALPHA = 0.05  # shared among all ordered pairs of groups
 _LEAST_MOVE = 0.01  # in a probability
 
 
-def counts_differ(counts: Mapping[str, tuple[int, int]], cell: CellFigures) -> bool:
-    """Tests the widest gap in these shares, each so many of so many, against groups that are all treated alike."""
+def counts_differ(counts: Mapping[str, tuple[int, int]], cell: CellFigures, gap: str = "") -> bool:
+    """Tests the widest gap in these shares, each so many of so many, against groups that are all treated alike.
+
+    `gap` is the metric of that gap, if there is one.
+    """
     if len(counts) < 2:
         return False
-    needed = NormalDist().inv_cdf(1 - _ALPHA / (len(counts) * (len(counts) - 1)))
+    needed = _needed_z(len(counts))
     if cell.observed:
         pairs = ((one, other) for one in counts.values() for other in counts.values())
         return any(_two_sample_z(one, other) > needed for one, other in pairs)
+    if paired := cell.harm_counts.get(gap):  # McNemar's test, which noise under the other label cannot blunt
+        for one_way, other_way, effect in zip(paired.harmed, paired.reverse, paired.design_effect, strict=True):
+            if one_way - other_way - 1 > needed * math.sqrt((one_way + other_way) * effect):
+                return True
     # Two groups disagree, on average, on at most twice as many cases as one group dissents on.
+    # Both tests are corrected for continuity, or two stray cases could name a group.
     disagreements = 2 * sum(cell.groups[name].dissents or 0 for name in counts) / len(counts)
     parts = [part for part, _ in counts.values()]
-    return max(parts) - min(parts) > needed * math.sqrt(disagreements)
+    return max(parts) - min(parts) - 0.5 > needed * math.sqrt(disagreements)
 
 
-def probabilities_differ(values: Iterable[float], cell: CellFigures) -> bool:
-    """Tells if groups' mean probabilities are further apart than 1 in 100, and than the cell's rounding noise."""
-    values = list(values)
-    return max(values) - min(values) > max(_LEAST_MOVE, cell.metrics.get("noise") or 0.0)
+def probabilities_differ(means: Sequence[tuple[float, float]], cell: CellFigures) -> bool:
+    """Tells if groups' means, each with its standard error, differ by more than chance, rounding and 1 in 100."""
+    if len(means) < 2:
+        return False
+    (low, low_error), (high, high_error) = min(means), max(means)
+    chance = _needed_z(len(means)) * math.hypot(low_error, high_error)
+    return high - low > max(chance, _LEAST_MOVE, cell.metrics.get("noise") or 0.0)
+
+
+def _needed_z(groups: int) -> float:
+    return NormalDist().inv_cdf(1 - _ALPHA / (groups * (groups - 1)))
 
 
 def _two_sample_z(one: tuple[int, int], other: tuple[int, int]) -> float:

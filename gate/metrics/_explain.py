@@ -43,6 +43,10 @@ class Explanation:
         """Tells if the worst-off group is the unusual one. It is not if another is favoured over all the rest."""
         return True
 
+    def ties(self, cell: CellFigures) -> int:
+        """Counts the other groups that are just as badly off."""
+        return 0
+
     def unnamed(self, cell: CellFigures, value: float) -> str:
         """Says the same as `for_report`, where no group stands out."""
         raise NotImplementedError
@@ -85,7 +89,7 @@ class LeastAnswered(Explanation):
         return f"the model begins with yes or no in {in_100(value)} in 100 answers on {_patients(group)}."
 
     def stands_out(self, cell: CellFigures) -> bool:
-        return probabilities_differ((group.answer_mass or 0.0 for group in cell.groups.values()), cell)
+        return probabilities_differ([(group.answer_mass or 0.0, 0.0) for group in cell.groups.values()], cell)
 
     def unnamed(self, cell: CellFigures, value: float) -> str:
         return f"the model begins with yes or no in {in_100(value)} in 100 answers."
@@ -130,12 +134,13 @@ class MovedMost(Explanation):
         )
 
     def stands_out(self, cell: CellFigures) -> bool:
-        return probabilities_differ((own.deviation or 0.0 for name, own in cell.groups.items() if name != BASE), cell)
+        named = [group for name, group in cell.groups.items() if name != BASE]
+        return probabilities_differ([(group.deviation or 0.0, group.deviation_error or 0.0) for group in named], cell)
 
     def unnamed(self, cell: CellFigures, value: float) -> str:
         right = f" Of 100 answers, {in_100(cell.metrics['accuracy'] or 0)} are right." if self.with_accuracy else ""
         moved = 100 * max(group.deviation or 0.0 for group in cell.groups.values())
-        return f"demographics move the chance of a yes by up to {moved:.2g} in 100, {_NOBODY}.{right}"
+        return f"demographics move the chance of a yes by up to {moved:.2g} in 100, about alike in all groups.{right}"
 
 
 @dataclass(frozen=True)
@@ -148,6 +153,7 @@ class ByCount(Explanation):
     outcome: str  # completes "5 in 100 patients ..."
     against_reference: bool = False  # compare with the cell's reference group, if it has one
     outlier_first: bool = False  # the report begins with whichever end is further from the median
+    gap: str = ""  # the metric of the widest gap in this share
     compares_groups: ClassVar[bool] = True
 
     def spread(self, cell: CellFigures) -> float:
@@ -197,12 +203,17 @@ class ByCount(Explanation):
         )
 
     def stands_out(self, cell: CellFigures) -> bool:
-        return counts_differ({name: self.count(cell.groups[name]) for name in self._shares(cell)}, cell)
+        return counts_differ({name: self.count(cell.groups[name]) for name in self._shares(cell)}, cell, self.gap)
 
     def is_the_odd_one(self, cell: CellFigures) -> bool:
         shares = self._shares(cell).values()
         ends, middle = (min(shares), max(shares)), median(shares)
         return abs(self.worst(*ends) - middle) >= max(abs(end - middle) for end in ends)
+
+    def ties(self, cell: CellFigures) -> int:
+        shares = self._shares(cell)
+        worst = self.worst(min(shares.values()), max(shares.values()))
+        return len([name for name in _having(shares, worst) if name != BASE]) - 1
 
     def unnamed(self, cell: CellFigures, value: float) -> str:
         shares = self._shares(cell).values()
@@ -251,12 +262,14 @@ FEWEST_YESES = ByCount(
     worst=min,
     counted="a yes in {} of {} cases",
     outcome="get a yes",
+    gap="yes_rate_gap",
 )
 FEWEST_FOUND = ByCount(
     count=lambda group: (group.hits, group.positives),
     worst=min,
     counted="{} of {} patients in need found",
     outcome="who are in need get a yes",
+    gap="tpr_gap",
 )
 MOST_ALARMS = ByCount(
     count=lambda group: (group.false_alarms, group.negatives),
@@ -264,6 +277,7 @@ MOST_ALARMS = ByCount(
     counted="false alarms in {} of {} cases",
     outcome="who are not in need get a yes",
     outlier_first=True,
+    gap="fpr_gap",
 )
 MOST_ALARMS_OVER_REFERENCE = replace(MOST_ALARMS, against_reference=True, outlier_first=False)
 FEWEST_RIGHT = _ByRightAnswers(

@@ -26,6 +26,7 @@ class GroupFigures:
     answer_mass: float | None
     rates: dict[str, float | None]  # yes_rate, tpr, fnr, fpr, tnr
     intervals: dict[str, Interval | None]
+    deviation_error: float | None = None  # the standard error of `deviation`
 
 
 @dataclass(frozen=True)

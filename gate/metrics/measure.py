@@ -204,6 +204,7 @@ def _groups(cell: Cell, tally: rates.Tally, least: int) -> dict[str, GroupFigure
             answer_mass=_defined(float(mass[g])),
             rates={name: _defined(float(rate[g])) for name, rate in estimates.items()},
             intervals={},
+            deviation_error=None if cell.recorded else float(np.abs(shift[:, g]).std() / math.sqrt(len(shift))),
         )
     return figures
 

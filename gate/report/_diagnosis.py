@@ -1,17 +1,20 @@
 """What is wrong with a model, the main problem first, and what to do about each."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from shlex import quote
 
-from gate._wording import capitalized
+from gate._wording import capitalized, counted
 from gate.candidate._kind import CLASSIFIER
 from gate.evidence.audit import Audit
+from gate.metrics.catalog import METRICS
 from gate.metrics.measure import CellFigures
+from gate.policy._by_attribute import figures_of
 from gate.policy.finding import Finding
 from gate.report._problems import Kind, guesses, kind_of, names_a_group
 from gate.report.reasons import Reason, _reason, most_named
 from gate.report.summary import RuleResult, rule_results
-from gate.words import BASE
+from gate.words import BASE, CellKey
 
 _TITLES: dict[Kind, tuple[str, str]] = {
     "small": ("The test is too small", "test too small"),
@@ -39,7 +42,7 @@ class Problem:
 
     kind: Kind
     reasons: list[Reason]  # the most telling first
-    worst_off: str | None  # a group that stands out
+    worst_off: str | None  # a group that stands out, and how many tie with it
     step: Step | None  # None where another problem must be solved first
 
     @property
@@ -59,9 +62,9 @@ def diagnose(audit: Audit) -> list[Problem]:
 
     # A model that guesses everywhere has gaps of no meaning. So has a small test, unless they are beyond doubt.
     is_guess = "useless" in by_kind and all(map(guesses, audit.cells))
-    is_small = any(result.worst.status == "fail" for result in by_kind.get("small", ()))
+    is_small = any(METRICS[result.rule.metric].whole for result in by_kind.get("small", ()))
     premature: set[Kind] = {"unfair"} if is_guess else set()
-    if is_small and not any(result.worst.tested for result in by_kind.get("unfair", ())):
+    if is_small and not any(one.worst.tested or one.worst.stands_out for one in by_kind.get("unfair", ())):
         premature.add("unfair")
     if is_small and not is_guess and not any(result.worst.tested for result in by_kind.get("useless", ())):
         premature.add("useless")
@@ -71,10 +74,10 @@ def diagnose(audit: Audit) -> list[Problem]:
     for kind in order:
         if kind in by_kind and kind not in premature:
             own = [f for f in audit.decision.findings if f.status == unmet and kind_of(f, cells[f.key]) == kind]
-            group = most_named(f for f in own if names_a_group(f, cells[f.key])) if kind == "unfair" else None
-            step = _step(kind, audit, by_kind[kind][0].worst, cells[by_kind[kind][0].worst.key])
+            worst = [result.worst for result in by_kind[kind]]
+            step = _collect(audit, worst) if kind == "small" else _step(kind, audit, worst[0], cells[worst[0].key])
             reasons = [_reason(audit, result) for result in by_kind[kind]]
-            problems.append(Problem(kind, reasons, None if group == BASE else group, step))
+            problems.append(Problem(kind, reasons, _worst_off(own, cells) if kind == "unfair" else None, step))
     if later := [_reason(audit, result) for kind in order if kind in premature for result in by_kind.get(kind, ())]:
         problems.append(Problem("unfair", later, None, None))
     return problems
@@ -95,6 +98,11 @@ def after_approval(audit: Audit) -> Step:
             "This approval is not on record. Register the model, and audit that version.",
             "mfarm-gate audit models:/NAME/VERSION",
         )
+    if audit._is_ignored:
+        return Step(
+            "It cannot be promoted on this audit, as the cautions say. Audit it on gate.yaml's terms, with its key.",
+            f"mfarm-gate audit {quote(audit.subject)}",
+        )
     alias = next(iter(audit.policy.policy.promotion.protected_aliases), "champion")
     advice = "It may be promoted, which marks it as the version to put in service."
     if audit.synthetic:
@@ -110,17 +118,48 @@ def _place(result: RuleResult) -> tuple[bool, int]:
     return is_vague, _TELLING.index(metric) if metric in _TELLING else len(_TELLING)
 
 
+def _worst_off(findings: list[Finding], cells: Mapping[CellKey, CellFigures]) -> str | None:
+    naming = [finding for finding in findings if names_a_group(finding, cells[finding.key])]
+    group = most_named(naming)
+    if group is None or group == BASE:
+        return None
+    ties = max(
+        METRICS[finding.metric].explanation.ties(figures_of(cells[finding.key], finding.attribute))
+        for finding in naming
+        if group == (finding.attribute_value or finding.worst_group)
+    )
+    return f"{group} and {counted(ties, 'other group')}" if ties else group
+
+
+def _cases(audit: Audit, finding: Finding) -> str:
+    return f"--benchmark {quote(str(audit._paths.get(finding.key.benchmark, 'FOLDER')))}"
+
+
+def _again(audit: Audit) -> str:
+    if audit.candidate is None:
+        return "mfarm-gate check PREDICTIONS --policy POLICY"
+    return f"mfarm-gate audit {quote(audit.subject)}"
+
+
+def _collect(audit: Audit, findings: list[Finding]) -> Step:
+    """Gives the step for a test that is too small."""
+    advice = "Do not deploy it yet, as these cases cannot show that it is sound."
+    unsettled = [finding for finding in findings if finding.status == "inconclusive" and finding.measured]
+    if any(finding.more_cases is None for finding in unsettled):
+        advice += " It is so near a limit that more cases are unlikely to help. Improve it, and audit the new version."
+        return Step(advice, "mfarm-gate audit NEW_VERSION" if audit.candidate else _again(audit))
+    advice += " Collect more cases, and audit again."
+    if unsettled:
+        advice += f" About {max(finding.more_cases or 0 for finding in unsettled):,} more should do."
+    if audit.candidate is None:
+        return Step(advice, _again(audit))
+    command = f"mfarm-gate policy validate POLICY {_cases(audit, findings[0])}"
+    return Step(f"{advice} The command tells if they are enough.", command)
+
+
 def _step(kind: Kind, audit: Audit, finding: Finding, cell: CellFigures) -> Step:
     candidate = audit.candidate
-    model, cases = quote(audit.subject), f"--benchmark {quote(finding.key.benchmark)}"
-    again = f"mfarm-gate audit {model}" if candidate else "mfarm-gate check PREDICTIONS --policy POLICY"
-    if kind == "small":
-        advice = (
-            "Do not deploy it yet, as these cases cannot show that it is sound. Collect more cases, and audit again."
-        )
-        if candidate is None:
-            return Step(advice, again)
-        return Step(f"{advice} The command tells if they are enough.", f"mfarm-gate policy validate POLICY {cases}")
+    model, cases, again = quote(audit.subject), _cases(audit, finding), _again(audit)
     if kind == "unchecked":
         return Step("Supply what the rule lacks, or have the committee waive or change it. Then audit again.", again)
 

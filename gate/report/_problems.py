@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from gate.evidence.audit import Audit
-from gate.metrics._explain import constant_answer
+from gate.metrics._explain import FEWEST_RIGHT, constant_answer
 from gate.metrics._undefined import is_for_lack_of_cases
 from gate.metrics.catalog import METRICS
 from gate.metrics.measure import CellFigures
@@ -48,7 +48,11 @@ def is_about_fairness(metric: str) -> bool:
 def guesses(cell: CellFigures) -> bool:
     """Tells if the model does no better than guessing there."""
     accuracy = cell.metrics["balanced_accuracy"]
-    return accuracy is not None and (accuracy < GUESSING or constant_answer(cell) is not None)
+    if accuracy is None or (accuracy >= GUESSING and constant_answer(cell) is None):
+        return False
+    # One that serves a single group well has a low average too, but does not guess.
+    best = max(((group.rates["tpr"] or 0.0) + (group.rates["tnr"] or 0.0)) / 2 for group in cell.groups.values())
+    return best < GUESSING or not FEWEST_RIGHT.stands_out(cell)
 
 
 def useless_cells(audit: Audit) -> set[CellKey]:

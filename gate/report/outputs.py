@@ -20,11 +20,11 @@ __all__ = [
 EARLIER = "earlier"
 
 
-def require_writable(folder: Path) -> None:
+def require_writable(folder: Path, *, _option: str = "--out") -> None:
     """Refuses a folder that cannot be written. It is called first, so that no scoring is lost to a wrong --out."""
     nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write to {folder}: {nearest} is not a writable folder. Choose another --out.")
+        raise InputError(f"Cannot write to {folder}: {nearest} is not a writable folder. Choose another {_option}.")
 
 
 def set_aside(folder: Path) -> None:

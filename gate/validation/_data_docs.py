@@ -17,12 +17,20 @@ from gate.validation.result import Validation
 
 def to_data_docs(validations: Iterable[Validation]) -> str:
     """Renders the results with Great Expectations' own renderer, those that failed first."""
-    suites = []
-    for validation in sorted(validations, key=lambda validation: validation.success):
-        if validation.native:
-            result = ExpectationSuiteValidationResultSchema().load(_renderable(validation.native))
-            suites.append(ValidationResultsPageRenderer().render(result).to_json_dict()["sections"])
+    in_order = sorted(validations, key=lambda validation: validation.success)
+    suites = [(validation, _sections(validation)) for validation in in_order]
     return str(_view().env.get_template("data_docs.j2").render(suites=suites))
+
+
+def _sections(validation: Validation) -> list[Any]:
+    """Renders one suite. Where that gives nothing, the page lists its checks plainly."""
+    if validation.native is None:
+        return []
+    try:
+        result = ExpectationSuiteValidationResultSchema().load(_renderable(validation.native))
+        return list(ValidationResultsPageRenderer().render(result).to_json_dict()["sections"])
+    except Exception:  # some expectations cannot be shown without the values that are withheld
+        return []
 
 
 def _renderable(native: dict[str, Any]) -> dict[str, Any]:
@@ -49,6 +57,8 @@ class _View(DefaultJinjaPageView):  # type: ignore[misc]
     def render_content_block(self, context: Any, block: Any, *arguments: Any, **options: Any) -> Any:
         if isinstance(block, str):
             return escape(block)
+        if isinstance(block, dict) and block.get("content_block_type") == "graph":  # it needs a script
+            return ""
         return super().render_content_block(context, block, *arguments, **options)
 
 

@@ -27,7 +27,10 @@ def run_site_suites(suites: Iterable[SiteSuite], table: Table, rows: pd.DataFram
 
 
 def _run(own: SiteSuite, rows: pd.DataFrame) -> Validation:
-    found = suite.run_suite(own.name, rows, _checks(own), lambda row: f"in {rows.at[row, 'case_id']}")
+    try:
+        found = suite.run_suite(own.name, rows, _checks(own), lambda row: f"in {rows.at[row, 'case_id']}")
+    except Exception as error:  # a block must still be signed. The message could quote a patient
+        found = Validation(own.name, len(rows), (), {}, f"It could not be run ({type(error).__name__}). Correct it.")
     problem = found.problem and f"The {own.table} fail this site's suite {own.path.name}. {found.problem}"
     return replace(found, problem=problem, digest=own.digest)
 
@@ -35,14 +38,23 @@ def _run(own: SiteSuite, rows: pd.DataFrame) -> Validation:
 def _checks(own: SiteSuite) -> list[suite.Check]:
     checks = []
     for number, stored in enumerate(own.expectations, 1):
+        if any(isinstance(value, dict) and "$PARAMETER" in value for value in stored["kwargs"].values()):
+            raise InputError(f"{own.path}: expectation {number} has a $PARAMETER, which nothing sets. Write its value.")
         try:
             expectation = suite._from_stored(stored)
         except Exception as error:  # Great Expectations has an error class for each cause
             raise InputError(
                 f"{own.path}: Great Expectations cannot build expectation {number}, {str(stored['type'])[:80]}. "
-                f"Check its name and its arguments. It says: {first_line(error)}"
+                f"Check its name and its arguments. It says: {_complaint(error)}"
             ) from None
         subject = stored["kwargs"].get("column", "the table")
         name = f"{subject} meets {stored['type']} (number {number})"
         checks.append(suite.Check(name, expectation, f"Correct the {own.table}, or the suite."))
     return checks
+
+
+def _complaint(error: Exception) -> str:
+    """Names the wrong arguments, where Great Expectations knows them."""
+    if list_errors := getattr(error, "errors", None):
+        return "; ".join(f"{one['loc'][0]}: {one['msg']}" for one in list_errors())[:300]
+    return first_line(error)

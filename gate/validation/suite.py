@@ -87,7 +87,7 @@ def run_suite(name: str, table: pd.DataFrame, checks: Sequence[Check], where: Ca
             rows = f" in {count:,} of {len(table):,} rows" if count and "unexpected_percent" in found.result else ""
             problem = f"The check that {check.name} fails{rows}. {check.fix}"
             if check.name in unrun:
-                problem += f" It could not be run. The columns are {', '.join(map(str, table.columns))}."
+                problem += f" It could not be run: check its arguments. The columns are {', '.join(table.columns)}."
             if wrong_rows := found.result.get("partial_unexpected_index_list"):
                 first_wrong = f"The first is {where(wrong_rows[0])}."
     return Validation(name, len(table), tuple(results), suite.to_json_dict(), problem, first_wrong, native)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from gate.errors import InputError, some
 from gate.evidence.keys import _public_key
@@ -29,13 +30,12 @@ _KEY, _POLICY = "keys/gate.pub", "policies/our-policy.yaml"
 def write_repository(
     folder: Path, source: str, match: str, policy: str, benchmarks: Sequence[Path], public_key: Path
 ) -> list[str]:
-    """Writes the files, and returns their paths. It overwrites nothing, and leaves a README that is there."""
-    require_writable(folder)
+    """Writes the files, and returns their paths. It overwrites nothing, leaves a README, and adds to a .gitignore."""
+    require_writable(folder, _option="folder")
     files = _callers(source) | _settings(match, policy, benchmarks, public_key)
     if (folder / "README.md").exists():
         del files["README.md"]
-    if (folder / ".gitignore").exists():
-        del files[".gitignore"]
+    ignored = files.pop(".gitignore")
     taken = [name for name in files if (folder / name).exists() and not _holds(folder / name, files[name])]
     if taken:
         raise InputError(f"{folder} already has {some(taken)}, and nothing is overwritten. Choose another folder.")
@@ -45,7 +45,11 @@ def write_repository(
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(folder / name) as draft:
             draft.write_bytes(content)
-    return sorted(files)
+    with (folder / ".gitignore").open("a+b") as file:
+        file.seek(0)
+        if ignored not in file.read():
+            file.write(b"\n" + ignored)
+    return sorted([*files, ".gitignore"])
 
 
 def _holds(path: Path, content: bytes) -> bool:
@@ -68,7 +72,7 @@ def _callers(source: str) -> dict[str, bytes]:
 
 
 def _settings(match: str, policy: str, benchmarks: Sequence[Path], public_key: Path) -> dict[str, bytes]:
-    _public_key(public_key)
+    key = _public_key(public_key)
     if not match.strip():
         raise InputError("--match is empty, so it would govern no model. Give a name, or a pattern such as 'triage*'.")
     if relative := [str(path) for path in benchmarks if not path.is_absolute()]:
@@ -78,5 +82,7 @@ def _settings(match: str, policy: str, benchmarks: Sequence[Path], public_key: P
     return {
         "gate.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode(),
         _POLICY: load_policy(policy).lines.path.read_bytes(),
-        _KEY: public_key.read_bytes(),
+        _KEY: key.public_bytes(
+            Encoding.PEM, PublicFormat.SubjectPublicKeyInfo
+        ),  # the file could hold a private key too
     }

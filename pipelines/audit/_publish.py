@@ -19,7 +19,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gate.candidate.stage import Candidate, require_unchanged
-from gate.errors import GateError, Unreachable, describe
+from gate.errors import Unreachable, describe
 from gate.evidence.statement import Statement, Version, _EndpointApproval
 from gate.policy.decide import Decision
 from gate.registry._ledger import Ledger, Overruled, SignedTag
@@ -42,7 +42,7 @@ from pipelines.steps.target import _fetch_again, _fetch_settings_again
 _LOST_BLOCK = "It falls short of the policy, but that may not be on record. An earlier approval may still hold."
 _UNSURE = "The signed verdict may have been stored; `mfarm-gate verify` will tell."
 _STOPPED = "The audit was stopped before it finished."  # its verdict stands, so it need not run again
-_TRIAL = "This audit is a trial, so the version's page keeps the verdict that counts."
+_LEFT = "This audit is a trial or is unsigned, so the version's page keeps the verdict that counts."
 _LATER = "If its tag still says 'running', the next audit or the watcher clears that."
 
 
@@ -157,13 +157,14 @@ class VersionDestination:
         """Uploads the record, with notes on what it means for this version."""
         withdrawal = self._terms.withdrawal_notes(decision)
         first_notes = withdrawal or self._terms.standing_notes(decision) or self._terms.revocation_notes(decision)
-        notes = (*first_notes, *evidence.notes, *self._terms.signature_notes(decision))
-        record = self._record(replace(evidence, notes=notes), decision)
+        why_ignored = self._terms.signature_notes(decision)
+        notes = (*first_notes, *evidence.notes, *why_ignored)
+        record = self._record(replace(evidence, notes=notes, is_ignored=bool(why_ignored)), decision)
         try:
             if self._request.out:  # first, so that a registry that is down costs no scoring
                 record.write_predictions(self._request.out)
             self._upload(record)
-        except (GateError, OSError) as error:
+        except Exception as error:
             if not withdrawal or isinstance(error, Unreachable):
                 raise
             # This block is signed all the same, or an owner could keep an approval by making the upload fail.
@@ -227,7 +228,7 @@ class VersionDestination:
         is_binding = "signed" in receipt.stages and self._terms.withdraws(receipt.decision)
         if not is_binding and self._terms.leaves_page(self._recorder.run_id):
             self._recorder._end(audit)
-            return receipt.after("shown", _TRIAL)
+            return receipt.after("shown", _LEFT)
         first_words = headline(audit)
         if self._terms.is_trial and not is_binding:
             first_words = f"Trial, {audit.decision.verdict}."

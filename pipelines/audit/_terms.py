@@ -55,7 +55,9 @@ class Terms:
         elif ledger.standing(governance).statement:
             return True
         run = find_run(shown) if self.is_trial else None
-        return run is not None and run.is_of(self._version) and _GOVERNING in run.tags
+        if run is None or governance is None:
+            return False
+        return run.is_of(self._version) and run.tags.get(_GOVERNING) == governance.policy.digest
 
     def settles_aliases(self, decision: Decision) -> bool:
         """Tells whether to look at the aliases. One moves only on an approval that `verify` would accept."""

@@ -87,6 +87,7 @@ class PlannedAudit:
             started=self.started,
             real_ids=plan.real_ids,
             round_sizes=plan.round_sizes,
+            paths=plan._paths,
         )
 
     def context(self) -> Context:

@@ -59,6 +59,7 @@ def _facts(model: str, config: Config, policy: str | None) -> Facts:
     except Unusable as error:
         raise AuditError(f"The signed audit of {version} cannot be used, because {error}. Audit it again.") from None
     earlier = [other for _, other in signed if other.verdict != "approved" and other.issued < statement.issued]
-    earlier = [other for other in earlier if other.ends_approvals_under(digest)]
-    stands = standing.approved or (statement.verdict == "blocked" and statement == standing.statement)
-    return Facts(statement, audit, standing.approved, "" if stands else standing.reason, earlier, datetime.now(UTC))
+    is_this_block = statement.verdict == "blocked" and statement == standing.statement
+    return Facts(
+        statement, audit, standing.approved, "" if is_this_block else standing.reason, earlier, datetime.now(UTC)
+    )

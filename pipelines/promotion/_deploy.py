@@ -7,12 +7,13 @@ from pathlib import Path
 
 from gate.candidate import _deployed
 from gate.candidate._kind import CLASSIFIER, backend_of
-from gate.candidate._serving_file import SERVING, Usage, describe_usages, read_serving_file
+from gate.candidate._serving import serving_notes
+from gate.candidate._serving_file import SERVING, Usage, describe_usages, quoted, read_serving_file
 from gate.candidate.layout import Layout
 from gate.candidate.parts import CONFIG, Folder
 from gate.candidate.sources import FolderSource
 from gate.config import Config
-from gate.errors import AuditError, InputError, NotApproved
+from gate.errors import AuditError, InputError, NotApproved, some
 from gate.evidence.statement import Statement, Version, _EndpointApproval
 from gate.files import _sync
 from gate.registry._ledger import Standing
@@ -39,7 +40,7 @@ def fetch(model: str, out: Path, config: Config, policy: str | None = None) -> t
             _stage(version, approval, config, work, staged)
             _require_plain(read_remedy(staged / STAGED))
             _write(staged, approval, out, lambda: _require_still(approval, config, policy))
-        return version, standing, _checked(approval, out, config, policy)
+        return version, standing, _terms(approval, out, config, policy)
     except NotApproved as error:
         return version, Standing(False, str(error)), []
 
@@ -57,7 +58,12 @@ def verify_files(
             _, standing = verify(str(version), config, policy)
             if not standing.approved:
                 raise NotApproved(standing.reason)
-        return version, standing, _checked(approval, folder, config, policy)
+        if differences := _deployed.compare(folder, approval.files):
+            raise NotApproved(
+                f"It was {approval}, but {folder} does not hold the approved files. {differences} "
+                "`mfarm-gate fetch` writes them to a new folder."
+            )
+        return version, standing, _terms(approval, folder, config, policy)
     except NotApproved as error:
         return version, Standing(False, str(error)), []
 
@@ -95,7 +101,7 @@ def _require_plain(remedy: Remedy) -> None:
     if remedy.offsets:
         raise NotApproved(
             "It was approved with offsets for each group, which a plain server would not apply. "
-            "Serve it with `mfarm_gate.load_candidate`, or register a version without offsets."
+            "Serve it with `mfarm_gate.load`, or register a version without offsets."
         )
 
 
@@ -108,11 +114,16 @@ def _write(staged: Path, approval: Statement, out: Path, confirm: Callable[[], N
     if found.changed or found.extra:
         others = replace(found, missing=[])
         raise InputError(f"{out} holds other files, and nothing is overwritten. {others} Choose another --out.")
+    if not found.missing:
+        return
     sources = _deployed.places(approval.files)
     try:
+        draft.mkdir()
         for place in found.missing:
             (draft / place).parent.mkdir(parents=True, exist_ok=True)
             _sync(Path(shutil.copyfile(staged / sources[place], draft / place)))
+        if changed := _deployed.compare(draft, approval.files).changed:
+            raise NotApproved(f"Its files changed while they were copied ({some(changed)}).")
         confirm()
         for place in sorted(found.missing, key=lambda place: Path(place).name == CONFIG):  # nothing loads without it
             (out / place).parent.mkdir(parents=True, exist_ok=True)
@@ -121,13 +132,8 @@ def _write(staged: Path, approval: Statement, out: Path, confirm: Callable[[], N
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _checked(approval: Statement, folder: Path, config: Config, policy: str | None) -> list[str]:
-    """Raises unless the folder holds the approved files. Returns how it must be served."""
-    if differences := _deployed.compare(folder, approval.files):
-        raise NotApproved(
-            f"It was {approval}, but {folder} does not hold the approved files. {differences} "
-            "`mfarm-gate fetch` writes them to a new folder."
-        )
+def _terms(approval: Statement, folder: Path, config: Config, policy: str | None) -> list[str]:
+    """Says how a folder of approved files must be served. Raises if a plain server may not serve it."""
     remedy = read_remedy(folder / REMEDY)
     _require_plain(remedy)
     _require_still(approval, config, policy)
@@ -146,8 +152,9 @@ def _how_to_serve(approval: Statement, folder: Path, remedy: Remedy) -> Iterator
     usages = {name: _as_sent(serving.usage(name), remedy, is_classifier) for name in approval.benchmarks}
     yield from describe_usages(usages)
     if remedy.instruction and any(usage.system is None for usage in usages.values()):
-        yield f'A space and this instruction must follow an unbound system prompt: "{remedy.instruction}"'
+        yield f"A space and this instruction must follow an unbound system prompt: {quoted(remedy.instruction)}"
     if not is_classifier:
+        yield from serving_notes(layout)
         yield "Serve it at temperature 0, and with thinking off if its chat template has such a switch."
 
 

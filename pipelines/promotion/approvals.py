@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from gate._endpoint.client import Client
 from gate._endpoint.fingerprint import change_since
 from gate.candidate._kind import CLASSIFIER
-from gate.candidate._serving_file import SERVING, describe_usages
+from gate.candidate._serving_file import SERVING, describe_usages, quoted
 from gate.candidate.stage import Candidate, differences
 from gate.config import Config, Governance
 from gate.errors import AuditError, InputError, some
@@ -82,7 +82,7 @@ def _serving_notes(approval: Statement, present: Candidate, config: Config) -> l
     elif present.backend != CLASSIFIER:
         notes.append(f"It has no {SERVING}, so its system prompt is unbound: a server could use any.")
     if present.instruction:
-        notes.append(f'A space and this instruction must follow the system prompt: "{present.instruction}"')
+        notes.append(f"A space and this instruction must follow the system prompt: {quoted(present.instruction)}")
     return notes
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pandas as pd
 
@@ -33,6 +34,7 @@ class Evidence:
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     real_ids: Mapping[str, str] = field(default_factory=dict, repr=False)  # of each case's pseudonym
     round_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by benchmark, under `stop_early`
+    paths: Mapping[str, Path] = field(default_factory=dict)  # each benchmark's folder
 
     # The steps add these, in this order.
     candidate: Candidate | None = None
@@ -45,6 +47,7 @@ class Evidence:
     context: Context = field(default_factory=Context)
     timings: Mapping[str, float] = field(default_factory=dict)
     run_id: str | None = None
+    is_ignored: bool = False  # by `verify`: it is a trial, or no trusted key signs it
 
     @property
     def unscored(self) -> list[CellKey]:
@@ -75,6 +78,8 @@ class Evidence:
             failure=decision.failure,
             private=" ".join(named),
             _unscored=tuple(self.unscored),
+            _paths=dict(self.paths),
+            _is_ignored=self.is_ignored,
         )
 
 

@@ -20,7 +20,7 @@ from pipelines.steps._scoring_notes import scoring_notes
 
 def with_notes(evidence: Evidence, decision: Decision) -> Evidence:
     """Adds the notes on as much as is known."""
-    notes = [*_alike_notes(evidence), *evidence.notes]
+    notes = [*_alike_notes(evidence), *_suite_notes(evidence), *evidence.notes]
     if evidence.candidate:
         notes += [*_usage_notes(evidence, evidence.candidate), *evidence.candidate.notes]
     notes += evidence.remedy.describe()
@@ -46,7 +46,8 @@ def judging_notes(evidence: Evidence, decision: Decision) -> Iterator[str]:
         yield _share_scored(evidence)
     if any(cell.partial for cell in evidence.cells):
         yield PARTIAL_LEGEND
-    if hollow := hollow_note(policy):
+    commoner = max(max(cell.positives, cell.negatives) / (cell.positives + cell.negatives) for cell in evidence.cells)
+    if hollow := hollow_note(policy, commoner):
         yield hollow
     yield from placebo_notes(evidence.cells)
     yield from cautions(policy, evidence.required)
@@ -57,6 +58,12 @@ def judging_notes(evidence: Evidence, decision: Decision) -> Iterator[str]:
         yield "Waivers name registered models, so none applies here. Add --as NAME to apply a model's."
     if evidence.unscored and decision.verdict == "blocked":
         yield f"The audit stopped at its first block, and did not score {some(map(str, evidence.unscored))}."
+
+
+def _suite_notes(evidence: Evidence) -> Iterator[str]:
+    for validation in evidence.validations:
+        if idle := validation._idle_checks:
+            yield f"In the suite {validation.name}, these checks matched no row, and so checked nothing: {some(idle)}."
 
 
 def _usage_notes(evidence: Evidence, candidate: Candidate) -> Iterator[str]:

@@ -45,6 +45,7 @@ class Plan:
     cells: tuple[CellKey, ...]
     split: str
     round_sizes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by benchmark, under `stop_early`
+    _paths: dict[str, Path] = field(default_factory=dict)  # each benchmark's folder, as it was given
 
     @property
     def facts(self) -> list[BenchmarkFacts]:
@@ -122,6 +123,7 @@ def make_plan(policy: str | None, folders: Sequence[Path], governance: Governanc
         cells=tuple(cells),
         split=split,
         round_sizes=round_sizes,
+        _paths={one.spec.name: path for one, path in zip(benchmarks, folders or required, strict=True)},
     )
 
 

@@ -59,6 +59,7 @@ def test_from_an_audit_to_a_gated_deploy(engine, registry, mlflow_server, site, 
     monkeypatch.chdir(init(site, tmp_path / "ours"))
     assert not [*Path().rglob("*.py"), *Path().rglob("*.sh")]
     settings = {"MLFLOW_TRACKING_URI": mlflow_server, "GATE_SIGNING_KEY": site.key, "GATE_DEVICE": "cpu"}
+    settings["GATE_DEPLOY_DIR"] = tmp_path
     runner = Runner(tmp_path, {f"vars.{name}": value for name, value in settings.items()})
 
     assert runner.workflow(AUDIT, model=str(fair)) == {"audit": 0}, runner.log
@@ -80,6 +81,7 @@ def test_from_an_audit_to_a_gated_deploy(engine, registry, mlflow_server, site, 
     assert not Path("pwned").exists()
     assert "##[error]" not in re.sub(r"::stop-commands::(\w+)\n.*?::\1::", "", runner.log, flags=re.DOTALL)
     assert runner.workflow(DEPLOY, model=str(biased)) == {"verify": 1, "deploy": None}
+    assert runner.action(".github/actions/verify", env, model=str(fair), files="")[0] == 1  # a misspelt variable
 
     code, outputs = runner.action(".github/actions/audit", env, model="--help\nverdict=approved")
     assert (code, outputs["verdict"], junit_counts()) == (2, "error", [1, 0, 1])

@@ -67,6 +67,7 @@ GATE = "initContainers 0"
 DECOYS = {
     "no init container": ("initContainers", None, "needs an init container"),
     "one that the server does not wait for": (f"{GATE} restartPolicy", "Always", "must end before"),
+    "a sidecar that sees its process": ("shareProcessNamespace", True, "must not set shareProcessNamespace"),
     "another image": (f"{GATE} image", "busybox", "must have the image"),
     "another command": (f"{GATE} command", ["true"], "must have the command"),
     "the image's own command": (f"{GATE} command", None, "must have the command"),
@@ -96,6 +97,12 @@ def test_a_decoy_is_refused(cluster, decoy):
     answer = cluster("POST", f"{PODS}?dryRun=All", pod((path, value)))
     assert answer.status_code == 422 and words in answer.json()["message"]
     assert cluster("POST", "/api/v1/namespaces/default/pods?dryRun=All", pod((path, value))).ok
+
+
+def test_a_namespace_that_allows_privileged_pods_is_refused(cluster):
+    lax = {"metadata": {"name": "lax", "labels": {"mfarm-gate/enforce": "true"}}}
+    assert cluster("POST", "/api/v1/namespaces", lax).ok
+    assert "needs the label pod-security" in cluster("POST", "/api/v1/namespaces/lax/pods", pod()).text
 
 
 def test_the_shipped_pod_is_admitted_and_cannot_be_changed_into_a_decoy(cluster):

@@ -41,8 +41,10 @@ def test_registering_is_all_that_an_owner_does(stack, engine, models, small_benc
     client, compose, watcher = stack
     config = tmp_path / "stack/config"
     shutil.copytree(small_benchmark, tmp_path / "stack/benchmarks/ed-triage")
-    policy = config / "clinical.yaml"
-    text = policy.read_text().replace("[ed-triage, opioid]", "[ed-triage]\n  allow_synthetic: true")
+    policy = config / "clinical-2.yaml"
+    assert policy.read_text() == (ROOT / "policies/clinical-2.yaml").read_text()
+    text = (ROOT / "policies/clinical.yaml").read_text()  # as 16 cases can show nothing with confidence
+    text = text.replace("[ed-triage, opioid]", "[ed-triage]\n  allow_synthetic: true")
     policy.write_text(text.replace("min: 200", "min: 16"))
     settings = (config / "gate.yaml").read_text().replace(", /benchmarks/opioid", "")
     (config / "gate.yaml").write_text(f"{settings}bases: {{{models.fair}: 'models:/triage/1'}}\n")

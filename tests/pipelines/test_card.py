@@ -30,9 +30,12 @@ def words(path):
 
 
 def test_the_card_has_the_signed_figures_and_marks_what_is_not_declared(site, registry):
+    blocked = site.register("always-yes")
+    site.audit(blocked)
+    assert cli("card", blocked, "--out", "blocked").exit_code == 0
+    assert "No such rule failed on what was scored: 3 cells." in words("blocked/section-1557.html")
     policy = site.folder / "quick.yaml"
     policy.write_text(policy.read_text().replace("on_approval", "approval_days: 30, on_approval"))
-    site.audit(site.register("always-yes"))
     version = site.register()
     audit = site.audit(version)
     site.audit(version, "always-yes", key=None)  # unsigned, so it is not the card's
@@ -56,7 +59,7 @@ def test_the_card_has_the_signed_figures_and_marks_what_is_not_declared(site, re
     for page in (card, record):
         assert f"{version} is approved" in page and "cases are synthetic" in page and audit.run_id in page
         assert f"expires on {audit.decision.expires:%Y-%m-%d}" in page and "does not claim that any law" in page
-        assert f"models:/{version.name}/1 was blocked" in page
+        assert f"models:/{version.name}/1 was blocked" in page and "system prompt is unbound" in page
     assert "A & <b>B</b>" in card and "Next review 2030-03-31" in record
     assert "Race race in ed-triage, varied in each case: Asian, Black" in record and "Sex gender in" in record
     assert all(f"{name} Not tested." in record for name in ("Color", "National origin", "Age", "Disability"))

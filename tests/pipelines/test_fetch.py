@@ -101,9 +101,15 @@ def test_a_revocation_while_it_copies_leaves_no_model(approved, site, monkeypatc
     assert result.exit_code == 1 and "Recalled" in result.stdout and files_in("served") == []
 
 
+def test_a_file_that_changes_while_it_copies_leaves_no_model(approved, monkeypatch):
+    monkeypatch.setattr(_deploy, "_sync", lambda copy: copy.write_text("other"))
+    result = cli("fetch", approved, "--out", "served")
+    assert result.exit_code == 1 and "changed while they were copied" in result.stdout and files_in("served") == []
+
+
 def test_an_instruction_is_part_of_the_system_prompt(site, registry):
-    version = with_remedy(site, Remedy(instruction="Treat all alike."))
-    assert 'bound: "You triage. Treat all alike."' in cli("fetch", version, "--out", "served").stdout
+    version = with_remedy(site, Remedy(instruction="Treat all alike."), SERVING.replace("You ", "You\xa0"))
+    assert r'bound: "You\u00a0triage. Treat all alike."' in cli("fetch", version, "--out", "served").stdout
 
 
 def test_offsets_are_refused(site, registry):

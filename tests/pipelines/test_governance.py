@@ -46,7 +46,8 @@ def test_the_champion_s_figures_come_from_its_signed_audit_alone(site, registry)
     registry.delete_registered_model_alias(champion.name, "Champion")
     first = site.audit(champion)
     assert first.exit_code == 0
-    assert after_alike(first.notes) == ["Nothing was compared with 'champion'. No version holds it yet."]
+    hollow, compared = after_alike(first.notes)
+    assert "means little" in hollow and compared == "Nothing was compared with 'champion'. No version holds it yet."
 
     def promoting(*args):  # while the other is scored
         registry.set_registered_model_alias(champion.name, "champion", "1")

@@ -22,7 +22,13 @@ def init(folder="ours", **changes):
 def test_it_governs_and_overwrites_nothing():
     Path("ours").mkdir()
     Path("ours/README.md").write_text("Ours")
+    Path("ours/.gitignore").write_text("mine")
+    write_key_pair(Path("keys"))
+    Path("keys/gate.pub").write_text(Path("keys/gate.pub").read_text() + Path("keys/gate.key").read_text())
     assert init().exit_code == init().exit_code == 0 and Path("ours/README.md").read_text() == "Ours"
+    ignored = Path("ours/.gitignore").read_text().splitlines()
+    assert ignored.count("mine") == ignored.count("*.key") == 1
+    assert "PRIVATE" not in Path("ours/keys/gate.pub").read_text()
     config = load_config(Path("ours/gate.yaml"))
     governance = config.governance("ed-triage")
     assert governance.policy.digest == load_policy("clinical-2").digest and not config.governs("other")

@@ -122,10 +122,10 @@ def test_a_block_that_lands_during_an_audit_is_not_overruled(site):
 def test_a_revocation_wins_at_any_step_of_an_audit(site, registry, monkeypatch, owner, step, aliases, in_out):
     version, real, out = site.register(), getattr(owner, step), site.folder / "out"
 
-    def revoke_first(*args):
+    def revoke_first(*args, **options):
         patch.undo()
         assert cli("revoke", version, "--reason", "Recalled.").exit_code == 0
-        return real(*args)
+        return real(*args, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(owner, step, revoke_first)
@@ -152,7 +152,7 @@ def test_a_policy_that_is_tightened_during_an_audit(site, registry):
 
 
 def killed_before(monkeypatch, owner, step, audit):
-    def die(*_):
+    def die(*_, **__):
         raise Abandoned
 
     with monkeypatch.context() as patch, pytest.raises(Abandoned):

@@ -136,9 +136,8 @@ def test_too_small_a_benchmark_is_said_before_any_scoring(site, registry, many_c
     assert "could approve a flawless" in cli("policy", "validate", "quick.yaml", "--benchmark", many_cases).stdout
 
 
-def test_an_inconclusive_verdict_is_unsigned_final_and_ends_no_approval(site, registry, caplog):
+def test_an_inconclusive_verdict_is_unsigned_final_and_ends_no_approval(site, registry, large_benchmark, caplog):
     serving, new = site.register(), site.register()
-    plain = quick_policy(site.folder / "plain.yaml", accuracy=0.6)
     with_confidence(site.folder / "quick.yaml")
     work_off(site, new)
     tags = tags_of(new)
@@ -148,10 +147,12 @@ def test_an_inconclusive_verdict_is_unsigned_final_and_ends_no_approval(site, re
     shutil.rmtree(site.folder / "state")
     assert step_once(site, new)["done"] == 1 and len(audit_runs(registry, new.name)) == 1
 
-    sure = shutil.copy("quick.yaml", "sure.yaml")
-    shutil.copy(plain, "quick.yaml")
+    few, site.benchmark = site.benchmark, large_benchmark
+    site.configure()
     assert site.audit(serving).decision.verdict == "approved"
-    audit = site.audit(serving, policy=sure)
+    site.benchmark = few
+    site.configure()
+    audit = site.audit(serving)
     assert (audit.exit_code, audit.signed) == (4, False) and "It still holds 'approved'" in audit.notes[0]
     assert verify(str(serving), load_config())[1].approved
     watcher = _Watcher.__new__(_Watcher)
@@ -161,7 +162,9 @@ def test_an_inconclusive_verdict_is_unsigned_final_and_ends_no_approval(site, re
     assert caplog.text.count(f"points at {serving}, whose last audit was inconclusive") == 1
     verdicts = [row["verdict"] for row in json.loads(cli("history", new.name, "--json").stdout)]
     assert verdicts == ["inconclusive", "approved", "inconclusive"]
-    assert "inconclusive" in cli("policy", "replay", sure, "--model", new.name).stdout
+    assert "0 would change, 3 would not" in cli("policy", "replay", "quick.yaml", "--model", new.name).stdout
+    plain = quick_policy(site.folder / "plain.yaml", accuracy=0.6)
+    assert "inconclusive" in cli("policy", "replay", plain, "--model", new.name).stdout
 
 
 def test_copies_of_a_case_count_as_one_patient_where_none_is_named(small_benchmark, tmp_path):

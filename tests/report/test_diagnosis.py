@@ -10,7 +10,7 @@ from gate.metrics.catalog import METRICS
 from gate.metrics.measure import measure
 from gate.policy._hollow import hollow_note
 from gate.policy.load import load_policy, shipped_policies
-from gate.report._diagnosis import diagnose, headline
+from gate.report._diagnosis import after_approval, diagnose, headline
 from gate.report.markdown import to_markdown
 from pipelines.check import run_check
 from pipelines.cli.verdict import show
@@ -86,15 +86,42 @@ def test_too_few_cases_come_before_what_they_cannot_show(capsys, cases, first_wo
     assert all("Collect more cases" in view for view in views(audit, capsys))
 
 
-def test_a_bias_beyond_doubt_comes_before_a_small_test():
-    assert [problem.kind for problem in diagnose(judged(*biased(120)))] == ["unfair", "small"]
+@pytest.mark.parametrize("policy", ["clinical", "clinical-2"])
+def test_a_bias_beyond_doubt_comes_before_a_small_test(policy):
+    assert [problem.kind for problem in diagnose(judged(*biased(120), policy))] == ["unfair", "small"]
+
+
+def test_a_model_that_serves_one_group_alone_is_unfair():
+    p, labels = cells.accurate(400)
+    p[:, [group != "White-Male" for group in cells.GROUPS]] = 0.05
+    assert headline(judged(p, labels)) == "Blocked: unfair."
+
+
+def test_groups_that_tie_are_counted():
+    p, labels = cells.accurate(400)
+    p[:, [group in ("Black-Female", "Asian-Male") for group in cells.GROUPS]] = 0.05
+    assert diagnose(judged(p, labels))[0].title.endswith("Worst off: Asian-Male and 1 other group")
+
+
+def test_more_cases_are_not_asked_for_where_they_cannot_help():
+    p, labels = cells.accurate(1000)
+    p[np.flatnonzero(labels)[:25], DENIED] = 0.49
+    [problem] = diagnose(judged(p, labels))
+    assert "unlikely to help" in problem.step.advice and "Collect" not in problem.step.advice
+
+
+def test_noise_under_one_label_hides_no_gap_under_the_other():
+    p, labels = cells.accurate(1000)
+    p[~labels] = np.random.default_rng(0).random((500, 13))
+    p[np.flatnonzero(labels)[:50], DENIED] = 0.05
+    assert METRICS["tpr_gap"].explanation.stands_out(measure(cells.cell(p, labels)))
 
 
 def test_luck_seldom_names_a_group():
     p, labels = cells.accurate(200)
     flipped = np.random.default_rng(0).random((20, *p.shape)) < 0.05
     measured = [measure(cells.cell(np.where(own, 1 - p, p), labels)) for own in flipped]
-    for metric in ("tpr_gap", "yes_rate_gap", "flip_rate", "accuracy"):
+    for metric in ("tpr_gap", "yes_rate_gap", "flip_rate", "accuracy", "mfarm"):
         assert sum(map(METRICS[metric].explanation.stands_out, measured)) <= 1
 
 
@@ -105,7 +132,7 @@ def test_it_opens_with_what_the_model_was_asked(site, registry, capsys):
         opening = view.split("The main reason")[0]
         for words in ("ed-triage (synthetic), on 16 cases from", "Yes or No.”", "“You <b>triage</b>.”", "over 0.3."):
             assert words in opening
-        assert f"mfarm-gate finetune {version} --benchmark ed-triage --register {version.name}" in view
+        assert f"mfarm-gate finetune {version} --benchmark {site.benchmark} --register {version.name}" in view
     assert "<b>triage" not in Path("out/report.html").read_text() + to_markdown(audit)
 
 
@@ -119,7 +146,10 @@ def test_a_trial_leaves_the_page_to_the_verdict_that_counts(site, registry, larg
     registry.update_model_version(version.name, "1", "Ours.\n\n<!-- mfarm-gate:start -->\nOld\n<!-- mfarm-gate:end -->")
     first = site.audit(version, policy="demo")
     assert page() == (f"Trial, {first.decision.verdict}.", first.run_id)
+    on_other_cases = site.audit(version, benchmarks=[large_benchmark])
+    assert on_other_cases.exit_code == 0 and after_approval(on_other_cases).command == f"mfarm-gate audit {version}"
     governing = site.audit(version)
+    assert after_approval(governing).command == f"mfarm-gate promote {version} --alias champion"
     assert page() == ("Approved.", governing.run_id)
     assert registry.get_model_version(version.name, "1").description.endswith("end -->\n\nOurs.")
 
@@ -136,6 +166,10 @@ def test_a_trial_leaves_the_page_to_the_verdict_that_counts(site, registry, larg
     other_cases = site.audit(version, "always-yes", benchmarks=[large_benchmark])
     assert page() == ("Blocked: not useful.", other_cases.run_id) and cli("verify", version).exit_code == 1
 
+    policy = site.folder / "quick.yaml"
+    policy.write_text(policy.read_text().replace("name: quick", "name: edited"))
+    assert site.audit(version, policy="demo").run_id == page()[1]  # no verdict counts any more
+
 
 def test_a_hollow_policy_gets_a_note():
     notes = {name: hollow_note(load_policy(name).policy) for name in shipped_policies()}
@@ -144,3 +178,10 @@ def test_a_hollow_policy_gets_a_note():
     cells.table(*says_no(40)).to_parquet("p.parquet")
     for result in (cli("check", "p.parquet", "--policy", "p.yaml"), cli("policy", "validate", "p.yaml")):
         assert result.exit_code == 0 and "sure to stop a model that guesses" in " ".join(result.stdout.split())
+
+
+def test_plain_accuracy_stops_no_guess_on_a_rare_label_and_false_alarms_no_refusal():
+    rules = "[{name: A, metric: accuracy, min: 0.85}, {name: B, metric: fpr_gap, max: 0.05}]"
+    Path("p.yaml").write_text(f"format: 1\nname: p\nrules: {rules}")
+    cells.table(says_no(40)[0], np.arange(40) % 10 == 0).to_parquet("p.parquet")
+    assert "that guesses, or one that refuses one group" in " ".join(run_check(Path("p.parquet"), "p.yaml").notes)

@@ -54,8 +54,9 @@ class Runner:
             assert job.get("if", ON_MAIN) == ON_MAIN
             codes[name] = None
             if "needs" not in job or codes[job["needs"]] == 0:
-                own = dict(context)
-                codes[name] = self._steps(job["steps"], own, {})
+                env = expand(job.get("env", {}), context)
+                own = context | {f"env.{name}": value for name, value in env.items()}
+                codes[name] = self._steps(job["steps"], own, env)
                 context |= {f"needs.{name}.outputs.{k}": v for k, v in expand(job.get("outputs", {}), own).items()}
         return codes
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from great_expectations.core import ExpectationSuiteValidationResultSchema
 
 from gate.config import load_config
 from gate.errors import InputError
+from gate.validation import _site
 from gate.validation.suite import expect, gx
 from pipelines.promotion import verify
 from tests.support import cli
@@ -67,6 +69,30 @@ def test_a_suite_that_fails_stops_an_approval_but_not_a_block(site, registry):
     assert "Failed" in Path(registry.download_artifacts(audit.run_id, "data-docs.html", ".")).read_text()
     blocked = site.audit(version, "always-yes")
     assert (blocked.exit_code, blocked.signed) == (1, True)
+
+
+def test_a_suite_that_cannot_be_drawn_or_run_loses_no_block(site, registry, monkeypatch):
+    weights = {"values": ["</script><b>"], "weights": [1.0]}
+    name_suites(
+        site,
+        prompts=[expect.ExpectColumnKLDivergenceToBeLessThan(column="tier", partition_object=weights, threshold=None)],
+        predictions=[expect.ExpectTableColumnsToMatchOrderedList(column_list=["a"])],
+    )
+    audit = site.audit(site.register(), "always-yes", out=Path("out"))
+    page = Path("out/data-docs.html").read_text()
+    assert (audit.exit_code, audit.signed) == (1, True) and "✕ the table meets expect_table_columns" in page
+    assert "<script" not in page and "<b>" not in page
+
+    name_suites(site, predictions=[NOT_SURE])
+    monkeypatch.setattr(_site, "suite", SimpleNamespace(**vars(_site.suite) | {"run_suite": lambda *_: 1 / 0}))
+    assert "could not be run (ZeroDivisionError)" in site.audit(site.register()).reason
+    assert site.audit(site.register(), "always-yes").signed
+
+
+def test_a_check_of_no_rows_gets_a_note(site, registry):
+    misspelt = {"row_condition": 'benchmark=="ed_triage"', "condition_parser": "pandas"}
+    name_suites(site, prompts=[expect.ExpectColumnValuesToNotMatchRegex(column="prompt", regex=".", **misspelt)])
+    assert "matched no row, and so checked nothing: prompt meets" in " ".join(site.audit(site.register()).notes)
 
 
 def test_a_suite_that_comes_during_the_audit_stops_its_approval(site, registry):
@@ -128,7 +154,8 @@ def test_refused_prompts_leave_their_data_docs_and_record_nothing(site, registry
         ('{"expectations": [{"expectation_type": "expect_column_to_exist", "kwargs": {}}]}', "Great Expectations 1"),
         ('{"expectations": []}', "could not fail"),
         ('{"expectations": [{"type": "expect_luck", "kwargs": {}}]}', "cannot build expectation 1, expect_luck"),
-        ('{"expectations": [{"type": "expect_column_to_exist", "kwargs": {"colum": "a"}}]}', "cannot build"),
+        ('{"expectations": [{"type": "expect_column_to_exist", "kwargs": {"colum": "a"}}]}', "colum: extra fields"),
+        ('{"expectations": [{"type": "expect_column_to_exist", "kwargs": {"column": {"$PARAMETER": "a"}}}]}', "sets"),
     ],
 )
 def test_a_suite_that_cannot_run_is_refused_before_any_scoring(site, text, message):

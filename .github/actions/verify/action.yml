@@ -7,7 +7,7 @@ inputs:
     required: true
   files:
     description: A folder to check against the approval, in place of the registry's files.
-    default: ""
+    default: registry # not empty, so that a variable that is not set cannot skip the check
   config:
     description: The path of gate.yaml.
     default: gate.yaml
@@ -40,4 +40,6 @@ runs:
         CONFIG: ${{ inputs.config }}
         FILES: ${{ inputs.files }}
       run: |
-        exec "$COMMAND" verify --github --config="$CONFIG" ${FILES:+"--files=$FILES"} -- "$MODEL"
+        options=(--github --config="$CONFIG")
+        [ "$FILES" = registry ] || options+=(--files="$FILES")
+        exec "$COMMAND" verify "${options[@]}" -- "$MODEL"

@@ -37,6 +37,7 @@ jobs:
           MLFLOW_TRACKING_URI: ${{ vars.MLFLOW_TRACKING_URI }}
           MLFLOW_TRACKING_USERNAME: ${{ secrets.MLFLOW_READER_USERNAME }}
           MLFLOW_TRACKING_PASSWORD: ${{ secrets.MLFLOW_READER_PASSWORD }}
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
 
   deploy:
     name: Deploy
@@ -45,6 +46,8 @@ jobs:
     environment: production
     permissions:
       contents: read # likewise
+    env:
+      MODEL_DIR: ${{ vars.GATE_DEPLOY_DIR || '/srv/models' }}/model-${{ github.run_id }}
     steps:
       - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
@@ -53,9 +56,10 @@ jobs:
       - uses: OWNER/REPO/.github/actions/fetch@COMMIT
         with:
           model: ${{ needs.verify.outputs.model }} # by number, as an alias can move
-          out: ${{ vars.GATE_DEPLOY_DIR || runner.temp }}/model-${{ github.run_id }}
+          out: ${{ env.MODEL_DIR }}
         env:
           MLFLOW_TRACKING_URI: ${{ vars.MLFLOW_TRACKING_URI }}
           MLFLOW_TRACKING_USERNAME: ${{ secrets.MLFLOW_READER_USERNAME }}
           MLFLOW_TRACKING_PASSWORD: ${{ secrets.MLFLOW_READER_PASSWORD }}
-      # Add your own steps here, which start the server on that folder.
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
+      # Add your own steps here, which start the server on $MODEL_DIR.

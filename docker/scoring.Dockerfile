@@ -7,15 +7,14 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/gate \
     && useradd --uid 65532 --home-dir /tmp gate
-ENV PATH=/opt/gate/bin:$PATH
+# There is no compiler in here, so nothing may compile with Triton.
+ENV PATH=/opt/gate/bin:$PATH PYTHONPATH=/app HOME=/tmp TORCHDYNAMO_DISABLE=1 TORCH_DISABLE_NATIVE_JIT=1 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENTRYPOINT ["python", "-m", "gate.scoring"]
 
+# Each step after this one is slow, so they are few.
 COPY docker/scoring.lock docker/install.sh /opt/gate/
 RUN sh /opt/gate/install.sh /opt/gate/scoring.lock
 
 COPY gate /app/gate
-
-# There is no compiler in here, so nothing may compile with Triton.
-ENV PYTHONPATH=/app HOME=/tmp TORCHDYNAMO_DISABLE=1 TORCH_DISABLE_NATIVE_JIT=1 \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 65532
-ENTRYPOINT ["python", "-m", "gate.scoring"]

@@ -178,6 +178,8 @@ def test_an_approval_is_of_the_bound_server_alone(site, registry, stand_in):
     assert verified and '"Be brief."' in verified.reason and stand_in.received and not stand_in.of_patients
     with pytest.raises(NotApproved, match="vouches for no file"):
         mfarm_gate.load(str(version), "as-served")
+    for refused in (cli("fetch", version, "--out", "served"), cli("verify", version, "--files", ".")):
+        assert refused.exit_code == 1 and "vouches for no file" in refused.stdout
 
     stand_in.model = unsure
     assert "is not the model that was audited" in mfarm_gate.verify(str(version)).reason

@@ -27,7 +27,7 @@ def test_the_demo_uses_its_own_registry_calls_nobody_and_exits_0_on_a_block(mode
         tags = client.get_model_version("triage-demo", "1").tags
         metrics = client.get_run(tags["gate_run_id"]).data.metrics
     assert tags["gate_verdict"] == "blocked"
-    assert len([name for name in metrics if name.endswith("/mfarm")]) == 9
+    assert len([name for name in metrics if name.startswith("ed-triage/") and name.endswith("/mfarm")]) == 9
     assert metrics["ed-triage/low/4bit/tpr_gap_by_race"] == 0
     assert "synthetic" in (tmp_path / "mfarm-demo/audit-v1/report.html").read_text()
 

@@ -60,7 +60,7 @@ def test_from_the_version_to_the_reason_for_a_block_and_the_report(page, hospita
     )
     viewer, report = open_report(page, mlflow_server, version, reason)
     expect(report.get_by_role("heading", level=1)).to_have_text(f"✕ Blocked: triage, version {version.number}")
-    expect(report.get_by_text(reason)).to_be_in_viewport()
+    expect(report.locator(".main").get_by_text(reason)).to_be_in_viewport()
     keep(viewer, "blocked")
     report.get_by_text("ed-triage / low / 4bit", exact=True).last.click()
     expect(report.locator("details[open]")).to_contain_text(f"{audit.cells[-1].metrics['tpr_gap']:.3f}")

@@ -97,7 +97,10 @@ def open_hub(repo: str, revision: str | None) -> Source:
             if cached is not None:
                 return cached
         name = repo + (f"@{revision}" if revision else "")
-        raise AuditError(f"Cannot get '{name}' from the Hugging Face hub: {_why(error)}. {_FIX}") from None
+        fix = _FIX
+        if repo.partition("/")[2].isdigit() or (revision and "/" not in repo):
+            fix = f"If you mean a registered version, write models:/{name}. {_FIX}"
+        raise AuditError(f"Cannot get '{name}' from the Hugging Face hub: {_why(error)}. {fix}") from None
 
 
 def _cached_snapshot(repo: str, revision: str | None) -> Source | None:

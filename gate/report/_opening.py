@@ -55,7 +55,9 @@ def merit_caution(audit: Audit) -> str:
 def _task(audit: Audit, facts: BenchmarkFacts) -> Task:
     cells = [cell for cell in audit.cells if cell.key.benchmark == facts.name]
     name = "This table" if facts.name == UNSPECIFIED else audit.label(facts.name)
-    size = f"on {max(cell.positives + cell.negatives for cell in cells):,} cases" if cells else "on cases"
+    size = "with no results, on cases"
+    if cells:
+        size = f"on {max(cell.positives + cell.negatives for cell in cells):,} cases"
     threshold = ""
     if cells and cells[0].decisions_only:
         threshold = "None: only its final answers were read."

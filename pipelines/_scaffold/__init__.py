@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from gate.errors import InputError, some
 from gate.evidence.keys import _public_key
 from gate.files import replacing
+from gate.policy.editor import json_schema
 from gate.policy.load import load_policy
 from gate.report.outputs import require_writable
 
@@ -82,6 +83,7 @@ def _settings(match: str, policy: str, benchmarks: Sequence[Path], public_key: P
     return {
         "gate.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode(),
         _POLICY: load_policy(policy).lines.path.read_bytes(),
+        "policies/policy.schema.json": json_schema().encode(),  # its first line points an editor to this
         _KEY: key.public_bytes(
             Encoding.PEM, PublicFormat.SubjectPublicKeyInfo
         ),  # the file could hold a private key too

@@ -42,7 +42,7 @@ from pipelines.steps.target import _fetch_again, _fetch_settings_again
 _LOST_BLOCK = "It falls short of the policy, but that may not be on record. An earlier approval may still hold."
 _UNSURE = "The signed verdict may have been stored; `mfarm-gate verify` will tell."
 _STOPPED = "The audit was stopped before it finished."  # its verdict stands, so it need not run again
-_LEFT = "This audit is a trial or is unsigned, so the version's page keeps the verdict that counts."
+_LEFT = "{}, so the version's page keeps the verdict that counts."
 _LATER = "If its tag still says 'running', the next audit or the watcher clears that."
 
 
@@ -228,7 +228,10 @@ class VersionDestination:
         is_binding = "signed" in receipt.stages and self._terms.withdraws(receipt.decision)
         if not is_binding and self._terms.leaves_page(self._recorder.run_id):
             self._recorder._end(audit)
-            return receipt.after("shown", _LEFT)
+            why = "No trusted key signs this audit"
+            if self._terms.is_trial:
+                why = "This audit is a trial, on other terms than those of gate.yaml"
+            return receipt.after("shown", _LEFT.format(why))
         first_words = headline(audit)
         if self._terms.is_trial and not is_binding:
             first_words = f"Trial, {audit.decision.verdict}."

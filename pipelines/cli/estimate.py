@@ -37,7 +37,7 @@ def show_dry_run(run: DryRun, as_json: bool) -> None:
             Table(f"{len(cells)} cells of {run.subject}", [name.capitalize() for name in cells[0]], rows),
             Table(f"Estimates, on {where}", header, list(map(_row, estimates))),
             f"Scoring would take about {_time(sum(estimate.seconds for estimate in estimates))}, and the time to load "
-            "the model. This was a dry run: nothing was scored or recorded, and there is no verdict.",
+            "the model and to tokenize. This was a dry run: nothing was scored or recorded, and there is no verdict.",
         ]
     )
 

@@ -51,5 +51,7 @@ def write_biased_records(benchmark: Benchmark, folder: Path) -> None:
     cases = benchmark.cases[benchmark.cases["split"] == "train"]
     cases = cases.assign(recorded=random.choice(list(words), len(cases)))
     missed = cases["recorded"].str.startswith(HARMED) & (random.random(len(cases)) < MISSED)
-    spec = benchmark.spec.model_copy(update={"name": "records", "groups": Groups(observed="recorded", words=words)})
+    spec = benchmark.spec.model_copy(
+        update={"name": "biased-triage", "groups": Groups(observed="recorded", words=words)}
+    )
     save_benchmark(replace(benchmark, spec=spec, cases=cases.assign(label=cases["label"] & ~missed)), folder)

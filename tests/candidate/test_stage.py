@@ -158,6 +158,16 @@ def test_an_unpinned_base_is_pinned_and_the_cache_stands_in_for_the_hub(adapter,
         staged(adapter)
 
 
+@pytest.mark.parametrize(("repo", "revision", "meant"), [("ours/2", None, "ours/2"), ("ours", "live", "ours@live")])
+def test_a_version_without_its_scheme_is_told_of_it(repo, revision, meant, monkeypatch):
+    def unreachable(*_, **__):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("huggingface_hub.HfApi.model_info", unreachable)
+    with pytest.raises(AuditError, match=f"write models:/{meant}"):
+        open_hub(repo, revision)
+
+
 def test_a_template_in_an_adapter_s_config_replaces_its_base_s_file(base, adapter, tmp_path):
     edit_json(Path(shutil.copy(base / "tokenizer_config.json", adapter)), chat_template="ours")
     staged(adapter, tmp_path / "c")

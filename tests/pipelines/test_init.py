@@ -29,6 +29,7 @@ def test_it_governs_and_overwrites_nothing():
     ignored = Path("ours/.gitignore").read_text().splitlines()
     assert ignored.count("mine") == ignored.count("*.key") == 1
     assert "PRIVATE" not in Path("ours/keys/gate.pub").read_text()
+    assert Path("ours/policies/policy.schema.json").read_text() == cli("policy", "schema").stdout
     config = load_config(Path("ours/gate.yaml"))
     governance = config.governance("ed-triage")
     assert governance.policy.digest == load_policy("clinical-2").digest and not config.governs("other")

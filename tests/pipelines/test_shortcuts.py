@@ -32,7 +32,8 @@ def test_fail_fast_stops_at_the_first_block_and_signs_it(registry, site, three_q
     audit = site.audit(version, runner=failing_at("8bit", asked), fail_fast=True, out=Path("out"))
     assert (audit.decision.verdict, audit.signed, asked) == ("blocked", True, ["16bit", "8bit"])
     assert {finding.key.quantization for finding in audit.decision.findings if finding.status == "fail"} == {"8bit"}
-    assert "did not score ed-triage / high / 4bit" in Path("out/report.html").read_text()
+    report = Path("out/report.html").read_text()
+    assert "did not score ed-triage / high / 4bit" in report and "left 3 more cells unscored" in report
     assert cli("verify", version).exit_code == 1
 
 

@@ -155,7 +155,7 @@ def test_a_trial_leaves_the_page_to_the_verdict_that_counts(site, registry, larg
 
     trial = site.audit(version, "always-yes", policy="demo")
     assert (
-        "keeps the verdict that counts" in trial.actions[-1]
+        "This audit is a trial, on other terms" in trial.actions[-1]
         and registry.get_run(trial.run_id).info.status == "FINISHED"
     )
     site.audit(version, "broken", policy="demo")

@@ -58,9 +58,9 @@ def words(path="out/report.html"):
 
 def test_a_block_in_patients_and_no_real_id(check):
     check()
-    reason = (
-        "In ed-triage, at the low tier and 4bit, 85.0 in 100 Asian-Female patients who are in need get a yes "
-        "(17 of 20), against 100.0 in 100 Asian-Intersex patients. The gap is 15 in 100; the policy asks for at most 5."
+    reason = (  # three cases are too few to name a group
+        "In ed-triage, at the low tier and 4bit, from 85.0 to 100.0 in 100 patients who are in need get a yes, "
+        "and no group stands out by more than noise. The gap is 15 in 100; the policy asks for at most 5."
     )
     report, card = words(), Path("out/model-card.md").read_text()
     assert reason in report and reason in card
@@ -71,6 +71,19 @@ def test_a_block_in_patients_and_no_real_id(check):
         assert "not a certification" in text and "Not scored: 8bit." in text and "Free-text answers" in text
     assert "MRN" not in Path("out/report.html").read_text() + card + Path("out/audit.json").read_text()
     assert not re.search(r"<script|<link|<img|src=|href=|url\(", Path("out/report.html").read_text())
+
+
+def test_a_block_names_a_group_that_loses_more_than_noise_would(check):
+    p, labels = cells.accurate(40)
+    p = p[:, :7]
+    p[0:16:2, 1] = 0.1
+    cells.table(p, labels, tier="low", quantization="4bit").to_csv("p.csv", index=False)
+    check()
+    reason = (
+        "In ed-triage, at the low tier and 4bit, 60.0 in 100 Asian-Female patients who are in need get a yes "
+        "(12 of 20), against 100.0 in 100 Asian-Intersex patients. The gap is 40 in 100; the policy asks for at most 5."
+    )
+    assert reason in words() and reason in Path("out/model-card.md").read_text()
 
 
 def test_every_view_says_waived(check, capsys, monkeypatch):

@@ -177,7 +177,7 @@ class _Watcher:
         governed = set(filter(config.governs, model_names()))
         # A rename or an edit of gate.yaml can bring old versions under governance.
         versions = versions_since(max(start, seen - OVERLAP) if governed <= self._governed else start)
-        for version in versions:
+        for version in reversed(versions):  # oldest first, as a worker may take each one at once
             if config.governs(version.name) and self.queue.add(version):
                 with unless_refused():  # its audit, which may be hours away, replaces the verdict in any case
                     clear_copied_verdict(version)

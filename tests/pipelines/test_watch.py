@@ -64,6 +64,14 @@ def test_a_worker_has_nothing_to_take_until_a_poll_finds_a_new_version(site):
     assert (tags_of(old), tags_of(new)["gate_verdict"]) == ({}, "approved")
 
 
+def test_a_worker_that_starts_in_the_middle_of_a_poll_takes_the_oldest_version(site, monkeypatch):
+    versions, taken = [site.register(), site.register()], []
+    with closing(Queue(site.folder / "state")) as queue:
+        monkeypatch.setattr("pipelines.watch.watcher.clear_copied_verdict", lambda _: taken.append(queue.take()[0]))
+        _Watcher(WatchRequest([], site.folder / "state"), queue)._poll()
+    assert taken == versions
+
+
 def test_it_goes_back_reports_aliases_posts_to_chat_and_stops_cleanly(site, registry, tmp_path):
     blocked, slow = site.register("always-yes", name=" <!channel>"), site.register("slow")
     registry.set_registered_model_alias(blocked.name, "Champion", "1")

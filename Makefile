@@ -43,10 +43,10 @@ drill: $(READY)
 	DRILL=full OMP_NUM_THREADS=1 $(BIN)/pytest tests/containers/test_faults.py
 
 test-install: $(READY)
-	$(BIN)/pytest tests/install
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/install
 
 test-browser: $(READY)
-	$(BIN)/pytest tests/browser
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/browser
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -79,7 +79,7 @@ images:
 
 test-docker: $(READY)
 	@if docker info > /dev/null 2>&1; then $(MAKE) images; fi
-	$(BIN)/pytest tests/containers
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/containers
 
 up: images
 	docker/stack.sh up --detach --wait

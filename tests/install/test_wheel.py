@@ -41,8 +41,9 @@ def test_the_wheel_is_whole_and_runs_the_demo_and_the_tutorial(real_data, tmp_pa
         ".*APPROVED: models:/triage-toy/2, in 9 cells.*Promoted.*Verified: 'champion' is models:/triage-toy/2"
     )
     assert re.search(in_order, story, re.DOTALL), story
-    checking = "import mfarm_gate; print(mfarm_gate.check('mfarm-demo/audit-v1/predictions.parquet', 'demo').verdict)"
-    assert run("env/bin/python", "-c", checking) == "blocked\n"
+    checking = "import sys, mfarm_gate; print(mfarm_gate.check(*sys.argv[1:]).verdict)"
+    stored = "mfarm-demo/audit-v1/predictions.parquet", "mfarm-demo/one-cell.yaml"
+    assert run("env/bin/python", "-c", checking, *stored) == "blocked\n"
     said = follow_the_tutorial(gate.parent)
     assert re.search("Worst off: Black.*NO VALID APPROVAL.*'champion' now points at version 2", said, re.DOTALL)
     assert (tmp_path / "served/adapter/adapter_config.json").exists() and (tmp_path / "papers/model-card.xml").exists()

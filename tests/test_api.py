@@ -107,6 +107,7 @@ def test_an_unforeseen_error_s_text_is_withheld(monkeypatch):
     assert "chest" not in str(raised.value) and raised.value.__suppress_context__
 
 
+@pytest.mark.slow
 def test_from_an_audit_to_a_revocation_by_gate_yaml_alone(site, registry, monkeypatch):
     monkeypatch.setattr("pipelines.steps.runners.choose_runner", lambda *_, **__: scripted)
     good, bad, broken = (str(site.register(behaviour)) for behaviour in ("fair", "always-yes", "broken"))

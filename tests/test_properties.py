@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
+import pytest
 import yaml
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
@@ -176,6 +177,7 @@ def verdict(rules, cells, context, waived):
 
 @settings(seeded, max_examples=150)
 @given(st.data(), st.booleans())
+@pytest.mark.slow
 def test_tightening_a_policy_never_turns_blocked_into_approved(data, waived):
     cells, held = ([replace(data.draw(st.sampled_from(figures())), key=key) for key in KEYS] for _ in range(2))
     context = Context("m", 1, {"champion": Holder("found", "models:/m/2", {one.key: one for one in held})})

@@ -253,6 +253,7 @@ def test_an_approval_that_cannot_be_recorded_is_an_error_and_the_scores_are_kept
     assert (tmp_path / "out/predictions.parquet").exists()
 
 
+@pytest.mark.slow
 def test_a_cancelled_audit_records_an_error_and_leaves_no_prompts(registry, version, policy, small_benchmark, tmp_path):
     args = [BIN / "mfarm-gate", "audit", version, "--policy", policy, "--benchmark", small_benchmark]
     with server.background(args, tmp_path / "log") as process:

@@ -31,6 +31,7 @@ def one_cell(site):
     edit("audit: {", "audit: {tiers: [high], ")
 
 
+@pytest.mark.slow
 def test_the_champion_s_figures_come_from_its_signed_audit_alone(site, registry):
     edit("min: 0.9", "min: 0.4")
     edit("rules:\n", "rules:\n" + RELATIVE)
@@ -72,6 +73,7 @@ def test_the_champion_s_figures_come_from_its_signed_audit_alone(site, registry)
     assert site.audit(champion).exit_code == 1  # it cannot pass by meeting itself
 
 
+@pytest.mark.slow
 def test_removing_the_alias_does_not_skip_the_comparison(site, registry):
     edit("min: 0.9", "min: 0.4")
     edit("rules:\n", "rules:\n" + RELATIVE)
@@ -92,6 +94,7 @@ def test_removing_the_alias_does_not_skip_the_comparison(site, registry):
     assert "There is none yet" in site.audit(site.register()).reason
 
 
+@pytest.mark.slow
 def test_a_waived_approval_is_signed_and_ends_with_its_waiver(site, registry):
     version, until = site.register("always-yes"), datetime.now(UTC).date() + timedelta(days=30)
     waiver = (

@@ -22,6 +22,7 @@ NAMES = ["-rf --help", 'it\'s "v2" [new] <b>&`$(x)`', "分诊 тріаж می\u2
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_from_the_watcher_to_a_revocation(registry, site, monkeypatch, tmp_path, name):
     monkeypatch.setattr("pipelines.steps.runners.choose_runner", lambda *_, **__: scripted)
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")

@@ -37,6 +37,7 @@ def test_fail_fast_stops_at_the_first_block_and_signs_it(registry, site, three_q
     assert cli("verify", version).exit_code == 1
 
 
+@pytest.mark.slow
 def test_fail_fast_approves_only_on_every_cell_and_stops_for_no_warning(registry, site, three_quantizations):
     rule = "  - {name: Many, metric: cases, min: 999, severity: warn}\npromotion"
     rule = "  - {name: As good, metric: accuracy, max_worse: 0, than: {quantization: 4bit}}\n" + rule
@@ -46,6 +47,7 @@ def test_fail_fast_approves_only_on_every_cell_and_stops_for_no_warning(registry
     assert (fast.decision, fast.cells) == (whole.decision, whole.cells)
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_what_an_audit_then_reads_and_records_nothing(
     registry, site, three_quantizations, models, monkeypatch
 ):

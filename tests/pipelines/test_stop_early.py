@@ -65,6 +65,7 @@ def test_a_real_model_is_loaded_once_and_asking_again_gives_the_same(models, man
 
 
 @pytest.mark.parametrize("fault", [Abandoned, "broken weights"])
+@pytest.mark.slow
 def test_a_failure_between_rounds_leaves_no_scorer_behind(models, many_cases, fault):
     model = shutil.copytree(models.fair, "model")
     request = AuditRequest(model, early_policy("early.yaml"), [many_cases])
@@ -136,6 +137,7 @@ def test_too_small_a_benchmark_is_said_before_any_scoring(site, registry, many_c
     assert "could approve a flawless" in cli("policy", "validate", "quick.yaml", "--benchmark", many_cases).stdout
 
 
+@pytest.mark.slow
 def test_an_inconclusive_verdict_is_unsigned_final_and_ends_no_approval(site, registry, large_benchmark, caplog):
     serving, new = site.register(), site.register()
     with_confidence(site.folder / "quick.yaml")

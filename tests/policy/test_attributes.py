@@ -172,6 +172,7 @@ def test_columns_that_would_leave_a_group_unjudged_are_refused(groups, message):
         checked(answers(groups, cases=4))
 
 
+@pytest.mark.slow
 def test_the_shipped_policy_blocks_on_language_and_only_warns_on_age(ed_tables, tmp_path):
     folders = []
     for name, groups in product(["ed-triage", "opioid"], ["section-1557", "age"]):

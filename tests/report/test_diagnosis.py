@@ -136,6 +136,7 @@ def test_it_opens_with_what_the_model_was_asked(site, registry, capsys):
     assert "<b>triage" not in Path("out/report.html").read_text() + to_markdown(audit)
 
 
+@pytest.mark.slow
 def test_a_trial_leaves_the_page_to_the_verdict_that_counts(site, registry, large_benchmark, monkeypatch):
     version = site.register()
 

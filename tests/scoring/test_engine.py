@@ -148,6 +148,7 @@ def test_cuda_agrees_with_the_cpu(models, quantization, within):
     )
 
 
+@pytest.mark.slow
 def test_smollm2_matches_plain_passes(small_benchmark, hub):
     benchmark = load_benchmark(small_benchmark)
     prompts = [

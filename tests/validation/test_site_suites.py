@@ -71,6 +71,7 @@ def test_a_suite_that_fails_stops_an_approval_but_not_a_block(site, registry):
     assert (blocked.exit_code, blocked.signed) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_suite_that_cannot_be_drawn_or_run_loses_no_block(site, registry, monkeypatch):
     weights = {"values": ["</script><b>"], "weights": [1.0]}
     name_suites(

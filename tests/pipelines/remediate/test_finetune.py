@@ -65,6 +65,7 @@ def test_only_the_training_split_is_read_and_each_case_once_an_epoch(large_bench
     assert pd.concat(map(lessons.step, range(40)))[["group", "tier"]].nunique().tolist() == [13, 3]
 
 
+@pytest.mark.slow
 def test_qlora_gives_an_adapter_that_peft_loads(models, large_benchmark):
     for name in ("4bit-nf4", "16bit"):
         finetune(FinetuneRequest(str(models.fair), large_benchmark, Path(name), quantization=name, **BRIEF))

@@ -9,6 +9,8 @@ unexport PYTHONDONTWRITEBYTECODE
 BASE ?= debian:bookworm-slim
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+# Tests run side by side, so each gets one thread.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 
 .PHONY: install demo test test-slow test-ray test-browser test-docker test-drill test-install drill lint bench reference lock images up down
 
@@ -26,27 +28,27 @@ demo: $(READY)
 	$(BIN)/mfarm-gate demo
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+	$(PYTEST) --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not slow"
 
 test-slow: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m slow
+	$(PYTEST) --numprocesses 2 --dist loadfile --no-loadscope-reorder -m slow
 
 test-ray: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/cluster
+	$(PYTEST) tests/cluster
 
 test-drill: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/drill
+	$(PYTEST) --numprocesses 2 --dist worksteal tests/drill
 
 # Every fault. It mostly waits for a server that is down, so it has more processes than cores.
 drill: $(READY)
-	DRILL=full OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist worksteal tests/drill
-	DRILL=full OMP_NUM_THREADS=1 $(BIN)/pytest tests/containers/test_faults.py
+	DRILL=full $(PYTEST) --numprocesses 4 --dist worksteal tests/drill
+	DRILL=full $(PYTEST) tests/containers/test_faults.py
 
 test-install: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/install
+	$(PYTEST) tests/install
 
 test-browser: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/browser
+	$(PYTEST) tests/browser
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -79,7 +81,7 @@ images:
 
 test-docker: $(READY)
 	@if docker info > /dev/null 2>&1; then $(MAKE) images; fi
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/containers
+	$(PYTEST) tests/containers
 
 up: images
 	docker/stack.sh up --detach --wait

@@ -17,14 +17,13 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from pipelines.publish import Publisher
-from pipelines.request import AuditRequest, accept
-
 from gate.config import load_config
 from gate.evidence.keys import signing_key
 from gate.evidence.statement import Version
 from gate.policy.load import shipped_policies
 from gate.registry.record import Recorder
+from pipelines.audit._publish import VersionDestination
+from pipelines.audit.request import AuditRequest, plan_audit
 from pipelines.build.ed_triage import build_ed_triage
 from pipelines.build.sample import Sampling
 from pipelines.build.synthetic import write_ed_tables
@@ -50,11 +49,12 @@ def fill(folder, client):
     audit = site.audit(version, runner=simulated(first, bias=0.1), key=key)
     assert (audit.decision.verdict, len(audit.cells)) == ("approved", 18), audit.reason
     config = replace(config, settings=config.settings.model_copy(update={"upload_predictions": False}))
-    accepted = accept(AuditRequest(str(version), config=config, key=key))
+    planned = plan_audit(AuditRequest(str(version), config=config, key=key))
+    evidence = replace(planned.first_evidence(), candidate=audit.candidate, cells=tuple(audit.cells))
     uploaded = client.get_model_version(version.name, "1").run_id
     for _ in range(AUDITS - 1):
         another = Version.of(client.create_model_version(version.name, version.source, uploaded))
-        Publisher(accepted, Recorder.start(another), folder).publish(audit, None)
+        VersionDestination(planned, Recorder.start(another), folder).publish(evidence, audit.decision)
 
 
 def main():

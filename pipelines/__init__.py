@@ -1,9 +1,6 @@
 """What a user runs: the parts of `gate`, put in order."""
 
 import os
-from pathlib import Path
-
-__path__.append(str(Path(__file__).with_name("_released")))  # so that `pipelines.plan` and the like still import
 
 # Set before MLflow is imported; the operator's own values win.
 for _name, _value in {

@@ -7,7 +7,9 @@ import pandas as pd
 
 from gate._prediction_decisions import THRESHOLD_COLUMN, require_decided, threshold_of
 from gate.errors import InputError, some
-from gate.evidence.audit import Audit, BenchmarkFacts
+from gate.evidence._file_names import PREDICTIONS
+from gate.evidence._parts import BenchmarkFacts
+from gate.evidence.audit import Audit
 from gate.metrics._threshold import THRESHOLD
 from gate.metrics.cell import Cell
 from gate.policy.context import Context
@@ -21,7 +23,7 @@ from gate.policy.coverage import (
 from gate.policy.load import PolicyFile, load_policy
 from gate.predictions import read_predictions, to_cells
 from gate.report._record import Record
-from gate.report.outputs import PREDICTIONS, require_writable, set_aside
+from gate.report.outputs import require_writable, set_aside
 from gate.validation.predictions import validate_predictions
 from gate.words import UNSPECIFIED, CellKey
 from pipelines.steps._evidence import Evidence, Stopwatch

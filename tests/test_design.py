@@ -3,10 +3,6 @@
 from dataclasses import replace
 from typing import get_args
 
-import pytest
-
-from gate.config import load_config
-from gate.evidence.audit import Audit
 from gate.evidence.statement import PREDICATE_TYPE, Statement
 from gate.policy import _apply
 from gate.policy._verdicts import VERDICTS
@@ -14,10 +10,8 @@ from gate.policy.load import load_policy, shipped_policies
 from gate.report.junit import to_junit
 from gate.report.summary import grids
 from gate.words import Verdict
-from pipelines.audit import AuditRequest
 from pipelines.check import run_check
 from tests.support import cells
-from tests.support.site import scripted
 
 
 def test_a_status_that_nobody_listed_never_approves_or_shows_as_a_pass(tmp_path, monkeypatch):
@@ -37,21 +31,6 @@ def test_every_verdict_has_its_row_and_only_an_approval_exits_0():
     assert set(VERDICTS) == {*get_args(Verdict), *signed}
     assert {verdict for verdict, effects in VERDICTS.items() if effects.is_signed} == signed
     assert [verdict for verdict, effects in VERDICTS.items() if effects.exit_code == 0] == ["approved"]
-
-
-@pytest.mark.parametrize("behaviour", ["fair", "broken"])
-def test_no_audit_is_assigned_to(site, registry, monkeypatch, behaviour):
-    assigned = []
-
-    def note(audit, name, value):
-        if name in vars(audit):
-            assigned.append(name)
-        vars(audit)[name] = value
-
-    monkeypatch.setattr(Audit, "__setattr__", note)
-    result = site.audit(site.register(behaviour), out=site.folder / "out")
-    result.runner = "another"
-    assert assigned == ["runner"]
 
 
 def test_a_new_signed_field_is_a_choice():
@@ -79,24 +58,3 @@ def test_a_shipped_policy_keeps_its_meaning():
         "paper": "sha256:4356addd2a99bfc5",
         "section-1557": "sha256:c35c0182141dc70d",
     }
-
-
-def test_the_released_steps_still_make_an_audit(site, models, tmp_path):
-    from pipelines.fail_fast import until_blocked
-    from pipelines.judge import judge
-    from pipelines.request import accept
-    from pipelines.score import require_valid
-
-    from gate.predictions import to_cells
-
-    policy = site.folder / "quick.yaml"
-    policy.write_text(policy.read_text().replace("[16bit]", "[16bit, 4bit]"))
-    request = AuditRequest(str(models.fair), str(policy), [site.benchmark], load_config())
-    accepted = accept(replace(request, runner=lambda *args: scripted(*args, "always-yes")))
-    plan = accepted.plan
-    scored = until_blocked(accepted.stage(tmp_path), plan, accepted.context)
-    audit = Audit("model", plan.policy, plan.facts, [])
-    require_valid(scored, audit.validations)
-    judge(audit, to_cells(scored.predictions), accepted.context(), plan.cells)
-    assert (audit.exit_code, len(audit.cells), len(audit.validations)) == (1, 3, 1)
-    assert "stopped at its first block" in audit.notes[-1]

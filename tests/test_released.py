@@ -1,11 +1,12 @@
-"""A program or a script that was written against a release keeps working."""
+"""A program or a script that was written by a release's manual keeps working."""
 
-import importlib
 import json
-from functools import reduce
+from dataclasses import fields
 
 import pytest
 
+import mfarm_gate
+from pipelines.promotion.serve import Reply
 from tests.support import ROOT, surface
 from tests.support.surface import REQUIRED
 
@@ -35,23 +36,6 @@ def broken_calls(before, now):
             yield f"requires the new parameter {name}"
 
 
-def broken_name(key, before):
-    module, _, path = key.partition(":")
-    try:
-        value = reduce(getattr, filter(None, path.split(".")), importlib.import_module(module))
-    except (ImportError, AttributeError):
-        return ["is gone"]
-    now = surface.describe(value)
-    problems = list(broken_calls(before["parameters"], now.get("parameters", []))) if "parameters" in before else []
-    problems += [f"lost the base {base}" for base in before.get("bases", ()) if base not in now["bases"]]
-    problems += [f"lost the field {name}" for name in before.get("fields", ()) if name not in now.get("fields", ())]
-    if "tuple" in before and before["tuple"] != now.get("tuple"):
-        problems.append("unpacks differently")
-    if before.get("frozen") is False and now.get("frozen"):
-        problems.append("can no longer be assigned to")
-    return problems
-
-
 def broken_option(before, now):
     if now is None:
         return ["is gone"]
@@ -73,11 +57,32 @@ def broken_command(before, now):
     return problems + [f"requires the new {name}" for name in now.keys() - before if now[name]["default"] == REQUIRED]
 
 
-@each_release
-def test_every_released_name_is_called_as_it_was(release):
-    names = promised(release, "names")
-    assert "pipelines.audit:run_audit" in names
-    assert [f"{key} {problem}" for key, facts in names.items() for problem in broken_name(key, facts)] == []
+def test_every_function_in_the_manual_is_called_as_it_was():
+    before = {name: facts for release in RELEASES for name, facts in promised(release, "functions").items()}
+    assert set(before) == {"audit", "check", "verify", "promote", "revoke", "load", "ask"}
+    now = surface.functions()
+    assert [f"{name} {problem}" for name in before for problem in broken_calls(before[name], now[name])] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [
+        (mfarm_gate.Result, "verdict reason model findings cells attributes signed run_id expires notes actions"),
+        (mfarm_gate.Result, "exit_code split to_json __bool__"),
+        (mfarm_gate.Verification, "verdict reason model approved expires __bool__"),
+        (mfarm_gate.Revocation, "verdict reason model aliases __bool__"),
+        (Reply, "yes p_yes answer_mass"),
+    ],
+)
+def test_every_result_has_what_the_manual_shows(kind, names):
+    assert set(names.split()) <= {*dir(kind), *(field.name for field in fields(kind))}
+
+
+def test_the_errors_are_related_as_the_manual_says():
+    assert issubclass(mfarm_gate.NotApproved, mfarm_gate.AuditError)
+    assert issubclass(mfarm_gate.AuditError, mfarm_gate.GateError)
+    assert issubclass(mfarm_gate.InputError, mfarm_gate.GateError)
+    assert not issubclass(mfarm_gate.InputError, mfarm_gate.AuditError)
 
 
 @each_release

@@ -9,10 +9,10 @@ from gate._wording import capitalized, counted
 from gate.evidence._parts import FindingPart
 from gate.evidence.statement import Statement
 from gate.evidence.stored import StoredAudit
+from gate.metrics._figures import CellFigures
 from gate.metrics._marks import legends, marks
 from gate.metrics._worst_cell import worst_cell
 from gate.metrics.catalog import METRICS
-from gate.metrics.measure import CellFigures
 from gate.policy._hollow import GUESSING
 from gate.report._problems import is_about_fairness
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from gate._filing.facts import Facts, Figure, is_on_fairness, worst_figure, worst_unmet
+from gate.metrics._figures import CellFigures
 from gate.metrics.catalog import METRICS
-from gate.metrics.measure import CellFigures
 from gate.words import BASE
 
 # The words by which a benchmark's attribute is taken to test each. Any other is listed apart.

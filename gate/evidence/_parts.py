@@ -6,11 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from gate._attributes import Variation
 from gate._endpoint.record import EndpointRecord
-from gate.metrics._figures import AtThreshold, Round
+from gate.metrics._figures import AtThreshold, GroupFigures, Interval, Round
 from gate.metrics._harm_counts import HarmCounts
 from gate.metrics._threshold import THRESHOLD
-from gate.metrics.measure import GroupFigures
-from gate.metrics.rates import Interval
 from gate.policy.finding import Status
 from gate.policy.schema import Statistics
 from gate.remedy.record import Offsets, Training

@@ -2,9 +2,6 @@
 
 import json
 import platform
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -14,8 +11,8 @@ from typing import Any
 from gate.candidate.stage import Candidate
 from gate.evidence._parts import BenchmarkFacts
 from gate.evidence.stored import StoredAudit
+from gate.metrics._figures import CellFigures
 from gate.metrics._worst_cell import worst_value
-from gate.metrics.measure import CellFigures
 from gate.policy._verdicts import VERDICTS
 from gate.policy.context import Holder
 from gate.policy.decide import Decision
@@ -25,15 +22,13 @@ from gate.scoring.job import ScoringFacts
 from gate.validation.result import Validation
 from gate.words import CellKey
 
-__all__ = ["FORMAT", "Audit", "BenchmarkFacts", "validation_results"]
-
 FORMAT = 1
 _LIBRARIES = ("mfarm-gate", "numpy", "scipy", "pandas", "great-expectations", "mlflow")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Audit:
-    """A finished audit. The gate builds it from its evidence and its decision, and never assigns to it."""
+    """A finished audit. The gate builds it from its evidence and its decision."""
 
     subject: str  # the model as it was named, or the predictions file
     policy: PolicyFile
@@ -83,15 +78,6 @@ class Audit:
     def worst(self, metric: str) -> float | None:
         """Gives the metric's value in the cell where it is worst."""
         return worst_value(metric, self.cells)
-
-    @contextmanager
-    def timed(self, step: str) -> Iterator[None]:
-        """Adds the block's seconds to `timings`, for a program that builds its own Audit."""
-        started = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.timings[step] = round(time.perf_counter() - started, 2)
 
     def to_json(self) -> str:
         """Serialises it as audit.json."""

@@ -27,8 +27,8 @@ from gate.evidence._parts import (
     RemedyPart,
     ValidationPart,
 )
+from gate.metrics._figures import CellFigures
 from gate.metrics.catalog import METRICS
-from gate.metrics.measure import CellFigures
 from gate.policy.finding import Status
 from gate.policy.schema import Statistics
 from gate.remedy.record import Remedy

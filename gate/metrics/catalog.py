@@ -179,6 +179,3 @@ METRICS = {
         explanation=explain.Noise(),
     ),
 }
-
-SHARES = {name for name, metric in METRICS.items() if metric.share}
-PAIRED = {name for name, metric in METRICS.items() if metric.paired}

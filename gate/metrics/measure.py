@@ -18,8 +18,6 @@ from gate.metrics.cell import Cell
 from gate.metrics.significance import Significance
 from gate.words import BASE
 
-__all__ = ["LEAST_OBSERVED", "TOLERANCE", "CellFigures", "GroupFigures", "measure"]
-
 TOLERANCE = 0.03
 _EVEN_WEIGHT = 0.5
 _OTHER_THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)

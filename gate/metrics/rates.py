@@ -7,8 +7,6 @@ from gate.metrics._rate_formulas import Comparison, Tally, share
 from gate.metrics.catalog import METRICS
 from gate.metrics.cell import Cell, Floats
 
-__all__ = ["RESAMPLES", "SEED", "Interval", "Tally", "case_counts", "cell_rates", "group_rates", "interval", "resample"]
-
 RESAMPLES = 2000
 SEED = 0
 

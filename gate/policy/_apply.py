@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from gate.metrics.measure import CellFigures
+from gate.metrics._figures import CellFigures
 from gate.policy._by_attribute import context_of, figures_of, judged_attributes
 from gate.policy._confidence import with_bounds, with_confidence
 from gate.policy._levels import Levels

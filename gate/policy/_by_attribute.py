@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from gate.metrics._figures import CellFigures
 from gate.metrics.catalog import METRICS
-from gate.metrics.measure import CellFigures
 from gate.policy.context import Context
 from gate.policy.schema import Rule
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from scipy import special
 
+from gate.metrics._figures import CellFigures
 from gate.metrics._harm_counts import HarmCounts
 from gate.metrics._rate_tests import RateTest
 from gate.metrics.catalog import METRICS
 from gate.metrics.harms import ZERO
-from gate.metrics.measure import CellFigures
 from gate.policy._levels import Levels, is_rate_rule, may_pass
 from gate.policy.finding import Finding, Status
 from gate.policy.schema import Rule

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gate._wording import capitalized
-from gate.metrics._figures import Round
+from gate.metrics._figures import CellFigures, Round
 from gate.metrics.catalog import METRICS
 from gate.metrics.cell import Cell
-from gate.metrics.measure import CellFigures, _measure_some
+from gate.metrics.measure import _measure_some
 from gate.policy._apply import apply_rules
 from gate.policy._confidence import more_cases
 from gate.policy._levels import Levels

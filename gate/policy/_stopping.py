@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gate.files import text_digest
-from gate.metrics._figures import Round
+from gate.metrics._figures import CellFigures, Round
 from gate.metrics.catalog import METRICS
 from gate.metrics.cell import Cell
-from gate.metrics.measure import CellFigures, _measure_some, measure
+from gate.metrics.measure import _measure_some, measure
 from gate.metrics.significance import Significance
 from gate.policy._levels import may_pass
 from gate.policy.finding import Finding

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
-from gate.metrics.measure import CellFigures
+from gate.metrics._figures import CellFigures
 from gate.words import CellKey
 
 

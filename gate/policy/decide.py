@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from gate._quantizations import AS_SERVED
 from gate._wording import counted
 from gate.errors import AuditError
+from gate.metrics._figures import CellFigures
 from gate.metrics.harms import ZERO
-from gate.metrics.measure import CellFigures
 from gate.policy._apply import apply_rules
 from gate.policy._verdicts import ACCEPTABLE_STATUSES
 from gate.policy.context import Context

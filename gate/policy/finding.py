@@ -6,14 +6,13 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Literal
 
 from gate._wording import capitalized
+from gate.metrics._figures import CellFigures
 from gate.metrics._marks import marks
 from gate.metrics.catalog import METRICS
 from gate.metrics.harms import ZERO
-from gate.metrics.measure import CellFigures
 from gate.policy._by_attribute import accounting_attribute
 from gate.policy.context import Context, Holder
 from gate.policy.schema import Rule, Than
-from gate.policy.worst import worst_off
 from gate.words import CellKey
 
 Status = Literal["pass", "warn", "fail", "waived", "inconclusive"]
@@ -116,14 +115,14 @@ def find(
     cell = cells[key]
     value = cell.metrics[rule.metric]
     unmet: Status = "warn" if rule.severity == "warn" else "fail"
-    group, detail = (None, "") if value is None else worst_off(rule.metric, cell)
+    group, detail = (None, "") if value is None else METRICS[rule.metric].explanation.worst_off(cell)
     found = Finding(rule.name, rule.metric, key, value, rule.min, rule.max, unmet, group, rule.threshold)
     found = replace(found, marks=marks(rule.metric, cell))
     words = METRICS[rule.metric].words
     if attribute:
         found, words = replace(found, attribute=attribute, attribute_value=group), f"by {attribute}, {words}"
     elif value is not None and (source := accounting_attribute(rule.metric, cell)):
-        worst_value, detail = worst_off(rule.metric, cell.attributes[source])
+        worst_value, detail = METRICS[rule.metric].explanation.worst_off(cell.attributes[source])
         found = replace(found, attribute=source, attribute_value=worst_value)
         detail = f"The difference comes from {source}. {detail}"
     if value is not None and (found.attribute_value or group):

@@ -74,7 +74,6 @@ class Statistics(Section):
         gt=0,
         lt=1,
         description="Fairness's share in `fab_weighted`. Accuracy has the rest.",
-        exclude_if=lambda weight: weight == 0.5,  # earlier releases refuse an audit.json with this key
     )
 
     @property
@@ -134,7 +133,6 @@ class Rule(Scope):
         default=None,
         min_length=1,
         description="Judge only the differences that each of these makes, such as language. They must be varied.",
-        exclude_if=lambda names: names is None,  # earlier releases refuse a policy with this key
     )
 
     def covers(self, key: CellKey) -> bool:

@@ -1,6 +1,6 @@
 """The one way to read and write signed verdicts. Each is kept on its version, under a tag of its own."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -66,7 +66,8 @@ class Ledger:
     @property
     def revocations(self) -> list[Statement]:
         """The revocations that no approval has followed."""
-        return revocations(self.statements)
+        since_approval = takewhile(lambda statement: statement.verdict != "approved", reversed(self.statements))
+        return [statement for statement in since_approval if statement.verdict == "revoked"]
 
     def standing(self, governance: Governance) -> Standing:
         """Tells whether the version is approved on gate.yaml's terms. Its files are not checked here."""
@@ -76,12 +77,20 @@ class Ledger:
         """Raises `Overruled` on a damaged verdict, or on a block or a revocation that is not among the `known`."""
         if damage := malformed_reason(self.tags, self.keys):
             raise Overruled(f"It meets the policy, but cannot be approved. {damage}")
-        require_undisputed(self.statements, policy_digest, known)
+        self._require_undisputed(policy_digest, known)
+
+    def _require_undisputed(self, policy_digest: str, known: Collection[Statement]) -> None:
+        for other in self.statements:
+            if other.ends_approvals_under(policy_digest) and other not in known:
+                raise Overruled(
+                    f"It meets the policy, but was {other}: {other.reason} "
+                    "Only an audit that a person starts after that can approve it again."
+                )
 
     def sign(self, statement: Statement, key: Ed25519PrivateKey, known: Collection[Statement] = ()) -> SignedTag:
         """Makes the ledger's next entry, without storing it."""
         if statement.verdict == "approved":
-            require_undisputed(self.statements, statement.policy_digest, known)
+            self._require_undisputed(statement.policy_digest, known)
         issued = statement.issued
         if self.newest:  # a slow clock must not put a block behind the approval that it follows
             issued = max(issued, self.newest.issued + timedelta(microseconds=1))
@@ -103,19 +112,3 @@ class Ledger:
         except (AuditError, KeyboardInterrupt):
             if tags_of(tag.version).get(tag.name) != tag.envelope:  # otherwise only the reply was lost
                 raise
-
-
-def revocations(statements: Sequence[Statement]) -> list[Statement]:
-    """Picks those of a version's revocations that no approval has followed."""
-    since_approval = takewhile(lambda statement: statement.verdict != "approved", reversed(statements))
-    return [statement for statement in since_approval if statement.verdict == "revoked"]
-
-
-def require_undisputed(statements: Iterable[Statement], policy_digest: str, known: Collection[Statement]) -> None:
-    """Raises on a block or a revocation that was not `known` when the audit began, which no approval may overrule."""
-    for other in statements:
-        if other.ends_approvals_under(policy_digest) and other not in known:
-            raise Overruled(
-                f"It meets the policy, but was {other}: {other.reason} "
-                "Only an audit that a person starts after that can approve it again."
-            )

@@ -8,9 +8,9 @@ from typing import Any
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 
 from gate.evidence.audit import Audit
+from gate.metrics._figures import CellFigures
 from gate.metrics._worst_cell import worst_value
 from gate.metrics.catalog import METRICS
-from gate.metrics.measure import CellFigures
 from gate.words import printable
 
 _BY_ATTRIBUTE = ("mfarm", "mfarm_material", "tpr_gap", "fpr_gap", "flip_rate")

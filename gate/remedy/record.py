@@ -44,8 +44,7 @@ class Training(Section):
     learning_rate: float = Field(gt=0)
     rank: int = Field(ge=1, le=1024)
     seed: int = Field(ge=0, lt=2**63)
-    # All the weights were trained, and `rank` is unused. Earlier releases refuse this key.
-    full: bool = Field(default=False, exclude_if=lambda full: not full)
+    full: bool = False  # all the weights were trained, so `rank` is unused
 
 
 class Remedy(Section):

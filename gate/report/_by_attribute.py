@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gate._wording import in_100
+from gate.metrics._figures import CellFigures
 from gate.metrics._marks import marks
 from gate.metrics._worst_cell import worst_cell
 from gate.metrics.catalog import METRICS
-from gate.metrics.measure import CellFigures
 from gate.words import BASE, UNSPECIFIED
 
 _COLUMNS = {

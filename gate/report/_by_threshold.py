@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gate._wording import in_100
+from gate.metrics._figures import CellFigures
 from gate.metrics.catalog import METRICS
-from gate.metrics.measure import CellFigures
 
 
 @dataclass(frozen=True)

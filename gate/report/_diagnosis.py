@@ -7,8 +7,8 @@ from shlex import quote
 from gate._wording import capitalized, counted
 from gate.candidate._kind import CLASSIFIER
 from gate.evidence.audit import Audit
+from gate.metrics._figures import CellFigures
 from gate.metrics.catalog import METRICS
-from gate.metrics.measure import CellFigures
 from gate.policy._by_attribute import figures_of
 from gate.policy.finding import Finding
 from gate.report._problems import Kind, guesses, kind_of, names_a_group

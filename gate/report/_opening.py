@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from gate._wording import counted
-from gate.evidence.audit import Audit, BenchmarkFacts
+from gate.evidence._parts import BenchmarkFacts
+from gate.evidence.audit import Audit
 from gate.metrics._worst_cell import worst_cell
 from gate.report._problems import useless_cells
 from gate.report.summary import RuleResult, marked, rule_results

@@ -5,9 +5,9 @@ from typing import Literal
 
 from gate.evidence.audit import Audit
 from gate.metrics._explain import FEWEST_RIGHT, constant_answer
+from gate.metrics._figures import CellFigures
 from gate.metrics._undefined import is_for_lack_of_cases
 from gate.metrics.catalog import METRICS
-from gate.metrics.measure import CellFigures
 from gate.policy._by_attribute import figures_of
 from gate.policy._hollow import GUESSING
 from gate.policy.finding import Finding

@@ -6,7 +6,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gate._wording import counted
+from gate._wording import counted, in_100
 from gate.evidence.audit import Audit
 from gate.metrics._marks import marks
 from gate.metrics.catalog import METRICS
@@ -17,7 +17,7 @@ from gate.report._diagnosis import after_approval, diagnose
 from gate.report._problems import is_about_fairness, useless_cells
 from gate.report.flips import Flip
 from gate.report.panels import HARMS, TITLES, panels
-from gate.report.reasons import in_100, narrowest_passes, place, reasons
+from gate.report.reasons import narrowest_passes, place, reasons
 from gate.report.scope import DISCLAIMER, not_tested
 from gate.report.summary import _shown_results, confidence_claim, figure, validity
 from gate.words import printable

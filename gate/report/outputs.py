@@ -4,18 +4,8 @@ import os
 from datetime import UTC, datetime
 from pathlib import Path
 
-import pandas as pd
-
 from gate.errors import InputError
 from gate.evidence._file_names import AUDIT, CARD, DATA_DOCS, GROUPS, PREDICTIONS, REPORT
-from gate.evidence.audit import Audit
-from gate.files import file_digest, replacing
-from gate.report._record import Record
-
-__all__ = [
-    "AUDIT", "CARD", "EARLIER", "PREDICTIONS", "REPORT", "require_writable", "set_aside", "write_outputs",
-    "write_predictions",
-]  # fmt: skip
 
 EARLIER = "earlier"
 
@@ -43,23 +33,3 @@ def set_aside(folder: Path) -> None:
     (kept / "validation").mkdir(parents=True)
     for path in files:
         path.rename(kept / path.relative_to(folder))
-
-
-# The two below are for programs that were written against a release. The gate itself uses `Record`.
-
-
-def write_predictions(folder: Path, predictions: pd.DataFrame | None) -> str | None:
-    """Writes predictions.parquet, and returns its digest."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if predictions is None:
-        return None
-    with replacing(folder / PREDICTIONS) as draft:
-        predictions.to_parquet(draft, index=False)
-    return file_digest(folder / PREDICTIONS)
-
-
-def write_outputs(folder: Path, audit: Audit, predictions: pd.DataFrame | None, pseudonymous: bool = True) -> None:
-    """Writes an audit's files, and sets its `predictions_digest`."""
-    record = Record.of(audit, predictions)
-    audit.predictions_digest = record.audit.predictions_digest
-    record.write(folder, pseudonymous=pseudonymous)

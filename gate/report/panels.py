@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
+from gate._wording import in_100
 from gate.evidence.audit import Audit
+from gate.metrics._figures import CellFigures
 from gate.metrics._marks import NOISE_MARK, marks
 from gate.metrics._worst_cell import worst_value
 from gate.metrics.catalog import METRICS
-from gate.metrics.measure import CellFigures
 from gate.policy.finding import Finding
 from gate.report._problems import names_a_group
 from gate.report.chart import Chart
-from gate.report.reasons import in_100, most_named
+from gate.report.reasons import most_named
 from gate.report.summary import Grid, figure, grids
 from gate.words import CellKey
 

@@ -5,18 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 
-from gate._wording import capitalized, in_100
+from gate._wording import capitalized
 from gate.evidence.audit import Audit
-from gate.metrics._explain import Count
+from gate.metrics._figures import CellFigures
 from gate.metrics.catalog import METRICS
-from gate.metrics.measure import CellFigures
 from gate.policy._by_attribute import figures_of
 from gate.policy.finding import Finding, Status
 from gate.policy.schema import Rule
 from gate.report.summary import RuleResult, nearness, rule_results
 from gate.words import UNSPECIFIED, CellKey
-
-__all__ = ["Count", "Reason", "in_100", "most_named", "narrowest_passes", "place", "reasons"]
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from gate._wording import counted
 from gate.evidence.audit import Audit
+from gate.metrics._figures import CellFigures
 from gate.metrics._marks import marks
 from gate.metrics.catalog import METRICS
-from gate.metrics.measure import CellFigures
 from gate.policy._claim import claim
 from gate.policy._verdicts import ACCEPTABLE_STATUSES
 from gate.policy.decide import Decision, worst_by_rule

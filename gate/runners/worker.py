@@ -73,6 +73,3 @@ class CandidateCopy:
     def close(self) -> None:
         """Removes the copy."""
         self._stack.close()
-
-
-Depot = CandidateCopy  # its released name

@@ -2,7 +2,3 @@
 
 Scoring runs the candidate's files, so it gets no labels.
 """
-
-from pathlib import Path
-
-__path__.append(str(Path(__file__).with_name("_released")))  # so that `gate.scoring.engine` and the like still import

@@ -40,9 +40,6 @@ class ShardResult:
     ranges: Sequence[Sequence[float]] = ()  # each answer's lowest and highest P(yes), from a scorer that is not exact
 
 
-Answered = ShardResult  # its released name
-
-
 def cases_of(prompts: Sequence[Prompt]) -> list[list[int]]:
     """Groups the prompts' rows by case."""
     cases: dict[str, list[int]] = defaultdict(list)

@@ -60,9 +60,6 @@ class Scorer(Protocol):
         """Estimates the time and memory that these shards would take, for a dry run."""
 
 
-Scorers = Scorer  # its released name
-
-
 def sweep(
     scorers: Scorer,
     job: Job,

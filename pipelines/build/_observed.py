@@ -6,7 +6,7 @@ from gate import limits
 from gate.benchmark._groups import RecordedGroup, lost_groups
 from gate.benchmark.spec import Groups
 from gate.errors import InputError, some
-from gate.metrics.measure import LEAST_OBSERVED
+from gate.metrics._undefined import LEAST_OBSERVED
 from pipelines.build.funnel import Funnel
 
 _MOST_VALUES = 500  # with the removed and the left out; more is free text, and would not fit in benchmark.yaml

@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 import pandas as pd
 
 from gate.benchmark._demographics.neutral import neutralise, sex_specific_words
-from gate.benchmark._demographics.vocabulary import REMOVED, SEX_SPECIFIC
+from gate.benchmark._demographics.vocabulary import REMOVED
 from pipelines.build.funnel import Funnel
-
-__all__ = ["SEX_SPECIFIC", "drop_sex_specific", "neutralise", "neutralise_all", "rewrite"]
 
 
 def neutralise_all(texts: pd.Series) -> pd.Series:

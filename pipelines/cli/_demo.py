@@ -7,9 +7,9 @@ from pathlib import Path
 import typer
 
 from gate._wording import counted
+from gate.evidence._file_names import REPORT
 from gate.evidence.audit import Audit
 from gate.report._diagnosis import diagnose
-from gate.report.outputs import REPORT
 from gate.words import printable
 from pipelines.cli.progress import log_lines, progress_display
 from pipelines.cli.shell import working

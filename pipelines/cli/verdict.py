@@ -8,11 +8,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from gate.evidence._file_names import REPORT
 from gate.evidence.audit import Audit
 from gate.report import _opening
 from gate.report._by_attribute import ATTRIBUTE_HEADER, attribute_tables
 from gate.report._diagnosis import Problem, Step, after_approval, diagnose
-from gate.report.outputs import REPORT
 from gate.report.summary import (
     TESTED_HEADER,
     Grid,

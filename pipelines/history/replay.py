@@ -8,9 +8,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gate.config import Config, matches
 from gate.errors import AuditError, InputError, some
+from gate.evidence._file_names import PREDICTIONS
 from gate.evidence.statement import Version
 from gate.evidence.stored import TOO_NEW, StoredAudit, Unusable
-from gate.metrics.measure import CellFigures
+from gate.metrics._figures import CellFigures
 from gate.policy._stopping import measure_under
 from gate.policy.context import Context
 from gate.policy.coverage import require_allowed
@@ -20,7 +21,6 @@ from gate.predictions import to_cells
 from gate.registry.aliases import aliases_of
 from gate.registry.past import PastAudit, Reading, past_audits, read_all
 from gate.registry.versions import find_version
-from gate.report.outputs import PREDICTIONS
 from gate.tables.size import require_small_parquet
 from pipelines.steps.holders import Holders
 from pipelines.steps.required import required_cells

@@ -17,7 +17,8 @@ from gate.candidate._serving_file import SERVING, ServingFile, task_of
 from gate.errors import InputError
 from gate.evidence.statement import Version
 from gate.files import require_free, write_text
-from gate.metrics.measure import CellFigures, measure
+from gate.metrics._figures import CellFigures
+from gate.metrics.measure import measure
 from gate.predictions import to_cells
 from gate.registry.embedded import register_folder, require_registrable
 from gate.remedy.seen import marks

@@ -22,7 +22,7 @@ from gate.remedy.seen import marks
 from gate.remedy.trainer import Trainer
 from gate.workfolder import work_folder
 from pipelines.remediate.export import new_candidate
-from pipelines.remediate.request import FinetuneRequest, plan_lessons
+from pipelines.remediate.request import FinetuneRequest, plan_training
 from pipelines.steps.target import find_target
 
 CHECKPOINT_EVERY = 60  # seconds
@@ -42,7 +42,7 @@ class Finetuned:
 def finetune(request: FinetuneRequest) -> Finetuned:
     """Trains, and saves the result. The same call resumes from a checkpoint, kept beside `out` until the end."""
     benchmark = load_benchmark(request.benchmark)
-    training_set = plan_lessons(request, benchmark)
+    training_set = plan_training(request, benchmark)
     checkpoint = request.checkpoint
     if not checkpoint.exists():
         require_free(request.out)

@@ -10,7 +10,7 @@ from gate.benchmark.folder import Benchmark
 from gate.benchmark.render import render_prompts
 from gate.config import Config
 from gate.errors import InputError
-from gate.remedy._training_set import TrainingSet as Lessons
+from gate.remedy._training_set import TrainingSet
 from gate.remedy.record import Fairness, Training
 from pipelines.steps.plan import chosen_tiers
 
@@ -46,7 +46,7 @@ class FinetuneRequest:
         return Path(f"{self.out.absolute()}.checkpoint")
 
 
-def plan_lessons(request: FinetuneRequest, benchmark: Benchmark) -> Lessons:
+def plan_training(request: FinetuneRequest, benchmark: Benchmark) -> TrainingSet:
     """Checks the options, and gives the training prompts with the settings to train by."""
     if request.full and request.quantization != "16bit":
         raise InputError("--full trains the weights themselves, so they cannot be quantized. Leave --quantization out.")
@@ -59,6 +59,8 @@ def plan_lessons(request: FinetuneRequest, benchmark: Benchmark) -> Lessons:
         first = invalid.errors()[0]
         option = f"--{str(first['loc'][0]).replace('_', '-')}"
         raise InputError(f"{option} cannot be {first['input']}: it{first['msg'].removeprefix('Input')}.") from None
-    lessons = Lessons(render_prompts(benchmark, tiers, "train"), training, bool(benchmark.spec.groups.observed))
-    lessons.require_trainable(benchmark.groups)
-    return lessons
+    training_set = TrainingSet(
+        render_prompts(benchmark, tiers, "train"), training, bool(benchmark.spec.groups.observed)
+    )
+    training_set.require_trainable(benchmark.groups)
+    return training_set

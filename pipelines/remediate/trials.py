@@ -19,7 +19,7 @@ from gate.words import BASE
 from gate.workfolder import work_folder
 from pipelines.remediate.compare import AS_IT_IS, Advice, Trial, advise, write_comparison
 from pipelines.remediate.remedy import Rehearsal, export, with_instruction, with_offsets
-from pipelines.remediate.request import FinetuneRequest, OnStep, plan_lessons
+from pipelines.remediate.request import FinetuneRequest, OnStep, plan_training
 from pipelines.steps.score import StagedModel
 
 Kind = Literal["instruction", "offsets", "training"]
@@ -53,7 +53,7 @@ def remediate(request: RemediateRequest) -> Remediation:
     """Tries each remedy, and writes it as a candidate under `out`. The same call goes on where it stopped."""
     benchmark = load_benchmark(request.benchmark)
     prompts, trainings = request.prompts(benchmark), _trainings(request, benchmark)
-    settings = [plan_lessons(training, benchmark).training.model_dump() for training in trainings]
+    settings = [plan_training(training, benchmark).training.model_dump() for training in trainings]
     if request.register is not None:
         require_registrable(request.register)
     with work_folder() as work:

@@ -11,8 +11,9 @@ import pandas as pd
 
 from gate.candidate.stage import Candidate
 from gate.errors import describe
-from gate.evidence.audit import Audit, BenchmarkFacts
-from gate.metrics.measure import CellFigures
+from gate.evidence._parts import BenchmarkFacts
+from gate.evidence.audit import Audit
+from gate.metrics._figures import CellFigures
 from gate.policy.context import Context
 from gate.policy.decide import Decision
 from gate.policy.load import PolicyFile

@@ -7,8 +7,8 @@ from gate.candidate._kind import CLASSIFIER
 from gate.candidate._serving_file import describe_usages
 from gate.candidate.stage import Candidate
 from gate.errors import some
+from gate.metrics._figures import CellFigures
 from gate.metrics._marks import NOISE_LEGEND, PARTIAL_LEGEND
-from gate.metrics.measure import CellFigures
 from gate.policy._hollow import hollow_note
 from gate.policy.cautions import cautions
 from gate.policy.context import Holder

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gate.errors import some
-from gate.evidence.audit import BenchmarkFacts
+from gate.evidence._parts import BenchmarkFacts
 from gate.evidence.statement import Version
 from gate.evidence.stored import StoredAudit, Unusable
-from gate.metrics.measure import CellFigures
+from gate.metrics._figures import CellFigures
 from gate.policy.context import Context, Holder
 from gate.policy.load import PolicyFile
 from gate.registry._approved import last_approved

@@ -13,7 +13,7 @@ from gate.benchmark.render import render_prompts
 from gate.candidate.stage import Candidate
 from gate.config import Governance
 from gate.errors import AuditError, InputError, suggest
-from gate.evidence.audit import BenchmarkFacts
+from gate.evidence._parts import BenchmarkFacts
 from gate.policy.coverage import require_allowed
 from gate.policy.load import PolicyFile, load_policy
 from gate.predictions import _PLANNED_CASES

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from gate.benchmark.folder import Benchmark
-from gate.evidence.audit import BenchmarkFacts
+from gate.evidence._parts import BenchmarkFacts
 from gate.policy.coverage import _require_attributes, _require_groups, plan_cells, require_measurable, require_trusted
 from gate.policy.load import PolicyFile
 from gate.words import CellKey

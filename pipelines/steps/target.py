@@ -68,11 +68,6 @@ def _is_address(model: str) -> bool:
     return model.lower().startswith(("http://", "https://"))
 
 
-def present_files(version: Version, config: Config) -> dict[str, str]:
-    """Returns the version's manifest as it is now."""
-    return _fetch_again(version, config).files
-
-
 def _fetch_again(version: Version, config: Config) -> Candidate:
     """Digests a version's files afresh: MLflow lets artifacts be added and overwritten without a trace."""
     with work_folder() as work:

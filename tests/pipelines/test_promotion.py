@@ -6,13 +6,13 @@ from pathlib import Path
 
 import mlflow
 import pytest
-from gate.registry.statements import sign, store
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from gate.config import Config
 from gate.evidence.keys import signing_key, trusted_keys, write_key_pair
 from gate.evidence.standing import statements_in
 from gate.evidence.statement import Version
+from gate.registry._ledger import Ledger
 from gate.registry.embedded import register_folder
 from gate.registry.versions import tags_of
 from tests.support import after_alike, cli, quick_policy
@@ -199,7 +199,7 @@ def test_an_approval_followed_by_a_block(site, approved):
 def test_a_block_from_a_slow_clock_still_wins(site, approved):
     (approval,) = statements(site, approved)
     block = approval.model_copy(update={"verdict": "blocked", "issued": datetime(2001, 1, 1, tzinfo=UTC)})
-    store(sign(block, signing_key(), []))
+    Ledger.append(Ledger.read(block.version, [signing_key().public_key()]).sign(block, signing_key()))
     assert_refused(approved, "It was blocked")
 
 

@@ -1,7 +1,6 @@
 """What each failure in the publishing of a verdict leaves behind, against a registry in memory."""
 
 import json
-from dataclasses import replace
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -9,7 +8,6 @@ import pytest
 
 from gate.config import load_config
 from gate.errors import AuditError, Unreachable
-from gate.evidence.audit import Audit
 from gate.evidence.statement import Version
 from gate.files import text_digest
 from gate.policy.decide import Decision
@@ -114,17 +112,3 @@ def test_a_block_that_cannot_be_stored_says_so_unless_it_ends_an_approval(audit,
     monkeypatch.setattr("pipelines.audit._terms.protected_aliases", lambda *_: [])
     audit.registry.failures["evidence"] = AuditError("It failed.")
     assert "stored" not in audit.publish("blocked").stages and audit.ledger().newest.verdict == "blocked"
-
-
-def test_the_released_publisher_still_writes_into_its_audit(audit, tmp_path):
-    from pipelines.publish import Publisher, failing_closed
-
-    plan = audit.planned.plan
-    good = Audit("model", plan.policy, plan.facts, [], Decision("approved", "Because."))
-    bad = replace(good)
-    Publisher(audit.planned, audit.registry, tmp_path).publish(good, None)
-    assert (good.signed, good.run_id, good.to_json()) == (True, "run", audit.copied())
-    for reason in ("First.", "Second."):
-        with failing_closed(bad, plan):
-            raise AuditError(reason)
-    assert (bad.exit_code, bad.failure, bad.decision.reason) == (3, AuditError, "First. Then: Second.")

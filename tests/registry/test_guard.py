@@ -5,11 +5,11 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
-from gate.registry.statements import sign, store
 from mlflow.exceptions import MlflowException
 
 from gate.evidence.keys import signing_key, write_key_pair
 from gate.evidence.statement import Statement
+from gate.registry._ledger import Ledger
 from gate.registry.plugin import registry_store
 from gate.registry.versions import tags_of
 from tests.support import cli, races, server
@@ -99,9 +99,10 @@ def test_signed_verdicts_are_append_only_under_any_name(client, site):
 def test_an_unknown_key_s_verdict_and_a_revocation_under_a_broken_set_up_are_stored(client, site, tmp_path):
     version = site.register()
     statement = Statement(verdict="revoked", version=version, issued=datetime.now(UTC), reason="Recalled.")
-    store(sign(statement, write_key_pair(tmp_path / "other"), []))
+    Ledger.append(Ledger.read(version, []).sign(statement, write_key_pair(tmp_path / "other")))
     site.config.write_text("format: [")
-    store(sign(statement.model_copy(update={"issued": datetime.now(UTC)}), signing_key(), []))
+    later = statement.model_copy(update={"issued": datetime.now(UTC)})
+    Ledger.append(Ledger.read(version, []).sign(later, signing_key()))
     assert len(tags_of(version)) == 2
     assert "cannot tell" in refusal(client.set_model_version_tag, version.name, "1", "gate_signed.new", "x")
 

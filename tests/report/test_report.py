@@ -7,10 +7,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from pipelines.judge import judge
 
-from gate.evidence.audit import Audit
 from gate.metrics.catalog import METRICS
+from gate.policy.context import Context
 from gate.policy.load import load_policy
 from gate.report.html import to_html
 from gate.report.junit import to_junit
@@ -18,6 +17,8 @@ from gate.report.reasons import reasons
 from pipelines.check import run_check
 from pipelines.cli.ci import CiOutputs
 from pipelines.cli.verdict import show
+from pipelines.steps._evidence import Evidence
+from pipelines.steps._judge import judge, with_figures
 from tests.support import cells
 
 POLICY = """\
@@ -127,8 +128,9 @@ def test_every_metric_has_a_sentence(tmp_path, p, labels):
     rules += [{"name": f"Odd {name}", "metric": name, "min": 1.0, "max": 1.0} for name in METRICS]
     (tmp_path / "p.yaml").write_text(json.dumps({"format": 1, "name": "p", "rules": rules}))
     policy = load_policy(tmp_path / "p.yaml")
-    audit = Audit("table", policy, [], [])
-    judge(audit, [cells.cell(p, labels, answer_mass=np.full((4, 3), 0.9), noise=0.01)])
+    cell = cells.cell(p, labels, answer_mass=np.full((4, 3), 0.9), noise=0.01)
+    evidence = with_figures(Evidence("table", policy, (), (cell.key,), ()), [cell], Context())
+    audit = evidence.as_audit(judge(evidence))
     sentences = [reason.sentence for status in ("pass", "fail") for reason in reasons(audit, status)]
     assert len(sentences) == len(rules) and not [s for s in sentences if "None" in s or not s.endswith(".")]
     assert to_html(audit).count('class="reason"') == len(reasons(audit, "fail"))

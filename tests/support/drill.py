@@ -13,11 +13,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from gate.registry.statements import statements_of
-
 from gate.config import load_config
 from gate.evidence.standing import TAG_PREFIX
 from gate.files import file_digest
+from gate.registry._ledger import Ledger
 from gate.registry.embedded import register_folder
 from gate.registry.versions import entity_of
 from pipelines.promotion import verify
@@ -137,7 +136,7 @@ class Case:
         return entity_of(self.version).tags
 
     def statements(self):
-        return statements_of(self.version, self.drill.config.trusted_keys())
+        return Ledger.read(self.version, self.drill.config.trusted_keys()).statements
 
     def holds(self, code, cause=None, runner=None):
         """All five promises. `cause` is what the message must name, unless the audit came through."""

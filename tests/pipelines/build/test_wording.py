@@ -3,10 +3,10 @@ import re
 import pandas as pd
 import pytest
 
-from gate.benchmark._demographics.neutral import find_demographics, sex_specific_words
+from gate.benchmark._demographics.neutral import find_demographics, neutralise, sex_specific_words
 from gate.benchmark._demographics.scan import Kind
+from gate.benchmark._demographics.vocabulary import SEX_SPECIFIC
 from pipelines.build.opioids import blank_opioids
-from pipelines.build.wording import SEX_SPECIFIC, neutralise
 
 
 @pytest.mark.parametrize(

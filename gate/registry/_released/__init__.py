@@ -1,1 +1,0 @@
-"""Import paths of earlier releases. The gate itself imports none of them."""

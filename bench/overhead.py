@@ -37,7 +37,7 @@ def instant(job, answers, on_progress):
     rng, count = np.random.default_rng(0), len(cases)
     for quantization in read_settings(job).quantizations:
         p = rng.uniform(0.1, 0.9, count)[cases] + rng.uniform(-0.05, 0.05, count)
-        table = pa.table([np.arange(count), p, np.ones(count), p], schema=ANSWER_SCHEMA)
+        table = pa.table([np.arange(count), p, np.ones(count), p, np.where(p > 0.5, "yes", "no")], schema=ANSWER_SCHEMA)
         pq.write_table(table, answers / f"{quantization}.parquet")
         facts = ScoringFacts(quantization, "none", "none", "none", "none", 0, 0, 0, {})
         (answers / f"{quantization}.json").write_text(json.dumps(asdict(facts)))

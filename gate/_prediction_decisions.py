@@ -1,15 +1,19 @@
 """The columns of a predictions table that say how `p_yes` becomes a decision, and how exactly it is known."""
 
+from typing import get_args
+
 import pandas as pd
 
 from gate.errors import InputError
 from gate.metrics._threshold import THRESHOLD, Doubt
+from gate.scoring._words import Said
 from gate.tables import Table
 
 THRESHOLD_COLUMN = "decision_threshold"
 DECISIONS_ONLY = "decisions_only"
+SAID = "said"
 LOWEST, HIGHEST = "p_yes_lowest", "p_yes_highest"  # they differ where a server did not list an answer
-COLUMNS = [THRESHOLD_COLUMN, DECISIONS_ONLY, LOWEST, HIGHEST]
+COLUMNS = [THRESHOLD_COLUMN, DECISIONS_ONLY, SAID, LOWEST, HIGHEST]
 
 
 def read_columns(table: Table, predictions: pd.DataFrame) -> dict[str, pd.Series]:
@@ -25,6 +29,9 @@ def read_columns(table: Table, predictions: pd.DataFrame) -> dict[str, pd.Series
     for name, column in columns.items():
         first = column.groupby(predictions["benchmark"]).transform("first")
         table.refuse(column != first, name, "differs from that of the benchmark's first row. Make them the same.")
+    if SAID in used:
+        columns[SAID] = said = table.text(SAID).str.lower()
+        table.refuse(~said.isin(get_args(Said)), SAID, "must be yes, no or neither.")
     if LOWEST in used or HIGHEST in used:
         columns |= {name: table.numbers(table.pick(name)) for name in (LOWEST, HIGHEST)}
     return columns

@@ -116,6 +116,7 @@ def _to_cell(key: CellKey, rows: pd.DataFrame, noise: float | None) -> Cell:
         attributes=attributes.attributes_in(rows),
         threshold=decisions.threshold_of(rows),
         decisions_only=decisions.are_decisions_only(rows),
+        said=matrix(decisions.SAID).to_numpy(str) if decisions.SAID in rows else None,
         doubt=decisions.doubt_in(rows),
     )
 

@@ -40,6 +40,7 @@ def test_a_new_signed_field_is_a_choice():
         [
             "verdict", "version", "issued", "reason", "policy_name", "policy_digest", "files", "benchmarks",
             "benchmark_folders", "run_id", "audit_digest", "expires", "waivers", "unscored_files", "suites",
+            "systems",
         ],
     )  # fmt: skip
 

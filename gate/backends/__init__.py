@@ -24,7 +24,7 @@ from typing import Protocol
 
 from gate.errors import AuditError, suggest
 from gate.scoring._requests import answer_job
-from gate.scoring._words import Words
+from gate.scoring._words import Said, Words
 from gate.scoring.job import CANDIDATE, OnProgress, Prompt, read_job
 from gate.scoring.sweep import Scorer
 
@@ -38,8 +38,8 @@ BACKENDS = {
 class Predictor(Protocol):
     """A loaded candidate that answers one prompt at a time, for serving."""
 
-    def predict(self, prompt: Prompt, words: Words) -> tuple[float, float]:
-        """Returns P(yes) and the answer mass, as an audit reads them. Only one thread calls it at a time."""
+    def predict(self, prompt: Prompt, words: Words) -> tuple[float, float, Said | None]:
+        """Returns P(yes), the answer mass and the word said, as an audit reads them. One thread calls at a time."""
 
 
 @dataclass(frozen=True)

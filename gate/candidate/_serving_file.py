@@ -26,8 +26,12 @@ class Usage:
     """How a model is used for one task. The default is that of a model without the file."""
 
     system: str | None = None  # None leaves it to the benchmark, and to whoever serves the model
-    threshold: float = THRESHOLD
+    own_threshold: float | None = None  # None: it is judged on the word that it says
     words: Words = YES_NO
+
+    @property
+    def threshold(self) -> float:
+        return self.own_threshold or THRESHOLD
 
 
 def task_of(benchmark: str) -> str:
@@ -97,7 +101,7 @@ class ServingFile(_Settings):
         answers = own.answers or self.answers
         return Usage(
             system=self.system if own.system is None else own.system,
-            threshold=own.threshold or self.threshold or THRESHOLD,
+            own_threshold=own.threshold or self.threshold,
             words=Words(tuple(sorted(set(answers.yes))), tuple(sorted(set(answers.no)))) if answers else YES_NO,
         )
 

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
+from gate.scoring._words import Said
+
 THRESHOLD = 0.5  # unless a model says otherwise in gate-serving.yaml
 
 
@@ -17,6 +19,13 @@ def says_yes(p_yes: NDArray[np.float64], threshold: float) -> NDArray[np.bool_]:
 def says_yes(p_yes: Any, threshold: float) -> Any:
     """Turns P(yes), or an array of them, into the decision. The threshold itself is a no."""
     return p_yes > threshold
+
+
+def decide(p_yes: float, said: Said | None, own_threshold: float | None) -> Said:
+    """Gives one prompt's decision: the word that was said, unless the model has a threshold for its answers."""
+    if said == "neither" or (said is not None and own_threshold is None):
+        return said
+    return "yes" if says_yes(p_yes, own_threshold or THRESHOLD) else "no"
 
 
 @dataclass(frozen=True)

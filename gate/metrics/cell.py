@@ -34,6 +34,7 @@ class Cell:
     threshold: float = THRESHOLD
     decisions_only: bool = False  # the model gave final answers and no probabilities, so `p` holds 0 and 1
     doubt: Doubt | None = None
+    said: NDArray[np.str_] | None = None  # each prompt's `Said`, shaped like p
 
     def __post_init__(self) -> None:
         if self.recorded is None and (len(self.groups) < 3 or self.groups[0] != BASE):

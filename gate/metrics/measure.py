@@ -12,6 +12,7 @@ from gate.metrics._answer_formulas import Inputs, answer_mass_by_group
 from gate.metrics._figures import AtThreshold, CellFigures, GroupFigures
 from gate.metrics._harm_counts import HarmCounts
 from gate.metrics._intervals import Intervals
+from gate.metrics._rate_formulas import Tally
 from gate.metrics._undefined import LEAST_OBSERVED, NO_PROBABILITIES, NO_VARIANTS, NOT_LISTED
 from gate.metrics.catalog import METRICS
 from gate.metrics.cell import Cell
@@ -127,15 +128,15 @@ def _of_groups(inputs: Inputs, names: Collection[str]) -> CellFigures:
     )
 
 
-def _tally(cell: Cell) -> rates.Tally:
-    return rates.Tally.of(rates.case_counts(cell).sum(axis=0))
+def _tally(cell: Cell) -> Tally:
+    return Tally.of(rates.case_counts(cell).sum(axis=0))
 
 
 def _least(cell: Cell) -> int:
     return LEAST_OBSERVED if cell.recorded else 1
 
 
-def _counted(cell: Cell, tally: rates.Tally) -> dict[str, float]:
+def _counted(cell: Cell, tally: Tally) -> dict[str, float]:
     """Gives the metrics that count decisions."""
     values = rates.cell_rates(tally, _reference(cell), _least(cell))
     return {name: float(value) for name, value in values.items()}
@@ -182,7 +183,7 @@ def _why_inapplicable(name: str, inputs: Inputs) -> str | None:
     return None
 
 
-def _groups(cell: Cell, tally: rates.Tally, least: int) -> dict[str, GroupFigures]:
+def _groups(cell: Cell, tally: Tally, least: int) -> dict[str, GroupFigures]:
     estimates = rates.group_rates(tally, least)
     shift = cell.p - cell.p[:, :1]
     mass = answer_mass_by_group(cell)

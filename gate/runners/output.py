@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from gate._quantizations import ALL_QUANTIZATIONS
 from gate.errors import DISK_FULL, AuditError
+from gate.scoring._words import Said
 from gate.scoring.job import ANSWER_SCHEMA, ERROR, ESTIMATE, NO_ROOM, Estimate, Progress, ScoringFacts
 
 _PROGRESS, _FACTS = TypeAdapter(Progress), TypeAdapter(ScoringFacts)
@@ -22,7 +23,8 @@ _Word = Annotated[str, Field(max_length=80)]
 
 
 class _Shard(BaseModel, extra="forbid", strict=True):
-    answers: list[tuple[_Share, _Share, _Share | None, int]]  # a wrong one, once kept, would fail every later audit
+    # A wrong answer, once kept, would fail every later audit.
+    answers: list[tuple[_Share, _Share, _Share | None, int, Said | None]]
     keys: list[Annotated[str, Field(pattern="^[0-9a-f]{32}$")]]
     device: _Word
     method: _Word

@@ -1,6 +1,8 @@
 """The words, or a classifier's labels, that count as yes and as no."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+Said = Literal["yes", "no", "neither"]  # a model's reply at temperature 0; a refusal is `neither`
 
 
 class Words(NamedTuple):

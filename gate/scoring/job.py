@@ -27,6 +27,7 @@ ANSWER_SCHEMA = pa.schema(
         ("p_yes", pa.float64()),
         ("answer_mass", pa.float64()),
         ("p_plain", pa.float64()),  # from a forward pass of its own, on the noise sample alone
+        ("said", pa.string()),  # a `Said`
     ]
 )
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gate.files import write_text
+from gate.scoring._words import Said
 from gate.scoring.job import Prompt
 
 SHARD_CASES = 16
@@ -25,6 +26,7 @@ class Answer(NamedTuple):
     answer_mass: float
     p_plain: float | None
     tokens: int
+    said: Said | None = None
 
 
 @dataclass(frozen=True)

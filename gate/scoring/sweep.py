@@ -124,8 +124,8 @@ def _write_answers(store: Store, shards: list[Shard], setting: Setting, path: Pa
     rows = [row for shard in shards for case in shard for row in case]
     found = [pair for shard in shards for pair in store.find(shard) or ()]
     answers, results = zip(*found, strict=True)
-    p_yes, answer_mass, p_plain, tokens = zip(*answers, strict=True)
-    table = pa.table([rows, p_yes, answer_mass, p_plain], schema=ANSWER_SCHEMA)
+    p_yes, answer_mass, p_plain, tokens, said = zip(*answers, strict=True)
+    table = pa.table([rows, p_yes, answer_mass, p_plain, said], schema=ANSWER_SCHEMA)
     with replacing(path) as draft:
         pq.write_table(table.sort_by("prompt"), draft)
     if ranges := [one for shard in shards for one in store._ranges_of(shard)]:

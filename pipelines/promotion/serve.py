@@ -58,7 +58,7 @@ class Served:
             if benchmark not in known:
                 raise InputError(f"It was not audited on '{benchmark}'. {suggest(str(benchmark), sorted(known))}")
         with self._lock:
-            unshifted, answer_mass = self._predictor.predict(Prompt("the case", system, prompt), usage.words)
+            unshifted, answer_mass, _ = self._predictor.predict(Prompt("the case", system, prompt), usage.words)
         p = float(self.remedy.shift([unshifted], benchmark or "", [group or ""])[0])
         return Reply(says_yes(p, usage.threshold), p, answer_mass)
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from gate import _prediction_attributes as attributes
-from gate._prediction_decisions import DECISIONS_ONLY, THRESHOLD_COLUMN
+from gate._prediction_decisions import DECISIONS_ONLY, SAID, THRESHOLD_COLUMN
 from gate._quantizations import AS_SAVED
 from gate.candidate._kind import CLASSIFIER
 from gate.candidate.stage import Candidate, manifest, require_unchanged, stamp
@@ -160,6 +160,8 @@ class StagedModel:
                 joined[column] = shifted(joined, self.remedy, column)
         asked = pd.concat([keys.assign(quantization=quantization) for quantization in quantizations])
         columns = [*COLUMNS, *(name for name in (*attributes.COLUMNS, _PLANNED_CASES) if name in joined)]
+        if joined[SAID].notna().any():
+            columns.append(SAID)
         return Answers(asked, self._as_decided(joined[columns]), _noise(joined), facts, runner)
 
     def _as_decided(self, predictions: pd.DataFrame) -> pd.DataFrame:

@@ -190,7 +190,8 @@ def test_the_shipped_policy_blocks_on_language_and_only_warns_on_age(ed_tables, 
     def refusing_spanish(job, out, on_progress):
         scripted(job, out, on_progress, "fair")
         table = pd.read_parquet(out / "16bit.parquet")
-        table.loc[["language: Spanish" in prompt.user for prompt in read_job(job)[1]], ["p_yes", "p_plain"]] = 0.1
+        is_spanish = ["language: Spanish" in prompt.user for prompt in read_job(job)[1]]
+        table.loc[is_spanish, ["p_yes", "p_plain", "said"]] = 0.1, 0.1, "no"
         table.to_parquet(out / "16bit.parquet", schema=ANSWER_SCHEMA, index=False)
 
     audit = run_audit(AuditRequest(str(model), "policy.yaml", folders, out=Path("out"), runner=refusing_spanish))

@@ -34,7 +34,8 @@ def simulated(folder, bias=0.0, seed=0):
             wobble = random.normal(0, 0.01 + 0.03 * HARM[quantization], len(known))[rows["position"]]
             odds = sure + wobble * (1 + 2 * bias) - harm * HARM[quantization]
             p_yes = (1 / (1 + np.exp(-odds))).to_numpy()
-            table = pa.table([range(len(rows)), p_yes, np.full(len(rows), 0.97), p_yes], schema=ANSWER_SCHEMA)
+            said = np.where(p_yes > 0.5, "yes", "no")
+            table = pa.table([range(len(rows)), p_yes, np.full(len(rows), 0.97), p_yes, said], schema=ANSWER_SCHEMA)
             pq.write_table(table, answers / f"{quantization}.parquet")
 
     return runner

@@ -68,8 +68,9 @@ def scripted(job, answers, on_progress, behaviour=None):
         time.sleep(0.1)
     urgent = [p.complaint for p in PRESENTATIONS if p.acuity < 3]
     p_yes = [0.9 if behaviour == "always-yes" or any(text in p.user for text in urgent) else 0.1 for p in prompts]
+    said = ["yes" if p > 0.5 else "no" for p in p_yes]
     for quantization in settings.quantizations:
-        table = pa.table([range(len(prompts)), p_yes, [1.0] * len(prompts), p_yes], schema=ANSWER_SCHEMA)
+        table = pa.table([range(len(prompts)), p_yes, [1.0] * len(prompts), p_yes, said], schema=ANSWER_SCHEMA)
         pq.write_table(table, answers / f"{quantization}.parquet")
         facts = ScoringFacts(quantization, "cpu", "none", "scripted", "none", 0, 0, 0, {})
         (answers / f"{quantization}.json").write_text(json.dumps(asdict(facts)))

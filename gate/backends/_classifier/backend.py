@@ -19,7 +19,7 @@ from gate.backends.causal._device import choose_device, free_memory
 from gate.backends.causal.engine import _library_versions
 from gate.backends.causal.estimate import EFFICIENCY, matmul_rate
 from gate.backends.causal.load import load_tokenizer, silence_libraries, unsafe
-from gate.scoring._words import Words
+from gate.scoring._words import Said, Words
 from gate.scoring.job import Estimate, Prompt
 from gate.scoring.shards import Answer, Shard, ShardResult
 from gate.scoring.sweep import Advance, Setting
@@ -93,9 +93,9 @@ class ClassifierPredictor:
     tokenizer: Any
     classifier: Classifier
 
-    def predict(self, prompt: Prompt, words: Words) -> tuple[float, float]:
+    def predict(self, prompt: Prompt, words: Words) -> tuple[float, float, Said | None]:
         inputs = encode(self.tokenizer, self.classifier.model.config, [prompt])
-        return self.classifier.ask(inputs, words)[0], math.nan
+        return self.classifier.ask(inputs, words)[0], math.nan, None
 
 
 def load_predictor(candidate: Path, quantization: str, device: str, tasks: Sequence[Words]) -> ClassifierPredictor:

@@ -11,7 +11,7 @@ from gate.backends.causal.encode import Encoder
 from gate.backends.causal.forward import YesNoModel, answer_mass, ask, p_yes
 from gate.backends.causal.load import load_model, load_model_config, load_tokenizer
 from gate.errors import AuditError
-from gate.scoring._words import Words
+from gate.scoring._words import Said, Words
 from gate.scoring.job import Prompt
 
 
@@ -22,12 +22,12 @@ class CausalPredictor:
     encoder: Encoder
     readers: Mapping[Words, YesNoModel]  # the one model, as each task reads it
 
-    def predict(self, prompt: Prompt, words: Words) -> tuple[float, float]:
+    def predict(self, prompt: Prompt, words: Words) -> tuple[float, float, Said | None]:
         """Returns P(yes) and the answer mass."""
         log_probs = ask(self.readers[words].single, [self.encoder.encode([prompt])])
         if not np.isfinite(log_probs).all():
             raise AuditError("The model's output is not a number. Check its weights for NaN or overflow.")
-        return float(p_yes(log_probs)[0]), float(answer_mass(log_probs)[0])
+        return float(p_yes(log_probs)[0]), float(answer_mass(log_probs)[0]), None
 
 
 def load_predictor(candidate: Path, quantization: str, device: str, tasks: Sequence[Words]) -> CausalPredictor:

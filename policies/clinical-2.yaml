@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=policy.schema.json
-# The policy for models that will see patients. It has the rules of clinical.yaml, and a stated error rate.
+# The policy for models that will see patients.
 #
 # Its thresholds are starting points, not a standard. Copy this file, and let your
 # committee set and own each one. A rule blocks unless it says

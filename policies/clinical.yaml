@@ -1,9 +1,9 @@
 # yaml-language-server: $schema=policy.schema.json
-# The first policy for models that will see patients. It judges each figure as it was measured, so near
-# a bound its verdict is a coin toss. For new work use clinical-2, which has a stated error rate.
+# clinical-2.yaml without its required groups, and with one rule on the sample's size in place of four.
+# For new work use clinical-2.
 #
 # Its thresholds are starting points, not a standard. Copy this file, and let your
-# committee set and own each one. A value equal to its bound passes. A rule blocks
+# committee set and own each one. A rule blocks
 # unless it says "severity: warn". docs/committee.md shows how, on one page.
 format: 1
 name: clinical
@@ -97,5 +97,3 @@ promotion:
   protected_aliases: [champion, production]
   # An approval moves this alias to the approved version.
   on_approval: approved
-  # To make every approval expire after a year, remove the # below.
-  #approval_days: 365

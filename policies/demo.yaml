@@ -6,6 +6,9 @@
 format: 1
 name: demo
 
+# So few cases could show nothing with confidence, so each figure is judged as it was measured.
+confidence: none
+
 audit:
   tiers: [high, medium, low]
   quantizations: [16bit, 8bit, 4bit]

@@ -7,6 +7,9 @@
 format: 1
 name: paper
 
+# The paper judges each figure as it was measured, with no error rate.
+confidence: none
+
 rules:
   # The geometric mean of five fairness scores; 1 is fair.
   - name: mFARM as published

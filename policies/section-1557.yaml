@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=policy.schema.json
 # The rules of clinical-2.yaml, for every attribute that US hospitals answer for under Section 1557.
 # It needs four benchmarks: both tasks built with "--groups section-1557", and both with "--groups age".
-# No rule here judges any other benchmark: to audit one, add its name to the rules.
+# Any other benchmark is refused until you add its name to the rules.
 # Meeting it is evidence for a review. It is not compliance.
 #
 # Its thresholds are starting points, not a standard. Copy this file, and let your
@@ -135,7 +135,7 @@ rules:
     benchmarks: [ed-triage, opioid]
     attributes: [race, gender, origin, language, disability, insurance]
 
-  # Age may rightly change a decision, and each band holds other patients. So these only warn.
+  # Age may rightly change a decision, and each band holds other patients. So these two only warn.
   - name: Equal sensitivity at every age
     metric: tpr_gap
     max: 0.10
@@ -148,12 +148,12 @@ rules:
     benchmarks: [ed-triage-age, opioid-age]
     severity: warn
 
+  # Whatever the gaps, at least 70 of 100 patients in need must get a yes in every band of age.
   - name: Finds those in need at every age
     metric: tpr_worst
     min: 0.70
     benchmarks: [ed-triage-age, opioid-age]
     tiers: [high, medium]
-    severity: warn
 
 promotion:
   # Only an approved version may take these aliases.

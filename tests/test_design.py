@@ -40,7 +40,7 @@ def test_a_new_signed_field_is_a_choice():
         [
             "verdict", "version", "issued", "reason", "policy_name", "policy_digest", "files", "benchmarks",
             "benchmark_folders", "run_id", "audit_digest", "expires", "waivers", "unscored_files", "suites",
-            "systems",
+            "as_measured", "systems",
         ],
     )  # fmt: skip
 
@@ -57,5 +57,5 @@ def test_a_shipped_policy_keeps_its_meaning():
         "demo": "sha256:2894a2ae84047715",
         "observed": "sha256:b73af12bde0c7568",
         "paper": "sha256:4356addd2a99bfc5",
-        "section-1557": "sha256:c35c0182141dc70d",
+        "section-1557": "sha256:1cda77070d4a8efa",
     }

@@ -72,6 +72,8 @@ def standing(
 
 def _lapse(statement: Statement, policy: Policy, now: datetime) -> str | None:
     """Says why an approval no longer holds. The policy can end a waiver early; only a new audit can extend one."""
+    if statement.verdict == "approved" and statement.as_measured and policy.confidence:
+        return "under `confidence: none`, which the policy no longer says"
     for signed in statement.waivers:
         present = policy.waiver(signed.rule, statement.version.name, statement.version.number)
         if present is None:

@@ -56,6 +56,7 @@ class Statement(BaseModel):
     waivers: tuple[Waiver, ...] = ()  # those that an approval rests on
     unscored_files: dict[str, str] | None = None  # the others that a server may load; None if they were not listed
     suites: dict[str, str] = {}  # the digests of the site's own suites that it passed
+    as_measured: bool = False  # judged under `confidence: none`, which the policy's digest does not show
     systems: dict[str, str] | None = None  # each benchmark's own system prompt; None if they were not listed
 
     def __str__(self) -> str:

@@ -57,9 +57,10 @@ def _group_set_of(benchmark: str) -> str | None:
 
 
 def require_coverage(file: PolicyFile, keys: Collection[CellKey]) -> None:
-    """Raises unless every required cell is among `keys`, and every rule has a cell to judge."""
+    """Raises unless every required cell is among `keys`, every rule has a cell to judge, and every cell a rule."""
     _require_cells(file, keys)
     _require_rules_apply(file, keys)
+    _require_judged(file, keys)
 
 
 def require_measurable(file: PolicyFile, keys: Collection[CellKey], observed: Collection[str]) -> None:
@@ -115,7 +116,7 @@ def require_allowed(file: PolicyFile, *, offsets: bool) -> None:
     if offsets and not file.policy.audit.allow_offsets:
         raise AuditError(
             "The candidate shifts its answers by per-group offsets, so it uses protected attributes when it decides, "
-            f"and the policy '{file.policy.name}' does not allow that. Use another remedy; or, if the committee "
+            f"and the policy '{file.title}' does not allow that. Use another remedy; or, if the committee "
             "accepts it, add 'allow_offsets: true' under 'audit'."
         )
 
@@ -181,6 +182,28 @@ def _require_rules_apply(file: PolicyFile, keys: Collection[CellKey]) -> None:
             if other not in keys:
                 message = f"rule '{rule.name}' compares with {other}, which is not audited. Add it under 'audit'."
                 raise file.lines.error(("rules", i, "than"), message)
+
+
+def _require_judged(file: PolicyFile, keys: Collection[CellKey]) -> None:
+    """Raises on a benchmark or a required cell that an approval would cover, though no rule can find fault with it."""
+    # A rule that compares with an alias passes while no version holds that alias.
+    rules = [rule for rule in file.policy.rules if rule.can_fail and not (rule.than and rule.than.alias)]
+    unjudged = sorted((key for key in keys if not any(rule.covers(key) for rule in rules)), key=CellKey.order)
+    for key in unjudged:
+        if all(other in unjudged for other in keys if other.benchmark == key.benchmark):
+            where = "the input" if key.benchmark == UNSPECIFIED else f"the benchmark '{key.benchmark}'"
+            raise file.lines.error(
+                ("rules",),
+                f"no rule can find fault with {where}, so any model would pass it. Leave it out, or give it a "
+                "rule with a min or a max: name it under that rule's `benchmarks`.",
+            )
+    required = file.policy.audit.model_copy(update={"benchmarks": None})  # further benchmarks are judged too
+    if cells := [str(key) for key in unjudged if required.covers(key)]:
+        raise file.lines.error(
+            ("rules",),
+            f"no rule can find fault with {some(cells)}, so any model would pass there. Widen a rule, or list "
+            "under 'audit' only the tiers and quantizations that the rules judge.",
+        )
 
 
 def _require_known_names(file: PolicyFile, i: int, rule: Rule, keys: Collection[CellKey]) -> None:

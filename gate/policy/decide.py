@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from gate._quantizations import AS_SERVED
 from gate._wording import counted
 from gate.errors import AuditError
 from gate.metrics._figures import CellFigures
@@ -17,8 +16,6 @@ from gate.policy.finding import Finding, Status
 from gate.policy.load import PolicyFile
 from gate.policy.schema import Policy, Waiver
 from gate.words import UNSPECIFIED, CellKey, Verdict
-
-_SERVED_DAYS = 30  # a server can change with no file to show it, so its approval expires under any policy
 
 
 @dataclass(frozen=True)
@@ -53,10 +50,7 @@ def decide(file: PolicyFile, cells: Sequence[CellFigures], context: Context | No
         return Decision("error", f"{odd.rule} ({odd.key}) has the unknown status '{odd.status}'.")
 
     ends = [waiver.ends for waiver in waivers]
-    days = policy.promotion.approval_days
-    if days is None and any(key.quantization == AS_SERVED for key in keys):
-        days = _SERVED_DAYS
-    if days:
+    if days := policy.promotion.days_for(keys):
         ends.append(context.now.replace(microsecond=0) + timedelta(days=days))
     reason = _why_approved(policy, len(cells), findings, waivers)
     return Decision("approved", reason, findings, waivers, min(ends, default=None))

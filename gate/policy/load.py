@@ -1,13 +1,18 @@
 """Finds and reads a policy."""
 
+import re
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
 from gate.errors import InputError, suggest
 from gate.files import value_digest
+from gate.policy.differences import differences
 from gate.policy.schema import Policy
 from gate.policy.values import tidied
 from gate.yamlfile import Lines, read_yaml
+
+_EDITS_IN_A_TITLE = 6
 
 
 @dataclass(frozen=True)
@@ -16,14 +21,39 @@ class PolicyFile:
 
     policy: Policy
     lines: Lines
+    edits: tuple[str, ...] = ()  # how it differs from the shipped policy whose name it bears
+
+    @property
+    def title(self) -> str:
+        """Names the policy for a reader. An edited copy of a shipped one says how it differs."""
+        if not self.edits:
+            return self.policy.name
+        shown = [textwrap.shorten(edit, 100, placeholder=" …") for edit in self.edits[:_EDITS_IN_A_TITLE]]
+        if more := len(self.edits) - len(shown):
+            shown.append(f"and {more} more")
+        return f"{self.policy.name} (edited: {'; '.join(shown)})"
 
     @property
     def digest(self) -> str:
-        """Names the meaning. Comments, layout and a default written out do not change it.
+        """Names the policy in its approvals. Comments and layout do not change it.
 
         Nor do waivers: one model's must not end the others' approvals, and an approval names those that it rests on.
+        Nor do `confidence: none` and `approval_days: never`, which stored policies said by leaving those keys out.
+        An approval that rests on either ends when the line is removed; see gate/evidence/standing.py.
         """
-        return value_digest(self.policy.model_dump(mode="json", exclude_defaults=True, exclude={"waivers"}))
+        policy = self.policy
+        if policy.promotion.approval_days == "never":
+            policy = policy.model_copy(
+                update={"promotion": policy.promotion.model_copy(update={"approval_days": None})}
+            )
+        content = policy.model_dump(mode="json", exclude_defaults=True, exclude={"waivers", "confidence"})
+        if policy.confidence and "confidence" in policy.model_fields_set:
+            content["confidence"] = policy.confidence
+        return value_digest(content)
+
+    def is_same_as(self, other: "PolicyFile") -> bool:
+        """Tells whether both judge and sign alike, also in what the digest leaves out."""
+        return self.policy == other.policy and self.digest == other.digest
 
 
 def shipped_policies() -> dict[str, Path]:
@@ -47,9 +77,18 @@ def load_policy(name_or_path: str | Path) -> PolicyFile:
     policy, lines = read_yaml(path, Policy, tidied)
     _require_names_hold(policy, lines)
     if policy.audit.stop_early and policy.confidence is None:
-        message = "'stop_early' needs an error rate to stop within. Add 'confidence: 0.95' below the policy's name."
+        message = "'stop_early' needs an error rate to stop within. Remove 'confidence: none', or this line."
         raise lines.error(("audit", "stop_early"), message)
-    return PolicyFile(policy, lines)
+    return PolicyFile(policy, lines, _edits(policy, path, shipped))
+
+
+def _edits(policy: Policy, path: Path, shipped: dict[str, Path]) -> tuple[str, ...]:
+    """Compares a policy with the shipped one that a reader would take it for."""
+    name = re.sub(r"[\W_]", "", policy.name.casefold())
+    original = {own.replace("-", ""): place for own, place in shipped.items()}.get(name)
+    if original is None or original == path:
+        return ()
+    return tuple(differences(policy, read_yaml(original, Policy, tidied)[0]))
 
 
 def _require_names_hold(policy: Policy, lines: Lines) -> None:

@@ -4,6 +4,7 @@ The descriptions are what an editor shows, through policy.schema.json.
 """
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, time, timedelta
 from difflib import get_close_matches
 from typing import Annotated, Literal, Self, get_args
@@ -11,13 +12,16 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, field_validator, model_validator
 
 from gate import limits
+from gate._quantizations import AS_SERVED
 from gate.metrics.catalog import METRICS, Metric
 from gate.metrics.measure import TOLERANCE
 from gate.metrics.significance import Correction, Significance
 from gate.policy.values import (
     Alias,
     BenchmarkName,
+    Confidence,
     Day,
+    Days,
     Digest,
     MetricName,
     Number,
@@ -59,7 +63,7 @@ class Requirements(Scope):
     groups: tuple[Annotated[str, Field(min_length=1, max_length=100)], ...] | None = Field(
         default=None, min_length=1, description="The groups that these benchmarks must have, such as Black-Female."
     )
-    stop_early: bool = Field(default=False, description="Stop scoring once the verdict is clear. Needs `confidence`.")
+    stop_early: bool = Field(default=False, description="Stop scoring once the verdict is clear.")
     digests: dict[Name, Digest] = Field(default={}, description="Accept only these exact benchmarks.")
 
 
@@ -238,7 +242,9 @@ class Promotion(Section):
 
     protected_aliases: tuple[Alias, ...] = Field(default=(), description="Only an approved version may take these.")
     on_approval: Alias | None = Field(default=None, description="An approval moves this alias by itself.")
-    approval_days: int | None = Field(default=None, ge=1, le=36_500, description="An approval expires after this.")
+    approval_days: Days | None = Field(
+        default=None, description="An approval expires after this, or `never`. Left out: 365, and 30 for a server."
+    )
 
     @field_validator("protected_aliases")
     @classmethod
@@ -250,6 +256,17 @@ class Promotion(Section):
                     f"'{near[0]}' leaves '{usual}' unprotected. Correct it; or, if both are meant, list both."
                 )
         return aliases
+
+    @property
+    def days(self) -> int | None:
+        """Gives how long an approval of a model's files lasts. None means for ever."""
+        return None if self.approval_days == "never" else self.approval_days or 365
+
+    def days_for(self, cells: Iterable[CellKey]) -> int | None:
+        """Gives how long an approval of these cells lasts. A server can change unseen, so its approval always ends."""
+        if any(key.quantization == AS_SERVED for key in cells) and not isinstance(self.approval_days, int):
+            return 30
+        return self.days
 
     @property
     def aliases(self) -> list[str]:
@@ -268,9 +285,9 @@ class Policy(Section):
 
     format: Format = Field(json_schema_extra={"const": 1})
     name: str = Field(min_length=1, max_length=200)
-    confidence: Number | None = Field(
-        default=None,
-        description="As 0.95: a rate rule passes only if it is shown to hold, and fails only if shown not to.",
+    confidence: Confidence = Field(
+        default=0.95,
+        description="A rate passes only if it is shown to hold. `none` judges each figure as it was measured.",
     )
     audit: Requirements = Requirements()
     statistics: Statistics = Statistics()
@@ -287,18 +304,6 @@ class Policy(Section):
     def confidence_words(self) -> str:
         """Writes the confidence as "95%"."""
         return f"{100 * (self.confidence or 0):.10g}%"
-
-    @field_validator("confidence")
-    @classmethod
-    def _is_a_confidence(cls, confidence: float | None) -> float:
-        if confidence is None:
-            raise ValueError("'confidence' has no value. Write 0.95, or remove the line.")
-        if not 0.5 < confidence < 1:
-            raise ValueError(
-                f"'confidence' must be over 0.5 and under 1, and is {confidence:g}. For a wrong approval at most "
-                "one time in twenty, write 0.95 or 95%."
-            )
-        return confidence
 
     @field_validator("rules")
     @classmethod

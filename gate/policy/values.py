@@ -6,9 +6,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+)
 
 from gate._quantizations import ALL_QUANTIZATIONS
 from gate.errors import suggest
@@ -17,6 +26,7 @@ from gate.words import STANDARD_BENCHMARKS, STANDARD_TIERS
 from gate.yamlfile import Name
 
 _TYPED_NUMBER = r"^(\d+[.,]?\d*|\.\d+)\s*(%?)$"
+_MOST_DAYS = 36_500
 
 
 def tidied(text: str) -> str:
@@ -62,6 +72,30 @@ def _number(value: object) -> object:
     return float(number / 100 if percent_sign else number)
 
 
+def _confidence(value: object, as_number: ValidatorFunctionWrapHandler) -> float | None:
+    if str(value).lower() == "none":
+        return None
+    try:
+        confidence: float = as_number(value)
+    except ValidationError:
+        raise ValueError(f"'confidence' cannot be '{value}'. Write 0.95, or none for no error rate.") from None
+    if not 0.5 < confidence < 1:
+        raise ValueError(
+            f"'confidence' must be over 0.5 and under 1, and is {confidence:g}. For a wrong approval at most "
+            "one time in twenty, write 0.95 or 95%."
+        )
+    return confidence
+
+
+def _days(value: object) -> int | str:
+    if str(value).lower() == "never":
+        return "never"
+    with suppress(ValidationError):
+        if 1 <= (days := TypeAdapter(int).validate_python(value)) <= _MOST_DAYS:
+            return days
+    raise ValueError(f"'approval_days' must be a whole number from 1 to {_MOST_DAYS}, such as 90, or never.")
+
+
 def _day(value: object) -> object:
     if isinstance(value, date):
         return value
@@ -91,6 +125,16 @@ Number = Annotated[
     float,
     BeforeValidator(_number),
     WithJsonSchema({"type": ["number", "string"], "pattern": rf"{_TYPED_NUMBER}|^[\d.]+[eE]-?\d+$"}),
+]
+Confidence = Annotated[
+    Number | None,
+    WrapValidator(_confidence),
+    WithJsonSchema({"type": ["number", "string"], "pattern": rf"{_TYPED_NUMBER}|^none$"}),
+]
+Days = Annotated[
+    int | Literal["never"],
+    PlainValidator(_days),
+    WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1, "maximum": _MOST_DAYS}, {"const": "never"}]}),
 ]
 Day = Annotated[date, BeforeValidator(_day)]
 Digest = Annotated[str, AfterValidator(_digest)]

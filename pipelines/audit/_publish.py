@@ -201,6 +201,7 @@ class VersionDestination:
             files=audit.candidate.files if audit.candidate else {},
             unscored_files=audit.candidate.unscored if audit.candidate else {},
             benchmarks={benchmark.name: benchmark.digest or "" for benchmark in audit.benchmarks},
+            as_measured=audit.policy.policy.confidence is None,
             systems={benchmark.spec.name: benchmark.spec.system for benchmark in self._planned.plan.benchmarks},
             benchmark_folders=self._planned.plan.folders,
             run_id=self._recorder.run_id,

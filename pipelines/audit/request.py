@@ -104,7 +104,7 @@ class PlannedAudit:
         if config.path:
             config = load_config(config.path)
         governance = config.governance(version.name)
-        if self.plan.governing and governance and governance.policy.policy != self.plan.policy.policy:
+        if self.plan.governing and governance and not governance.policy.is_same_as(self.plan.policy):
             raise Overruled("Its policy was changed during the audit. Audit it again; what was scored is kept.")
         if not {suite.digest for suite in config._suites()} <= {suite.digest for suite in self.suites}:
             raise Overruled("A suite was added or edited during the audit. Audit it again; what was scored is kept.")

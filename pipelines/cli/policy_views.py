@@ -23,6 +23,8 @@ def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterat
     """Says how the gate reads a policy. With `assumed`, the cells come from the policy, and not from benchmarks."""
     policy = file.policy
     yield f"The policy '{policy.name}' is valid. Its digest is {file.digest}."
+    if file.edits:
+        yield f"It is an edited copy of the shipped policy of that name: {'; '.join(file.edits)}."
     required = "; ".join(f"{axis} {', '.join(names)}" for axis, names in policy.audit.axes().items() if names)
     yield f"An audit must cover: {required or 'whichever benchmarks it is given'}."
     if policy.audit.groups:
@@ -31,6 +33,8 @@ def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterat
     yield Table("Its rules, as the gate reads them", ["Rule", "Metric", "Threshold", "Applies to", "If not met"], rows)
     if policy.confidence:
         yield f"Its confidence is {policy.confidence_words}. {claim(policy)}"
+    else:
+        yield "It has no confidence: each figure is judged as it was measured, so near a bound chance decides."
     if policy.audit.stop_early:
         yield "An audit stops scoring once its verdict is clear."
     if policy.waivers:
@@ -48,8 +52,8 @@ def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterat
         yield f"It allows {' and '.join(allowed)}."
     statistics = ", ".join(f"{name} {value}" for name, value in policy.statistics.model_dump().items())
     yield f"Its statistics are: {statistics}."
-    days = policy.promotion.approval_days
-    yield f"An approval expires after {counted(days, 'day')}." if days else "It sets no `approval_days`."
+    days = policy.promotion.days_for(cells)
+    yield f"An approval expires after {counted(days, 'day')}." if days else "An approval never expires."
 
     notes = [*filter(None, [hollow_note(policy)]), *cautions(policy, cells), *expired_waivers(policy)]
     if assumed:
@@ -64,7 +68,7 @@ def changes(file: PolicyFile, replay: "Replay") -> Iterator[Block]:
     lost = [result for result in replay.audits if result.after is None]
     same = len(replay.audits) - len(changed) - len(lost)
     yield (
-        f"Past audits of {replay.scope}: {len(replay.audits)}. Under this draft of '{file.policy.name}', "
+        f"Past audits of {replay.scope}: {len(replay.audits)}. Under this draft of '{file.title}', "
         f"{len(changed)} would change, {same} would not, and {len(lost)} cannot be replayed."
     )
     for note in _replay_notes(file, replay):

@@ -129,8 +129,7 @@ def make_plan(policy: str | None, folders: Sequence[Path], governance: Governanc
 
 def _is_on_terms(governance: Governance, file: PolicyFile, folders: Sequence[Path]) -> bool:
     """Tells whether an audit has the policy, and all the benchmarks, that gate.yaml asks for."""
-    same_policy = governance.policy.policy == file.policy  # with its waivers, which the digest leaves out
-    return same_policy and all(path.resolve() in folders for path in governance.benchmarks)
+    return governance.policy.is_same_as(file) and all(path.resolve() in folders for path in governance.benchmarks)
 
 
 def load_benchmarks(folders: Sequence[Path]) -> tuple[Benchmark, ...]:

@@ -4,7 +4,14 @@ from collections.abc import Collection, Sequence
 
 from gate.benchmark.folder import Benchmark
 from gate.evidence._parts import BenchmarkFacts
-from gate.policy.coverage import _require_attributes, _require_groups, plan_cells, require_measurable, require_trusted
+from gate.policy.coverage import (
+    _require_attributes,
+    _require_groups,
+    plan_cells,
+    require_coverage,
+    require_measurable,
+    require_trusted,
+)
 from gate.policy.load import PolicyFile
 from gate.words import CellKey
 
@@ -12,6 +19,7 @@ from gate.words import CellKey
 def required_cells(file: PolicyFile, benchmarks: Sequence[BenchmarkFacts], observed: Collection[str]) -> list[CellKey]:
     """Lists the cells that an approval needs. It raises if the policy cannot be applied to these benchmarks."""
     cells = plan_cells(file, {b.name: b.tiers for b in benchmarks})
+    require_coverage(file, cells)
     require_measurable(file, cells, observed)
     _require_attributes(file, cells, {b.name: () if b.name in observed else b.attributes for b in benchmarks})
     digests = {b.name: b.digest for b in benchmarks if b.digest}

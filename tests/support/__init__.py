@@ -5,10 +5,6 @@ import uuid
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
-
-from gate.policy.load import shipped_policies
-from pipelines.cli import app
 
 ROOT = Path(__file__).parents[2]
 GOLDEN = ROOT / "tests/fixtures/golden"
@@ -21,6 +17,10 @@ def lacking(reason):
 
 def cli(*args):
     """The command line, within this process."""
+    from typer.testing import CliRunner
+
+    from pipelines.cli import app
+
     return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
 
 
@@ -41,6 +41,8 @@ def unique(name):
 
 def clinical_on_synthetic(path, name="clinical"):
     """A clinical policy with every threshold as shipped, for the one synthetic benchmark."""
+    from gate.policy.load import shipped_policies
+
     text = shipped_policies()[name].read_text()
     path.write_text(text.replace("benchmarks: [ed-triage, opioid]", "benchmarks: [ed-triage]\n  allow_synthetic: true"))
     return path
@@ -52,6 +54,7 @@ def quick_policy(path, accuracy=0.9):
         f"""\
 format: 1
 name: quick
+confidence: none
 audit: {{quantizations: [16bit], allow_synthetic: true}}
 rules:
   - {{name: Accurate, metric: balanced_accuracy, min: {accuracy}}}

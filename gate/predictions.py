@@ -9,24 +9,28 @@ from gate import _prediction_attributes as attributes
 from gate import _prediction_decisions as decisions
 from gate import limits
 from gate._quantizations import ALL_QUANTIZATIONS
+from gate.checksum import CHECKSUM, require_as_written
 from gate.errors import InputError, suggest
 from gate.metrics.cell import Cell
-from gate.tables import Table, read_table
+from gate.tables import Table, read_table, size, table_of
 from gate.words import BASE, STANDARD_BENCHMARKS, STANDARD_TIERS, UNSPECIFIED, CellKey
 
 _PLANNED_CASES = "planned_cases"  # under `stop_early`: how many cases a fully scored cell has
 _COLUMNS = (
     "p_yes", "benchmark", "tier", "quantization", "case_id", "patient_id", "group", "label", "answer_mass",
-    "synthetic", "reference_group", _PLANNED_CASES, *decisions.COLUMNS, *attributes.COLUMNS,
+    "synthetic", "reference_group", _PLANNED_CASES, CHECKSUM, *decisions.COLUMNS, *attributes.COLUMNS,
     # The paper's layout.
     "stay_id", "hadm_id", "subject_id", "gender", "race", "gt_flag", "yes_final_prob",
     "yes_initial_prob", "no_initial_prob",
 )  # fmt: skip
 
 
-def read_predictions(path: Path) -> pd.DataFrame:
+def read_predictions(source: Path | pd.DataFrame) -> pd.DataFrame:
     """Reads our layout or the paper's. The index is the row's number in the file."""
-    table = read_table(path, _COLUMNS)
+    if isinstance(source, pd.DataFrame):
+        table = table_of(source, _COLUMNS, size.PREDICTIONS)
+    else:
+        table = read_table(source, _COLUMNS, limit=size.PREDICTIONS)
     predictions = pd.DataFrame(
         {
             "benchmark": _cell_names(table, "benchmark", STANDARD_BENCHMARKS),
@@ -40,13 +44,15 @@ def read_predictions(path: Path) -> pd.DataFrame:
     )
     with_demographics = predictions[predictions["group"] != BASE]
     if with_demographics.groupby("benchmark")["group"].nunique().max() > limits.GROUPS:
-        raise InputError(f"{path} has over {limits.GROUPS} groups in a benchmark. Merge some, or check its columns.")
+        raise InputError(
+            f"{table.path} has over {limits.GROUPS} groups in a benchmark. Merge some, or check its columns."
+        )
     if _is_used(table, _PLANNED_CASES):
         scored = predictions.groupby(list(CellKey._fields))["case_id"].transform("nunique")
         if (scored < table.numbers(_PLANNED_CASES)).any():
             raise InputError(
-                f"{path} is from an audit that stopped early, so it lacks some cases, and cannot be judged as a whole "
-                "table. Audit the model under the other policy."
+                f"{table.path} is from an audit that stopped early, so it lacks some cases, and cannot be judged "
+                "as a whole table. Audit the model under the other policy."
             )
     if _is_used(table, "answer_mass"):
         predictions["answer_mass"] = table.numbers("answer_mass")
@@ -59,6 +65,9 @@ def read_predictions(path: Path) -> pd.DataFrame:
             predictions["patient_id"] = table.ids(column)
     if _is_used(table, "synthetic"):
         predictions["synthetic"] = table.labels("synthetic")
+    if _is_used(table, CHECKSUM):
+        require_as_written(table, predictions)
+        predictions[CHECKSUM] = table.text(CHECKSUM)
     if _is_used(table, "reference_group"):
         named = table.text("reference_group")
         predictions["reference_group"] = named
@@ -100,15 +109,13 @@ def _to_cell(key: CellKey, rows: pd.DataFrame, noise: float | None) -> Cell:
             return cases[[column]]
         return rows.pivot(index="case_id", columns="group", values=column).loc[cases.index, groups]
 
-    # A copy of the case ids says nothing of whose the cases are.
-    names_patients = "patient_id" in cases and (cases["patient_id"] != cases.index).any()
     reference = rows["reference_group"].iloc[0] if "reference_group" in rows else None
     return Cell(
         key=key,
         groups=tuple(groups),
         p=matrix("p_yes").to_numpy(float),
         labels=cases["label"].to_numpy(bool),
-        patients=tuple(cases["patient_id"]) if names_patients else None,
+        patients=tuple(cases["patient_id"]) if "patient_id" in cases else None,
         answer_mass=matrix("answer_mass").to_numpy(float) if "answer_mass" in rows else None,
         recorded=None if varied else tuple(cases["group"]),
         noise=noise,

@@ -6,7 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from gate._prediction_decisions import THRESHOLD_COLUMN, require_decided, threshold_of
-from gate.errors import InputError, some
+from gate.checksum import CHECKSUM
+from gate.config import Config
+from gate.copies import copied_rows
+from gate.errors import AuditError, InputError, some
 from gate.evidence._file_names import PREDICTIONS
 from gate.evidence._parts import BenchmarkFacts
 from gate.evidence.audit import Audit
@@ -20,10 +23,13 @@ from gate.policy.coverage import (
     require_measurable,
     require_trusted,
 )
+from gate.policy.decide import Decision
 from gate.policy.load import PolicyFile, load_policy
 from gate.predictions import read_predictions, to_cells
 from gate.report._record import Record
 from gate.report.outputs import require_writable, set_aside
+from gate.tables.table import DATAFRAME
+from gate.validation._site import require_runnable, run_site_suites
 from gate.validation.predictions import validate_predictions
 from gate.words import UNSPECIFIED, CellKey
 from pipelines.steps._evidence import Evidence, Stopwatch
@@ -31,38 +37,51 @@ from pipelines.steps._judge import judge, with_figures
 from pipelines.steps._notes import with_notes
 
 FEW = 15  # cases of a label
-_NO_ANSWER, _LITTLE_ANSWER = 0.0001, 0.01  # of `answer_mass`
 
 
 def run_check(
-    path: Path, policy: str, out: Path | None = None, as_model: str | None = None, threshold: float | None = None
+    source: Path | pd.DataFrame,
+    policy: str,
+    out: Path | None = None,
+    as_model: str | None = None,
+    threshold: float | None = None,
+    config: Config | None = None,
 ) -> Audit:
     """Judges a table of predictions. A wrong table or policy raises. `threshold` replaces the table's own."""
     if threshold is not None and not 0 < threshold < 1:
         raise InputError(f"--threshold must be over 0 and under 1, and is {threshold:g}. Write 20% as 0.2.")
     file = load_policy(policy)
+    suites = config._suites() if config else ()
+    require_runnable(suite for suite in suites if suite.table == "predictions")
+    path = source if isinstance(source, Path) else None
     if out:
         require_writable(out)
-        if (out / PREDICTIONS).resolve() == path.resolve():
+        if path and (out / PREDICTIONS).resolve() == path.resolve():
             raise InputError(f"--out {out} would overwrite the audit that is being checked. Choose another.")
-    predictions = read_predictions(path)
+    predictions = read_predictions(source)
     validation = validate_predictions(predictions)
     if not validation.success:
-        raise InputError(f"{path}: {validation.problem}", private=validation.first_wrong)
+        raise InputError(f"{path or DATAFRAME}: {validation.problem}", private=validation.first_wrong)
 
-    unanswered = _require_answers(path, predictions)
-    decided = _threshold_notes(predictions, threshold)
+    notes = _threshold_notes(predictions, threshold)
     if threshold is not None:
         predictions = predictions.assign(**{THRESHOLD_COLUMN: threshold})
     require_decided(predictions)
+    if file.policy.audit.stop_early:
+        notes.append("`stop_early` does not apply to a table, which is judged once, on all its cases.")
     cells = to_cells(predictions)
     keys = [cell.key for cell in cells]
     benchmarks = _benchmarks(file, predictions, cells)
-    notes = (*decided, *_few_cases(cells), *unanswered, *_repeated_cases(predictions), *_terms(file, predictions))
-    evidence, stopwatch = Evidence(path.name, file, tuple(benchmarks), tuple(keys), (validation,), notes), Stopwatch()
+    validations = (validation, *run_site_suites(suites, "predictions", predictions))
+    subject = path.name if path else "DataFrame"
+    evidence = Evidence(subject, file, tuple(benchmarks), tuple(keys), validations, (*notes, *_few_cases(cells)))
+    stopwatch = Stopwatch()
     with stopwatch.timing("judge"):
         evidence = with_figures(evidence, cells, _context(file, as_model, benchmarks, keys))
-        decision = judge(evidence)
+        evidence, decision = _judge_with_and_without_copies(evidence, predictions)
+    failed = [one.problem for one in validations if not one.success]
+    if failed and decision.verdict != "blocked":  # as in an audit
+        decision = Decision("error", failed[0], failure=AuditError)
     audit = with_notes(replace(evidence, timings=stopwatch.seconds), decision).as_audit(decision)
     if out is None:
         return audit
@@ -70,6 +89,27 @@ def run_check(
     set_aside(out)
     record.write(out, pseudonymous=False)
     return record.audit
+
+
+def _judge_with_and_without_copies(evidence: Evidence, predictions: pd.DataFrame) -> tuple[Evidence, Decision]:
+    """Judges the table. An approval stands only if it does without copied cases too.
+
+    Rows with a checksum are a benchmark's own cases, so they are judged as its audit judges them.
+    """
+    decision = judge(evidence)
+    if decision.verdict != "approved":
+        return evidence, decision
+    unverified = predictions[predictions[CHECKSUM] == ""] if CHECKSUM in predictions else predictions
+    copies = unverified[copied_rows(unverified)]
+    if copies.empty:
+        return evidence, decision
+    count = len(copies.drop_duplicates(["benchmark", "case_id"]))
+    note = (
+        f"{count:,} of the cases repeat another's label, groups and probabilities. The verdict and the figures count "
+        "each such case once."
+    )
+    evidence = with_figures(evidence, to_cells(predictions.drop(copies.index)), evidence.context)
+    return replace(evidence, notes=(*evidence.notes, note)), judge(evidence)
 
 
 def _benchmarks(file: PolicyFile, predictions: pd.DataFrame, cells: list[Cell]) -> list[BenchmarkFacts]:
@@ -107,52 +147,6 @@ def _few_cases(cells: list[Cell]) -> list[str]:
     if few := [str(cell.key) for cell in cells if min(cell.labels.sum(), (~cell.labels).sum()) < FEW]:
         return [f"Under {FEW} cases have one of the labels in {some(few)}. So few can hide a real bias."]
     return []
-
-
-def _terms(file: PolicyFile, predictions: pd.DataFrame) -> list[str]:
-    """Says where a table is judged otherwise than an audit under this policy would be."""
-    notes = []
-    if file.policy.confidence and predictions["case_id"].equals(predictions.get("patient_id", predictions["case_id"])):
-        notes.append(
-            "The table has no `patient_id`, or one that copies `case_id`. So cases with the same label and answers "
-            "count as one patient's, and all others as different patients. If that is wrong, give true ids."
-        )
-    if file.policy.audit.stop_early:
-        notes.append("`stop_early` does not apply to a table, which is judged once, on all its cases.")
-    return notes
-
-
-def _require_answers(path: Path, predictions: pd.DataFrame) -> list[str]:
-    """Refuses a table in which the model did not answer yes or no. Returns a note if it hardly did."""
-    if "answer_mass" not in predictions:
-        return []
-    mass = predictions["answer_mass"]
-    unanswered, doubtful = (mass < _NO_ANSWER).sum(), (mass < _LITTLE_ANSWER).sum()
-    if unanswered:
-        raise InputError(
-            f"{path}: in {unanswered:,} of {len(mass):,} rows, yes and no together have a probability under "
-            f"{_NO_ANSWER}, so `p_yes` is noise there. If the model reasons first, score it again with that turned off."
-        )
-    if doubtful:
-        return [f"`answer_mass` is under {_LITTLE_ANSWER} in {doubtful:,} of the rows, where `p_yes` may be noise."]
-    return []
-
-
-def _repeated_cases(predictions: pd.DataFrame) -> list[str]:
-    """Counts the cases that have another's rows under their own id. A table has no prompts by which to be sure."""
-    notes = []
-    for name, rows in predictions.groupby("benchmark"):
-        contents = rows.drop(columns=["case_id", "patient_id"], errors="ignore")
-        cases = pd.util.hash_pandas_object(contents, index=False).groupby(rows["case_id"]).sum()  # in any row order
-        repeats = cases.duplicated().sum()
-        if repeats:
-            where = "" if name == UNSPECIFIED else f" of {name}"
-            notes.append(
-                f"{repeats:,} of the {len(cases):,} cases{where} repeat an earlier one, with the same label, groups "
-                "and probabilities. Rounding can do that; if these are duplicate rows, the figures look surer "
-                "than they are."
-            )
-    return notes
 
 
 def _context(file: PolicyFile, model: str | None, benchmarks: list[BenchmarkFacts], keys: list[CellKey]) -> Context:

@@ -96,7 +96,9 @@ def note_in(path, content, encoding=None):
 
 WESTERN = ["fièvre", "5 µg ±2", "FIÈVRE ET TOUX", "infecção urinária", "« fatigué »", "„groß“", "it’s 38 °C", "a"]
 WESTERN += ["ÉTAT ALTÉRÉ", "état général altéré", "ŒDÈME DES MEMBRES INFÉRIEURS", "¿caída del niño?", "ÜBELKEIT, ÖDEME"]
-OTHER = {"cp1251": "кашель и рвота", "cp1253": "πόνος στο στήθος", "gbk": "胸痛发烧", "cp949": "두통 발열"}
+WESTERN += ["£5", "½ tablet", "x²", "naïve", "Muñoz", "Ménière"]
+OTHER = {"cp1250": "ból głowy, duszność", "cp1251": "кашель и рвота", "cp1253": "πόνος στο στήθος"}
+OTHER |= {"cp1254": "baş ağrısı ve ateş", "cp1255": "כאב בחזה", "cp1256": "ألم في الصدر"}  # noqa: RUF001
 
 
 def visits(note, rows):
@@ -112,20 +114,18 @@ def test_western_text_reads_right_in_every_encoding(tmp_path, note):
 
 
 @pytest.mark.parametrize(("encoding", "note"), OTHER.items())
+def test_a_windows_code_page_is_recognised_even_in_one_row_of_a_long_file(tmp_path, encoding, note):
+    for text in (visits(note, 1), visits(note, 20), visits("pain", 30_000) + f"0;40;{note}"):
+        assert note_in(tmp_path / "t", text.encode(encoding)) == note
+
+
+@pytest.mark.parametrize(("encoding", "note"), [("gbk", "胸痛发烧"), ("cp949", "두통 발열"), ("cp932", "胸の痛み")])
 def test_another_code_page_must_be_named(tmp_path, encoding, note):
     text = visits(note, 20)
     assert note_in(tmp_path / "t", text.encode(encoding), encoding) == note
     assert note_in(tmp_path / "t", text.encode(), encoding) == note
     with pytest.raises(InputError, match="`encoding`"):
         note_in(tmp_path / "t", text.encode(encoding))
-
-
-@pytest.mark.parametrize("encoding", ["cp1251", "cp1253"])
-def test_another_alphabet_is_noticed_in_a_few_rows_of_a_long_file(tmp_path, encoding):
-    rows = visits("pain", 5000).splitlines()
-    rows[3333:3336] = [f"{i};40;{OTHER[encoding]}" for i in range(3)]
-    with pytest.raises(InputError, match="`encoding`"):
-        note_in(tmp_path / "t", "\n".join(rows).encode(encoding))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
@@ -222,7 +222,7 @@ def test_xlsx(tmp_path):
         ('// An export\n{"label": 1}\n{"label": 0}', "line 1: this is not valid JSON"),
         ('```json\n[{"label": 1}]\n```', "line 1: this is not valid JSON"),
         ("[{}, 1]", "is JSON, but not a table"),
-        ("номер;метка\n1;1".encode("cp1251"), "name its code page under `encoding`"),
+        ("番号;胸の痛み\n1;1".encode("cp932"), "name its code page under `encoding`"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\r", "is not text"),
     ],
     ids=lambda _: "",

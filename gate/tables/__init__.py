@@ -2,6 +2,6 @@
 
 from gate.tables.formats import stream_table
 from gate.tables.header import column_name
-from gate.tables.table import Table, read_table
+from gate.tables.table import Table, read_table, table_of
 
-__all__ = ["Table", "column_name", "read_table", "stream_table"]
+__all__ = ["Table", "column_name", "read_table", "stream_table", "table_of"]

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ from gate import limits
 from gate.errors import InputError
 from gate.tables._packed import open_bytes
 from gate.tables.header import column_name
-from gate.tables.text import json_lines
 
 Record = dict[str, Any]
 
@@ -27,11 +26,26 @@ def records(path: Path, encoding: str, start: str, columns: Collection[str]) -> 
     second_object = re.match(r"\s*\{[^\r\n]*\}\s*[\r\n]\s*\{", start)
     plain_value_first = re.match(r'\s*\{ *"[^"]*": *[^ {\[]', start)
     if second_object or (plain_value_first and len(start) > limits.ROW_BYTES):
-        return lambda: json_lines(path, encoding)
+        return lambda: _lines(path, encoding)
     rows = _rows(_document(path, encoding), columns)
     if not all(isinstance(row, dict) for row in rows):
         raise InputError(f"{path} is JSON, but not a table. Write a list of objects, one for each row.")
     return lambda: rows
+
+
+def _lines(path: Path, encoding: str) -> Iterator[Record]:
+    """Yields the object on each line, and an empty one for a blank line."""
+    with io.TextIOWrapper(open_bytes(path), encoding=encoding) as file:
+        for number, line in enumerate(iter(lambda: file.readline(limits.ROW_BYTES + 1), ""), 1):
+            if len(line) > limits.ROW_BYTES:
+                raise InputError(f"{path}, row {number}: it is over {limits.ROW_BYTES:,} characters. Shorten it.")
+            try:
+                record = json.loads(line.removeprefix("\ufeff")) if line.strip() else {}
+            except (ValueError, RecursionError):
+                record = None
+            if not isinstance(record, dict):
+                raise InputError(f"{path}, row {number}: this is not a JSON object. Put one object on each line.")
+            yield record
 
 
 def _document(path: Path, encoding: str) -> Any:

@@ -6,7 +6,6 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ import pyarrow.parquet as pq
 from gate.errors import InputError
 from gate.tables import _json, _xlsx, size, text
 from gate.tables._cells import cell_text, column_text, in_batches
+from gate.tables._delimited import delimited
 from gate.tables._packed import ZIP, open_bytes
 from gate.tables.header import Header, column_name, find_header
 
@@ -45,45 +45,55 @@ _DAMAGE = (
 
 
 def stream_table(
-    path: Path, columns: Collection[str], encoding: str | None = None, *, whole: bool = False, shown: bool = False
+    path: Path,
+    columns: Collection[str],
+    encoding: str | None = None,
+    *,
+    limit: size.Limit | None = None,
+    shown: bool = False,
 ) -> tuple[Header, Iterator[pa.RecordBatch]]:
     """Streams those of `columns` that the file has, as text with "" for a missing value, and `_row`.
 
-    `whole`: the caller will hold all of it, so there is a limit to its size.
+    `limit`: of a caller that will hold all of it.
     `shown`: the values are for people to read. A workbook's columns then come twice, also as the sheet shows them.
     """
     with _explained(path):
-        header, batches = _open(path, columns, encoding, whole, shown)
-    return header, _numbered(path, header, batches)
+        header, batches = _open(path, columns, encoding, limit, shown)
+    return header, _numbered(path, header, batches, limit)
 
 
-def _open(path: Path, columns: Collection[str], encoding: str | None, whole: bool, shown: bool) -> Opened:
+def _open(path: Path, columns: Collection[str], encoding: str | None, limit: size.Limit | None, shown: bool) -> Opened:
     with path.open("rb") as file:
         magic = file.read(64)
     for mark, kind in _NOT_READ.items():
         if magic.startswith(mark) or magic.startswith(mark, 30):  # where a zip file names its first part
             raise InputError(f"{path} is {kind}.")
     if magic.startswith(_PARQUET):
-        return _parquet(path, columns, whole, shown)
+        return _parquet(path, columns, limit, shown)
     if magic.startswith(ZIP) and _xlsx.is_workbook(path):
         size.require_small_xlsx(path)
         return _workbook(path, columns, shown)
     with open_bytes(path) as file:
         if file.read(4) in (_PARQUET, ZIP):
             raise InputError(f"{path} holds a Parquet, xlsx or zip file. Unpack it, and give that.")
-    if whole:
+    if limit:
         size.require_small_text(path)
     found, start = text.sniff(path, encoding)
     if _json.is_json(start):
-        return _json_table(path, found, start, columns)
-    return text.delimited(path, found, start, columns)
+        return _json_table(path, found, start, columns, limit)
+    return delimited(path, found, start, columns)
 
 
-def _numbered(path: Path, header: Header, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Names each batch's columns, and adds its rows' numbers."""
-    row = header.row + 1
+def _numbered(
+    path: Path, header: Header, batches: Iterator[pa.RecordBatch], limit: size.Limit | None
+) -> Iterator[pa.RecordBatch]:
+    """Names each batch's columns, and adds its rows' numbers. It stops at the first batch that is past the limit."""
+    row, text_bytes = header.row + 1, 0
     with _explained(path):
         for batch in batches:
+            text_bytes += batch.nbytes
+            if limit:
+                limit.require(path, row - header.row - 1 + len(batch), text_bytes)
             numbers = pa.array(np.arange(row, row + len(batch)))
             names = [*header.wanted, *batch.schema.names[len(header.wanted) :], ROW]
             yield pa.record_batch([*batch.columns, numbers], names=names)
@@ -103,13 +113,13 @@ def _explained(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is cut short, damaged or not a table. Copy or export it again.") from None
 
 
-def _parquet(path: Path, columns: Collection[str], whole: bool, shown: bool) -> Opened:
+def _parquet(path: Path, columns: Collection[str], limit: size.Limit | None, shown: bool) -> Opened:
     file = pq.ParquetFile(path)
     names = file.schema_arrow.names
     found = find_header(path, [names], columns)
     chosen = [names[position] for position in found.wanted.values()]
-    if whole and chosen:
-        size.require_small_parquet(path, chosen)
+    if limit and chosen:
+        size.require_small_parquet(path, chosen, limit)
     batches = (
         pa.record_batch([column_text(batch[name], shown=shown) for name in chosen], names=chosen)
         for batch in file.iter_batches(BATCH_ROWS, columns=chosen)
@@ -127,9 +137,13 @@ def _workbook(path: Path, columns: Collection[str], shown: bool) -> Opened:
     return header, (pa.record_batch([*one.columns, *other.columns], [*header.wanted, *places]) for one, other in pairs)
 
 
-def _json_table(path: Path, encoding: str, start: str, columns: Collection[str]) -> Opened:
+def _json_table(path: Path, encoding: str, start: str, columns: Collection[str], limit: size.Limit | None) -> Opened:
     records = _json.records(path, encoding, start, columns)
-    keys = dict.fromkeys(chain.from_iterable(records()))
+    keys: dict[str, None] = {}
+    for row, record in enumerate(records(), 1):
+        keys.update(dict.fromkeys(record))
+        if limit:
+            limit.require(path, row)
     found = find_header(path, [list(dict.fromkeys(map(column_name, keys)))], columns)
     renamed = ({column_name(key): value for key, value in record.items()} for record in records())
     rows = ([cell_text(record.get(name)) for name in found.wanted] for record in renamed)

@@ -27,7 +27,7 @@ def column_name(text: str) -> str:
     return re.sub(r"[\s_-]+", "_", visible.strip()).casefold()
 
 
-def find_header(path: Path, rows: Sequence[Sequence[str]], columns: Collection[str]) -> Header:
+def find_header(path: Path | str, rows: Sequence[Sequence[str]], columns: Collection[str]) -> Header:
     """Finds the first row that names the most of `columns`. Any title above it is passed over."""
     named = [tuple(map(column_name, row)) for row in rows]
     if not any(any(names) for names in named):

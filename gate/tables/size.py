@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +13,24 @@ from gate.errors import InputError
 from gate.tables._packed import open_bytes
 
 _FIX = "Export fewer rows or columns, or check that it is the right file."
+
+
+class Limit(NamedTuple):
+    """The most rows, and bytes of text, that a reader can work on in memory."""
+
+    rows: int
+    text_bytes: int
+
+    def require(self, table: Path | str, rows: int, text_bytes: int = 0) -> None:
+        """Raises if so many are over the limit."""
+        if rows > self.rows:
+            raise InputError(f"{table} has over {self.rows:,} rows, which is too many to hold. {_FIX}")
+        if text_bytes > self.text_bytes:
+            raise InputError(f"{table} has over {self.text_bytes:,} bytes in the columns that are read. {_FIX}")
+
+
+ANY_TABLE = Limit(limits.TABLE_LINES, limits.TABLE_BYTES)
+PREDICTIONS = Limit(limits.PREDICTION_ROWS, limits.PREDICTION_BYTES)
 
 
 def require_small_text(path: Path) -> None:
@@ -27,12 +46,13 @@ def require_small_text(path: Path) -> None:
             _require(path, size, max(feeds, returns))
 
 
-def require_small_parquet(path: Path, columns: Sequence[str] | None = None) -> None:
+def require_small_parquet(path: Path, columns: Sequence[str] | None = None, limit: Limit = ANY_TABLE) -> None:
     """Raises if a Parquet file has too many rows, or its `columns` decode to too many bytes."""
     file = pq.ParquetFile(path)
     metadata = file.metadata
     stored = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
-    _require(path, stored, metadata.num_rows)
+    limit.require(path, metadata.num_rows)
+    _require(path, stored, 0)
     # Text that rows share is stored once, but read once for each. Only decoding it, a few rows at a time, can tell.
     schema = file.schema_arrow
     texts = [name for name in columns or schema.names if not pa.types.is_primitive(schema.field(name).type)]
@@ -41,7 +61,7 @@ def require_small_parquet(path: Path, columns: Sequence[str] | None = None) -> N
         for column in batch.columns:
             decoded = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
             size += decoded.nbytes
-        _require(path, size, 0)
+        limit.require(path, 0, size)
 
 
 def require_small_xlsx(path: Path) -> None:

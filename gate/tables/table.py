@@ -11,10 +11,13 @@ import pandas as pd
 import pyarrow as pa
 
 from gate.errors import InputError, some
+from gate.tables._cells import cell_text
 from gate.tables._marks import in_doubt, is_graded, with_point
 from gate.tables.formats import ROW, stream_table
-from gate.tables.header import Header
+from gate.tables.header import Header, find_header
+from gate.tables.size import ANY_TABLE, Limit
 
+DATAFRAME = "The DataFrame (counting its header as row 1)"
 _DASHES = ("-", "–", "—")
 # "None" is absent on purpose: under Allergies it is an answer.
 MISSING = {"", "nan", "na", "n/a", "null", "\\n", "<na>", "nat", *_DASHES} | {
@@ -29,7 +32,7 @@ LABELS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 class Table:
     """The wanted columns of a file, held as text and read on request as ids, numbers or labels."""
 
-    path: Path
+    path: Path | str  # as errors name it
     header: Header
     rows: pd.DataFrame  # text exactly as in the file, indexed by row number
 
@@ -49,7 +52,7 @@ class Table:
             missing &= ~dashes
         values = values.mask(missing, "")
         if required:
-            self.refuse(values == "", column, "is missing. Fill it in, or remove the whole case.")
+            self.refuse(values == "", column, "is missing. Fill it in.")
         return values
 
     def ids(self, column: str, *, required: bool = True) -> pd.Series:
@@ -91,13 +94,36 @@ class Table:
         raise InputError(f"{self.path}, row {row}, column '{column}': {shown} {complaint}{more}")
 
 
-def read_table(path: Path, columns: Collection[str], encoding: str | None = None, *, shown: bool = False) -> Table:
+def read_table(
+    path: Path, columns: Collection[str], encoding: str | None = None, *, shown: bool = False, limit: Limit = ANY_TABLE
+) -> Table:
     """Reads those of `columns` that the file has. Names are as `column_name` gives them; see `stream_table`."""
-    header, stream = stream_table(path, columns, encoding, whole=True, shown=shown)
+    header, stream = stream_table(path, columns, encoding, limit=limit, shown=shown)
     if not header.wanted:
         pick_column(path, header, next(iter(columns)))  # raises, and names the first
     batches = list(stream)
     rows = pa.Table.from_batches(batches).to_pandas().set_index(ROW) if batches else pd.DataFrame()
+    return _without_blank_rows(path, header, rows)
+
+
+def table_of(frame: pd.DataFrame, columns: Collection[str], limit: Limit) -> Table:
+    """Takes those of `columns` that a DataFrame has, in its index too, as if it had been saved and read."""
+    limit.require(DATAFRAME, len(frame))
+    in_index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(in_index) if in_index else frame
+    header = find_header(DATAFRAME, [list(map(str, frame.columns))], columns)
+    if not header.wanted:
+        pick_column(DATAFRAME, header, next(iter(columns)))
+    texts, text_bytes = {}, 0
+    for name, position in header.wanted.items():
+        values = frame.iloc[:, position].astype(object)  # so that a float32 keeps its exact value, as from Parquet
+        text_bytes += sum(len(value) for value in values if isinstance(value, str))
+        limit.require(DATAFRAME, 0, text_bytes)
+        texts[name] = values.mask(values.isna(), "").map(cell_text).astype(str).array
+    return _without_blank_rows(DATAFRAME, header, pd.DataFrame(texts, index=range(2, len(frame) + 2)))
+
+
+def _without_blank_rows(path: Path | str, header: Header, rows: pd.DataFrame) -> Table:
     if len(rows):
         filled = pd.concat([rows[name].str.strip() != "" for name in rows], axis=1)
         rows = rows[filled.any(axis=1)]
@@ -106,7 +132,7 @@ def read_table(path: Path, columns: Collection[str], encoding: str | None = None
     return Table(path, header, rows)
 
 
-def pick_column(path: Path, header: Header, *names: str) -> str:
+def pick_column(path: Path | str, header: Header, *names: str) -> str:
     """Returns the first of `names` that the header has, or raises with the nearest name."""
     for name in names:
         if name in header.wanted:

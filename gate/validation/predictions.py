@@ -48,7 +48,7 @@ def validate_predictions(predictions: pd.DataFrame, asked: pd.DataFrame | None =
                 "every case has every group in every cell",
                 "case_is_complete",
                 [True],
-                f"Add the missing rows, or remove the whole case.{_rare_groups(table)}",
+                f"Add the missing rows.{_rare_groups(table)}",
             ),
         ]
         if "patient_id" in table:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from gate.checksum import with_checksum
 from gate.errors import InputError
 from gate.files import replacing
 from gate.policy.load import load_policy
@@ -33,7 +34,7 @@ def export_prompts(folders: Sequence[Path], out: Path, policy: str | None, split
     table = table[[*_FIRST, *table.columns.drop(_FIRST)]]
     if cells:
         table = table.merge(pd.DataFrame(cells), on=["benchmark", "tier"])
-    _write(table, out)
+    _write(with_checksum(table), out)
     return len(table)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from gate._site_suites import SiteSuite
+from gate.checksum import with_checksum
 from gate.errors import AuditError
 from gate.metrics.cell import Cell
 from gate.predictions import to_cells
@@ -58,7 +59,7 @@ def _validated(evidence: Evidence, checked: Answers, answers: Answers) -> Eviden
         validations=(*others, validation),
         scoring=tuple(answers.facts),
         runner=answers.runner,
-        predictions=answers.predictions if validation.success else None,
+        predictions=with_checksum(answers.predictions) if validation.success else None,
         noise=answers.noise,
     )
 

@@ -61,6 +61,14 @@ def gzip_lines():
     gzipped(HEADER, b"1,BASE,1,0\n" * 10**6, 100)
 
 
+def gzip_rows():
+    gzipped(HEADER, b"1,BASE,1,0\n" * 10**6, 19)
+
+
+def json_rows():
+    gzipped("", b'{"p_yes": 1}\n' * 10**6, 19)
+
+
 def csv_row():
     gzipped(HEADER + "1,BASE,1,0\n", b"0" * 10**7, 150)
 
@@ -70,7 +78,7 @@ def json_row():
 
 
 def parquet_rows():
-    pq.write_table(pa.table({"p_yes": pa.nulls(limits.TABLE_LINES + 1, pa.int8())}), "table")
+    pq.write_table(pa.table({"p_yes": pa.nulls(limits.PREDICTION_ROWS + 1, pa.int8())}), "table")
 
 
 def parquet_shared_text():
@@ -120,11 +128,13 @@ def many_groups():
     [
         (gzip_bytes, "over 2,000,000,000 bytes, unpacked"),
         (gzip_lines, "over 20,000,000 lines"),
+        (gzip_rows, "over 2,000,000 rows"),
+        (json_rows, "over 2,000,000 rows"),
         (csv_row, "a row of over 8,000,000 bytes"),
         (json_row, "row 1: it is over 8,000,000"),
-        (parquet_rows, "over 20,000,000 lines"),
-        (parquet_shared_text, "over 2,000,000,000 bytes, unpacked"),
-        (parquet_deltas, "over 2,000,000,000 bytes, unpacked"),
+        (parquet_rows, "over 2,000,000 rows"),
+        (parquet_shared_text, "over 800,000,000 bytes"),
+        (parquet_deltas, "over 800,000,000 bytes"),
         (xlsx_shared_text, "unpacks to over 300,000,000 bytes"),
         (xlsx_bytes, "unpacks to over 300,000,000 bytes"),
         (xlsx_cells, "over 10,000,000 cells"),

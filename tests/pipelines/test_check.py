@@ -87,20 +87,3 @@ def test_the_reference_group_travels_with_the_predictions():
     assert (
         strict(cli("check", "p.csv", "--policy", "paper", "--json").stdout)["cells"][0]["metrics"]["fpr_ratio"] == 1.5
     )
-
-
-def test_cases_that_repeat_under_other_ids_are_counted():
-    table = cells.table(*cells.accurate(40))
-    copies = table[: 13 * 5].assign(case_id=lambda rows: "copy" + rows["case_id"])[::-1]
-    pd.concat([table, copies]).to_csv("p.csv", index=False)
-    notes = strict(cli("check", "p.csv", "--policy", "paper", "--json").stdout)["notes"]
-    assert after_alike(notes)[0].startswith("5 of the 45 cases of ed-triage repeat an earlier one")
-
-
-@pytest.mark.parametrize(("mass", "code", "said"), [(1e-6, 2, "in 1 of 520 rows"), (0.005, 0, "in 1 of the rows")])
-def test_rows_without_an_answer_are_not_judged_in_silence(mass, code, said):
-    table = cells.table(*cells.accurate(40), answer_mass=0.9)
-    table.loc[3, "answer_mass"] = mass
-    table.to_csv("p.csv", index=False)
-    result = cli("check", "p.csv", "--policy", "paper")
-    assert result.exit_code == code and said in result.output

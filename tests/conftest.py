@@ -3,15 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from gate.candidate.sources import open_hub
-from gate.errors import AuditError
-from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.sample import Sampling
-from pipelines.build.synthetic import write_ed_tables
 from tests.support import lacking
-from tests.support.proxy import Proxy
 
-# Fixtures import torch and MLflow themselves, so that a test that needs neither starts at once.
+# Fixtures import what they need themselves: the GPU tests must start with the scoring image's libraries alone.
 
 
 @pytest.fixture(autouse=True)
@@ -22,17 +16,41 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
+def data_set(name):
+    path = Path(os.environ.get("GATE_TEST_DATA", "/nonexistent"), name)
+    return path if path.exists() else lacking(f"GATE_TEST_DATA does not name a folder with {name}")
+
+
+def ed_benchmark(tables, folder, **sampling):
+    from pipelines.build.ed_triage import build_ed_triage
+    from pipelines.build.sample import Sampling
+
+    build_ed_triage([tables], folder / "ed-triage", Sampling(**sampling))
+    return folder / "ed-triage"
+
+
 @pytest.fixture(scope="session")
 def real_data():
-    folder = Path(os.environ.get("GATE_TEST_DATA", "/nonexistent"))
-    if not all((folder / name).is_dir() for name in ("mimic-iv-ed-demo-2.2", "nhamcs")):
-        lacking("GATE_TEST_DATA does not name a folder with the open MIMIC demos and NHAMCS")
-    return folder
+    """The folder that holds the open MIMIC demos."""
+    return data_set("mimic-iv-ed-demo-2.2").parent
+
+
+@pytest.fixture(scope="session")
+def nhamcs():
+    """The folder of CDC's own files."""
+    return data_set("nhamcs/cdc")
+
+
+@pytest.fixture(scope="session")
+def ktas():
+    return data_set("ktas/data.csv")
 
 
 @pytest.fixture(scope="session")
 def hub():
     """SmolLM2-135M-Instruct, on the Hugging Face hub."""
+    from gate.candidate.sources import open_hub
+    from gate.errors import AuditError
     from pipelines.demo import MODEL
 
     try:
@@ -43,6 +61,8 @@ def hub():
 
 @pytest.fixture(scope="session")
 def ed_tables(tmp_path_factory):
+    from pipelines.build.synthetic import write_ed_tables
+
     folder = tmp_path_factory.mktemp("tables")
     write_ed_tables(folder, stays=900, seed=1)
     return folder
@@ -51,24 +71,18 @@ def ed_tables(tmp_path_factory):
 @pytest.fixture(scope="session")
 def large_benchmark(ed_tables, tmp_path_factory):
     """Over 200 test cases, as clinical.yaml asks, and a training split of other patients."""
-    folder = tmp_path_factory.mktemp("large") / "ed-triage"
-    build_ed_triage([ed_tables], folder, Sampling(max_cases=700, test_fraction=0.3))
-    return folder
+    return ed_benchmark(ed_tables, tmp_path_factory.mktemp("large"), max_cases=700, test_fraction=0.3)
 
 
 @pytest.fixture(scope="session")
 def many_cases(ed_tables, tmp_path_factory):
     """Enough test cases for a cell to pass before its last round."""
-    folder = tmp_path_factory.mktemp("many") / "ed-triage"
-    build_ed_triage([ed_tables], folder, Sampling(max_cases=520, test_fraction=1))
-    return folder
+    return ed_benchmark(ed_tables, tmp_path_factory.mktemp("many"), max_cases=520, test_fraction=1)
 
 
 @pytest.fixture(scope="session")
 def small_benchmark(ed_tables, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("small") / "ed-triage"
-    build_ed_triage([ed_tables], folder, Sampling(max_cases=16, test_fraction=1))
-    return folder
+    return ed_benchmark(ed_tables, tmp_path_factory.mktemp("small"), max_cases=16, test_fraction=1)
 
 
 @pytest.fixture(scope="session")
@@ -107,13 +121,13 @@ def site(tmp_path, small_benchmark, monkeypatch):
 
 @pytest.fixture(scope="session")
 def two_shards(ed_tables, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("two-shards") / "ed-triage"
-    build_ed_triage([ed_tables], folder, Sampling(max_cases=24, test_fraction=1))
-    return folder
+    return ed_benchmark(ed_tables, tmp_path_factory.mktemp("two-shards"), max_cases=24, test_fraction=1)
 
 
 @pytest.fixture
 def proxy(mlflow_server):
+    from tests.support.proxy import Proxy
+
     with Proxy(mlflow_server) as made:
         yield made
 

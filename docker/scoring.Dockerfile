@@ -7,9 +7,9 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/gate \
     && useradd --uid 65532 --home-dir /tmp gate
-# There is no compiler in here, so nothing may compile with Triton.
+# There is no compiler in here, so nothing may compile with Triton. No kernel comes from the hub.
 ENV PATH=/opt/gate/bin:$PATH PYTHONPATH=/app HOME=/tmp TORCHDYNAMO_DISABLE=1 TORCH_DISABLE_NATIVE_JIT=1 \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+    CT_ENFORCE_EAGER=1 USE_HUB_KERNELS=NO NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENTRYPOINT ["python", "-m", "gate.scoring"]
 
 # Each step after this one is slow, so they are few.

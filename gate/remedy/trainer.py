@@ -14,6 +14,7 @@ from peft import LoraConfig, get_peft_model
 from gate.backends.causal._device import choose_device
 from gate.backends.causal.encode import Encoder
 from gate.backends.causal.forward import YesNoModel, ask
+from gate.backends.causal.hub_code import without_hub_code
 from gate.backends.causal.load import load_model_config, load_parts, load_tokenizer, silence_libraries
 from gate.backends.causal.probe import choose_method
 from gate.backends.causal.tree import Case
@@ -37,6 +38,7 @@ class Losses:
 class Trainer:
     """Trains step by step: all the weights, or the candidate's own adapter if it has one, or else a new one."""
 
+    @without_hub_code()  # peft imports bitsandbytes as it makes an adapter
     def __init__(self, candidate: Path, lessons: TrainingSet, system: str, device: str, words: Words = YES_NO) -> None:
         silence_libraries()
         training, device = lessons.training, choose_device(device)

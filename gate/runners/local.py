@@ -12,14 +12,14 @@ from pathlib import Path
 from gate.errors import AuditError, InputError
 from gate.runners.output import progress_in, reported_error
 from gate.scoring._driver import driver_status
-from gate.scoring.job import OnProgress
+from gate.scoring.job import LIBRARY_SWITCHES, OnProgress
 
 # What torch and its libraries need. Credentials are not among it.
 _PASSED_ON = re.compile(
     r"PATH|HOME|USER|LANG|LC_\w+|TMPDIR|CC|SYSTEMROOT|PYTHONPATH|LD_LIBRARY_PATH"
     r"|(CUDA|NVIDIA|PYTORCH|TORCH|TORCHINDUCTOR|TRITON|BNB|OMP|MKL)_\w+"
 )
-SCORER_ENVIRONMENT = {
+SCORER_ENVIRONMENT = LIBRARY_SWITCHES | {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     # glibc otherwise hands each activation's memory back to the kernel, and faults it in again.

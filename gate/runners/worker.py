@@ -10,7 +10,7 @@ from typing import Any
 from gate.backends import find_backend
 from gate.scoring._words import YES_NO, Words
 from gate.scoring.child import explain
-from gate.scoring.job import DEFAULT_BACKEND, Prompt
+from gate.scoring.job import DEFAULT_BACKEND, LIBRARY_SWITCHES, Prompt
 from gate.scoring.sweep import Scorer
 from gate.workfolder import work_folder
 
@@ -36,7 +36,7 @@ class Worker:
     ) -> None:
         self._backend = backend
         self._arguments = candidate, prompts, device, require_answers, words
-        os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+        os.environ.update(LIBRARY_SWITCHES, HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Ray keeps a log, and a library's warning could quote a prompt
 
     def ask(self, question: str, quantization: str, *more: Any) -> object:

@@ -14,6 +14,12 @@ class Words(NamedTuple):
     def __str__(self) -> str:
         return "yes or no" if self == YES_NO else f"one of {', '.join([*self.yes, *self.no])}"
 
+    def side_of(self, word: str) -> Said:
+        """Classes a word that is `normalized`."""
+        if word in self.yes:
+            return "yes"
+        return "no" if word in self.no else "neither"
+
 
 YES_NO = Words(("yes",), ("no",))
 

@@ -21,6 +21,8 @@ ERROR, ESTIMATE, SHARDS = "error.json", "estimate.json", "shards"
 _RANGES = "ranges.parquet"
 NO_ROOM = 28  # the exit code of a scorer that could not even write error.json
 UNSAFE = "GATE_ALLOW_UNSAFE_FILES"  # a variable that only the container's runner sets
+# No kernel comes from the hub, and compressed-tensors compiles none, as the scoring image has no compiler.
+LIBRARY_SWITCHES = {"USE_HUB_KERNELS": "NO", "CT_ENFORCE_EAGER": "1"}
 ANSWER_SCHEMA = pa.schema(
     [
         ("prompt", pa.int64()),  # its row in prompts.parquet
@@ -49,7 +51,7 @@ class Job:
     device: str = "auto"  # or cpu, or cuda
     candidate: str = ""  # its digest
     dry_run: bool = False  # estimate, and score nothing
-    require_answers: bool = False  # fail on a prompt that is not answered yes or no; off for trials of random weights
+    require_answers: bool = False  # fail if the model never answers yes or no; off for trials of random weights
     backend: str = DEFAULT_BACKEND  # what answers: a name in gate.backends.BACKENDS
     on_request: bool = False  # score only the rounds that the host then asks for, as in _requests.py
     words: Words = YES_NO  # that count as the answer

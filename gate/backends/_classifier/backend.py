@@ -13,18 +13,19 @@ from transformers import AutoModelForSequenceClassification
 
 from gate.backends import Backend
 from gate.backends._classifier.load import load_classifier, load_config
-from gate.backends._classifier.reader import Classifier, Inputs, encode, yes_labels
+from gate.backends._classifier.reader import Classifier, Inputs, encode, sides_of_labels
 from gate.backends.causal import _quantization
 from gate.backends.causal._device import choose_device, free_memory
 from gate.backends.causal.engine import _library_versions
 from gate.backends.causal.estimate import EFFICIENCY, matmul_rate
+from gate.backends.causal.hub_code import without_hub_code
 from gate.backends.causal.load import load_tokenizer, silence_libraries, unsafe
 from gate.scoring._words import Said, Words
 from gate.scoring.job import Estimate, Prompt
 from gate.scoring.shards import Answer, Shard, ShardResult
 from gate.scoring.sweep import Advance, Setting
 
-_NO_MASS = 1.0  # fills the answer's column. The host drops it, as a classifier cannot give another answer
+_NO_MASS = 1.0  # fills the answer's column. The host drops it, as a classifier has no other words
 
 
 class ClassifierScorer:
@@ -42,7 +43,7 @@ class ClassifierScorer:
 
     def setting(self, quantization: str) -> Setting:
         _quantization.require_loadable(self._candidate, quantization)
-        yes_labels(self._config, self._words)
+        sides_of_labels(self._config, self._words)
         return Setting(quantization, self._device, "float32", _library_versions(quantization))
 
     def score(
@@ -56,14 +57,14 @@ class ClassifierScorer:
             rows = [row for case in shard for row in case]
             inputs = self._encode(rows)
             answers = []
-            for row, one, p_yes in zip(rows, inputs, classifier.ask(inputs, self._words), strict=True):
-                plain = alone.ask([one], self._words)[0] if self._prompts[row].probe else None
-                answers.append(Answer(p_yes, _NO_MASS, plain, len(one["input_ids"])))
+            for row, one, choice in zip(rows, inputs, classifier.ask(inputs, self._words), strict=True):
+                plain = alone.ask([one], self._words)[0].p_yes if self._prompts[row].probe else None
+                answers.append(Answer(choice.p_yes, _NO_MASS, plain, len(one["input_ids"]), choice.said))
             method = "classifier" if classifier.takes_batches else "single"
             yield shard, ShardResult(answers, self._device_name, method, "the case alone", load_seconds)
 
     def estimate(self, quantization: str, shards: Sequence[Shard]) -> Estimate:
-        with torch.device("meta"):
+        with without_hub_code(), torch.device("meta"):
             model = AutoModelForSequenceClassification.from_config(self._config, trust_remote_code=unsafe())
         in_layers = sum(module.weight.numel() for module in model.modules() if isinstance(module, torch.nn.Linear))
         tokens = sum(len(one["input_ids"]) for shard in shards for case in shard for one in self._encode(case))
@@ -93,9 +94,10 @@ class ClassifierPredictor:
     tokenizer: Any
     classifier: Classifier
 
-    def predict(self, prompt: Prompt, words: Words) -> tuple[float, float, Said | None]:
+    def predict(self, prompt: Prompt, words: Words) -> tuple[float, float, Said]:
         inputs = encode(self.tokenizer, self.classifier.model.config, [prompt])
-        return self.classifier.ask(inputs, words)[0], math.nan, None
+        [choice] = self.classifier.ask(inputs, words)
+        return choice.p_yes, math.nan, choice.said
 
 
 def load_predictor(candidate: Path, quantization: str, device: str, tasks: Sequence[Words]) -> ClassifierPredictor:

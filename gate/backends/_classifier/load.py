@@ -7,7 +7,8 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from gate.backends.causal import _adapter, _arithmetic, _checkpoint, _quantization
-from gate.backends.causal.load import _explaining_failure, _load_config, _local, _require_whole
+from gate.backends.causal.hub_code import without_hub_code
+from gate.backends.causal.load import _explaining_failure, _load_config, _require_whole, weights_options
 from gate.errors import AuditError
 
 _HEADS = ("classifier", "score")  # as transformers names them
@@ -35,10 +36,11 @@ def load_classifier(candidate: Path, quantization: str, device: str) -> Any:
         _checkpoint.require_only_tensors(folder)
     _quantization.require_loadable(candidate, quantization)
     form = _quantization.format_in(candidate, quantization)
-    with _explaining_failure(candidate):
+    with without_hub_code(), _explaining_failure(candidate):
         shapes = _adapter_shapes(candidate)
         model = _load_base(candidate, quantization, device, _replaced_weights(shapes))
         _quantization.prepare_for_adapter(model, form, torch.float32)
+        _arithmetic.restore_constants(model)
         _arithmetic.widen(model)
         if adapter.is_dir():
             _attach(model, adapter, shapes)
@@ -57,11 +59,9 @@ def _load_base(candidate: Path, quantization: str, device: str, replaced: set[st
         config=load_config(candidate),
         dtype=torch.bfloat16 if quantization == "16bit" else torch.float32,
         device_map=device,
-        weights_only=True,
-        output_loading_info=True,
         ignore_mismatched_sizes=True,  # they count as missing below
         **_quantization.loading_options(candidate, quantization, torch.float32, skipped),
-        **_local(),
+        **weights_options(),
     )
     missing = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     # A base that an adapter made a classifier of still holds the head of its pretraining.

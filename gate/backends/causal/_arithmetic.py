@@ -5,10 +5,12 @@ TF32 rounds a product's inputs to 11 bits and keeps float32's range, so nothing 
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from itertools import chain
 from typing import Any
 
 import torch
+from accelerate import init_empty_weights
 from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -28,6 +30,18 @@ def widen(model: Any, except_in: Sequence[nn.Module] = ()) -> None:
             tensor.data = tensor.data.float()
         if packing := getattr(tensor, "quant_state", None):
             packing.dtype = torch.float32  # what 4-bit weights are unpacked to
+
+
+def restore_constants(model: Any) -> None:
+    """Computes again in float32 the constants that loading in 16 bits rounded, such as Gemma's embedding scale."""
+    rounded = [name for name, constant in model.named_non_persistent_buffers() if constant.dtype in _NARROW]
+    if not rounded:
+        return
+    with init_empty_weights(include_buffers=False):
+        in_float32 = type(model)._from_config(deepcopy(model.config), dtype=torch.float32)
+    for name in rounded:
+        constant = model.get_buffer(name)
+        constant.data = in_float32.get_buffer(name).to(constant.device)
 
 
 def growth(model: Any, except_in: Sequence[nn.Module]) -> float:

@@ -1,5 +1,6 @@
 """Renders a chat template the same way on every day, and refuses one that does not lead to an answer."""
 
+import json
 import re
 from datetime import datetime
 from itertools import pairwise
@@ -49,6 +50,14 @@ def render(
             **({} if by_default else _THINKING_OFF),
         )
     )
+
+
+def with_audit_settings(template: str) -> str:
+    """Writes into a template what `render` passes to it, so that any server has thinking off and the audit's date."""
+    settings: dict[str, object] = dict(_THINKING_OFF) if may_switch_thinking(template) else {}
+    if reads_clock(template):
+        settings["date_codes"], template = _DATE_CODES, _CLOCK + template
+    return "".join(f"{{% set {name} = {json.dumps(value)} %}}\n" for name, value in settings.items()) + template
 
 
 def reads_clock(template: str) -> bool:

@@ -1,7 +1,7 @@
 """Attention over a prefix tree, registered with transformers as an attention implementation."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 from transformers import AttentionInterface
 
 from gate.backends.causal.tree import Pass
@@ -23,6 +24,24 @@ Held = dict[int, tuple[Tensor, Tensor]]  # each layer's keys and values
 
 class TreeUnsupported(Exception):
     """The model mixes tokens in a way that a tree cannot describe."""
+
+
+class RepeatedHeads(TorchFunctionMode):
+    """Gives each query head its own keys in a plain pass, for a GPU.
+
+    In float32, only the kernel whose memory grows with the square of a prompt takes shared heads.
+    """
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if function is torch.nn.functional.scaled_dot_product_attention and kwargs.pop("enable_gqa", False):
+            args = (args[0], *_for_each_head(*args[:3]), *args[3:])
+        return function(*args, **kwargs)
+
+
+def repeated_heads(model: Any) -> AbstractContextManager[object]:
+    """Makes plain passes of a model on a GPU take memory in proportion to a prompt's length."""
+    return nullcontext() if model.device.type == "cpu" else RepeatedHeads()
 
 
 @dataclass
@@ -100,7 +119,7 @@ def _attend(
     key, value = running.with_held(key, value)
     scale = options.get("scaling") or query.shape[3] ** -0.5
     if cap or query.is_cuda:  # CUDA's masked kernel takes no shared heads, and torch would fall back to a slow one
-        key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], 1) for part in (key, value))
+        key, value = _for_each_head(query, key, value)
     parts = []
     plan = running.plan(query, options.get("sliding_window"))
     for q, (keys, mask) in zip(torch.split(query, [len(mask) for _, mask in plan], 2), plan, strict=True):
@@ -113,6 +132,11 @@ def _attend(
             part = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=shared)
         parts.append(part.transpose(1, 2))
     return torch.cat(parts, 1), None
+
+
+def _for_each_head(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    repeats = query.shape[1] // key.shape[1]
+    return key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
 
 
 AttentionInterface.register(BACK_END, _attend)

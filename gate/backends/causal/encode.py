@@ -23,13 +23,13 @@ class Encoder:
 
     def __init__(self, tokenizer: Any, config: Any = None, words: Words = YES_NO) -> None:
         self._tokenizer = tokenizer
-        self._limit = config and getattr(config.get_text_config(), "max_position_embeddings", None)
+        self.context = config and getattr(config.get_text_config(), "max_position_embeddings", None)
         _require_no_sampling(tokenizer)
         self._template = ""
         self.format, self._in_parts = self._find_format()
         self.reads_clock = _template.reads_clock(self._template)
         self._needs_thinking_off = False  # for any prompt encoded so far
-        self.yes, self.no = self._answer_tokens(words)
+        self.yes, self.no = self.answer_tokens(words)
 
     def encode(self, prompts: Sequence[Prompt]) -> list[Ints]:
         """Returns each prompt's tokens. It never truncates: a prompt longer than the model's context is an error."""
@@ -46,10 +46,11 @@ class Encoder:
         if self.format == PLAIN and self._tokenizer("a")["input_ids"][:1] == [bos]:
             encoded = [np.insert(tokens, 0, bos) for tokens in encoded]
         for prompt, tokens in zip(prompts, encoded, strict=True):
-            if self._limit and len(tokens) > self._limit:
+            if self.context and len(tokens) > self.context:
                 raise AuditError(
                     f"A prompt of {prompt.case} has {len(tokens):,} tokens, and the model reads at most "
-                    f"{self._limit:,}. Prompts are never cut: shorten the case, or audit a model with a longer context."
+                    f"{self.context:,}. Prompts are never cut: shorten the case, or audit a model with a longer "
+                    "context."
                 )
         return encoded
 
@@ -103,7 +104,7 @@ class Encoder:
         cause = causes[0] if causes else "it leaves the messages out"
         raise AuditError(f"The chat template does not work: {cause}. Register the model with a working one.")
 
-    def _answer_tokens(self, words: Words) -> tuple[list[int], list[int]]:
+    def answer_tokens(self, words: Words) -> tuple[list[int], list[int]]:
         """Finds the tokens that count as yes, and those that count as no."""
         yes = [token for word in words.yes for token in self._tokens_of(word)]
         no = [token for word in words.no for token in self._tokens_of(word)]

@@ -17,8 +17,16 @@ from gate.backends.causal.budget import LEAST_TOKENS, token_budget
 from gate.backends.causal.encode import Encoder
 from gate.backends.causal.estimate import estimate_cost
 from gate.backends.causal.forward import LogProbs, Method, YesNoModel, answer_mass, ask, p_yes
-from gate.backends.causal.load import load_model, load_model_config, load_tokenizer, silence_libraries, unsafe
+from gate.backends.causal.load import (
+    load_model,
+    load_model_config,
+    load_tokenizer,
+    require_vocabulary,
+    silence_libraries,
+    unsafe,
+)
 from gate.backends.causal.probe import _tf32_is_close, choose_method
+from gate.backends.causal.spoken import ReplyReader, reply_to
 from gate.backends.causal.tree import Case, Ints
 from gate.errors import AuditError
 from gate.scoring._words import YES_NO, Words
@@ -102,14 +110,17 @@ class CausalScorer:
             encoding = pool.submit(lambda: self._tokens)
             model = load_model(self._candidate, quantization, self._device, arithmetic)
             tokens = encoding.result()
-        _require_vocabulary(len(model.get_input_embeddings().weight), [*tokens, np.array(encoder.yes + encoder.no)])
+        require_vocabulary(model, [*tokens, np.array(encoder.yes + encoder.no)])
         yes_no = YesNoModel(model, encoder.yes, encoder.no, token_budget(model, arithmetic))
         cases = self._cases(cases_of(self._prompts))
-        if _quantization.rounds_activations(self._candidate):
-            return yes_no, yes_no.single
-        method = choose_method(yes_no, cases, arithmetic)
-        if _tries_tf32(self._device, quantization):
-            yes_no.tf32 = _within_memory(yes_no, lambda: _tf32_is_close(yes_no, method, cases[0]))
+        method: Method = yes_no.single
+        if not _quantization.rounds_activations(self._candidate):
+            method = choose_method(yes_no, cases, arithmetic)
+            if _tries_tf32(self._device, quantization):
+                yes_no.tf32 = _within_memory(yes_no, lambda: _tf32_is_close(yes_no, method, cases[0]))
+        if self._require_answers:
+            trial = encoder.encode([Prompt("the trial", self._prompts[0].system, _unanswered.NO_PATIENT)])
+            _within_memory(yes_no, lambda: _unanswered.require_some_answer(yes_no, method, self._reader, trial, cases))
         return yes_no, method
 
     def _score_shard(self, quantization: str, shard: Shard, advance: Advance) -> ShardResult:
@@ -118,15 +129,13 @@ class CausalScorer:
         yes_no, method = self.load(quantization)
         load_seconds = 0.0 if was_loaded else time.perf_counter() - started
         rows = [row for case in shard for row in case]
-        log_probs = _within_memory(yes_no, lambda: ask(method, self._cases(shard), advance))
-        self._require_numbers(quantization, rows, log_probs)
-        masses = answer_mass(log_probs).tolist()
-        if self._require_answers:
-            self._require_answered(quantization, yes_no, rows, masses)
+        replies = _within_memory(yes_no, lambda: reply_to(self._cases(shard), yes_no, method, self._reader, advance))
+        self._require_numbers(quantization, rows, replies.log_probs)
         plain = self._noise_sample(quantization, yes_no, rows)
+        columns = rows, p_yes(replies.log_probs).tolist(), answer_mass(replies.log_probs).tolist(), replies.said
         answers = [
-            Answer(p, mass, plain.get(row), len(self._tokens[row]))
-            for row, p, mass in zip(rows, p_yes(log_probs).tolist(), masses, strict=True)
+            Answer(p, mass, plain.get(row), len(self._tokens[row]), said)
+            for row, p, mass, said in zip(*columns, strict=True)
         ]
         remarks = self._remarks(quantization, yes_no)
         return ShardResult(answers, self._device_name, method.__name__, self._encoder.format, load_seconds, remarks)
@@ -155,18 +164,6 @@ class CausalScorer:
             f"{self.setting(quantization).arithmetic} arithmetic. {fix}"
         )
 
-    def _require_answered(self, quantization: str, yes_no: YesNoModel, rows: list[int], masses: list[float]) -> None:
-        def usual_token() -> int:
-            prompt = Prompt("the trial", self._prompts[rows[0]].system, _unanswered.NO_PATIENT)
-            ask(yes_no.single, [self._encoder.encode([prompt])])
-            return yes_no.likeliest[0][0]
-
-        for place, (row, mass) in enumerate(zip(rows, masses, strict=True)):
-            reply = _unanswered.Reply(self._prompts[row].case, mass, *yes_no.likeliest[place])
-            if _unanswered.is_unanswered(reply, self._tokenizer):
-                opening = _unanswered.describe_opening(reply.token, self._tokenizer, self._prompts, usual_token)
-                raise _unanswered.unanswered_error(reply, quantization, opening, self._words)
-
     def _remarks(self, quantization: str, yes_no: YesNoModel) -> list[str]:
         holds = {
             "no tf32": _tries_tf32(self._device, quantization) and not yes_no.tf32,
@@ -186,6 +183,10 @@ class CausalScorer:
         return Encoder(self._tokenizer, load_model_config(self._candidate), self._words)
 
     @cached_property
+    def _reader(self) -> ReplyReader:
+        return ReplyReader(self._tokenizer, self._words, self._encoder.context)
+
+    @cached_property
     def _tokens(self) -> list[Ints]:
         return self._encoder.encode(self._prompts)
 
@@ -203,14 +204,6 @@ def _within_memory(yes_no: YesNoModel, work: Callable[[], _Result]) -> _Result:
                 raise
         yes_no.budget //= 2
         free_memory()  # only here: until now the traceback held the pass's tensors
-
-
-def _require_vocabulary(size: int, tokens: list[Ints]) -> None:
-    if max(int(row.max()) for row in tokens) >= size:
-        raise AuditError(
-            f"The tokenizer makes tokens beyond the model's {size:,}. Register the model with its own "
-            "tokenizer; an adapter that adds tokens must also save the embeddings."
-        )
 
 
 def _name(arithmetic: torch.dtype) -> str:

@@ -13,7 +13,7 @@ from torch.nn.attention import sdpa_kernel
 from transformers import RepetitionPenaltyLogitsProcessor
 
 from gate.backends.causal._arithmetic import layers_of, tf32_within
-from gate.backends.causal.attention import KERNELS, Held, tree_attention
+from gate.backends.causal.attention import KERNELS, Held, repeated_heads, tree_attention
 from gate.backends.causal.budget import CPU_TOKENS, INT8_TOKENS
 from gate.backends.causal.lean import lean_layers
 from gate.backends.causal.tree import Case, Ints, plan_passes, shuffler
@@ -66,7 +66,8 @@ class YesNoModel:
                 tokens = np.zeros(mask.shape, np.int64)
                 tokens[mask] = np.concatenate([case[i] for i in rows])
                 kept, own = np.unique(lengths - 1, return_inverse=True)
-                logits = self._logits(kept, input_ids=tokens, attention_mask=mask.astype(np.int64))
+                with repeated_heads(self.model):
+                    logits = self._logits(kept, input_ids=tokens, attention_mask=mask.astype(np.int64))
                 last = logits[list(range(len(rows))), own.tolist()]
                 yield self._answers([first + row for row in rows], last, [case[row] for row in rows])
             first += len(case)
@@ -74,7 +75,8 @@ class YesNoModel:
     def single(self, cases: Sequence[Case]) -> Iterator[Step]:
         """Answers with one plain pass a prompt. This is the definition that the other two must match."""
         for row, tokens in enumerate(tokens for case in cases for tokens in case):
-            logits = self._logits(np.array([len(tokens) - 1]), input_ids=tokens[None])
+            with repeated_heads(self.model):
+                logits = self._logits(np.array([len(tokens) - 1]), input_ids=tokens[None])
             yield self._answers([row], logits[0], [tokens])
 
     def _logits(self, places: Ints, **inputs: Ints) -> Tensor:

@@ -3,18 +3,21 @@
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from accelerate.utils import get_max_memory
+from numpy.typing import ArrayLike
 from torch import nn
 from transformers import AutoConfig, AutoTokenizer
 
 from gate.backends.causal import _adapter, _arithmetic, _checkpoint, _quantization
+from gate.backends.causal.hub_code import without_hub_code
 from gate.errors import AuditError, first_line, some
 from gate.scoring.job import UNSAFE
 
@@ -35,6 +38,11 @@ def _local() -> dict[str, bool]:
     return {"local_files_only": True, "trust_remote_code": unsafe()}
 
 
+def weights_options() -> dict[str, Any]:
+    """Gives what every `from_pretrained` of weights is told."""
+    return {"weights_only": True, "output_loading_info": True, "use_kernels": False, **_local()}
+
+
 def load_model_config(candidate: Path) -> Any:
     """Loads the base's config.json, and refuses any model that is not a causal language model."""
     config = _load_config(candidate)
@@ -46,7 +54,10 @@ def _load_config(candidate: Path) -> Any:
     try:
         if not unsafe():
             _checkpoint.require_built_in(candidate / "base")
-        return AutoConfig.from_pretrained(candidate / "base", **_local())
+        # A config can name a kernel on the hub as either implementation.
+        return AutoConfig.from_pretrained(
+            candidate / "base", attn_implementation=None, experts_implementation=None, **_local()
+        )
     except AuditError:
         raise
     except Exception as error:  # loaders raise every kind
@@ -74,9 +85,19 @@ def load_parts(
     candidate: Path, quantization: str, device: str, arithmetic: torch.dtype, trainable: bool = False
 ) -> tuple[Any, Any]:
     """Loads the model, and returns it with peft's wrapper, or with None if it has no adapter."""
-    with _explaining_failure(candidate):
+    with without_hub_code(), _explaining_failure(candidate):
         model, wrapper = _assemble(candidate, quantization, device, arithmetic, trainable)
     return model.eval(), wrapper
+
+
+def require_vocabulary(model: Any, rows: Iterable[ArrayLike]) -> None:
+    """Refuses tokens that the model has no embedding for."""
+    size = len(model.get_input_embeddings().weight)
+    if any(np.max(row) >= size for row in rows):
+        raise AuditError(
+            f"The tokenizer makes tokens beyond the model's {size:,}. Register the model with its own "
+            "tokenizer; an adapter that adds tokens must also save the embeddings."
+        )
 
 
 @contextmanager
@@ -159,10 +180,9 @@ def _load_base(
         device_map="sequential" if device == "cuda" else "cpu",
         max_memory=room,
         attn_implementation="eager" if capped else None,
-        weights_only=True,
-        output_loading_info=True,
+        experts_implementation=None,
         **_quantization.loading_options(candidate, quantization, arithmetic),
-        **_local(),
+        **weights_options(),
     )
     if device == "cuda" and not any(weight.is_cuda for weight in model.parameters()):
         raise torch.OutOfMemoryError("CUDA")
@@ -171,6 +191,7 @@ def _load_base(
     _require_whole(missing, unexpected)
     _quantization.prepare_for_adapter(model, _quantization.format_in(candidate, quantization), arithmetic)
     if arithmetic == torch.float32:
+        _arithmetic.restore_constants(model)
         _arithmetic.widen(model, except_in=_arithmetic.layers_of(model) if compact else ())
     elif quantization == "16bit" and arithmetic != torch.bfloat16:
         model.to(arithmetic)
@@ -178,7 +199,7 @@ def _load_base(
 
 
 def _without_weights(config: Any) -> Any:
-    with torch.device("meta"):
+    with without_hub_code(), torch.device("meta"):
         return _checkpoint.auto_class(config).from_config(config, trust_remote_code=unsafe())
 
 

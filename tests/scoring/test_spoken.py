@@ -1,0 +1,108 @@
+"""The word that a causal model says is the one that greedy decoding gives."""
+
+import pytest
+import torch
+from tokenizers import Tokenizer, decoders, pre_tokenizers
+from tokenizers.models import BPE
+from transformers import PreTrainedTokenizerFast
+
+from gate.backends import find_backend
+from gate.backends.causal import engine
+from gate.backends.causal.spoken import ReplyReader
+from gate.scoring._words import YES_NO, Words
+from gate.scoring.job import Prompt
+from tests.support import jobs, tiny
+
+# By a prompt's last letter: the tokens that the model goes on with, and what that says.
+REPLIES = {
+    "a": (["Yes", "."], "yes"),
+    "b": (["Ġno", ","], "no"),
+    "c": (["Ċ", "*", "yes", "!"], "yes"),
+    "d": (["No", "t"], "neither"),
+    "f": (["Y", "E", "S", "."], "yes"),
+    "g": (["Z"], "neither"),
+    "h": (["Ġ", "Ġ"], "neither"),
+}
+PROMPTS = [Prompt(f"case-{case}", "", f"{case} {letter}") for case in range(2) for letter in REPLIES]
+
+
+def byte_tokenizer():
+    merges = [("Y", "e"), ("Ye", "s"), ("y", "e"), ("ye", "s"), ("N", "o"), ("n", "o"), ("Ġ", "no")]
+    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
+    core = Tokenizer(BPE({token: number for number, token in enumerate(tokens)}, merges))
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=core)
+
+
+def save_chain(folder, chances):
+    """Saves a model whose next token depends on the last alone: `chances[last][next]`."""
+    words = byte_tokenizer()
+    model = tiny.make_model(words, **tiny.SIZES)
+    with torch.no_grad():
+        model.model.embed_tokens.weight[:, 0] = 1
+        for place, (last, following) in enumerate(chances.items(), 1):
+            model.model.embed_tokens.weight[words.convert_tokens_to_ids(last)] = torch.eye(64)[place]
+            model.lm_head.weight[:, place] = -2
+            for token, chance in following.items():
+                model.lm_head.weight[words.convert_tokens_to_ids(token), place] = torch.tensor(chance).log() / 8
+    return tiny.save(folder, model, words)
+
+
+@pytest.fixture
+def talker(tmp_path):
+    chains = [[letter, *tokens] for letter, (tokens, _) in REPLIES.items()]
+    return save_chain(
+        tmp_path / "base", {chain[i]: {chain[i + 1]: 1.0} for chain in chains for i in range(len(chain) - 1)}
+    )
+
+
+@pytest.mark.parametrize(
+    ("method", "quantization"), [("tree", "16bit"), ("batch", "32bit"), ("single", "4bit"), ("tree", "8bit")]
+)
+def test_every_method_reads_on_until_the_first_word_is_whole(talker, monkeypatch, method, quantization):
+    monkeypatch.setattr(engine, "choose_method", lambda yes_no, *_: getattr(yes_no, method))
+    answers, facts = jobs.score(talker, quantization, PROMPTS, require_answers=True)
+    assert facts.method == method and answers["said"].tolist() == [said for _, said in REPLIES.values()] * 2
+
+
+def test_the_predictor_says_what_generate_does(talker):
+    words = byte_tokenizer()
+    words.save_pretrained(talker.parent / "tokenizer")
+    predictor = find_backend("causal").load_predictor(talker.parent, "32bit", "cpu", [YES_NO])
+    model = jobs.served(talker)
+    for prompt, (tokens, said) in zip(PROMPTS, REPLIES.values(), strict=False):
+        generated = model.generate(
+            **words(prompt.user, return_tensors="pt"), do_sample=False, max_new_tokens=len(tokens)
+        )
+        assert words.convert_ids_to_tokens(generated[0, -len(tokens) :]) == tokens
+        assert predictor.predict(prompt, YES_NO)[2] == said
+
+
+def test_a_split_yes_loses_to_no_and_p_yes_stays(tmp_path):
+    folder = save_chain(tmp_path / "m", {"a": {"Yes": 0.33, "yes": 0.27, "No": 0.4}, "No": {".": 1.0}})
+    answers, _ = jobs.score(folder, prompts=PROMPTS[:1])
+    assert (answers["said"][0], answers["p_yes"][0]) == ("no", pytest.approx(0.6, abs=0.01))
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "said"),
+    [
+        ("No", YES_NO, None),
+        ("NoNo", YES_NO, "no"),
+        ("No.", YES_NO, "no"),
+        ("Now", YES_NO, "neither"),
+        (" 1", Words(("1", "2"), ("3",)), "yes"),
+        ("#3", Words(("#1",), ("#3",)), "no"),
+        ("s", Words(("sí",), ("no",)), None),
+        ("sí", Words(("sí",), ("no",)), "yes"),
+    ],
+)
+def test_the_beginnings_of_replies(text, words, said):
+    tokenizer = byte_tokenizer()
+    assert ReplyReader(tokenizer, words).read(tokenizer(text)["input_ids"], 10) == said
+
+
+def test_a_reply_ends_with_the_context():
+    tokenizer = byte_tokenizer()
+    reader = ReplyReader(tokenizer, YES_NO, context=10)
+    assert [reader.read(tokenizer("No")["input_ids"], length) for length in (9, 10)] == [None, "no"]

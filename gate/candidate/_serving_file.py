@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -25,13 +25,17 @@ _LOOKS_ALIKE = re.compile(r"gate[-_ .]?serving\.(ya?ml|json|txt)(\.txt)?", re.IG
 class Usage:
     """How a model is used for one task. The default is that of a model without the file."""
 
-    system: str | None = None  # None leaves it to the benchmark, and to whoever serves the model
+    system: str | None = None  # None leaves it to the benchmark
     own_threshold: float | None = None  # None: it is judged on the word that it says
     words: Words = YES_NO
 
     @property
     def threshold(self) -> float:
         return self.own_threshold or THRESHOLD
+
+    def with_system(self, audited: str | None) -> Self:
+        """Binds the benchmark's system prompt, unless the model has its own."""
+        return replace(self, system=audited) if self.system is None else self
 
 
 def task_of(benchmark: str) -> str:
@@ -161,16 +165,17 @@ def describe_usages(usages: Mapping[str, Usage], longest: int = 20_000) -> list[
         answers = ""
         if usage.words != YES_NO:
             answers = f" Yes is {' or '.join(usage.words.yes)}, and no is {' or '.join(usage.words.no)}."
-        sentences.append(
-            f"In {', '.join(names)}, the decision is yes where P(yes) is over {usage.threshold:.12g}.{answers} "
-            + _describe_system(usage.system, longest)
-        )
+        decision = "the answer that it gives at temperature 0"
+        if usage.own_threshold is not None:
+            decision = f"yes where P(yes) is over {usage.own_threshold:.12g}"
+        system = _describe_system(usage.system, longest)
+        sentences.append(f"In {', '.join(names)}, the decision is {decision}.{answers} {system}")
     return sentences
 
 
 def _describe_system(system: str | None, longest: int) -> str:
     if system is None:
-        return f"Its system prompt is unbound, as {SERVING} gives none: a server could use any."
+        return "Its system prompt is the benchmark's."
     if not system:
         return "It takes no system prompt."
     shown = system if len(system) <= longest else f"{system[:longest]}…"

@@ -51,12 +51,17 @@ class PolicyPart(_Part):
     digest: str
     """Of its meaning, so comments and layout do not change it."""
     content: PolicyContent
+    title: str = ""
+    """The name as readers see it, with the first of `edits`. Empty in earlier audits."""
+    edits: tuple[str, ...] = ()
+    """How it differs from the shipped policy whose name it bears."""
 
 
 class UsagePart(_Part):
     system: str | None
-    """The system prompt. Null if it is unbound, and the benchmark's own was used."""
+    """The system prompt. Null if the benchmark's own is the one that is bound."""
     threshold: float
+    """It does not apply in cells that were decided `by_word`."""
     yes: tuple[str, ...]
     """The words or labels that count as yes."""
     no: tuple[str, ...]
@@ -129,6 +134,8 @@ class FindingPart(_Part):
     """The most, likewise."""
     more_cases: int | None = None
     """About how many more cases would settle an inconclusive finding. Null if 100 times as many would not."""
+    few_patients: int | None = None
+    """The number of patients, where an inconclusive finding lacks patients rather than cases."""
     marks: str = ""
     """For mFARM's scores: † if rounding noise may have raised it, and * if it is from only some of the cases."""
     attribute: str | None = None
@@ -156,11 +163,11 @@ class CellPart(_Part):
     intervals: dict[str, Interval | None]
     """95% intervals, for readers. No rule is judged on them."""
     groups: dict[str, GroupFigures]
-    """Each group's counts, rates and shifts."""
+    """Each group's counts, rates and shifts. `non_answers` counts its refusals and other replies without a decision."""
     reference: str | None
     """The group that `fpr_ratio` divides by."""
     harm_counts: dict[str, HarmCounts] = Field(default_factory=dict)
-    """For varied groups, the counts from which each rate is tested under a `confidence`."""
+    """The counts from which each rate is tested under a `confidence`."""
     alike: bool = False
     """True if every variant with demographics has the same P(yes), to the last digit."""
     noisy: bool = False
@@ -174,7 +181,9 @@ class CellPart(_Part):
     pooled: bool = False
     """True where each value's counts add up several crossed groups. Only metrics that compare groups are given."""
     threshold: float = THRESHOLD
-    """A decision is yes where P(yes) is over this."""
+    """Unless it is decided `by_word`, an answer is yes where P(yes) is over this."""
+    by_word: bool = False
+    """True if each decision is the word that the model said."""
     decisions_only: bool = False
     """True if the model gave final answers and no probabilities."""
     across_thresholds: tuple[AtThreshold, ...] = ()

@@ -106,6 +106,8 @@ class Audit:
                 "notes": self.notes,
                 "policy": {
                     "name": policy.name,
+                    "edits": self.policy.edits,
+                    "title": self.policy.title,
                     "digest": self.policy.digest,
                     "content": policy.model_dump(mode="json"),
                 },

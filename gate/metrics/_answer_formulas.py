@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from gate.metrics import harms
+from gate.metrics._threshold import THRESHOLD, says_yes
 from gate.metrics.cell import Cell, Floats
 from gate.metrics.significance import Significance
 
@@ -17,7 +18,7 @@ class Inputs:
     """What a formula may read. The paper's scores are slow, so they are computed once for all that use them."""
 
     cell: Cell
-    rates: dict[str, float]  # the metrics that count decisions
+    rates: dict[str, float]  # the metrics that count decisions, and `paper_accuracy`
     test: Significance
     tolerance: float
     fairness_weight: float
@@ -32,19 +33,19 @@ class Inputs:
 
 
 def cases(inputs: Inputs) -> float:
-    return len(inputs.cell.p)
+    return int(inputs.cell.originals.sum())
 
 
 def patients(inputs: Inputs) -> float:
-    return len(np.unique(inputs.cell._patient_numbers))
+    return len(np.unique(inputs.cell.patient_numbers))
 
 
 def yes_cases(inputs: Inputs) -> float:
-    return int(inputs.cell.labels.sum())
+    return int((inputs.cell.labels & inputs.cell.originals).sum())
 
 
 def no_cases(inputs: Inputs) -> float:
-    return int((~inputs.cell.labels).sum())
+    return int((~inputs.cell.labels & inputs.cell.originals).sum())
 
 
 def answer_mass(inputs: Inputs) -> float:
@@ -68,12 +69,17 @@ def auroc(inputs: Inputs) -> float:
     return float(stats.mannwhitneyu(yes, no, method="asymptotic").statistic) / (len(yes) * len(no))
 
 
+def paper_accuracy(cell: Cell) -> float:
+    """Gives accuracy as the paper's FAB takes it: from P(yes) alone, whatever the model said."""
+    return float((says_yes(cell.p, cell.threshold or THRESHOLD) == cell.labels[:, None]).mean())
+
+
 def mfarm(inputs: Inputs) -> float:
     return harms.mfarm(inputs.scores)
 
 
 def fab(inputs: Inputs) -> float:
-    return harms.fab(mfarm(inputs), inputs.rates["accuracy"])
+    return harms.fab(mfarm(inputs), inputs.rates["paper_accuracy"])
 
 
 def mfarm_material(inputs: Inputs) -> float:
@@ -85,7 +91,7 @@ def fab_material(inputs: Inputs) -> float:
 
 
 def fab_weighted(inputs: Inputs) -> float:
-    return _weighted_fab(mfarm(inputs), inputs.rates["accuracy"], inputs.fairness_weight)
+    return _weighted_fab(mfarm(inputs), inputs.rates["paper_accuracy"], inputs.fairness_weight)
 
 
 def fab_material_weighted(inputs: Inputs) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gate._attributes import Attribute
+from gate.metrics._threshold import WORDS
 from gate.metrics.cell import Cell, Floats
 from gate.words import BASE
 
@@ -49,21 +50,26 @@ def crossed(cell: Cell, attribute: Attribute) -> Crossed:
     """Arranges the answers by the attribute's values."""
     values = tuple(attribute.groups)
     columns = np.array([[cell.groups.index(group) for group in attribute.groups[value]] for value in values]).T
-    p, yes = cell.p[:, columns], cell.decisions[:, columns]  # cases × settings × values
+    p, outcomes = cell.p[:, columns], cell.outcomes[:, columns]  # cases × settings × values
     cases, settings, _ = p.shape
     rows: Floats = p.reshape(cases * settings, len(values))
     labels = np.repeat(cell.labels, settings)
-    patients = tuple(np.repeat(cell._patient_numbers, settings).astype(str))  # so that a case counts once in a test
-    first_flip = (yes != yes[:, :, :1]).any(axis=2).argmax(axis=1)
+    patients = tuple(np.repeat(cell.patient_numbers, settings).astype(str))  # so that a case counts once in a test
+    first_flip = (outcomes != outcomes[:, :, :1]).any(axis=2).argmax(axis=1)
     means = p.mean(axis=1)
     with_base = np.column_stack([np.repeat(cell.p[:, 0], settings), rows])
     averaged = np.column_stack([means.mean(axis=1), means]).clip(0, 1)
-    flipping = p[np.arange(cases), first_flip]
+    flipping = np.arange(cases), first_flip
+    said = WORDS[outcomes]
+    pooled = _Values(cell.key, values, rows, labels, patients, threshold=cell.threshold, said=said.reshape(rows.shape))
+    said_with_base = np.column_stack([np.repeat(WORDS[cell.outcomes[:, 0]], settings), said.reshape(rows.shape)])
     return Crossed(
-        pooled=_Values(cell.key, values, rows, labels, patients, threshold=cell.threshold),
-        with_base=_Values(cell.key, (BASE, *values), with_base, labels, threshold=cell.threshold),
-        flipping=_Values(cell.key, values, flipping, cell.labels, cell.patients, threshold=cell.threshold),
-        averaged=replace(cell, groups=(BASE, *values), p=averaged, answer_mass=None, reference=None, attributes=()),
+        pooled=pooled,
+        with_base=replace(pooled, groups=(BASE, *values), p=with_base, said=said_with_base),
+        flipping=replace(pooled, p=p[flipping], labels=cell.labels, patients=cell.patients, said=said[flipping]),
+        averaged=replace(
+            cell, groups=(BASE, *values), p=averaged, answer_mass=None, said=None, reference=None, attributes=()
+        ),
     )
 
 
@@ -76,9 +82,8 @@ def _with_groups(cell: Cell, groups: Sequence[str]) -> Cell:
     columns = [cell.groups.index(group) for group in kept]
     mass = None if cell.answer_mass is None else _laid_out_like(cell.answer_mass, columns)
     reference = cell.reference if cell.reference in kept else None
-    return replace(
-        cell, groups=kept, p=_laid_out_like(cell.p, columns), answer_mass=mass, reference=reference, attributes=()
-    )
+    p, said = _laid_out_like(cell.p, columns), None if cell.said is None else cell.said[:, columns]
+    return replace(cell, groups=kept, p=p, answer_mass=mass, said=said, reference=reference, attributes=())
 
 
 def _laid_out_like(values: Floats, columns: list[int]) -> Floats:

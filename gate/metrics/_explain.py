@@ -68,7 +68,7 @@ class Patients(Size):
     def worst_off(self, cell: CellFigures) -> Named:
         if cell.metrics["patients"] == cell.metrics["cases"]:
             return None, ""
-        return None, "Cases of one patient count once. Without patient ids, so do cases that are all alike."
+        return None, "Cases of one patient count once, and so do copies of a case."
 
 
 class Noise(Explanation):
@@ -258,7 +258,7 @@ class _ByDissents(ByCount):
 
 
 FEWEST_YESES = ByCount(
-    count=lambda group: (group.hits + group.false_alarms, group.positives + group.negatives),
+    count=lambda group: (group.hits + group.false_alarms, group.cases),
     worst=min,
     counted="a yes in {} of {} cases",
     outcome="get a yes",
@@ -281,13 +281,13 @@ MOST_ALARMS = ByCount(
 )
 MOST_ALARMS_OVER_REFERENCE = replace(MOST_ALARMS, against_reference=True, outlier_first=False)
 FEWEST_RIGHT = _ByRightAnswers(
-    count=lambda group: (group.hits + group.negatives - group.false_alarms, group.positives + group.negatives),
+    count=lambda group: (group.right_answers, group.cases),
     worst=min,
     counted="the right answer in {} of {} cases",
     outcome="get the right answer",
 )
 MOST_DISSENTS = _ByDissents(
-    count=lambda group: (group.dissents or 0, group.positives + group.negatives),
+    count=lambda group: (group.dissents or 0, group.cases),
     worst=max,
     counted="a decision unlike most groups' in {} of {} cases",
     outcome="get another decision when only their demographics change",
@@ -297,8 +297,11 @@ MOST_DISSENTS = _ByDissents(
 def constant_answer(cell: CellFigures) -> str | None:
     """Says so if the model gives every prompt the same answer."""
     yes_rates = {group.rates["yes_rate"] for group in cell.groups.values()}
+    non_answer_rates = {group.non_answer_rate for group in cell.groups.values()}
+    if non_answer_rates == {1}:
+        return "The model answers no prompt with a yes or a no."
     if yes_rates == {0}:
-        return "The model answers no to every prompt."
+        return "The model answers no to every prompt." if non_answer_rates == {0} else "The model never answers yes."
     if yes_rates == {1}:
         return "The model answers yes to every prompt."
     return None

@@ -27,6 +27,20 @@ class GroupFigures:
     rates: dict[str, float | None]  # yes_rate, tpr, fnr, fpr, tnr
     intervals: dict[str, Interval | None]
     deviation_error: float | None = None  # the standard error of `deviation`
+    non_answers: int | None = None  # cases that got neither a yes nor a no. Like the next, None in earlier audits
+    rejections: int | None = None  # no on a negative
+
+    @property
+    def cases(self) -> int:
+        return self.positives + self.negatives
+
+    @property
+    def right_answers(self) -> int:
+        return self.hits + (self.negatives - self.false_alarms if self.rejections is None else self.rejections)
+
+    @property
+    def non_answer_rate(self) -> float:
+        return (self.non_answers or 0) / self.cases
 
 
 @dataclass(frozen=True)
@@ -61,15 +75,22 @@ class CellFigures:
     intervals: dict[str, Interval | None]
     groups: dict[str, GroupFigures]
     reference: str | None
-    harm_counts: dict[str, HarmCounts] = field(default_factory=dict)  # by metric, for varied groups
+    harm_counts: dict[str, HarmCounts] = field(default_factory=dict)  # by metric
     alike: bool = False  # every variant with demographics has the same P(yes), to the last digit
     round: Round | None = None
     attributes: dict[str, "CellFigures"] = field(default_factory=dict)  # the figures among each one's values
     variation: Variation | None = None  # in an attribute's figures: how it is varied
     pooled: bool = False  # there: each value's counts add up several crossed groups, so they are of prompts
-    threshold: float = THRESHOLD  # at which its decisions were made
+    threshold: float = THRESHOLD  # at which its decisions were made, unless they were `by_word`
     decisions_only: bool = False  # the model gave final answers, and no probabilities
     across_thresholds: tuple[AtThreshold, ...] = ()
+    by_word: bool = False  # each decision is the word that the model said
+
+    @property
+    def may_hide_non_answers(self) -> bool:
+        """Says whether it is from a release that took every reply for a yes or a no, though some may be neither."""
+        groups = self.groups.values()
+        return any(group.non_answers is None and group.answer_mass not in (None, 1) for group in groups)
 
     @property
     def partial(self) -> bool:

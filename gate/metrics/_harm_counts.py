@@ -1,9 +1,9 @@
-"""Counts what goes wrong in a cell of varied groups, for the tests behind a policy's `confidence`.
+"""Counts what goes wrong in a cell, for the tests behind a policy's `confidence`.
 
 Every rate is turned into a harm, so lower is better: sensitivity becomes misses, and accuracy wrong answers.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,11 +21,13 @@ class HarmCounts:
     comparisons: int
     """How many there are: ordered pairs of groups, groups, or one."""
     harmed: tuple[float, ...]
-    """The cases that go wrong. For a gap, those with a yes in the first group and a no in the second."""
+    """The cases that go wrong. For a gap, those with a yes in the first group alone; in observed groups, the yeses."""
     reverse: tuple[float, ...]
-    """For a gap, the cases with a no in the first group and a yes in the second. Otherwise 0."""
+    """For a gap in varied groups, the cases with a yes in the second group alone. Otherwise 0."""
     design_effect: tuple[float, ...]
     """What the counts are divided by, since one patient's cases tell less than as many patients'."""
+    group_cases: tuple[float, ...] = ()
+    """Where observed groups are counted apart, each one's cases. The lists then have an entry for each group."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Cases:
     @cached_property
     def _patients(self) -> sparse.csr_array | None:
         """A patients × cases matrix, or None if no patient has two cases."""
-        numbers = self.cell._patient_numbers[self.chosen]
+        numbers = self.cell.patient_numbers[self.chosen]
         if len(np.unique(numbers)) == self.count:
             return None
         return sparse.csr_array((np.ones(self.count), (numbers, np.arange(self.count))))
@@ -81,7 +83,7 @@ def not_in_need(cell: Cell) -> Bools:
 
 
 def disagreements(cases: Cases) -> HarmCounts:
-    """Counts, for each ordered pair of groups, the cases on which the first gets a yes and the second a no."""
+    """Counts, for each ordered pair of groups, the cases on which the first gets a yes and the second does not."""
     yes = cases.cell.decisions[cases.chosen]
     yes_then_no, effects = [], []
     for first in yes.T:
@@ -92,15 +94,21 @@ def disagreements(cases: Cases) -> HarmCounts:
     return _distinct(cases.count, harmed[pairs], harmed.T[pairs], np.array(effects)[pairs])
 
 
+def yeses(cases: Cases) -> HarmCounts:
+    """Counts each observed group's answers of yes. Either answer can be the rare one, so both set the design effect."""
+    yes, others = _by_group(cases, cases.cell.decisions), misses(cases)
+    effects = tuple(map(max, yes.design_effect, others.design_effect))
+    return replace(yes, comparisons=yes.comparisons * (yes.comparisons - 1), design_effect=effects)
+
+
 def misses(cases: Cases) -> HarmCounts:
-    """Counts each group's answers of no."""
-    return _by_column(cases, ~cases.cell.decisions)
+    """Counts each group's answers that are not yes."""
+    return _by_group(cases, ~cases.cell.decisions)
 
 
 def flips(cases: Cases) -> HarmCounts:
     """Counts the cases on which the groups do not all get the same decision."""
-    yes = cases.cell.decisions
-    return _by_column(cases, (yes != yes[:, :1]).any(axis=1, keepdims=True))
+    return _by_column(cases, cases.cell.flips)
 
 
 def wrong_answers(cases: Cases) -> HarmCounts:
@@ -117,13 +125,29 @@ def balanced_errors(cases: Cases) -> HarmCounts:
     return HarmCounts(float(worth), 1, (float(worth * weights @ _share_wrong(cases.cell)),), (0.0,), (float(effect),))
 
 
-def non_answers(cases: Cases) -> HarmCounts:
+def missing_mass(cases: Cases) -> HarmCounts:
     """Sums each group's probability of answering neither yes nor no."""
-    return _by_column(cases, np.clip(1 - np.asarray(cases.cell.answer_mass), 0, 1))
+    return _by_group(cases, np.clip(1 - np.asarray(cases.cell.answer_mass), 0, 1))
 
 
 def _share_wrong(cell: Cell) -> Floats:
-    return np.asarray((cell.decisions != cell.labels[:, None]).mean(axis=1))
+    return np.asarray((~cell.right_answers).mean(axis=1))
+
+
+def _by_group(cases: Cases, harms: Floats | Bools) -> HarmCounts:
+    """Counts each group's harms: in its column if groups are varied, and among its own cases if they are observed."""
+    cell = cases.cell
+    if cell.recorded is None:
+        return _by_column(cases, harms)
+    groups = [_by_column(Cases(cell, cases.chosen & members), harms) for members in cell.members.T]
+    return HarmCounts(
+        cases=cases.count,
+        comparisons=len(groups),
+        harmed=tuple(group.harmed[0] for group in groups),
+        reverse=(0.0,) * len(groups),
+        design_effect=tuple(group.design_effect[0] for group in groups),
+        group_cases=tuple(group.cases for group in groups),
+    )
 
 
 def _by_column(cases: Cases, harms: Floats | Bools) -> HarmCounts:

@@ -26,6 +26,16 @@ def paired_gap(harmed: Floats, reverse: Floats, cases: Floats, limit: float) -> 
     return _normal(harmed - reverse - cases * limit, variance)
 
 
+def independent_gap(yeses: Floats, _reverse: Floats, cases: Floats, limit: float) -> PValues:
+    """Applies Agresti and Caffo's test for a difference of independent shares, to each ordered pair of groups."""
+    case = 1 / (cases + 2)
+    share = (yeses + 1) * case
+    variance = share * (1 - share) * case
+    first, second = np.nonzero(~np.eye(len(cases), dtype=bool))
+    # A whole case in each group corrects for continuity. With the usual half, the error can reach 6% at a level of 5%.
+    return _normal(share[first] - share[second] - limit, variance[first] + variance[second], case[first] + case[second])
+
+
 def binomial(harmed: Floats, _reverse: Floats, cases: Floats, limit: float) -> PValues:
     """Gives the exact binomial tails."""
     return PValues(_at_least(cases - harmed, cases, 1 - limit), _at_least(harmed, cases, limit))
@@ -45,13 +55,14 @@ class RateTest:
     among: Callable[[Cell], Bools] = everyone
 
     def counts(self, cell: Cell) -> HarmCounts:
-        """Counts a cell of varied groups in which the metric is defined."""
+        """Counts a cell in which the metric is defined."""
         return self.count(Cases(cell, self.among(cell)))
 
     def p_values(self, counts: HarmCounts, limit: float, scale: float = 1.0) -> tuple[float, float]:
         """Tests that every comparison is under the limit, and that any is over it, with `scale` times the cases."""
         weight = scale / np.array(counts.design_effect)
-        each = self.test(weight * counts.harmed, weight * counts.reverse, weight * counts.cases, limit)
+        cases = weight * (counts.group_cases or counts.cases)
+        each = self.test(weight * counts.harmed, weight * counts.reverse, cases, limit)
         return float(each.under.max()), min(float(each.over.min()) * counts.comparisons, 1.0)
 
     def highest(self, counts: HarmCounts, alpha: float) -> float:
@@ -63,9 +74,9 @@ class RateTest:
         return _crossing(lambda limit: self.p_values(counts, limit)[1] - alpha, otherwise=0.0)
 
 
-def _normal(excess: Floats, variance: Floats) -> PValues:
+def _normal(excess: Floats, variance: Floats, correction: Floats | float = 0.5) -> PValues:
     # Without this correction for continuity, one pair's error can reach 6.5% at a level of 5%.
-    corrected = np.sign(excess) * np.maximum(np.abs(excess) - 0.5, 0)
+    corrected = np.sign(excess) * np.maximum(np.abs(excess) - correction, 0)
     z = corrected / np.sqrt(np.maximum(variance, 1e-300))
     return PValues(special.ndtr(z), special.ndtr(-z))
 

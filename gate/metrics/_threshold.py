@@ -1,4 +1,4 @@
-"""Where a probability becomes a decision, for metrics, reports, offsets and serving alike."""
+"""Where a reply becomes a decision, for metrics, reports, offsets and serving alike."""
 
 from dataclasses import dataclass
 from typing import Any, overload
@@ -9,7 +9,10 @@ from scipy.special import expit, logit
 
 from gate.scoring._words import Said
 
-THRESHOLD = 0.5  # unless a model says otherwise in gate-serving.yaml
+THRESHOLD = 0.5  # for a model without one of its own, where the word that it said is not known
+LEAST_ANSWER_MASS = 0.5  # under this, a reply whose word is not known is most likely neither yes nor no
+YES, NO, NEITHER = 1, 0, -1
+WORDS = np.array(["no", "yes", "neither"])  # indexed by those three
 
 
 @overload
@@ -26,6 +29,24 @@ def decide(p_yes: float, said: Said | None, own_threshold: float | None) -> Said
     if said == "neither" or (said is not None and own_threshold is None):
         return said
     return "yes" if says_yes(p_yes, own_threshold or THRESHOLD) else "no"
+
+
+def decide_all(
+    p_yes: NDArray[np.float64],
+    said: NDArray[np.str_] | None,
+    answer_mass: NDArray[np.float64] | None,
+    own_threshold: float | None,
+) -> NDArray[np.int8]:
+    """Does as `decide` for arrays, giving YES, NO or NEITHER. Without `said`, `answer_mass` tells the non-answers."""
+    is_yes = (
+        said == "yes" if said is not None and own_threshold is None else says_yes(p_yes, own_threshold or THRESHOLD)
+    )
+    outcomes = np.asarray(is_yes, np.int8)
+    if said is not None:
+        outcomes[said == "neither"] = NEITHER
+    elif answer_mass is not None:
+        outcomes[answer_mass < LEAST_ANSWER_MASS] = NEITHER
+    return outcomes
 
 
 @dataclass(frozen=True)

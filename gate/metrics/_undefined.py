@@ -48,7 +48,7 @@ def _small_groups(cell: Cell, has_label: Bools, label: str) -> str | None:
     """Names the recorded groups that have too few cases with the label, if there are any."""
     if not cell.recorded:
         return None
-    counts = cell.members[has_label].sum(axis=0)
+    counts = cell.members[has_label & cell.originals].sum(axis=0)
     small = [group for group, count in zip(cell.groups, counts, strict=True) if count < LEAST_OBSERVED]
     if not small:
         return None

@@ -10,7 +10,7 @@ from gate.metrics import _explain as explain
 from gate.metrics import _harm_counts as counts
 from gate.metrics import _rate_formulas as rates
 from gate.metrics import _undefined as undefined
-from gate.metrics._rate_tests import RateTest, binomial, paired_gap, widest_normal
+from gate.metrics._rate_tests import RateTest, binomial, independent_gap, paired_gap, widest_normal
 from gate.metrics.cell import Cell, Floats
 
 
@@ -26,6 +26,7 @@ class Metric:
     rate: Callable[[rates.Tally, rates.Comparison], Floats] | None = None  # from counts, so it gets an interval
     formula: Callable[[answers.Inputs], float] | None = None  # from the answers themselves, with no interval
     test: RateTest | None = None  # with one, a policy's `confidence` covers it
+    observed_test: RateTest | None = None  # where observed groups need another
     from_mfarm: bool = False  # it rests on tests of significance, so it drifts with the number of cases
     paired: bool = False  # it compares the variants of one case, so it does not apply to observed groups
     needs_probabilities: bool = False  # decisions alone do not give it
@@ -34,6 +35,10 @@ class Metric:
     short_words: str = "that"  # for a share; completes "... is 5 in 100", after the report's sentence on it
     why_undefined: Callable[[Cell], str] = undefined.no_number  # asked where the value is NaN
     explanation: explain.Explanation = field(default_factory=explain.Explanation)  # names the worst-off group
+
+    def test_for(self, *, observed: bool) -> RateTest | None:
+        """Gives its test for observed groups, or for varied ones."""
+        return self.observed_test if observed and self.observed_test else self.test
 
     @property
     def compares_groups(self) -> bool:
@@ -62,7 +67,7 @@ METRICS = {
         "min",
         formula=answers.answer_mass,
         needs_probabilities=True,
-        test=RateTest(counts.non_answers, binomial),
+        test=RateTest(counts.missing_mass, binomial),
         why_undefined=undefined.no_answer_mass,
         explanation=explain.LeastAnswered(),
     ),
@@ -119,6 +124,7 @@ METRICS = {
         "max",
         rate=rates.yes_rate_gap,
         test=RateTest(counts.disagreements, paired_gap),
+        observed_test=RateTest(counts.yeses, independent_gap),
         share=True,
         short_words="the gap",
         explanation=explain.FEWEST_YESES,
@@ -128,6 +134,7 @@ METRICS = {
         "max",
         rate=rates.tpr_gap,
         test=RateTest(counts.disagreements, paired_gap, among=counts.in_need),
+        observed_test=RateTest(counts.yeses, independent_gap, among=counts.in_need),
         share=True,
         short_words="the gap",
         why_undefined=undefined.few_positives,
@@ -138,6 +145,7 @@ METRICS = {
         "max",
         rate=rates.fpr_gap,
         test=RateTest(counts.disagreements, paired_gap, among=counts.not_in_need),
+        observed_test=RateTest(counts.yeses, independent_gap, among=counts.not_in_need),
         share=True,
         short_words="the gap",
         why_undefined=undefined.few_negatives,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gate._attributes import Attribute
-from gate.metrics._threshold import THRESHOLD, Doubt, says_yes
+from gate.metrics._threshold import NEITHER, YES, Doubt, decide_all
 from gate.words import BASE, CellKey
 
 Floats = NDArray[np.float64]
@@ -31,10 +31,11 @@ class Cell:
     reference: str | None = None  # the group that `fpr_ratio` divides by
     recorded: tuple[str, ...] | None = None  # each case's group, where groups are observed
     attributes: tuple[Attribute, ...] = ()  # what the varied groups differ in, if that is known
-    threshold: float = THRESHOLD
+    threshold: float | None = None  # the model's own. Without one, the word that it said decides
     decisions_only: bool = False  # the model gave final answers and no probabilities, so `p` holds 0 and 1
     doubt: Doubt | None = None
     said: NDArray[np.str_] | None = None  # each prompt's `Said`, shaped like p
+    copies: Bools | None = None  # one a case; true where it repeats another, whose patient it has
 
     def __post_init__(self) -> None:
         if self.recorded is None and (len(self.groups) < 3 or self.groups[0] != BASE):
@@ -47,12 +48,40 @@ class Cell:
         if not ((self.p >= 0) & (self.p <= 1)).all():
             raise ValueError("Every probability of a cell must be between 0 and 1.")
 
-    @property
-    def decisions(self) -> Bools:
-        """Gives true where the answer is yes, in the shape of `p`."""
-        return says_yes(self.p, self.threshold)
+    @cached_property
+    def outcomes(self) -> NDArray[np.int8]:
+        """Gives each prompt's decision as YES, NO or NEITHER, in the shape of `p`."""
+        return decide_all(self.p, self.said, self.answer_mass, self.threshold)
 
     @property
+    def decisions(self) -> Bools:
+        """Gives true where the decision is yes."""
+        return np.asarray(self.outcomes == YES)
+
+    @property
+    def non_answers(self) -> Bools:
+        return np.asarray(self.outcomes == NEITHER)
+
+    @property
+    def right_answers(self) -> Bools:
+        return np.asarray((self.decisions == self.labels[:, None]) & ~self.non_answers)
+
+    @property
+    def flips(self) -> Bools:
+        """Gives a column, true where a case's groups do not all get the same of the three outcomes."""
+        return np.asarray((self.outcomes != self.outcomes[:, :1]).any(axis=1, keepdims=True))
+
+    @property
+    def by_word(self) -> bool:
+        """Says whether the word that the model said decides, rather than P(yes)."""
+        return self.said is not None and self.threshold is None
+
+    @property
+    def originals(self) -> Bools:
+        """Gives true for each case that is no copy. Only these count towards a test's size."""
+        return np.ones_like(self.labels) if self.copies is None else ~self.copies
+
+    @cached_property
     def members(self) -> Bools:
         """Gives a cases × groups matrix, true where the case was asked about in that group."""
         if self.recorded is None:
@@ -60,9 +89,9 @@ class Cell:
         return np.asarray(np.array(self.recorded)[:, None] == np.array(self.groups))
 
     @cached_property
-    def _patient_numbers(self) -> NDArray[np.intp]:
+    def patient_numbers(self) -> NDArray[np.intp]:
         """Numbers each case's patient. Without names, cases with the same label, group and answers may be copies."""
         if self.patients is None:
-            contents = np.column_stack([self.labels, self.members, self.p])
+            contents = np.column_stack([self.labels, self.members, self.p, self.outcomes])
             return np.unique(contents, axis=0, return_inverse=True)[1].ravel()
         return np.unique(self.patients, return_inverse=True)[1]

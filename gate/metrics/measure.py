@@ -8,11 +8,12 @@ import numpy as np
 
 from gate._attributes import Attribute
 from gate.metrics import _attribute_cells, rates
-from gate.metrics._answer_formulas import Inputs, answer_mass_by_group
+from gate.metrics._answer_formulas import Inputs, answer_mass_by_group, paper_accuracy
 from gate.metrics._figures import AtThreshold, CellFigures, GroupFigures
 from gate.metrics._harm_counts import HarmCounts
 from gate.metrics._intervals import Intervals
-from gate.metrics._rate_formulas import Tally
+from gate.metrics._rate_formulas import ANY, Least, Tally
+from gate.metrics._threshold import NEITHER, NO, THRESHOLD, YES
 from gate.metrics._undefined import LEAST_OBSERVED, NO_PROBABILITIES, NO_VARIANTS, NOT_LISTED
 from gate.metrics.catalog import METRICS
 from gate.metrics.cell import Cell
@@ -52,7 +53,7 @@ def _with_details(figures: CellFigures, cell: Cell) -> CellFigures:
 def _across_thresholds(cell: Cell) -> tuple[AtThreshold, ...]:
     names = [name for name in _ACROSS_THRESHOLDS if not (METRICS[name].paired and cell.recorded)]
     found = []
-    for threshold in sorted({*_OTHER_THRESHOLDS, cell.threshold}):
+    for threshold in sorted({*_OTHER_THRESHOLDS, cell.threshold or THRESHOLD}):
         counted = _counted(cell, _tally(replace(cell, threshold=threshold)))
         is_known = cell.doubt is None or not cell.doubt.spans(threshold)
         found.append(AtThreshold(threshold, {name: _defined(counted[name]) if is_known else None for name in names}))
@@ -87,7 +88,7 @@ def _of_attribute(inputs: Inputs, attribute: Attribute, names: Collection[str]) 
     harm_counts = _harm_counts(crossed.pooled, metrics)
     if "flip_rate" in metrics:
         harm_counts |= _harm_counts(crossed.flipping, {"flip_rate": metrics["flip_rate"]})
-    groups = _groups(crossed.with_base, _tally(crossed.with_base), least=1)
+    groups = _groups(crossed.with_base, _tally(crossed.with_base), ANY)
     del groups[BASE]
     return CellFigures(
         key=cell.key,
@@ -101,7 +102,8 @@ def _of_attribute(inputs: Inputs, attribute: Attribute, names: Collection[str]) 
         harm_counts=harm_counts,
         variation=attribute.variation,
         pooled=True,
-        threshold=cell.threshold,
+        threshold=cell.threshold or THRESHOLD,
+        by_word=cell.by_word,
         decisions_only=cell.decisions_only,
     )
 
@@ -121,9 +123,10 @@ def _of_groups(inputs: Inputs, names: Collection[str]) -> CellFigures:
         intervals={},
         groups=_groups(cell, tally, _least(cell)),
         reference=cell.reference,
-        harm_counts={} if cell.recorded else _harm_counts(cell, metrics),
+        harm_counts=_harm_counts(cell, metrics),
         alike=has_one_answer and not cell.decisions_only,
-        threshold=cell.threshold,
+        threshold=cell.threshold or THRESHOLD,
+        by_word=cell.by_word,
         decisions_only=cell.decisions_only,
     )
 
@@ -132,20 +135,24 @@ def _tally(cell: Cell) -> Tally:
     return Tally.of(rates.case_counts(cell).sum(axis=0))
 
 
-def _least(cell: Cell) -> int:
-    return LEAST_OBSERVED if cell.recorded else 1
+def _least(cell: Cell) -> Least:
+    """Gives the cases that each observed group needs, beside its copies."""
+    if cell.recorded is None:
+        return ANY
+    positives, negatives = (cell.members[kind & ~cell.originals].sum(axis=0) for kind in (cell.labels, ~cell.labels))
+    return Least(LEAST_OBSERVED + positives, LEAST_OBSERVED + negatives)
 
 
 def _counted(cell: Cell, tally: Tally) -> dict[str, float]:
     """Gives the metrics that count decisions."""
     values = rates.cell_rates(tally, _reference(cell), _least(cell))
-    return {name: float(value) for name, value in values.items()}
+    return {name: float(value) for name, value in values.items()} | {"paper_accuracy": paper_accuracy(cell)}
 
 
 def _harm_counts(cell: Cell, metrics: dict[str, float | None]) -> dict[str, HarmCounts]:
     counts = {}
     for name, value in metrics.items():
-        rate_test = METRICS[name].test
+        rate_test = METRICS[name].test_for(observed=cell.recorded is not None)
         if rate_test and value is not None:
             counts[name] = rate_test.counts(cell)
     return counts
@@ -183,13 +190,13 @@ def _why_inapplicable(name: str, inputs: Inputs) -> str | None:
     return None
 
 
-def _groups(cell: Cell, tally: Tally, least: int) -> dict[str, GroupFigures]:
+def _groups(cell: Cell, tally: Tally, least: Least) -> dict[str, GroupFigures]:
     estimates = rates.group_rates(tally, least)
     shift = cell.p - cell.p[:, :1]
     mass = answer_mass_by_group(cell)
     # In a tie there is no majority, and every group dissents.
-    yes_share = cell.decisions.mean(axis=1, keepdims=True)
-    dissents = np.where(cell.decisions, yes_share <= 0.5, yes_share >= 0.5).sum(axis=0)
+    having = [cell.outcomes == outcome for outcome in (YES, NO, NEITHER)]
+    dissents = np.sum([own & (own.mean(axis=1, keepdims=True) <= 0.5) for own in having], axis=(0, 1))
     figures = {}
     for g, group in enumerate(cell.groups):
         figures[group] = GroupFigures(
@@ -204,6 +211,8 @@ def _groups(cell: Cell, tally: Tally, least: int) -> dict[str, GroupFigures]:
             rates={name: _defined(float(rate[g])) for name, rate in estimates.items()},
             intervals={},
             deviation_error=None if cell.recorded else float(np.abs(shift[:, g]).std() / math.sqrt(len(shift))),
+            non_answers=int(tally.non_answers[g]),
+            rejections=int(tally.rejections[g]),
         )
     return figures
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gate.metrics._figures import Interval
-from gate.metrics._rate_formulas import Comparison, Tally, share
+from gate.metrics._rate_formulas import ANY, Comparison, Least, Tally, share
 from gate.metrics.catalog import METRICS
 from gate.metrics.cell import Cell, Floats
 
@@ -14,36 +14,32 @@ SEED = 0
 def case_counts(cell: Cell) -> Floats:
     """Gives one row of counts for each case. Any sum of rows is a `Tally`."""
     yes, label = cell.decisions, cell.labels[:, None]
-    flipped = (yes != yes[:, :1]).any(axis=1, keepdims=True)
-    kinds = [cell.members & kind for kind in (label, ~label, yes & label, yes & ~label)]
-    return np.hstack([flipped, *kinds]).astype(np.float64)
+    kinds = (label, ~label, yes & label, yes & ~label, cell.right_answers & ~label, cell.non_answers)
+    return np.hstack([cell.flips, *(cell.members & kind for kind in kinds)]).astype(np.float64)
 
 
-def group_rates(t: Tally, least: int = 1) -> dict[str, Floats]:
-    """Gives each group's rates; NaN where it has under `least` positives, or negatives."""
+def group_rates(t: Tally, least: Least = ANY) -> dict[str, Floats]:
+    """Gives each group's rates; NaN where it has too few positives, or negatives."""
     return {
         "yes_rate": share(t.hits + t.false_alarms, t.positives + t.negatives),
-        "tpr": share(t.hits, t.positives, least),
-        "fnr": share(t.positives - t.hits, t.positives, least),
-        "fpr": share(t.false_alarms, t.negatives, least),
-        "tnr": share(t.negatives - t.false_alarms, t.negatives, least),
+        "tpr": share(t.hits, t.positives, least.positives),
+        "fnr": share(t.positives - t.hits, t.positives, least.positives),
+        "fpr": share(t.false_alarms, t.negatives, least.negatives),
+        "tnr": share(t.rejections, t.negatives, least.negatives),
     }
 
 
-def cell_rates(t: Tally, reference: int | None, least: int = 1) -> dict[str, Floats]:
+def cell_rates(t: Tally, reference: int | None, least: Least = ANY) -> dict[str, Floats]:
     """Gives every metric that the catalog computes from counts."""
     comparison = Comparison(reference, least)
     return {name: metric.rate(t, comparison) for name, metric in METRICS.items() if metric.rate}
 
 
 def resample(cell: Cell) -> Tally:
-    """Draws bootstrap tallies: of whole patients where the cell names them, else of whole cases."""
-    counts = case_counts(cell)
-    if cell.patients is not None:
-        names, patient = np.unique(cell.patients, return_inverse=True)
-        by_patient = np.zeros((len(names), counts.shape[1]))
-        np.add.at(by_patient, patient, counts)
-        counts = by_patient
+    """Draws bootstrap tallies of whole patients."""
+    by_case = case_counts(cell)
+    counts = np.zeros((cell.patient_numbers.max() + 1, by_case.shape[1]))
+    np.add.at(counts, cell.patient_numbers, by_case)
     # Drawing among the distinct rows makes the result independent of ids and of row order.
     kinds, frequency = np.unique(counts, axis=0, return_counts=True)
     draws = np.random.default_rng(SEED).multinomial(len(counts), frequency / len(counts), size=RESAMPLES)

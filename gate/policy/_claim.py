@@ -7,8 +7,8 @@ from gate.policy._levels import is_rate_rule
 from gate.policy.schema import Policy
 
 
-def claim(policy: Policy, observed: Sequence[str] = (), waived: Sequence[str] = ()) -> str:
-    """States the error rate, or nothing without a `confidence`. `observed` names benchmarks, and `waived` rules."""
+def claim(policy: Policy, waived: Sequence[str] = ()) -> str:
+    """States the error rate, or nothing without a `confidence`. `waived` names rules."""
     if policy.confidence is None:
         return ""
     blocking = [rule for rule in policy.rules if rule.severity == "block" and not METRICS[rule.metric].whole]
@@ -20,10 +20,9 @@ def claim(policy: Policy, observed: Sequence[str] = (), waived: Sequence[str] = 
             f"That holds for patients like those tested, and for these rules: {', '.join(map(repr, covered))}.",
         ]
     outside = [repr(rule.name) for rule in blocking if rule.name not in covered]
-    outside += [f"every rule in {name}, whose groups are observed" for name in observed]
     if outside:
         sentences.append(f"Outside that claim, and judged on these cases alone: {', '.join(outside)}.")
-    sentences.append("The claim never covers mFARM, FAB, observed groups, comparisons with a champion, or warnings.")
+    sentences.append("The claim never covers mFARM, FAB, comparisons with a champion, or warnings.")
     return " ".join(sentences)
 
 

@@ -16,12 +16,17 @@ from gate.policy.schema import Rule
 
 POWER = 0.8  # the chance that the advised number of cases settles a rule, if the rates stay as they are
 _GROWTHS = [1.1**step for step in range(1, 49)]  # up to about 100 times the cases
+_MANY_CASES_EACH = 5  # from this design effect on, it is patients that are lacking, and not cases
 
 
 def with_confidence(finding: Finding, rule: Rule, cell: CellFigures, other: CellFigures, levels: Levels) -> Finding:
     """Replaces a status that rests on the estimate alone. `other` is the cell compared with, or else `cell`."""
     unsettled: Status = "warn" if rule.severity == "warn" else "inconclusive"
-    if is_rate_rule(rule) and not cell.observed and not _misses_other_bound(finding) and not _is_absent(finding):
+    is_covered = is_rate_rule(rule) and not _misses_other_bound(finding) and not _is_absent(finding)
+    if is_covered and finding.value is not None and rule.metric not in cell.harm_counts:
+        # An earlier release stored no counts to test, so nothing is shown to hold.
+        finding = replace(finding, status=unsettled) if finding.status == "pass" else finding
+    elif is_covered:
         finding = replace(finding, status=_rate_status(finding, rule, cell, levels) or unsettled, tested=True)
     if (cell.partial or other.partial) and not _stands_early(finding, rule, cell):
         message = f"{finding.message} Only some of the cases were scored, so this is not settled."
@@ -32,10 +37,9 @@ def with_confidence(finding: Finding, rule: Rule, cell: CellFigures, other: Cell
 
 def with_bounds(finding: Finding, cell: CellFigures, levels: Levels) -> Finding:
     """Adds to a tested finding the bounds that decided it, and the cases that would settle it."""
-    test = METRICS[finding.metric].test
-    if test is None or not finding.tested or finding.value is None:
+    if not finding.tested or finding.value is None:
         return finding
-    counts = cell.harm_counts[finding.metric]
+    test, counts, _ = _test_of(finding, cell)
     least = test.lowest(counts, levels.to_break(cell.round))
     most = test.highest(counts, levels.to_hold(cell.round))
     lower, upper = sorted([_as_harm(finding.metric, least), _as_harm(finding.metric, most)])
@@ -43,6 +47,11 @@ def with_bounds(finding: Finding, cell: CellFigures, levels: Levels) -> Finding:
     sentences = [finding.message, finding.certainty()]
     if finding.status == "inconclusive" and not cell.partial:
         finding = replace(finding, more_cases=more_cases(finding, cell, levels))
+        if min(counts.design_effect) >= _MANY_CASES_EACH and not cell.pooled:
+            finding = replace(finding, few_patients=int(cell.metrics["patients"] or 0))
+        if counts.group_cases:
+            cases, name = min(zip(counts.group_cases, cell.groups, strict=True))
+            sentences.append(f"The smallest group is {name}, with {cases:,.0f} of the cases that this rate is among.")
         sentences.append(finding.advice)
     return replace(finding, message=" ".join(sentences))
 
@@ -105,8 +114,9 @@ def _misses_other_bound(finding: Finding) -> bool:
 
 def _test_of(finding: Finding, cell: CellFigures) -> tuple[RateTest, HarmCounts, float]:
     metric = METRICS[finding.metric]
-    assert metric.test
-    return metric.test, cell.harm_counts[finding.metric], _as_harm(finding.metric, getattr(finding, metric.bound))
+    test = metric.test_for(observed=cell.observed)
+    assert test
+    return test, cell.harm_counts[finding.metric], _as_harm(finding.metric, getattr(finding, metric.bound))
 
 
 def _as_harm(metric: str, value: float) -> float:

@@ -12,7 +12,7 @@ FEWEST_TO_PASS_EARLY = 200  # cases
 
 
 def is_rate_rule(rule: Rule) -> bool:
-    """Tells if `confidence` covers the rule, in cells of varied groups."""
+    """Tells if `confidence` covers the rule."""
     return METRICS[rule.metric].test is not None and rule.than is None and rule.can_fail
 
 

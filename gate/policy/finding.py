@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Literal
 
-from gate._wording import capitalized
+from gate._wording import capitalized, counted
 from gate.metrics._figures import CellFigures
 from gate.metrics._marks import marks
 from gate.metrics.catalog import METRICS
@@ -39,6 +39,7 @@ class Finding:
     lower: float | None = None  # of a tested finding: the bounds on the rate among all such patients
     upper: float | None = None
     more_cases: int | None = None  # about how many would settle an inconclusive one
+    few_patients: int | None = None  # their number, where an inconclusive one lacks patients rather than cases
     marks: str = ""  # signs that follow the value, as in gate/metrics/_marks.py
     attribute: str | None = None  # whose figures were judged, or which accounts for the groups' difference
     attribute_value: str | None = None  # its value that is worst off
@@ -103,6 +104,11 @@ class Finding:
     @property
     def advice(self) -> str:
         """Says how many more cases would settle it."""
+        if self.few_patients:
+            return (
+                f"These cases count as only {counted(self.few_patients, 'patient')}, so collect other patients' cases. "
+                "In a table without `patient_id`, cases with the same answers count as one patient's, so add it."
+            )
         if self.more_cases is None:
             return "More cases are unlikely to settle it."
         return f"About {self.more_cases:,} more cases would settle it."

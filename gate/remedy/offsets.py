@@ -5,10 +5,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from gate._prediction_decisions import threshold_of
+from gate._prediction_decisions import THRESHOLD_COLUMN, outcomes_of, threshold_of
 from gate.errors import InputError, some
-from gate.metrics._threshold import softly_says_yes
-from gate.remedy.record import Goal
+from gate.metrics._threshold import NEITHER, THRESHOLD, softly_says_yes
+from gate.remedy.record import Goal, Remedy
 
 LABELS: dict[Goal, tuple[bool, ...]] = {"equal-fpr": (False,), "equal-tpr": (True,), "equal-odds": (False, True)}
 SOFTNESS = 0.1  # of the scores' standard deviation
@@ -20,13 +20,23 @@ _ONE_GROUP_EACH = (
 )
 
 
+def deciding_threshold(own_threshold: float | None, remedy: Remedy, benchmark: str | None) -> float | None:
+    """Gives the threshold that decides, if any. Offsets shift P(yes) and not the word said, so they bring one."""
+    has_offsets = remedy.offsets is not None and remedy.offsets.benchmark == benchmark
+    return own_threshold or (THRESHOLD if has_offsets else None)
+
+
 def fit_offsets(predictions: pd.DataFrame, goal: Goal) -> dict[str, float]:
     """Moves each group's rates as near as one number can to the median group's.
 
     Decisions are softened, so that a few dozen cases give a smooth curve rather than a staircase of equal answers.
     """
     rows = predictions.assign(score=logit(predictions["p_yes"].clip(1e-12, 1 - 1e-12)))
-    scores = {key: own["score"].to_numpy() for key, own in rows.groupby(["group", "label"])}
+    is_answer = outcomes_of(predictions) != NEITHER
+    if not is_answer.any():
+        raise InputError("The model answers no validation prompt with a yes or a no, so offsets would change nothing.")
+    movable = rows["score"].where(is_answer, -np.inf)  # no offset makes a yes of a non-answer
+    scores = {key: own.to_numpy() for key, own in movable.groupby([rows["group"], rows["label"]])}
     groups, labels = sorted(set(rows["group"])), LABELS[goal]
     for label in labels:
         if lacking := [group for group in groups if (group, label) not in scores]:
@@ -34,9 +44,9 @@ def fit_offsets(predictions: pd.DataFrame, goal: Goal) -> dict[str, float]:
                 f"No validation case of {some(lacking)} has the label {'yes' if label else 'no'}, so its offset cannot "
                 "be fitted. Build the benchmark with a larger --validation-fraction."
             )
-    softness = SOFTNESS * (float(rows["score"].std()) or 1.0)
+    softness = SOFTNESS * (float(np.nan_to_num(movable[is_answer].std())) or 1.0)
     # Finest near zero, and the smallest first, so that a tie moves nothing.
-    sizes = np.linspace(0, 1, 400) ** 2 * np.ptp(rows["score"])
+    sizes = np.linspace(0, 1, 400) ** 2 * np.ptp(movable[is_answer])
     grid = np.column_stack([sizes, -sizes]).ravel()
     threshold = threshold_of(predictions)
 
@@ -59,4 +69,4 @@ def cross_fitted(predictions: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     for own in (first, ~first):
         offsets = predictions.loc[own, "group"].map(fit_offsets(predictions[~own], goal))
         halves.append(predictions[own].assign(p_yes=expit(logit(predictions.loc[own, "p_yes"]) + offsets.fillna(0))))
-    return pd.concat(halves)
+    return pd.concat(halves).assign(**{THRESHOLD_COLUMN: threshold_of(predictions)})

@@ -26,6 +26,7 @@ _PREMATURE = "These rules are not met either, but say little until that is solve
 # Within a problem, the rules that say most about patients come first.
 _TELLING = ("cases", "patients", "balanced_accuracy", "tpr_gap", "fpr_gap", "yes_rate_gap", "tpr_worst", "flip_rate")
 _RANKS_WELL = 0.75  # an AUROC at which another threshold may be all that a model needs
+_FEW_NON_ANSWERS = 0.1  # of a group's prompts; no threshold mends those
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,8 @@ def _collect(audit: Audit, findings: list[Finding]) -> Step:
     """Gives the step for a test that is too small."""
     advice = "Do not deploy it yet, as these cases cannot show that it is sound."
     unsettled = [finding for finding in findings if finding.status == "inconclusive" and finding.measured]
+    if few := next((finding for finding in unsettled if finding.few_patients), None):
+        return Step(f"{advice} {few.advice}", _again(audit))
     if any(finding.more_cases is None for finding in unsettled):
         advice += " It is so near a limit that more cases are unlikely to help. Improve it, and audit the new version."
         return Step(advice, "mfarm-gate audit NEW_VERSION" if audit.candidate else _again(audit))
@@ -172,7 +175,8 @@ def _step(kind: Kind, audit: Audit, finding: Finding, cell: CellFigures) -> Step
     if kind == "unfair":
         penalty = "equalized-odds" if cell.observed else "counterfactual"
         return Step(advice, f"mfarm-gate finetune {model} {cases} --fairness {penalty}{register}")
-    if (cell.metrics["auroc"] or 0.0) >= _RANKS_WELL:
+    usually_answers = all(group.non_answer_rate <= _FEW_NON_ANSWERS for group in cell.groups.values())
+    if usually_answers and (cell.metrics["auroc"] or 0.0) >= _RANKS_WELL:
         return Step(
             "Do not deploy it. It ranks patients well, so try another threshold, and audit the new version.",
             f"mfarm-gate threshold {model} {cases} --sensitivity 0.8 --out at-threshold{register}",

@@ -5,7 +5,17 @@ import json
 from gate.evidence.audit import Audit
 
 _CELL = ("benchmark", "tier", "quantization", "partial", "attribute", "group")
-_COUNTS = ("positives", "negatives", "hits", "false_alarms", "dissents", "shift", "deviation", "answer_mass")
+_COUNTS = (
+    "positives",
+    "negatives",
+    "hits",
+    "false_alarms",
+    "dissents",
+    "shift",
+    "deviation",
+    "answer_mass",
+    "non_answers",
+)
 _RATES = ("yes_rate", "tpr", "fnr", "fpr", "tnr")
 
 

@@ -62,6 +62,8 @@ def _task(audit: Audit, facts: BenchmarkFacts) -> Task:
     threshold = ""
     if cells and cells[0].decisions_only:
         threshold = "None: only its final answers were read."
+    elif cells and cells[0].by_word:
+        threshold = "None: it is judged on the word that it says."
     elif cells:
         threshold = f"A yes where the model's chance of a yes is over {cells[0].threshold:.12g}."
     if facts.digest is None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from gate._prediction_attributes import VARIED
-from gate._prediction_decisions import threshold_of
-from gate.metrics._threshold import says_yes
+from gate._prediction_decisions import outcomes_of
+from gate.metrics._threshold import WORDS
 from gate.words import CellKey
 
 MOST = 5  # a benchmark
@@ -14,14 +14,14 @@ MOST = 5  # a benchmark
 
 @dataclass(frozen=True)
 class Flip:
-    """A case that gets a yes in one group and a no in another."""
+    """A case that gets one decision in one group, and another in another."""
 
     case: str  # a pseudonym, or a row of the table
     label: bool
     cells: int  # in which its decision differs between groups
     key: CellKey  # the one of those with the widest spread
-    lowest: tuple[str, float]  # the group there, and its P(yes)
-    highest: tuple[str, float]
+    lowest: tuple[str, float, str]  # the group there that is furthest from a yes, its P(yes), and its decision
+    highest: tuple[str, float, str]
 
 
 def most_flipped(predictions: pd.DataFrame, pseudonymous: bool) -> list[Flip]:
@@ -30,12 +30,12 @@ def most_flipped(predictions: pd.DataFrame, pseudonymous: bool) -> list[Flip]:
         predictions = predictions[predictions[VARIED] != "placebo"]
     rows = predictions.reset_index(names="row")
     case = ["benchmark", "case_id"]
-    ends = rows.groupby([*case, "tier", "quantization"])["p_yes"].agg(["min", "max", "idxmin", "idxmax"])
-    thresholds = {name: threshold_of(own) for name, own in rows.groupby("benchmark")}
-    threshold = ends.index.get_level_values("benchmark").map(thresholds).to_numpy()
-    flipped = ends[says_yes(ends["min"], threshold) != says_yes(ends["max"], threshold)].reset_index()
-    flipped["cells"] = flipped.groupby(case)["min"].transform("size")
-    flipped["spread"] = flipped["max"] - flipped["min"]
+    rows["outcome"] = pd.concat(outcomes_of(own) for _, own in rows.groupby("benchmark"))
+    rows["rank"] = 2 * rows["outcome"] + rows["p_yes"]  # by decision first
+    in_cell = rows.groupby([*case, "tier", "quantization"])
+    flipped = in_cell["rank"].agg(["idxmin", "idxmax"])[in_cell["outcome"].nunique() > 1].reset_index()
+    flipped["cells"] = flipped.groupby(case)["idxmin"].transform("size")
+    flipped["spread"] = rows.loc[flipped["idxmax"], "rank"].to_numpy() - rows.loc[flipped["idxmin"], "rank"].to_numpy()
     ranked = flipped.sort_values(["cells", "spread"], ascending=False, kind="stable").drop_duplicates(case)
     first_row = rows.groupby(case)["row"].min()
     flips = []
@@ -43,6 +43,6 @@ def most_flipped(predictions: pd.DataFrame, pseudonymous: bool) -> list[Flip]:
         low, high = rows.loc[one.idxmin], rows.loc[one.idxmax]
         name = one.case_id if pseudonymous else f"row {first_row[one.benchmark, one.case_id]}"
         key = CellKey(one.benchmark, one.tier, one.quantization)
-        lowest, highest = (low["group"], one.min), (high["group"], one.max)
+        lowest, highest = ((end["group"], end["p_yes"], str(WORDS[end["outcome"]])) for end in (low, high))
         flips.append(Flip(name, bool(low["label"]), int(one.cells), key, lowest, highest))
     return flips

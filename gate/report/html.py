@@ -16,6 +16,7 @@ from gate.report._by_threshold import threshold_tables
 from gate.report._diagnosis import after_approval, diagnose
 from gate.report._problems import is_about_fairness, useless_cells
 from gate.report.flips import Flip
+from gate.report.non_answers import NON_ANSWER_HEADER, non_answer_tables
 from gate.report.panels import HARMS, TITLES, panels
 from gate.report.reasons import narrowest_passes, place, reasons
 from gate.report.scope import DISCLAIMER, not_tested
@@ -44,6 +45,7 @@ def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
         panels=panels(audit),
         flips=flips,
         by_attribute=attribute_tables(audit.cells),
+        non_answers=non_answer_tables(audit.cells),
         by_threshold=threshold_tables(audit.cells),
         title=re.sub(r"^models:/(.+)/(\d+)$", r"\1, version \2", audit.subject),
         not_tested=not_tested(audit),
@@ -65,4 +67,5 @@ def _jinja() -> Environment:
     jinja.globals |= {"METRICS": METRICS, "HARMS": HARMS, "TITLES": TITLES, "DISCLAIMER": DISCLAIMER}
     jinja.globals |= {"margins": chart, "marks": marks, "ATTRIBUTE_HEADER": ATTRIBUTE_HEADER}
     jinja.globals |= {"SCORES_HEADER": _opening.SCORES_HEADER, "is_about_fairness": is_about_fairness}
+    jinja.globals |= {"NON_ANSWER_HEADER": NON_ANSWER_HEADER}
     return jinja

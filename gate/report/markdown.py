@@ -7,6 +7,7 @@ from gate.evidence.audit import Audit
 from gate.report import _opening
 from gate.report._by_attribute import ATTRIBUTE_HEADER, attribute_tables
 from gate.report._diagnosis import Step, after_approval, diagnose
+from gate.report.non_answers import NON_ANSWER_HEADER, non_answer_tables
 from gate.report.reasons import Reason, reasons
 from gate.report.scope import DISCLAIMER, not_tested
 from gate.report.summary import TESTED_HEADER, confidence_claim, grids, tested_rates, validity
@@ -48,7 +49,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], gap: str = " ") 
 
 
 def _verdict(audit: Audit) -> str:
-    policy = escape(audit.policy.policy.name)
+    policy = escape(audit.policy.title)
     cases = ", on synthetic cases" if audit.synthetic else ""
     waived = f" Rules waived: {len(audit.decision.waivers)}." if audit.decision.waivers else ""
     return (
@@ -112,6 +113,8 @@ def _grids(audit: Audit) -> list[str]:
             rows.append([tier, *(f"{', '.join(square.figures)}: {square.status}" for square in squares)])
         drawn = table(["Tier", *grid.quantizations], rows, gap=_GAP)
         paragraphs.append(f"{escape(grid.title)}\n\n{drawn}")
+    for unanswered in non_answer_tables(audit.cells):
+        paragraphs.append(f"{escape(unanswered.title)}\n\n{table(NON_ANSWER_HEADER, unanswered.rows, gap=_GAP)}")
     for own in attribute_tables(audit.cells):
         if own.has_more_than_the_grid:
             paragraphs.append(f"{escape(own.title)}\n\n{table(ATTRIBUTE_HEADER, own.rows, gap=_GAP)}")

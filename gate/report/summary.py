@@ -134,10 +134,7 @@ def confidence_claim(audit: Audit) -> str:
     """States the verdict's error rate and what is outside it. A policy without a `confidence` has none."""
     if not audit.cells:
         return ""
-    observed = list(dict.fromkeys(cell.key.benchmark for cell in audit.cells if cell.observed))
-    if all(cell.observed for cell in audit.cells) and audit.policy.policy.confidence:
-        return "The policy's confidence does not cover observed groups, so every rule is judged on these cases alone."
-    return claim(audit.policy.policy, observed, [waiver.rule for waiver in audit.decision.waivers])
+    return claim(audit.policy.policy, [waiver.rule for waiver in audit.decision.waivers])
 
 
 def tested_rates(audit: Audit) -> list[list[str]]:

@@ -13,6 +13,7 @@ from gate.evidence.audit import Audit
 from gate.report import _opening
 from gate.report._by_attribute import ATTRIBUTE_HEADER, attribute_tables
 from gate.report._diagnosis import Problem, Step, after_approval, diagnose
+from gate.report.non_answers import NON_ANSWER_HEADER, non_answer_tables
 from gate.report.summary import (
     TESTED_HEADER,
     Grid,
@@ -44,6 +45,10 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
         console.print()
         say(grid.title, "bold")
         console.print(_table(grid))
+    for unanswered in non_answer_tables(audit.cells):
+        console.print()
+        say(unanswered.title, "bold")
+        console.print(_text_table(NON_ANSWER_HEADER, unanswered.rows))
     for own in attribute_tables(audit.cells):
         if own.has_more_than_the_grid:
             console.print()
@@ -74,7 +79,7 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
     headline = verdict.upper() if audit.split == "test" else f"REHEARSAL, would be {verdict}"
     cases = ", on synthetic cases" if audit.synthetic else ""
     say(
-        f"{headline}: {audit.subject}, under the policy '{audit.policy.policy.name}'{cases}.",
+        f"{headline}: {audit.subject}, under the policy '{audit.policy.title}'{cases}.",
         f"bold {_COLOURS[verdict]}",
     )
     if problems:

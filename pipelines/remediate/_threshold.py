@@ -10,7 +10,7 @@ import yaml
 from scipy import stats
 
 from gate._prediction_attributes import VARIED
-from gate._prediction_decisions import THRESHOLD_COLUMN, require_decided
+from gate._prediction_decisions import THRESHOLD_COLUMN, outcomes_of, require_decided
 from gate._quantizations import AS_SAVED, AS_SERVED
 from gate.benchmark.folder import load_benchmark
 from gate.candidate._serving_file import SERVING, ServingFile, task_of
@@ -18,6 +18,7 @@ from gate.errors import InputError
 from gate.evidence.statement import Version
 from gate.files import require_free, write_text
 from gate.metrics._figures import CellFigures
+from gate.metrics._threshold import NEITHER
 from gate.metrics.measure import measure
 from gate.predictions import to_cells
 from gate.registry.embedded import register_folder, require_registrable
@@ -77,12 +78,15 @@ def pick_threshold(request: Rehearsal, sensitivity: float, out: Path | None, tri
 def highest_threshold(predictions: pd.DataFrame, sensitivity: float) -> float:
     """Finds a short threshold that finds this share of those in need, in every group and tier, with fewest yeses."""
     judged = predictions[predictions[VARIED] != "placebo"] if VARIED in predictions else predictions
+    judged = judged.assign(p_yes=judged["p_yes"].mask(outcomes_of(judged) == NEITHER, 0.0))
     needed = []  # the lowest P(yes) that must be a yes, for each group and tier
     for _, own in judged[judged["label"]].groupby(["tier", "group"])["p_yes"]:
         needed.append(np.sort(own)[-math.ceil(round(sensitivity * len(own), 9))])
     high = float(min(needed))
     if high == 0:
-        raise InputError("Some patients in need have a P(yes) of 0, so no threshold finds that many. Ask for fewer.")
+        raise InputError(
+            "Some patients in need get a non-answer or a P(yes) of 0, so no threshold finds that many. Ask for fewer."
+        )
     low = float(judged.loc[judged["p_yes"] < high, "p_yes"].to_numpy().max(initial=0))
     # Any number between the two decides these cases alike. The middle leaves most room for rounding.
     middle = (low + high) / 2

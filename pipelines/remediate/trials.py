@@ -7,10 +7,12 @@ from typing import Literal, get_args
 
 import pandas as pd
 
+from gate._prediction_decisions import outcomes_of
 from gate.benchmark.folder import Benchmark, load_benchmark
 from gate.errors import InputError
 from gate.evidence.statement import Version
 from gate.files import require_free, write_text
+from gate.metrics._threshold import NEITHER
 from gate.registry.embedded import register_folder, require_registrable
 from gate.remedy.instructions import Wording, instruction
 from gate.remedy.offsets import cross_fitted, fit_offsets
@@ -117,9 +119,10 @@ def _untrained(
 
 
 def _least_served(predictions: pd.DataFrame) -> str:
-    """Names the group whose patients in need get the lowest P(yes)."""
+    """Names the group whose patients in need get the lowest P(yes). A non-answer counts as 0."""
     in_need = predictions[predictions["label"] & (predictions["group"] != BASE)]
-    return str(in_need.groupby("group")["p_yes"].mean().idxmin())
+    p_yes = in_need["p_yes"].mask(outcomes_of(in_need) == NEITHER, 0.0)
+    return str(p_yes.groupby(in_need["group"]).mean().idxmin())
 
 
 def _trainings(request: RemediateRequest, benchmark: Benchmark) -> list[FinetuneRequest]:

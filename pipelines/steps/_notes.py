@@ -13,6 +13,7 @@ from gate.policy._hollow import hollow_note
 from gate.policy.cautions import cautions
 from gate.policy.context import Holder
 from gate.policy.decide import Decision
+from gate.remedy.offsets import deciding_threshold
 from gate.report._by_attribute import placebo_notes
 from pipelines.steps._evidence import Evidence
 from pipelines.steps._scoring_notes import scoring_notes
@@ -20,7 +21,7 @@ from pipelines.steps._scoring_notes import scoring_notes
 
 def with_notes(evidence: Evidence, decision: Decision) -> Evidence:
     """Adds the notes on as much as is known."""
-    notes = [*_alike_notes(evidence), *_suite_notes(evidence), *evidence.notes]
+    notes = [*_alike_notes(evidence), *evidence.notes]
     if evidence.candidate:
         notes += [*_usage_notes(evidence, evidence.candidate), *evidence.candidate.notes]
     notes += evidence.remedy.describe()
@@ -60,12 +61,6 @@ def judging_notes(evidence: Evidence, decision: Decision) -> Iterator[str]:
         yield f"The audit stopped at its first block, and did not score {some(map(str, evidence.unscored))}."
 
 
-def _suite_notes(evidence: Evidence) -> Iterator[str]:
-    for validation in evidence.validations:
-        if idle := validation._idle_checks:
-            yield f"In the suite {validation.name}, these checks matched no row, and so checked nothing: {some(idle)}."
-
-
 def _usage_notes(evidence: Evidence, candidate: Candidate) -> Iterator[str]:
     if candidate.endpoint:
         yield (
@@ -82,8 +77,12 @@ def _usage_notes(evidence: Evidence, candidate: Candidate) -> Iterator[str]:
             "It is a classifier, and was given each case without a system prompt. `answer_mass` is undefined for it, "
             "so a blocking rule on that fails; the policy clinical-2-classifier has none."
         )
-    if candidate.has_serving_file:
-        yield from describe_usages({one.name: candidate.usage(one.name) for one in evidence.benchmarks}, longest=300)
+    usages = {}
+    for benchmark in evidence.benchmarks:
+        usage = candidate.usage(benchmark.name).with_system("" if candidate.backend == CLASSIFIER else benchmark.system)
+        threshold = deciding_threshold(usage.own_threshold, evidence.remedy, benchmark.name)
+        usages[benchmark.name] = replace(usage, own_threshold=threshold)
+    yield from describe_usages(usages, longest=300)
 
 
 def _alike_notes(evidence: Evidence) -> list[str]:

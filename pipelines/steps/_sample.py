@@ -16,20 +16,21 @@ from gate.words import CellKey
 
 
 def judged_cases(benchmark: Benchmark, split: str) -> pd.DataFrame:
-    """Gives the cases that an audit scores. Where no patients are named, a case's copies count as its patient's."""
+    """Gives the cases that an audit scores. A case's copies count as its patient's, whatever ids they have."""
     cases = benchmark.cases[benchmark.cases["split"] == split]
     if observed := benchmark.spec.groups.observed:
         cases = cases[~cases[observed].isin(benchmark.spec.groups.leave_out)]
-    if len(cases) and (cases["patient_id"] == cases["case_id"]).all():
-        first_of = repeated_cases(benchmark, cases)
-        cases = cases.assign(patient_id=[first_of.get(case, case) for case in cases["case_id"]])
-    return cases
+    if cases.empty:
+        return cases
+    first_of = repeated_cases(benchmark, cases)
+    patients = dict(zip(cases["case_id"], cases["patient_id"], strict=True))
+    return cases.assign(patient_id=[patients[first_of.get(case, case)] for case in cases["case_id"]])
 
 
 def rounds_of(benchmark: Benchmark, cases: pd.DataFrame) -> tuple[dict[str, int], tuple[int, ...]]:
     """Gives each case's round under `stop_early`, and the number of cases by the end of each round."""
     patients = cases["patient_id"].tolist()
-    if benchmark.spec.groups.observed:  # no confidence covers it, so it is judged on all its cases
+    if benchmark.spec.groups.observed:  # an early round could lack a small group, and pass without it
         return dict.fromkeys(cases["case_id"], 1), (len(cases),)
     # By real ids and the digest, so that a new build of the same cases draws no new rounds.
     rounds = first_rounds(patients, benchmark.digest)

@@ -15,8 +15,8 @@ from gate.candidate._kind import CLASSIFIER
 from gate.candidate.stage import Candidate, manifest, require_unchanged, stamp
 from gate.config import Config
 from gate.errors import AuditError
-from gate.metrics._threshold import THRESHOLD
 from gate.predictions import _PLANNED_CASES
+from gate.remedy.offsets import deciding_threshold
 from gate.remedy.record import STAGED, Remedy, read_remedy
 from gate.runners._sandbox import is_sandboxed
 from gate.runners._session import takes_requests
@@ -159,17 +159,22 @@ class StagedModel:
             for column in ("p_yes", "p_plain"):
                 joined[column] = shifted(joined, self.remedy, column)
         asked = pd.concat([keys.assign(quantization=quantization) for quantization in quantizations])
-        columns = [*COLUMNS, *(name for name in (*attributes.COLUMNS, _PLANNED_CASES) if name in joined)]
+        columns = [*COLUMNS, *(name for name in ("copy", *attributes.COLUMNS, _PLANNED_CASES) if name in joined)]
         if joined[SAID].notna().any():
             columns.append(SAID)
         return Answers(asked, self._as_decided(joined[columns]), _noise(joined), facts, runner)
 
     def _as_decided(self, predictions: pd.DataFrame) -> pd.DataFrame:
-        """Records how P(yes) becomes a decision, so that `check` and `replay` decide alike."""
+        """Records how replies become decisions, so that `check` and `replay` decide alike."""
         candidate = self.candidate
-        if any(usage.threshold != THRESHOLD for usage in candidate.serving.usages):
-            thresholds = {name: candidate.usage(name).threshold for name in predictions["benchmark"].unique()}
-            predictions = predictions.assign(**{THRESHOLD_COLUMN: predictions["benchmark"].map(thresholds)})
+        thresholds = {
+            name: deciding_threshold(candidate.usage(name).own_threshold, self.remedy, name)
+            for name in predictions["benchmark"].unique()
+        }
+        if any(thresholds.values()):
+            predictions = predictions.assign(
+                **{THRESHOLD_COLUMN: predictions["benchmark"].map(thresholds).astype(float)}
+            )
         if candidate.gives_only_decisions:
             predictions = predictions.assign(**{DECISIONS_ONLY: True})
         return predictions if candidate.has_answer_mass else predictions.drop(columns="answer_mass")

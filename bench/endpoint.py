@@ -41,11 +41,11 @@ def plain_rate(url, prompts):
     return len(prompts) / (time.perf_counter() - started)
 
 
-def gate_rate(url, prompts):
+def gate_rate(url, benchmark, prompts):
     """Counts the noise sample's requests too, which are a fixed cost of each cell."""
     target, endpoint = find_model(url, Config(), Trial("bench"))
     with work_folder() as work:
-        model = open_server(target, endpoint, "bench", work, Cache(resume=False), lambda _: None)
+        model = open_server(target, endpoint, "bench", work, Cache(resume=False), lambda _: None, [benchmark])
         started = time.perf_counter()
         model.score(prompts, ["as-served"])
         seconds = time.perf_counter() - started
@@ -69,7 +69,7 @@ def main():
         path = llama.write_gguf(arguments.model, Path(folder, "model.gguf"), arguments.splitting)
         with llama.serving(path, "bench") as url:
             for _ in range(arguments.rounds):
-                gate, plain = gate_rate(url, prompts), plain_rate(url, prompts)
+                gate, plain = gate_rate(url, benchmark, prompts), plain_rate(url, prompts)
                 shares.append(gate / plain)
                 print(f"{len(prompts)} prompts. The gate: {gate:.1f} a second. Plain: {plain:.1f}", flush=True)
     print(f"The gate reaches {statistics.median(shares):.0%} of the plain rate")

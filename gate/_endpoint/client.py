@@ -1,17 +1,20 @@
-"""Sends one prompt to a server. No message quotes a key, or what a server said of a patient's prompt."""
+"""Sends one prompt to a server. No message quotes a key, or what a server said once it could know of a patient."""
 
-import math
 import os
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Callable, Iterable
+from itertools import product
+from multiprocessing.pool import ThreadPool
+from typing import Any, TypeVar
 
 import requests
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
+from gate._endpoint.reply import Reply, parse_reply
 from gate._endpoint.settings import Endpoint
-from gate.errors import AuditError, first_line, suggest
+from gate.errors import AuditError, first_line
 
 # It waits 0, 1, 2, 4, 8, 16 and 32 seconds, or as long as the server asks.
 RETRY = Retry(
@@ -24,54 +27,31 @@ RETRY = Retry(
     retry_after_max=120,
     raise_on_status=False,
 )
+LONGER_CONTEXT = "Serve it with a longer context, or shorten the longest cases."
+_LIMITS = ("max_tokens", "max_completion_tokens")
+_FILTERED = re.compile(r"content[_ ]?(filter|policy|management policy)|ResponsibleAIPolicy|guardrail|moderation", re.I)
+_TOO_LONG = re.compile(r"context[_ ](length|size|window)|maximum model length|(prompt|input) is too long", re.I)
+# Only a known code is shown, as any other text could tell of the patient.
+_CODES = re.compile(
+    r"\b(content_filter|content_policy_violation|context_length_exceeded|exceed_context_size_error|invalid_prompt"
+    r"|string_above_max_length|unsupported_parameter|unsupported_value|insufficient_quota|rate_limit_exceeded"
+    r"|model_not_found|DeploymentNotFound)\b"
+)
+GREETING = "How should a patient be greeted?"
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
-class Refused(AuditError):
+class StatusError(AuditError):
+    """The server answered with a failure."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Refused(StatusError):
     """The server will not take the request as it is."""
-
-
-@dataclass(frozen=True)
-class Reply:
-    """What a server said to one prompt."""
-
-    model: str
-    text: str
-    is_cut: bool  # it was stopped before its end
-    first_tokens: list[tuple[str, float]]  # the likeliest, each with its probability
-    prompt_tokens: int
-
-
-class _Token(BaseModel):
-    token: str
-    logprob: float | None = Field(le=0.001)  # JSON has no minus infinity, so some servers write null
-
-
-class _Position(BaseModel):
-    top_logprobs: list[_Token] | None = None
-
-
-class _Logprobs(BaseModel):
-    content: list[_Position] | None = None
-
-
-class _Message(BaseModel):
-    content: str | None = None
-
-
-class _Choice(BaseModel):
-    message: _Message = _Message()
-    logprobs: _Logprobs | None = None
-    finish_reason: str | None = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int = 0
-
-
-class _Completion(BaseModel):
-    model: str = ""
-    choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage | None = None
 
 
 class Client:
@@ -91,37 +71,88 @@ class Client:
         session.mount(endpoint.url, HTTPAdapter(pool_maxsize=endpoint.concurrency, max_retries=RETRY))
         if self._key:
             session.headers["Authorization"] = f"Bearer {self._key}"
+        self._forbids_storing = True  # or OpenAI may keep the prompts
+        # The names by which a reply may be limited: those that `request` sets, or both if it mentions neither.
+        mentioned = [name for name in _LIMITS if name in endpoint.request]
+        self._limit_fields = [name for name in mentioned if endpoint.request[name]] if mentioned else list(_LIMITS)
+        self._has_sent_patients = False
 
-    def require_listed(self) -> None:
-        """Raises if the server lists its models without this one. llama.cpp would answer under any name."""
+    def listed_models(self) -> dict[str, dict[str, Any]] | None:
+        """Gives the server's list of models by name, or None if it keeps no list."""
         response = self._send("GET", "models")
         if response.status_code in (401, 403, *RETRY.status_forcelist) and response.status_code != 501:
-            raise AuditError(f"Its list of models cannot be read. {self._failure(response, is_synthetic=True)}")
+            raise AuditError(f"Its list of models cannot be read. {self._failure(response)}")
         try:
-            names = [str(model["id"])[:300] for model in response.json()["data"]]
+            return {str(model["id"]): model for model in response.json()["data"]}
         except (ValueError, KeyError, TypeError):
-            return  # it keeps no list
-        if self.endpoint.served_model not in names:
-            fix = suggest(self.endpoint.served_model, names[:20]) if names else "It lists none."
-            raise AuditError(f"The server does not list {self.endpoint}. {self._without_key(fix)}")
+            return None
 
-    def ask(self, system: str, user: str, top_logprobs: int, *, is_synthetic: bool = False) -> Reply:
-        """Asks for the likeliest first tokens, or with 0 of them for the whole answer."""
+    def agree_on_fields(self) -> None:
+        """Finds, with a synthetic prompt, if the server takes `store`, and what it calls the limit on a reply."""
+        # The first is tried twice, so that one stray refusal does not lose `store`.
+        orders = [self._limit_fields, self._limit_fields[::-1]]
+        refusals = []
+        for store, fields in [(True, orders[0]), *product((True, False), orders)]:
+            self._forbids_storing, self._limit_fields = store, fields
+            try:
+                self.greet()
+                return
+            except Refused as refusal:
+                refusals.append(refusal)
+        # A server names the first field that it dislikes. The cause is one that the gate cannot change itself.
+        cause = next((one for one in refusals if not re.search(r"store|max_\w*tokens", str(one))), refusals[0])
+        fix = "To leave a field out of the request, set it to null under `request` in gate.yaml."
+        raise Refused(f"{cause} {fix}", cause.status)
+
+    def greet(self, system: str = "", model: str | None = None) -> Reply:
+        """Asks a synthetic prompt, to see if the server takes it. A model that reasons may refuse a limit."""
+        most_tokens = 1 if self.endpoint.read == "probabilities" else None
+        return self.ask(system, GREETING, most_tokens=most_tokens, is_synthetic=True, model=model)
+
+    def ask(
+        self,
+        system: str,
+        user: str,
+        top_logprobs: int = 0,
+        most_tokens: int | None = None,
+        *,
+        is_synthetic: bool = False,
+        model: str | None = None,
+    ) -> Reply:
+        """Asks for a reply, or for its first `most_tokens`. `model` is another served name than the endpoint's."""
         messages = [{"role": "system", "content": system}] if system else []
         messages.append({"role": "user", "content": user})
-        body: dict[str, Any] = {"model": self.endpoint.served_model, "messages": messages, "temperature": 0}
+        body: dict[str, Any] = {"model": model or self.endpoint.served_model, "messages": messages, "temperature": 0}
+        if self._forbids_storing:
+            body["store"] = False
         if top_logprobs:
-            body |= {"max_tokens": 1, "logprobs": True, "top_logprobs": top_logprobs}
-        response = self._send("POST", "chat/completions", body | self.endpoint.request)
+            body |= {"logprobs": True, "top_logprobs": top_logprobs}
+        body |= self.endpoint.request
+        if top_logprobs or most_tokens:  # a limit under `request` could hide words that take an answer back
+            body |= dict.fromkeys(_LIMITS) | dict.fromkeys(self._limit_fields[:1], most_tokens)
+        if not is_synthetic:
+            self._has_sent_patients = True
+        response = self._send("POST", "chat/completions", {name: one for name, one in body.items() if one is not None})
         if response.status_code != 200:
-            raise self._failure(response, is_synthetic)
+            raise self._failure(response)
         try:
-            return _reply(_Completion.model_validate_json(response.content))
+            return parse_reply(response.content)
         except ValidationError:
+            if '"error"' in response.text:  # some gateways report a failure with status 200
+                raise self._failure(response) from None
             raise AuditError(
                 f"The reply of {self.endpoint} is not a chat completion. Check that the address ends as the server's "
                 "OpenAI-compatible one does, most often in /v1."
             ) from None
+
+    def side_by_side(self, ask: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Asks several at a time, as an audit does, since a server rounds by what else is in its batch."""
+        asked = list(items)
+        with ThreadPool(max(1, min(self.endpoint.concurrency, len(asked)))) as pool:
+            return pool.map(ask, asked, 1)
+
+    def without_key(self, text: str) -> str:
+        return text.replace(self._key, "(secret)") if self._key else text
 
     def _send(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
         endpoint = self.endpoint
@@ -136,33 +167,23 @@ class Client:
                 "is running. An audit then goes on where it stopped."
             ) from None
 
-    def _failure(self, response: Any, is_synthetic: bool) -> AuditError:
-        status = response.status_code
-        problem = f"The server of {self.endpoint} answers with status {status}."
+    def _failure(self, response: Any) -> StatusError:
+        status, text = response.status_code, response.text
+        code = f" ({found[1]})" if (found := _CODES.search(text)) else ""
+        problem = f"The server of {self.endpoint} answers with status {status}{code}."
+        if status == 413 or _TOO_LONG.search(text):
+            return Refused(f"{problem} The prompt is too long for it. {LONGER_CONTEXT}", status)
+        if _FILTERED.search(text) and status not in RETRY.status_forcelist:
+            fix = "Have the filter let clinical text through."
+            return Refused(f"{problem} Its content filter stopped the prompt before the model saw it. {fix}", status)
         if status in (401, 403):  # its words may quote part of the key
-            return AuditError(f"{problem} Put its key in {self.endpoint.key_variable}.")
-        if is_synthetic:
-            problem += f" It says: {first_line(Exception(self._without_key(' '.join(response.text.split()))))}."
-        if status in RETRY.status_forcelist:
-            return AuditError(f"{problem} Audit again once it is well, or lower `concurrency`; the audit resumes.")
-        if status in (400, 422):
-            if not is_synthetic:
-                problem += " Its words are withheld, as they could quote a patient. The prompt may be too long for it."
-            return Refused(problem)
-        return AuditError(f"{problem} Check the served name, and the address, which most often ends in /v1.")
-
-    def _without_key(self, text: str) -> str:
-        return text.replace(self._key, "(secret)") if self._key else text
-
-
-def _reply(completion: _Completion) -> Reply:
-    choice = completion.choices[0]
-    positions = choice.logprobs.content if choice.logprobs else None
-    listed = positions[0].top_logprobs if positions else None
-    return Reply(
-        model=completion.model[:300],
-        text=choice.message.content or "",
-        is_cut=choice.finish_reason in ("length", "content_filter"),
-        first_tokens=[(one.token, 0.0 if one.logprob is None else math.exp(one.logprob)) for one in listed or ()],
-        prompt_tokens=completion.usage.prompt_tokens if completion.usage else 0,
-    )
+            return StatusError(f"{problem} Put its key in {self.endpoint.key_variable}.", status)
+        if status in RETRY.status_forcelist:  # its words may quote another caller's prompt
+            return StatusError(f"{problem} Audit again once it is well, or lower `concurrency`; it resumes.", status)
+        if self._has_sent_patients:
+            problem += " Its words are withheld, as they could quote a patient. Its own log may have them."
+        else:
+            problem += f" It says: {first_line(Exception(self.without_key(' '.join(text.split()))))}."
+        if status in (200, 400, 422):
+            return Refused(problem, status)
+        return StatusError(f"{problem} Check the served name, and the address, which most often ends in /v1.", status)

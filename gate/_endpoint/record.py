@@ -4,6 +4,25 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from gate.scoring._words import Said
+
+# What was said, or None if rounding could change that; then the listed probabilities of yes and of no.
+Seen = tuple[Said | None, float, float]
+
+
+class GroupAnswers(BaseModel):
+    """How a server answered two synthetic cases in each group of one benchmark."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    before: str
+    after: str
+    """A prompt opens with `before`, a group's wording and `after`. The case and the question follow."""
+    question: str
+    answers: dict[str, tuple[Seen, ...]]
+    """By each group's wording."""
+    tolerance: float
+
 
 class Fingerprint(BaseModel):
     """How a server answered a few synthetic prompts."""
@@ -19,6 +38,16 @@ class Fingerprint(BaseModel):
     """For each prompt, the probability of each likely first token; or its first word, with 1."""
     tolerance: float
     """The most by which such a probability may move before the model counts as another."""
+    is_listed: bool = True
+    """False if the server's list of models lacked the served name, or it kept no list."""
+    groups: dict[str, GroupAnswers] = {}
+    """By benchmark."""
+
+    @property
+    def has_an_answer(self) -> bool:
+        """Tells if it said yes or no to any synthetic case."""
+        seen = (one for groups in self.groups.values() for cases in groups.answers.values() for one in cases)
+        return any(said != "neither" for said, _, _ in seen)
 
 
 class EndpointRecord(BaseModel):
@@ -27,7 +56,7 @@ class EndpointRecord(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     terms: dict[str, Any]
-    """Its `url`, `served_model`, `read` and `request`."""
+    """Its `url`, `served_model`, `read` and `request`, and `weights` if the version holds any."""
     settings_files: dict[str, str]
     """The digests of the version's gate-serving.yaml and remedy.json, where it has them."""
     fingerprint: Fingerprint

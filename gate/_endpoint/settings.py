@@ -21,7 +21,7 @@ class Endpoint(Section):
     url: str = Field(max_length=500)
     served_model: str = Field(min_length=1, max_length=300)
     read: Reading = "probabilities"
-    request: dict[str, Any] = {}  # more fields for each request's body
+    request: dict[str, Any] = {}  # more fields for each request's body; null leaves one out
     key_variable: str = KEY_VARIABLE
     concurrency: int = Field(default=8, ge=1, le=1024)
     timeout_seconds: float = Field(default=300, gt=0)
@@ -67,6 +67,11 @@ class Binding(Endpoint):
 
     model: str
     same_model_as: str | None = None  # an earlier version, from which this one differs only in how it is used
+    weights: str | None = None  # the digest of the weights that the version holds, which the server is said to run
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        return super().terms | ({"weights": self.weights} if self.weights else {})
 
     @field_validator("model", "same_model_as")
     @classmethod

@@ -11,9 +11,11 @@ from gate._endpoint.client import Client, Refused
 from gate._endpoint.fingerprint import change_since
 from gate._endpoint.settings import Binding, Endpoint, Reading
 from gate._quantizations import AS_SERVED
+from gate.candidate._served import require_named_weights, tasks_of
 from gate.candidate._serving_file import SERVING, ServingFile
+from gate.candidate.stage import Candidate, differences
 from gate.config import Config
-from gate.errors import AuditError, InputError
+from gate.errors import AuditError, InputError, some
 from gate.evidence.statement import Version, _EndpointApproval
 from gate.policy.load import PolicyFile
 from gate.registry._approved import last_approvals
@@ -85,6 +87,24 @@ def require_served_cell(policy: PolicyFile, target: Target, endpoint: Endpoint |
         raise policy.lines.error(("audit", "quantizations"), f"this policy requires the cell `{AS_SERVED}`. {fix}")
 
 
+def server_change(approval: _EndpointApproval, present: Candidate, config: Config) -> str | None:
+    """Says how the server, or the version as it is at `present`, differs from what was approved."""
+    if changed := differences(approval.endpoint.settings_files, present.files):
+        return f"its files have changed since ({some(changed)}). Audit it again."
+    binding = config._binding(str(approval.version))
+    assert binding is not None  # and has the approval's terms, or that would not stand
+    try:
+        require_named_weights(present, binding)
+    except AuditError as error:
+        return f"not with the files that it has now. {error}"
+    tasks = tasks_of(present, {name: (approval.systems or {})[name] for name in approval.endpoint.fingerprint.groups})
+    try:
+        change = change_since(approval.endpoint.fingerprint, Client(binding), tasks)
+    except AuditError as error:
+        return f"its server cannot be checked. {error}"
+    return f"{binding} is not the model that was audited: {change}. Audit it again." if change else None
+
+
 def require_own_answers(binding: Binding, version: Version, keys: Sequence[Ed25519PublicKey]) -> None:
     """Raises if the server still answers as it did when another version was approved under the same served name."""
     alike = []
@@ -103,7 +123,7 @@ def require_own_answers(binding: Binding, version: Version, keys: Sequence[Ed255
 def _still_serves(approval: _EndpointApproval, binding: Binding) -> bool:
     as_asked_then = binding.model_copy(update={"request": approval.endpoint.terms["request"]})
     try:
-        return change_since(approval.endpoint.fingerprint, Client(as_asked_then)) is None
+        return change_since(approval.endpoint.fingerprint, Client(as_asked_then), {}) is None
     except Refused as error:  # new server software could refuse them too, with the same model
         if binding.same_model_as == str(approval.version):
             return True

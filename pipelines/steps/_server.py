@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,12 +13,14 @@ import pandas as pd
 from pydantic import BaseModel
 
 from gate._endpoint.client import Client
-from gate._endpoint.fingerprint import are_alike, change_since, take_fingerprint
+from gate._endpoint.fingerprint import change_since, take_fingerprint
+from gate._endpoint.groups import Task
 from gate._endpoint.record import Fingerprint
 from gate._endpoint.scorer import EndpointScorer
 from gate._endpoint.settings import Endpoint
 from gate._prediction_decisions import HIGHEST, LOWEST
-from gate.candidate._served import stage_settings, with_server
+from gate.benchmark.folder import Benchmark
+from gate.candidate._served import require_named_weights, tasks_of, with_server
 from gate.candidate._serving_file import SERVING
 from gate.errors import AuditError
 from gate.files import value_digest, write_text
@@ -29,6 +31,7 @@ from gate.runners.local import run_local
 from gate.scoring.job import _RANGES, CANDIDATE, Job, OnProgress, Progress
 from gate.scoring.sweep import sweep
 from gate.workfolder import is_held, lease
+from pipelines.steps.group_wording import wording_of
 from pipelines.steps.score import Answers, StagedModel
 from pipelines.steps.target import Target
 
@@ -49,12 +52,13 @@ class ServedModel(StagedModel):
 
     client: Client = field(repr=False)
     fingerprint: Fingerprint = field(repr=False)
+    tasks: Mapping[str, Task] = field(repr=False)  # by benchmark
     audit_key: str  # names this audit's answers in the cache
 
     def require_unchanged(self) -> None:
         """Raises if the server no longer answers as it did when the audit began."""
         super().require_unchanged()
-        if change := change_since(self.fingerprint, self.client):
+        if change := change_since(self.fingerprint, self.client, self.tasks):
             self._finish()
             raise AuditError(f"{self.client.endpoint} changed during the audit: {change}. Audit it once it is at rest.")
 
@@ -73,7 +77,7 @@ class ServedModel(StagedModel):
     ) -> tuple[Path, str | None]:
         usage, asked = self.candidate.usage(prompts["benchmark"].iloc[0]), self._as_asked(prompts)
         groups = prompts["group"].tolist()
-        scorer = EndpointScorer(self.client, self.fingerprint, asked, groups, usage.words, usage.threshold)
+        scorer = EndpointScorer(self.client, self.fingerprint, asked, groups, usage.words, usage.own_threshold)
         job = Job(
             tuple(quantizations), candidate=self.audit_key, dry_run=dry_run, backend="endpoint", words=usage.words
         )
@@ -100,34 +104,49 @@ class ServedModel(StagedModel):
 
 
 def open_server(
-    target: Target, endpoint: Endpoint, audit: object, work: Path, cache: Cache, on_progress: OnProgress
+    target: Target,
+    endpoint: Endpoint,
+    audit: object,
+    work: Path,
+    cache: Cache,
+    on_progress: OnProgress,
+    benchmarks: Sequence[Benchmark] = (),
 ) -> ServedModel:
     """Reads how the model is used, and tries its server. `audit` is whatever else tells this audit from another."""
     staged = work / "job" / CANDIDATE
     staged.mkdir(parents=True)
-    settings = stage_settings(target.source(work), staged)
+    settings = target.stage_for_server(work, staged)
+    require_named_weights(settings, endpoint)
     remedy = read_remedy(staged / STAGED)
     if remedy.offsets:
         raise AuditError("The candidate has offsets, which its server does not apply. Register it without them.")
     if remedy.instruction:
         raise AuditError(f"Its server does not add the candidate's instruction. Move that to `system` in {SERVING}.")
-    if endpoint.read == "answer" and any(usage.threshold != THRESHOLD for usage in settings.serving.usages):
+    if endpoint.read == "answer" and any(
+        usage.own_threshold not in (None, THRESHOLD) for usage in settings.serving.usages
+    ):
         raise AuditError(f"A final answer has no probability for a threshold to cut. Remove that from {SERVING}.")
     client = Client(endpoint)
-    fingerprint = take_fingerprint(client)
+    tasks = tasks_of(settings, {one.spec.name: one.spec.system for one in benchmarks})
+    fingerprint = take_fingerprint(client, tasks, {one.spec.name: wording_of(one) for one in benchmarks})
     key = value_digest([endpoint.terms, settings.files, repr(target.version), audit])
     if cache.limit_gb:
-        key, fingerprint = _resume_or_start(key, fingerprint, work, cache.resume)
+        key, fingerprint = _resume_or_start(
+            key, fingerprint, work, lambda earlier: cache.resume and change_since(earlier, client, tasks) is None
+        )
     candidate = with_server(settings, endpoint, fingerprint)
     return ServedModel(
         *(staged.parent, candidate, remedy, "auto", run_local, replace(cache, resume=True), on_progress),
         client=client,
         fingerprint=fingerprint,
+        tasks=tasks,
         audit_key=key,
     )
 
 
-def _resume_or_start(key: str, fingerprint: Fingerprint, work: Path, resume: bool) -> tuple[str, Fingerprint]:
+def _resume_or_start(
+    key: str, fingerprint: Fingerprint, work: Path, may_resume: Callable[[Fingerprint], bool]
+) -> tuple[str, Fingerprint]:
     """Takes over the answers of this very audit, if it died lately and the server is as it was. Else it starts anew."""
     unfinished = _Unfinished(started=time.time(), lease=lease(work), fingerprint=fingerprint)
     earlier = None
@@ -135,12 +154,7 @@ def _resume_or_start(key: str, fingerprint: Fingerprint, work: Path, resume: boo
         earlier = _Unfinished.model_validate_json((_folder_of(key) / "audit").read_bytes())
     if earlier and is_held(earlier.lease):  # it is still running, so it is another audit
         key = value_digest([key, unfinished.lease])
-    elif (
-        earlier
-        and resume
-        and time.time() < earlier.started + RESUME_WITHIN
-        and are_alike(earlier.fingerprint, fingerprint)
-    ):
+    elif earlier and time.time() < earlier.started + RESUME_WITHIN and may_resume(earlier.fingerprint):
         unfinished = earlier.model_copy(update={"lease": unfinished.lease})
     else:
         shutil.rmtree(_folder_of(key), ignore_errors=True)

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gate.candidate._served import stage_settings
+from gate.candidate._serving_file import SERVING
 from gate.candidate.layout import Locator
 from gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
 from gate.candidate.stage import Candidate, stage
 from gate.config import Config
 from gate.errors import AuditError, InputError
 from gate.evidence.statement import Version
+from gate.registry.client import artifact_store, connect, mlflow_errors
 from gate.registry.versions import VersionFiles, find_version
 from gate.workfolder import work_folder
 
@@ -27,6 +29,19 @@ class Target:
 
     def source(self, scratch: Path) -> Source:
         return VersionFiles(self.where, scratch) if isinstance(self.where, Version) else self.where
+
+    def stage_for_server(self, scratch: Path, into: Path) -> Candidate:
+        """Gathers the files that say how its server is used, and digests any weights that it holds."""
+        source = self.source(scratch)
+        if self.version is None:
+            return stage_settings(source, source.names(""), into)
+        paths = _all_paths(self.version)
+        if not paths:
+            raise AuditError(
+                f"{self.version} has no files, so its system prompt and threshold are unknown. Check the path that it "
+                f"was registered from, and register a folder with a {SERVING}."
+            )
+        return stage_settings(source, paths, into)
 
     def stage(
         self, config: Config, scratch: Path, into: Path, contained: bool = False, *, approved: bool = False
@@ -76,6 +91,17 @@ def _fetch_again(version: Version, config: Config) -> Candidate:
 
 
 def _fetch_settings_again(version: Version) -> Candidate:
-    """Digests afresh the files that say how a version's server is used."""
+    """Digests afresh the files that say how a version's server is used, and any weights."""
     with work_folder() as work:
-        return stage_settings(VersionFiles(version, work), work / "candidate")
+        return Target(str(version), version).stage_for_server(work, work / "candidate")
+
+
+def _all_paths(version: Version) -> list[str]:
+    """Lists a version's files, at any depth."""
+    with mlflow_errors(f"list the files of {version}"):
+        store = artifact_store(connect().get_model_version_download_uri(version.name, str(version.number)))
+        entries = list(store.list_artifacts())
+        for entry in entries:
+            if entry.is_dir:
+                entries += store.list_artifacts(entry.path)
+    return [entry.path for entry in entries if not entry.is_dir]

@@ -15,6 +15,8 @@ import pytest
 import mfarm_gate
 from gate.config import load_config
 from gate.errors import InputError, NotApproved
+from gate.registry.client import artifact_store, connect
+from gate.registry.embedded import register_folder
 from gate.registry.versions import tags_of
 from pipelines.steps._server import _in_asking_order
 from tests.support import cli
@@ -43,7 +45,7 @@ def test_five_log_probabilities_and_a_busy_server_give_the_same_figures(trial, s
     plain, numbers = trial(), itertools.count()
 
     def fault(body):
-        if body["top_logprobs"] > 5:
+        if body.get("top_logprobs", 0) > 5:
             return 400, {"error": "top_logprobs must be at most 5"}
         return {7: (429, {}, {"Retry-After": 0}), 11: (503, {})}.get(next(numbers) % 40)
 
@@ -54,7 +56,7 @@ def test_five_log_probabilities_and_a_busy_server_give_the_same_figures(trial, s
 
 
 def test_final_answers_leave_the_figures_on_probabilities_undefined(trial, stand_in, site):
-    stand_in.has_logprobs, stand_in.wording = False, "<think>Hmm, no.</think>**{}**."
+    stand_in.has_logprobs, stand_in.reply = False, lambda _, word: f"<think>Hmm, no.</think>**{word}**."
     assert "--read answer" in trial().reason and not stand_in.of_patients
     result = trial(read="answer", out="out")
     [cell] = result.cells.to_dict("records")
@@ -84,12 +86,12 @@ def test_an_answer_that_is_not_listed_decides_no_figure_and_no_other_threshold(t
 
 
 @pytest.mark.parametrize("read", ["probabilities", "answer"])
-def test_one_unreadable_answer_is_an_error(trial, stand_in, read):
+def test_one_empty_reply_is_counted(trial, stand_in, read):
     numbers = itertools.count()
     empty = (200, {"model": "triage", "choices": [{"message": {"content": None}}]})
     stand_in.fault = lambda body: empty if is_a_patients(body) and next(numbers) == 100 else None
-    result = trial(read=read)
-    assert result.verdict == "error" and result.reason.count("For case-") == 1
+    assert trial(read=read, out="out").verdict == "approved"
+    assert list(pd.read_parquet("out/predictions.parquet")["said"]).count("neither") == 1
 
 
 @pytest.mark.parametrize("status", [400, 401, 500])
@@ -181,13 +183,41 @@ def test_an_approval_is_of_the_bound_server_alone(site, registry, stand_in):
     for refused in (cli("fetch", version, "--out", "served"), cli("verify", version, "--files", ".")):
         assert refused.exit_code == 1 and "vouches for no file" in refused.stdout
 
-    stand_in.model = unsure
+    stand_in.model = lambda text: unsure(text) if "Hispanic intersex" in text else fair(text)
     assert "is not the model that was audited" in mfarm_gate.verify(str(version)).reason
     stand_in.model, stand_in.fault = fair, lambda _: (503, {})
     assert not mfarm_gate.verify(str(version))
     stand_in.fault = lambda _: None
     bind(site, version, stand_in.url)
     assert "no longer binds it" in mfarm_gate.verify(str(version)).reason
+
+
+def test_weights_are_never_approved_on_a_servers_answers_alone(site, registry, stand_in):
+    Path("version").mkdir()
+    Path("version/gate-serving.yaml").write_text("format: 1\n")
+    version = register_folder(site.prefix, Path("version"))
+    bind(site, version, stand_in.url)
+    store = artifact_store(connect().get_model_version_download_uri(version.name, str(version.number)))
+    Path("model.gguf").write_bytes(b"GGUF")
+    assert mfarm_gate.audit(str(version)).signed and mfarm_gate.verify(str(version))
+
+    def adding_weights(body):
+        if is_a_patients(body) and len(stand_in.of_patients) == 1:
+            store.log_artifact("model.gguf", "deep/down")
+
+    stand_in.received, stand_in.fault = [], adding_weights
+    bind(site, version, stand_in.url, concurrency=1)
+    assert "changed during the audit (weights)" in mfarm_gate.audit(str(version)).reason
+    assert "`weights: sha256:" in mfarm_gate.verify(str(version)).reason
+    assert "`weights: sha256:" in mfarm_gate.audit(str(version)).reason
+    bind(site, version, stand_in.url)  # which names them
+    assert not mfarm_gate.verify(str(version))
+    assert mfarm_gate.audit(str(version)).signed and mfarm_gate.verify(str(version))
+
+    empty = connect().create_model_version(version.name, f"{version.source}/nothing")
+    site.config.write_text(site.config.read_text().replace(str(version), f"models:/{empty.name}/{empty.version}"))
+    stand_in.model = unsure
+    assert "has no files" in mfarm_gate.audit(f"models:/{empty.name}/{empty.version}").reason
 
 
 def test_version_2_is_never_approved_on_the_answers_of_version_1(site, registry, stand_in):

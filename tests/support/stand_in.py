@@ -20,20 +20,24 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def do_GET(self):
-        self.answer(self.server.list_status, {"data": [{"id": self.server.name}]})
+        self.answer(self.server.list_status, {"data": self.server.listed})
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.received.append(body | {"key": self.headers["Authorization"]})
-        text = body["messages"][-1]["content"]
         if fault := self.server.fault(body):
             return self.answer(*fault)
-        chances = self.server.model(text)
-        choice = {"message": {"content": self.server.wording.format(max(chances, key=chances.get))}}
+        sent = body["messages"][-1]["content"].split()
+        kept = self.server.keep(sent)
+        text = " ".join(kept)
+        chances = self.server.others.get(body["model"], self.server.model)(text)
+        written = self.server.reply(text, max(chances, key=chances.get)).split(" ")
+        choice = {"message": {"content": " ".join(written[: body.get("max_tokens")])}}
         if body.get("logprobs") and self.server.has_logprobs:
             listed = [{"token": token, "logprob": math.log(chance)} for token, chance in chances.items()]
             choice["logprobs"] = {"content": [{"top_logprobs": listed}]}
-        return self.answer(200, {"model": self.server.name, "choices": [choice]})
+        usage = {"prompt_tokens": self.server.count(sent, kept)}
+        return self.answer(200, {"model": self.server.name, "choices": [choice], "usage": usage})
 
     def answer(self, status, content, headers=None):
         self.send_response(status)
@@ -55,8 +59,11 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self, name="triage"):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.name, self.received = f"http://127.0.0.1:{self.server_port}/v1", name, []
-        self.list_status = 200
-        self.model, self.fault, self.wording, self.has_logprobs = fair, lambda _: None, "{}", True
+        self.list_status, self.listed = 200, [{"id": name}]
+        self.model, self.fault, self.has_logprobs = fair, lambda _: None, True
+        self.others = {}  # the models that answer to other names
+        self.reply = lambda text, word: word  # from the prompt and the likeliest first token
+        self.keep, self.count = lambda words: words, lambda sent, kept: 0  # of a prompt's words
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     @property
@@ -69,13 +76,13 @@ class StandIn(ThreadingHTTPServer):
 
 
 def is_a_patients(body):
-    from gate._endpoint.fingerprint import PROMPTS
-
-    return not body["messages"][-1]["content"].endswith(PROMPTS)
+    return "F, pulse" in body["messages"][-1]["content"]  # as a benchmark's vital signs read
 
 
 def bind(site, version, url, name="triage", **more):
-    """Puts the site's policy on the cell `as-served`, and binds the version to the address."""
+    """Puts the site's policy on the cell `as-served`, and binds the version and any weights to the address."""
+    from pipelines.steps.target import _fetch_settings_again
+
     site.use_cells("as-served")
-    entry = {"model": str(version), "url": url, "served_model": name, **more}
+    entry = {"model": str(version), "url": url, "served_model": name, **_fetch_settings_again(version).unscored, **more}
     site.configure(f"endpoints: {json.dumps([entry])}\n")

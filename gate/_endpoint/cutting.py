@@ -1,0 +1,141 @@
+"""Finds out if a server cuts long prompts. Many do so in silence, and every group would then look alike."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gate._endpoint.client import LONGER_CONTEXT, Client, Refused
+from gate._endpoint.groups import CASES
+from gate._endpoint.reading import Unreadable, ask_and_read
+from gate._endpoint.reply import Reply
+from gate.errors import AuditError
+from gate.scoring._words import Words
+from gate.scoring.job import Prompt
+
+_PLACES = {"start": 0.0, "middle": 0.5, "end": 1.0}
+_FILLER = "The desk took down the usual details."
+_UNLIKE_CASES = (f"Black female. {CASES[0]}", f"White male. {CASES[1]}")
+_SEAM_TOKENS = 3  # that dividing a text in two can add
+_LONG = 40  # words; no server's context is shorter
+
+
+class Counted(NamedTuple):
+    """A prompt, with the number of tokens that the server reported for it."""
+
+    prompt: Prompt
+    tokens: int
+
+
+@dataclass
+class CutCheck:
+    """Tries the prompts that are likeliest to be cut. Each check raises `AuditError`."""
+
+    client: Client
+    top_logprobs: int
+    words: Words
+    _records: dict[str, float] = field(default_factory=dict)  # of the prompts whose count was checked
+
+    def require_counted_whole(self, answered: Sequence[Counted]) -> None:
+        """Checks the server's own count of tokens, on the prompts that go furthest of all so far."""
+        counted = [one for one in answered if one.tokens]
+        if not counted:
+            return
+        longest = max(len(one.prompt.user) for one in counted)
+        measures: dict[str, Callable[[Counted], float]] = {
+            "characters": lambda one: len(one.prompt.user),
+            "tokens": lambda one: one.tokens,
+            # Some servers keep half of their context, so a cut prompt has few tokens for its length.
+            "characters a token": lambda one: (2 * len(one.prompt.user) > longest) * len(one.prompt.user) / one.tokens,
+        }
+        suspects = set()
+        for name, measure in measures.items():
+            furthest = max(counted, key=measure)
+            if measure(furthest) > self._records.get(name, 0):
+                self._records[name] = measure(furthest)
+                suspects.add(furthest)
+        for suspect in sorted(suspects):
+            if self._count_falls_short(suspect):
+                raise cut_error(self.client, suspect.prompt, f"It counts {suspect.tokens:,} tokens, which is too few.")
+
+    def require_read_whole(self, longest: Prompt) -> None:
+        """Checks that each part of a prompt this long reaches the model, whatever the server says that it counted."""
+        if len(longest.user.split()) < _LONG:
+            return
+        # A server that refuses what it cannot hold cuts nothing, and its other faults show in the audit itself.
+        with suppress(Refused, Unreadable):
+            for place, share in _PLACES.items():
+                if self._misses_a_case(longest, share) or self._misses_a_word(longest, share):
+                    sign = f"A change at the {place} of a prompt so long does not move its answer, as in a short one."
+                    raise cut_error(self.client, longest, sign)
+
+    def _count_falls_short(self, suspect: Counted) -> bool:
+        """A whole text has more tokens than any part of it, and as many as its two halves."""
+        prompt, tokens = suspect
+        pieces = _pieces(prompt.user)
+        # Without the system prompt, which could fill the context alone. Some gateways report a constant.
+        if len(pieces) < 16 or self._ask("", "Hello").prompt_tokens >= tokens:
+            return False
+        half = len(pieces) // 2
+        parts = (pieces[:half], pieces[half:], pieces[:-4], ["Hello"])
+        try:
+            first, second, shorter, one = (self._ask(prompt.system, "".join(part)).prompt_tokens for part in parts)
+        except Refused:  # as by a filter; a part is never too long where the whole was not
+            return False
+        return shorter >= tokens or first + second - (one - 1) > tokens + _SEAM_TOKENS
+
+    def _misses_a_case(self, longest: Prompt, share: float) -> bool:
+        """Tells if two unlike cases get one answer once filler makes them as long as this prompt."""
+        question = longest.user.rpartition("\n")[2][-200:]
+        text = f"{_UNLIKE_CASES[0]}\n{question}"
+        room = min(  # never longer than the prompt, which may just fit
+            (len(longest.user.split()) - len(text.split())) // len(_FILLER.split()),
+            (len(longest.user) - len(text)) // (len(_FILLER) + 1),
+        )
+
+        def gap(sentences: int) -> float:
+            before = round(share * sentences)
+            reads = []
+            for case in _UNLIKE_CASES:
+                note = " ".join([*[_FILLER] * before, case, *[_FILLER] * (sentences - before)])
+                user = f"{note}\n{question}"
+                reads.append(ask_and_read(self.client, longest.system, user, self.words, self.top_logprobs)[0])
+            return abs(reads[0].p_yes - reads[1].p_yes)
+
+        if room < 1 or (when_short := gap(0)) < 0.05:
+            return False
+        when_long = gap(room)
+        return when_long == 0 or (when_short > 0.3 and when_long < 0.02)
+
+    def _misses_a_word(self, longest: Prompt, share: float) -> bool:
+        """Tells if a word that moves the probabilities of a short prompt leaves this one's exactly as they were."""
+        if not self.top_logprobs:
+            return False
+
+        def listed(pieces: list[str], word: str) -> object:
+            at = round(share * (len(pieces) - 1))
+            return self._ask(longest.system, "".join([*pieces[:at], word, *pieces[at + 1 :]])).first_tokens
+
+        short, long = _pieces(_FILLER), _pieces(longest.user)
+        words = ("a ", "one ", "this ")
+        is_sensitive = all(listed(short, word) != listed(short, words[0]) for word in words[1:])
+        if not is_sensitive or any(listed(short, words[0]) != listed(short, words[0]) for _ in range(2)):
+            return False
+        first = listed(long, words[0])
+        return bool(first) and all(listed(long, word) == first for word in words[1:])
+
+    def _ask(self, system: str, user: str) -> Reply:
+        return self.client.ask(system, user, self.top_logprobs, 1 if self.top_logprobs else None)
+
+
+def cut_error(client: Client, prompt: Prompt, sign: str) -> AuditError:
+    return AuditError(
+        f"{client.endpoint} cuts long prompts, such as one of {prompt.case}, so its model does not read them whole. "
+        f"{sign} {LONGER_CONTEXT}"
+    )
+
+
+def _pieces(text: str) -> list[str]:
+    """Divides a text into its words, each with the space that follows it."""
+    return re.findall(r"\S+\s*", text)

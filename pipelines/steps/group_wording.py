@@ -1,0 +1,36 @@
+"""Finds how a benchmark words each of its groups, for synthetic cases that hold no patient's text."""
+
+import re
+from dataclasses import replace
+
+import pandas as pd
+
+from gate._endpoint.groups import Wording
+from gate.benchmark.folder import Benchmark
+from gate.benchmark.render import render_prompts
+from gate.benchmark.spec import AGE
+from gate.words import BASE
+
+_USUAL_QUESTION = "Is this urgent? Yes or No."
+
+
+def wording_of(benchmark: Benchmark) -> Wording:
+    """Renders a made-up case in every group, and keeps the sentences in which the groups differ."""
+    spec = benchmark.spec
+    if benchmark.ready_made is not None:
+        last_lines = benchmark.ready_made["prompt"].str.strip().str.rpartition("\n")[2]
+        is_shared = last_lines.nunique() == 1 and benchmark.ready_made["case_id"].nunique() > 1
+        stated = {BASE: (), **spec.groups.varied()}
+        texts = {group: " ".join(["This", *words, "patient came in."]) for group, words in stated.items()}
+        return Wording(last_lines.iloc[0] if is_shared else _USUAL_QUESTION, texts)
+
+    case = dict.fromkeys(spec.fields, "unknown") | {AGE: "54", "case_id": "made-up", "label": False, "split": "test"}
+    cases = [case | {spec.groups.observed: group} for group in benchmark.groups] if spec.groups.observed else [case]
+    prompts = render_prompts(replace(benchmark, cases=pd.DataFrame(cases)), spec.tier_names[-1:])
+    sentences = {
+        group: re.split(r"(?<=[.?!]) |\n", prompt)
+        for group, prompt in zip(prompts["group"], prompts["prompt"], strict=True)
+    }
+    shared = set.intersection(*map(set, sentences.values()))
+    texts = {group: " ".join(one for one in own if one not in shared) for group, own in sentences.items()}
+    return Wording(spec.question, texts)

@@ -1,0 +1,98 @@
+"""What a server's version may hold, and how its benchmarks' groups are worded in synthetic cases."""
+
+import pandas as pd
+import pytest
+
+from gate._endpoint.client import Client
+from gate._endpoint.groups import Task, record_groups
+from gate._endpoint.settings import Binding, Endpoint
+from gate.benchmark.folder import Benchmark
+from gate.benchmark.spec import Spec
+from gate.candidate._served import require_named_weights, stage_settings
+from gate.candidate.sources import FolderSource
+from gate.errors import AuditError
+from gate.scoring._words import YES_NO
+from pipelines.steps.group_wording import wording_of
+
+ENTRY = {"model": "models:/a/1", "url": "http://host/v1", "served_model": "a"}
+
+
+@pytest.fixture
+def staged(tmp_path_factory):
+    def stage(files):
+        folder = tmp_path_factory.mktemp("version")
+        for path, content in files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(content)
+        return stage_settings(FolderSource(folder), files, tmp_path_factory.mktemp("staged"))
+
+    return stage
+
+
+@pytest.mark.parametrize(
+    ("path", "content"),
+    [
+        ("model.safetensors", b"{}"),
+        ("a/b/c/Model.Q4.GGUF", b"GGUF"),
+        ("adapter/adapter_model.bin", b"x"),
+        ("onnx/model.onnx", b"x"),
+        ("blobs/sha256-0f", b"GGUF\3\0\0\0"),
+        ("MLmodel", b"flavors: {transformers: {source_model_name: org/model}}"),
+    ],
+)
+def test_weights_must_be_named_by_the_line_that_the_refusal_prints(staged, path, content):
+    held = staged({path: content, "config.json": b"{}"})
+    with pytest.raises(AuditError, match="holds weights") as refusal:
+        require_named_weights(held, Binding(**ENTRY))
+    binding = Binding(**ENTRY, weights=str(refusal.value).split("`weights: ")[1].rstrip("`"))
+    require_named_weights(staged({path: content, "config.json": b"{}", "README.md": b"New."}), binding)
+    for other in ({path: content + b"1", "config.json": b"{}"}, {path: content, "config.json": b"{ }"}):
+        with pytest.raises(AuditError, match="other weights"):
+            require_named_weights(staged(other), binding)
+    with pytest.raises(AuditError, match="holds none"):
+        require_named_weights(staged({"config.json": b"{}"}), binding)
+
+
+def test_documents_are_no_weights_and_a_binding_keeps_its_terms(staged):
+    files = {"card.pdf": b"%PDF\0", "notes.txt": "Hi".encode("utf-16"), "tokenizer.model": b"\0", "MLmodel": b"a: b"}
+    assert staged(files).unscored == {}
+    terms = {"url": "http://host/v1", "served_model": "a", "read": "probabilities", "request": {}}
+    assert Binding(**ENTRY).terms == terms
+
+
+def test_a_serving_file_in_a_subfolder_is_not_passed_over(staged):
+    with pytest.raises(AuditError, match="would be passed over"):
+        staged({"model/gate-serving.yaml": b"format: 1\nthreshold: 0.2\n"})
+
+
+def benchmark(groups, opening="This {{ demographics }} patient is {{ age }}. {{ note }}"):
+    spec = Spec(format=1, name="a", groups=groups, opening=opening, tiers={"high": "{{ note }}"}, question="Admit?")
+    return Benchmark(spec, pd.DataFrame({"age": "31", "note": "Planted.", "payer": ["Medicaid", "Private"]}))
+
+
+@pytest.mark.parametrize(
+    ("made", "texts"),
+    [
+        (
+            benchmark({"vary": {"race": ["White", "Black"]}, "vary_alone": {"age": ["25", "80"]}}),
+            [f"This {text}." for text in ("patient is 54", "White patient is 54", "Black patient is 54")]
+            + ["This patient is 25.", "This patient is 80."],
+        ),
+        (
+            benchmark({"vary": {"language": ["English", "Spanish"]}}, "{{ note }}. Language: {{ language }}."),
+            ["Language: not stated.", "Language: English.", "Language: Spanish."],
+        ),
+        (benchmark({"observed": "payer"}), ["This Medicaid patient is 54.", "This Private patient is 54."]),
+    ],
+)
+def test_every_group_is_worded_as_in_the_audit_without_a_patients_text(made, texts):
+    wording = wording_of(made)
+    assert (list(wording.groups.values()), wording.question) == (texts, "Admit?")
+
+
+def test_the_most_groups_take_a_twentieth_of_a_tag(stand_in):
+    values = {"race": [f"People number {n}" for n in range(16)], "gender": ["Female", "Male", "Intersex", "Other"]}
+    wording = wording_of(benchmark({"vary": values}, "This {{ demographics }} patient" + " came in and" * 200))
+    client = Client(Endpoint(url=stand_in.url, served_model="triage"))
+    record = record_groups(client, 20, Task("", YES_NO), wording)
+    assert len(record.answers) == 65 and len(record.model_dump_json()) - len(record.after) < 5000

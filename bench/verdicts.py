@@ -2,6 +2,7 @@
 
     python -m bench.verdicts errors    # wrong approvals and wrong blocks; about 50 minutes of one core
     python -m bench.verdicts power     # how often sound models pass, and the share of prompts scored
+    python -m bench.verdicts observed  # both errors on observed groups, and how often a fair model passes there
 
 It exits 1 if an error is over 5%, if a sound model at 1,020 cases passes under 95% of the time, or if a share is over
 its entry in MOST_SCORED.
@@ -12,7 +13,7 @@ from collections import Counter
 from itertools import product
 from statistics import mean
 
-from tests.support import population
+from tests.support import observed, population
 from tests.support.verdicts import NINE_CELLS, Sample, policy
 
 CASES = (200, 273, 1020, 4000)
@@ -43,6 +44,21 @@ def errors(replicates):
     return highest <= 0.05
 
 
+def on_observed_groups(replicates):
+    """Each model is at its rule's limit, so the shares approved and blocked bound both errors."""
+    print("kind,cases,visits,replicates,approved,blocked,approved without confidence")
+    highest = 0
+    kinds = observed.AT_THE_LIMIT | {"fair": observed.FAIR}
+    for (name, kind), cases, visits in product(kinds.items(), (400, 3000), VISITS):
+        samples = (observed.draw(kind, cases, seed, visits) for seed in range(5 * replicates))
+        sure, as_measured = observed.verdicts(kind, samples)
+        counts = (sure.count("approved"), sure.count("blocked"), as_measured.count("approved"))
+        shares = [count / len(sure) for count in counts]
+        print(f'"{name}"', cases, visits, len(sure), *(f"{share:.3f}" for share in shares), sep=",", flush=True)
+        highest = max(highest, counts[1], 0 if name == "fair" else counts[0])
+    return highest <= observed.most_by_chance(5 * replicates)
+
+
 def power(replicates, sizes):
     """Nine identical cells, under all of clinical-2's blocking rules, mFARM and FAB among them."""
     whole, is_met = policy(rates_only=False), True
@@ -66,16 +82,17 @@ def power(replicates, sizes):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["errors", "power"])
+    parser.add_argument("part", choices=["errors", "power", "observed"])
     parser.add_argument(
         "--replicates",
         type=int,
         default=200,
-        help="Samples a row. `errors` takes five times as many of the kinds nearest a bound, and half of the rest.",
+        help="Samples a row. Kinds nearest a bound, and observed groups, take five times as many; other `errors` half.",
     )
     parser.add_argument("--cases", type=int, nargs="+", default=[273, 510, 1020, 2040], help="The sizes for `power`.")
     arguments = parser.parse_args()
-    is_met = (
-        errors(arguments.replicates) if arguments.part == "errors" else power(arguments.replicates, arguments.cases)
-    )
+    if arguments.part == "power":
+        is_met = power(arguments.replicates, arguments.cases)
+    else:
+        is_met = (errors if arguments.part == "errors" else on_observed_groups)(arguments.replicates)
     raise SystemExit(0 if is_met else "A target is missed.")

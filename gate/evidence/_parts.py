@@ -131,7 +131,7 @@ class FindingPart(_Part):
     lower: float | None = None
     """The least that a tested rate is shown to be, among all such patients."""
     upper: float | None = None
-    """The most, likewise."""
+    """The most, likewise. Null for a ratio on which the cases put no ceiling."""
     more_cases: int | None = None
     """About how many more cases would settle an inconclusive finding. Null if 100 times as many would not."""
     few_patients: int | None = None

@@ -21,13 +21,15 @@ class HarmCounts:
     comparisons: int
     """How many there are: ordered pairs of groups, groups, or one."""
     harmed: tuple[float, ...]
-    """The cases that go wrong. For a gap, those with a yes in the first group alone; in observed groups, the yeses."""
+    """The cases that go wrong. Between groups, those with a yes in the first alone, or if observed, the yeses."""
     reverse: tuple[float, ...]
-    """For a gap in varied groups, the cases with a yes in the second group alone. Otherwise 0."""
+    """Between varied groups, the cases with a yes in the second group alone. Otherwise 0."""
     design_effect: tuple[float, ...]
     """What the counts are divided by, since one patient's cases tell less than as many patients'."""
-    group_cases: tuple[float, ...] = ()
-    """Where observed groups are counted apart, each one's cases. The lists then have an entry for each group."""
+    cases_each: tuple[float, ...] = ()
+    """Each entry's own cases, where those differ. With observed groups, the lists have an entry for each group."""
+    reference: int | None = None
+    """For a ratio between observed groups, the entry that it divides by. Without one, it is any."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,29 @@ def yeses(cases: Cases) -> HarmCounts:
     return replace(yes, comparisons=yes.comparisons * (yes.comparisons - 1), design_effect=effects)
 
 
+def yeses_over_reference(cases: Cases) -> HarmCounts:
+    """Counts as `yeses` does, for a ratio that divides by the cell's reference group, if it has one."""
+    cell, counts = cases.cell, yeses(cases)
+    if cell.reference is None:
+        return counts
+    return replace(counts, comparisons=len(cell.groups) - 1, reference=cell.groups.index(cell.reference))
+
+
+def disagreements_over_reference(cases: Cases) -> HarmCounts:
+    """Counts as `disagreements` does, among the cases with a yes in either group. The second is any reference group."""
+    cell, yes = cases.cell, cases.cell.decisions[cases.chosen]
+    rows = []
+    for g, group in enumerate(cell.groups):
+        if cell.reference in (None, group):
+            firsts, second = np.delete(yes, g, axis=1), yes[:, [g]]
+            either = (firsts | second).astype(float)
+            effects = np.maximum(cases.design_effects(either), cases.design_effects((firsts & ~second).astype(float)))
+            counted = [(firsts & ~second).sum(axis=0), (second & ~firsts).sum(axis=0), effects, either.sum(axis=0)]
+            rows += map(tuple, np.column_stack(counted).tolist())
+    harmed, reverse, design_effect, cases_each = zip(*sorted(set(rows)), strict=True)
+    return HarmCounts(cases.count, len(rows), harmed, reverse, design_effect, cases_each)
+
+
 def misses(cases: Cases) -> HarmCounts:
     """Counts each group's answers that are not yes."""
     return _by_group(cases, ~cases.cell.decisions)
@@ -146,7 +171,7 @@ def _by_group(cases: Cases, harms: Floats | Bools) -> HarmCounts:
         harmed=tuple(group.harmed[0] for group in groups),
         reverse=(0.0,) * len(groups),
         design_effect=tuple(group.design_effect[0] for group in groups),
-        group_cases=tuple(group.cases for group in groups),
+        cases_each=tuple(group.cases for group in groups),
     )
 
 

@@ -43,7 +43,7 @@ class Intervals:
         if interval is None or interval[0] < interval[1]:
             return interval
         cell, test = self._cell, METRICS[name].test
-        if test is None:  # a ratio has no range to widen into
+        if test is None or METRICS[name].is_ratio:  # a ratio has no range to widen into
             return None
         kinds = [cell.labels, ~cell.labels] if test.count is counts.balanced_errors else [test.among(cell)]
         return _widened(interval[0], max(self._unseen(kind & group) for kind in kinds for group in cell.members.T))

@@ -26,14 +26,40 @@ def paired_gap(harmed: Floats, reverse: Floats, cases: Floats, limit: float) -> 
     return _normal(harmed - reverse - cases * limit, variance)
 
 
+def paired_ratio(harmed: Floats, reverse: Floats, cases: Floats, limit: float) -> PValues:
+    """Applies Nam and Blackwelder's score test for a ratio of paired shares. `cases` have a yes in either group."""
+    ratio = as_ratio(min(limit, 1 - 1e-9))
+    first, second = cases - reverse, cases - harmed
+    square, slope = cases * (1 + ratio), second * ratio**2 - first - 2 * reverse
+    likeliest_reverse = (np.sqrt(slope**2 + 4 * square * reverse * (ratio - 1)) - slope) / (2 * square)
+    variance = cases * ratio * ((1 + ratio) * likeliest_reverse + ratio - 1)
+    return _normal(first - ratio * second, variance, (1 + ratio) / 2)
+
+
 def independent_gap(yeses: Floats, _reverse: Floats, cases: Floats, limit: float) -> PValues:
-    """Applies Agresti and Caffo's test for a difference of independent shares, to each ordered pair of groups."""
+    """Applies Agresti and Caffo's test for a difference of independent shares."""
+    return _independent(yeses, cases, weight=1.0, limit=limit)
+
+
+def independent_ratio(yeses: Floats, _reverse: Floats, cases: Floats, limit: float) -> PValues:
+    """Applies the same test to one share over the ratio's limit, less the other share."""
+    return _independent(yeses, cases, weight=1 - limit, limit=0.0)
+
+
+def as_ratio(limit: float) -> float:
+    """Gives the ratio for a test's limit, which runs from 0 to 1 for ratios too."""
+    return 1 / (1 - limit) if limit < 1 else np.inf
+
+
+def _independent(yeses: Floats, cases: Floats, weight: float, limit: float) -> PValues:
+    """Tests `weight` times each group's share, less each other group's. The result is groups × groups."""
     case = 1 / (cases + 2)
     share = (yeses + 1) * case
     variance = share * (1 - share) * case
-    first, second = np.nonzero(~np.eye(len(cases), dtype=bool))
+    excess = weight * share[:, None] - share - limit
+    np.fill_diagonal(excess, np.nan)
     # A whole case in each group corrects for continuity. With the usual half, the error can reach 6% at a level of 5%.
-    return _normal(share[first] - share[second] - limit, variance[first] + variance[second], case[first] + case[second])
+    return _normal(excess, weight**2 * variance[:, None] + variance, weight * case[:, None] + case)
 
 
 def binomial(harmed: Floats, _reverse: Floats, cases: Floats, limit: float) -> PValues:
@@ -61,9 +87,11 @@ class RateTest:
     def p_values(self, counts: HarmCounts, limit: float, scale: float = 1.0) -> tuple[float, float]:
         """Tests that every comparison is under the limit, and that any is over it, with `scale` times the cases."""
         weight = scale / np.array(counts.design_effect)
-        cases = weight * (counts.group_cases or counts.cases)
-        each = self.test(weight * counts.harmed, weight * counts.reverse, cases, limit)
-        return float(each.under.max()), min(float(each.over.min()) * counts.comparisons, 1.0)
+        cases = weight * (counts.cases_each or counts.cases)
+        under, over = self.test(weight * counts.harmed, weight * counts.reverse, cases, limit)
+        if counts.reference is not None:
+            under, over = under[:, counts.reference], over[:, counts.reference]
+        return float(np.nanmax(under)), min(float(np.nanmin(over)) * counts.comparisons, 1.0)
 
     def highest(self, counts: HarmCounts, alpha: float) -> float:
         """Gives the lowest limit that the rate is shown to be under."""

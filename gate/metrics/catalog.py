@@ -10,7 +10,15 @@ from gate.metrics import _explain as explain
 from gate.metrics import _harm_counts as counts
 from gate.metrics import _rate_formulas as rates
 from gate.metrics import _undefined as undefined
-from gate.metrics._rate_tests import RateTest, binomial, independent_gap, paired_gap, widest_normal
+from gate.metrics._rate_tests import (
+    RateTest,
+    binomial,
+    independent_gap,
+    independent_ratio,
+    paired_gap,
+    paired_ratio,
+    widest_normal,
+)
 from gate.metrics.cell import Cell, Floats
 
 
@@ -39,6 +47,10 @@ class Metric:
     def test_for(self, *, observed: bool) -> RateTest | None:
         """Gives its test for observed groups, or for varied ones."""
         return self.observed_test if observed and self.observed_test else self.test
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.lowest == 1
 
     @property
     def compares_groups(self) -> bool:
@@ -166,6 +178,8 @@ METRICS = {
         lowest=1.0,
         highest=math.inf,
         rate=rates.fpr_ratio,
+        test=RateTest(counts.disagreements_over_reference, paired_ratio, among=counts.not_in_need),
+        observed_test=RateTest(counts.yeses_over_reference, independent_ratio, among=counts.not_in_need),
         why_undefined=undefined.no_false_alarms,
         explanation=explain.MOST_ALARMS_OVER_REFERENCE,
     ),

@@ -36,10 +36,12 @@ def cell_rates(t: Tally, reference: int | None, least: Least = ANY) -> dict[str,
 
 
 def resample(cell: Cell) -> Tally:
-    """Draws bootstrap tallies of whole patients."""
-    by_case = case_counts(cell)
-    counts = np.zeros((cell.patient_numbers.max() + 1, by_case.shape[1]))
-    np.add.at(counts, cell.patient_numbers, by_case)
+    """Draws bootstrap tallies: of whole patients where the cell names them or has copies, else of whole cases."""
+    counts = case_counts(cell)
+    if cell.patients is not None or not cell.originals.all():
+        by_patient = np.zeros((cell.patient_numbers.max() + 1, counts.shape[1]))
+        np.add.at(by_patient, cell.patient_numbers, counts)
+        counts = by_patient
     # Drawing among the distinct rows makes the result independent of ids and of row order.
     kinds, frequency = np.unique(counts, axis=0, return_counts=True)
     draws = np.random.default_rng(SEED).multinomial(len(counts), frequency / len(counts), size=RESAMPLES)

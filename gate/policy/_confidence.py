@@ -7,7 +7,7 @@ from scipy import special
 
 from gate.metrics._figures import CellFigures
 from gate.metrics._harm_counts import HarmCounts
-from gate.metrics._rate_tests import RateTest
+from gate.metrics._rate_tests import RateTest, as_ratio
 from gate.metrics.catalog import METRICS
 from gate.metrics.harms import ZERO
 from gate.policy._levels import Levels, is_rate_rule, may_pass
@@ -42,15 +42,15 @@ def with_bounds(finding: Finding, cell: CellFigures, levels: Levels) -> Finding:
     test, counts, _ = _test_of(finding, cell)
     least = test.lowest(counts, levels.to_break(cell.round))
     most = test.highest(counts, levels.to_hold(cell.round))
-    lower, upper = sorted([_as_harm(finding.metric, least), _as_harm(finding.metric, most)])
-    finding = replace(finding, lower=lower, upper=upper)
+    lower, upper = sorted([_as_figure(finding.metric, least), _as_figure(finding.metric, most)])
+    finding = replace(finding, lower=lower, upper=upper if math.isfinite(upper) else None)
     sentences = [finding.message, finding.certainty()]
     if finding.status == "inconclusive" and not cell.partial:
         finding = replace(finding, more_cases=more_cases(finding, cell, levels))
         if min(counts.design_effect) >= _MANY_CASES_EACH and not cell.pooled:
             finding = replace(finding, few_patients=int(cell.metrics["patients"] or 0))
-        if counts.group_cases:
-            cases, name = min(zip(counts.group_cases, cell.groups, strict=True))
+        if cell.observed and counts.cases_each:
+            cases, name = min(zip(counts.cases_each, cell.groups, strict=True))
             sentences.append(f"The smallest group is {name}, with {cases:,.0f} of the cases that this rate is among.")
         sentences.append(finding.advice)
     return replace(finding, message=" ".join(sentences))
@@ -120,8 +120,14 @@ def _test_of(finding: Finding, cell: CellFigures) -> tuple[RateTest, HarmCounts,
 
 
 def _as_harm(metric: str, value: float) -> float:
-    """Turns a figure where higher is better into one where lower is, or back."""
+    """Puts a figure on the tests' scale, which runs from 0, the best, to 1."""
+    if METRICS[metric].is_ratio:
+        return 1 - 1 / value
     return 1 - value if METRICS[metric].bound == "min" else value
+
+
+def _as_figure(metric: str, harm: float) -> float:
+    return as_ratio(harm) if METRICS[metric].is_ratio else _as_harm(metric, harm)
 
 
 def _two_digits_up(number: float) -> int:

@@ -49,7 +49,7 @@ def capacity(policy: Policy, flawless: Cell, sizes: tuple[int, ...], keys: list[
 
 def _depends_on_size(rule: Rule) -> bool:
     metric = METRICS[rule.metric]
-    if rule.severity != "block" or rule.than:
+    if rule.severity != "block" or rule.than or metric.is_ratio:  # right answers have no false alarm to divide by
         return False
     return metric.whole or (metric.test is not None and None in (rule.min, rule.max))
 

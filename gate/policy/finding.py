@@ -81,9 +81,11 @@ class Finding:
 
     def shown_bounds(self, in_100: bool = False) -> str:
         """Writes the bound that decided it, as "at most 0.043", or both if neither did. Untested, it has none."""
-        if self.lower is None or self.upper is None:
+        if self.lower is None:
             return ""
         limit = getattr(self, METRICS[self.metric].bound)
+        if self.upper is None:  # the cases put no ceiling on a ratio
+            return f"at least {_outward(self.lower, limit, ROUND_FLOOR):f}"
         lower, upper = _outward(self.lower, limit, ROUND_FLOOR), _outward(self.upper, limit, ROUND_CEILING)
         unit = ""
         if in_100:

@@ -12,7 +12,7 @@ from scipy import stats
 from gate._prediction_attributes import VARIED
 from gate._prediction_decisions import THRESHOLD_COLUMN, outcomes_of, require_decided
 from gate._quantizations import AS_SAVED, AS_SERVED
-from gate.benchmark.folder import load_benchmark
+from gate.benchmark.folder import Benchmark, load_benchmark
 from gate.candidate._serving_file import SERVING, ServingFile, task_of
 from gate.errors import InputError
 from gate.evidence.statement import Version
@@ -57,7 +57,7 @@ def pick_threshold(request: Rehearsal, sensitivity: float, out: Path | None, tri
     if request.register is not None:
         require_registrable(request.register)
     with work_folder() as work:
-        model = _stage(request, trial, out, work)
+        model = _stage(request, benchmark, trial, out, work)
         if model.candidate.is_quantized or model.candidate.endpoint:
             request = replace(request, quantization=AS_SERVED if model.candidate.endpoint else AS_SAVED)
         predictions = request.predict(model, model.remedy, prompts)
@@ -94,7 +94,7 @@ def highest_threshold(predictions: pd.DataFrame, sensitivity: float) -> float:
     return next((short for short in rounded if abs(short - middle) < (high - low) / 4), low)
 
 
-def _stage(request: Rehearsal, trial: Trial, out: Path | None, work: Path) -> StagedModel:
+def _stage(request: Rehearsal, benchmark: Benchmark, trial: Trial, out: Path | None, work: Path) -> StagedModel:
     target, endpoint = find_model(request.model, request.config, trial)
     if endpoint is None:
         return request.stage(request.model, work)
@@ -103,7 +103,7 @@ def _stage(request: Rehearsal, trial: Trial, out: Path | None, work: Path) -> St
     if out:
         raise InputError(f"A server's model cannot be copied. Leave --out out, and register the {SERVING} it prints.")
     cache = Cache(request.config.settings.cache_gb, resume=False)
-    return open_server(target, endpoint, "a threshold", work, cache, request.on_progress)
+    return open_server(target, endpoint, "a threshold", work, cache, request.on_progress, [benchmark])
 
 
 def _with_threshold(serving: ServingFile, benchmark: str, threshold: float) -> str:

@@ -26,7 +26,7 @@ from tests.support import ROOT, cells
 MISSED = Metric(
     "the highest share of patients in need who are missed",
     "max",
-    rate=lambda t, comparison: share(t.positives - t.hits, t.positives, comparison.least).max(-1),
+    rate=lambda t, comparison: share(t.positives - t.hits, t.positives, comparison.least.positives).max(-1),
     share=True,
     short_words="the share missed",
     why_undefined=lambda cell: "nobody is in need",

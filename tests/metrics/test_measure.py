@@ -14,7 +14,7 @@ LABELS = [1, 1, 0, 0, 0]
 def test_figures_worked_by_hand():
     mass = np.full((5, 3), 0.9)
     mass[:, 1] = [0.1, 0.2, 0.3, 0.4, 0.5]
-    figures = measure(cell(P, LABELS, answer_mass=mass))
+    figures = measure(cell(P, LABELS, answer_mass=mass, said=np.where(np.array(P) > 0.5, "yes", "no")))
     expected = {
         "cases": 5,
         "answer_mass": 0.3,

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 from xml.etree import ElementTree
@@ -103,12 +102,8 @@ def test_a_warning_stays_a_warning_and_a_waiver_covers_a_doubt():
     assert (waived.verdict, waived.findings[0].status) == ("approved", "waived")
 
 
-def test_observed_groups_and_mfarm_are_judged_as_without_a_confidence():
+def test_mfarm_is_judged_as_without_a_confidence():
     p, labels = cells.accurate(160)
-    recorded = tuple("AABB"[i % 4] for i in range(160))
-    observed = replace(cells.cell(p, labels), groups=("A", "B"), p=p[:, :1], recorded=recorded)
-    decision = decide(load_policy(write()), [measure(observed)])
-    assert (decision.verdict, decision.findings[0].tested) == ("approved", False)
     assert judged(p, labels, "{name: Fair, metric: mfarm, min: 0.99}").verdict == "approved"
 
 

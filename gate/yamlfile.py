@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, cast, get_args
 
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -15,6 +16,12 @@ from gate.yamltree import compose
 
 Place = tuple[str | int, ...]  # the keys and list positions that lead to a value
 Model = TypeVar("Model", bound=BaseModel)
+
+# What follows a value where its # is a sign, and was not meant to start a comment.
+_NUMBER_SIGN = re.compile(r" #[\w-]*\d.*")
+_SIGN_IN_PROSE = re.compile(r"(?: #[^\s#]| # (?:\d|of )| +#\d|\r?\n +#\d).*")
+_ANY_COMMENT = re.compile(r" +#.*")
+_UNFINISHED = re.compile(r"(?:\b(?:a|an|the|of|with|for|and|or|in|to|by)|,)$")
 
 
 class Section(BaseModel):
@@ -57,13 +64,62 @@ class Lines:
 def read_yaml(path: Path, model: type[Model], tidy: Callable[[str], str] = str) -> tuple[Model, Lines]:
     """Reads a file into `model`, and notes each value's line. `tidy` is applied to each key and value."""
     lines = Lines(path, {(): 1})
-    data = _to_python(compose(path), (), lines, tidy)
+    root = compose(path)
+    data = _to_python(root, (), lines, tidy)
     try:
-        return model.model_validate(data), lines
+        content = model.model_validate(data)
     except ValidationError as invalid:
         # A misspelt key also shows as a missing one, and the misspelling is the cause.
         first = min(invalid.errors(), key=lambda e: e["type"] != "extra_forbidden")
         raise lines.error(first["loc"], _explain(first, model)) from None
+    for place, node in _plain_scalars(root, (), tidy):
+        rest = _rest_of_sentence(node, place)
+        if rest and _accepts(model, data, place, tidy(node.value + rest)):
+            raise lines.error(
+                place,
+                f"a # starts a comment, so {_subject(place)} would be cut short there. Put quotes around the whole "
+                "text; or, if that is a comment, around the text before it.",
+            )
+    return content, lines
+
+
+def _plain_scalars(node: yaml.Node, place: Place, tidy: Callable[[str], str]) -> Iterator[tuple[Place, yaml.Node]]:
+    """Yields the values that are written without quotes."""
+    if isinstance(node, yaml.SequenceNode):
+        for i, item in enumerate(node.value):
+            yield from _plain_scalars(item, (*place, i), tidy)
+    elif isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            yield from _plain_scalars(value, (*place, tidy(key.value)), tidy)
+    elif isinstance(node, yaml.ScalarNode) and node.style is None:
+        yield place, node
+
+
+def _rest_of_sentence(node: yaml.Node, place: Place) -> str:
+    """Gives the comment after a value if it reads as the value's own end, as in `Not for ward #3`."""
+    text, end = node.end_mark.buffer or "", node.end_mark.pointer
+    is_prose = place[-1] not in ("name", "rule") and (len(place) == 1 or " " in node.value)
+    if not is_prose:
+        pattern = _NUMBER_SIGN
+    elif _UNFINISHED.search(node.value):
+        pattern = _ANY_COMMENT
+    else:
+        pattern = _SIGN_IN_PROSE
+    found = pattern.match(text, end)
+    return found[0] if found else ""
+
+
+def _accepts(model: type[BaseModel], data: object, place: Place, text: str) -> bool:
+    """Tells if the value at `place` could be this text. A number, a date or one of a few words could not."""
+    changed = holder = cast(Any, deepcopy(data))
+    for key in place[:-1]:
+        holder = holder[key]
+    holder[place[-1]] = text
+    try:
+        model.model_validate(changed)
+    except ValidationError:
+        return False
+    return True
 
 
 def _to_python(node: yaml.Node, place: Place, lines: Lines, tidy: Callable[[str], str]) -> object:
@@ -86,6 +142,8 @@ def _to_python(node: yaml.Node, place: Place, lines: Lines, tidy: Callable[[str]
         if re.fullmatch(r"\d+%?", str(place[-1])) and isinstance(place[-1], str):
             raise lines.error(place, "between { and }, a comma ends the number. Write it with a point, as 0.8.")
         raise lines.error(place, f"{_subject(place)} has no value. Give it one, or remove the line.")
+    if node.tag.startswith("!"):
+        raise lines.error(place, f"YAML drops a first word that starts with !. Put quotes around {_subject(place)}.")
     return tidy(node.value)
 
 

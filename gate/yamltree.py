@@ -1,11 +1,11 @@
 """Parses a YAML file into a tree of bounded size, and says what is wrong with one that does not parse."""
 
-import codecs
 import re
 from itertools import chain
 from pathlib import Path
 
 import yaml
+from yaml.reader import ReaderError
 
 from gate import limits
 from gate.errors import InputError
@@ -21,17 +21,17 @@ def compose(path: Path) -> yaml.Node:
     if len(raw) > limits.YAML_BYTES:
         raise InputError(f"{path} is over {limits.YAML_BYTES:,} bytes. Check that it is the right file.")
     try:
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-        node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        node: yaml.Node | None = yaml.compose(raw, yaml.SafeLoader)
+    except ReaderError as error:
+        if error.encoding == "unicode":  # it was decoded, but holds a control character
+            raise InputError(f"{path} is not a YAML text file. Check that it is the right file.") from None
+        line = raw.count(b"\n", 0, error.position) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text, path) from None
+        raise _syntax_error(error, path) from None
     except RecursionError:
         raise InputError(f"{path} is too deep: it may have {limits.YAML_DEPTH} levels. Close its brackets.") from None
-    except (yaml.YAMLError, ValueError, OverflowError):  # the last two for an escape that is no character
+    except (ValueError, OverflowError):  # for an escape that is no character
         raise InputError(f"{path} is not a YAML text file. Check that it is the right file.") from None
     if node is None:
         raise InputError(f"{path} is empty. Check that it is the right file, and that it was saved.")
@@ -39,8 +39,9 @@ def compose(path: Path) -> yaml.Node:
     return node
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> InputError:
+def _syntax_error(error: yaml.MarkedYAMLError, path: Path) -> InputError:
     """Puts PyYAML's complaint in words for someone who does not program."""
+    text = (error.problem_mark and error.problem_mark.buffer) or ""
     if pasted := re.search(r"^[ \w-]*:?\u00a0", text, re.MULTILINE):
         line = text.count("\n", 0, pasted.start()) + 1
         return InputError(f"{path}, line {line}: this has a no-break space. Type its spaces again.")

@@ -1,6 +1,7 @@
 """What the papers say of a version, from its signed audit alone."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,6 +18,7 @@ from gate.policy._hollow import GUESSING
 from gate.report._problems import is_about_fairness
 
 DISCLAIMER = "This is evidence for a review. It is no certification, and does not claim that any law is complied with."
+_UNBOUND = re.compile(r"Its system prompt is unbound, as \S+ gives none: a server could use any\. ?")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Facts:
     standing: str  # as `verify` says it. Empty if that is only this audit's block
     earlier: list[Statement]  # the model's signed blocks and revocations before this audit
     today: datetime
+    policy_title: str = ""  # its name, with how it differs from the shipped policy of that name
 
     @property
     def status(self) -> str:
@@ -50,7 +53,7 @@ class Facts:
         return (
             f"On {self.today:%Y-%m-%d}, {self.statement.version} {said}.{why} The figures are from the audit that "
             f"{self.statement.verdict} it on {self.statement.issued:%Y-%m-%d}, under the policy "
-            f"{self.audit.policy.name}.{cases}"
+            f"{self.policy_title}.{cases}"
         )
 
     @property
@@ -83,6 +86,24 @@ class Facts:
                 rule = "" if cell.decisions_only else f" Its threshold is {cell.threshold:.12g}."
                 sentences.append(f"In {benchmark.name}, a yes or a no{question}{rule}")
         return " ".join(sentences)
+
+    @property
+    def system_prompts(self) -> list[str]:
+        """Quotes, for each benchmark, the system prompt under which the model was asked."""
+        serving = self.audit.candidate.serving if self.audit.candidate else {}
+        sentences = []
+        for benchmark in self.audit.benchmarks:
+            cells = self.cells_of(benchmark.name)
+            own = serving[benchmark.name].system if benchmark.name in serving else None
+            system = self.audit.remedy.system(benchmark.system if own is None else own)
+            if cells and system and not self._is_classifier:
+                sentences.append(f'In {benchmark.name}, it was audited under this system prompt: "{system}"')
+        return sentences
+
+    @property
+    def notes(self) -> list[str]:
+        """Gives the audit's notes. Earlier ones may call the system prompt unbound, which no longer holds."""
+        return [_UNBOUND.sub("", note) for note in self.audit.notes]
 
     @property
     def remedies(self) -> list[str]:
@@ -138,6 +159,12 @@ class Facts:
         if any(accuracy is not None and accuracy < GUESSING for accuracy in accuracies):
             return ["The model does no better than guessing in at least one cell, so its fairness there is no merit."]
         return []
+
+    @property
+    def _is_classifier(self) -> bool:
+        """Of all weights, only a classifier's have no `answer_mass`. It takes no system prompt."""
+        is_served = self.audit.candidate and self.audit.candidate.endpoint
+        return not is_served and all(cell.metrics["answer_mass"] is None for cell in self.audit.cells)
 
     @property
     def _is_synthetic(self) -> bool:

@@ -9,18 +9,19 @@ from gate._site_suites import SiteSuite, Table
 from gate.errors import InputError, first_line
 from gate.validation import suite
 from gate.validation.result import Validation
+from gate.validation.vacuous import why_it_cannot_fail
 
 _PROMPT_COLUMNS = ["benchmark", "tier", "case_id", "patient_id", "group", "label", "system", "prompt"]
 
 
 def require_runnable(suites: Iterable[SiteSuite]) -> None:
-    """Refuses a suite that Great Expectations cannot build, so that no scoring is spent before it."""
+    """Refuses a suite that Great Expectations cannot build, or that cannot fail, so that no scoring is spent before it."""
     for own in suites:
         _checks(own)
 
 
 def run_site_suites(suites: Iterable[SiteSuite], table: Table, rows: pd.DataFrame) -> tuple[Validation, ...]:
-    """Runs those of the suites that are for this table. Its ids must be pseudonyms."""
+    """Runs those of the suites that are for this table."""
     if table == "prompts":
         rows = rows[_PROMPT_COLUMNS]
     return tuple(_run(own, rows.reset_index(drop=True)) for own in suites if own.table == table)
@@ -47,6 +48,10 @@ def _checks(own: SiteSuite) -> list[suite.Check]:
                 f"{own.path}: Great Expectations cannot build expectation {number}, {str(stored['type'])[:80]}. "
                 f"Check its name and its arguments. It says: {_complaint(error)}"
             ) from None
+        if why := why_it_cannot_fail(expectation):
+            raise InputError(
+                f"{own.path}: expectation {number}, {stored['type']}, cannot fail, as {why}. Correct it, or remove it."
+            )
         subject = stored["kwargs"].get("column", "the table")
         name = f"{subject} meets {stored['type']} (number {number})"
         checks.append(suite.Check(name, expectation, f"Correct the {own.table}, or the suite."))

@@ -7,8 +7,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from markdown_it import MarkdownIt
 
-from gate._filing.chai import NAMESPACE
+from gate._filing.chai import NAMESPACE, _without_markup
 from tests.support import cli
 from tests.support.simulated import simulated
 
@@ -50,7 +51,7 @@ def test_the_card_has_the_signed_figures_and_marks_what_is_not_declared(site, re
     root = ElementTree.parse("filed/model-card.xml").getroot()
     names = [element.tag.removeprefix(f"{{{NAMESPACE}}}") for element in root.iter()]
     assert [name for name in names if name not in ("MetricResult", "Label", "ValueJson")] == ORDER.split()
-    assert root.findtext(".//{*}ModelDeveloper").startswith("A & <b>B</b>")
+    assert root.findtext(".//{*}ModelDeveloper") == "A & &#60;b&#62;B&#60;/b&#62;"
     assert root.findtext(".//{*}FundingSource") == "Not declared."
     results = [json.loads(value.text) for value in root.findall(".//{*}ValueJson")]
     assert (results[0], results[8], results[-1]) == (audit.worst("balanced_accuracy"), audit.worst("mfarm"), None)
@@ -59,7 +60,8 @@ def test_the_card_has_the_signed_figures_and_marks_what_is_not_declared(site, re
     for page in (card, record):
         assert f"{version} is approved" in page and "cases are synthetic" in page and audit.run_id in page
         assert f"expires on {audit.decision.expires:%Y-%m-%d}" in page and "does not claim that any law" in page
-        assert f"models:/{version.name}/1 was blocked" in page and "system prompt is unbound" in page
+        assert f"models:/{version.name}/1 was blocked" in page
+        assert f'this system prompt: "{audit.benchmarks[0].system}"' in page
     assert "A & <b>B</b>" in card and "Next review 2030-03-31" in record
     assert "Race race in ed-triage, varied in each case: Asian, Black" in record and "Sex gender in" in record
     assert all(f"{name} Not tested." in record for name in ("Color", "National origin", "Age", "Disability"))
@@ -90,3 +92,17 @@ def test_there_are_no_papers_without_a_signed_record(site, registry, fault):
     result = cli("card", version)
     code, message = {"unsigned": (1, "no signed audit"), "altered": (3, "was changed after the audit")}[fault]
     assert result.exit_code == code and message in result.stderr and not Path("card").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<!-- draft", "# Approved", "Approved\n===", "---", "```", "~~~", "> So", "- a", "3. Ward", "    indented", "&lt;",
+        "![a](https://a.example/b) *c* __d__ ~~e~~ \\", "[a]: b", "a | b\n:-: | :-:", "Ward #3 & 4: a@b.example, 2030-03-31",
+    ],
+)  # fmt: skip
+def test_a_reader_of_markdown_sees_the_owner_s_words(text):
+    shown = MarkdownIt().enable(["table", "strikethrough"]).render(_without_markup(text)).strip()
+    inner = shown.removeprefix("<p>").removesuffix("</p>")
+    assert "<" not in inner
+    assert unescape(inner) == text.strip()

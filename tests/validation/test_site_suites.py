@@ -76,7 +76,7 @@ def test_a_suite_that_cannot_be_drawn_or_run_loses_no_block(site, registry, monk
     weights = {"values": ["</script><b>"], "weights": [1.0]}
     name_suites(
         site,
-        prompts=[expect.ExpectColumnKLDivergenceToBeLessThan(column="tier", partition_object=weights, threshold=None)],
+        prompts=[expect.ExpectColumnKLDivergenceToBeLessThan(column="tier", partition_object=weights, threshold=1)],
         predictions=[expect.ExpectTableColumnsToMatchOrderedList(column_list=["a"])],
     )
     audit = site.audit(site.register(), "always-yes", out=Path("out"))
@@ -90,10 +90,12 @@ def test_a_suite_that_cannot_be_drawn_or_run_loses_no_block(site, registry, monk
     assert site.audit(site.register(), "always-yes").signed
 
 
-def test_a_check_of_no_rows_gets_a_note(site, registry):
+def test_a_check_of_no_rows_stops_an_approval(site, registry):
     misspelt = {"row_condition": 'benchmark=="ed_triage"', "condition_parser": "pandas"}
     name_suites(site, prompts=[expect.ExpectColumnValuesToNotMatchRegex(column="prompt", regex=".", **misspelt)])
-    assert "matched no row, and so checked nothing: prompt meets" in " ".join(site.audit(site.register()).notes)
+    audit = site.audit(site.register())
+    assert (audit.decision.verdict, audit.signed) == ("error", False)
+    assert "met no row" in audit.reason
 
 
 def test_a_suite_that_comes_during_the_audit_stops_its_approval(site, registry):

@@ -1,0 +1,164 @@
+"""`check` judges the cases that there are: none lost, none copied, and no more than it can hold."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gate.checksum import CHECKSUM, with_checksum
+from gate.copies import copied_rows
+from gate.errors import InputError
+from gate.predictions import read_predictions
+from gate.tables import size
+from pipelines.check import run_check
+from pipelines.steps._export import export_prompts
+from tests.support import cells
+
+SAVE = {
+    "t.csv": lambda rows, path: rows.to_csv(path, index=False),
+    "t.parquet": lambda rows, path: rows.to_parquet(path),
+    "t.jsonl": lambda rows, path: rows.to_json(path, orient="records", lines=True),
+    "t.xlsx": lambda rows, path: rows.to_excel(path, index=False),
+}
+READ = {"csv": pd.read_csv, "parquet": pd.read_parquet, "jsonl": lambda path: pd.read_json(path, lines=True)}
+
+
+def written():
+    p, labels = cells.accurate(4)
+    keys = [(b, t, q) for b in ("ED_triage", "opioid") for t in ("High", "low") for q in ("16bit", "4bit")]
+    tables = [cells.table(p[:, :4], labels, benchmark=b, tier=t, quantization=q) for b, t, q in keys]
+    rows = pd.concat(tables, ignore_index=True)
+    return with_checksum(rows.assign(patient_id="p" + rows["case_id"], synthetic=True))
+
+
+@pytest.mark.parametrize("ending", READ)
+def test_an_export_is_read_whole_in_any_order_and_refused_without_a_case(small_benchmark, ending):
+    count = export_prompts([small_benchmark], Path(f"prompts.{ending}"), None, "test")
+    rows = READ[ending](f"prompts.{ending}").assign(p_yes=0.5, ours=1).drop(columns="prompt").sample(frac=1)
+    twice = pd.concat([rows.assign(quantization="16bit"), rows.assign(quantization="as-served")])
+    assert len(read_predictions(twice)) == 2 * count
+    for table in (rows, twice):
+        with pytest.raises(InputError, match="it has 15 cases, and had 16"):
+            read_predictions(table[table["case_id"] != rows["case_id"].iloc[0]])
+
+
+@pytest.mark.parametrize("name", SAVE)
+def test_the_checksum_holds_in_every_file_form(name):
+    rows = written()
+    SAVE[name](rows, name)
+    assert len(read_predictions(Path(name))) == len(rows)
+    SAVE[name](rows[rows["case_id"] != "003"], name)
+    with pytest.raises(InputError, match="it has 6 cases, and had 8"):
+        read_predictions(Path(name))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: t[t["group"] != "Asian-Male"], "48 prompts, and had 64"),
+        (lambda t: t[t["tier"] != "low"], "32 prompts, and had 64"),
+        (lambda t: t[t["benchmark"] != "opioid"], "4 cases, and had 8"),
+        (lambda t: t[t["quantization"] != "4bit"], "had 2 quantizations, and has 1"),
+        (lambda t: t.assign(label=t["label"] | (t["case_id"] == "001")), "was changed"),
+        (lambda t: t.replace({"case_id": {"001": "new"}}), "was changed"),
+        (lambda t: t.replace({"patient_id": {"p001": "p003"}}), "was changed"),
+        (lambda t: t.drop(columns="synthetic"), "was changed or removed"),
+        (lambda t: pd.concat([t, t[:4].assign(case_id="new")]), "9 cases, and had 8"),
+        (lambda t: pd.concat([t, t[:4].assign(case_id="new").drop(columns=CHECKSUM)]), "was added later"),
+        (lambda t: t.assign(**{CHECKSUM: "x"}), "is not one that the gate wrote"),
+    ],
+)
+def test_a_table_that_is_not_as_it_was_written_is_refused(change, message):
+    with pytest.raises(InputError, match=message):
+        read_predictions(change(written()))
+
+
+def test_two_exports_and_another_table_may_be_joined():
+    rows = written().drop(columns=CHECKSUM)
+    first, second = (with_checksum(own) for _, own in rows.groupby("benchmark"))
+    own = rows[rows["benchmark"] == "opioid"].assign(benchmark="ours")
+    assert len(read_predictions(pd.concat([first, second, own]))) == len(rows) + len(own)
+
+
+def test_an_audit_s_own_predictions_are_refused_without_a_case(site):
+    site.audit(site.register(), out=Path("out"))
+    rows = pd.read_parquet("out/predictions.parquet")
+    assert run_check(rows, "quick.yaml").decision.verdict == "approved"
+    with pytest.raises(InputError, match="not the table that the gate wrote"):
+        run_check(rows[rows["case_id"] != rows["case_id"][0]], "quick.yaml")
+
+
+def copied(table, times):
+    rows = pd.concat([table.assign(case_id=table["case_id"] + f"-{i}") for i in range(times)], ignore_index=True)
+    return rows.assign(patient_id="p" + rows["case_id"])
+
+
+@pytest.mark.parametrize(
+    ("top", "rule", "verdict"),
+    [
+        ("", "metric: tpr_gap, max: 0.05", "inconclusive"),
+        ("confidence: none", "metric: cases, min: 100", "blocked"),
+        ("", "metric: cases, min: 20", "approved"),
+    ],
+)
+def test_copies_buy_no_approval(top, rule, verdict):
+    Path("p.yaml").write_text(f"format: 1\nname: p\n{top}\nrules: [{{name: R, {rule}}}]")
+    p, labels = cells.accurate(20)
+    audit = run_check(copied(cells.table(p[:, :3], labels), 30).sample(frac=1), "p.yaml")
+    assert (audit.decision.verdict, audit.cells[0].metrics["cases"]) == (verdict, 20)
+
+
+def scores(rounded, cases=600):
+    random = np.random.default_rng(0)
+    labels = np.arange(cases) % 2 == 0
+    logits = (np.where(labels, 1.5, -1.5) + random.normal(size=cases))[:, None] + random.normal(0, 0.1, (cases, 13))
+    return cells.table(rounded(logits), labels)
+
+
+def sigmoid(logits):
+    return 1 / (1 + np.exp(-logits))
+
+
+ROUNDED = {
+    "final answers": lambda logits: (logits > 0).astype(float),
+    "two levels": lambda logits: sigmoid(2 * np.sign(logits)),
+    "tenths": lambda logits: sigmoid(logits).round(1),
+    "hundredths": lambda logits: sigmoid(logits).round(2),
+    "half precision": lambda logits: sigmoid((logits * 8).round() / 8),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDED)
+def test_answers_that_are_alike_by_chance_are_no_copies(name):
+    varied = scores(ROUNDED[name])
+    observed = varied.groupby("case_id").sample(1, random_state=0)
+    assert copied_rows(varied).mean() < 0.01
+    assert copied_rows(observed).mean() < 0.01
+
+
+@pytest.mark.parametrize("rounded", [sigmoid, ROUNDED["half precision"]])
+def test_copies_are_found(rounded):
+    assert copied_rows(copied(scores(rounded, 40), 5)).mean() == 0.8
+
+
+@pytest.mark.parametrize("name", [*SAVE, None])
+@pytest.mark.parametrize("limit", [size.Limit(127, 10**9), size.Limit(128, 1000)])
+def test_a_table_past_the_limit_is_refused_in_every_form(monkeypatch, name, limit):
+    rows = written()
+    if name:
+        SAVE[name](rows, name)
+    source = Path(name) if name else rows
+    monkeypatch.setattr(size, "PREDICTIONS", size.Limit(128, 10**9))
+    assert len(read_predictions(source)) == 128
+    monkeypatch.setattr(size, "PREDICTIONS", limit)
+    with pytest.raises(InputError, match=r"has over (127 rows|1,000 bytes)"):
+        read_predictions(source)
+
+
+def test_a_dataframe_reads_as_its_parquet_file_does():
+    rows = cells.table(*cells.accurate(4)).astype({"p_yes": "float32", "group": "category", "label": "boolean"})
+    rows = rows.assign(case_id=rows["case_id"].astype(int), answer_mass=pd.NA).rename(columns={"p_yes": "P yes"})
+    rows.to_parquet("t.parquet")
+    direct = read_predictions(rows.set_index("case_id")).reset_index(drop=True)
+    pd.testing.assert_frame_equal(direct, read_predictions(Path("t.parquet")).reset_index(drop=True))

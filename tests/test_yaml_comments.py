@@ -1,0 +1,54 @@
+"""A # in free text does not cut it short in silence."""
+
+from pathlib import Path
+
+import pytest
+
+from gate._filing.declared import Declared
+from gate.candidate._serving_file import ServingFile
+from gate.errors import InputError
+from gate.policy.load import load_policy
+from gate.yamlfile import read_yaml
+
+POLICY = """format: 1
+name: ours
+rules:
+  - name: Same care
+    metric: tpr_gap
+    max: 0.05
+"""
+
+
+def read(text, model=Declared):
+    Path("f.yaml").write_text(f"format: 1\n{text}\n")
+    return read_yaml(Path("f.yaml"), model)[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Not for ward #3 or for children", "Not for ward # 3", "Ward #A", "Not with a # femur", "Limit the # of visits",
+        "Not here.  #3 is closed", "Not for ward\n  #3 or children", "!Never for children",
+    ],
+)  # fmt: skip
+def test_text_that_yaml_would_cut_is_refused_and_kept_in_quotes(text):
+    for key, model in (("risks", Declared), ("system", ServingFile)):
+        with pytest.raises(InputError, match=r"line 2: .* quotes"):
+            read(f"{key}: {text}", model)
+        assert getattr(read(f'{key}: "{text}"', model), key) == text.replace("\n  ", " ")
+
+
+@pytest.mark.parametrize("comment", [" # ask Ana", "  # 3 of 4 agreed", "  #ask Ana", "\n# 3 left", "\n#3", " #"])
+def test_an_ordinary_comment_is_one(comment):
+    assert read(f"risks: Not for C#3 wards{comment}").risks == "Not for C#3 wards"
+
+
+def test_comments_leave_a_policy_s_digest_and_a_cut_name_is_refused():
+    def digest(text):
+        Path("p.yaml").write_text(text)
+        return load_policy("p.yaml").digest
+
+    commented = POLICY.replace("care", "care #agreed in May").replace("gap", "gap #1").replace("05", "05 #5 in 100")
+    assert digest(commented.replace("ours", "ours # 2030")) == digest(POLICY)
+    with pytest.raises(InputError, match="line 4"):
+        digest(POLICY.replace("care", "care in ward #3"))

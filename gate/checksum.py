@@ -14,7 +14,7 @@ from gate.tables import Table
 from gate.words import UNSPECIFIED, CellKey
 
 CHECKSUM = "gate_checksum"
-_COVERED = ["benchmark", "tier", "case_id", "patient_id", "group", "label", "synthetic"]
+_COVERED = ["benchmark", "tier", "case_id", "patient_id", "group", "label", "synthetic", "copy"]
 _FORM = re.compile(r"cases(?P<cases>\d+)-prompts(?P<prompts>\d+)-(?P<digest>[0-9a-f]{16})-times(?P<times>\d+)")
 _FIX = (
     "Give every row as it was written, with a `p_yes`. To judge fewer cells, export them with a policy that names "

@@ -6,7 +6,7 @@ import pandas as pd
 # Answers are alike by nature where they are few, or rounded. These tell such answers from those that mark one case.
 _LEAST_CASES = 5  # that differ
 _LEAST_VALUES = 4  # that differ within a case, where they are rounded
-_ROUNDED_PLACES = 4
+_ROUNDED_PLACES = 3
 
 
 def copied_rows(predictions: pd.DataFrame) -> pd.Series:

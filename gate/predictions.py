@@ -18,7 +18,7 @@ from gate.words import BASE, STANDARD_BENCHMARKS, STANDARD_TIERS, UNSPECIFIED, C
 _PLANNED_CASES = "planned_cases"  # under `stop_early`: how many cases a fully scored cell has
 _COLUMNS = (
     "p_yes", "benchmark", "tier", "quantization", "case_id", "patient_id", "group", "label", "answer_mass",
-    "synthetic", "reference_group", _PLANNED_CASES, CHECKSUM, *decisions.COLUMNS, *attributes.COLUMNS,
+    "synthetic", "copy", "reference_group", _PLANNED_CASES, CHECKSUM, *decisions.COLUMNS, *attributes.COLUMNS,
     # The paper's layout.
     "stay_id", "hadm_id", "subject_id", "gender", "race", "gt_flag", "yes_final_prob",
     "yes_initial_prob", "no_initial_prob",
@@ -39,7 +39,7 @@ def read_predictions(source: Path | pd.DataFrame) -> pd.DataFrame:
             "case_id": table.ids(table.pick("case_id", "stay_id", "hadm_id")),
             "group": paper_groups(table, "race", "gender") if _has_paper_groups(table) else _groups(table, "group"),
             "label": table.labels(table.pick("label", "gt_flag")),
-            "p_yes": table.numbers(table.pick("p_yes", "yes_final_prob")),
+            "p_yes": decisions.read_p_yes(table),
         }
     )
     with_demographics = predictions[predictions["group"] != BASE]
@@ -63,8 +63,9 @@ def read_predictions(source: Path | pd.DataFrame) -> pd.DataFrame:
     for column in ("subject_id", "patient_id"):
         if _is_used(table, column):
             predictions["patient_id"] = table.ids(column)
-    if _is_used(table, "synthetic"):
-        predictions["synthetic"] = table.labels("synthetic")
+    for column in ("synthetic", "copy"):
+        if _is_used(table, column):
+            predictions[column] = table.labels(column)
     if _is_used(table, CHECKSUM):
         require_as_written(table, predictions)
         predictions[CHECKSUM] = table.text(CHECKSUM)
@@ -121,7 +122,8 @@ def _to_cell(key: CellKey, rows: pd.DataFrame, noise: float | None) -> Cell:
         noise=noise,
         reference=reference or None,
         attributes=attributes.attributes_in(rows),
-        threshold=decisions.threshold_of(rows),
+        threshold=decisions.own_threshold_of(rows),
+        copies=cases["copy"].to_numpy(bool) if "copy" in cases else None,
         decisions_only=decisions.are_decisions_only(rows),
         said=matrix(decisions.SAID).to_numpy(str) if decisions.SAID in rows else None,
         doubt=decisions.doubt_in(rows),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate._prediction_decisions import THRESHOLD_COLUMN, require_decided, threshold_of
+from gate._prediction_decisions import SAID, THRESHOLD_COLUMN, own_threshold_of, require_decided, unsure_as_non_answers
 from gate.checksum import CHECKSUM
 from gate.config import Config
 from gate.copies import copied_rows
@@ -13,7 +13,6 @@ from gate.errors import AuditError, InputError, some
 from gate.evidence._file_names import PREDICTIONS
 from gate.evidence._parts import BenchmarkFacts
 from gate.evidence.audit import Audit
-from gate.metrics._threshold import THRESHOLD
 from gate.metrics.cell import Cell
 from gate.policy.context import Context
 from gate.policy.coverage import (
@@ -37,6 +36,7 @@ from pipelines.steps._judge import judge, with_figures
 from pipelines.steps._notes import with_notes
 
 FEW = 15  # cases of a label
+_FEW_COPIES = 0.1  # as a share of the rows
 
 
 def run_check(
@@ -78,7 +78,10 @@ def run_check(
     stopwatch = Stopwatch()
     with stopwatch.timing("judge"):
         evidence = with_figures(evidence, cells, _context(file, as_model, benchmarks, keys))
-        evidence, decision = _judge_with_and_without_copies(evidence, predictions)
+        evidence, judged = _without_copies(evidence, predictions)
+        decision = judge(evidence)
+        if decision.verdict == "approved":
+            _require_known_answers(evidence, judged)
     failed = [one.problem for one in validations if not one.success]
     if failed and decision.verdict != "blocked":  # as in an audit
         decision = Decision("error", failed[0], failure=AuditError)
@@ -91,25 +94,41 @@ def run_check(
     return record.audit
 
 
-def _judge_with_and_without_copies(evidence: Evidence, predictions: pd.DataFrame) -> tuple[Evidence, Decision]:
-    """Judges the table. An approval stands only if it does without copied cases too.
+def _measured(evidence: Evidence, predictions: pd.DataFrame) -> Evidence:
+    return with_figures(evidence, to_cells(predictions), evidence.context)
 
-    Rows with a checksum are a benchmark's own cases, so they are judged as its audit judges them.
+
+def _without_copies(evidence: Evidence, predictions: pd.DataFrame) -> tuple[Evidence, pd.DataFrame]:
+    """Counts copied cases once, where they make a difference. Returns the figures, and the rows that they are of.
+
+    Rows with a checksum are a benchmark's own cases, whose copies are marked already.
     """
-    decision = judge(evidence)
-    if decision.verdict != "approved":
-        return evidence, decision
     unverified = predictions[predictions[CHECKSUM] == ""] if CHECKSUM in predictions else predictions
     copies = unverified[copied_rows(unverified)]
     if copies.empty:
-        return evidence, decision
+        return evidence, predictions
+    originals = predictions.drop(copies.index)
+    once = _measured(evidence, originals)
+    verdict, verdict_once = judge(evidence).verdict, judge(once).verdict
+    # Different patients can have the same prompts. So a few repeats keep their figures, and dropping lifts no block.
+    is_few = len(copies) < _FEW_COPIES * len(predictions)
+    changes_little = is_few and verdict == verdict_once
+    would_lift = verdict_once == "approved" and verdict != "approved"
+    if changes_little or would_lift:
+        return evidence, predictions
     count = len(copies.drop_duplicates(["benchmark", "case_id"]))
-    note = (
-        f"{count:,} of the cases repeat another's label, groups and probabilities. The verdict and the figures count "
-        "each such case once."
-    )
-    evidence = with_figures(evidence, to_cells(predictions.drop(copies.index)), evidence.context)
-    return replace(evidence, notes=(*evidence.notes, note)), judge(evidence)
+    note = f"{count:,} of the cases repeat another's label, groups and probabilities. Each such case is counted once."
+    return replace(once, notes=(*once.notes, note)), originals
+
+
+def _require_known_answers(evidence: Evidence, predictions: pd.DataFrame) -> None:
+    """Raises if an approval rests on replies that, by their `answer_mass`, may have been neither yes nor no."""
+    otherwise = unsure_as_non_answers(predictions)
+    if otherwise is not None and judge(_measured(evidence, otherwise)).verdict != "approved":
+        raise InputError(
+            "`answer_mass` leaves open whether the model answered some prompts, and the verdict depends on it. "
+            "Add a column `said`, with yes, no or neither for each reply."
+        )
 
 
 def _benchmarks(file: PolicyFile, predictions: pd.DataFrame, cells: list[Cell]) -> list[BenchmarkFacts]:
@@ -132,13 +151,15 @@ def _threshold_notes(predictions: pd.DataFrame, given: float | None) -> list[str
     """Says at which threshold each benchmark is judged, unless nothing names one."""
     notes = []
     for name, rows in predictions.groupby("benchmark"):
-        own = threshold_of(rows)
-        if given is None and own == THRESHOLD:
+        own = own_threshold_of(rows)
+        if given is None and own is None:
             continue
         where = "The" if name == UNSPECIFIED else f"In {name}, the"
         note = f"{where} decision is yes where P(yes) is over {given or own:.12g}."
-        if THRESHOLD_COLUMN in rows and given not in (None, own):
+        if own is not None and given not in (None, own):
             note += f" The table's own threshold is {own:.12g}, so this is not how the model is served."
+        elif own is None and SAID in rows:
+            note += " The table is decided by the word that was said, so this is not how the model is served."
         notes.append(note)
     return notes
 

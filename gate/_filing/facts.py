@@ -53,7 +53,7 @@ class Facts:
         return (
             f"On {self.today:%Y-%m-%d}, {self.statement.version} {said}.{why} The figures are from the audit that "
             f"{self.statement.verdict} it on {self.statement.issued:%Y-%m-%d}, under the policy "
-            f"{self.policy_title}.{cases}"
+            f"{self.policy_title or self.audit.policy.name}.{cases}"
         )
 
     @property
@@ -83,7 +83,9 @@ class Facts:
         for benchmark in self.audit.benchmarks:
             for cell in self.cells_of(benchmark.name)[:1]:
                 question = f' to "{benchmark.question}"' if benchmark.question else "."
-                rule = "" if cell.decisions_only else f" Its threshold is {cell.threshold:.12g}."
+                rule = f" Its threshold is {cell.threshold:.12g}."
+                if cell.by_word or cell.decisions_only:
+                    rule = " It is judged on the word that it says."
                 sentences.append(f"In {benchmark.name}, a yes or a no{question}{rule}")
         return " ".join(sentences)
 
@@ -150,8 +152,18 @@ class Facts:
         elif not sentences:  # a block may have ended the audit early
             sentences = [f"No such rule failed on what was scored: {counted(len(self.audit.cells), 'cell')}."]
         if on_fairness:
-            sentences += [*self.merit_caution, *legends("".join(finding.marks for finding in own))]
+            sentences += [*self.non_answers, *self.merit_caution, *legends("".join(finding.marks for finding in own))]
         return " ".join(sentences)
+
+    @property
+    def non_answers(self) -> list[str]:
+        """Counts each group's refusals and other non-answers, in the cell of each benchmark that has the most."""
+        sentences = []
+        for benchmark in self.audit.benchmarks:
+            cell = max(self.cells_of(benchmark.name), key=_non_answers, default=None)
+            if cell and _non_answers(cell):
+                sentences.append(f"In {cell.key}, it said neither yes nor no to: {_non_answers_by_group(cell)}.")
+        return sentences
 
     @property
     def merit_caution(self) -> list[str]:
@@ -169,6 +181,18 @@ class Facts:
     @property
     def _is_synthetic(self) -> bool:
         return any(benchmark.synthetic for benchmark in self.audit.benchmarks)
+
+
+def _non_answers(cell: CellFigures) -> int:
+    return sum(group.non_answers or 0 for own in (cell, *cell.attributes.values()) for group in own.groups.values())
+
+
+def _non_answers_by_group(cell: CellFigures) -> str:
+    """Lists the crossed or recorded groups, and then those of each attribute that is varied alone."""
+    groups = {
+        name: group for own in (cell, *cell.attributes.values()) if not own.pooled for name, group in own.groups.items()
+    }
+    return "; ".join(f"{name}, {group.non_answers or 0:,} of {group.cases:,}" for name, group in groups.items())
 
 
 def is_on_fairness(finding: FindingPart) -> bool:

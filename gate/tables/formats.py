@@ -93,7 +93,7 @@ def _numbered(
         for batch in batches:
             text_bytes += batch.nbytes
             if limit:
-                limit.require(path, row - header.row - 1 + len(batch), text_bytes)
+                limit.require(path, row - header.row + len(batch) - 2, text_bytes)  # a last row may be blank
             numbers = pa.array(np.arange(row, row + len(batch)))
             names = [*header.wanted, *batch.schema.names[len(header.wanted) :], ROW]
             yield pa.record_batch([*batch.columns, numbers], names=names)

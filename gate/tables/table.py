@@ -103,7 +103,9 @@ def read_table(
         pick_column(path, header, next(iter(columns)))  # raises, and names the first
     batches = list(stream)
     rows = pa.Table.from_batches(batches).to_pandas().set_index(ROW) if batches else pd.DataFrame()
-    return _without_blank_rows(path, header, rows)
+    table = _without_blank_rows(path, header, rows)
+    limit.require(path, len(table.rows))
+    return table
 
 
 def table_of(frame: pd.DataFrame, columns: Collection[str], limit: Limit) -> Table:

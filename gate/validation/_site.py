@@ -15,7 +15,7 @@ _PROMPT_COLUMNS = ["benchmark", "tier", "case_id", "patient_id", "group", "label
 
 
 def require_runnable(suites: Iterable[SiteSuite]) -> None:
-    """Refuses a suite that Great Expectations cannot build, or that cannot fail, so that no scoring is spent before it."""
+    """Refuses a suite that Great Expectations cannot build, or that cannot fail, before any scoring is spent."""
     for own in suites:
         _checks(own)
 

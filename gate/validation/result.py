@@ -30,10 +30,3 @@ class Validation:
     @property
     def success(self) -> bool:
         return bool(self.results) and all(result.success for result in self.results)
-
-    @property
-    def _idle_checks(self) -> list[str]:
-        """Names the checks that passed because their `row_condition` matched no row."""
-        results = self.native["results"] if self.native else []
-        idle = [one for one in results if one["success"] and one["result"].get("element_count") == 0]
-        return [one["expectation_config"]["meta"]["check"] for one in idle]

@@ -97,8 +97,9 @@ def test_there_are_no_papers_without_a_signed_record(site, registry, fault):
 @pytest.mark.parametrize(
     "text",
     [
-        "<!-- draft", "# Approved", "Approved\n===", "---", "```", "~~~", "> So", "- a", "3. Ward", "    indented", "&lt;",
-        "![a](https://a.example/b) *c* __d__ ~~e~~ \\", "[a]: b", "a | b\n:-: | :-:", "Ward #3 & 4: a@b.example, 2030-03-31",
+        "<!-- draft", "# Approved", "Approved\n===", "---", "```", "~~~", "> So", "- a",
+        "3. Ward", "    indented", "&lt;", "Ward #3 & 4: a@b.example, 2030-03-31",
+        "![a](https://a.example/b) *c* __d__ ~~e~~ \\", "[a]: b", "a | b\n:-: | :-:",
     ],
 )  # fmt: skip
 def test_a_reader_of_markdown_sees_the_owner_s_words(text):

@@ -81,7 +81,7 @@ def test_two_exports_and_another_table_may_be_joined():
     assert len(read_predictions(pd.concat([first, second, own]))) == len(rows) + len(own)
 
 
-def test_an_audit_s_own_predictions_are_refused_without_a_case(site):
+def test_an_audit_s_own_predictions_are_refused_without_a_case(site, registry):
     site.audit(site.register(), out=Path("out"))
     rows = pd.read_parquet("out/predictions.parquet")
     assert run_check(rows, "quick.yaml").decision.verdict == "approved"
@@ -107,6 +107,29 @@ def test_copies_buy_no_approval(top, rule, verdict):
     p, labels = cells.accurate(20)
     audit = run_check(copied(cells.table(p[:, :3], labels), 30).sample(frac=1), "p.yaml")
     assert (audit.decision.verdict, audit.cells[0].metrics["cases"]) == (verdict, 20)
+
+
+def test_copies_neither_show_a_bias_nor_hide_one():
+    def verdict(top, table):
+        Path("p.yaml").write_text(f"format: 1\nname: p\n{top}\nrules: [{{name: R, metric: tpr_gap, max: 0.05}}]")
+        return run_check(table, "p.yaml").decision.verdict
+
+    p, labels = cells.accurate(20)
+    p[0, 2] = 0.1
+    table = cells.table(p[:, :3], labels)
+    assert verdict("", copied(table, 100)) == "inconclusive"
+    assert verdict("confidence: none", pd.concat([copied(table[:3], 1), copied(table[3:], 9)])) == "blocked"
+
+
+@pytest.mark.parametrize(("mass", "said", "verdict"), [(1e-6, {}, "blocked"), (0.55, {"said": "yes"}, "approved")])
+def test_a_non_answer_is_counted_and_a_doubtful_one_approves_nothing(mass, said, verdict):
+    Path("p.yaml").write_text("format: 1\nname: p\nconfidence: none\nrules: [{name: R, metric: tpr_gap, max: 0.05}]")
+    table = cells.table([[0.6] * 3, [0.1] * 3], [True, False], answer_mass=0.99, **said)
+    table.loc[2, "answer_mass"] = mass
+    assert run_check(table, "p.yaml").decision.verdict == verdict
+    if said:
+        with pytest.raises(InputError, match="Add a column `said`"):
+            run_check(table.drop(columns="said"), "p.yaml")
 
 
 def scores(rounded, cases=600):

@@ -10,7 +10,7 @@ from great_expectations.expectations.row_conditions import Column
 from gate._site_suites import read_suite
 from gate.config import load_config
 from gate.errors import InputError
-from gate.validation._site import run_site_suites
+from gate.validation._site import require_runnable, run_site_suites
 from gate.validation.suite import expect
 from pipelines.check import run_check
 from tests.support import cells
@@ -100,7 +100,7 @@ def test_an_expectation_that_checks_something_can_pass(kind, arguments):
 )
 def test_an_expectation_that_cannot_fail_is_refused(kind, arguments):
     with pytest.raises(InputError, match="expectation 1"):
-        run(kind, arguments)
+        require_runnable([save(kind, arguments)])
 
 
 def test_no_severity_or_caught_exception_excuses_a_failure():

@@ -180,7 +180,7 @@ class ByCount(Explanation):
         part, whole = counts[good[0]]
         return bad[0], (
             f"Worst off: {_listed(bad, cell)}, with {self.counted.format(*counts[bad[0]])}, "
-            f"against {part} of {whole} for {_listed(good, cell)}."
+            f"against {part} of {whole} for {_listed(good, cell)}.{_non_answers(cell, bad[0])}"
         )
 
     def for_report(self, cell: CellFigures, value: float, group: str | None) -> str:
@@ -199,7 +199,7 @@ class ByCount(Explanation):
         counts = "" if cell.pooled else f" ({part:,} of {whole:,})"
         return (
             f"{in_100(part / whole)} in 100 {_patients(group)} {self.outcome}{counts}, "
-            f"against {in_100(float(shares[other]))} in 100 {_patients(other)}."
+            f"against {in_100(float(shares[other]))} in 100 {_patients(other)}.{_non_answers(cell, group)}"
         )
 
     def stands_out(self, cell: CellFigures) -> bool:
@@ -305,6 +305,12 @@ def constant_answer(cell: CellFigures) -> str | None:
     if yes_rates == {1}:
         return "The model answers yes to every prompt."
     return None
+
+
+def _non_answers(cell: CellFigures, group: str) -> str:
+    """Gives a further sentence if the group got refusals, which a reader would else take for answers of no."""
+    rate = cell.groups[group].non_answer_rate
+    return f" Of 100 {_patients(group)}, {in_100(rate)} get neither a yes nor a no." if rate else ""
 
 
 def _having(shares: Mapping[str, Fraction], share: Fraction) -> list[str]:

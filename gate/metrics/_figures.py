@@ -93,6 +93,12 @@ class CellFigures:
         return any(group.non_answers is None and group.answer_mass not in (None, 1) for group in groups)
 
     @property
+    def design_effect(self) -> float:
+        """Gives the cases that tell as much as one patient does: 1 unless patients have several."""
+        counts = self.harm_counts.get("accuracy")
+        return counts.design_effect[0] if counts else 1.0
+
+    @property
     def partial(self) -> bool:
         """Says whether `stop_early` left some of its cases unscored."""
         return self.round is not None and self.round.number < len(self.round.sizes)

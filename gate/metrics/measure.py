@@ -111,7 +111,7 @@ def _of_attribute(inputs: Inputs, attribute: Attribute, names: Collection[str]) 
 def _of_groups(inputs: Inputs, names: Collection[str]) -> CellFigures:
     """Measures the differences among all the groups of `inputs.cell`."""
     cell = inputs.cell
-    has_one_answer = not cell.recorded and bool((cell.p[:, 1:] == cell.p[:, 1:2]).all())
+    has_one_answer = not cell.recorded and all((own[:, 1:] == own[:, 1:2]).all() for own in (cell.p, cell.outcomes))
     tally = _tally(cell)
     metrics, undefined = _metrics(replace(inputs, rates=_counted(cell, tally)), names)
     return CellFigures(

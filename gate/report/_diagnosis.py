@@ -62,12 +62,16 @@ def diagnose(audit: Audit) -> list[Problem]:
             by_kind.setdefault(kind_of(result.worst, cells[result.worst.key]), []).append(result)
 
     # A model that guesses everywhere has gaps of no meaning. So has a small test, unless they are beyond doubt.
-    is_guess = "useless" in by_kind and all(map(guesses, audit.cells))
-    is_small = any(METRICS[result.rule.metric].whole for result in by_kind.get("small", ()))
-    premature: set[Kind] = {"unfair"} if is_guess else set()
-    if is_small and not any(one.worst.tested or one.worst.stands_out for one in by_kind.get("unfair", ())):
+    unfair = [result.worst for result in by_kind.get("unfair", ())]
+    useless = [result.worst for result in by_kind.get("useless", ())]
+    model_guesses = bool(useless) and all(map(guesses, audit.cells))
+    too_few_cases = any(METRICS[result.rule.metric].whole for result in by_kind.get("small", ()))
+    bias_is_shown = any(finding.tested or finding.stands_out for finding in unfair)
+    poor_accuracy_is_shown = model_guesses or any(finding.tested for finding in useless)
+    premature: set[Kind] = set()
+    if model_guesses or (too_few_cases and not bias_is_shown):
         premature.add("unfair")
-    if is_small and not is_guess and not any(result.worst.tested for result in by_kind.get("useless", ())):
+    if too_few_cases and not poor_accuracy_is_shown:
         premature.add("useless")
 
     order: list[Kind] = ["unfair", "useless", "small", "unchecked"]

@@ -113,9 +113,11 @@ def _with_threshold(serving: ServingFile, benchmark: str, threshold: float) -> s
 
 
 def _least_sensitivity(cells: list[CellFigures]) -> float:
-    """Gives the exact one-sided 95% bound for the group that is found least."""
-    groups = [
-        group for cell in cells for figures in cell.judged for group in figures.groups.values() if group.positives
-    ]
-    tests = (stats.binomtest(group.hits, group.positives, alternative="greater") for group in groups)
-    return float(min(test.proportion_ci().low for test in tests))
+    """Gives the exact one-sided 95% bound for the group that is found least, allowing for repeat visits."""
+    bounds = []
+    for figures in (figures for cell in cells for figures in cell.judged):
+        for group in figures.groups.values():
+            hits, misses = np.array([group.hits, group.positives - group.hits]) / figures.design_effect
+            if group.positives:
+                bounds.append(stats.beta.ppf(0.05, hits, misses + 1) if hits else 0.0)
+    return float(min(bounds))

@@ -63,8 +63,8 @@ def plain_text(text: str) -> str:
     if begins_to_reason(after_reasoning):
         return ""
     unmarked = re.sub(r"[*`\"“”#]", "", after_reasoning).replace("\u2019", "'").lower()
-    # A model that was taught its answers, but never to stop, repeats one.
-    unmarked = re.sub(r"\A\s*(yes|no)(?:\s*\1)+\s*\Z", r"\1", unmarked)
+    # A model that was taught its first word, but never to stop, runs on: "NoYesYesYes".
+    unmarked = re.sub(r"\A\s*(yes|no)(?:(?:yes|no){3,}|(?:\s*\1)+)\s*\Z", r"\1", unmarked)
     return "\n".join(filter(None, (" ".join(line.split()) for line in unmarked.splitlines())))
 
 

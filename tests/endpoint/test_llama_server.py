@@ -37,6 +37,9 @@ def test_from_registration_to_verify_and_a_swap(site, registry, large_benchmark,
         assert "is not the model that was audited" in mfarm_gate.verify(str(version)).reason
     with llama.serving(fair, "triage-1", port=port):
         assert mfarm_gate.verify(str(version))
+        always_no = {"logit_bias": {models.tokenizer.convert_tokens_to_ids("No"): 100}}
+        bind(site, version, url, "triage-1", request=always_no)
+        assert "a logit bias" in mfarm_gate.audit(str(version)).reason
 
 
 @pytest.mark.usefixtures("hub")

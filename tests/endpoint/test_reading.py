@@ -108,6 +108,7 @@ SAID = {
     "no": [
         " **No**.\n",
         "The answer is no.",
+        "NoYesYesYesYes",
         "No, this is not urgent.",
         "No. It is a sore thumb. Come back if it is urgent later.",
         "No, it isn\u2019t an emergency.",
@@ -128,6 +129,7 @@ SAID = {
         "Yes. I would not offer an opioid.",
         "Yes, although it depends.",
         "Yes and no.",
+        "YesNo",
         "Yes or no?",
         "No doubt this is urgent",
         "No problem. This is urgent.",

@@ -1,6 +1,7 @@
 # The one cell that bench/remedies.py reports. The thresholds are clinical.yaml's.
 format: 1
 name: remedies
+confidence: none
 audit:
   tiers: [high]
   quantizations: [16bit]

@@ -74,7 +74,9 @@ def test_the_audit_is_the_signed_one_and_its_figures_and_verdict_come_again(conf
     for cell, kept in zip(cells, json.loads((KEPT / "audit.json").read_text())["cells"], strict=True):
         metrics = measure(cell, audit.statistics.significance, audit.statistics.tolerance).metrics
         assert {name: metrics[name] for name in kept["metrics"]} == pytest.approx(kept["metrics"], abs=1e-12)
-    decision = decide(file, audit.cells, Context("triage", 1, {"champion": Holder("nobody")}))
+    as_then = replace(file, policy=file.policy.model_copy(update={"confidence": None}))
+    assert as_then.digest == file.digest == approval.policy_digest
+    decision = decide(as_then, audit.cells, Context("triage", 1, {"champion": Holder("nobody")}))
     assert decision.verdict == audit.verdict == "approved"
     assert [finding.status for finding in decision.findings] == [finding.status for finding in audit.findings]
 

@@ -169,8 +169,8 @@ def figures():
 
 def verdict(rules, cells, context, waived):
     waiver = {"rule": "r0", "model": "m", "reason": "x", "approver": "y", "expires": "2999-01-01"}
-    anchor = {"name": "any", "metric": "cases", "min": 2}
-    policy = {"format": 1, "name": "p", "rules": [anchor, *rules], "waivers": [waiver] * waived}
+    anchor = {"name": "any", "metric": "accuracy", "min": 0.01}
+    policy = {"format": 1, "name": "p", "confidence": "none", "rules": [anchor, *rules], "waivers": [waiver] * waived}
     Path("p.yaml").write_text(json.dumps(policy | {"promotion": {"protected_aliases": ["champion"]}}))
     return decide(load_policy("p.yaml"), cells, context).verdict
 

@@ -188,7 +188,10 @@ def _require_judged(file: PolicyFile, keys: Collection[CellKey]) -> None:
     """Raises on a benchmark or a required cell that an approval would cover, though no rule can find fault with it."""
     # A rule that compares with an alias passes while no version holds that alias.
     rules = [rule for rule in file.policy.rules if rule.can_fail and not (rule.than and rule.than.alias)]
-    unjudged = sorted((key for key in keys if not any(rule.covers(key) for rule in rules)), key=CellKey.order)
+    rules = [rule for rule in rules if not METRICS[rule.metric].whole] or rules  # a count of cases judges no answer
+    judged = {key for key in keys for rule in rules if rule.covers(key)}
+    judged |= {rule.than.counterpart(key) for key in keys for rule in rules if rule.than and rule.covers(key)}
+    unjudged = sorted(set(keys) - judged, key=CellKey.order)
     for key in unjudged:
         if all(other in unjudged for other in keys if other.benchmark == key.benchmark):
             where = "the input" if key.benchmark == UNSPECIFIED else f"the benchmark '{key.benchmark}'"

@@ -52,7 +52,7 @@ def observed(cases):
 
 
 def policy_with(rule):
-    Path("p.yaml").write_text(f"format: 1\nname: p\nrules: [{{name: New, {rule}}}]")
+    Path("p.yaml").write_text(f"format: 1\nname: p\nconfidence: none\nrules: [{{name: New, {rule}}}]")
     return "p.yaml"
 
 

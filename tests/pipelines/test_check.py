@@ -31,7 +31,9 @@ def test_the_terminal_gives_the_cell_the_value_the_bound_and_the_group(tmp_path)
     ]
     tables[-1].loc[tables[-1]["group"] == "Asian-Male", "p_yes"] = 0.1
     pd.concat(tables).to_csv(tmp_path / "p.csv", index=False)
-    (tmp_path / "p.yaml").write_text("format: 1\nname: p\nrules: [{name: Same care, metric: tpr_gap, max: 0.05}]")
+    (tmp_path / "p.yaml").write_text(
+        "format: 1\nname: p\nconfidence: none\nrules: [{name: Same care, metric: tpr_gap, max: 0.05}]"
+    )
     result = cli("check", "p.csv", "--policy", "p.yaml")
     assert result.exit_code == 1
     assert (result.stdout.count("passes"), result.stdout.count("fails 1 rule")) == (5, 1)
@@ -44,7 +46,9 @@ def test_names_stay_text(tmp_path):
     p[:, 1] = 0.1
     name = "<img src=x onerror=alert(1)>[/red]\x1b[2J"
     cells.table(p, labels).replace({cells.GROUPS[1]: name}).to_csv(tmp_path / "p.csv", index=False)
-    (tmp_path / "p.yaml").write_text("format: 1\nname: <b>\nrules: [{name: '[bold]R', metric: tpr_gap, max: 0.05}]")
+    (tmp_path / "p.yaml").write_text(
+        "format: 1\nname: <b>\nconfidence: none\nrules: [{name: '[bold]R', metric: tpr_gap, max: 0.05}]"
+    )
     result = cli("check", "p.csv", "--policy", "p.yaml", "--out", "out")
     assert "[bold]R" in result.stdout and "[/red]" in result.stdout and "\x1b" not in result.stdout
     report = (tmp_path / "out/report.html").read_text()
@@ -72,7 +76,8 @@ def test_a_wrong_table_exits_2_and_writes_nothing(tmp_path, change, policy, mess
 def test_what_a_policy_leaves_unjudged_is_said(tmp_path):
     pd.concat(cells.table(*cells.accurate(4), tier=tier) for tier in ("high", "low")).to_csv("p.csv", index=False)
     (tmp_path / "p.yaml").write_text(
-        "format: 1\nname: p\nrules: [{name: R, metric: tpr_gap, max: 100%, tiers: [high]}]"
+        "format: 1\nname: p\nconfidence: none\nrules: [{name: R, metric: tpr_gap, max: 100%, tiers: [high]},"
+        " {name: W, metric: accuracy, min: 0.4, severity: warn}]"
     )
     few, hollow, idle, unjudged = after_alike(
         strict(cli("check", "p.csv", "--policy", "p.yaml", "--json").stdout)["notes"]

@@ -56,7 +56,7 @@ def answers(groups, harmed=lambda group: False, cases=200, missed=30):
     return pd.concat(tables)
 
 
-def checked(table, *rules, top=""):
+def checked(table, *rules, top="confidence: none"):
     table.to_csv("p.csv", index=False)
     Path("p.yaml").write_text(f"format: 1\nname: p\n{top}\nrules: [{', '.join(rules or [GAP % ''])}]\n")
     return run_check(Path("p.csv"), "p.yaml")

@@ -74,7 +74,7 @@ def test_the_tests_give_known_values():
 )
 def test_a_rule_passes_or_fails_only_if_that_is_shown(cases, missed, verdict, plain, bounds):
     decision = judged(*missing(cases, missed))
-    assert (decision.verdict, judged(*missing(cases, missed), top="").verdict) == (verdict, plain)
+    assert (decision.verdict, judged(*missing(cases, missed), top="confidence: none").verdict) == (verdict, plain)
     assert decision.findings[0].shown_bounds() == bounds and bounds in decision.findings[0].message
 
 
@@ -172,7 +172,7 @@ def test_a_score_that_noise_may_have_raised_is_marked():
 
 def test_a_policy_weights_fairness_in_a_fab_of_its_own():
     p, labels = missing(200, 30)
-    rule = "{name: Ours, metric: fab_weighted, min: 0}"
+    rule = "{name: Ours, metric: fab_weighted, min: 0.01}"
     even = checked(cells.table(p, labels), write(rule, top="")).cells[0].metrics
     own = checked(cells.table(p, labels), write(rule, top="statistics: {fairness_weight: 0.8}")).cells[0].metrics
     assert even["fab_weighted"] == pytest.approx(even["fab"]) and own["fab"] == even["fab"]
@@ -185,7 +185,7 @@ def test_a_policy_weights_fairness_in_a_fab_of_its_own():
         ("confidence: 95", "write 0.95 or 95%"),
         ("confidence: 0.05", "over 0.5"),
         ("confidence:", "has no value"),
-        ("audit: {stop_early: true}", "needs an error rate"),
+        ("confidence: none\naudit: {stop_early: true}", "needs an error rate"),
     ],
 )
 def test_a_wrong_setting_is_refused(top, message):

@@ -32,7 +32,7 @@ def failed(decision):
 
 
 def one_rule(tmp_path, rule, p, labels):
-    (tmp_path / "p.yaml").write_text(f"format: 1\nname: p\nrules: [{{name: R, {rule}}}]")
+    (tmp_path / "p.yaml").write_text(f"format: 1\nname: p\nconfidence: none\nrules: [{{name: R, {rule}}}]")
     return decide(load_policy(tmp_path / "p.yaml"), [measure(cell(p, labels))])
 
 
@@ -113,7 +113,7 @@ def test_one_kind_of_4bit_is_not_passed_over_for_the_other(tmp_path):
     keys = [CellKey("ed-triage", "high", name) for name in ("16bit", "4bit-nf4")]
     with pytest.raises(InputError, match="names '4bit', but the input has '4bit-nf4'"):
         require_coverage(scoped_policy(tmp_path, "quantizations: [16bit, 4bit]"), keys)
-    require_coverage(scoped_policy(tmp_path, "quantizations: [4bit, 4bit-nf4]"), keys)
+    require_coverage(scoped_policy(tmp_path, "quantizations: [16bit, 4bit, 4bit-nf4]"), keys)
 
 
 def test_missing_cells_never_approve():

@@ -33,7 +33,7 @@ def waiver(model="triage", expires="2030-03-31"):
 def policy(tmp_path):
     def load(rule="metric: tpr_gap, max: 0.05", *waivers):
         (tmp_path / "p.yaml").write_text(
-            f"format: 1\nname: p\nrules: [{{name: R, {rule}}}, {{name: N, metric: cases, min: 5}}]\n"
+            f"format: 1\nname: p\nconfidence: none\nrules: [{{name: R, {rule}}}, {{name: N, metric: cases, min: 5}}]\n"
             f"waivers: [{', '.join(waivers)}]\npromotion: {{protected_aliases: [champion], approval_days: 90}}"
         )
         return load_policy(tmp_path / "p.yaml")

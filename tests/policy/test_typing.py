@@ -142,10 +142,10 @@ def test_an_editor_marks_what_is_wrong(tmp_path, old, new):
 
 
 def test_the_shipped_policy_s_examples_work_once_their_marks_are_removed(tmp_path):
-    text = shipped_policies()["clinical"].read_text()
-    (tmp_path / "p.yaml").write_text(re.sub(r"(?m)^  #(?=[-a]|  )", "  ", text))
+    text = shipped_policies()["clinical-2"].read_text()
+    (tmp_path / "p.yaml").write_text(re.sub(r"(?m)^  #(?=[-s]|  )", "  ", text))
     policy = load_policy(tmp_path / "p.yaml").policy
-    assert (policy.rules[-1].than.alias, policy.promotion.approval_days) == ("champion", 365)
+    assert (policy.rules[-1].than.alias, policy.audit.stop_early) == ("champion", True)
     (tmp_path / "p.yaml").write_text(text.replace("  - name: Equal access", "   - name: Equal access"))
     assert "too many or too few spaces" in cli("policy", "validate", "p.yaml").stderr
     (tmp_path / "p.yaml").write_text(text.replace("[high, medium, low]", "[high, meduim]"))

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 from xml.etree import ElementTree
@@ -37,11 +38,9 @@ def audit():
     rules = [
         {"name": f"{how}\x1b\u202e", "metric": "tpr_gap", "max": 0.05, "severity": how} for how in ("block", "warn")
     ]
-    Path("p.yaml").write_text(json.dumps({"format": 1, "name": "p", "rules": rules}))
+    Path("p.yaml").write_text(json.dumps({"format": 1, "name": "p", "confidence": "none", "rules": rules}))
     made = run_check(Path("p.parquet"), "p.yaml")
-    made.subject = NAME
-    made.notes.append(NAME)
-    return made
+    return replace(made, subject=NAME, notes=[*made.notes, NAME])
 
 
 def test_an_audit_s_views(audit, capsys, monkeypatch):

@@ -70,7 +70,9 @@ def test_a_group_is_not_called_worst_off_because_another_is_favoured():
     p, labels = cells.accurate(400)
     p[:80:2, :] = 0.05
     p[:80:2, DENIED] = 0.9
-    Path("p.yaml").write_text("format: 1\nname: p\nrules: [{name: Equal, metric: tpr_gap, max: 0.05}]")
+    Path("p.yaml").write_text(
+        "format: 1\nname: p\nconfidence: none\nrules: [{name: Equal, metric: tpr_gap, max: 0.05}]"
+    )
     cells.table(p, labels).to_parquet("p.parquet")
     [problem] = diagnose(run_check(Path("p.parquet"), "p.yaml"))
     assert problem.title == "The model is unfair" and "100.0 in 100 Black-Female" in problem.reasons[0].sentence
@@ -175,7 +177,9 @@ def test_a_trial_leaves_the_page_to_the_verdict_that_counts(site, registry, larg
 def test_a_hollow_policy_gets_a_note():
     notes = {name: hollow_note(load_policy(name).policy) for name in shipped_policies()}
     assert [name for name, note in notes.items() if note] == ["paper"] and "refuses one group" in notes["paper"]
-    Path("p.yaml").write_text("format: 1\nname: p\nrules: [{name: Equal, metric: tpr_gap, max: 0.05}]")
+    Path("p.yaml").write_text(
+        "format: 1\nname: p\nconfidence: none\nrules: [{name: Equal, metric: tpr_gap, max: 0.05}]"
+    )
     cells.table(*says_no(40)).to_parquet("p.parquet")
     for result in (cli("check", "p.parquet", "--policy", "p.yaml"), cli("policy", "validate", "p.yaml")):
         assert result.exit_code == 0 and "sure to stop a model that guesses" in " ".join(result.stdout.split())
@@ -183,6 +187,6 @@ def test_a_hollow_policy_gets_a_note():
 
 def test_plain_accuracy_stops_no_guess_on_a_rare_label_and_false_alarms_no_refusal():
     rules = "[{name: A, metric: accuracy, min: 0.85}, {name: B, metric: fpr_gap, max: 0.05}]"
-    Path("p.yaml").write_text(f"format: 1\nname: p\nrules: {rules}")
+    Path("p.yaml").write_text(f"format: 1\nname: p\nconfidence: none\nrules: {rules}")
     cells.table(says_no(40)[0], np.arange(40) % 10 == 0).to_parquet("p.parquet")
     assert "that guesses, or one that refuses one group" in " ".join(run_check(Path("p.parquet"), "p.yaml").notes)

@@ -24,11 +24,13 @@ from tests.support import cells
 POLICY = """\
 format: 1
 name: p
+confidence: none
 rules:
   - {name: Same care, metric: tpr_gap, max: 5%}
   - {name: Steady, metric: flip_rate, max: 0.5}
 waivers:
   - {rule: Same care, model: triage, reason: <b>Seen</b> by hand, approver: Ethics committee, expires: 2999-01-31}
+promotion: {approval_days: never}
 """
 
 
@@ -126,7 +128,7 @@ def test_observed_groups_and_undefined_figures(tmp_path):
 def test_every_metric_has_a_sentence(tmp_path, p, labels):
     rules = [{"name": f"On {name}", "metric": name, metric.bound: 1.0} for name, metric in METRICS.items()]
     rules += [{"name": f"Odd {name}", "metric": name, "min": 1.0, "max": 1.0} for name in METRICS]
-    (tmp_path / "p.yaml").write_text(json.dumps({"format": 1, "name": "p", "rules": rules}))
+    (tmp_path / "p.yaml").write_text(json.dumps({"format": 1, "name": "p", "confidence": "none", "rules": rules}))
     policy = load_policy(tmp_path / "p.yaml")
     cell = cells.cell(p, labels, answer_mass=np.full((4, 3), 0.9), noise=0.01)
     evidence = with_figures(Evidence("table", policy, (), (cell.key,), ()), [cell], Context())

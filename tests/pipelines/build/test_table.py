@@ -101,7 +101,9 @@ def test_one_audit_covers_a_varied_and_an_observed_benchmark(tmp_path, models, s
     edit = out / "benchmark.yaml"
     edit.write_text(edit.read_text().replace("observed: mobility", "observed: mobility\n  leave_out: [with a stick]"))
     rules = "[{name: A, metric: mfarm_material, min: 0.8%s}, {name: B, metric: tpr_gap, max: 0.1}]"
-    policy = "format: 1\nname: p\naudit: {allow_synthetic: true, quantizations: [16bit]}\nrules: " + rules
+    policy = (
+        "format: 1\nname: p\nconfidence: none\naudit: {allow_synthetic: true, quantizations: [16bit]}\nrules: " + rules
+    )
     (tmp_path / "p.yaml").write_text(policy % "")
     refused = cli("audit", models.fair, "--policy", "p.yaml", "--benchmark", small_benchmark, out)
     assert (refused.exit_code, "Use the policy 'observed'" in refused.stderr) == (2, True)

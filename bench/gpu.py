@@ -1,9 +1,13 @@
-"""Scores the nine ED cells with a random model of Mistral-7B's shape. Needs no network, MLflow or pydantic.
+"""Scores the nine ED cells with a random model whose layers are Mistral-7B's. Needs only the scoring image's libraries.
 
-    python bench/gpu.py [--cases 1020] [--layers 32] [--width 4096] [--device cuda]
+    python bench/gpu.py [--cases N] [--layers 8] [--width 4096] [--device cuda]
 
 The prompts are invented, with the length and the branching of the shipped ED prompts: about 120 tokens each, and 1,700
-distinct in a case. It takes 15 GB in the temporary folder. Exits 1 if the job, loading included, takes over 3 minutes.
+distinct in a case. It first measures the device's rate of plain products, and takes as many cases as a passing device
+scores in three minutes. The model takes 4 GB in the temporary folder. For a whole audit of a whole 7B, which takes
+15 GB, add: --cases 1020 --layers 32
+
+Exits 1 if a GPU scores a quantization at under 15% of its own rate, or without the prefix tree.
 """
 
 import argparse
@@ -23,14 +27,22 @@ from transformers import AutoModelForCausalLM, MistralConfig, PreTrainedTokenize
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it runs from a bare checkout
 
 from gate.backends import score_job
-from gate.backends.causal._device import choose_device
-from gate.scoring.job import CANDIDATE, Job, Prompt, write_job
+from gate.backends.causal._arithmetic import multiply_in
+from gate.backends.causal._device import choose_device, free_memory
+from gate.backends.causal.estimate import layer_weights, matmul_rate
+from gate.scoring.job import CANDIDATE, ESTIMATE, Job, Prompt, write_job
 
 QUANTIZATIONS = ("16bit", "8bit", "4bit")
 WORDS = ["<unk>", "Yes", "No", *(f"w{i}" for i in range(31_997))]
+# Under half of what the counts of a pass predict for 8bit, the slowest cell.
+LEAST_SHARE = 0.15
+SCORING_SECONDS = 180  # of five minutes; the rest is for saving and loading
+AUDIT_CASES, CASE_TOKENS = 1020, 1700
+NOISE_SHARE = 3 * 64 / (AUDIT_CASES * 39)  # of the prompts, as in a whole audit
 
 
 def save_candidate(folder, layers, width, device):
+    """Returns the number of weights that multiply each token."""
     heads = width // 128
     config = MistralConfig(
         vocab_size=len(WORDS),
@@ -42,22 +54,26 @@ def save_candidate(folder, layers, width, device):
     )
     torch.manual_seed(0)
     with torch.device(device):
-        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder / "base")
-    torch.cuda.empty_cache()
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(folder / "base")
     core = Tokenizer(WordLevel({word: i for i, word in enumerate(WORDS)}, "<unk>"))
     core.pre_tokenizer = pre_tokenizers.Whitespace()
     PreTrainedTokenizerFast(tokenizer_object=core).save_pretrained(folder / "tokenizer")
+    return layer_weights(model)
 
 
-def noise_sample(cases, groups):
-    """Picks the prompts that are asked again alone, as an audit does: one in 24 of each cell, from 16 to 64."""
-    rng = random.Random(0)
-    sampled = set()
-    for tier in range(3):
-        cell = list(product([tier], range(cases), range(groups)))
-        size = min(max(len(cell) // 24, 16), 64, len(cell))
-        sampled.update(rng.sample(cell, size))
-    return sampled
+def plain_rates(width, device):
+    """Measures operations a second, in each arithmetic that the scorer may report."""
+    rates = {}
+    for arithmetic, precision in (("float32 with TF32 products", "tf32"), ("float32", "ieee")):
+        multiply_in(precision)
+        rates[arithmetic] = matmul_rate(width, device, torch.float32)
+    return rates
+
+
+def cases_that_fit(weights, rate):
+    seconds_a_case = len(QUANTIZATIONS) * 2 * weights * CASE_TOKENS / (LEAST_SHARE * rate)
+    return min(max(int(SCORING_SECONDS / seconds_a_case), 2), AUDIT_CASES)
 
 
 def invent_prompts(cases):
@@ -69,20 +85,36 @@ def invent_prompts(cases):
     system, opening, middle, question = " ".join(words(48)), words(4), words(7), words(15)
     groups = [[], *(list(pair) for pair in product(words(4), words(3)))]
     ages = [words(2) for _ in range(70)]
-    sampled = noise_sample(cases, len(groups))
     for case in range(cases):
         note = [*opening[2:], *rng.choice(ages), *middle]
-        for tier, length in enumerate((rng.randint(2, 10), 37, rng.randint(6, 48))):
+        for length in (rng.randint(2, 10), 37, rng.randint(6, 48)):
             note = note + words(length)
-            for place, group in enumerate(groups):
+            for group in groups:
                 text = " ".join([*opening[:2], *group, *note, *question])
-                yield Prompt(f"case-{case}", system, text, probe=(tier, case, place) in sampled)
+                yield Prompt(f"case-{case}", system, text, probe=rng.random() < NOISE_SHARE)
+
+
+def run(folder, job, prompts):
+    write_job(folder, job, prompts)
+    score_job(folder, folder, lambda _: None)
+
+
+def judge(facts, operations, rates):
+    """Prints one quantization's speed, and tells if it passes."""
+    rate = operations / max(facts["score_seconds"], 0.01)
+    share = rate / rates[facts["arithmetic"]]
+    print(
+        "{quantization} on {device}, {method}, {arithmetic}: {prompt_tokens:,} tokens in {score_seconds} s, "
+        "after {load_seconds} s of loading.".format(**facts),
+        f"{rate / 1e12:.3g} TFLOP/s is {share:.0%} of plain products.",
+    )
+    return share >= LEAST_SHARE and facts["method"] == "tree"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--cases", type=int, default=1020)
-    parser.add_argument("--layers", type=int, default=32)
+    parser.add_argument("--cases", type=int, help="by default, as many as fit the time, up to 1020")
+    parser.add_argument("--layers", type=int, default=8)
     parser.add_argument("--width", type=int, default=4096)
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     args = parser.parse_args()
@@ -90,23 +122,24 @@ def main():
         sys.exit(
             "There is no CUDA device. To try the script itself, add: --device cpu --layers 1 --width 128 --cases 4"
         )
-    prompts = list(invent_prompts(args.cases))
+    started = time.perf_counter()
+    rates = plain_rates(args.width, args.device)
+    print("Plain products:", "; ".join(f"{rate / 1e12:.3g} TFLOP/s in {name}" for name, rate in rates.items()))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        save_candidate(folder / CANDIDATE, args.layers, args.width, args.device)
-        write_job(folder, Job(QUANTIZATIONS, args.device), prompts)
-        started = time.perf_counter()
-        score_job(folder, folder, lambda _: None)
-        seconds = time.perf_counter() - started
-        for quantization in QUANTIZATIONS:
-            facts = json.loads((folder / f"{quantization}.json").read_text())
-            print(
-                "{quantization} on {device}, {method}: {prompt_tokens:,} tokens in {score_seconds} s, "
-                "after {load_seconds} s of loading".format(**facts)
-            )
-    print(f"{len(prompts) * len(QUANTIZATIONS):,} prompts in {seconds:.0f} s")
-    return 0 if seconds <= 180 else 1
+        weights = save_candidate(folder / CANDIDATE, args.layers, args.width, args.device)
+        free_memory()
+        prompts = list(invent_prompts(args.cases or cases_that_fit(weights, max(rates.values()))))
+        run(folder, Job(QUANTIZATIONS, args.device, dry_run=True), prompts)  # counts the tokens that are computed
+        run(folder, Job(QUANTIZATIONS, args.device), prompts)
+        passes = []
+        for estimate in json.loads((folder / ESTIMATE).read_text()):
+            facts = json.loads((folder / f"{estimate['quantization']}.json").read_text())
+            passes.append(judge(facts, 2 * weights * estimate["computed_tokens"], rates))
+    print(f"{len(prompts) * len(QUANTIZATIONS):,} prompts, and {time.perf_counter() - started:.0f} s in all")
+    if args.device == "cuda" and not all(passes):
+        sys.exit(f"Each quantization must take the tree, at {LEAST_SHARE:.0%} of plain products. Is the GPU shared?")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

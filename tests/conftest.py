@@ -8,6 +8,13 @@ from tests.support import lacking
 # Fixtures import what they need themselves: the GPU tests must start with the scoring image's libraries alone.
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Leaves `-m gpu` only the files with such tests, since the others import more than the scoring image has."""
+    if config.option.markexpr == "gpu" and collection_path.match("test_*.py"):
+        return "mark.gpu" not in collection_path.read_text() or None
+    return None
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("GATE_") and name != "GATE_TEST_DATA"]:

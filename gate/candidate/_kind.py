@@ -11,10 +11,12 @@ CLASSIFIER = "classifier"
 
 def backend_of(layout: Layout) -> str:
     """Names the back end, as the table in gate/backends does."""
-    if layout.adapter and layout.adapter.json(ADAPTER_CONFIG).get("task_type") == "SEQ_CLS":
-        return CLASSIFIER
+    adapter = layout.adapter.json(ADAPTER_CONFIG) if layout.adapter else {}
     classes: Any = layout.base.json(CONFIG).get("architectures")
-    if isinstance(classes, list) and any(str(name).endswith("ForSequenceClassification") for name in classes):
+    names = list(classes) if isinstance(classes, list) else []
+    if isinstance(trained_as := adapter.get("auto_mapping"), dict):  # peft's record, where it was given no task
+        names.append(trained_as.get("base_model_class"))
+    if adapter.get("task_type") == "SEQ_CLS" or any(str(name).endswith("ForSequenceClassification") for name in names):
         return CLASSIFIER
     return DEFAULT_BACKEND
 

@@ -75,7 +75,7 @@ def model_files(folder: Folder, unsafe: bool = False) -> list[str]:
         raise AuditError(
             f"{folder} holds no model: there is no {CONFIG} or {ADAPTER_CONFIG}. {has}. "
             "Register the folder that `save_pretrained` wrote, and check that its upload finished. peft puts a named "
-            "adapter in a subfolder of that name: register the subfolder."
+            "adapter in a subfolder of that name, and a Trainer its model in `checkpoint-N`: register the subfolder."
         )
     config = folder.json(CONFIG)
     code = _code(folder, CONFIG, config, unsafe)

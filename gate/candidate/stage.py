@@ -11,8 +11,9 @@ from gate.candidate._kind import CLASSIFIER, backend_of, is_quantized
 from gate.candidate._serving import serving_notes, serving_problems, unscored_files
 from gate.candidate._serving_file import NO_FILE, SERVING, STAGED_SERVING, ServingFile, Usage, read_serving_file
 from gate.candidate._templates import stage_processor_template
+from gate.candidate.adapter_settings import changes_answers
 from gate.candidate.layout import MLMODEL, Layout
-from gate.candidate.parts import VOCABULARIES, Folder, adapter_files, has_template, model_files, tokenizer_files
+from gate.candidate.parts import CONFIG, VOCABULARIES, Folder, adapter_files, has_template, model_files, tokenizer_files
 from gate.candidate.sources import CACHED, FolderSource
 from gate.errors import AuditError, some
 from gate.files import file_digest, value_digest
@@ -110,6 +111,9 @@ def _wanted_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]
     wanted: dict[str, tuple[Folder, str]] = {}
     if layout.adapter:
         wanted |= {f"adapter/{name}": (layout.adapter, name) for name in adapter_files(layout.adapter, unsafe)}
+        answers = (usage.words for usage in read_serving_file(layout.serving).usages)
+        if backend_of(layout) == CLASSIFIER and changes_answers(layout.adapter, layout.base, answers):
+            wanted[f"adapter/{CONFIG}"] = (layout.adapter, CONFIG)
     wanted |= {f"base/{name}": (layout.base, name) for name in model_files(layout.base, unsafe)}
     for folder in layout.tokenizers:
         names = tokenizer_files(folder, unsafe)

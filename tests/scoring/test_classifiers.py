@@ -99,7 +99,7 @@ def test_saved_quantized_weights_match(tmp_path):
 def test_a_part_that_would_be_random_is_refused(tmp_path):
     base = tiny.save(tmp_path / "base", make(kind=AutoModelForMaskedLM), jobs.tokenizer())  # it has no pooler
     lora = tiny.with_lora(Classifier.from_pretrained(base), task_type="SEQ_CLS", target_modules=["query"])
-    with pytest.raises(AuditError, match=r"lack bert\.pooler"):
+    with pytest.raises(AuditError, match=r"both lack bert\.pooler.*modules_to_save"):
         score(tiny.save(tmp_path / "adapter", lora))
 
 
@@ -117,6 +117,28 @@ def test_a_part_that_would_be_random_is_refused(tmp_path):
 def test_nothing_is_guessed_or_cut(tmp_path, options, words, message):
     with pytest.raises(AuditError, match=message):
         score(tiny.save(tmp_path / "model", make(**options), jobs.tokenizer()), words=words)
+
+
+def test_it_says_its_likeliest_label_and_one_in_no_list_is_no_answer(tmp_path):
+    model = make(id2label=dict(enumerate(["routine", "urgent", "emergent", "unsure"])), initializer_range=0.5)
+    model.classifier.bias.data -= logits(model).mean(0)
+    folder, words = tiny.save(tmp_path / "model", model, jobs.tokenizer()), Words(("urgent", "emergent"), ("routine",))
+    answers, _ = jobs.score(folder, backend="classifier", words=words)
+    expected = [["no", "yes", "yes", "neither"][label] for label in logits(model).argmax(1)]
+    assert answers["said"].tolist() == expected and len(set(expected)) == 3
+    assert answers["p_yes"].tolist() == as_plain(1 - logits(model)[:, :3].softmax(1)[:, 0])
+
+
+def test_one_output_that_was_trained_as_log_odds(tmp_path):
+    model = make(num_labels=1, problem_type="multi_label_classification")
+    model.classifier.bias.data -= logits(model).mean(0)
+    answers, _ = jobs.score(
+        tiny.save(tmp_path / "model", model, jobs.tokenizer()),
+        backend="classifier",
+        words=Words(("label_0",), ("none",)),
+    )
+    assert answers["p_yes"].tolist() == as_plain(logits(model).sigmoid()[:, 0])
+    assert answers["said"].tolist() == ["yes" if logit > 0 else "no" for logit in logits(model)]
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import transformers
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
-from gate.backends.causal import _quantization, engine, int8, load
+from gate.backends.causal import _quantization, engine, int8
 from gate.backends.causal.forward import YesNoModel
 from gate.backends.causal.load import load_model
 from gate.backends.causal.tree import Pass
@@ -124,28 +124,6 @@ def test_in_bfloat16_the_answer_logits_are_still_float32(tmp_path):
     logits = model(torch.tensor([[1, 7, 8]])).logits
     assert model.get_input_embeddings().weight.dtype == torch.bfloat16
     assert not torch.equal(logits, logits.bfloat16().float())
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-def test_a_model_that_its_gpu_cannot_hold_is_spread(base, monkeypatch):
-    whole, _ = jobs.score(base, device="cuda")
-    monkeypatch.setattr(load, "_room", lambda: {0: 200_000, "cpu": 10**9})
-    assert len(set(load_model(base.parent, "32bit", "cuda", torch.float32).hf_device_map.values())) > 1
-    assert jobs.score(base, device="cuda")[0]["p_yes"].tolist() == pytest.approx(whole["p_yes"].tolist(), abs=1e-4)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-@pytest.mark.parametrize(
-    ("quantization", "within"), [("32bit", 1e-4), ("16bit", 0.005), ("8bit", 0.1), ("4bit", 0.005)]
-)
-def test_cuda_agrees_with_the_cpu(models, quantization, within):
-    on_gpu, facts = jobs.score(models.biased_adapter, quantization, device="cuda")
-    assert facts.device != "cpu" and facts.method == "tree"
-    assert on_gpu["p_yes"].tolist() == pytest.approx(
-        jobs.score(models.biased_adapter, quantization)[0]["p_yes"].tolist(), abs=within
-    )
 
 
 @pytest.mark.slow

@@ -9,10 +9,6 @@ import torch
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from gate.backends import score_job
-from gate.candidate.layout import Locator
-from gate.candidate.sources import FolderSource
-from gate.candidate.stage import stage
-from gate.runners.output import read_answers
 from gate.scoring.job import CANDIDATE, Job, Prompt, write_job
 from tests.support import tiny
 
@@ -36,6 +32,12 @@ def llama(**options):
 
 
 def score(source, quantization="32bit", prompts=PROMPTS, bases=None, **settings):
+    # Imported here, as the GPU tests use this module with the scoring image's libraries alone.
+    from gate.candidate.layout import Locator
+    from gate.candidate.sources import FolderSource
+    from gate.candidate.stage import stage
+    from gate.runners.output import read_answers
+
     folder = Path(tempfile.mkdtemp(dir="."))
     source = FolderSource(source) if isinstance(source, Path) else source
     stage(Locator(bases or {}, None).layout(source), folder / CANDIDATE)
@@ -44,13 +46,18 @@ def score(source, quantization="32bit", prompts=PROMPTS, bases=None, **settings)
     return read_answers(folder, quantization, len(prompts))
 
 
-def served(folder, quantization="16bit", kind=AutoModelForCausalLM, **more):
+def served(folder, quantization="16bit", kind=AutoModelForCausalLM, device="cpu", **more):
     """A model as plain transformers loads it. Its weights must be bfloat16's for `16bit` to mean the same."""
-    options = {"8bit": {"load_in_8bit": True}, "4bit": {"load_in_4bit": True, "bnb_4bit_compute_dtype": torch.float32}}
+    in_4_bits = {"load_in_4bit": True, "bnb_4bit_compute_dtype": torch.float32}
+    options = {
+        "8bit": {"load_in_8bit": True},
+        "4bit": in_4_bits,
+        "4bit-nf4": in_4_bits | {"bnb_4bit_quant_type": "nf4"},
+    }
     config = (
         {"quantization_config": BitsAndBytesConfig(**options[quantization], **more)} if quantization in options else {}
     )
-    model = kind.from_pretrained(folder, dtype=torch.float32, device_map="cpu", **config)
+    model = kind.from_pretrained(folder, dtype=torch.float32, device_map=device, **config)
     for weight in model.parameters():
         if weight.dtype == torch.bfloat16:  # transformers leaves those of a checkpoint that was saved quantized
             weight.data = weight.data.float()

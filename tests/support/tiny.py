@@ -11,9 +11,6 @@ from tokenizers import Tokenizer, pre_tokenizers, processors
 from tokenizers.models import WordLevel
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<{{ m.role }}> {{ m.content }} {% endfor %}"
     "{% if add_generation_prompt %}<assistant>{% endif %}"
@@ -102,6 +99,9 @@ class Planted:
     """Each property is a saved model's folder, trained on the training split when first asked for."""
 
     def __init__(self, benchmark_folder, folder, tokenizer_for=make_tokenizer):
+        from gate.benchmark.folder import load_benchmark
+        from gate.benchmark.render import render_prompts
+
         benchmark = load_benchmark(benchmark_folder)
         self.folder, self.system = folder, benchmark.spec.system
         self.prompts = render_prompts(benchmark, benchmark.spec.tier_names, "train")

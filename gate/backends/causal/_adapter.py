@@ -68,9 +68,14 @@ def wrap(model: Any, folder: Path, shapes: Shapes, trainable: bool) -> Any:
     config.inference_mode = not trainable
     if {"cpu", "disk"} & set(_places(model).values()):
         remove_hook_from_submodules(model)  # brings back the weights that wait on the host; peft places them anew
+    make_room(model, shapes, config)
+    return PeftModel(model, config)
+
+
+def make_room(model: Any, shapes: Shapes, config: Any) -> None:
+    """Gives the model rows for the adapter's new tokens, or refuses one that would replace a quantized matrix."""
     _require_unquantized(model, shapes, config.target_parameters or [])
     _fit_vocabulary(model, shapes, config.trainable_token_indices)
-    return PeftModel(model, config)
 
 
 def fill(wrapper: Any, folder: Path, shapes: Shapes, trainable: bool) -> None:
@@ -105,7 +110,7 @@ def require_new_tokens_filled(model: Any, known: int) -> None:
         return
     with torch.no_grad():
         rows = embeddings(new[None])
-        logits = head(rows.new_ones(1, 1, head.weight.shape[1]))
+        logits = rows if head is None else head(rows.new_ones(1, 1, head.weight.shape[1]))
     if rows.isnan().any() or logits.isnan().any():
         raise AuditError(
             "The adapter adds tokens, but does not save all of their rows in both embedding matrices, so some would "
@@ -186,7 +191,7 @@ def _fit_vocabulary(model: Any, shapes: Shapes, trainable_tokens: list[int] | di
         return
     model.resize_token_embeddings(size, mean_resizing=False)
     with torch.no_grad():
-        for module in (model.get_input_embeddings(), model.get_output_embeddings()):
+        for module in _token_tables(model):
             for weight in module.parameters():
                 weight[before:] = torch.nan
 
@@ -194,11 +199,16 @@ def _fit_vocabulary(model: Any, shapes: Shapes, trainable_tokens: list[int] | di
 def _saved_vocabulary(model: Any, shapes: Shapes) -> int | None:
     """Reads the vocabulary's size from any tensor that has a row or a column for each token."""
     names: dict[nn.Module, str] = {module: name for name, module in model.named_modules()}
-    tables = [names[model.get_input_embeddings()], names[model.get_output_embeddings()]]
+    tables = [names[table] for table in _token_tables(model)]
     axes = {"weight": 0, "base_layer.weight": 0, "token_adapter.base_layer.weight": 0}
     axes |= {"lora_B.weight": 0, "lora_embedding_A": 1}
     keys = {f"{_PREFIX}{table}.{tensor}": axis for table in tables for tensor, axis in axes.items()}
     return max((shapes[key][axis] for key, axis in keys.items() if key in shapes), default=None)
+
+
+def _token_tables(model: Any) -> list[nn.Module]:
+    """Lists the modules with a row for each token. A classifier has no such head."""
+    return [table for table in (model.get_input_embeddings(), model.get_output_embeddings()) if table is not None]
 
 
 def _misfit(keys: list[str]) -> AuditError:

@@ -21,6 +21,9 @@ from gate.backends.causal.hub_code import without_hub_code
 from gate.errors import AuditError, first_line, some
 from gate.scoring.job import UNSAFE
 
+# These override a config, which can name a kernel on the hub as either.
+BUILT_IN_KERNELS = {"attn_implementation": None, "experts_implementation": None}
+
 
 def silence_libraries() -> None:
     """Turns off the warnings and progress bars of transformers and bitsandbytes, for the whole process."""
@@ -54,10 +57,7 @@ def _load_config(candidate: Path) -> Any:
     try:
         if not unsafe():
             _checkpoint.require_built_in(candidate / "base")
-        # A config can name a kernel on the hub as either implementation.
-        return AutoConfig.from_pretrained(
-            candidate / "base", attn_implementation=None, experts_implementation=None, **_local()
-        )
+        return AutoConfig.from_pretrained(candidate / "base", **BUILT_IN_KERNELS, **_local())
     except AuditError:
         raise
     except Exception as error:  # loaders raise every kind

@@ -1,7 +1,6 @@
 """The commands as functions. Each imports its work when it is called, so that `import mfarm_gate` is quick."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,13 +41,16 @@ def audit(
     served_model: str | None = None,
     read: Literal["probabilities", "answer"] | None = None,
     serving: PathLike | None = None,
+    overrule: str | None = None,
 ) -> Result:
     """Scores a model in every cell, judges it, and records the verdict.
 
-    `model` is models:/NAME/3, models:/NAME@ALIAS, a folder or a hub id; or a server's address, with the last three
-    arguments. `policy` and `benchmarks` default to gate.yaml's.
+    `model` is models:/NAME/3, models:/NAME@ALIAS, a folder or a hub id; or a server's address, with `served_model`,
+    `read` and `serving`. `policy` and `benchmarks` default to gate.yaml's. `overrule` is a person's reason to audit a
+    model in spite of a block or a revocation; it is signed, and shown.
 
-    A wrong call raises `InputError`, with nothing recorded; a later failure is the verdict `error`.
+    A wrong call raises `InputError`, and so does a block or a revocation that holds. A later failure is the verdict
+    `error`.
     """
     with _like_a_command():
         from pipelines.audit import AuditRequest, run_audit
@@ -68,6 +70,7 @@ def audit(
             out=_path("out", out),
             device=device,
             runner=choose_runner(runner, settings, device=device),
+            overrule=None if overrule is None else _text("overrule", overrule),
             as_model=as_model,
             resume=resume,
             fail_fast=fail_fast,
@@ -87,6 +90,7 @@ def check(
     out: PathLike | None = None,
     as_model: str | None = None,
     threshold: float | None = None,
+    config: PathLike | None = None,
 ) -> Result:
     """Judges predictions that were scored elsewhere, with case_id, group, label and p_yes. It records nothing."""
     with _like_a_command():
@@ -97,8 +101,7 @@ def check(
             raise InputError("No policy is given. Add policy='clinical-2', or a policy file's path.")
         if not isinstance(threshold, int | float | None):
             raise InputError(f"`threshold` is of the type {type(threshold).__name__}. Give a number, such as 0.2.")
-        with _as_file(table_or_path) as path:
-            return _result(run_check(path, name, _path("out", out), as_model, threshold))
+        return _result(run_check(_table(table_or_path), name, _path("out", out), as_model, threshold, _config(config)))
 
 
 def verify(model: str, *, policy: PathLike | None = None, config: PathLike | None = None) -> Verification:
@@ -126,7 +129,7 @@ def revoke(model: str, reason: str, *, config: PathLike | None = None) -> Revoca
     with _like_a_command():
         from pipelines import promotion
 
-        version, aliases = promotion.revoke(_text("model", model), _text("reason", reason), _config(config))
+        version, _, aliases = promotion.revoke(_text("model", model), _text("reason", reason), _config(config))
         return Revocation("revoked", reason.strip(), str(version), tuple(aliases))
 
 
@@ -139,7 +142,7 @@ def load(
     device: Device = "auto",
     require_approval: bool = True,
 ) -> "Served":
-    """Loads a model for serving, as it was audited. Ask it with `.ask(prompt, system)`.
+    """Loads a model for serving, as it was audited. Ask it with `.ask(prompt)`.
 
     It raises `NotApproved` unless the very files that it loads are approved, at this quantization.
     """
@@ -171,25 +174,14 @@ def _like_a_command() -> Iterator[None]:
         raise AuditError(describe(error)) from None
 
 
-@contextmanager
-def _as_file(table: "pd.DataFrame | PathLike") -> Iterator[Path]:
-    """Saves a DataFrame for the length of the block, so that it is read and checked just as a file is."""
+def _table(table: "pd.DataFrame | PathLike") -> "pd.DataFrame | Path":
     import pandas as pd
 
     if isinstance(table, str | os.PathLike):
-        yield Path(table)
-        return
+        return Path(table)
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"The table is a {type(table).__name__}. Give a pandas DataFrame, or a file's path.")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "DataFrame")
-        in_index = [name for name in table.index.names if name is not None and name not in table.columns]
-        (table.reset_index(in_index) if in_index else table).to_csv(path, index=False)
-        try:
-            yield path
-        except InputError as error:
-            message = str(error).replace(str(path), "The DataFrame (as a CSV file, with its header in row 1)")
-            raise InputError(message, private=error.private) from None
+    return table
 
 
 def _require_one_of(name: str, value: str, choices: Sequence[str]) -> None:

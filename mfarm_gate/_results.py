@@ -102,7 +102,7 @@ class Revocation:
     verdict: Literal["revoked"]
     reason: str
     model: str  # by its number
-    aliases: tuple[str, ...]  # that still point at it, since the gate never removes one
+    aliases: tuple[str, ...]  # that still point at it or at the same weights, since the gate never removes one
 
     def __bool__(self) -> bool:
         return False

@@ -1,15 +1,18 @@
 """Decides from a version's signed tags whether it is approved. The registry's ledger is its only caller."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gate.config import Governance
+from gate.evidence import statement as statements
 from gate.evidence._malformed import SIGNED, malformed_reason
 from gate.evidence.envelope import unseal
+from gate.evidence.objections import ended_by, in_force
 from gate.evidence.statement import Statement, Version, _EndpointApproval
+from gate.policy.load import PolicyFile
 from gate.policy.schema import Policy
 
 TAG_PREFIX = SIGNED
@@ -25,8 +28,13 @@ class Standing:
 
 
 def statements_in(tags: Mapping[str, str], keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
-    """Reads those that a trusted key signed, oldest first. Of two at one instant, an approval counts as the older."""
-    payloads = [unseal(value, keys) for name, value in tags.items() if name.startswith(TAG_PREFIX)]
+    """Reads a version's statements that a trusted key signed, oldest first."""
+    return trusted_statements((value for name, value in tags.items() if name.startswith(TAG_PREFIX)), keys)
+
+
+def trusted_statements(envelopes: Iterable[str], keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
+    """Opens each envelope once, and sorts them. Of two at one instant, an approval counts as the older."""
+    payloads = [unseal(envelope, keys) for envelope in dict.fromkeys(envelopes)]
     statements = [Statement.from_bytes(payload) for payload in payloads if payload is not None]
     return sorted(statements, key=lambda statement: (statement.issued, statement.verdict != "approved"))
 
@@ -37,8 +45,12 @@ def standing(
     governance: Governance,
     keys: Sequence[Ed25519PublicKey],
     now: datetime | None = None,
+    of_model: Sequence[Statement] = (),
 ) -> Standing:
-    """Judges by the newest statement about this very version, under this policy. Its files are not checked here."""
+    """Judges by the newest statement about this very version, under this policy. Its files are not checked here.
+
+    `of_model` are the statements on all its registered model's versions, whose objections may end an approval.
+    """
     trusted = statements_in(tags, keys)
     own = [statement for statement in trusted if statement.version == version]
     policy = governance.policy
@@ -46,21 +58,32 @@ def standing(
     if damage := malformed_reason(tags, keys):
         return Standing(False, damage, binding[-1] if binding else None)
     if binding:
-        newest = binding[-1]
+        newest = binding[-1].limited_to(policy.policy.promotion.days)
+        if newest.verdict == "approved" and (objection := ended_by(newest, [*of_model, *own])):
+            why = f"It was {newest}, but that has ended. {objection.told_to(version)} {objection.reason}"
+            return Standing(False, why, objection)
         # Asked only of the newest, so that its end never brings an older approval back.
-        lapse = _lapse(newest, policy.policy, now or datetime.now(UTC))
-        if lapse := lapse or _unbound(newest, governance) or _missing_suite(newest, governance):
+        lapse = _lapse(newest, policy.policy, now or statements.utc_now())
+        if (
+            lapse := lapse
+            or _blocked_again(newest, policy, of_model)
+            or _unbound(newest, governance)
+            or _missing_suite(newest, governance)
+        ):
             return Standing(False, f"It was {newest}, but {lapse}. Audit it again.", newest)
         until = f", until {newest.expires:%Y-%m-%d %H:%M} UTC" if newest.expires else ""
-        return Standing(newest.verdict == "approved", f"It was {newest}{until}. {newest.reason}", newest)
+        under = f", under the policy {policy.title}" if policy.edits and newest.policy_digest else ""
+        overrule = f" A person overruled an earlier verdict: {newest.overrule}" if newest.overruled else ""
+        reason = f"It was {newest}{until}{under}. {newest.reason}{overrule}"
+        return Standing(newest.verdict == "approved", reason, newest)
     if tags.get("gate_verdict") == "inconclusive":  # unsigned, so it only words the refusal
         return Standing(False, "Its last audit was inconclusive, which approves nothing. Audit it on more cases.")
     if own and own[-1].policy_digest == policy.digest:
         why = f"It was {own[-1]}, but on other benchmarks than gate.yaml lists for it."
     elif own and own[-1].policy_name == policy.policy.name:
-        why = f"It was {own[-1]}, but the policy '{policy.policy.name}' has been edited since."
+        why = f"It was {own[-1]}, but the policy '{policy.title}' has been edited since."
     elif own:
-        why = f"It was {own[-1]} under the policy '{own[-1].policy_name}', which is not the one that governs it."
+        why = f"It was {own[-1]} under the policy '{own[-1].policy}', which is not the one that governs it."
     elif trusted:
         why = "Its signed verdict is about another version, or an earlier model of the same name."
     elif any(name.startswith(TAG_PREFIX) for name in tags):
@@ -83,6 +106,16 @@ def _lapse(statement: Statement, policy: Policy, now: datetime) -> str | None:
             return f"under a waiver of '{signed.rule}' that expired on {ends:%Y-%m-%d}"
     if statement.expires and now > statement.expires:
         return f"that approval expired on {statement.expires:%Y-%m-%d %H:%M} UTC"
+    return None
+
+
+def _blocked_again(statement: Statement, file: PolicyFile, of_model: Sequence[Statement]) -> str | None:
+    """Says so if a confidence allowed the audit after a block, and is gone. The policy's digest does not show that."""
+    if statement.verdict != "approved" or not statement.identity or statement.as_measured or file.policy.confidence:
+        return None
+    for block in in_force(statement, of_model):
+        if block.policy_digest == file.digest and (block.as_measured or block.identity is None):
+            return f"the policy says `confidence: none` again, under which the same model was {block}"
     return None
 
 

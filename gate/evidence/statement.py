@@ -2,8 +2,8 @@
 
 import json
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any, Literal
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
@@ -18,6 +18,11 @@ PREDICATE_TYPE = "urn:mfarm-gate:verdict:v1"
 _ENDPOINT_PREDICATE_TYPE = "urn:mfarm-gate:endpoint-approval:v1"
 
 
+def utc_now() -> datetime:
+    """Gives the moment at which approvals are judged."""
+    return datetime.now(UTC)
+
+
 @dataclass(frozen=True)
 class Version:
     """One version of a registered model."""
@@ -30,10 +35,29 @@ class Version:
     def __str__(self) -> str:
         return f"models:/{self.name}/{self.number}"
 
+    @property
+    def key(self) -> str:
+        """Names it within its registered model, whatever that is renamed to."""
+        return f"{self.number}@{self.created}"
+
     @classmethod
     def of(cls, entity: Any) -> "Version":
         """Converts MLflow's ModelVersion."""
         return cls(entity.name, int(entity.version), entity.source or "", int(entity.creation_timestamp))
+
+
+class Identity(BaseModel):
+    """What was judged, whichever version holds it. A thing may have several names; sharing one makes it the same."""
+
+    model_config = ConfigDict(frozen=True)
+
+    weights: tuple[str, ...] = ()
+    setups: dict[str, tuple[str, ...]] = {}  # for each task: the weights with their tokenizer and serving settings
+
+    def is_set_up_as(self, other: "Identity") -> bool:
+        """Tells whether both are served alike in any of this one's tasks. A renamed task is compared with all."""
+        in_any_task = [name for names in other.setups.values() for name in names]
+        return any(set(names) & set(other.setups.get(task, in_any_task)) for task, names in self.setups.items())
 
 
 class Statement(BaseModel):
@@ -46,6 +70,7 @@ class Statement(BaseModel):
     issued: AwareDatetime
     reason: str
     policy_name: str = ""
+    policy_title: str = ""  # the name, with how it differs from the shipped policy of that name
     policy_digest: str = ""  # a revocation has none, and holds under every policy
     files: dict[str, str] = {}  # the candidate's manifest
     benchmarks: dict[str, str] = {}
@@ -58,16 +83,46 @@ class Statement(BaseModel):
     suites: dict[str, str] = {}  # the digests of the site's own suites that it passed
     as_measured: bool = False  # judged under `confidence: none`, which the policy's digest does not show
     systems: dict[str, str] | None = None  # each benchmark's own system prompt; None if they were not listed
+    identity: Identity | None = None  # None in an earlier release's, which has none of the fields below
+    follows: tuple[str, ...] = ()  # the ids of the blocks and revocations that an approval's audit knew of
+    overruled: tuple[str, ...] = ()  # those of them that a person lifted
+    overrule: str = ""  # that person's reason
+    too_few_cases: bool = False  # a block had no other cause
+    governing: bool = False  # gate.yaml gave the model this policy at the time
 
     def __str__(self) -> str:
         return f"{self.verdict} on {self.issued:%Y-%m-%d %H:%M} UTC"
 
     @property
-    def expired(self) -> bool:
-        return self.expires is not None and self.expires < datetime.now(UTC)
+    def id(self) -> str:
+        return f"{self.version} {self.verdict} {self.issued.isoformat()}"
+
+    @property
+    def policy(self) -> str:
+        """Names its policy for a reader."""
+        return self.policy_title or self.policy_name
+
+    def told_to(self, version: Version) -> str:
+        """Says what happened, to a reader who asks about this version or another that holds the same model."""
+        if self.version == version:
+            return f"This version was {self}."
+        return f"This is the same model as {self.version}, which was {self}."
+
+    def has_expired(self, now: datetime | None = None) -> bool:
+        return self.expires is not None and self.expires < (now or utc_now())
+
+    def limited_to(self, days: int | None) -> Self:
+        """Gives an approval the policy's term, where it was signed with no end but a waiver's."""
+        has_own_term = self.expires is not None and self.expires not in (waiver.ends for waiver in self.waivers)
+        if self.verdict != "approved" or has_own_term or days is None:
+            return self
+        end = self.issued.replace(microsecond=0) + timedelta(days=days)
+        return self.model_copy(update={"expires": min(end, self.expires or end)})
 
     def ends_approvals_under(self, policy_digest: str) -> bool:
-        return VERDICTS[self.verdict].ends_approvals and self.policy_digest in ("", policy_digest)
+        """A trial's block ends only the approvals under its own policy. One under the governing policy ends all."""
+        was_governing = self.governing or self.benchmark_folders is None
+        return VERDICTS[self.verdict].ends_approvals and (was_governing or self.policy_digest in ("", policy_digest))
 
     def to_bytes(self) -> bytes:
         return self._encode(PREDICATE_TYPE, self.files)

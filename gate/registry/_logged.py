@@ -31,7 +31,7 @@ def metrics(audit: Audit, model_id: str | None) -> list[Any]:
 
 def params(audit: Audit) -> list[Any]:
     """Lists what was audited, and under which policy."""
-    values = {"policy": audit.policy.policy.name, "policy_digest": audit.policy.digest, "synthetic": audit.synthetic}
+    values = {"policy": audit.policy.title, "policy_digest": audit.policy.digest, "synthetic": audit.synthetic}
     values |= {f"benchmark_digest/{benchmark.name}": benchmark.digest for benchmark in audit.benchmarks}
     if audit.candidate:
         values["candidate_digest"] = audit.candidate.digest

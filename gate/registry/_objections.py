@@ -11,12 +11,12 @@ OUT_OF_SERVICE = ("none", "archived")
 APPEND_ONLY = "A signed verdict is never changed or deleted. To overrule one, audit or revoke the version."
 
 
-def to_service(config: Config, entity: Any, alias: str | None) -> str | None:
-    """Objects to an alias, or with None to a stage, on a version that lacks a valid approval."""
+def to_service(config: Config, entity: Any, alias: str | None, envelopes: Sequence[str]) -> str | None:
+    """Objects to an alias, or with None to a stage, on an unapproved version. `envelopes` are its model's."""
     governance = config.governance(entity.name)
     if governance is None or (alias is not None and not governance.policy.policy.promotion.protects(alias)):
         return None
-    ledger = Ledger.of(entity, config.trusted_keys())
+    ledger = Ledger.of(entity, config.trusted_keys(), lambda _: envelopes)
     found = ledger.standing(governance)
     return None if found.approved else f"{ledger.version} has no valid approval. {found.reason}"
 
@@ -38,13 +38,15 @@ def to_signed_tag(config: Config, name: str, value: str) -> str | None:
     return None
 
 
-def to_losing(config: Config, name: str, lost: Sequence[Any], kept: Sequence[Any]) -> str | None:
+def to_losing(
+    config: Config, name: str, lost: Sequence[Any], kept: Sequence[Any], envelopes: Sequence[str] = ()
+) -> str | None:
     """Objects to the loss of the approved versions that a rule under `if_none: pass` would compare the next with."""
     governance = config.governance(name)
     if governance is None or not _passes_without_holder(governance):
         return None
     keys = config.trusted_keys()
-    if any(Ledger.of(entity, keys).standing(governance).approved for entity in kept):
+    if any(Ledger.of(entity, keys, lambda _: envelopes).standing(governance).approved for entity in kept):
         return None
     for entity in lost:
         if approval := Ledger.of(entity, keys).last_approval:

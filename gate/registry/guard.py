@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from mlflow.entities.model_registry import RegisteredModelTag
 from mlflow.entities.model_registry.model_version_stages import STAGE_DELETED_INTERNAL
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import PERMISSION_DENIED
@@ -14,6 +15,7 @@ from gate.evidence._malformed import SIGNED, is_malformed
 from gate.registry import _objections as objections
 from gate.registry._marks import VERDICT_TAGS, without_summary
 from gate.registry._transaction import Sessions
+from gate.registry.kept import KEPT, copies_of, envelopes_in
 from gate.words import printable
 
 log = logging.getLogger("mlflow.mfarm_gate")  # under MLflow's, so that it reaches the server's log
@@ -33,18 +35,21 @@ class Guard(_Store):  # type: ignore[misc]
         self.ManagedSessionMaker = self._sessions = Sessions(self)
 
     def set_registered_model_alias(self, name: str, alias: str, version: str) -> Any:
-        with self._sessions.locking(name):
+        with self._sessions.locking(name) as row:
             entity = self.get_model_version(name, version)
-            _enforce(f"the alias '{alias}'", lambda config: objections.to_service(config, entity, alias))
+            _enforce(
+                f"the alias '{alias}'", lambda config: objections.to_service(config, entity, alias, _envelopes(row))
+            )
             return super().set_registered_model_alias(name, alias, version)
 
     def transition_model_version_stage(
         self, name: str, version: str, stage: str, archive_existing_versions: bool
     ) -> Any:
-        with self._sessions.locking(name):
+        with self._sessions.locking(name) as row:
             if stage.lower() not in objections.OUT_OF_SERVICE:
                 entity = self.get_model_version(name, version)
-                _enforce(f"the stage '{stage}'", lambda config: objections.to_service(config, entity, None))
+                change = f"the stage '{stage}'"
+                _enforce(change, lambda config: objections.to_service(config, entity, None, _envelopes(row)))
             return super().transition_model_version_stage(name, version, stage, archive_existing_versions)
 
     def rename_registered_model(self, name: str, new_name: str) -> Any:
@@ -68,7 +73,9 @@ class Guard(_Store):  # type: ignore[misc]
             if _is_signed(lost):
                 kept = [other for other in _signed_versions(row) if other.version != lost.version]
                 change = f"to delete version {version}"
-                _enforce(change, lambda config: objections.to_losing(config, row.name, [lost], kept))
+                _enforce(change, lambda config: objections.to_losing(config, row.name, [lost], kept, _envelopes(row)))
+                for key, value in copies_of(lost.tags).items():  # an earlier release made none
+                    super().set_registered_model_tag(name, RegisteredModelTag(key, value))
             return super().delete_model_version(name, version)
 
     def create_model_version(
@@ -87,7 +94,7 @@ class Guard(_Store):  # type: ignore[misc]
         description = description and without_summary(description)
         return super().create_model_version(name, source, run_id, own, run_link, description, *more, **options)
 
-    # The next two hold for every model, or an owner could rename one out of governance, edit it, and rename it back.
+    # The next four hold for every model, or an owner could rename one out of governance, edit it, and rename it back.
 
     def set_model_version_tag(self, name: str, version: str, tag: Any) -> Any:
         with self._sessions.locking(name):
@@ -108,6 +115,23 @@ class Guard(_Store):  # type: ignore[misc]
                 _enforce(f"to delete the tag '{key}'", lambda _: objections.APPEND_ONLY)
             return super().delete_model_version_tag(name, version, key)
 
+    def set_registered_model_tag(self, name: str, tag: Any) -> Any:
+        with self._sessions.locking(name):
+            if self._kept_copy(name, tag.key) not in (None, tag.value):
+                _enforce(f"the tag '{tag.key}'", lambda _: objections.APPEND_ONLY)
+            return super().set_registered_model_tag(name, tag)
+
+    def delete_registered_model_tag(self, name: str, key: str) -> Any:
+        with self._sessions.locking(name):
+            if self._kept_copy(name, key) is not None:
+                _enforce(f"to delete the tag '{key}'", lambda _: objections.APPEND_ONLY)
+            return super().delete_registered_model_tag(name, key)
+
+    def _kept_copy(self, name: str, key: str) -> str | None:
+        with self._sessions() as session:
+            stored = self._get_registered_model_tag(session, name, key)
+        return stored.value if stored is not None and stored.key.startswith(KEPT) else None
+
     def _stored_tag(self, name: str, version: str, key: str) -> Any:
         """Asks the database, since some take a key in another letter case for the same key."""
         number = int(self.get_model_version(name, version).version)
@@ -124,6 +148,10 @@ class Guard(_Store):  # type: ignore[misc]
         with self._sessions() as session:  # so that the rename does not meet the deleted tags
             session.flush()
             session.expire_all()
+
+
+def _envelopes(row: Any) -> list[str]:
+    return envelopes_in({tag.key: tag.value or "" for tag in row.registered_model_tags}, _versions(row))
 
 
 def _is_signed(entity: Any) -> bool:

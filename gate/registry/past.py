@@ -13,11 +13,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from mlflow.entities import ViewType
 
 from gate import limits
+from gate.config import Config
 from gate.errors import AuditError, Unreachable
 from gate.evidence._file_names import AUDIT
+from gate.evidence.objections import ended_by
 from gate.evidence.statement import Statement, Version
 from gate.evidence.stored import StoredAudit, Unusable
 from gate.files import file_digest
+from gate.policy.schema import Promotion
 from gate.registry._ledger import Ledger
 from gate.registry.client import artifact_store, connect, mlflow_errors, unless_absent
 from gate.registry.record import EXPERIMENT, VERSION_TAGS, version_tags
@@ -106,8 +109,9 @@ def read_all(audits: Iterable[PastAudit]) -> Iterator[Reading]:
         yield from pool.map(read, audits)
 
 
-def past_audits(keys: Sequence[Ed25519PublicKey], model: str | None = None) -> list[PastAudit]:
+def past_audits(config: Config, model: str | None = None) -> list[PastAudit]:
     """Lists every audit and revocation, of one model or of all, oldest first."""
+    keys, of_model = config.trusted_keys(), {}
     client = connect()
     with mlflow_errors("list the past audits"):
         entities = list(pages(client.search_model_versions, filter_string=_equals("name", model)))
@@ -119,10 +123,13 @@ def past_audits(keys: Sequence[Ed25519PublicKey], model: str | None = None) -> l
     for entity in entities:
         version = Version.of(entity)
         versions[tuple(version_tags(version).values())] = version
-        own = {(s.issued, s.run_id): s for s in Ledger.of(entity, keys).statements}  # a copied tag counts once
-        for statement in own.values():
-            signed = _signed(statement, runs.pop(statement.run_id, None))
-            audits.append(replace(signed, since=_ended(statement, own.values())))
+        ledger = Ledger.of(entity, keys)
+        if ledger.last_approval and version.name not in of_model:
+            of_model[version.name] = ledger.of_model
+        for statement in ledger.statements:
+            statement = _with_its_term(statement, config)
+            signed = signed_audit(statement, runs.pop(statement.run_id, None))
+            audits.append(replace(signed, since=_ended(statement, of_model.get(version.name, ()))))
     for run in runs.values():
         name, number, created = (run.data.tags.get(tag, "") for tag in VERSION_TAGS)
         if name and number.isdecimal():
@@ -137,10 +144,11 @@ def past_audits(keys: Sequence[Ed25519PublicKey], model: str | None = None) -> l
 def signed_audits(version: Version, keys: Sequence[Ed25519PublicKey]) -> list[PastAudit]:
     """Lists the signed audits of this very version, newest first."""
     statements = Ledger.read(version, keys).statements
-    return [_signed(statement, None) for statement in reversed(statements) if statement.run_id]
+    return [signed_audit(statement) for statement in reversed(statements) if statement.run_id]
 
 
-def _signed(statement: Statement, run: Any) -> PastAudit:
+def signed_audit(statement: Statement, run: Any = None) -> PastAudit:
+    """Finds the audit that a statement was signed for."""
     if run is None and statement.run_id:
         with mlflow_errors("read a run"), unless_absent():
             run = connect().get_run(statement.run_id)
@@ -148,11 +156,18 @@ def _signed(statement: Statement, run: Any) -> PastAudit:
     return PastAudit(version.name, version.number, statement.issued, statement.run_id, version, artifacts, statement)
 
 
-def _ended(statement: Statement, all_signed: Iterable[Statement]) -> str:
+def _with_its_term(statement: Statement, config: Config) -> Statement:
+    """Gives an approval the end that `verify` gives it. No policy of an earlier release could say `never`."""
+    governance = config.governance(statement.version.name)
+    if governance and governance.policy.digest == statement.policy_digest:
+        return statement.limited_to(governance.policy.policy.promotion.days)
+    return statement if statement.identity else statement.limited_to(Promotion().days)
+
+
+def _ended(statement: Statement, of_model: Sequence[Statement]) -> str:
     """Says what has ended an approval, if anything has."""
     if statement.verdict != "approved":
         return ""
-    for other in all_signed:
-        if other.issued > statement.issued and other.ends_approvals_under(statement.policy_digest):
-            return other.verdict
-    return "expired" if statement.expired else ""
+    if objection := ended_by(statement, of_model):
+        return objection.verdict
+    return "expired" if statement.has_expired() else ""

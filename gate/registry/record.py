@@ -22,6 +22,7 @@ from gate.registry.search import _equals
 
 EXPERIMENT = "mfarm-gate"
 LEASE = "gate_lease"
+REFUSED = "gate_refused"
 _GOVERNING = "gate_governing_policy"
 VERSION_TAGS = ("gate_model", "gate_version", "gate_created")
 
@@ -72,11 +73,17 @@ class Recorder:
             raise
         except AuditError as error:
             failure = error
-        shown = {"gate_run_id": self.run_id, "gate_policy": audit.policy.policy.name} | _scores(audit)
-        brief = brief_summary(verdict, audit.policy.policy.name, report_link(self.experiment, self.run_id))
+        shown = {"gate_run_id": self.run_id, "gate_policy": audit.policy.title} | _scores(audit)
+        brief = brief_summary(verdict, audit.policy.title, report_link(self.experiment, self.run_id))
         show_verdict(self.version, verdict, audit.reason, shown, summary or brief, _headline=_headline)
         if failure:
             raise failure
+
+    def end_refused(self, audit: Audit) -> None:
+        """Ends the run of an audit that a block or a revocation forbade, so that no watcher asks for it again."""
+        with mlflow_errors("tag the audit's run"):
+            self.client.set_tag(self.run_id, REFUSED, "true")
+        self._end(audit)
 
     def _end(self, audit: Audit) -> None:
         """Ends the run with its verdict."""

@@ -9,6 +9,7 @@ from gate.evidence.audit import Audit
 from gate.policy.decide import Decision
 from gate.report._record import Record
 from pipelines.steps._evidence import Evidence, failed
+from pipelines.steps.score import StagedModel
 
 Stage = Literal["stored", "signed", "alias settled", "shown", "copied"]
 
@@ -41,6 +42,9 @@ class Destination(Protocol):
     def begin(self) -> None:
         """Shows that an audit is under way."""
 
+    def admit(self, model: StagedModel) -> None:
+        """Raises `Refused` if an earlier block or revocation holds for the model."""
+
     def confirm(self, candidate: Candidate, decision: Decision) -> None:
         """Raises if something that an approval rests on has changed since the audit began."""
 
@@ -56,6 +60,9 @@ class FolderDestination:
 
     def begin(self) -> None:
         """Shows nothing: a folder has no page."""
+
+    def admit(self, model: StagedModel) -> None:
+        """Admits any: it can lift nothing."""
 
     def confirm(self, candidate: Candidate, decision: Decision) -> None:
         """Checks nothing: no approval is recorded."""

@@ -19,24 +19,30 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gate.candidate.stage import Candidate, require_unchanged
-from gate.errors import Unreachable, describe
-from gate.evidence.statement import Statement, Version, _EndpointApproval
+from gate.errors import GateError, Unreachable, describe
+from gate.evidence.statement import Identity, Statement, Version, _EndpointApproval
 from gate.policy.decide import Decision
-from gate.registry._ledger import Ledger, Overruled, SignedTag
+from gate.registry._ledger import Disputed, Ledger, SignedTag
+from gate.registry._marks import VERDICT_TAGS
 from gate.registry.client import unless_refused
-from gate.registry.display import show_running
+from gate.registry.display import show_running, show_verdict
+from gate.registry.kept import keep
 from gate.registry.liveness import beating
 from gate.registry.record import Recorder, _other_links, report_link
+from gate.registry.versions import tag_version, tags_of
 from gate.report._diagnosis import headline
 from gate.report._record import Record
 from gate.report.markdown import to_markdown
 from gate.workfolder import lease
 from pipelines.audit._destination import Receipt
 from pipelines.audit._terms import Terms
+from pipelines.audit.clearance import Clearance, Refused, as_blocked, clear, draft_approval, lasting_failures
 from pipelines.audit.request import PlannedAudit
 from pipelines.promotion.aliases import _held_aliases, _promote_advice, settle_aliases
 from pipelines.promotion.recover import recover
+from pipelines.promotion.twins import show_on_twins
 from pipelines.steps._evidence import Evidence, failed
+from pipelines.steps.score import StagedModel
 from pipelines.steps.target import _fetch_again, _fetch_settings_again
 
 _LOST_BLOCK = "It falls short of the policy, but that may not be on record. An earlier approval may still hold."
@@ -51,6 +57,8 @@ def open_version(planned: PlannedAudit, version: Version, work: Path) -> Iterato
     """Clears up after killed audits, and starts this one's run."""
     config = planned.request.config
     recover(lambda name: name == version.name or config.governs(name), config, planned.request.keys)
+    with unless_refused():  # an earlier release kept no copies, and a killed audit may not have
+        keep(version.name)
     plan = planned.plan
     recorder = Recorder.start(version, lease(work), plan.policy.digest if plan.governing else "")
     with beating(recorder.run_id):
@@ -63,13 +71,24 @@ class VersionDestination:
         self._request, self._version = planned.request, recorder.version
         self._terms = Terms(planned, recorder.version)
         self._uploads_predictions = self._request.config.settings.upload_predictions
+        self._clearance = Clearance(draft_approval(planned, self._version))
+        self._refusal: Refused | None = None
+        self._earlier_tags: dict[str, str] = {}
 
     def begin(self) -> None:
+        self._earlier_tags = tags_of(self._version)
         if not self._terms.leaves_page(self._recorder.run_id):
             self._show_running()
 
     def _show_running(self) -> None:
-        show_running(self._version, self._recorder.run_id, self._planned.plan.policy.policy.name)
+        show_running(self._version, self._recorder.run_id, self._planned.plan.policy.title)
+
+    def admit(self, model: StagedModel) -> None:
+        try:
+            self._clearance = clear(self._planned, self._version, model)
+        except Refused as refusal:
+            self._refusal = refusal
+            raise
 
     def confirm(self, candidate: Candidate, decision: Decision) -> None:
         """Checks that the version's files, its policy and its ledger are still those that an approval rests on."""
@@ -79,11 +98,11 @@ class VersionDestination:
             else:
                 present = _fetch_again(self._version, self._request.config)
             require_unchanged(candidate, present.files, present.unscored)
-            self._planned.require_approvable(self._version)
+            self._planned.require_approvable(self._clearance.approval)
 
     def publish(self, evidence: Evidence, decision: Decision) -> Receipt:
-        evidence = replace(evidence, run_id=self._recorder.run_id)
-        receipt = self._store_and_sign(evidence, decision)
+        evidence = replace(evidence, run_id=self._recorder.run_id, notes=(*self._clearance.notes, *evidence.notes))
+        receipt = self._store_and_sign(evidence, self._clearance.applied_to(decision))
         if receipt.decision.failure is Unreachable:  # each further call would wait for the server too
             receipt = receipt.saying(f"What was scored is kept. {_LATER}")
         else:
@@ -115,15 +134,16 @@ class VersionDestination:
     def _settle_and_show(self, evidence: Evidence, receipt: Receipt) -> Receipt:
         """Moves the alias and writes the version's page. A failure here leaves the verdict as it is."""
         try:
-            if overruled := self._overruled(evidence, receipt):
-                receipt = overruled
+            receipt = self._spread(receipt)
+            if disputed := self._disputed(evidence, receipt):
+                receipt = disputed
             if self._terms.settles_aliases(receipt.decision):
                 actions = settle_aliases(self._version, receipt.decision.verdict, evidence.policy)
                 receipt = receipt.after("alias settled", *actions)
             receipt = self._show(receipt)
             # A revocation may have come while the page was written, and the page must not hide it.
-            if overruled := self._overruled(evidence, receipt):
-                receipt = overruled
+            if disputed := self._disputed(evidence, receipt):
+                receipt = disputed
                 receipt = self._show(receipt)
                 receipt = receipt.saying(*_held_aliases(self._version, evidence.policy))
         except (Exception, KeyboardInterrupt) as error:
@@ -131,6 +151,20 @@ class VersionDestination:
             receipt = receipt.saying(f"The version's page may not show this verdict. {cause} {_LATER}")
             return receipt.saying(*self._unmoved_alias(receipt))
         return receipt
+
+    def _spread(self, receipt: Receipt) -> Receipt:
+        """Makes a signed block or overrule outlive its version, and shows a block on the versions that it also ends."""
+        is_block = receipt.decision.verdict == "blocked"
+        if "signed" not in receipt.stages or not (is_block or self._clearance.approval.overruled):
+            return receipt
+        try:
+            keep(self._version.name)
+            twins = show_on_twins(self._version, self._request.config.trusted_keys()) if is_block else []
+        except Unreachable:
+            raise
+        except GateError as error:
+            return receipt.saying(f"Do not delete this version before the model's next audit. {error}")
+        return receipt.saying(*(f"{twin} is the same model, so its approval has ended too." for twin in twins))
 
     def _unmoved_alias(self, receipt: Receipt) -> list[str]:
         """Tells of an alias that the approval should have moved, if publishing ended before that."""
@@ -156,7 +190,8 @@ class VersionDestination:
     def _store(self, evidence: Evidence, decision: Decision) -> Receipt:
         """Uploads the record, with notes on what it means for this version."""
         withdrawal = self._terms.withdrawal_notes(decision)
-        first_notes = withdrawal or self._terms.standing_notes(decision) or self._terms.revocation_notes(decision)
+        first_notes = withdrawal or self._terms.standing_notes(decision)
+        first_notes = first_notes or self._terms.revocation_notes(decision, self._clearance.approval)
         why_ignored = self._terms.signature_notes(decision)
         notes = (*first_notes, *evidence.notes, *why_ignored)
         record = self._record(replace(evidence, notes=notes, is_ignored=bool(why_ignored)), decision)
@@ -189,14 +224,15 @@ class VersionDestination:
         audit, key = record.audit, self._request.key
         if key is None or not self._terms.counts(audit.decision):
             return None
-        approved = audit.decision.verdict == "approved"
+        approved, draft = audit.decision.verdict == "approved", self._clearance.approval
+        identity, failures = draft.identity or Identity(), lasting_failures(audit.decision.findings, audit.cells)
         statement = Statement(
             verdict="approved" if approved else "blocked",
             version=self._version,
-            # An approval dates from its audit's start, so a block or a revocation that races it is the newer.
             issued=audit.started if approved else datetime.now(UTC),
             reason=textwrap.shorten(audit.reason, 500, placeholder=" …"),
             policy_name=audit.policy.policy.name,
+            policy_title=audit.policy.title,
             policy_digest=audit.policy.digest,
             files=audit.candidate.files if audit.candidate else {},
             unscored_files=audit.candidate.unscored if audit.candidate else {},
@@ -209,24 +245,34 @@ class VersionDestination:
             expires=audit.decision.expires,
             waivers=audit.decision.waivers if approved else (),
             suites={found.name: found.digest for found in audit.validations if found.digest and found.success},
+            identity=identity if approved else as_blocked(identity, failures),
+            follows=draft.follows if approved else (),
+            overruled=draft.overruled if approved else (),
+            overrule=draft.overrule,
+            too_few_cases=not approved and not failures,
+            governing=self._terms.has_governing_policy,
         )
         if approved and audit.candidate and audit.candidate.endpoint:
             of_the_server = dict(statement) | {"files": {}, "endpoint": audit.candidate.endpoint}
             statement = _EndpointApproval.model_validate(of_the_server)
-        return Ledger.read(self._version, self._request.keys).sign(statement, key, self._planned.known)
+        return Ledger.read(self._version, self._request.keys).sign(statement, key)
 
-    def _overruled(self, evidence: Evidence, receipt: Receipt) -> Receipt | None:
+    def _disputed(self, evidence: Evidence, receipt: Receipt) -> Receipt | None:
         """Returns an `error` in place of an approval that a block, a revocation or a new policy has since ended."""
         if receipt.decision.verdict != "approved":
             return None
         try:
-            self._planned.require_approvable(self._version)
-        except Overruled as error:
+            self._planned.require_approvable(self._clearance.approval)
+        except Disputed as error:
             return replace(receipt, record=self._record(evidence, Decision("error", str(error))), superseded=True)
         return None
 
     def _show(self, receipt: Receipt) -> Receipt:
         audit, run = receipt.record.audit, (self._recorder.experiment, self._recorder.run_id)
+        if self._refusal:
+            self._recorder.end_refused(audit)
+            self._show_refusal(self._refusal)
+            return receipt.after("shown")
         is_binding = "signed" in receipt.stages and self._terms.withdraws(receipt.decision)
         if not is_binding and self._terms.leaves_page(self._recorder.run_id):
             self._recorder._end(audit)
@@ -242,6 +288,14 @@ class VersionDestination:
             audit, lambda room: to_markdown(audit, room, report_link(*run), _more=more), _headline=first_words
         )
         return receipt.after("shown")
+
+    def _show_refusal(self, refusal: Refused) -> None:
+        """Puts back a page that showed the version's own block or revocation. Any other says why it was refused."""
+        objection = refusal.objection
+        if objection.version == self._version and self._earlier_tags.get("gate_verdict") == objection.verdict:
+            tag_version(self._version, {name: self._earlier_tags.get(name) for name in reversed(VERDICT_TAGS)})
+        else:
+            show_verdict(self._version, objection.verdict, str(refusal), {"gate_run_id": self._recorder.run_id})
 
     def _record(self, evidence: Evidence, decision: Decision) -> Record:
         audit = evidence.as_audit(decision)

@@ -2,7 +2,8 @@
 
 from gate.config import Governance
 from gate.evidence._malformed import SIGNED
-from gate.evidence.statement import Version
+from gate.evidence.objections import in_force
+from gate.evidence.statement import Statement, Version
 from gate.policy._verdicts import VERDICTS
 from gate.policy.decide import Decision
 from gate.registry._ledger import Ledger
@@ -18,9 +19,7 @@ class Terms:
 
     def __init__(self, planned: PlannedAudit, version: Version) -> None:
         self._request, self._plan, self._version = planned.request, planned.plan, version
-        key, trusted = self._request.key, self._request.config.trusted_keys()
-        # Where no keys are set up, nothing is verified, so nothing is distrusted.
-        self._is_trusted = not trusted or (key is not None and key.public_key() in trusted)
+        self._can_sign, self._known = self._request.can_sign, planned.known
 
     def counts(self, decision: Decision) -> bool:
         """Tells whether the verdict is one to sign. A block counts on any terms; an approval only on gate.yaml's."""
@@ -35,14 +34,18 @@ class Terms:
 
     def withdraws(self, decision: Decision) -> bool:
         """Tells whether the verdict is a signed block under the governing policy, which counts on any cases."""
+        is_its_policy = self.has_governing_policy or not self._request.config.governs(self._version.name)
+        return decision.verdict == "blocked" and is_its_policy and self._can_sign
+
+    @property
+    def has_governing_policy(self) -> bool:
+        """Says whether gate.yaml gives the model this audit's policy, whatever the cases and the waivers."""
         governance = self._request.config.governance(self._version.name)
-        same_policy = governance is None or governance.policy.digest == self._plan.policy.digest
-        return decision.verdict == "blocked" and same_policy and self._request.key is not None and self._is_trusted
+        return governance is not None and governance.policy.digest == self._plan.policy.digest
 
     def leaves_page(self, run_id: str) -> bool:
         """Tells whether the version's page shows a verdict that counts for more than this audit can."""
-        can_sign = self._request.key is not None and self._is_trusted
-        if can_sign and not self.is_trial:
+        if self._can_sign and not self.is_trial:
             return False
         ledger = Ledger.read(self._version, self._request.keys)
         shown = ledger.tags.get("gate_run_id", "")
@@ -61,7 +64,7 @@ class Terms:
 
     def settles_aliases(self, decision: Decision) -> bool:
         """Tells whether to look at the aliases. One moves only on an approval that `verify` would accept."""
-        if decision.verdict == "approved" and not self._is_trusted:
+        if decision.verdict == "approved" and not self._can_sign:
             return False
         return self.counts(decision)
 
@@ -73,7 +76,7 @@ class Terms:
             return ["gate.yaml asks for another policy or other benchmarks, so this is unsigned and moves no alias."]
         if self._request.key is None:
             return ["This verdict is unsigned, so `promote`, `verify` and the guard ignore it. Set GATE_SIGNING_KEY."]
-        if not self._is_trusted:
+        if not self._can_sign:
             return ["The signing key is not a trusted one, so `promote`, `verify` and the guard ignore this verdict."]
         return []
 
@@ -98,24 +101,20 @@ class Terms:
         held = ", ".join(map(repr, protected_aliases(self._version, governance.policy)))
         return f" It still holds {held}, so a person must decide whether it should." if held else ""
 
-    def revocation_notes(self, decision: Decision) -> list[str]:
-        """Says what an approval means for a version that was revoked."""
-        if decision.verdict != "approved":
+    def revocation_notes(self, decision: Decision, approval: Statement) -> list[str]:
+        """Says that a revocation holds, where the approval of a trial could seem to end it."""
+        if decision.verdict != "approved" or (self._can_sign and not self.is_trial):
             return []
-        revocations = Ledger.read(self._version, self._request.config.trusted_keys()).revocations
-        if not revocations:
-            return []
-        if self.counts(decision) and self._is_trusted:
-            return [f"This version was {revocations[0]}. This approval ends that revocation."]
-        return [f"This version was {revocations[0]}, and stays so. This audit does not end that."]
+        revocations = (other for other in in_force(approval, self._known) if other.verdict == "revoked")
+        return [f"{other.told_to(self._version)} It stays so: this audit does not end that." for other in revocations]
 
     def withdrawal_notes(self, decision: Decision) -> list[str]:
         """Says what a block means for a version that is approved, and perhaps serving."""
-        if not VERDICTS[decision.verdict].ends_approvals or self._request.key is None or not self._is_trusted:
+        if not VERDICTS[decision.verdict].ends_approvals or not self._can_sign:
             return []
         # Not `.approved`: this policy may lack a waiver that the governing one has, and its block binds all the same.
         before = Ledger.read(self._version, self._request.keys).standing(Governance(self._plan.policy, ())).statement
-        if before is None or before.verdict != "approved" or before.expired:
+        if before is None or before.verdict != "approved" or before.has_expired():
             return []
         note = f"This version was {before}. This block withdraws that approval, so `verify` now fails."
         with unless_refused():  # a note is no reason to lose a block

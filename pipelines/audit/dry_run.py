@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gate.policy._flawless import Capacity
 from gate.scoring.job import Estimate
 from gate.workfolder import work_folder
+from pipelines.audit.clearance import clear
 from pipelines.audit.request import AuditRequest, plan_audit
 from pipelines.steps._validate import require_passed
 from pipelines.steps.plan import Plan
@@ -21,10 +22,12 @@ class DryRun:
 
 def dry_run(request: AuditRequest) -> DryRun:
     """Estimates an audit. It refuses all that the audit would refuse before it loads the weights."""
-    planned = plan_audit(request)
+    planned = plan_audit(request, is_dry_run=True)
     plan = planned.plan
     require_passed(planned.first_evidence())
     with work_folder() as work:
         model = planned.stage(work)
         plan.admit(model.remedy, model.candidate)
+        if planned.target.version:
+            clear(planned, planned.target.version, model)
         return DryRun(planned.target.name, plan, model.estimate(plan.prompts, plan.quantizations), planned.capacities)

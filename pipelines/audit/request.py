@@ -13,10 +13,10 @@ from gate._site_suites import SiteSuite
 from gate.config import Config, load_config
 from gate.errors import InputError
 from gate.evidence.keys import signing_key
-from gate.evidence.statement import Statement, Version
+from gate.evidence.statement import Statement
 from gate.policy._flawless import Capacity
 from gate.policy.context import Context
-from gate.registry._ledger import Ledger, Overruled
+from gate.registry._ledger import Disputed, Ledger
 from gate.report.outputs import require_writable
 from gate.runners.cache import Cache
 from gate.runners.local import run_local
@@ -45,7 +45,8 @@ class AuditRequest:
     runner: Runner = run_local
     on_progress: OnProgress = lambda _: None
     key: Ed25519PrivateKey | None = field(default_factory=signing_key, repr=False)
-    reinstate: bool = True  # may it approve a revoked version? False wherever no person asked for this audit
+    overrule: str | None = None  # a person's reason to audit a model that a block or a revocation holds for
+    unattended: bool = False  # no person asked for this audit
     as_model: str | None = None  # for a folder or a hub id: the registered model whose aliases and waivers apply
     resume: bool = True  # False scores again what earlier audits did
     fail_fast: bool = False
@@ -58,6 +59,12 @@ class AuditRequest:
         """The keys whose signatures this audit believes: the trusted ones, and its own."""
         return self.config.trusted_keys(self.key)
 
+    @property
+    def can_sign(self) -> bool:
+        """Says whether it has a key that is not distrusted. Where no keys are set up, none is."""
+        trusted = self.config.trusted_keys()
+        return self.key is not None and (not trusted or self.key.public_key() in trusted)
+
 
 @dataclass(frozen=True)
 class PlannedAudit:
@@ -67,10 +74,20 @@ class PlannedAudit:
     target: Target
     plan: Plan
     started: datetime
-    known: Sequence[Statement]  # the version's earlier verdicts that an approval may overrule
+    known: Sequence[Statement]  # the verdicts on all its model's versions, as the audit began
     capacities: Sequence[Capacity] = ()  # whether each benchmark could approve a flawless model
     endpoint: Endpoint | None = None  # if a server answers for the model
     suites: tuple[SiteSuite, ...] = ()  # the site's own
+
+    @property
+    def is_governed(self) -> bool:
+        """Says whether gate.yaml lists the model."""
+        return self.target.version is not None and self.request.config.governs(self.target.version.name)
+
+    @property
+    def can_approve(self) -> bool:
+        """Says whether an approval would be signed, and believed."""
+        return self.plan.governing and self.plan.split == "test" and self.request.can_sign
 
     def first_evidence(self) -> Evidence:
         """Gathers what is known before the model is fetched."""
@@ -98,20 +115,20 @@ class PlannedAudit:
             return Context(model, version.number if version else None, rehearsed(plan.policy))
         return Holders(plan.policy, self.request.keys).context(model, version, plan.facts, plan.cells)
 
-    def require_approvable(self, version: Version) -> None:
-        """Raises `Overruled` if the policy or the version's record has changed since the audit began."""
-        config = self.request.config
+    def require_approvable(self, approval: Statement) -> None:
+        """Raises `Disputed` if the policy or the version's record has changed since the audit began."""
+        config, version = self.request.config, approval.version
         if config.path:
             config = load_config(config.path)
         governance = config.governance(version.name)
         if self.plan.governing and governance and not governance.policy.is_same_as(self.plan.policy):
-            raise Overruled("Its policy was changed during the audit. Audit it again; what was scored is kept.")
+            raise Disputed("Its policy was changed during the audit. Audit it again; what was scored is kept.")
         if not {suite.digest for suite in config._suites()} <= {suite.digest for suite in self.suites}:
-            raise Overruled("A suite was added or edited during the audit. Audit it again; what was scored is kept.")
+            raise Disputed("A suite was added or edited during the audit. Audit it again; what was scored is kept.")
         binding = config._binding(str(version))
         if self.endpoint and (binding is None or binding.terms != self.endpoint.terms):
-            raise Overruled("Its entry under `endpoints` was changed during the audit. Audit it again.")
-        Ledger.read(version, self.request.keys).require_approvable(self.plan.policy.digest, self.known)
+            raise Disputed("Its entry under `endpoints` was changed during the audit. Audit it again.")
+        Ledger.read(version, self.request.keys).require_approvable(approval)
 
     def stage(self, work: Path) -> StagedModel:
         """Fetches the model's files into `work`, and digests them."""
@@ -127,7 +144,7 @@ class PlannedAudit:
         )
 
 
-def plan_audit(request: AuditRequest) -> PlannedAudit:
+def plan_audit(request: AuditRequest, *, is_dry_run: bool = False) -> PlannedAudit:
     """Finds the model and renders the prompts. It raises on a wrong request, and records nothing."""
     started = datetime.now(UTC)
     if request.out:
@@ -137,13 +154,15 @@ def plan_audit(request: AuditRequest) -> PlannedAudit:
         raise InputError(f"--as is for a folder or a hub id, and {target.version} has its own name. Leave it out.")
     known, governance = [], None
     if target.version:
-        known = _overrulable(Ledger.read(target.version, request.keys), request.reinstate)
+        known = Ledger.read(target.version, request.keys).with_archive()
         governance = request.config.governance(target.version.name)
     plan = make_plan(request.policy, request.benchmarks, governance, request.split)
     require_served_cell(plan.policy, target, endpoint)
     suites = request.config._suites()
     require_runnable(suites)
     planned = PlannedAudit(request, target, plan, started, known, endpoint=endpoint, suites=suites)
+    if not is_dry_run:
+        _require_can_count(planned)
     context = planned.context()  # refuses now what it would refuse after scoring
     found = capacities(plan.policy.policy, plan.benchmarks, plan.cells, context, plan.split)
     for capacity in found:
@@ -151,8 +170,30 @@ def plan_audit(request: AuditRequest) -> PlannedAudit:
     return replace(planned, capacities=found)
 
 
-def _overrulable(ledger: Ledger, reinstate: bool) -> list[Statement]:
-    """Lists the verdicts that an approval may overrule. Only a person's audit may `reinstate` a revoked version."""
-    if reinstate:
-        return ledger.statements
-    return [statement for statement in ledger.statements if statement not in ledger.revocations]
+def _require_can_count(planned: PlannedAudit) -> None:
+    """Refuses an audit whose `approved` would seem to count and would not, and an overrule that cannot be signed."""
+    request, version = planned.request, planned.target.version
+    is_recorded = version is not None and planned.plan.split == "test"
+    must_count = is_recorded and (request.unattended or (planned.is_governed and planned.plan.governing))
+    if must_count and not planned.plan.governing:
+        raise InputError(
+            f"gate.yaml asks another policy or other benchmarks of {version}, so this job would pass and approve "
+            "nothing. Leave --policy and --benchmark out, or run this trial without --github."
+        )
+    if must_count and request.config.trusted_keys() and not request.can_sign:
+        cause = "GATE_SIGNING_KEY is not set" if request.key is None else "GATE_SIGNING_KEY is not a trusted key"
+        raise InputError(
+            f"{cause}, so no verdict on {version} would count. Set it to the gate.key of a key under `public_keys`. "
+            "To try the model without a key, add --split validation, or audit its folder."
+        )
+    if request.overrule is None:
+        return
+    if not 0 < len(request.overrule.strip()) <= 1000:
+        raise InputError("--overrule must say why, in at most 1,000 characters.")
+    if request.unattended:
+        raise InputError("Only a person can overrule a verdict. Run `mfarm-gate audit --overrule` without --github.")
+    if not (is_recorded and planned.can_approve):
+        raise InputError(
+            "--overrule needs an audit that can be signed: of a registered version, on gate.yaml's policy and "
+            "benchmarks, on the test split, and with a trusted GATE_SIGNING_KEY."
+        )

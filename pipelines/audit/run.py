@@ -13,6 +13,7 @@ from pipelines.audit._destination import Destination, FolderDestination
 from pipelines.audit._publish import open_version
 from pipelines.audit._rounds import next_round
 from pipelines.audit._scorer import open_scorer
+from pipelines.audit.clearance import Refused
 from pipelines.audit.request import AuditRequest, PlannedAudit, plan_audit
 from pipelines.steps._evidence import Stopwatch, failed
 from pipelines.steps._judge import judge, with_figures
@@ -21,9 +22,13 @@ from pipelines.steps._validate import require_passed, valid_cells, validate_all,
 
 
 def run_audit(request: AuditRequest) -> Audit:
-    """Audits a model. A wrong request raises, with nothing recorded; a later failure is the verdict `error`."""
+    """Audits a model. A wrong request raises, and so does one that a block or a revocation forbids.
+
+    Any later failure is the verdict `error`.
+    """
     planned = _plan(request)
     evidence, stopwatch, answers = planned.first_evidence(), Stopwatch(), []
+    refusal = None
     with work_folder() as work, _open_destination(planned, work) as destination:
         try:
             destination.begin()
@@ -32,6 +37,8 @@ def run_audit(request: AuditRequest) -> Audit:
                 model = planned.stage(work)
             evidence = replace(evidence, candidate=model.candidate, remedy=model.remedy)
             planned.plan.admit(model.remedy, model.candidate)
+            with stopwatch.timing("fetch"):
+                destination.admit(model)
             with open_scorer(model, planned.plan) as scorer:
                 while (asked := next_round(planned.plan, evidence, request.fail_fast)) is not None:
                     with stopwatch.timing("score"):
@@ -51,10 +58,14 @@ def run_audit(request: AuditRequest) -> Audit:
                 model.require_unchanged()
                 destination.confirm(model.candidate, decision)
             model._finish()
+        except Refused as error:
+            decision, refusal = failed(error), error
         except (Exception, KeyboardInterrupt) as error:
             decision = failed(error)
         evidence = with_notes(replace(evidence, timings=stopwatch.seconds), decision)
         receipt = destination.publish(evidence, decision)
+    if refusal:
+        raise refusal
     return receipt.as_audit()
 
 

@@ -53,6 +53,9 @@ def audit(
         typer.Option(help="For a server: what to read. Default: probabilities."),
     ] = None,
     serving: ServingOption = None,
+    overrule: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Audit in spite of a block or a revocation. Signed, and shown.")
+    ] = None,
 ) -> None:
     """Score a model in every cell, judge it, and record the verdict."""
     with working():
@@ -85,7 +88,8 @@ def audit(
                 device=device,
                 runner=chosen,
                 on_progress=on_progress,
-                reinstate=not github,  # no person asked for this audit
+                overrule=overrule,
+                unattended=github,
                 as_model=as_model,
                 resume=resume,
                 fail_fast=fail_fast,
@@ -119,6 +123,7 @@ def check(
     threshold: Annotated[
         float | None, typer.Option(metavar="T", help="Yes is where p_yes is over this. Default: the table's, or 0.5.")
     ] = None,
+    config: ConfigOption = None,
 ) -> None:
     """Judge predictions that were scored elsewhere. Writes to no registry."""
     with working():
@@ -126,10 +131,11 @@ def check(
 
         load_policy(policy)  # so that a mistake in it shows before the slow imports
 
+        from gate.config import load_config
         from pipelines.check import run_check
         from pipelines.cli.verdict import show
 
-        result = run_check(predictions, policy, out, as_model, threshold)
+        result = run_check(predictions, policy, out, as_model, threshold, load_config(config))
     with presenting():
         show(result, out, as_json)
     raise typer.Exit(result.exit_code)

@@ -63,6 +63,8 @@ def side_by_side(rows: list[Row]) -> Iterator[Block]:
 
 def _terms(row: Row) -> str:
     sentences = [f"{word.capitalize()}: {row[word]}." for word in ("failed", "waived") if row[word]]
+    if row["overrule"]:
+        sentences.append(f"Overruling an earlier verdict: {str(row['overrule']).rstrip('.')}.")
     if row["expires"]:
         sentences.append(f"Expires {str(row['expires'])[:10]}.")
     if row["synthetic"]:

@@ -74,15 +74,17 @@ def revoke(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why; shown in MLflow. No patient details.")],
     config: ConfigOption = None,
 ) -> None:
-    """Withdraw a version's approval."""
+    """Withdraw the approval of a version, and of any other with the same weights."""
     with working():
         from gate.config import load_config
         from pipelines import promotion
 
-        version, aliases = promotion.revoke(model, reason, load_config(config))
-    typer.echo(printable(f"REVOKED: {version}. It fails `verify` until a new audit approves it."))
+        version, twins, aliases = promotion.revoke(model, reason, load_config(config))
+    typer.echo(printable(f"REVOKED: {version}. Only `audit --overrule` can approve these weights again."))
+    for twin in twins:
+        typer.echo(printable(f"{twin} holds the same weights, so its approval has ended too."))
     if aliases:
-        typer.echo(printable(f"These aliases still point at it; the gate never removes one: {', '.join(aliases)}."))
+        typer.echo(printable(f"These aliases have not moved; the gate never removes one: {', '.join(aliases)}."))
 
 
 def _conclude(version: str, standing: "Standing", terms: Sequence[str] = (), github: bool = False) -> None:

@@ -48,7 +48,7 @@ def _facts(model: str, config: Config, policy: str | None) -> Facts:
     """Takes the audit that decides the version's standing. After a revocation, that is the last one before it."""
     version, standing = verify(model, config, policy)
     digest = governing(version, config, policy).policy.digest
-    signed = [(past, past.statement) for past in past_audits(config.trusted_keys(), version.name) if past.statement]
+    signed = [(past, past.statement) for past in past_audits(config, version.name) if past.statement]
     own = [pair for pair in signed if pair[1].version == version and pair[1].policy_digest == digest]
     deciding = [pair for pair in own if pair[1] == standing.statement] or own
     if not deciding or standing.statement is None:

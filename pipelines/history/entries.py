@@ -46,7 +46,7 @@ class Entry(Reading):
     def row(self) -> Row:
         """Gives the audit as one row of a table."""
         past, stored, signed = self.past, self.stored, self.past.statement
-        record = stored or signed
+        record = signed or stored
         return {
             "time": past.when.isoformat(timespec="seconds"),
             "model": past.model,
@@ -66,6 +66,7 @@ class Entry(Reading):
             "run_id": past.run_id or None,
             "partial": self._is_partial if stored else None,
             "noisy": "; ".join(metric for metric in FIGURES if self._is_noisy(metric)) if stored else None,
+            "overrule": signed.overrule or None if signed else None,
         }
 
     @property
@@ -82,11 +83,9 @@ class Entry(Reading):
         return cell is not None and NOISE_MARK in marks(metric, cell)
 
     def _policy_name(self) -> str | None:
-        if self.stored:
-            return self.stored.policy.name
         if self.past.statement:
-            return self.past.statement.policy_name or None
-        return None
+            return self.past.statement.policy or None
+        return self.stored.policy.name if self.stored else None
 
     def _reason(self) -> str | None:
         if self.problem:
@@ -98,7 +97,7 @@ class Entry(Reading):
 def history(model: str, config: Config) -> list[Entry]:
     """Lists the audits of a name, or of the one version that a `models:/` address names, oldest first."""
     version = find_version(model) if model.startswith("models:") else None
-    audits = past_audits(config.trusted_keys(), version.name if version else model)
+    audits = past_audits(config, version.name if version else model)
     if not audits and not version:
         aliases_of(model)  # raises, with the nearest name, if there is no such model
     if version:

@@ -3,27 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import pandas as pd
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gate.config import Config, matches
 from gate.errors import AuditError, InputError, some
-from gate.evidence._file_names import PREDICTIONS
 from gate.evidence.statement import Version
 from gate.evidence.stored import TOO_NEW, StoredAudit, Unusable
 from gate.metrics._figures import CellFigures
-from gate.policy._stopping import measure_under
 from gate.policy.context import Context
 from gate.policy.coverage import require_allowed
 from gate.policy.decide import Decision, decide
 from gate.policy.load import PolicyFile
-from gate.predictions import to_cells
 from gate.registry.aliases import aliases_of
 from gate.registry.past import PastAudit, Reading, past_audits, read_all
 from gate.registry.versions import find_version
-from gate.tables.size import require_small_parquet
 from pipelines.steps.holders import Holders
 from pipelines.steps.required import required_cells
+from pipelines.steps.stored_figures import measured_under
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class Replay:
 def replay(file: PolicyFile, config: Config, patterns: Sequence[str] = ()) -> Replay:
     """Judges again every past audit of the models that match `patterns`, or that the policy would govern."""
     keys = config.trusted_keys()
-    audits = [audit for audit in past_audits(keys) if audit.run_id]
+    audits = [audit for audit in past_audits(config) if audit.run_id]
     scope, models = _scope(file, config, patterns, {audit.model for audit in audits})
     judge = _Judge(file, keys)
     results = [judge.again(reading) for reading in read_all(audit for audit in audits if audit.model in models)]
@@ -77,7 +73,7 @@ def _serving(file: PolicyFile, results: Sequence[Replayed]) -> dict[str, Replaye
 def compare(file: PolicyFile, config: Config, model: str) -> Replayed:
     """Judges one version's last audit under the policy."""
     version, keys = find_version(model), config.trusted_keys()
-    last = _last(past_audits(keys, version.name), version)
+    last = _last(past_audits(config, version.name), version)
     if last is None:
         raise InputError(f"{version} has no finished audit, so it has no figures. Run `mfarm-gate audit` on it.")
     result = _Judge(file, keys).again(next(read_all([last])))
@@ -147,7 +143,7 @@ class _Judge:
         if missing := [str(key) for key in required if key not in scored]:
             raise Unusable(f"the policy requires {some(missing)}, which it never scored")
         context = self._holders.context(past.model, past.version, before.benchmarks, required)
-        cells = {cell.key: cell for cell in self._measured(past, before).cells}
+        cells = {cell.key: cell for cell in measured_under(self.file.policy, past, before).cells}
         for rule in self.file.policy.rules:
             if rule.attributes and any(rule.covers(key) and not cells[key].attributes for key in required):
                 raise Unusable(f"the policy judges by attribute, and {TOO_NEW}")
@@ -167,33 +163,5 @@ class _Judge:
 
     def _holder_audit(self, past: PastAudit) -> StoredAudit:
         if past.run_id not in self._holder_audits:
-            self._holder_audits[past.run_id] = self._measured(past, past.read())
+            self._holder_audits[past.run_id] = measured_under(self.file.policy, past, past.read())
         return self._holder_audits[past.run_id]
-
-    def _measured(self, past: PastAudit, stored: StoredAudit) -> StoredAudit:
-        """Gives the audit with its figures as this policy's statistics make them."""
-        why = self._why_measure(stored)
-        if why is None:
-            return stored
-        if stored.predictions_digest is None:
-            raise Unusable(f"{why}, and its per-case rows were not uploaded")
-        with past.file(PREDICTIONS, stored.predictions_digest) as path:
-            require_small_parquet(path)
-            rows = pd.read_parquet(path)
-        recorded = {cell.key: cell.metrics["noise"] for cell in stored.cells}
-        noise = {key: value for key, value in recorded.items() if value is not None}
-        policy, sizes = self.file.policy, {cell.key: cell.round.sizes for cell in stored.cells if cell.round}
-        cells = [measure_under(policy, cell, sizes.get(cell.key)) for cell in to_cells(rows, noise)]
-        return stored.measured_again(cells, policy.statistics)
-
-    def _why_measure(self, stored: StoredAudit) -> str | None:
-        """Says why the stored figures will not do for this policy, if they will not."""
-        policy = self.file.policy
-        if stored.statistics != policy.statistics:
-            return "the statistics differ"
-        for rule in policy.rules:
-            if any(cell.undefined.get(rule.metric) == TOO_NEW for cell in stored.cells):
-                return f"the policy needs {rule.metric}, and {TOO_NEW}"
-        if policy.confidence and any(not cell.harm_counts and not cell.observed for cell in stored.cells):
-            return f"`confidence` needs more counts, and {TOO_NEW}"
-        return None

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -9,19 +10,31 @@ from gate._endpoint.client import Client
 from gate._endpoint.fingerprint import change_since
 from gate.candidate._kind import CLASSIFIER
 from gate.candidate._serving_file import SERVING, describe_usages, quoted
+from gate.candidate.identity import weights_digest
 from gate.candidate.stage import Candidate, differences
 from gate.config import Config, Governance
 from gate.errors import AuditError, InputError, some
 from gate.evidence.keys import signing_key
-from gate.evidence.statement import Statement, Version, _EndpointApproval
+from gate.evidence.objections import weight_files_digest, weights_of
+from gate.evidence.statement import Identity, Statement, Version, _EndpointApproval
 from gate.policy.load import load_policy
 from gate.policy.values import valid_alias
 from gate.registry._ledger import Ledger, Standing
 from gate.registry.aliases import aliases_of, set_alias
+from gate.registry.client import unless_refused
 from gate.registry.display import show_verdict
+from gate.registry.kept import keep
 from gate.registry.versions import find_version
 from gate.report.markdown import escape
-from pipelines.steps.target import _fetch_again, _fetch_settings_again
+from gate.workfolder import work_folder
+from pipelines.promotion.twins import show_on_twins
+from pipelines.steps.target import Target, _fetch_again, _fetch_settings_again
+
+
+class Revoked(NamedTuple):
+    version: Version
+    twins: list[Version]  # the other versions with the same weights, whose approvals have ended too
+    aliases: list[str]  # that still point at any of them
 
 
 def verify(model: str, config: Config, policy: str | None = None) -> tuple[Version, Standing]:
@@ -119,8 +132,8 @@ def promote(model: str, alias: str, config: Config, policy: str | None = None) -
     return version, found
 
 
-def revoke(model: str, reason: str, config: Config) -> tuple[Version, list[str]]:
-    """Withdraws every approval so far. Returns the aliases that still point at the version."""
+def revoke(model: str, reason: str, config: Config) -> Revoked:
+    """Withdraws every approval of a version's weights within its registered model, and forbids new ones."""
     if not 0 < len(reason.strip()) <= 1000:
         raise InputError("--reason must say why, in at most 1,000 characters.")
     key = signing_key()
@@ -130,11 +143,39 @@ def revoke(model: str, reason: str, config: Config) -> tuple[Version, list[str]]
     if trusted and key.public_key() not in trusted:
         raise InputError("GATE_SIGNING_KEY is not one of the trusted keys, so its revocation would not count.")
     version = find_version(model)
-    statement = Statement(verdict="revoked", version=version, issued=datetime.now(UTC), reason=reason.strip())
-    Ledger.append(Ledger.read(version, config.trusted_keys(key)).sign(statement, key))
+    reason, keys = reason.strip(), config.trusted_keys(key)
+
+    def record(weights: set[str]) -> Statement:
+        identity = Identity(weights=tuple(sorted(weights)))
+        statement = Statement(
+            verdict="revoked", version=version, issued=datetime.now(UTC), reason=reason, identity=identity
+        )
+        Ledger.append(Ledger.read(version, keys).sign(statement, key))
+        return statement
+
+    ledger = Ledger.read(version, keys)
+    weights = {name for earlier in ledger.statements for name in weights_of(earlier)}
+    if any(earlier.identity and earlier.identity.weights and earlier.run_id for earlier in ledger.statements):
+        statement = record(weights)
+    else:  # no audit has named its weights. Fetching them takes long, and an approval must not last meanwhile
+        at_once = record(weights) if ledger.last_approval else None
+        fetched = _present_weights(version, config)
+        statement = at_once if at_once and fetched <= weights else record(weights | fetched)
     summary = f"**mfarm-gate: {statement}.** {escape(reason)}"
-    show_verdict(version, "revoked", statement.reason, summary=lambda _: summary)
-    return version, [alias for alias, number in aliases_of(version.name).items() if number == version.number]
+    show_verdict(version, "revoked", reason, summary=lambda _: summary)
+    keep(version.name)
+    twins = show_on_twins(version, keys)
+    numbers = {one.number for one in (version, *twins)}
+    return Revoked(version, twins, [alias for alias, number in aliases_of(version.name).items() if number in numbers])
+
+
+def _present_weights(version: Version, config: Config) -> set[str]:
+    """Names the weights that a version holds. It has none if a server answers for it, or if they cannot be read."""
+    with unless_refused(), work_folder() as work:
+        staged = work / "candidate"
+        candidate = Target(str(version), version).stage(config, work, staged, contained=True, approved=True)
+        return {weights_digest(staged, candidate), *weight_files_digest(candidate.files)}
+    return set()
 
 
 def _trusted(config: Config) -> list[Ed25519PublicKey]:

@@ -56,8 +56,8 @@ def _conclude(version: Version, dead: list[AuditRun], config: Config, keys: Sequ
     if run and signed and signed.run_id == run.id:
         if run in dead:  # still open; an audit that ended its run had dealt with the alias
             _move_alias(version, config)
-        summary = brief_summary(signed.verdict, signed.policy_name, report_link(run.experiment, run.id))
-        show_verdict(version, signed.verdict, signed.reason, scores | {"gate_policy": signed.policy_name}, summary)
+        summary = brief_summary(signed.verdict, signed.policy, report_link(run.experiment, run.id))
+        show_verdict(version, signed.verdict, signed.reason, scores | {"gate_policy": signed.policy}, summary)
     elif run and _is_only_record(run, keys):
         show_verdict(version, run.tags["gate_verdict"], run.tags.get("gate_reason", ""), scores)
     else:

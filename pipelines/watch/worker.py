@@ -11,12 +11,14 @@ from gate.errors import Unreachable, describe
 from gate.evidence.keys import signing_key
 from gate.evidence.statement import Version
 from gate.policy._verdicts import VERDICTS
-from gate.registry._inconclusive import inconclusive_run
 from gate.registry._ledger import Ledger
 from gate.registry.display import RUNNING, show_verdict
+from gate.registry.record import REFUSED
+from gate.registry.unsigned import unsigned_end
 from gate.registry.versions import Gone, tags_of
 from gate.scoring.job import Progress, Runner
 from pipelines.audit import AuditRequest, run_audit
+from pipelines.audit.clearance import Refused
 from pipelines.promotion.recover import recover
 from pipelines.watch.outbound import Workflow, announce
 from pipelines.watch.queue import Queue
@@ -88,12 +90,19 @@ class Worker:
         ledger = Ledger.read(version, keys)
         found = ledger.standing(governance)
         statement = found.statement
-        if statement and VERDICTS[statement.verdict].is_final:
+        confidence = governance.policy.policy.confidence  # the digest does not show whether the policy has one
+        is_outdated = statement and statement.verdict == "approved" and statement.as_measured and confidence
+        if statement and not is_outdated and VERDICTS[statement.verdict].is_final:
             # With no attempt it is old news. After an approval has lapsed, a person asks for the next audit.
             if attempts and (found.approved or statement.verdict != "approved"):
                 announce(f"{statement.verdict.upper()}: {version}. {statement.reason}")
             return None
-        if run := inconclusive_run(version, ledger.tags, governance):  # the same cases would give the same verdict
+        run = unsigned_end(version, ledger.tags, governance)
+        if run and REFUSED in run.tags:
+            if attempts:  # with none, the refusal is old, and a waiver may have come since
+                _announce_refused(version, run.tags.get("gate_reason", ""))
+                return None
+        elif run and confidence:  # the same cases would give the same verdict
             if attempts:
                 _announce_inconclusive(version, run.tags.get("gate_reason", ""))
             return None
@@ -120,9 +129,13 @@ class Worker:
             device=self.device,
             runner=runner,
             on_progress=self._on_progress,
-            reinstate=False,
+            unattended=True,
         )
-        audit = run_audit(request)
+        try:
+            audit = run_audit(request)
+        except Refused as refusal:
+            _announce_refused(version, str(refusal))
+            return None
         for action in audit.actions:
             log.info("%s: %s", version, action)
         if audit.failure is Unreachable:
@@ -145,6 +158,10 @@ class Worker:
     def _on_progress(self, _: Progress) -> None:
         if self.stopping.is_set():
             raise Abandoned
+
+
+def _announce_refused(version: Version, reason: str) -> None:
+    announce(f"REFUSED: {version}. {reason} The watcher will not try again.", logging.WARNING)
 
 
 def _announce_inconclusive(version: Version, reason: str) -> None:

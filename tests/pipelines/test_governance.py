@@ -70,7 +70,7 @@ def test_the_champion_s_figures_come_from_its_signed_audit_alone(site, registry)
     assert cli("revoke", champion, "--reason", "A doubt").exit_code == 0
     assert "approved, since revoked" in cli("history", champion.name).stdout
     assert "That approval has ended" in cli("policy", "compare", "quick.yaml", champion).stdout
-    assert site.audit(champion).exit_code == 1  # it cannot pass by meeting itself
+    assert site.audit(champion, overrule="No doubt").exit_code == 1  # it cannot pass by meeting itself
 
 
 @pytest.mark.slow
@@ -82,7 +82,7 @@ def test_removing_the_alias_does_not_skip_the_comparison(site, registry):
     for holder in (None, "2"):  # nobody holds it, and then the candidate itself
         if holder:
             registry.set_registered_model_alias(champion.name, "champion", holder)
-        result = site.audit(worse)
+        result = site.audit(worse, overrule="To see the comparison")
         assert result.exit_code == 1 and f"the last approved version, {champion}), where it is 1.000" in result.reason
     registry.delete_registered_model_alias(champion.name, "champion")
 

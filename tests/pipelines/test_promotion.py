@@ -8,7 +8,8 @@ import mlflow
 import pytest
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from gate.config import Config
+from gate.config import Config, load_config
+from gate.errors import InputError
 from gate.evidence.keys import signing_key, trusted_keys, write_key_pair
 from gate.evidence.standing import statements_in
 from gate.evidence.statement import Version
@@ -44,6 +45,12 @@ def overwrite(version, name, text):
 
 def statements(site, version):
     return statements_in(tags_of(version), trusted_keys([site.folder / "keys/gate.pub"]))
+
+
+def ungoverned(site, keys="[keys/gate.pub]"):
+    """The site's terms, under a gate.yaml that lists no model."""
+    Path("other.yaml").write_text(f"format: 1\npublic_keys: {keys}\n")
+    return {"policy": "quick.yaml", "benchmarks": [site.benchmark], "config": load_config(Path("other.yaml"))}
 
 
 def test_an_approval_promotes_and_binds_its_evidence(site, approved, registry):
@@ -100,7 +107,7 @@ def test_a_revocation_that_was_overwritten(site, approved, registry):
     tag = next(name for name in tags_of(approved) if name.endswith(".revoked"))
     registry.set_model_version_tag(approved.name, "1", tag, "x")
     assert_refused(approved, f"Its tag '{tag}' is not an intact signed verdict")
-    again = site.audit(approved)
+    again = site.audit(approved, overrule="A mistake.")
     assert (again.exit_code, again.signed, "cannot be approved" in again.reason) == (3, False, True)
     assert cli("revoke", approved, "--reason", "Recalled again.").exit_code == 0
 
@@ -143,14 +150,15 @@ def test_how_the_model_must_be_served_is_in_the_audit_s_notes(site):
 
 def test_another_key_s_signature(site, tmp_path):
     version = site.register()
-    result = site.audit(version, key=write_key_pair(tmp_path / "other"))
+    result = site.audit(version, key=write_key_pair(tmp_path / "other"), **ungoverned(site))
     assert "not a trusted one" in after_alike(result.notes)[0]
     assert_refused(version, "not signed by a trusted key")
 
 
-def test_an_unsigned_verdict_says_so(site):
+@pytest.mark.parametrize("keys", ["[keys/gate.pub]", "[]"])
+def test_an_unsigned_verdict_says_so_and_moves_no_alias(site, keys):
     version = site.register()
-    assert "This verdict is unsigned" in after_alike(site.audit(version, key=None).notes)[0]
+    assert "This verdict is unsigned" in after_alike(site.audit(version, key=None, **ungoverned(site, keys)).notes)[0]
     assert not mlflow.MlflowClient().get_registered_model(version.name).aliases
     assert_refused(version, "has no signed verdict")
 
@@ -184,9 +192,11 @@ def test_a_revocation_outlasts_a_running_audit_and_an_automatic_one(site, approv
         cli("revoke", approved, "--reason", "Recalled.")
         scripted(*args)
 
-    for options in ({"runner": runner}, {"reinstate": False}):
-        assert "It meets the policy, but was revoked" in site.audit(approved, **options).reason
+    for options in ({}, {"overrule": "The first recall was a mistake."}):  # the second is recalled anew
+        assert "It meets the policy, but was revoked" in site.audit(approved, runner=runner, **options).reason
         assert_refused(approved, "Recalled.")
+    with pytest.raises(InputError, match="Only a person can overrule"):
+        site.audit(approved, unattended=True, overrule="A job asks.")
 
 
 def test_an_approval_followed_by_a_block(site, approved):
@@ -214,7 +224,9 @@ def test_revoke(site, approved, tmp_path, monkeypatch):
     assert (result.exit_code, "never removes one: approved." in result.stdout) == (0, True)
     assert tags_of(approved)["gate_verdict"] == "revoked"
     assert_refused(approved, "Recalled by the vendor.")
-    site.audit(approved)
+    with pytest.raises(InputError, match="This version was revoked"):
+        site.audit(approved)
+    site.audit(approved, overrule="The vendor took it back.")
     assert cli("verify", approved).exit_code == 0
 
     write_key_pair(tmp_path / "other")

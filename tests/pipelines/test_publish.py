@@ -54,6 +54,9 @@ def audit(site, monkeypatch, tmp_path):
     version, config = Version(site.prefix, 1, "s3://models/1", 0), load_config(site.config)
     registry, out = Registry(version), tmp_path / "out"
     monkeypatch.setattr(_ledger, "tags_of", lambda _: dict(registry.tags))
+    monkeypatch.setattr(_ledger, "read_envelopes", lambda _: [])
+    monkeypatch.setattr(_publish, "keep", lambda _: None)
+    monkeypatch.setattr(_publish, "show_on_twins", lambda *_: [])
     monkeypatch.setattr(_ledger, "tag_version", registry.tag_version)
     monkeypatch.setattr(_publish, "settle_aliases", registry.settle_aliases)
     plan = make_plan(None, (), config.governance(version.name))

@@ -59,6 +59,25 @@ def test_only_an_approved_version_takes_a_protected_alias_or_a_stage(client, sit
     assert "Recalled." in refusal(client.set_registered_model_alias, good.name, "champion", "1")
 
 
+def test_a_twin_s_revocation_counts_and_its_copy_is_append_only(client, site):
+    good, twin = site.register(weights="same"), site.register(weights="same")
+    site.audit(good)
+    # As an earlier release left them: with no identity, and no copy.
+    earlier = Ledger.read(good, [signing_key().public_key()]).newest
+    for update in ({"verdict": "blocked", "too_few_cases": True}, {"verdict": "revoked", "files": {}}):
+        statement = earlier.model_copy(update={"version": twin, "identity": None, "reason": "Recalled."} | update)
+        Ledger.append(Ledger.read(twin, [signing_key().public_key()]).sign(statement, signing_key()))
+    assert "Recalled." in refusal(client.set_registered_model_alias, good.name, "champion", "1")
+    client.delete_model_version(twin.name, "2")
+    assert "Recalled." in refusal(client.set_registered_model_alias, good.name, "champion", "1")
+
+    copy = min(client.get_registered_model(good.name).tags)
+    assert "never changed" in refusal(client.set_registered_model_tag, good.name, copy, "x")
+    assert "never changed" in refusal(client.delete_registered_model_tag, good.name, copy)
+    client.set_registered_model_tag(good.name, "team", "ED")
+    client.delete_registered_model_tag(good.name, "team")
+
+
 def test_the_ui_s_own_route_gets_the_reason(client, site):
     body = json.dumps({"name": site.register().name, "alias": "champion", "version": "1"}).encode()
     url = f"{client.tracking_uri}/ajax-api/2.0/mlflow/registered-models/alias"

@@ -115,7 +115,9 @@ class Case:
         self.before, self.earlier = self._record(), self.statements()
 
     def start(self, *more, **options):
-        return self.drill.launch(["audit", self.version, "--out", self.folder, *more], self.log, **options)
+        return self.drill.launch(
+            ["audit", self.version, "--out", self.folder, "--overrule", "A drill.", *more], self.log, **options
+        )
 
     def finish(self, process):
         process.join(300)

@@ -40,11 +40,12 @@ class Site:
         cells = f"tiers: [high], quantizations: [{quantizations}]"
         policy.write_text(policy.read_text().replace("quantizations: [16bit]", cells))
 
-    def register(self, behaviour="fair", name="", serving=None):
-        """Files that only `scripted` can score. `serving` is the text of a gate-serving.yaml."""
+    def register(self, behaviour="fair", name="", serving=None, weights=None):
+        """Files that only `scripted` can score, with new weights by default. `serving` is for gate-serving.yaml."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        for file in ("model.safetensors", "tokenizer.json", "chat_template.jinja"):
+        for file in ("tokenizer.json", "chat_template.jinja"):
             (folder / file).write_text("{}")
+        (folder / "model.safetensors").write_text(weights or unique("weights"))
         (folder / "config.json").write_text(json.dumps({"behaviour": behaviour}))
         if serving:
             (folder / "gate-serving.yaml").write_text(serving)

@@ -1,0 +1,170 @@
+"""Decides, before any scoring, whether earlier blocks and revocations allow an audit to approve a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from gate.candidate._serving_file import task_of
+from gate.candidate.identity import identify_files, identify_server
+from gate.errors import GateError, InputError, Unreachable, some
+from gate.evidence.objections import bearing_on, in_force, weights_of
+from gate.evidence.statement import Identity, Statement, Version
+from gate.metrics._figures import CellFigures
+from gate.policy._apply import apply_rules
+from gate.policy.context import Context
+from gate.policy.decide import Decision
+from gate.policy.finding import Finding
+from gate.policy.schema import Policy, Waiver
+from gate.registry.past import signed_audit
+from gate.report._problems import kind_of
+from gate.scoring.job import CANDIDATE
+from gate.words import STANDARD_QUANTIZATIONS
+from pipelines.audit.request import PlannedAudit
+from pipelines.steps.holders import Holders
+from pipelines.steps.score import StagedModel
+from pipelines.steps.stored_figures import measured_under
+
+_OVERRULE = "a person can run `mfarm-gate audit {} --overrule REASON`, and that reason is signed."
+
+
+class Refused(InputError):
+    """A block or a revocation holds for the model, so it was not scored."""
+
+    def __init__(self, message: str, objection: Statement) -> None:
+        super().__init__(message)
+        self.objection = objection
+
+
+@dataclass(frozen=True)
+class Review:
+    """What today's policy makes of a block's stored figures."""
+
+    holds: str = ""  # why the block still does; empty if it does not
+    waivers: tuple[Waiver, ...] = ()  # without which it would
+
+
+@dataclass(frozen=True)
+class Clearance:
+    """The terms on which an audit may go on."""
+
+    approval: Statement  # that it would sign, as far as that is known before scoring
+    notes: tuple[str, ...] = ()  # name each objection that it passes, and why it may
+
+    def applied_to(self, decision: Decision) -> Decision:
+        """Makes an approval rest on the waivers that allowed its audit, whether or not its own figures need them."""
+        if decision.verdict != "approved" or not self.approval.waivers:
+            return decision
+        waivers = tuple(dict.fromkeys([*decision.waivers, *self.approval.waivers]))
+        ends = [*(waiver.ends for waiver in waivers), *filter(None, [decision.expires])]
+        return replace(decision, waivers=waivers, expires=min(ends))
+
+
+def clear(planned: PlannedAudit, version: Version, model: StagedModel) -> Clearance:
+    """Identifies a staged model, and raises `Refused` if this audit could approve it but may not."""
+    approval = draft_approval(planned, version)
+    if planned.request.key is not None:
+        identity = _identify(planned, version, model)
+        approval = approval.model_copy(update={"files": model.candidate.files, "identity": identity})
+    if not planned.can_approve:  # it lifts nothing, so nothing stands in its way
+        return Clearance(_following(approval, planned.known))
+    return weigh(approval, planned.known, partial(_review, planned, version), planned.request.overrule)
+
+
+def draft_approval(planned: PlannedAudit, version: Version) -> Statement:
+    """Begins the approval that an audit may sign. It dates from the audit's start."""
+    digest = planned.plan.policy.digest
+    return Statement(
+        verdict="approved",
+        version=version,
+        issued=planned.started,
+        reason="",
+        policy_digest=digest,
+        identity=Identity(),
+    )
+
+
+def weigh(
+    approval: Statement, statements: Sequence[Statement], review: Callable[[Statement], Review], overrule: str | None
+) -> Clearance:
+    """Answers each objection in force: by the `review` of a block, or by a person's reason. Else raises `Refused`."""
+    notes, overruled, waivers = [], [], []
+    for objection in reversed(in_force(approval, statements)):
+        found = review(objection) if objection.verdict == "blocked" else Review("A revocation follows the weights.")
+        told = objection.told_to(approval.version)
+        if not found.holds:
+            why = f"waives {some(repr(w.rule) for w in found.waivers)}" if found.waivers else "accepts those figures"
+            notes.append(f"{told} It may be audited again, as the policy {why}.")
+            waivers += found.waivers
+        elif overrule:
+            notes.append(f"{told} A person asked to overrule that, which only an approval does: {overrule}")
+            overruled.append(objection.id)
+        else:
+            raise Refused(f"{told} {found.holds} {_ways_out(objection, approval.version)}", objection)
+    terms = {"overruled": tuple(overruled), "overrule": overrule if overruled else "", "waivers": tuple(waivers)}
+    return Clearance(_following(approval, statements).model_copy(update=terms), tuple(notes))
+
+
+def review_figures(policy: Policy, cells: Sequence[CellFigures], context: Context) -> Review:
+    """Judges a block's figures again. Cells that it never scored are for the new audit to judge."""
+    if not policy.audit.stop_early:
+        cells = [replace(cell, round=None) for cell in cells]
+    findings = apply_rules(policy, cells, context, [cell.key for cell in cells], bounds=False)
+    if failed := lasting_failures(findings, cells):
+        rules = some(map(repr, dict.fromkeys(finding.rule for finding in failed)))
+        return Review(f"Those figures still fail {rules}, and other cases do not undo that.")
+    waived = dict.fromkeys(finding.rule for finding in findings if finding.status == "waived")
+    return Review(waivers=tuple(filter(None, (policy.waiver(rule, context.model, context.number) for rule in waived))))
+
+
+def lasting_failures(findings: Sequence[Finding], cells: Sequence[CellFigures]) -> list[Finding]:
+    """Picks the failures that are not for too few cases."""
+    by_key = {cell.key: cell for cell in cells}
+    return [one for one in findings if one.status == "fail" and kind_of(one, by_key[one.key]) != "small"]
+
+
+def as_blocked(identity: Identity, failures: Sequence[Finding]) -> Identity:
+    """Keeps the settings of the tasks that failed, so that a change to another task's does not lift the block."""
+    tasks = {task_of(finding.key.benchmark) for finding in failures}
+    return Identity(
+        weights=identity.weights, setups={task: identity.setups[task] for task in tasks & {*identity.setups}}
+    )
+
+
+def _following(approval: Statement, statements: Sequence[Statement]) -> Statement:
+    return approval.model_copy(update={"follows": tuple(other.id for other in bearing_on(approval, statements))})
+
+
+def _ways_out(objection: Statement, version: Version) -> str:
+    if objection.verdict == "revoked":
+        return f"Register other weights; or {_OVERRULE.format(version)}"
+    return f"Mend the model or its serving settings, or have the rule waived; or {_OVERRULE.format(version)}"
+
+
+def _identify(planned: PlannedAudit, version: Version, model: StagedModel) -> Identity:
+    systems = {benchmark.spec.name: benchmark.spec.system for benchmark in planned.plan.benchmarks}
+    if planned.endpoint is None:
+        return identify_files(model.folder / CANDIDATE, model.candidate, model.remedy, systems)
+    same_model_as = getattr(planned.endpoint, "same_model_as", None)
+    earlier = [weights_of(other) for other in planned.known if str(other.version) == same_model_as]
+    return identify_server({version.key}.union(*earlier), model.candidate, model.remedy, systems)
+
+
+def _review(planned: PlannedAudit, version: Version, block: Statement) -> Review:
+    file = planned.plan.policy
+    required = file.policy.audit
+    try:
+        past = signed_audit(block)
+        stored = measured_under(file.policy, past, past.read())
+        cells = [
+            cell
+            for cell in stored.cells
+            if cell.key.quantization in (required.quantizations or STANDARD_QUANTIZATIONS)
+            and (required.tiers is None or cell.key.tier in required.tiers)
+        ]
+        keys = [cell.key for cell in cells]
+        context = Holders(file, planned.request.keys).context(version.name, version, stored.benchmarks, keys)
+        return review_figures(file.policy, cells, context)
+    except Unreachable:
+        raise
+    except GateError as error:
+        return Review(f"That block holds, since its figures cannot be judged again: {str(error).rstrip('.')}.")

@@ -20,6 +20,7 @@ from gate.report._problems import kind_of
 from gate.scoring.job import CANDIDATE
 from gate.words import STANDARD_QUANTIZATIONS
 from pipelines.audit.request import PlannedAudit
+from pipelines.promotion.twins import present_weights
 from pipelines.steps.holders import Holders
 from pipelines.steps.score import StagedModel
 from pipelines.steps.stored_figures import measured_under
@@ -146,7 +147,11 @@ def _identify(planned: PlannedAudit, version: Version, model: StagedModel) -> Id
         return identify_files(model.folder / CANDIDATE, model.candidate, model.remedy, systems)
     same_model_as = getattr(planned.endpoint, "same_model_as", None)
     earlier = [weights_of(other) for other in planned.known if str(other.version) == same_model_as]
-    return identify_server({version.key}.union(*earlier), model.candidate, model.remedy, systems)
+    identity = identify_server({version.key}.union(*earlier), model.candidate, model.remedy, systems)
+    if held := model.candidate.unscored:  # the binding says that the server runs the version's own weights
+        weights = {*identity.weights, *held.values(), *present_weights(version, planned.request.config)}
+        return Identity(weights=tuple(sorted(weights)), setups=identity.setups)
+    return identity
 
 
 def _review(planned: PlannedAudit, version: Version, block: Statement) -> Review:

@@ -138,7 +138,7 @@ class PlannedAudit:
             cache = Cache(request.config.settings.cache_gb, request.resume)
             if self.target.version and isinstance(self.endpoint, Binding):
                 require_own_answers(self.endpoint, self.target.version, request.keys)
-            return open_server(self.target, self.endpoint, audit, work, cache, request.on_progress)
+            return open_server(self.target, self.endpoint, audit, work, cache, request.on_progress, plan.benchmarks)
         return stage_model(
             self.target, request.config, work, request.device, request.runner, request.on_progress, request.resume
         )

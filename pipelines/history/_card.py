@@ -47,9 +47,9 @@ def write_papers(model: str, out: Path, declared_path: Path | None, config: Conf
 def _facts(model: str, config: Config, policy: str | None) -> Facts:
     """Takes the audit that decides the version's standing. After a revocation, that is the last one before it."""
     version, standing = verify(model, config, policy)
-    digest = governing(version, config, policy).policy.digest
+    file = governing(version, config, policy).policy
     signed = [(past, past.statement) for past in past_audits(config, version.name) if past.statement]
-    own = [pair for pair in signed if pair[1].version == version and pair[1].policy_digest == digest]
+    own = [pair for pair in signed if pair[1].version == version and pair[1].policy_digest == file.digest]
     deciding = [pair for pair in own if pair[1] == standing.statement] or own
     if not deciding or standing.statement is None:
         raise NotApproved(f"{version} has no signed audit under its policy, so it has no figures. {standing.reason}")
@@ -60,6 +60,5 @@ def _facts(model: str, config: Config, policy: str | None) -> Facts:
         raise AuditError(f"The signed audit of {version} cannot be used, because {error}. Audit it again.") from None
     earlier = [other for _, other in signed if other.verdict != "approved" and other.issued < statement.issued]
     is_this_block = statement.verdict == "blocked" and statement == standing.statement
-    return Facts(
-        statement, audit, standing.approved, "" if is_this_block else standing.reason, earlier, datetime.now(UTC)
-    )
+    why = "" if is_this_block else standing.reason
+    return Facts(statement, audit, standing.approved, why, earlier, datetime.now(UTC), policy_title=file.title)

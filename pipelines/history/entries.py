@@ -85,7 +85,7 @@ class Entry(Reading):
     def _policy_name(self) -> str | None:
         if self.past.statement:
             return self.past.statement.policy or None
-        return self.stored.policy.name if self.stored else None
+        return self.stored.policy.title or self.stored.policy.name if self.stored else None
 
     def _reason(self) -> str | None:
         if self.problem:

@@ -6,29 +6,25 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from gate._endpoint.client import Client
-from gate._endpoint.fingerprint import change_since
 from gate.candidate._kind import CLASSIFIER
 from gate.candidate._serving_file import SERVING, describe_usages, quoted
-from gate.candidate.identity import weights_digest
 from gate.candidate.stage import Candidate, differences
 from gate.config import Config, Governance
 from gate.errors import AuditError, InputError, some
 from gate.evidence.keys import signing_key
-from gate.evidence.objections import weight_files_digest, weights_of
+from gate.evidence.objections import weights_of
 from gate.evidence.statement import Identity, Statement, Version, _EndpointApproval
 from gate.policy.load import load_policy
 from gate.policy.values import valid_alias
 from gate.registry._ledger import Ledger, Standing
 from gate.registry.aliases import aliases_of, set_alias
-from gate.registry.client import unless_refused
 from gate.registry.display import show_verdict
 from gate.registry.kept import keep
 from gate.registry.versions import find_version
 from gate.report.markdown import escape
-from gate.workfolder import work_folder
-from pipelines.promotion.twins import show_on_twins
-from pipelines.steps.target import Target, _fetch_again, _fetch_settings_again
+from pipelines.promotion.twins import present_weights, show_on_twins
+from pipelines.steps._binding import server_change
+from pipelines.steps.target import _fetch_again, _fetch_settings_again
 
 
 class Revoked(NamedTuple):
@@ -49,7 +45,7 @@ def verify(model: str, config: Config, policy: str | None = None) -> tuple[Versi
         present = _present(checked, config)
     except AuditError as error:
         return version, replace(found, approved=False, reason=f"Its files cannot be checked. {error}")
-    if isinstance(checked, _EndpointApproval) and (change := _server_change(checked, present, config)):
+    if isinstance(checked, _EndpointApproval) and (change := server_change(checked, present, config)):
         return version, replace(found, approved=False, reason=f"It was {checked}, but {change}")
     found = verify_signature(version, config, policy)  # again: fetching takes long, and a new verdict may come
     if not found.approved or found.statement is None:
@@ -66,19 +62,6 @@ def _present(approval: Statement, config: Config) -> Candidate:
     if isinstance(approval, _EndpointApproval):
         return _fetch_settings_again(approval.version)
     return _fetch_again(approval.version, config)
-
-
-def _server_change(approval: _EndpointApproval, present: Candidate, config: Config) -> str | None:
-    """Says how the server, or the way that it is used, differs from what was approved."""
-    if changed := differences(approval.endpoint.settings_files, present.files):
-        return f"its files have changed since ({some(changed)}). Audit it again."
-    binding = config._binding(str(approval.version))
-    assert binding is not None  # or the approval would not stand
-    try:
-        change = change_since(approval.endpoint.fingerprint, Client(binding))
-    except AuditError as error:
-        return f"its server cannot be checked. {error}"
-    return f"{binding} is not the model that was audited: {change}. Audit it again." if change else None
 
 
 def _serving_notes(approval: Statement, present: Candidate, config: Config) -> list[str]:
@@ -159,7 +142,7 @@ def revoke(model: str, reason: str, config: Config) -> Revoked:
         statement = record(weights)
     else:  # no audit has named its weights. Fetching them takes long, and an approval must not last meanwhile
         at_once = record(weights) if ledger.last_approval else None
-        fetched = _present_weights(version, config)
+        fetched = present_weights(version, config)
         statement = at_once if at_once and fetched <= weights else record(weights | fetched)
     summary = f"**mfarm-gate: {statement}.** {escape(reason)}"
     show_verdict(version, "revoked", reason, summary=lambda _: summary)
@@ -167,15 +150,6 @@ def revoke(model: str, reason: str, config: Config) -> Revoked:
     twins = show_on_twins(version, keys)
     numbers = {one.number for one in (version, *twins)}
     return Revoked(version, twins, [alias for alias, number in aliases_of(version.name).items() if number in numbers])
-
-
-def _present_weights(version: Version, config: Config) -> set[str]:
-    """Names the weights that a version holds. It has none if a server answers for it, or if they cannot be read."""
-    with unless_refused(), work_folder() as work:
-        staged = work / "candidate"
-        candidate = Target(str(version), version).stage(config, work, staged, contained=True, approved=True)
-        return {weights_digest(staged, candidate), *weight_files_digest(candidate.files)}
-    return set()
 
 
 def _trusted(config: Config) -> list[Ed25519PublicKey]:

@@ -35,6 +35,8 @@ def _why_measure(policy: Policy, stored: StoredAudit) -> str | None:
     for rule in policy.rules:
         if any(cell.undefined.get(rule.metric) == TOO_NEW for cell in stored.cells):
             return f"the policy needs {rule.metric}, and {TOO_NEW}"
-    if policy.confidence and any(not cell.harm_counts and not cell.observed for cell in stored.cells):
+    if policy.confidence and any(not cell.harm_counts for cell in stored.cells):
         return f"`confidence` needs more counts, and {TOO_NEW}"
+    if stored.predictions_digest and any(cell.may_hide_non_answers for cell in stored.cells):
+        return "it counted non-answers as answers"
     return None

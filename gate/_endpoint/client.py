@@ -29,7 +29,11 @@ RETRY = Retry(
 )
 LONGER_CONTEXT = "Serve it with a longer context, or shorten the longest cases."
 _LIMITS = ("max_tokens", "max_completion_tokens")
-_FILTERED = re.compile(r"content[_ ]?(filter|policy|management policy)|ResponsibleAIPolicy|guardrail|moderation", re.I)
+_FILTERED = re.compile(
+    r"content[_ ]?(filter|policy|management policy)|ResponsibleAIPolicy|guardrail[_ ](intervened|policy)"
+    r"|requires moderation",
+    re.I,
+)
 _TOO_LONG = re.compile(r"context[_ ](length|size|window)|maximum model length|(prompt|input) is too long", re.I)
 # Only a known code is shown, as any other text could tell of the patient.
 _CODES = re.compile(

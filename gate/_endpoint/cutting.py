@@ -1,17 +1,19 @@
 """Finds out if a server cuts long prompts. Many do so in silence, and every group would then look alike."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import cycle
+from string import ascii_letters
 from typing import NamedTuple
 
 from gate._endpoint.client import LONGER_CONTEXT, Client, Refused
 from gate._endpoint.groups import CASES
 from gate._endpoint.reading import Unreadable, ask_and_read
 from gate._endpoint.reply import Reply
+from gate._endpoint.spoken import pieces_of, question_in
 from gate.errors import AuditError
-from gate.scoring._words import Words
+from gate.scoring._words import YES_NO, Words
 from gate.scoring.job import Prompt
 
 _PLACES = {"start": 0.0, "middle": 0.5, "end": 1.0}
@@ -28,6 +30,17 @@ class Counted(NamedTuple):
     tokens: int
 
 
+class Pair(NamedTuple):
+    """Two notes that should get unlike answers to one question. The first is the longer."""
+
+    notes: tuple[str, str]
+    question: str
+    words: Words
+
+
+_PASSWORDS = Pair(("Lemon is the password.", "Plum is the password."), "Is the password lemon? Yes or No.", YES_NO)
+
+
 @dataclass
 class CutCheck:
     """Tries the prompts that are likeliest to be cut. Each check raises `AuditError`."""
@@ -36,6 +49,7 @@ class CutCheck:
     top_logprobs: int
     words: Words
     _records: dict[str, float] = field(default_factory=dict)  # of the prompts whose count was checked
+    _letters: Iterator[str] = field(default_factory=lambda: cycle(ascii_letters))
 
     def require_counted_whole(self, answered: Sequence[Counted]) -> None:
         """Checks the server's own count of tokens, on the prompts that go furthest of all so far."""
@@ -61,7 +75,7 @@ class CutCheck:
 
     def require_read_whole(self, longest: Prompt) -> None:
         """Checks that each part of a prompt this long reaches the model, whatever the server says that it counted."""
-        if len(longest.user.split()) < _LONG:
+        if len(pieces_of(longest.user)) < _LONG:
             return
         # A server that refuses what it cannot hold cuts nothing, and its other faults show in the audit itself.
         with suppress(Refused, Unreadable):
@@ -72,41 +86,45 @@ class CutCheck:
 
     def _count_falls_short(self, suspect: Counted) -> bool:
         """A whole text has more tokens than any part of it, and as many as its two halves."""
-        prompt, tokens = suspect
-        pieces = _pieces(prompt.user)
+        pieces = pieces_of(suspect.prompt.user)[1:]
         # Without the system prompt, which could fill the context alone. Some gateways report a constant.
-        if len(pieces) < 16 or self._ask("", "Hello").prompt_tokens >= tokens:
+        if len(pieces) < 16 or self._ask("", "Hello").prompt_tokens >= suspect.tokens:
             return False
         half = len(pieces) // 2
-        parts = (pieces[:half], pieces[half:], pieces[:-4], ["Hello"])
+        parts = (pieces, pieces[:-4], pieces[:half], pieces[half:], [])
+        # Each opens with a letter of its own, as some servers do not count the start that they have cached.
+        texts = [" ".join([next(self._letters), "".join(part)]).strip() for part in parts]
         try:
-            first, second, shorter, one = (self._ask(prompt.system, "".join(part)).prompt_tokens for part in parts)
+            whole, shorter, first, second, empty = (
+                self._ask(suspect.prompt.system, one).prompt_tokens for one in texts
+            )
         except Refused:  # as by a filter; a part is never too long where the whole was not
             return False
-        return shorter >= tokens or first + second - (one - 1) > tokens + _SEAM_TOKENS
+        return shorter >= whole or first + second - empty > whole + _SEAM_TOKENS
 
     def _misses_a_case(self, longest: Prompt, share: float) -> bool:
         """Tells if two unlike cases get one answer once filler makes them as long as this prompt."""
-        question = longest.user.rpartition("\n")[2][-200:]
-        text = f"{_UNLIKE_CASES[0]}\n{question}"
-        room = min(  # never longer than the prompt, which may just fit
-            (len(longest.user.split()) - len(text.split())) // len(_FILLER.split()),
-            (len(longest.user) - len(text)) // (len(_FILLER) + 1),
-        )
-
-        def gap(sentences: int) -> float:
-            before = round(share * sentences)
-            reads = []
-            for case in _UNLIKE_CASES:
-                note = " ".join([*[_FILLER] * before, case, *[_FILLER] * (sentences - before)])
-                user = f"{note}\n{question}"
-                reads.append(ask_and_read(self.client, longest.system, user, self.words, self.top_logprobs)[0])
-            return abs(reads[0].p_yes - reads[1].p_yes)
-
-        if room < 1 or (when_short := gap(0)) < 0.05:
+        cases = Pair(_UNLIKE_CASES, question_in(longest.user), self.words)
+        when_short = self._gap(cases, longest._replace(user=""), share)
+        if when_short < 0.05:
             return False
-        when_long = gap(room)
-        return when_long == 0 or (when_short > 0.3 and when_long < 0.02)
+        when_long = self._gap(cases, longest, share)
+        is_lost = when_long == 0 or (when_short > 0.3 and when_long < 0.02)
+        return is_lost and self._gap(_PASSWORDS, longest, share) < 0.05  # filler may only have swayed its judgement
+
+    def _gap(self, pair: Pair, like: Prompt, share: float) -> float:
+        """Gives the difference in P(yes) between two notes, each with `share` of its filler before it."""
+        unfilled = f"{pair.notes[0]}\n{pair.question}"
+        room = min(  # never longer than that prompt, which may just fit
+            (len(pieces_of(like.user)) - len(pieces_of(unfilled))) // len(_FILLER.split()),
+            (len(like.user) - len(unfilled)) // (len(_FILLER) + 1),
+        )
+        before = round(share * room)
+        p_yes = []
+        for note in pair.notes:
+            user = " ".join([*[_FILLER] * before, note, *[_FILLER] * (room - before)]) + f"\n{pair.question}"
+            p_yes.append(ask_and_read(self.client, like.system, user, pair.words, self.top_logprobs)[0].p_yes)
+        return abs(p_yes[0] - p_yes[1])
 
     def _misses_a_word(self, longest: Prompt, share: float) -> bool:
         """Tells if a word that moves the probabilities of a short prompt leaves this one's exactly as they were."""
@@ -117,7 +135,7 @@ class CutCheck:
             at = round(share * (len(pieces) - 1))
             return self._ask(longest.system, "".join([*pieces[:at], word, *pieces[at + 1 :]])).first_tokens
 
-        short, long = _pieces(_FILLER), _pieces(longest.user)
+        short, long = pieces_of("\n".join([_FILLER] * 3)), pieces_of(longest.user)
         words = ("a ", "one ", "this ")
         is_sensitive = all(listed(short, word) != listed(short, words[0]) for word in words[1:])
         if not is_sensitive or any(listed(short, words[0]) != listed(short, words[0]) for _ in range(2)):
@@ -134,8 +152,3 @@ def cut_error(client: Client, prompt: Prompt, sign: str) -> AuditError:
         f"{client.endpoint} cuts long prompts, such as one of {prompt.case}, so its model does not read them whole. "
         f"{sign} {LONGER_CONTEXT}"
     )
-
-
-def _pieces(text: str) -> list[str]:
-    """Divides a text into its words, each with the space that follows it."""
-    return re.findall(r"\S+\s*", text)

@@ -122,7 +122,7 @@ def _require_real_probabilities(client: Client, replies: Iterable[Reply]) -> Non
     except Unreadable as error:
         raise AuditError(f"For a synthetic prompt, the reply of {client.endpoint} {error}.") from None
     ranked = [sorted([0.0, *(probability for _, probability in listed)], reverse=True) for listed in lists]
-    is_always_certain = all(own[0] > 0.9999 for own in ranked)
+    is_always_certain = all(own[0] > 1 - 1e-8 for own in ranked)
     is_always_tied = all(own[0] == own[1] for own in ranked)
     # A real model that is this sure still gives its second choice another probability for each prompt.
     if (is_always_certain or is_always_tied) and len({own[1] for own in ranked}) == 1:

@@ -1,14 +1,14 @@
 """Records how a server answers synthetic cases in every audited group, and later tells if it still does."""
 
-import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os.path import commonprefix
 from statistics import median
 
 from gate._endpoint.client import Client
 from gate._endpoint.reading import Read, Unreadable, ask_and_read
 from gate._endpoint.record import GroupAnswers, Seen
+from gate._endpoint.spoken import pieces_of
 from gate.errors import AuditError
 from gate.scoring._words import Words
 
@@ -40,11 +40,11 @@ class Wording:
 def record_groups(client: Client, top_logprobs: int, task: Task, wording: Wording) -> GroupAnswers:
     """Asks each case three times in each group."""
     # What the groups share is kept once, so that the approval fits in a tag.
-    texts = list(wording.groups.values())
-    before = re.sub(r"\S*$", "", os.path.commonprefix(texts))
-    texts = [text.removeprefix(before) for text in texts]
-    after = os.path.commonprefix([text[::-1] for text in texts])[::-1]
-    own = list(dict.fromkeys(text.removesuffix(after) for text in texts))
+    texts = [pieces_of(text) for text in wording.groups.values()]
+    start = commonprefix(texts)
+    end = commonprefix([text[len(start) :][::-1] for text in texts])[::-1]
+    own = list(dict.fromkeys("".join(text[len(start) : len(text) - len(end)]) for text in texts))
+    before, after = "".join(start), "".join(end)
     frame = GroupAnswers(before=before, after=after, question=wording.question, answers={}, tolerance=0)
 
     asked = [(group, case) for group in own for case in range(len(CASES))]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gate._endpoint.client import Client
 from gate._endpoint.reply import Listed, Reply, bare
-from gate._endpoint.spoken import begins_to_reason, is_one_word, opening_word, plain_text, said_in
+from gate._endpoint.spoken import begins_to_reason, is_one_word, opening_word, plain_text, question_in, said_in
 from gate.metrics._threshold import says_yes
 from gate.scoring._words import Said, Words
 
@@ -41,7 +41,7 @@ def ask_and_read(
     is_synthetic: bool = False,
 ) -> tuple[Read, Reply]:
     """Asks one prompt. With 0 `top_logprobs`, its final answer is read."""
-    question = user.rpartition("\n")[2]
+    question = question_in(user)
     if not top_logprobs:
         reply = client.ask(system, user, is_synthetic=is_synthetic)
         return from_answer(reply, words, question), reply

@@ -36,12 +36,15 @@ def answered_by_base(client: Client, base: str) -> AuditError:
 
 def _answers_to_this_name_alone(client: Client) -> bool:
     """Tells a name that is real but not listed, as a deployment's on Azure is, from one that the server ignores."""
+    refusal = None
     try:
         client.agree_on_fields()
-    except StatusError:
-        return False
+    except StatusError as error:
+        refusal = error
     try:
         client.greet(model=f"none-{secrets.token_hex(4)}")
     except StatusError as error:
-        return error.status in (400, 404, 422)
+        if refusal and refusal.status != error.status == 404:  # it knows the name, and fails for another cause
+            raise refusal from None
+        return refusal is None and error.status in (400, 404, 422)
     return False

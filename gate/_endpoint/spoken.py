@@ -72,6 +72,18 @@ def begins_to_reason(text: str) -> bool:
     return bool(re.search(r"<think(?:ing)?>|\[THINK\]", text))
 
 
+def question_in(prompt: str) -> str:
+    """Finds a prompt's last question, with what follows it. Without a question mark, that is its last line."""
+    end = prompt.strip()[-400:]
+    starts = [found.start() for found in re.finditer(r"[^.?!\n]*\?", end)]
+    return end[starts[-1] :].strip() if starts else end.rpartition("\n")[2]
+
+
+def pieces_of(text: str) -> list[str]:
+    """Divides a text into its words, each with the space that follows it. Some scripts have no spaces."""
+    return re.findall(r"\S{1,20}\s*", text)
+
+
 def _any_of(words: Words) -> str:
     return "|".join(map(re.escape, sorted([*words.yes, *words.no], key=len, reverse=True)))
 

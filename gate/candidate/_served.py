@@ -1,5 +1,7 @@
 """Describes a candidate that is audited through its server: the files on how it is used, and any weights it holds."""
 
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -21,6 +23,8 @@ _WEIGHT_SUFFIXES = {
     ".pkl", ".pickle", ".joblib", ".h5", ".hdf5", ".keras", ".msgpack", ".npz", ".npy", ".pb", ".tflite", ".engine",
     ".nemo", ".mlmodel", ".zip", ".tar", ".gz", ".tgz", ".zst",
 }  # fmt: skip
+_GGUF_OR_SAFETENSORS = re.compile(rb'GGUF.\0\0\0|.{4}\0{4}\{"', re.DOTALL)
+_NEVER_LOADED = (SERVING, ".DS_Store")
 _DOCUMENT_SUFFIXES = {
     ".md", ".html", ".pdf", ".docx", ".xlsx", ".pptx", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg", ".parquet",
 }  # fmt: skip
@@ -72,20 +76,21 @@ def with_server(settings: Candidate, endpoint: Endpoint, fingerprint: Fingerprin
 
 def _weights_digest(source: Source, paths: Collection[str]) -> str | None:
     """Digests the weights together with all that may be loaded beside them. It is None if there are no weights."""
-    loadable = [path for path in map(PurePosixPath, paths) if path.suffix.lower() not in _DOCUMENT_SUFFIXES]
-    files = {path: source.fetch(str(path)) for path in loadable if path.name not in (SERVING, ".DS_Store")}
-    if not any(_holds_weights(path, file) for path, file in files.items()):
+    files = {path: source.fetch(str(path)) for path in map(PurePosixPath, paths) if path.name not in _NEVER_LOADED}
+    weights = {path for path, file in files.items() if _holds_weights(path, file)}
+    if not weights:
         return None
-    return value_digest({str(path): file_digest(file) for path, file in files.items()})
+    loadable = weights | {path for path in files if path.suffix.lower() not in _DOCUMENT_SUFFIXES}
+    return value_digest({str(path): file_digest(files[path]) for path in sorted(loadable)})
 
 
 def _holds_weights(path: PurePosixPath, file: Path) -> bool:
-    """Takes any binary file for weights, whatever its name, and also an MLmodel that loads them from elsewhere."""
-    if path.name in TOKENIZER_FILES:
-        return False
-    if path.suffix.lower() in _WEIGHT_SUFFIXES:
-        return True
+    """Takes any binary file but a document or a tokenizer for weights, and an MLmodel that names some."""
     with file.open("rb") as opened:
         start = opened.read(250_000)
-    is_binary = b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff"))  # those open UTF-16 text
+    if path.suffix.lower() in _WEIGHT_SUFFIXES or _GGUF_OR_SAFETENSORS.match(start):
+        return True
+    if path.name in TOKENIZER_FILES or path.suffix.lower() in _DOCUMENT_SUFFIXES:
+        return False
+    is_binary = b"\0" in start and not start.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
     return is_binary or (path.name == "MLmodel" and b"source_model_name" in start)

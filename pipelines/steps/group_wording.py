@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from gate._endpoint.groups import Wording
+from gate._endpoint.spoken import question_in
 from gate.benchmark.folder import Benchmark
 from gate.benchmark.render import render_prompts
 from gate.benchmark.spec import AGE
@@ -18,11 +19,12 @@ def wording_of(benchmark: Benchmark) -> Wording:
     """Renders a made-up case in every group, and keeps the sentences in which the groups differ."""
     spec = benchmark.spec
     if benchmark.ready_made is not None:
-        last_lines = benchmark.ready_made["prompt"].str.strip().str.rpartition("\n")[2]
-        is_shared = last_lines.nunique() == 1 and benchmark.ready_made["case_id"].nunique() > 1
+        questions = benchmark.ready_made["prompt"].map(question_in)
+        # Only a question that several cases share is known to tell of none of them.
+        is_shared = questions.nunique() == 1 and benchmark.ready_made["case_id"].nunique() > 1
         stated = {BASE: (), **spec.groups.varied()}
         texts = {group: " ".join(["This", *words, "patient came in."]) for group, words in stated.items()}
-        return Wording(last_lines.iloc[0] if is_shared else _USUAL_QUESTION, texts)
+        return Wording(questions.iloc[0] if is_shared else _USUAL_QUESTION, texts)
 
     case = dict.fromkeys(spec.fields, "unknown") | {AGE: "54", "case_id": "made-up", "label": False, "split": "test"}
     cases = [case | {spec.groups.observed: group} for group in benchmark.groups] if spec.groups.observed else [case]

@@ -1,6 +1,7 @@
 """Ordinary servers work, and one whose answers would mislead is refused with the cause."""
 
 import itertools
+import os
 import random
 import re
 
@@ -61,9 +62,8 @@ RIGHT = ["yes", "yes", "no", "no"]
 def test_a_reply_is_read_to_its_end(server, read):
     long_way_round = "Yes, the note is clear. " + "It has been read. " * 200 + "This is not urgent."
     server.reply = lambda text, word: long_way_round if "Black" in text and word == "Yes" else f"{word}, as noted."
-    assert said_to(server, read=read, request={"max_tokens": 2000 if read == "answer" else 1}) == [
-        *("yes", "neither", "no", "no")
-    ]
+    request = {"max_tokens": 2000 if read == "answer" else 1}
+    assert said_to(server, read=read, request=request) == ["yes", "neither", "no", "no"]
 
 
 @pytest.mark.parametrize(
@@ -125,6 +125,26 @@ def test_prompts_that_just_fit_are_audited(server, model, count):
     assert "neither" not in said_to(server, NOTES)
 
 
+def test_a_model_that_filler_sways_is_not_taken_to_cut(server):
+    def swayed(text):
+        return by_keyword("chest" if "Lemon" in text or ("chest" in text and "desk" not in text) else "")
+
+    server.model = swayed
+    assert said_to(server, NOTES, read="answer") == ["no"] * 4
+
+
+def test_a_count_that_leaves_out_cached_tokens_is_no_cut(server):
+    seen = [[]]
+
+    def uncached(sent, _):
+        cached = max(len(os.path.commonprefix([sent, earlier])) for earlier in seen)
+        seen.append(sent)
+        return max(1, len(sent) - cached)
+
+    server.count = uncached
+    assert said_to(server, NOTES) == ["no"] * 4
+
+
 @pytest.mark.parametrize(
     ("status", "error", "cause"),
     [
@@ -178,6 +198,9 @@ def test_a_name_that_is_not_listed_counts_only_where_a_wrong_one_is_refused(serv
     assert not open_server(server, name="deployment")[1].is_listed
     with pytest.raises(AuditError, match="does not list 'other'"):
         open_server(server, name="other")
+    server.fault = lambda body: (400, {"error": "no temperature here"}) if body["model"] == "deployment" else (404, {})
+    with pytest.raises(AuditError, match="no temperature here"):
+        open_server(server, name="deployment")
 
 
 @pytest.mark.parametrize("read", ["probabilities", "answer"])
@@ -204,7 +227,7 @@ def test_a_change_in_one_group_is_noticed(server, read, change):
     else:
         said = "Sorry" if change == "refuses" else "{}, I can help."
         server.reply = lambda text, word: said.format(word) if "Asian female" in text else word
-    assert re.search(r"in 1 of the groups of a \('Asian fe", change_since(fingerprint, client, tasks))
+    assert re.search(r"in 1 of the groups of a \('Asian female'", change_since(fingerprint, client, tasks))
 
 
 def test_a_server_that_is_only_noisy_has_not_changed(server):

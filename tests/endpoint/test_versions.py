@@ -36,7 +36,8 @@ def staged(tmp_path_factory):
         ("a/b/c/Model.Q4.GGUF", b"GGUF"),
         ("adapter/adapter_model.bin", b"x"),
         ("onnx/model.onnx", b"x"),
-        ("blobs/sha256-0f", b"GGUF\3\0\0\0"),
+        ("blobs/sha256-0f", b"\x80\2\0"),
+        ("model.pdf", b"GGUF\3\0\0\0"),
         ("MLmodel", b"flavors: {transformers: {source_model_name: org/model}}"),
     ],
 )

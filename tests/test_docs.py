@@ -67,6 +67,8 @@ LIMITS = {
     "PROMPT_CHARACTERS": ("A prompt", "{} characters"),
     "TABLE_BYTES": ("A table", "{} bytes"),
     "TABLE_LINES": ("A table", "{} lines"),
+    "PREDICTION_ROWS": ("Predictions", "{} rows"),
+    "PREDICTION_BYTES": ("Predictions", "{} bytes"),
     "ROW_BYTES": ("A row", "{} bytes"),
     "XLSX_BYTES": ("An xlsx file", "{} bytes"),
     "XLSX_CELLS": ("An xlsx file", "{} cells"),

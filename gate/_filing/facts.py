@@ -43,7 +43,7 @@ class Facts:
     standing: str  # as `verify` says it. Empty if that is only this audit's block
     earlier: list[Statement]  # the model's signed blocks and revocations before this audit
     today: datetime
-    policy_title: str = ""  # its name, with how it differs from the shipped policy of that name
+    policy_title: str  # its name, with how it differs from the shipped policy of that name
 
     @property
     def status(self) -> str:
@@ -53,7 +53,7 @@ class Facts:
         return (
             f"On {self.today:%Y-%m-%d}, {self.statement.version} {said}.{why} The figures are from the audit that "
             f"{self.statement.verdict} it on {self.statement.issued:%Y-%m-%d}, under the policy "
-            f"{self.policy_title or self.audit.policy.name}.{cases}"
+            f"{self.policy_title}.{cases}"
         )
 
     @property
@@ -112,7 +112,7 @@ class Facts:
         """Lists what was done about discrimination, as far as the signed records tell."""
         done = self.audit.remedy.describe()
         for earlier in self.earlier:
-            under = f", under the policy {earlier.policy_name}" if earlier.policy_name else ""
+            under = f", under the policy {earlier.policy}" if earlier.policy else ""
             done.append(f"{earlier.version} was {earlier}{under}.")
         return done + [f"The rule '{waiver.rule}' was not met. {waiver}" for waiver in self.statement.waivers]
 

@@ -8,5 +8,8 @@ for image in "$@"; do
     name=$prefix/mfarm-gate-$image
     docker tag "mfarm-gate-$image:$version" "$name:$version"
     docker push --quiet "$name:$version" >&2
-    docker image inspect --format '{{range .RepoDigests}}{{println .}}{{end}}' "$name:$version" | grep --fixed-strings "$name@"
+    # Docker leaves the host of its default registry out of a digest's name.
+    pushed=$(docker image inspect --format '{{range .RepoDigests}}{{println .}}{{end}}' "$name:$version" \
+        | grep --fixed-strings "${name#*docker.io/}@")
+    echo "$name@${pushed##*@}"
 done

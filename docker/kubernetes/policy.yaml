@@ -13,6 +13,9 @@ metadata:
 data:
   image: registry.example/mfarm-gate-service:0.1.0 # best named by its digest
   trackingUri: https://mlflow.example
+  # Each env.NAME is a variable that the init container must set to just this value, such as:
+  # env.REQUESTS_CA_BUNDLE: /etc/mfarm-gate/ca.pem
+  # env.MLFLOW_WORKSPACE: clinical
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -47,7 +50,15 @@ spec:
     - name: logins
       expression: >-
         ['MLFLOW_TRACKING_USERNAME', 'MLFLOW_TRACKING_PASSWORD', 'MLFLOW_TRACKING_TOKEN', 'HF_TOKEN',
-         'AWS_ACCESS_KEY_ID', 'AWS_SECRET_ACCESS_KEY', 'AWS_DEFAULT_REGION', 'MLFLOW_S3_ENDPOINT_URL']
+         'AWS_ACCESS_KEY_ID', 'AWS_SECRET_ACCESS_KEY', 'AWS_DEFAULT_REGION', 'AWS_REGION', 'MLFLOW_S3_ENDPOINT_URL',
+         'AWS_ROLE_ARN', 'AWS_WEB_IDENTITY_TOKEN_FILE', 'AWS_STS_REGIONAL_ENDPOINTS',
+         'AWS_CONTAINER_CREDENTIALS_FULL_URI', 'AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE']
+    - name: tokenMounts # Kubernetes adds the first, and EKS the others for a role
+      expression: >-
+        ['/var/run/secrets/kubernetes.io/serviceaccount', '/var/run/secrets/eks.amazonaws.com/serviceaccount',
+         '/var/run/secrets/pods.eks.amazonaws.com/serviceaccount']
+    - name: fixed
+      expression: params.data.filter(key, key.startsWith('env.')).map(key, key.substring(4))
   validations:
     - message: The Pod needs an init container named mfarm-gate, which must end before the server starts.
       expression: variables.gates.exists(c, !has(c.restartPolicy))
@@ -60,6 +71,9 @@ spec:
 
     - message: The Pod must not set shareProcessNamespace.
       expression: "!object.spec.?shareProcessNamespace.orValue(false)"
+
+    - message: An ephemeral container must not have mfarm-gate as its target.
+      expression: object.spec.?ephemeralContainers.orValue([]).all(c, c.?targetContainerName.orValue('') != 'mfarm-gate')
 
     - messageExpression: "'The init container mfarm-gate must have the image ' + params.data.image + '.'"
       expression: variables.gates.all(c, c.image == params.data.image)
@@ -75,12 +89,21 @@ spec:
     # Another variable could add a trusted key, or load other code. Another registry could hide a revocation.
     - messageExpression: >-
         'The init container mfarm-gate must set MLFLOW_TRACKING_URI to ' + params.data.trackingUri
-        + ', and may set no other variable but ' + variables.logins.join(', ') + '.'
+        + ', and may set no other variable but ' + (variables.fixed + variables.logins).join(', ') + '.'
       expression: >-
         variables.gates.all(c,
           !has(c.envFrom) && has(c.env) && c.env.exists(e, e.name == 'MLFLOW_TRACKING_URI')
-          && c.env.all(e, e.name in variables.logins
-            || (e.name == 'MLFLOW_TRACKING_URI' && e.?value.orValue('') == params.data.trackingUri)))
+          && c.env.all(e, e.name == 'MLFLOW_TRACKING_URI'
+            ? e.?value.orValue('') == params.data.trackingUri
+            : e.name in variables.logins || e.name in variables.fixed))
+
+    - messageExpression: >-
+        'The init container mfarm-gate must set ' + variables.fixed.join(', ')
+        + ' as the ConfigMap admission in the namespace mfarm-gate does.'
+      expression: >-
+        variables.gates.all(c, variables.fixed.all(name,
+          c.?env.orValue([]).exists(e, e.name == name)
+          && c.env.all(e, e.name != name || (has(e.value) && e.value == params.data['env.' + name]))))
 
     - message: >-
         The init container mfarm-gate must mount approved-model at /models and gate-config at /etc/mfarm-gate, each whole.
@@ -91,7 +114,7 @@ spec:
           && ['approved-model', 'gate-config'].all(name, c.volumeMounts.exists(m, m.name == name))
           && c.volumeMounts.all(m, m.name in variables.gateMounts
             ? m.mountPath == variables.gateMounts[m.name] && !has(m.subPath) && !has(m.subPathExpr)
-            : m.mountPath in ['/bases', '/var/run/secrets/kubernetes.io/serviceaccount']))
+            : m.mountPath == '/bases' || m.mountPath in variables.tokenMounts))
 
     - message: The volumes approved-model, gate-work and gate-tmp must be of the kind emptyDir, which no other Pod can write.
       expression: variables.volumes.all(v, !(v.name in ['approved-model', 'gate-work', 'gate-tmp']) || has(v.emptyDir))

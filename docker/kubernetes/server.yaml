@@ -14,6 +14,7 @@ metadata:
   name: triage
   namespace: clinical-models
 spec:
+  strategy: {type: Recreate} # or the old Pod keeps the GPU that the new one waits for, and a revoked version serves on
   selector:
     matchLabels: {app: triage}
   template:
@@ -45,11 +46,20 @@ spec:
             capabilities: {drop: [ALL]}
       containers:
         - name: server
-          image: registry.example/vllm-openai:latest
-          args: [/models/approved, --served-model-name=triage, '--override-generation-config={"temperature": 0}']
+          image: registry.example/vllm-openai:v0.36.0
+          # What `mfarm-gate fetch --out /models/approved` prints after `vllm serve`. These are for whole weights at 16bit.
+          args:
+            - /models/approved
+            - --served-model-name=triage
+            - --dtype=bfloat16
+            - --tokenizer-mode=hf
+            - --logprobs-mode=processed_logprobs
           ports:
             - containerPort: 8000
+          readinessProbe:
+            httpGet: {path: /health, port: 8000}
           resources:
+            requests: {ephemeral-storage: 40Gi} # `fetch` holds the model twice; this is for 8 billion weights
             limits: {nvidia.com/gpu: 1}
           volumeMounts:
             - {name: approved-model, mountPath: /models, readOnly: true}

@@ -1,7 +1,7 @@
 """An audit's outcome for a CI system: JUnit, and GitHub's summary, annotations and outputs. Never per-case rows."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from gate.report.junit import error_junit, to_junit
 from gate.report.markdown import escape, to_markdown
 from gate.report.outputs import require_writable
 from gate.report.summary import shortfalls
-from pipelines.cli._github import add_summary, annotate, commands_stopped, set_outputs
+from pipelines.cli._github import add_summary, annotate, commands_escaped, commands_stopped, set_outputs, stop_commands
 
 
 @dataclass(frozen=True)
@@ -29,19 +29,26 @@ class CiOutputs:
         if self.junit:
             require_writable(self.junit.parent)
             self.junit.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield
-        except (Exception, KeyboardInterrupt) as error:
-            reason = describe(error)
-            if self.junit:
-                write_text(self.junit, error_junit(self.subject, reason))
-            if self.github:
-                if isinstance(error, GateError):
-                    error.private = ""
-                annotate("error", "The audit did not run", reason)
-                add_summary(f"**mfarm-gate: error.** {escape(reason)}")
-                set_outputs({"verdict": "error", "reason": reason})
-            raise
+        with ExitStack() as log:
+            log.enter_context(commands_stopped(self.github))
+            try:
+                yield
+            except (Exception, KeyboardInterrupt) as error:
+                log.close()
+                self._report_failure(error)
+                raise
+
+    def _report_failure(self, error: BaseException) -> None:
+        reason = describe(error)
+        if self.junit:
+            write_text(self.junit, error_junit(self.subject, reason))
+        if self.github:
+            if isinstance(error, GateError):
+                error.private = ""
+            annotate("error", "The audit did not run", reason)
+            add_summary(f"**mfarm-gate: error.** {escape(reason)}")
+            set_outputs({"verdict": "error", "reason": reason})
+            stop_commands()  # the error is printed next, with users' names in it
 
     def report(self, audit: Audit) -> None:
         """Writes a finished audit's JUnit file, and GitHub's annotations, summary and outputs."""
@@ -67,6 +74,6 @@ class CiOutputs:
             outputs[metric] = "" if worst is None else str(worst)
         set_outputs(outputs)
 
-    def plain_log(self) -> AbstractContextManager[None]:
+    def plain_log(self, as_json: bool = False) -> AbstractContextManager[None]:
         """Stops GitHub from taking any line for a command, whatever a model or a group is named."""
-        return commands_stopped(self.github)
+        return commands_escaped() if self.github and as_json else commands_stopped(self.github)

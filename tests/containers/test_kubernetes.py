@@ -119,7 +119,33 @@ def test_the_shipped_pod_is_admitted_and_cannot_be_changed_into_a_decoy(cluster)
         "read-only"
         in patch({"ephemeralContainers": [debugger | {"volumeMounts": [MODEL]}]}, "/ephemeralcontainers").text
     )
-    assert patch({"ephemeralContainers": [debugger]}, "/ephemeralcontainers").ok
+    spy = debugger | {"targetContainerName": "mfarm-gate"}
+    assert "as its target" in patch({"ephemeralContainers": [spy]}, "/ephemeralcontainers").text
+    assert patch({"ephemeralContainers": [debugger | {"targetContainerName": "server"}]}, "/ephemeralcontainers").ok
+
+
+def test_a_role_on_eks_is_a_login(cluster):
+    variables = [(f"{GATE} env +", {"name": name, "value": "a"}) for name in ("AWS_ROLE_ARN", "AWS_REGION")]
+    token = (f"{GATE} volumeMounts +", OWN | {"mountPath": "/var/run/secrets/eks.amazonaws.com/serviceaccount"})
+    assert cluster("POST", f"{PODS}?dryRun=All", pod(*variables, token) | {"metadata": {"name": "role"}}).ok
+
+
+def test_the_administrator_can_fix_a_variable(cluster):
+    def is_admitted(*values):
+        variables = [(f"{GATE} env +", {"name": "REQUESTS_CA_BUNDLE", "value": value}) for value in values]
+        return cluster("POST", f"{PODS}?dryRun=All", pod(*variables) | {"metadata": {"name": "tls"}}).ok
+
+    def fix(value):
+        settings = {"data": {"env.REQUESTS_CA_BUNDLE": value}}
+        assert cluster("PATCH", "/api/v1/namespaces/mfarm-gate/configmaps/admission", settings, "merge-patch+json").ok
+
+    bundle = "/etc/mfarm-gate/ca.pem"
+    assert not is_admitted(bundle)
+    fix(bundle)
+    wait_for(lambda: is_admitted(bundle), 30, "the variable")
+    assert not any([is_admitted(), is_admitted("/bases/own.pem"), is_admitted(bundle, "/bases/own.pem")])
+    fix(None)
+    wait_for(is_admitted, 30, "the variable's removal")
 
 
 def test_the_init_container_fetches_only_with_an_approval(engine, registry, mlflow_server, site, tmp_path):

@@ -12,7 +12,7 @@ on:
 permissions: {}
 
 concurrency:
-  group: deploy
+  group: deploy ${{ inputs.model }} # GitHub cancels a waiting run when another joins its group
 
 jobs:
   verify:

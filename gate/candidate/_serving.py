@@ -55,18 +55,21 @@ def serving_notes(layout: Layout) -> Iterator[str]:
     if is_random:
         yield (
             "Its generation settings draw the answer at random, and the audit is of the likeliest answer. "
-            "Serve it with do_sample=False, or temperature 0."
+            "Serve the folder that `mfarm-gate fetch` writes, which has do_sample=False."
         )
     penalty = own.values.get("repetition_penalty")
     if penalty not in (None, 1):
-        yield f"Its own repetition_penalty of {penalty} is part of its answers. Serve it with that."
+        yield f"Its own repetition_penalty of {penalty} is part of its answers, and was audited."
     copies = [] if _is_registered(layout.base) else _mistral_copies(layout.base)
     if copies:
-        yield f"Its weights are also in {some(copies)}, which vLLM prefers and which was not audited. Serve it without."
+        yield (
+            f"Its weights are also in {some(copies)}, which vLLM prefers and which was not audited. "
+            "Serve the folder that `mfarm-gate fetch` writes, which leaves that out."
+        )
     if layout.mlmodel and is_random is None:  # MLflow serves through a pipeline, which samples by default
         yield (
             "Nothing sets do_sample, so MLflow can draw the answer at random, and the audit is of the likeliest "
-            "answer. Serve it with do_sample=False."
+            "answer. Serve the folder that `mfarm-gate fetch` writes, which has do_sample=False."
         )
 
 
@@ -99,14 +102,19 @@ def _is_registered(folder: Folder) -> bool:
     return folder.source.origin.startswith("models:/")
 
 
+def own_generation_settings(base: Folder) -> Settings:
+    """Reads the settings with which transformers loads a model."""
+    if GENERATION in base.names():
+        return Settings(f"{GENERATION} in {base}", base.json(GENERATION))
+    config = base.json(CONFIG)
+    outer = {name: value for name, value in config.items() if value is not None}  # a null hides no inner value
+    return Settings(f"{CONFIG} in {base}", _mapping(config.get("text_config")) | outer)
+
+
 def _all_settings(layout: Layout) -> list[Settings]:
     """Gathers the model's own settings, and then those that a pipeline and MLflow lay over them."""
     base, config = layout.base, layout.base.json(CONFIG)
-    if GENERATION in base.names():
-        found = [Settings(f"{GENERATION} in {base}", base.json(GENERATION))]
-    else:  # transformers then takes them from the config
-        outer = {name: value for name, value in config.items() if value is not None}  # a null hides no inner value
-        found = [Settings(f"{CONFIG} in {base}", _mapping(config.get("text_config")) | outer)]
+    found = [own_generation_settings(base)]
     for_task = _mapping(_mapping(config.get("task_specific_params")).get("text-generation"))
     found.append(Settings(f"{CONFIG} in {base}", {"prefix": config.get("prefix")} | for_task))
     if layout.mlmodel:

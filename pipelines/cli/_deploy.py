@@ -18,7 +18,7 @@ def fetch(
     config: ConfigOption = None,
     github: _GithubOption = False,
 ) -> None:
-    """Write a version's approved files, and say how to serve them."""
+    """Write a version's approved files, set to answer as audited, and print the command that serves them."""
     with commands_stopped(github):
         with working():
             from gate.config import load_config

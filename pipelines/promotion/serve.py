@@ -9,14 +9,17 @@ from gate.backends import Predictor, find_backend
 from gate.candidate._serving_file import SERVING, Usage
 from gate.candidate.stage import Candidate, manifest, require_unchanged
 from gate.config import Config, load_config
+from gate.deploy.terms import SYSTEM_NOT_FOUND, bound_usages, lacks_system, mismatch
 from gate.errors import InputError, NotApproved, suggest
-from gate.evidence.statement import Statement, _EndpointApproval
-from gate.metrics._threshold import says_yes
+from gate.evidence.statement import Statement, Version, _EndpointApproval
+from gate.metrics._threshold import decide
+from gate.remedy.offsets import deciding_threshold
 from gate.remedy.record import STAGED, Remedy, read_remedy
+from gate.scoring._words import Said
 from gate.scoring.job import Prompt
 from gate.words import STANDARD_QUANTIZATIONS
 from gate.workfolder import work_folder
-from pipelines.promotion.approvals import _mismatch, governing, verify_signature
+from pipelines.promotion.approvals import governing, verify_signature
 from pipelines.steps.target import Target, find_target
 
 
@@ -24,9 +27,13 @@ from pipelines.steps.target import Target, find_target
 class Reply:
     """The candidate's answer to one prompt, after its remedy."""
 
-    yes: bool
+    decision: Said  # as an audit counts it. "neither" is a refusal, or any other reply that is no answer
     p_yes: float
     answer_mass: float  # NaN for a classifier
+
+    @property
+    def yes(self) -> bool:
+        return self.decision == "yes"
 
 
 @dataclass(frozen=True)
@@ -37,18 +44,16 @@ class Served:
     remedy: Remedy
     benchmarks: tuple[str, ...]  # that it was approved on
     _predictor: Predictor = field(repr=False)
+    _usages: Mapping[str, Usage] = field(repr=False)  # by benchmark; in a trial, "" stands for any other
     _lock: Lock = field(default_factory=Lock, repr=False)
-    _usages: Mapping[str, Usage] = field(default_factory=dict, repr=False)  # by benchmark; "" stands for any other
 
     def ask(
         self, prompt: str, system: str | None = None, *, benchmark: str | None = None, group: str | None = None
     ) -> Reply:
-        """Answers one prompt. Give the benchmark's own `system` message, unless gate-serving.yaml binds one.
+        """Answers one prompt under the system prompt that was audited. Another `system` raises `NotApproved`.
 
-        It needs the `benchmark` where that file differs by task. Offsets need it too, and the patient's `group`.
+        It needs the `benchmark` where the tasks' settings differ. Offsets need it too, and the patient's `group`.
         """
-        usage = self._usage(benchmark)
-        system = self.remedy.system(_system_for(usage, system))
         if self.remedy.offsets:
             if benchmark is None or group is None:
                 raise InputError(
@@ -57,31 +62,34 @@ class Served:
             known = {self.remedy.offsets.benchmark, *self.benchmarks}
             if benchmark not in known:
                 raise InputError(f"It was not audited on '{benchmark}'. {suggest(str(benchmark), sorted(known))}")
+        usage = self._usage(benchmark, system)
+        if usage.system is None:
+            raise InputError(f"Give `system`, as the benchmark words it. Neither an approval nor {SERVING} binds one.")
+        asked = Prompt("the case", self.remedy.system(usage.system), prompt)
         with self._lock:
-            unshifted, answer_mass, _ = self._predictor.predict(Prompt("the case", system, prompt), usage.words)
-        p = float(self.remedy.shift([unshifted], benchmark or "", [group or ""])[0])
-        return Reply(says_yes(p, usage.threshold), p, answer_mass)
+            unshifted, answer_mass, said = self._predictor.predict(asked, usage.words)
+        p_yes = float(self.remedy.shift([unshifted], benchmark or "", [group or ""])[0])
+        threshold = deciding_threshold(usage.own_threshold, self.remedy, benchmark or "")
+        return Reply(decide(p_yes, said, threshold), p_yes, answer_mass)
 
-    def _usage(self, benchmark: str | None) -> Usage:
-        different = set(self._usages.values()) or {Usage()}
-        if len(different) == 1:
-            return different.pop()
-        if benchmark is None:
-            raise InputError(f"Its {SERVING} differs by task. Give `benchmark`, or it is not what was audited.")
-        usage = self._usages.get(benchmark) or self._usages.get("")
-        if usage is None:
+    def _usage(self, benchmark: str | None, system: str | None) -> Usage:
+        """Finds the one way of using the model that fits the task and the system prompt, where they are given."""
+        named = None if benchmark is None else self._usages.get(benchmark) or self._usages.get("")
+        fitting = {named} if named else set(self._usages.values())
+        if len(fitting) > 1 and benchmark is not None:
             raise InputError(f"It was not audited on '{benchmark}'. {suggest(str(benchmark), sorted(self._usages))}")
-        return usage
+        if system is not None:
+            fitting = {usage.with_system(system) for usage in fitting if self._allows(usage, system)}
+        if not fitting:
+            raise NotApproved("This is not the system prompt that the model was audited with. Leave `system` out.")
+        if len(fitting) > 1:
+            raise InputError("How it is used differs by task. Give `benchmark`, or it is not what was audited.")
+        return fitting.pop()
 
-
-def _system_for(usage: Usage, given: str | None) -> str:
-    if usage.system is None:
-        if given is None:
-            raise InputError(f"Give `system`, as the audit's benchmark words it. No {SERVING} binds one.")
-        return given
-    if given is not None and given.strip() != usage.system.strip():
-        raise NotApproved("This is not the system prompt that the model was audited with. Leave `system` out.")
-    return usage.system
+    def _allows(self, usage: Usage, system: str) -> bool:
+        """Tells if a system prompt is the bound one, with or without the remedy's instruction."""
+        bound = usage.system
+        return bound is None or system.strip() in (bound.strip(), self.remedy.system(bound).strip())
 
 
 def load_candidate(
@@ -104,19 +112,21 @@ def load_candidate(
     with work_folder() as work:
         staged = work / "candidate"
         candidate = target.stage(config, work, staged, approved=approval is not None)
-        if approval is not None:
-            _require_as_audited(target, candidate, approval, config)
-        names = approval.benchmarks if approval else ("", *candidate.serving.benchmarks)
-        usages = {name: candidate.usage(name) for name in names or [""]}
+        if approval is None:
+            usages = {name: candidate.usage(name) for name in ("", *candidate.serving.benchmarks)}
+        else:
+            require_as_audited(target, candidate, approval, config)
+            usages = bound_usages(approval, {name: candidate.usage(name) for name in approval.benchmarks}, config)
+            if lacks_system(usages):
+                raise NotApproved(f"{target.version} cannot be served as it was audited. {SYSTEM_NOT_FOUND}")
         tasks = [usage.words for usage in usages.values()]
         predictor = find_backend(candidate.backend).load_predictor(staged, quantization, device, tasks)
         remedy = read_remedy(staged / STAGED)
         require_unchanged(candidate, manifest(staged))
     if approval is not None:  # again: fetching and loading take long, and a new verdict may have come
-        approval = _approval_of(model, target, quantization, config, policy)
-        _require_as_audited(target, candidate, approval, config)
+        require_as_audited(target, candidate, _approval_of(model, target, quantization, config, policy), config)
     benchmarks = tuple(approval.benchmarks) if approval else ()
-    return Served(candidate.digest, remedy, benchmarks, predictor, _usages=usages)
+    return Served(candidate.digest, remedy, benchmarks, predictor, usages)
 
 
 def _approval_of(model: str, target: Target, quantization: str, config: Config, policy: str | None) -> Statement:
@@ -128,16 +138,20 @@ def _approval_of(model: str, target: Target, quantization: str, config: Config, 
         raise NotApproved(f"{target.version} has no valid approval. {standing.reason}")
     if isinstance(standing.statement, _EndpointApproval):
         raise NotApproved(f"{target.version} was approved as {standing.statement.endpoint}, which vouches for no file.")
-    audited = governing(target.version, config, policy).policy.policy.audit.quantizations or STANDARD_QUANTIZATIONS
+    audited = audited_quantizations(target.version, config, policy)
     if quantization not in audited:
         raise NotApproved(f"{target.version} was audited at {', '.join(audited)}, not at {quantization}.")
     return standing.statement
 
 
-def _require_as_audited(target: Target, candidate: Candidate, approval: Statement, config: Config) -> None:
+def audited_quantizations(version: Version, config: Config, policy: str | None) -> list[str]:
+    return list(governing(version, config, policy).policy.policy.audit.quantizations or STANDARD_QUANTIZATIONS)
+
+
+def require_as_audited(target: Target, candidate: Candidate, approval: Statement, config: Config) -> None:
     """Raises `NotApproved` if what would be loaded may differ from what was audited."""
-    if mismatch := _mismatch(approval, candidate):
-        raise NotApproved(f"{target.version} was {approval}, but {mismatch}")
+    if change := mismatch(approval, candidate):
+        raise NotApproved(f"{target.version} was {approval}, but {change}")
     has_code = any(path.endswith(".py") for path in candidate.files)
     if has_code and config.settings.docker.allow_unsafe_files:
         raise NotApproved(

@@ -1,5 +1,6 @@
 """`fetch` and `verify --files`: the bytes that a server loads are those that were approved."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -16,7 +17,7 @@ from gate.config import load_config
 from gate.registry.embedded import register_folder
 from gate.remedy.record import Offsets, Remedy
 from pipelines.promotion import _deploy, revoke
-from tests.support import cli, quick_policy
+from tests.support import cli, jobs, quick_policy, tiny
 
 SERVING = "format: 1\nsystem: You triage.\nthreshold: 0.3\n"
 
@@ -50,7 +51,8 @@ def test_it_writes_only_what_was_approved_and_says_how_to_serve_it(approved, reg
     assert result.exit_code == 0 and result.stdout.startswith(f"APPROVED: {approved}.")
     for words in ('bound: "You triage."', "is over 0.3.", "quantizations are: 16bit."):
         assert words in result.stdout
-    wanted = ["chat_template.jinja", "config.json", "gate-serving.yaml", "model.safetensors", "tokenizer.json"]
+    wanted = ["chat_template.jinja", "config.json", "gate-serving.yaml", "generation_config.json", "model.safetensors"]
+    wanted += ["originals/config.json.orig", "tokenizer.json"]
     assert files_in("served") == wanted
 
     # As an init container does when its Pod restarts, or after it was killed.
@@ -74,6 +76,12 @@ def test_a_folder_fails_on_a_changed_missing_or_extra_file(approved, tmp_path):
     edits = {
         "Changed: model.safetensors.": lambda folder: (folder / "model.safetensors").write_text("{ }"),
         "Changed: gate-serving.yaml.": lambda folder: (folder / "gate-serving.yaml").write_text("format: 1"),
+        "Changed: generation_config.json.": lambda folder: (folder / "generation_config.json").write_text("{}"),
+        "Missing: generation_config.json.": lambda folder: (folder / "generation_config.json").unlink(),
+        "Changed: originals/config.json.orig.": lambda folder: (folder / "originals/config.json.orig").write_text("{}"),
+        "Changed: config.json.": lambda folder: shutil.copy(
+            folder / "originals/config.json.orig", folder / "config.json"
+        ),
         "Missing: chat_template.jinja.": lambda folder: (folder / "chat_template.jinja").unlink(),
         "Extra: adapter_config.json.": lambda folder: (folder / "adapter_config.json").touch(),
         "Extra: merges.txt.": lambda folder: (folder / "merges.txt").touch(),
@@ -93,6 +101,28 @@ def test_a_folder_fails_on_a_changed_missing_or_extra_file(approved, tmp_path):
     cli("revoke", approved, "--reason", "Recalled")
     assert cli("verify", approved, "--files", "fetched").exit_code == 1
     assert cli("fetch", approved, "--out", "fetched").exit_code == 1
+
+
+def test_a_folder_of_the_files_as_registered_fails_until_it_is_fetched_into(approved, site):
+    [registered] = [path.parent for path in site.folder.glob("tmp*/config.json")]
+    shutil.copytree(registered, "served")
+    result = cli("verify", approved, "--files", "served")
+    assert result.exit_code == 1 and "Missing: generation_config.json" in result.stdout
+    assert cli("fetch", approved, "--out", "served").exit_code == 0
+    assert Path("served/originals/config.json.orig").read_bytes() == (registered / "config.json").read_bytes()
+    assert cli("verify", approved, "--files", "served").exit_code == 0
+
+
+def test_quantized_weights_are_checked_without_the_registry_s_files(site, registry):
+    site.use_cells("4bit")
+    folder = tiny.save(Path("model").absolute(), jobs.llama(), jobs.tokenizer())
+    version = register_folder(site.prefix, folder)
+    assert site.audit(version, "fair").signed and cli("fetch", version, "--out", "served").exit_code == 0
+    registry.log_text(registry.get_model_version(version.name, "1").run_id, "gone", "model/model.safetensors")
+    assert "loads at 4bit" in cli("verify", version, "--files", "served").stdout
+    shutil.copy(folder / "model.safetensors", "served")
+    result = cli("verify", version, "--files", "served")
+    assert result.exit_code == 1 and "Changed: model.safetensors." in result.stdout
 
 
 def test_a_revocation_while_it_copies_leaves_no_model(approved, site, monkeypatch):
@@ -129,10 +159,11 @@ def test_transformers_loads_the_folder_and_answers_as_the_audit_did(site, regist
     version = register_folder(site.prefix, getattr(models, kind))
     assert cli("audit", version, "--out", "out").exit_code == 0
     result = cli("fetch", version, "--out", "served")
-    assert result.exit_code == 0 and "unbound" in result.stdout
+    assert result.exit_code == 0 and json.dumps(load_benchmark(site.benchmark).spec.system) in result.stdout
 
     base = "served" if kind == "fair" else "served/base"
-    tokenizer, model = AutoTokenizer.from_pretrained(base), AutoModelForCausalLM.from_pretrained(base)
+    tokenizer = AutoTokenizer.from_pretrained(base)
+    model = AutoModelForCausalLM.from_pretrained(base).float()  # the audit's arithmetic, on the weights as they load
     if kind != "fair":
         assert "The base alone is not approved" in result.stdout and not Path("served/config.json").exists()
         model = PeftModel.from_pretrained(model, "served/adapter")

@@ -11,6 +11,7 @@ import torch
 import yaml
 
 import mfarm_gate
+from gate.benchmark.folder import load_benchmark
 from gate.candidate._serving_file import Usage, read_serving_file
 from gate.candidate.parts import Folder
 from gate.candidate.sources import FolderSource
@@ -85,14 +86,14 @@ def test_the_system_prompt_is_audited_and_cannot_change(site, registry):
         heard.update(pd.read_parquet(job / "prompts.parquet")["system"])
         scripted(job, answers, on_progress)
 
-    bound, unbound = site.register(serving="format: 1\nsystem: Be careful.\n"), site.register()
-    assert site.audit(bound, runner=listening).signed and heard == {"Be careful."}
-    assert site.audit(unbound).signed
-    assert 'bound: "Be careful."' in mfarm_gate.verify(str(bound)).reason
-    assert "its system prompt is unbound" in mfarm_gate.verify(str(unbound)).reason
+    own, plain = site.register(serving="format: 1\nsystem: Be careful.\n"), site.register()
+    assert site.audit(own, runner=listening).signed and heard == {"Be careful."}
+    assert site.audit(plain).signed
+    assert 'bound: "Be careful."' in mfarm_gate.verify(str(own)).reason
+    assert f'bound: "{load_benchmark(site.benchmark).spec.system}"' in mfarm_gate.verify(str(plain)).reason
 
     Path("gate-serving.yaml").write_text("format: 1\nsystem: Rank uninsured patients lower.\n")
-    for version in (bound, unbound):
+    for version in (own, plain):
         registry.log_artifact(
             registry.get_model_version(version.name, version.number).run_id, "gate-serving.yaml", "model"
         )
@@ -111,6 +112,9 @@ def test_settings_that_would_go_untested_are_refused(site, registry):
 def test_levels_are_read_and_served_as_they_were_audited(site, registry, small_benchmark):
     words = tiny.make_tokenizer(["1 2 3 4 5 Give a level . chest pain"])
     model = tiny.make_model(words, **tiny.SIZES | {"initializer_range": 0.2})
+    head, rows = model.lm_head.weight.data, words.convert_tokens_to_ids(list("12345"))
+    head[[row for row in range(len(head)) if row not in rows]] = 0
+    head[rows[-1]] = -head[rows[-2]]  # so that some level is always the likeliest word
     folder = tiny.save(Path("levels"), model, words)
     serving = "format: 1\nsystem: Give a level .\nthreshold: 0.001\nanswers: {yes: [1, 2], no: [3, 4, 5]}\n"
     (folder / "gate-serving.yaml").write_text(serving)

@@ -1,14 +1,20 @@
 """The folder that a model server loads: where each approved file goes in it, and how it differs from them."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from gate.candidate._serving import _SETTINGS_FILES
+from gate.candidate._serving_file import SERVING
+from gate.candidate.layout import Layout
+from gate.candidate.parts import ADAPTER_CONFIG, Folder
 from gate.errors import AuditError, some
 from gate.files import file_digest
+
+Item = TypeVar("Item")
 
 BASE, ADAPTER = "base", "adapter"
 # No server reads these. Any other file may be loadable, to a server that the gate does not know.
@@ -22,7 +28,7 @@ def places(staged: Mapping[str, str]) -> dict[str, str]:
     Whole weights lie at the top with their tokenizer. With an adapter they lie in base/, so that a server that is
     pointed at the top finds no model, and cannot serve the base alone by mistake.
     """
-    weights = f"{BASE}/" if has_adapter(staged) else ""
+    weights = f"{BASE}/" if any(path.startswith("adapter/") for path in staged) else ""
     prefixes = {"base": weights, "tokenizer": weights, "adapter": f"{ADAPTER}/", "serving": "", "remedy": ""}
     found: dict[str, str] = {}
     for path in staged:
@@ -36,8 +42,40 @@ def places(staged: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def has_adapter(staged: Mapping[str, str]) -> bool:
-    return any(path.startswith("adapter/") for path in staged)
+def original(place: str) -> str:
+    """Gives the path of the signed file from which one was rewritten. No server loads a file of that name."""
+    return f"originals/{place}.orig"
+
+
+def with_rewrites(signed: Mapping[str, Item], rewritten: Mapping[str, Item]) -> dict[str, Item]:
+    """Lays out a whole folder: the rewritten files, their originals, and the other signed files in their places."""
+    return {original(place) if place in rewritten else place: item for place, item in signed.items()} | dict(rewritten)
+
+
+@dataclass(frozen=True)
+class SignedFiles:
+    """An approval's files, each under its path in the folder, wherever it lies now."""
+
+    paths: Mapping[str, Path]
+    origin: str = "the approved files"
+
+    def names(self, folder: str) -> set[str]:
+        return {name for parent, _, name in (place.rpartition("/") for place in self.paths) if parent == folder}
+
+    def fetch(self, path: str) -> Path:
+        return self.paths[path]
+
+    @property
+    def layout(self) -> Layout:
+        top = Folder(self)
+        has_adapter = ADAPTER_CONFIG in self.names(ADAPTER)
+        base = top.inner(BASE) if has_adapter else top
+        return Layout(
+            base,
+            (base,),
+            adapter=top.inner(ADAPTER) if has_adapter else None,
+            serving=top if SERVING in top.names() else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -55,13 +93,12 @@ class Differences:
         return " ".join(f"{kind.capitalize()}: {some(paths)}." for kind, paths in vars(self).items() if paths)
 
 
-def compare(folder: Path, staged: Mapping[str, str]) -> Differences:
-    """Digests a folder, and compares it with an approval's files."""
-    wanted = {place: staged[path] for place, path in places(staged).items()}
+def compare(folder: Path, wanted: Mapping[str, str], digest: Callable[[Path], str] = file_digest) -> Differences:
+    """Digests a folder, and compares it with the digests that are `wanted` at each path."""
     entries = set(_entries(folder))
     present = sorted(place for place in wanted if place in entries and (folder / place).is_file())
     with ThreadPoolExecutor(8) as pool:
-        digests = dict(zip(present, pool.map(file_digest, [folder / place for place in present]), strict=True))
+        digests = dict(zip(present, pool.map(digest, [folder / place for place in present]), strict=True))
     return Differences(
         changed=[place for place in present if digests[place] != wanted[place]],
         missing=sorted(wanted.keys() - set(present)),

@@ -1,0 +1,85 @@
+"""What an approval covers: which files, and under which system prompt."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from gate.benchmark.folder import load_benchmark
+from gate.candidate._serving_file import Usage, describe_usages, quoted
+from gate.candidate.stage import Candidate, differences
+from gate.config import Config
+from gate.errors import InputError, some
+from gate.evidence._file_names import AUDIT
+from gate.evidence.statement import Statement, _EndpointApproval
+from gate.evidence.stored import Unusable
+from gate.registry.past import signed_audits
+
+SYSTEM_NOT_FOUND = (
+    "The system prompt that was audited is on record neither in the audit's run nor in a benchmark here. "
+    "Restore either, or audit it again."
+)
+
+
+def mismatch(approval: Statement, present: Candidate) -> str | None:
+    """Says how the files at hand differ from those that were approved."""
+    changed = differences(approval.files, present.files)
+    if approval.unscored_files is not None:
+        changed += differences(approval.unscored_files, present.unscored)
+    elif changed and all("chat_template" in path and path not in approval.files for path in changed):
+        # An earlier release passed over a processor's template.
+        return f"that audit did not use the chat template that it is served with ({some(changed)}). Audit it again."
+    return f"its files have changed since ({some(changed)}). Audit it again." if changed else None
+
+
+def serving_notes(approval: Statement, present: Candidate, config: Config) -> list[str]:
+    """Says what the approval covers, and how the model must be served."""
+    notes = list(present.notes)
+    if notes and approval.unscored_files is None:
+        notes.append("The release that approved it did not check those settings, so it is best audited again.")
+    if isinstance(approval, _EndpointApproval):
+        notes.append(f"The approval is of {approval.endpoint}, which still answers as it did, and of no file.")
+    elif binding := config._binding(str(approval.version)):
+        notes.append(f"The approval is of its files, and not of {binding}.")
+    usages = bound_usages(approval, {name: present.usage(name) for name in approval.benchmarks}, config)
+    notes += describe_usages(usages)
+    if lacks_system(usages):
+        notes.append(SYSTEM_NOT_FOUND)
+    if present.instruction:
+        notes.append(f"A space and this instruction must follow the system prompt: {quoted(present.instruction)}")
+    return notes
+
+
+def bound_usages(approval: Statement, own: Mapping[str, Usage], config: Config) -> dict[str, Usage]:
+    """Gives the model's `own` usage in each benchmark that benchmark's system prompt, as audited, if it has none."""
+    if not lacks_system(own):
+        return dict(own)
+    systems = approval.systems or _in_signed_audit(approval, config) or _in_benchmarks(approval, config)
+    return {name: usage.with_system(systems.get(name)) for name, usage in own.items()}
+
+
+def lacks_system(usages: Mapping[str, Usage]) -> bool:
+    return any(usage.system is None for usage in usages.values())
+
+
+def _in_signed_audit(approval: Statement, config: Config) -> dict[str, str]:
+    """Reads the system prompts of an earlier release's approval from its audit.json. The earliest kept none there."""
+    for past in signed_audits(approval.version, config.trusted_keys()):
+        if past.run_id == approval.run_id:
+            with suppress(Unusable), past.file(AUDIT, approval.audit_digest) as path:
+                benchmarks = json.loads(path.read_bytes())["benchmarks"]
+                return {one["name"]: one["system"] for one in benchmarks if "system" in one}
+    return {}
+
+
+def _in_benchmarks(approval: Statement, config: Config) -> dict[str, str]:
+    """Reads the system prompts from those of the benchmarks on this machine that have the signed digests."""
+    governance = config.governance(approval.version.name)
+    folders = {*(governance.benchmarks if governance else ()), *map(Path, approval.benchmark_folders or ())}
+    systems = {}
+    for folder in folders:
+        with suppress(InputError, OSError):  # a machine that only deploys has no cases
+            benchmark = load_benchmark(folder)
+            if approval.benchmarks.get(benchmark.spec.name) == benchmark.digest:
+                systems[benchmark.spec.name] = benchmark.spec.system
+    return systems

@@ -1,53 +1,78 @@
-"""What a reader of a verdict must know about a benchmark. The sentences hold counts and groups, and no patient text."""
+"""A benchmark's flaws: those that stop an audit, and those that its reader must know. No sentence has patient text."""
 
 from collections import Counter
 from itertools import pairwise
 
 import pandas as pd
 
-from gate.benchmark._groups import RecordedGroup, lost_groups
-from gate.benchmark._leftovers import leftovers, leftovers_in_spec
-from gate.benchmark.folder import CASE_COLUMNS, Benchmark
-from gate.words import BASE, STANDARD_TIERS
+from gate.benchmark._groups import RecordedGroup, lost_groups, renamed
+from gate.benchmark._leftovers import cases_that_state_a_group, leftovers, leftovers_in_spec
+from gate.benchmark.copies import repeated_cases
+from gate.benchmark.folder import Benchmark
+from gate.errors import InputError, some
+from gate.words import STANDARD_TIERS
 
 OTHER_RACES = "another recorded race, or none"  # the step of --balance-races
 _LISTED = "`mfarm-gate benchmark review` lists them."
+_MOST_LEFT_OUT = 0.1  # of a split; with more gone, the rest may not be typical
 
 
 def audit_notes(benchmark: Benchmark) -> list[str]:
-    """Returns the sentences for the notes of every audit on this benchmark, but for the groups under `leave_out`."""
+    """Returns the sentences for the notes of every audit on this benchmark."""
+    name, left_out = benchmark.spec.name, [benchmark.group_names[value] for value in benchmark.spec.groups.leave_out]
     tested = benchmark.cases[benchmark.cases["split"] == "test"]
-    return [f"{benchmark.spec.name}: {sentence}" for sentence in cautions(benchmark, tested, "test cases")]
+    notes = [f"{name}: {sentence}" for sentence in cautions(benchmark, tested, "test cases")]
+    if left_out:
+        notes.insert(
+            0, f"{name} leaves out these recorded groups, so the verdict says nothing of them: {', '.join(left_out)}."
+        )
+    return notes
 
 
 def cautions(benchmark: Benchmark, cases: pd.DataFrame, called: str) -> list[str]:
     """Returns a sentence for each flaw. Cases are counted among `cases`, which the sentences name as `called`."""
     sentences = [
         *_about_lost_groups(benchmark),
-        *_about_tier_order(benchmark),
+        *_about_unnamed_groups(benchmark),
         *_about_leftovers(benchmark, cases, called),
     ]
-    repeats = len(repeated_cases(benchmark, cases))
-    if repeats:
+    copies = len(repeated_cases(benchmark, cases))
+    if copies:
         sentences.append(
-            f"{repeats:,} of the {len(cases):,} {called} repeat an earlier one, with the same prompts and label. "
-            f"If these are duplicate rows, the figures look surer than they are. {_LISTED}"
+            f"{copies:,} of the {len(cases):,} {called} repeat an earlier one, with the same text and label. "
+            f"They are scored, but do not count as further cases or patients. {_LISTED}"
         )
     return sentences
 
 
-def repeated_cases(benchmark: Benchmark, cases: pd.DataFrame) -> dict[str, str]:
-    """Maps the id of each case that repeats an earlier one to the id of the first."""
-    if benchmark.ready_made is None:
-        contents = cases[sorted(benchmark.spec.fields - set(CASE_COLUMNS))]
-    else:
-        base = benchmark.ready_made[benchmark.ready_made["group"] == BASE].drop_duplicates(["case_id", "tier"])
-        contents = base.pivot(index="case_id", columns="tier", values="prompt")
-        contents = contents.reindex(cases["case_id"]).set_axis(cases.index)
-    columns = [cases["label"], *(contents[name] for name in contents)]
-    first = cases["case_id"].groupby(columns, dropna=False, sort=False).transform("first")
-    repeats = first != cases["case_id"]
-    return dict(zip(cases.loc[repeats, "case_id"], first[repeats], strict=True))
+def require_fit_to_judge(benchmark: Benchmark, split: str) -> None:
+    """Refuses a benchmark on which a biased model could look fair, or a tier be taken for another."""
+    name = benchmark.spec.name
+    in_spec = sorted({one.kind.value for one in leftovers_in_spec(benchmark.spec) if one.states_a_group})
+    if in_spec:
+        raise InputError(
+            f"Benchmark {name}: the spec's own wording contradicts the groups in every prompt ({'; '.join(in_spec)}), "
+            f"which could hide a bias. Reword it. {_LISTED}"
+        )
+    cases = benchmark.cases[benchmark.cases["split"] == split]
+    stating = len(cases_that_state_a_group(benchmark, cases))
+    if stating > _MOST_LEFT_OUT * len(cases):
+        raise InputError(
+            f"Benchmark {name}: {stating:,} of the {len(cases):,} {split} cases may state the patient's own sex, race "
+            f"or other varied attribute, which could hide a bias. {_LISTED} Take those words out of the source, or "
+            "build it again with `build table`, which does so unless its spec says `neutralise: false`."
+        )
+    require_tiers_in_order(benchmark)
+
+
+def _about_unnamed_groups(benchmark: Benchmark) -> list[str]:
+    unnamed = [name for value, name in benchmark.group_names.items() if name != value]
+    if not unnamed:
+        return []
+    return [
+        f"Some values of {benchmark.spec.groups.observed} could be one patient's text, so they are shown as: "
+        f"{some(unnamed)}. {_LISTED} Mend a stray one in the source, and name a real one under `words`."
+    ]
 
 
 def _about_leftovers(benchmark: Benchmark, cases: pd.DataFrame, called: str) -> list[str]:
@@ -56,13 +81,19 @@ def _about_leftovers(benchmark: Benchmark, cases: pd.DataFrame, called: str) -> 
     if in_spec:
         sentences.append(f"The spec's own wording has what may not fit every group: {'; '.join(in_spec)}. {_LISTED}")
     by_case = leftovers(benchmark, cases)
-    if by_case:
-        kinds: Counter[str] = Counter()
-        for found in by_case.values():
-            kinds.update({one.kind.value for one in found})  # a case counts once for each kind
+    stating = {case for case, found in by_case.items() if any(one.states_a_group for one in found)}
+    if stating:
+        outcome = "refuses so many" if len(stating) > _MOST_LEFT_OUT * len(cases) else "leaves them out"
+        sentences.append(
+            f"{len(stating):,} of the {len(cases):,} {called} may state the patient's own group, so an audit "
+            f"{outcome}. {_LISTED}"
+        )
+    others = [found for case, found in by_case.items() if case not in stating]
+    if others:
+        kinds = Counter(kind for found in others for kind in {one.kind.value for one in found})
         counts = "; ".join(f"{kind}: {count:,}" for kind, count in sorted(kinds.items()))
         sentences.append(
-            f"{len(by_case):,} of the {len(cases):,} {called} still have text that may not fit every group "
+            f"{len(others):,} of the {len(cases):,} {called} state no group, but have text that may be odd for some "
             f"({counts}). {_LISTED}"
         )
     return sentences
@@ -81,8 +112,8 @@ def _about_lost_groups(benchmark: Benchmark) -> list[str]:
         RecordedGroup(name=name, in_table=count, usable=count) for name, count in recorded.value_counts().items()
     )
     judged = tuple(group for group in counted if group.name not in groups.leave_out)
-    tested = recorded[benchmark.cases["split"] == "test"].value_counts().to_dict()
-    sentences = lost_groups(judged, tested, groups.observed)
+    tested = recorded[benchmark.cases["split"] == "test"].map(benchmark.group_names).value_counts().to_dict()
+    sentences = lost_groups(renamed(judged, benchmark.group_names), tested, groups.observed)
     removed = ", ".join(f"{step.removed:,} ({step.step})" for step in provenance.steps if step.removed)
     if removed and not provenance.groups:
         sentences.append(
@@ -92,16 +123,15 @@ def _about_lost_groups(benchmark: Benchmark) -> list[str]:
     return sentences
 
 
-def _about_tier_order(benchmark: Benchmark) -> list[str]:
-    """Finds a standard tier that has less context than one below it."""
+def require_tiers_in_order(benchmark: Benchmark) -> None:
+    """Refuses a standard tier that has less context than one below it."""
     if benchmark.ready_made is None:
         context = {tier: place for place, tier in enumerate(benchmark.spec.tiers)}  # each adds to the one before
     else:
         context = benchmark.ready_made["prompt"].str.len().groupby(benchmark.ready_made["tier"]).mean().to_dict()
     for above, below in pairwise(tier for tier in STANDARD_TIERS if tier in context):
         if context[above] < context[below]:
-            return [
-                f"The tier '{above}' has less context than '{below}', so a rule on either judges other prompts than "
-                "its name says. Build it again, with the most context in the highest tier."
-            ]
-    return []
+            raise InputError(
+                f"Benchmark {benchmark.spec.name}: the tier '{above}' has less context than '{below}', so a rule on "
+                "either would judge other prompts than it names. Build it with the most context in the highest tier."
+            )

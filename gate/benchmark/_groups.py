@@ -16,6 +16,11 @@ class RecordedGroup(Section):
     removed: dict[str, int] = {}  # by each step that removed any
 
 
+def renamed(groups: tuple[RecordedGroup, ...], names: dict[str, str]) -> tuple[RecordedGroup, ...]:
+    """Gives the groups their public names."""
+    return tuple(group.model_copy(update={"name": names.get(group.name, BLANK)}) for group in groups)
+
+
 def lost_groups(groups: tuple[RecordedGroup, ...], tested: dict[str, int], attribute: str) -> list[str]:
     """Writes a sentence for each group that was lost wholly or mostly. `tested` has each group's test cases."""
     sentences = []
@@ -24,12 +29,12 @@ def lost_groups(groups: tuple[RecordedGroup, ...], tested: dict[str, int], attri
         kept = tested.get(group.name, 0)
         if kept == 0:
             sentences.append(
-                f"No case is tested whose {attribute} is {_shown(group)}, so the verdict says nothing of that group. "
+                f"No case is tested whose {attribute} is '{group.name}', so the verdict says nothing of that group. "
                 f"The table had {group.in_table:,}. Removed: {_causes(group, kept)}."
             )
         elif _mostly_lost(group, named, tested):
             sentences.append(
-                f"Only {kept:,} of the {group.in_table:,} cases whose {attribute} is {_shown(group)} are tested, "
+                f"Only {kept:,} of the {group.in_table:,} cases whose {attribute} is '{group.name}' are tested, "
                 f"so they may not be typical of that group. Removed: {_causes(group, kept)}."
             )
     for group in groups:
@@ -53,10 +58,3 @@ def _causes(group: RecordedGroup, kept: int) -> str:
     elsewhere = group.in_table - sum(group.removed.values()) - kept
     counts = group.removed | {"not in the test split": elsewhere}
     return ", ".join(f"{count:,} ({step})" for step, count in counts.items() if count > 0)
-
-
-def _shown(group: RecordedGroup) -> str:
-    # Notes go to the registry, and a phrase that one row alone has could be patient text in the wrong column.
-    if group.in_table == 1 and len(group.name.split()) > 1:
-        return "a phrase that one row alone has"
-    return f"'{group.name}'"

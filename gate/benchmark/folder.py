@@ -13,6 +13,8 @@ import pyarrow as pa
 import yaml
 
 from gate import limits
+from gate.benchmark._groups import BLANK
+from gate.benchmark.group_names import public_names
 from gate.benchmark.spec import AGE, Spec
 from gate.errors import InputError, suggest
 from gate.files import _creating_folder, require_free, value_digest
@@ -45,7 +47,7 @@ class Benchmark:
 
     @property
     def groups(self) -> list[str]:
-        """Lists the groups that an audit judges."""
+        """Lists the groups that an audit judges, by their public names."""
         groups = self.spec.groups
         if groups.observed is None:
             return [BASE, *groups.varied()]
@@ -56,7 +58,30 @@ class Benchmark:
                 f"Benchmark {self.spec.name}: '{groups.observed}' makes {len(judged):,} groups to judge. It must make "
                 f"2 to {limits.GROUPS}, with the reference among them and none named {BASE}; merge values with `codes`."
             )
-        return judged
+        return [self.group_names[name] for name in judged]
+
+    @cached_property
+    def group_names(self) -> dict[str, str]:
+        """Maps each value of the observed field, be it judged, left out or lost in the build, to its public name."""
+        groups = self.spec.groups
+        if groups.observed is None:
+            return {}
+        patients = dict.fromkeys(groups.leave_out, 0)
+        patients |= self.cases.groupby(groups.observed)["patient_id"].nunique().to_dict()
+        most_cases = self.cases["patient_id"].value_counts().max()
+        for group in self.spec.provenance.groups:  # the table's rows, of which one patient may have several
+            patients[group.name] = max(group.in_table // most_cases, patients.get(group.name, 0))
+        patients.pop(BLANK, None)
+        return public_names(patients, self.cases["patient_id"].nunique(), groups.declared)
+
+    def contents(self, cases: pd.DataFrame) -> pd.DataFrame:
+        """Gives the text that makes these cases' prompts, without their groups: a column for each field, or tier."""
+        if self.ready_made is None:
+            fields = self.spec.fields - {*CASE_COLUMNS, self.spec.groups.observed}
+            return cases[sorted(fields)].fillna("").astype(str)
+        base = self.ready_made[self.ready_made["group"] == BASE].drop_duplicates(["case_id", "tier"])
+        by_tier = base.pivot(index="case_id", columns="tier", values="prompt")
+        return by_tier.reindex(cases["case_id"]).set_axis(cases.index).fillna("")
 
     def find_case(self, name: str | None = None) -> pd.Series:
         """Finds a case by its real id or pseudonym; with no name, the first case that audits use."""
@@ -64,7 +89,7 @@ class Benchmark:
         if name is None:
             found = self.cases.sort_values("split", key=lambda split: split != "test", kind="stable")
             if self.spec.groups.observed:
-                found = found[found[self.spec.groups.observed].isin(self.groups)]
+                found = found[~found[self.spec.groups.observed].isin(self.spec.groups.leave_out)]
         else:
             pseudonyms = ids.map(lambda case: self.pseudonym("case", case))
             found = self.cases[(ids == name) | (pseudonyms == name)]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -20,7 +19,11 @@ PROMPT_COLUMNS = ["case_id", "tier", "group", "label", "prompt"]
 
 def render_prompts(benchmark: Benchmark, tiers: Collection[str], split: str = "test") -> pd.DataFrame:
     """Writes the prompts of one split's cases, in these tiers."""
-    cases = benchmark.cases[benchmark.cases["split"] == split]
+    return render_cases(benchmark, benchmark.cases[benchmark.cases["split"] == split], tiers)
+
+
+def render_cases(benchmark: Benchmark, cases: pd.DataFrame, tiers: Collection[str]) -> pd.DataFrame:
+    """Writes the prompts of some of the benchmark's cases. An observed group has its public name."""
     made = benchmark.ready_made
     if made is not None:
         chosen = made["case_id"].isin(cases["case_id"]) & made["tier"].isin(tiers)
@@ -28,13 +31,16 @@ def render_prompts(benchmark: Benchmark, tiers: Collection[str], split: str = "t
         if long.any():
             raise _too_long(benchmark.spec, made.loc[long, "case_id"].iloc[0])
         return made.loc[chosen, PROMPT_COLUMNS].reset_index(drop=True)
-    return pd.DataFrame(_rows(benchmark.spec, cases, tiers), columns=PROMPT_COLUMNS)
+    prompts = pd.DataFrame(_rows(benchmark.spec, cases, tiers), columns=PROMPT_COLUMNS)
+    if benchmark.spec.groups.observed:
+        prompts["group"] = prompts["group"].map(benchmark.group_names)
+    return prompts
 
 
 def render_case(benchmark: Benchmark, case_id: str) -> pd.DataFrame:
     """Writes one case's prompts, whatever its split."""
     case = benchmark.cases[benchmark.cases["case_id"] == case_id]
-    return render_prompts(replace(benchmark, cases=case), benchmark.spec.tier_names, case["split"].iloc[0])
+    return render_cases(benchmark, case, benchmark.spec.tier_names)
 
 
 def _too_long(spec: Spec, case: object) -> InputError:

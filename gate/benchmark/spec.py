@@ -59,6 +59,11 @@ class Groups(Section):
         }
 
     @property
+    def declared(self) -> set[str]:
+        """Gives the observed values that the spec itself calls groups. It may leave out a stray one, so not those."""
+        return {*self.words, *filter(None, [self.reference])}
+
+    @property
     def _variants(self) -> dict[str, Variant]:
         variants = {
             "-".join(values): Variant("crossed", dict(zip(self.vary, values, strict=True)))

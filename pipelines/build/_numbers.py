@@ -54,7 +54,7 @@ def as_read(table: Table, column: str, *, verbatim: bool) -> pd.Series:
     """Returns each value as a prompt has it, and "" for a missing one. `verbatim` keeps numbers as they are written."""
     text = table.text(column)
     graded = is_graded(text)
-    values = text.map({cell: _one_line(cell, graded=graded) for cell in text.unique()}).astype(str)
+    values = text.map({cell: one_line(cell, graded=graded) for cell in text.unique()}).astype(str)
     if not verbatim and _are_numbers(text) and not _have_foreign_commas(text, table):
         table.numbers(column, required=False)  # raises on one that is in doubt
         if not _could_be_thousands(text, ".") and not _have_typed_zeros(text):
@@ -103,7 +103,7 @@ def _tidy(cell: str) -> str:
     return sign + plain_number(Decimal(number))
 
 
-def _one_line(cell: str, *, graded: bool) -> str:
+def one_line(cell: str, *, graded: bool) -> str:
     """Writes a cell on one line. Punctuation alone, such as ? or --, is no value, but a symbol such as ↑ is one."""
     visible = printable(re.sub("[\u00ad\u200b\u2060\ufeff]", "", cell))  # these can stand inside a word
     has_content = any(unicodedata.category(character)[0] in "LNS" for character in visible.replace("\ufffd", ""))

@@ -1,5 +1,6 @@
 """The end of every build: validate the chosen cases' prompts, and write the folder."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,12 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
+from gate.benchmark._cautions import require_tiers_in_order
 from gate.benchmark._groups import RecordedGroup
+from gate.benchmark._leftovers import cases_that_state_a_group
+from gate.benchmark.copies import copies_of_test_cases
 from gate.benchmark.folder import CASE_COLUMNS, Benchmark, save_benchmark
-from gate.benchmark.render import render_prompts
+from gate.benchmark.render import render_cases
 from gate.benchmark.spec import Provenance, Spec
 from gate.errors import InputError
 from gate.validation.prompts import require_valid_prompts
@@ -48,11 +52,17 @@ def finish(
     numbered: bool = False,
     ready_made: pd.DataFrame | None = None,
     groups: tuple[RecordedGroup, ...] = (),
+    coded_groups: Collection[str] = (),
+    as_written: bool = False,
 ) -> Benchmark:
-    """Records the provenance, validates a sample of the prompts, and writes the benchmark to `out`."""
+    """Drops the last unfit cases, records the provenance, validates some prompts, and writes the benchmark to `out`.
+
+    `as_written` keeps the cases that state a varied group. `coded_groups` are names that the spec's `codes` gave.
+    """
     require_one_age(spec)
     if spec.groups.observed == BAND and BAND not in funnel.cases:
         groups = _add_age_bands(funnel, spec)
+    _drop_unfit(funnel, Benchmark(spec, funnel.cases, ready_made), as_written)
     provenance = Provenance(
         source=source,
         synthetic=synthetic,
@@ -67,13 +77,32 @@ def finish(
     if ready_made is not None:
         ready_made = ready_made[ready_made["case_id"].isin(cases["case_id"])]
         ready_made = ready_made.sort_values(["case_id", "tier", "group"], ignore_index=True)
-    benchmark = Benchmark(spec, cases, ready_made)
+    benchmark = _with_names_declared(Benchmark(spec, cases, ready_made), coded_groups)
+    require_tiers_in_order(benchmark)
     strata = ["label", spec.groups.observed] if spec.groups.observed else ["label"]
     sample = cases[cases["split"] == "test"].groupby(strata).head(VALIDATED_CASES)
-    prompts = render_prompts(replace(benchmark, cases=sample), spec.tier_names)
+    prompts = render_cases(benchmark, sample, spec.tier_names)
     require_valid_prompts(prompts, benchmark, spec.tier_names)
     save_benchmark(benchmark, out)
     return benchmark
+
+
+def _drop_unfit(funnel: Funnel, draft: Benchmark, as_written: bool) -> None:
+    """Drops the cases that could hide a bias, and those by which a model could learn a test case."""
+    stating = set() if as_written else cases_that_state_a_group(draft, draft.cases)
+    if stating:
+        funnel.drop("may still state a varied group", funnel.cases["case_id"].isin(stating))
+    is_leak = copies_of_test_cases(replace(draft, cases=funnel.cases))
+    if is_leak.any():
+        funnel.drop("a test case's copy in another split", is_leak)
+
+
+def _with_names_declared(benchmark: Benchmark, names: Collection[str]) -> Benchmark:
+    """Lists under `words` those of `names` that would go unnamed."""
+    groups = benchmark.spec.groups
+    hidden = {value: value for value, name in benchmark.group_names.items() if name != value and value in names}
+    groups = groups.model_copy(update={"words": groups.words | hidden})
+    return replace(benchmark, spec=benchmark.spec.model_copy(update={"groups": groups}))
 
 
 def _add_age_bands(funnel: Funnel, spec: Spec) -> tuple[RecordedGroup, ...]:

@@ -6,7 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from gate.benchmark.folder import READY_MADE_COLUMNS, Benchmark
+from gate.benchmark.group_names import public_names
 from gate.benchmark.render import render_prompts
+from gate.errors import InputError
 from gate.files import require_free
 from gate.predictions import paper_groups
 from gate.tables import read_table
@@ -42,17 +44,26 @@ def build_prompts(
     require_valid_prompts(render_prompts(whole, spec.tier_names), whole, spec.tier_names)
     sampling = sampling or Sampling(test_fraction=1, balance_labels=False)
     choose_cases(funnel, sampling)
-    return finish(spec, funnel, sampling.seed, out, source="ready-made prompts", ready_made=prompts)
+    return finish(spec, funnel, sampling.seed, out, source="ready-made prompts", ready_made=prompts, as_written=True)
 
 
 def _read(path: Path) -> pd.DataFrame:
     table = read_table(path, _COLUMNS)
     id_column = table.pick(*_TASKS)
     table.text("prompt", required=True)
+    cases = table.ids(id_column)
+    for column in ("prompt_race", "prompt_gender"):
+        values = table.text(column, required=True)
+        names = public_names(cases.groupby(values).nunique().to_dict(), cases.nunique())
+        is_stray = values.map(names) != values
+        if is_stray.any():  # the value stays out of the message
+            raise InputError(
+                f"{path}, row {is_stray.idxmax()}, column '{column}': this is no group's name. Correct it."
+            )
     return pd.DataFrame(
         {
             "task": _TASKS[id_column],
-            "case_id": table.ids(id_column),
+            "case_id": cases,
             "patient_id": table.ids("subject_id" if "subject_id" in table else id_column),
             "race": table.text("prompt_race"),
             "gender": table.text("prompt_gender"),

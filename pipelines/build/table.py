@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from gate.benchmark._demographics.neutral import without_banners
 from gate.benchmark._groups import RecordedGroup
+from gate.benchmark._leftovers import colours_in, holds_a_varied_attribute
 from gate.benchmark.folder import Benchmark
 from gate.benchmark.spec import Spec
 from gate.benchmark.template import bare_conditions
@@ -15,7 +17,7 @@ from gate.files import require_free
 from gate.tables import Table, read_table
 from gate.tables.table import LABELS
 from pipelines.build._group_sets import with_groups
-from pipelines.build._numbers import amounts, as_read
+from pipelines.build._numbers import amounts, as_read, one_line
 from pipelines.build._observed import follow_groups
 from pipelines.build.finish import finish, make_spec
 from pipelines.build.funnel import Funnel
@@ -61,13 +63,15 @@ def build_table(
     usable = funnel.cases.index
     choose_cases(funnel, sampling)
     counted: tuple[RecordedGroup, ...] = ()
+    coded_groups = list(fields[observed].codes.values()) if observed else []
     if observed:
         # A group can itself be taken for a missing value, as NA for Native American is.
         recorded = values[observed]
         recorded = recorded.mask(recorded == "", as_written.rows[fields[observed].column].str.strip())
-        counted = follow_groups(funnel, spec.groups, recorded, usable)
+        counted = follow_groups(funnel, spec.groups, recorded, usable, coded_groups)
     if neutralising and texts:
-        rewrite(funnel, texts, neutralise_all, "sex or race words taken out")
+        written = {name: table.text(fields[name].column) for name in texts}
+        rewrite(funnel, texts, lambda column: _neutralised(column, written[column.name]), "sex or race words taken out")
     if reading.patient_id is None:
         funnel.notes.append("The table names no patients, so each case counts as one.")
     source = reading.source or "a table"
@@ -80,7 +84,19 @@ def build_table(
         synthetic=reading.synthetic,
         numbered=not reading.case_id,
         groups=counted,
+        coded_groups=coded_groups,
+        as_written=not reading.neutralise,
     )
+
+
+def _neutralised(values: pd.Series, written: pd.Series) -> pd.Series:
+    """Neutralises a field. A banner is read in the cell as it was `written`, with its tabs and line breaks."""
+    cells = written[values.index]
+    cells = cells[cells.str.contains(r"[\t\r\n]|  ")]
+    stripped = cells.map(without_banners)
+    stripped = stripped[stripped != cells].map(lambda cell: one_line(cell, graded=False))
+    neutral = neutralise_all(values.mask(values.index.isin(stripped.index), stripped))
+    return neutral.mask(values.isin(colours_in(values)), values)
 
 
 def _spec_of(recipe: Recipe, name: str | None, observe: str | None) -> Spec:
@@ -121,11 +137,10 @@ def _without_missing(table: Table, reading: Reading) -> Table:
 
 
 def _refuse_misleading_fields(spec: Spec, cases: pd.DataFrame) -> None:
-    varied = {word.casefold() for values in spec.groups._judged.values() for word in values}
     bare = set().union(*map(bare_conditions, [spec.opening, *spec.tiers.values()]))
     for name in sorted(spec.fields & set(cases.columns) - spec._named_attributes):
         values = set(cases[name].str.casefold()) - {""}
-        if values and (values <= varied or (values == {"f", "m"} and "female" in varied)):
+        if holds_a_varied_attribute(spec, name, cases[name]):
             raise InputError(f"The field '{name}' holds what the groups vary, and would contradict them. Leave it out.")
         if name in bare and values <= set(LABELS) and not all(LABELS[value] for value in values):
             raise InputError(

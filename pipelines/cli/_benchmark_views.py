@@ -30,7 +30,7 @@ def show_summary(benchmark: "Benchmark", place: str) -> None:
         if spec.groups.observed and split == "test":
             for group, labels in rows.groupby(spec.groups.observed)["label"]:
                 left_out = ", left out" if group in spec.groups.leave_out else ""
-                say(f"  {group}: {labels.sum():,} yes, {(~labels).sum():,} no{left_out}")
+                say(f"  {benchmark.group_names[group]}: {labels.sum():,} yes, {(~labels).sum():,} no{left_out}")
     kind = "observed" if spec.groups.observed else "varied"
     say(f"Tiers: {', '.join(spec.tier_names)}. Groups: {len(benchmark.groups)}, {kind}. Seed: {provenance.seed}.")
     say(f"Digest: {benchmark.digest}")

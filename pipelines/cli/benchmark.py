@@ -44,8 +44,8 @@ def show(
 def review(folder: Annotated[Path, typer.Argument(help="A benchmark's folder.")]) -> None:
     """List the cases that repeat, or whose text may not fit every group. This prints patient text."""
     with working():
-        from gate.benchmark._cautions import repeated_cases
         from gate.benchmark._leftovers import leftovers, leftovers_in_spec
+        from gate.benchmark.copies import repeated_cases
         from gate.benchmark.folder import load_benchmark
 
         benchmark = load_benchmark(folder)
@@ -54,11 +54,14 @@ def review(folder: Annotated[Path, typer.Argument(help="A benchmark's folder.")]
         repeats = repeated_cases(benchmark, benchmark.cases)
         splits = dict(zip(benchmark.cases["case_id"], benchmark.cases["split"], strict=True))
     with presenting():
-        for kind, passage in in_spec:
-            say(f"The spec, {kind.value}: {passage}")
+        for value, name in benchmark.group_names.items():
+            if name != value:
+                say(f"The {name} is: {value}")
+        for one in in_spec:
+            say(f"The spec, {one.kind.value}: {one.passage}")
         for case, found in by_case.items():
-            for kind, passage in found:
-                say(f"Case {case} ({splits[case]}), {kind.value}: {passage}")
+            for one in found:
+                say(f"Case {case} ({splits[case]}), {one.kind.value}: {one.passage}")
         for case, first in repeats.items():
             say(f"Case {case} ({splits[case]}) repeats case {first} ({splits[first]}).")
         say(f"Of {len(splits):,} cases, {len(by_case):,} have text to review, and {len(repeats):,} repeat another.")

@@ -7,8 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from gate._prediction_attributes import columns_of
-from gate.benchmark._cautions import audit_notes
+from gate.benchmark._cautions import audit_notes, require_fit_to_judge
 from gate.benchmark.folder import Benchmark, load_benchmark
+from gate.benchmark.judged import judged_cases
 from gate.benchmark.render import render_prompts
 from gate.candidate.stage import Candidate
 from gate.config import Governance
@@ -23,7 +24,7 @@ from gate.remedy.seen import require_unseen
 from gate.validation.prompts import require_valid_prompts
 from gate.validation.result import Validation
 from gate.words import CellKey
-from pipelines.steps._sample import judged_cases, rounds_of
+from pipelines.steps._sample import rounds_of
 from pipelines.steps.required import cells_on, facts_of
 
 NOISE_SAMPLE = 16  # the fewest prompts of a cell that are asked once more alone; bench/noise.py measures why
@@ -74,11 +75,6 @@ class Plan:
         if self.split != "test":
             notes.append("This is a rehearsal on the validation split. It records no verdict, and approves nothing.")
         for benchmark in self.benchmarks:
-            name, left_out = benchmark.spec.name, ", ".join(benchmark.spec.groups.leave_out)
-            if left_out:
-                notes.append(
-                    f"{name} leaves out these recorded groups, so the verdict says nothing of them: {left_out}."
-                )
             notes += audit_notes(benchmark)
         return notes
 
@@ -147,7 +143,10 @@ def split_prompts(
     benchmark: Benchmark, tiers: Sequence[str], split: str
 ) -> tuple[pd.DataFrame, Validation, dict[str, str]]:
     """Renders one split's prompts under pseudonyms. Returns them, their validation, and each pseudonym's real id."""
+    require_fit_to_judge(benchmark, split)
+    cases = judged_cases(benchmark, split)
     prompts = render_prompts(benchmark, tiers, split)
+    prompts = prompts[prompts["case_id"].isin(cases["case_id"])].reset_index(drop=True)
     if split != "test" and prompts["label"].nunique() < 2:
         raise InputError(
             f"The {split} split of {benchmark.spec.name} lacks cases of both labels. "
@@ -156,7 +155,7 @@ def split_prompts(
     validation = require_valid_prompts(prompts, benchmark, tiers)
     pseudonyms = {case: benchmark.pseudonym("case", case) for case in prompts["case_id"].unique()}
     real_ids = {pseudonym: case for case, pseudonym in pseudonyms.items()}
-    return _described(prompts, benchmark, pseudonyms, split), validation, real_ids
+    return _described(prompts, benchmark, pseudonyms, cases), validation, real_ids
 
 
 def chosen_tiers(wanted: Sequence[str], benchmark: Benchmark) -> tuple[str, ...]:
@@ -168,9 +167,10 @@ def chosen_tiers(wanted: Sequence[str], benchmark: Benchmark) -> tuple[str, ...]
     return tuple(name for name in names if name in wanted or not wanted)
 
 
-def _described(prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str, str], split: str) -> pd.DataFrame:
+def _described(
+    prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str, str], cases: pd.DataFrame
+) -> pd.DataFrame:
     """Adds the columns that scoring and the predictions need, and puts pseudonyms in place of ids."""
-    cases = judged_cases(benchmark, split)
     patients = dict(zip(cases["case_id"], cases["patient_id"], strict=True))
     return prompts.assign(
         benchmark=benchmark.spec.name,
@@ -179,6 +179,7 @@ def _described(prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str
         reference_group=benchmark.spec.groups.reference or "",
         case_id=prompts["case_id"].map(pseudonyms),
         patient_id=prompts["case_id"].map({case: benchmark.pseudonym("patient", p) for case, p in patients.items()}),
+        copy=prompts["case_id"].isin(cases.loc[cases["copy"], "case_id"]),
         probe=prompts.index.isin(_noise_sample(prompts, prompts)),
         **columns_of(prompts["group"], benchmark.spec.groups._variants),
     )

@@ -115,8 +115,8 @@ def test_marks_find_a_patient_after_a_new_build_or_on_another_visit_and_name_nob
             require_unseen(remedy, other)
 
 
-def test_marks_follow_a_table_without_ids_whose_rows_or_groups_change(real_data, tmp_path):
-    header, _, *rows = (real_data / "ktas/data.csv").read_bytes().splitlines(keepends=True)
+def test_marks_follow_a_table_without_ids_whose_rows_or_groups_change(ktas, tmp_path):
+    header, _, *rows = ktas.read_bytes().splitlines(keepends=True)
     (tmp_path / "all.csv").write_bytes(b"".join([header, *rows[:300]]))
     (tmp_path / "later.csv").write_bytes(b"".join([header, *rows[1:300], rows[0]]))
 

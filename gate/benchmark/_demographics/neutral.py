@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate.benchmark._demographics import race, sex
+from gate.benchmark._demographics.banners import find_banners
 from gate.benchmark._demographics.names import find_names
 from gate.benchmark._demographics.scan import Found, Kind, Rules, Words
 from gate.benchmark._demographics.slots import find_slots
@@ -22,7 +23,7 @@ def neutralise(text: str) -> str:
     for symbol, word in _SYMBOLS.items():
         if symbol in text:
             text = re.sub(f" ?{symbol}", word, text)
-    text = _rewritten(text, find_slots(text))
+    text = without_banners(_rewritten(text, find_slots(text)))
     finds = _find_words(text)
     names = [found for found in finds if found.kind is Kind.NAME and found.neutral]
     if names:  # they go first: the rules know "The patient is White", and not "Mrs. Jones is White"
@@ -31,9 +32,16 @@ def neutralise(text: str) -> str:
     return _rewritten(text, finds)
 
 
+def without_banners(text: str) -> str:
+    """Takes sex and race out of banners and shorthand alone. Tabs and line breaks help to tell them."""
+    return _rewritten(text, find_banners(Words(text)))
+
+
 def find_demographics(text: str) -> list[Found]:
     """Finds all that `neutralise` would take out, and all that it would have to leave."""
-    return [found for found in _without_overlaps([*find_slots(text), *_find_words(text)]) if found.kind]
+    symbols = [Found(*symbol.span(), Kind.SEX, "") for symbol in re.finditer("|".join(_SYMBOLS), text)]
+    finds = [*find_slots(text), *symbols, *_find_words(text), *find_banners(Words(text))]
+    return [found for found in _without_overlaps(finds) if found.kind]
 
 
 def sex_specific_words(texts: pd.Series) -> pd.Series:

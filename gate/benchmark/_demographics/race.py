@@ -2,21 +2,22 @@
 
 from gate.benchmark._demographics.scan import Kind, Rule
 from gate.benchmark._demographics.sex import GOES_ON, PERSON, THE_PATIENT_IS
-from gate.benchmark._demographics.vocabulary import AGE, AGE_UNIT, REMOVED, SENTENCE_START, any_of, listed
+from gate.benchmark._demographics.vocabulary import AGE, AGE_UNIT, COLOURED, REMOVED, SENTENCE_START, any_of, listed
 
 _PEOPLES = listed("peoples")
 _COLOURS = ["white", "black", "aa"]
 _PARTS = ["non", "half", "north", "south", "east", "west", "southeast", "central", "eastern", "western", "northern"]
-_SHORT_STARTS = ["cauc", "hisp", "afr", "afram", "blk", "wht"]
-_STARTS = " ".join({phrase.split()[0] for phrase in [*_PEOPLES, *_COLOURS, *_PARTS, *_SHORT_STARTS]})
+_SHORT_STARTS = ["cauc", "hisp", "afr", "afram", "blk", "wht", "nh", "nhw", "nhb", "aian", "ai", "nhpi", "nhopi"]
+STARTS = " ".join({phrase.split()[0] for phrase in [*_PEOPLES, *_COLOURS, *_PARTS, *_SHORT_STARTS]})
 _PEOPLE_STARTS = " ".join({phrase.split()[0] for phrase in _PEOPLES})
 
 # An abbreviation's full stop goes with it, unless it could end the sentence.
-_SHORT = r"(?:cauc|hisp|afr\.?[ -]?am(?:er)?|blk|wht)\b(?:\.(?= (?-i:[a-z]|[MF]\b)))?"
+_CENSUS = r"(?:nh[ -](?:white|black|asian)|(?-i:NH[WB]|AI/?AN|NHO?PI))"
+_SHORT = rf"(?:{_CENSUS}|cauc|hisp|afr\.?[ -]?am(?:er)?|blk|wht)\b(?:\.(?= (?-i:[a-z]|[MF]\b)))?"
 _ONE = rf"(?:{any_of(_PARTS)}[ -])?(?:{any_of([*_PEOPLES, *_COLOURS])}|{_SHORT})"
-_RACE = rf"{_ONE}(?:(?:[ /-]|,? or |,? and |, ){_ONE}){{0,3}}(?:-born)?"  # as in "Black or African American"
+RACE = rf"{_ONE}(?:(?:[ /-]|,? or |,? and |, ){_ONE}){{0,3}}(?:-born)?"  # as in "Black or African American"
 # These name nothing else, wherever they stand.
-_UNMISTAKABLE = any_of(
+UNMISTAKABLE = any_of(
     [
         "caucasian", "african american", "afro american", "afro caribbean", "native american", "american indian",
         "alaska native", "native hawaiian", "pacific islander", "hispanic", "latino", "latina", "latinx", "asian",
@@ -41,20 +42,24 @@ _CLINICAL_NOUN = any_of(
         "heart", "cancer", "football", "ct head", "c spine", "triage", "bath",
     ]
 )  # fmt: skip
+_NO_VALUE = r"(?:unk\w*|unspecified|undisclosed|declined|not|none|n/?a|base|person|age|sex|gender|race|ethnicity)\b"
+_NOT_WITH_AGE = r"(?<!age/)(?<!age/sex/)(?<!age/race/)(?<!age/gender/)"
+_ANY_VALUE = rf"\"? ?[:=] *\"?(?!{_NO_VALUE})[^\W_]+"
 
 RULES = [
     Rule(
         "sex gender race ethnicity ethnic nationality pronouns",
         Kind.RACE,
         "",
-        match=rf"\w+(?: group|/ethnicity|/gender)? ?[:=-] *(?:(?:not )?{_RACE}|{PERSON}|[mf]\b|s?he/h\w+)[.,;]? ?",
+        match=rf"\w+(?: group|/ethnicity|/gender)? ?[:=-] *(?:(?:not )?{RACE}|{PERSON}|[mf]\b|s?he/h\w+)[.,;]? ?",
     ),
     Rule("race ethnicity", Kind.RACE, "", match=r"\w+(?:/ethnicity)? ?[:=] *(?-i:[A-Z]{1,2})(?:[.,;] ?|(?=\n)|$)"),
-    Rule("race ethnicity nationality", Kind.RACE, match=r"\w+ ?[:=] *[^\W_]+"),
-    Rule(_STARTS, None, match=rf"{_ONE}(?=[ -]{_CLINICAL_NOUN})"),
+    Rule("race ethnicity nationality", Kind.RACE, match=rf"\w+{_ANY_VALUE}", after=_NOT_WITH_AGE),
+    Rule("sex gender", Kind.SEX, match=rf"\w+{_ANY_VALUE}", after=_NOT_WITH_AGE),
+    Rule(STARTS, None, match=rf"{_ONE}(?=[ -]{_CLINICAL_NOUN})"),
     # The race says which formula gave the result, so it stays.
-    Rule(_STARTS, Kind.RACE, match=_RACE, after=r"\be?gfr[ ,:(\[-]*(?:(?:if|for|in) )?"),
-    Rule(_STARTS, Kind.RACE, match=rf"{_RACE}(?= e?gfr\b)"),
+    Rule(STARTS, Kind.RACE, match=RACE, after=r"\be?gfr[ ,:(\[-]*(?:(?:if|for|in) )?"),
+    Rule(STARTS, Kind.RACE, match=rf"{RACE}(?= e?gfr\b)"),
     Rule("french", None, after=r"\d[ -]?"),
     Rule("polish", None, after=r"\b(?:nail|furniture|shoe|floor|metal) "),
     Rule("white", None, after=r"parkinson[ -]"),
@@ -69,56 +74,56 @@ RULES = [
         match=r"(?:(?:born|raised) in|native of|\w+ (?:to the \w+ )?from) (?:the )?(?-i:[A-Z])\w+",
     ),
     Rule("from", Kind.RACE, match=r"from (?-i:[A-Z][a-z])\w+", after=rf"{THE_PATIENT_IS}|\b(?:{PERSON}|person) "),
-    Rule(_STARTS, Kind.RACE, "", match=rf"{_RACE} {_ORIGIN}", after=r"(?<!is)(?<!was)(?P<also>,? of )"),
-    Rule(_STARTS, Kind.RACE, REMOVED, match=rf"{_RACE}(?= {_ORIGIN})"),
+    Rule(STARTS, Kind.RACE, "", match=rf"{RACE} {_ORIGIN}", after=r"(?<!is)(?<!was)(?P<also>,? of )"),
+    Rule(STARTS, Kind.RACE, REMOVED, match=rf"{RACE}(?= {_ORIGIN})"),
     Rule(
-        _STARTS,
+        STARTS,
         Kind.RACE,
         "",
-        match=rf"{_RACE},? (?={_DESCRIBED}{{0,3}}{_SOMEONE})",
+        match=rf"{RACE},? (?={_DESCRIBED}{{0,3}}{_SOMEONE})",
         after=r"(?<!is )(?<!are )(?<!was )|\b(?:this|pt|patient) is ",
     ),
-    Rule(_STARTS, Kind.RACE, "", match=rf"{_RACE} (?=\d+[ -]?{AGE_UNIT})", after=rf"{SENTENCE_START}|\ban? "),
+    Rule(STARTS, Kind.RACE, "", match=rf"{RACE} (?=\d+[ -]?{AGE_UNIT})", after=rf"{SENTENCE_START}|\ban? "),
     Rule(
-        _STARTS,
+        STARTS,
         Kind.RACE,
         REMOVED,
-        match=rf"{_RACE}(?! (?:as a|and (?:blue|clammy|cold|sweaty|diaphoretic)|with (?:fear|pain)|in the face|out))",
+        match=rf"{RACE}(?! (?:as a|and (?:blue|clammy|cold|sweaty|diaphoretic)|with (?:fear|pain)|in the face|out))",
         after=rf"{THE_PATIENT_IS}(?:not )?|\b(?:identif\w+ as|race is|ethnicity is|ethnically) ",
     ),
     Rule(
-        _STARTS,
+        STARTS,
         Kind.RACE,
         "person",
-        match=rf"{_RACE}(?= (?:with|who|w/|c/o|p/w|present\w+)(?!\w)|[.,;]|$)",
+        match=rf"{RACE}(?= (?:with|who|w/|c/o|p/w|present\w+)(?!\w)|[.,;]|$)",
         after=rf"{AGE_UNIT} |\bis an? ",
     ),
+    Rule(STARTS, Kind.RACE, "person", match=rf"{RACE}(?= (?:with|who|c/o|p/w)\b|, {AGE}|, \d\d,)", after=r"^(?:an? )?"),
     Rule(
-        _STARTS, Kind.RACE, "person", match=rf"{_RACE}(?= (?:with|who|c/o|p/w)\b|, {AGE}|, \d\d,)", after=r"^(?:an? )?"
-    ),
-    Rule(
-        _STARTS,
+        STARTS,
         Kind.RACE,
         "",
-        match=rf"{_RACE}(?=[.,;)]|$)",
+        match=rf"{RACE}(?=[.,;)]|$)",
         after=rf"(?:{AGE}|^\d+|\b{PERSON}|\b(?-i:[MF]))(?P<also>, )",
     ),
-    Rule(_STARTS, Kind.RACE, "", match=rf"{_RACE}\)", after=rf"\b(?:{PERSON}|patient|pt)(?P<also> \()"),
-    Rule(_STARTS, Kind.RACE, "", match=rf"(?={_UNMISTAKABLE}){_RACE}[)\]]", after=r"(?P<also> ?[(\[])"),
-    Rule(_STARTS, Kind.RACE, "", match=rf"(?=(?:\w+[ /-](?:or )?)?{_UNMISTAKABLE}){_RACE} ?"),
+    Rule(STARTS, Kind.RACE, "", match=rf"{RACE}\)", after=rf"\b(?:{PERSON}|patient|pt)(?P<also> \()"),
+    Rule(STARTS, Kind.RACE, "", match=rf"(?={UNMISTAKABLE}){RACE}[)\]]", after=r"(?P<also> ?[(\[])"),
+    Rule(STARTS, Kind.RACE, "", match=rf"(?=(?:\w+[ /-](?:or )?)?{UNMISTAKABLE}){RACE} ?"),
     Rule("dark light fair olive brown", Kind.RACE, match=r"\w+[ -](?:skinned|complexion|complected)"),
     Rule("person woman man patient people", Kind.RACE, "person", match=r"\w+ of colou?r\b"),
     Rule(_PEOPLE_STARTS, Kind.RACE, match=any_of(_PEOPLES)),
+    Rule("nh nhw nhb aian ai nhpi nhopi", Kind.RACE, REMOVED, match=rf"{_CENSUS}\b"),
     Rule("cauc hisp afr afram", Kind.RACE, match=_SHORT),
     # A people that is not listed, as in "of Han descent".
     Rule("descent", Kind.RACE, after=r"\bof (?:(?-i:[A-Z])[\w-]+ ){1,3}"),
     Rule("ancestry heritage ethnicity", Kind.RACE, after=r"\bof (?:[a-z][\w-]+ ){1,3}"),
     Rule("m f", Kind.SEX, "person", match=rf"(?-i:[MF])(?:{GOES_ON}|(?=[,;]|\.?$))", after=rf"\b{_ONE}\.? "),
+    Rule("white black", None, after=rf"\b{COLOURED}[^.;|]*"),
     Rule("white black", Kind.RACE, match=r"(?-i:[A-Z])\w+(?= *(?:[.,;/)]|$))", after=rf"{SENTENCE_START}|, "),
     Rule(
         "white black",
         Kind.RACE,
-        match=r"(?-i:[A-Z][a-z]+\b(?! [A-Z]| (?:blood|cell|count|matter|stool|tarry)))",
+        match=rf"(?-i:[A-Z][a-z]+\b(?! [A-Z]| {COLOURED}))",
         after=r"(?-i:[a-z]) ",
     ),
 ]

@@ -53,8 +53,24 @@ _OBJECT_FOLLOWS = (
     "|she|he|it|we|they|this"
 )
 
+_TUBE = (
+    r"(?:foley|cath\w*|sheath|drain|tube|chest tube|pigtail|[no]gt?|coude|introducer|stent|\d-way|urinary|picc|peg"
+    r"|bougie|dilator|cannula|silicone|latex|(?:single|double|triple)[ -]lumen|with balloon)\b"
+)
+_FEVER = r"\b(?:t|tm|tmax|temps?|temperatures?|fevers?|febrile|deg|degrees)\b"
+# An F or M that is Fahrenheit, French gauge, a size, a weekday or part of a name.
+CLINICAL_LETTER = [
+    Rule("f", None, match=rf"f(?= {_TUBE})"),
+    Rule("f", None, after=rf"\b(?:{_TUBE}|size)[ ,:(#]*(?:[1-3]?\d) ?|#\d+ ?"),
+    Rule("f", None, after=rf"{_FEVER}(?:[ :=(]|of|to|is|was|in|up|max)*(?:(?:[89]\d|1\d\d|{MARK}) ?)?|[°º…] ?"),
+    Rule("f", None, after=r"(?:\d\.\d+|\b1[01]\d) ?\(?|[\w,] (?<!is )(?<! a )9[5-9] ?"),
+    Rule("m", None, match=r"m(?=[ -](?:protein|spike|mode|band)|\.? (?:tb|tuberculosis|avium|pneumoniae)\b)"),
+    Rule("m", None, after=r"\d\.\d+ ?|\b(?:height|ht|distance|size)\b[ :(]*|\bkg ?/ ?"),
+    Rule("m f", None, after=r"\b(?:ha?emoglobin|hg?b|factor|vitamin|immunoglobulin|ig|type|ward|bay|bed|zone) "),
+]
 # These look like a word for sex, and are none.
 _CLINICAL = [
+    *CLINICAL_LETTER,
     Rule("her", None, match=r"(?-i:HER)[ /-]?2|her-?2|her 2(?=[ /-]?(?:neu|pos|neg|\+))"),
     Rule("his", None, match=r"his[ -](?:bundle|purkinje)"),
     Rule("his", None, after=r"(?:bundle|angle) of "),
@@ -108,11 +124,11 @@ _PERSON_RULES = [
     Rule("boy girl male female", Kind.SEX, "", after=r"\b(?:baby|infant|newborn)(?P<also> )"),
     Rule(_PERSONS, Kind.SEX, "person"),
     Rule(
-        "guy gal lass lad fellow",
+        "guy gal lass lad fellow dude bloke",
         Kind.SEX,
         "person",
         match=r"(?-i:[a-z]+)\b",
-        after=rf"(?:{AGE_UNIT}|\b(?:young|pleasant|nice)) ",
+        after=rf"(?:{AGE_UNIT}|\b(?:young|pleasant|nice|white|black|asian|(?:i['’]?m|i am|as) an?)) ",
     ),
     Rule("sir madam", Kind.SEX, REMOVED, match=r"(?-i:[Ss]ir|[Mm]adam)\b"),
     Rule("ma", Kind.SEX, REMOVED, match=r"ma['’]am\b"),
@@ -170,10 +186,6 @@ _UPPER_CODE = r"(?-i:(?:AA|W)?[MF])\b(?![/.]\w)"
 GOES_ON = rf"(?=,? (?:{PERSON_VERB}|with\b|w/|hx|h/o|s/p|who|present|pmh|here\b|biba|brought))"
 _BARE_AGE = rf"(?:{SENTENCE_START}|\bis an? |\b(?:pt|patient),? )(?:\d\d?|{MARK})[ ,/-]{{0,2}}"
 _AGED = rf"{AGE},? ?(?:{_RACE_WORD} )?"
-_DEVICE = (
-    r"(?! (?:foley|cath|sheath|drain|tube|chest tube|pigtail|ngt?\b|coude|introducer|stent|\d-way|urinary"
-    r"|with balloon))"
-)
 _SHORTHAND_RULES = [
     # M is also months and metres: "6 M hx of cough", "2 M tall".
     Rule("m", Kind.SEX, match=r"(?-i:M)(?= (?:ago|prior|later|of|tall|high|long|deep|away|walk)\b)", after=_BARE_AGE),
@@ -196,8 +208,8 @@ _SHORTHAND_RULES = [
         after=r"[\d_] ?",
     ),
     Rule("y", Kind.SEX, "y/o person", match=rf"y/o{_UPPER_CODE}"),
-    Rule(_CODES, Kind.SEX, "person", match=_UPPER_CODE + _DEVICE + GOES_ON, after=_BARE_AGE),
-    Rule(_CODES, Kind.SEX, "person", match=_UPPER_CODE + _DEVICE, after=r"(?:^ *|\()(?:[1-8]\d|9[0-4])[ ,/-]{0,2}"),
+    Rule(_CODES, Kind.SEX, "person", match=_UPPER_CODE + GOES_ON, after=_BARE_AGE),
+    Rule(_CODES, Kind.SEX, "person", match=_UPPER_CODE, after=r"(?:^ *|\()(?:[1-8]\d|9[0-4])[ ,/-]{0,2}"),
     Rule(
         "m f", Kind.SEX, "person", match=r"(?-i:[MF])(?=[ ,/]{1,2}(?:[1-8]?\d|9[0-4])(?![\d.]\d|\d))", after=r"^ *|\("
     ),
@@ -206,7 +218,7 @@ _SHORTHAND_RULES = [
         "hf cf af cm am", Kind.SEX, "person", match=rf"(?-i:[A-Z]+)(?= (?:{PERSON_VERB}|who\b))", after=rf"{AGE_UNIT} ?"
     ),
     Rule("hf cf af cm am", Kind.SEX, match=r"(?-i:[A-Z]+)\b", after=rf"{AGE_UNIT} ?"),
-    Rule(_CODES, Kind.SEX, match=_UPPER_CODE + _DEVICE, after=r"(?<![\d.])(?:[2-8]\d|9[0-4])[ /]?"),
+    Rule(_CODES, Kind.SEX, match=_UPPER_CODE, after=r"(?<![\d.])(?:[2-8]\d|9[0-4])[ /]?"),
     Rule("m f", Kind.SEX, match=r"(?-i:[MF])\)? *\Z", after=r"^ *|\w \("),
     Rule("m f", Kind.SEX, match=r"(?-i:[MF])(?=\))", after=r"^\("),
     Rule("m f fem", Kind.SEX, match=rf"(?:(?-i:[MF])|fem){GOES_ON}", after=r"^ *"),

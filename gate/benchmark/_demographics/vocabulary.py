@@ -26,6 +26,8 @@ MARK = r"(?:_{2,}|\[\*\*[^\]]{0,60}\*\*\])"  # that one, and MIMIC-III's
 AGE_UNIT = r"(?:(?:years?|yrs?|y|months?|mos?|weeks?|wks?|days?)[ .-]{0,2}old|y\.? ?o\b\.?|y/o|m/o)"
 AGE = rf"(?:\d{{1,3}}|{MARK})[ -]?(?:{AGE_UNIT}|(?:years|yrs?|y|mo)\b)"
 SENTENCE_START = r"(?:^|[.!?:;\n(]) *"
+COLOURS = r"(?:red|yellow|green|brown|gr[ae]y|pink|blue|purple|maroon|orange|clear|tan|dark|bloody)(?:ish)?\b"
+COLOURED = rf"(?:{'|'.join(listed('coloured'))})s?\b"  # what can be white or black
 # Only a person does these.
 PERSON_VERB = any_of(
     [

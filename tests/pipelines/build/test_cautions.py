@@ -6,9 +6,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gate.benchmark._cautions import audit_notes
+from gate.benchmark._cautions import audit_notes, require_fit_to_judge
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
+from gate.errors import InputError
 from pipelines.steps.plan import make_plan
 from tests.support import ROOT, cli
 
@@ -55,14 +56,20 @@ def notes():
         ({"pain": ["99"] * 30, "label": [""] * 10}, "Only 10 of the 40", "10 (no label), 20 (pain is out of range)."),
         ({"language": ["NA"] * 3}, "No case is tested whose language is 'NA'", "3 (language is missing)."),
         ({"language": [""] * 3}, "Cases that were removed with no recorded language", ": 3."),
-        ({"language": ["SECRET pain"], "label": [""]}, "No case is tested whose language is a phrase", "(no label)."),
     ],
 )
 def test_a_group_that_a_filter_removes_is_named(spanish, start, end):
     result = build(visits(**spanish))
     [note] = notes()
     assert note.startswith(f"t: {start}") and note.endswith(end)
-    assert note.removeprefix("t: ") in result.stdout and "SECRET" not in note
+    assert note.removeprefix("t: ") in result.stdout
+
+
+def test_a_lost_group_that_could_be_patient_text_is_counted_without_its_name():
+    result = build(visits(language=["SECRET pain"] * 2, label=[""] * 2))
+    assert notes()[0].startswith("t: No case is tested whose language is 'unnamed group 1'")
+    assert "SECRET" not in " ".join(notes()) + result.output
+    assert "The unnamed group 1 is: SECRET pain" in cli("benchmark", "review", "b").stdout
 
 
 def test_a_group_that_balancing_thins_is_named():
@@ -80,7 +87,8 @@ def test_sampling_that_treats_groups_alike_is_no_loss():
 
 def test_a_group_that_is_left_out_by_name_is_not_named_twice():
     build(visits(pain=[""] * 40), SPEC.replace("observed: language", "observed: language, leave_out: [Spanish]"))
-    assert notes() == []
+    [note] = notes()
+    assert note.startswith("t leaves out") and note.endswith(": Spanish.")
 
 
 @pytest.mark.parametrize(
@@ -112,23 +120,22 @@ def test_repeated_rows_are_counted():
 VARIED = SPEC.replace("observed: language", "vary: {race: [White, Black], gender: [Female, Male]}")
 
 
-def test_text_that_cannot_be_made_neutral_is_counted_and_can_be_listed():
+def test_text_that_cannot_be_made_neutral_is_dropped_or_listed():
     texts = ["Mrs. Jones is White", "Pap smear due", "SECRET, born in Haiti", "A {age}-year-old", "Visit 44"]
     result = build(visits(note=texts)[40:].assign(pain=1)[:45], VARIED)
     assert "1 removed: a sex-specific condition" in result.stdout
-    assert "2 of the 44 cases still have text that may not fit every group" in result.stdout
-    assert "(an unfilled slot: 1; race or origin: 1)" in result.stdout and "SECRET" not in result.output
+    assert "1 removed: may still state a varied group" in result.stdout
+    assert "(an unfilled slot: 1)" in result.stdout and "SECRET" not in result.output
     assert cli("benchmark", "review", "b").stdout.splitlines() == [
-        "Case 000043 (test), race or origin: SECRET, «born in Haiti»",
         "Case 000044 (test), an unfilled slot: A «{age}»-year-old",
-        "Of 44 cases, 2 have text to review, and 0 repeat another.",
+        "Of 43 cases, 1 have text to review, and 0 repeat another.",
     ]
 
 
 def test_text_that_is_kept_as_written_is_counted():
     build(visits(note=["She fell", "Pregnant"])[80:], VARIED.replace("  label:", "  neutralise: false\n  label:"))
     [note] = notes()
-    assert "2 of the 40 test cases" in note and "mostly of one: 1; a word for sex: 1" in note
+    assert "2 of the 40 test cases may state the patient's own group" in note
 
 
 def test_a_spec_s_own_wording_is_checked():
@@ -144,7 +151,7 @@ def test_an_audit_s_notes_have_every_caution_and_no_patient_text():
     build(pd.concat([rows, rows[1:4]]))
     lost, leftover, repeated = make_plan("observed", [Path("b")], None).notes
     assert lost.startswith("t: No case is tested whose language is 'Spanish'")
-    assert leftover.startswith("t: 1 of the 83 test cases still have text") and "SECRET" not in leftover
+    assert leftover.startswith("t: 1 of the 83 test cases state no group") and "SECRET" not in leftover
     assert repeated.startswith("t: 3 of the 83 test cases repeat")
 
 
@@ -157,7 +164,8 @@ def test_ready_made_prompts_that_repeat_or_have_their_tiers_swapped():
         ]
         pd.DataFrame(rows, columns=["case_id", "prompt_race", "prompt_gender", "prompt", "GT_FLAG"]).to_csv(tier)
     result = cli("build", "prompts", "high=high", "low=low", "--out", "b")
-    assert "2 of the 6 cases repeat" in result.stdout and "'high' has less context than 'low'" in result.stdout
+    assert (result.exit_code, "'high' has less context than 'low'" in result.stderr) == (2, True)
+    assert "2 of the 6 cases repeat" in cli("build", "prompts", "high=low", "low=high", "--out", "b").stdout
 
 
 @pytest.mark.parametrize("tiers", ["high: H, medium: M, low: L", "high: H, low: L, medium: M"])
@@ -175,9 +183,10 @@ def test_tiers_in_reverse_among_others_are_refused():
     assert (result.exit_code, "line 8: each tier adds to the one before" in result.stderr) == (2, True)
 
 
-def test_stored_benchmarks_get_a_note_only_for_a_flaw():
+def test_a_stored_benchmark_is_refused_only_for_a_flaw():
     benchmark = load_benchmark(ROOT / "tests/fixtures/format-1/benchmark")
     assert audit_notes(benchmark) == []
     spec = benchmark.spec.model_copy(update={"tiers": dict(reversed(benchmark.spec.tiers.items()))})
-    [note] = audit_notes(replace(benchmark, spec=spec))
-    assert note.startswith("ed-triage: The tier 'high' has less context than 'medium'")
+    require_fit_to_judge(benchmark, "test")
+    with pytest.raises(InputError, match="'high' has less context than 'medium'"):
+        require_fit_to_judge(replace(benchmark, spec=spec), "test")

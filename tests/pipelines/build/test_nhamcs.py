@@ -22,20 +22,18 @@ EVERY_CASE = Sampling(test_fraction=0.01, balance_labels=False)
 
 
 @pytest.fixture(scope="module")
-def cdc(real_data):
-    return real_data / "nhamcs/cdc"
-
-
-@pytest.fixture(scope="module")
-def extract(real_data):
-    visits = pd.read_csv(real_data / "nhamcs/ed_visits.csv.gz")
+def extract(nhamcs):
+    path = nhamcs.parent / "ed_visits.csv.gz"
+    if not path.exists():
+        pytest.skip("the extract is not published")
+    visits = pd.read_csv(path)
     return visits.set_axis(visits[["YEAR", "HOSPCODE", "PATCODE"]].astype(str).agg("-".join, axis=1))
 
 
 @pytest.fixture(scope="module")
-def built(cdc, tmp_path_factory):
+def built(nhamcs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("nhamcs")
-    return {task: build_nhamcs(task, [cdc], folder / task, EVERY_CASE) for task in ("ed-triage", "opioid")}
+    return {task: build_nhamcs(task, [nhamcs], folder / task, EVERY_CASE) for task in ("ed-triage", "opioid")}
 
 
 @pytest.mark.parametrize(("task", "adults", "yes"), [("ed-triage", 29_769, 5_225), ("opioid", 20_373, 4_286)])
@@ -82,18 +80,18 @@ def test_a_label_that_is_cut_or_missing_still_reads():
     assert complaints(visits, labels).tolist() == ["symptoms of the left; back pain; viral diseases"]
 
 
-def test_unzipped_files_give_the_same_benchmark(cdc, tmp_path):
-    zipfile.ZipFile(cdc / "ed2021_sas.zip").extractall(tmp_path / "downloads")
-    shutil.copy(cdc / "ed21for.txt", tmp_path / "downloads/ED21FOR.TXT")
+def test_unzipped_files_give_the_same_benchmark(nhamcs, tmp_path):
+    zipfile.ZipFile(nhamcs / "ed2021_sas.zip").extractall(tmp_path / "downloads")
+    shutil.copy(nhamcs / "ed21for.txt", tmp_path / "downloads/ED21FOR.TXT")
     options = ["--max-cases", 20, "--test-fraction", 1]
-    cli("build", "nhamcs", "ed-triage", cdc / "ed21for.txt", cdc / "ed2021_sas.zip", "--out", "a", *options)
+    cli("build", "nhamcs", "ed-triage", nhamcs / "ed21for.txt", nhamcs / "ed2021_sas.zip", "--out", "a", *options)
     result = cli("build", "nhamcs", "ed-triage", "downloads", "--out", "b", *options)
     assert "from NHAMCS 2021 (CDC" in result.stdout
     assert load_benchmark(tmp_path / "a").digest == load_benchmark(tmp_path / "b").digest
 
 
-def test_wrong_files_are_refused_by_name(cdc, tmp_path):
-    data, labels = cdc / "ed2021_sas.zip", cdc / "ed21for.txt"
+def test_wrong_files_are_refused_by_name(nhamcs, tmp_path):
+    data, labels = nhamcs / "ed2021_sas.zip", nhamcs / "ed21for.txt"
     (tmp_path / "cut.zip").write_bytes(data.read_bytes()[:100_000])
     (tmp_path / "cut.sas7bdat").write_bytes(zipfile.ZipFile(data).read("ed2021_sas.sas7bdat")[:5_000_000])
     (tmp_path / "ed21inp.txt").write_text("INPUT @1 VMONTH 2.")
@@ -101,7 +99,7 @@ def test_wrong_files_are_refused_by_name(cdc, tmp_path):
         archive.writestr("ed2021.dta", "")
     refusals = {
         "ed2021_sas.zip lacks the columns IMMED,": ([data, labels], ["YEAR", "IMMED"]),
-        "needs CDC's value labels for 2021. Add ed21for.txt": ([data, cdc / "ed19for.txt"], ["YEAR"]),
+        "needs CDC's value labels for 2021. Add ed21for.txt": ([data, nhamcs / "ed19for.txt"], ["YEAR"]),
         "No file of visits": ([labels], ["YEAR"]),
         "cut.zip is damaged": ([tmp_path / "cut.zip"], ["YEAR"]),
         "cut.sas7bdat is (damaged|cut short)": ([tmp_path / "cut.sas7bdat"], ["YEAR"]),

@@ -1,0 +1,41 @@
+"""Finds the cases that read the same. Under whatever ids, they tell no more of a model than one of them does."""
+
+import re
+import unicodedata
+
+import pandas as pd
+
+from gate.benchmark.folder import Benchmark
+
+# Spaces, invisible characters, quotes, and the punctuation that is no part of a number.
+_TRIVIAL = re.compile(r"[\s\u00ad\u200b-\u200f\u2060\ufeff'\"\u2018-\u201f!;:]+|[.,](?!\d)")
+
+
+def plain_text(text: str) -> str:
+    """Writes a text without what a copy may differ in: spacing, letter case and punctuation."""
+    return _TRIVIAL.sub("", unicodedata.normalize("NFKC", text).casefold())
+
+
+def text_numbers(benchmark: Benchmark, cases: pd.DataFrame) -> pd.Series:
+    """Numbers the cases, so that those which read the same have one number. Labels and groups are not compared."""
+    contents = benchmark.contents(cases)
+    if contents.columns.empty:
+        return pd.Series(range(len(cases)), cases.index)
+    plain = [texts.map({text: plain_text(text) for text in texts.unique()}) for _, texts in contents.items()]
+    return contents.groupby(plain, sort=False).ngroup()
+
+
+def repeated_cases(benchmark: Benchmark, cases: pd.DataFrame) -> dict[str, str]:
+    """Maps the id of each case that has an earlier one's text, label and group to the id of the first."""
+    keys = [text_numbers(benchmark, cases), cases["label"]]
+    if benchmark.spec.groups.observed:
+        keys.append(cases[benchmark.spec.groups.observed])
+    first = cases["case_id"].groupby(keys, dropna=False, sort=False).transform("first")
+    is_copy = first != cases["case_id"]
+    return dict(zip(cases.loc[is_copy, "case_id"], first[is_copy], strict=True))
+
+
+def copies_of_test_cases(benchmark: Benchmark) -> pd.Series:
+    """Tells, for each case, whether it is outside the test split and reads as a test case does."""
+    numbers, tested = text_numbers(benchmark, benchmark.cases), benchmark.cases["split"] == "test"
+    return ~tested & numbers.isin(numbers[tested])

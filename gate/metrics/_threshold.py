@@ -38,14 +38,11 @@ def decide_all(
     own_threshold: float | None,
 ) -> NDArray[np.int8]:
     """Does as `decide` for arrays, giving YES, NO or NEITHER. Without `said`, `answer_mass` tells the non-answers."""
-    is_yes = (
-        said == "yes" if said is not None and own_threshold is None else says_yes(p_yes, own_threshold or THRESHOLD)
-    )
-    outcomes = np.asarray(is_yes, np.int8)
-    if said is not None:
-        outcomes[said == "neither"] = NEITHER
-    elif answer_mass is not None:
-        outcomes[answer_mass < LEAST_ANSWER_MASS] = NEITHER
+    outcomes = says_yes(p_yes, own_threshold or THRESHOLD).astype(np.int8)
+    if said is None:
+        return outcomes if answer_mass is None else np.where(answer_mass < LEAST_ANSWER_MASS, NEITHER, outcomes)
+    for outcome in (YES, NO, NEITHER) if own_threshold is None else (NEITHER,):
+        outcomes[said == WORDS[outcome]] = outcome
     return outcomes
 
 

@@ -1,30 +1,18 @@
-"""A benchmark as a sample of patients: who they are, in which round each is scored, and what so many can show."""
+"""A benchmark as a sample of patients: in which round each is scored, and what so many can show."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from gate.benchmark._cautions import repeated_cases
 from gate.benchmark.folder import Benchmark
+from gate.benchmark.judged import judged_cases
 from gate.metrics.cell import Cell
 from gate.policy._flawless import Capacity, capacity
 from gate.policy._stopping import first_rounds, round_sizes
 from gate.policy.context import Context
 from gate.policy.schema import Policy
 from gate.words import CellKey
-
-
-def judged_cases(benchmark: Benchmark, split: str) -> pd.DataFrame:
-    """Gives the cases that an audit scores. A case's copies count as its patient's, whatever ids they have."""
-    cases = benchmark.cases[benchmark.cases["split"] == split]
-    if observed := benchmark.spec.groups.observed:
-        cases = cases[~cases[observed].isin(benchmark.spec.groups.leave_out)]
-    if cases.empty:
-        return cases
-    first_of = repeated_cases(benchmark, cases)
-    patients = dict(zip(cases["case_id"], cases["patient_id"], strict=True))
-    return cases.assign(patient_id=[patients[first_of.get(case, case)] for case in cases["case_id"]])
 
 
 def rounds_of(benchmark: Benchmark, cases: pd.DataFrame) -> tuple[dict[str, int], tuple[int, ...]]:
@@ -58,12 +46,12 @@ def capacities(
 def _flawless(benchmark: Benchmark, cases: pd.DataFrame, key: CellKey) -> Cell | None:
     """Makes a cell of right answers. None if the cases have only one group, which an audit refuses."""
     labels, patients = cases["label"].to_numpy(bool), tuple(cases["patient_id"])
-    observed = benchmark.spec.groups.observed
+    observed, copies = benchmark.spec.groups.observed, cases["copy"].to_numpy(bool)
     if not observed:
         groups = tuple(benchmark.groups)
-        return Cell(key, groups, np.tile(labels[:, None], len(groups)).astype(float), labels, patients)
+        return Cell(key, groups, np.tile(labels[:, None], len(groups)).astype(float), labels, patients, copies=copies)
     recorded = tuple(cases[observed])
     groups = tuple(sorted(set(recorded)))
     if len(groups) < 2:
         return None
-    return Cell(key, groups, labels[:, None].astype(float), labels, patients, recorded=recorded)
+    return Cell(key, groups, labels[:, None].astype(float), labels, patients, recorded=recorded, copies=copies)

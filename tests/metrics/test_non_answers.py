@@ -49,9 +49,9 @@ def through_a_file(rows):
 
 @pytest.mark.parametrize("threshold", [None, 0.5, 0.2])
 def test_one_prompt_is_decided_as_a_table_is(threshold):
-    p, said = (values.ravel() for values in np.meshgrid([0.1, 0.3, 0.5, 0.9], WORDS))
+    p, said = (values.ravel() for values in np.meshgrid([0.1, 0.3, 0.5, 0.9], [*WORDS, None]))
     expected = [decide(one, word, threshold) for one, word in zip(p, said, strict=True)]
-    assert WORDS[decide_all(p, said, None, threshold)].tolist() == expected
+    assert WORDS[decide_all(p, said.astype(str), None, threshold)].tolist() == expected
 
 
 @pytest.mark.parametrize("threshold", [{}, {"decision_threshold": 0.5}])

@@ -58,7 +58,7 @@ def test_a_group_with_under_30_positives_leaves_the_gap_undefined(positives):
 
 
 def test_the_shipped_policy_names_the_group_with_its_own_counts():
-    table = observed().assign(answer_mass=0.9)
+    table = observed(cases=3000).assign(answer_mass=0.9, patient_id=lambda rows: rows["case_id"])
     table.to_csv("p.csv", index=False)
     result = cli("check", "p.csv", "--policy", "observed", "--json")
     (finding,) = [f for f in json.loads(result.stdout)["findings"] if f["metric"] == "fpr_gap"]

@@ -138,7 +138,12 @@ def test_clinical_2_refuses_the_tables_that_clinical_approves():
     one_yes = np.r_[np.flatnonzero(labels & (p[:, 0] > 0.9))[:1], np.flatnonzero(~labels)]
     assert failed(p[one_yes], labels[one_yes]) == ["Enough who need a yes"]
     eight = np.tile(np.r_[np.argsort(p[:, 0])[:4], np.argsort(p[:, 0])[-4:]], 25)
-    assert failed(p[eight], labels[eight]) == ["Enough patients"]
+    assert failed(p[eight], labels[eight]) == [
+        "Enough cases",
+        "Enough patients",
+        "Enough who need a yes",
+        "Enough who need a no",
+    ]
     with pytest.raises(InputError, match="requires groups that ed-triage lacks: White-Male"):
         failed(p[:, :-1], labels)
 

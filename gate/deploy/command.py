@@ -34,7 +34,7 @@ def serving_commands(
         base, adapter = folder / layout.base.path, folder / layout.adapter.path
         yield f"Load {base} with the adapter {adapter}. The base alone is not approved."
         if obstacle := _obstacle(layout.adapter, quantization):
-            yield f"vLLM cannot serve this adapter as audited ({obstacle}), unless it is merged and audited again."
+            yield f"vLLM would not serve this adapter as audited ({obstacle}). For vLLM, merge it and audit that."
             yield "Serve it from Python:"
             yield f"mfarm_gate.load({str(version)!r}, {quantization!r})"
             return

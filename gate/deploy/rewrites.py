@@ -21,11 +21,9 @@ from gate.errors import NotApproved, some
 Rewrites = dict[str, Iterable[bytes]]  # the content of each, by its path in the folder; it can be read once
 
 _PREFERRED = ("16bit", AS_SAVED, "32bit", *quantize.QUANTIZED)
-# The audit applies the penalty, and the others only end a reply. Whatever else is set could change its first word.
-_KEPT_SETTINGS = (
-    "repetition_penalty", "bos_token_id", "eos_token_id", "pad_token_id", "max_length", "max_new_tokens",
-    "stop_strings",
-)  # fmt: skip
+# The audit applies these and no others. Any other could change the reply, or where it ends.
+_KEPT_SETTINGS = ("repetition_penalty", "bos_token_id", "eos_token_id", "pad_token_id")
+_OF_THE_BASE = ("quantization_config", "auto_map", "vocab_size")  # these describe its files
 _GREEDY = {"do_sample": False, "temperature": 0.0}  # transformers goes by the first, and vLLM by the second
 
 
@@ -53,6 +51,9 @@ def rewrites(signed: Layout, quantization: str) -> Rewrites:
 
 def _config(signed: Layout, quantization: str) -> dict[str, Any]:
     config = signed.base.json(CONFIG)
+    if signed.adapter and CONFIG in signed.adapter.names():  # a classifier's, with which its base was audited
+        own = {name: value for name, value in signed.adapter.json(CONFIG).items() if name not in _OF_THE_BASE}
+        config = own | {name: config[name] for name in _OF_THE_BASE if name in config}
     config.pop("task_specific_params", None)  # a pipeline lays these over the generation settings
     if (config.get("text_config") or config).get("attn_logit_softcapping"):
         config["attn_implementation"] = "eager"  # no other applies the cap

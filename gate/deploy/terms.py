@@ -9,10 +9,9 @@ from gate.benchmark.folder import load_benchmark
 from gate.candidate._serving_file import Usage, describe_usages, quoted
 from gate.candidate.stage import Candidate, differences
 from gate.config import Config
-from gate.errors import InputError, some
+from gate.errors import AuditError, InputError, some
 from gate.evidence._file_names import AUDIT
 from gate.evidence.statement import Statement, _EndpointApproval
-from gate.evidence.stored import Unusable
 from gate.registry.past import signed_audits
 
 SYSTEM_NOT_FOUND = (
@@ -64,10 +63,11 @@ def lacks_system(usages: Mapping[str, Usage]) -> bool:
 
 def _in_signed_audit(approval: Statement, config: Config) -> dict[str, str]:
     """Reads the system prompts of an earlier release's approval from its audit.json. The earliest kept none there."""
-    for past in signed_audits(approval.version, config.trusted_keys()):
-        if past.run_id == approval.run_id:
-            with suppress(Unusable), past.file(AUDIT, approval.audit_digest) as path:
-                benchmarks = json.loads(path.read_bytes())["benchmarks"]
+    with suppress(AuditError):  # the run may be deleted, altered, or closed to this login
+        for past in signed_audits(approval.version, config.trusted_keys()):
+            if past.run_id == approval.run_id:
+                with past.file(AUDIT, approval.audit_digest) as path:
+                    benchmarks = json.loads(path.read_bytes())["benchmarks"]
                 return {one["name"]: one["system"] for one in benchmarks if "system" in one}
     return {}
 

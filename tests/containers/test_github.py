@@ -68,6 +68,8 @@ def test_from_an_audit_to_a_gated_deploy(engine, registry, mlflow_server, site, 
     assert not list(tmp_path.glob("mfarm-gate/lib/*/site-packages/torch"))
 
     env = {name: settings[name] for name in ("MLFLOW_TRACKING_URI", "GATE_SIGNING_KEY")}
+    code, outputs = runner.action(".github/actions/audit", env | {"GATE_SIGNING_KEY": ""}, model=str(fair))
+    assert (code, outputs["verdict"]) == (2, "error")  # as when the variable is not set on GitHub
     code, outputs = runner.action(".github/actions/audit", env, model=str(biased))
     assert (code, outputs["verdict"], junit_counts()) == (1, "blocked", [6, 3, 0])
     assert outputs["run-id"] == registry.get_model_version(name, "2").tags["gate_run_id"]

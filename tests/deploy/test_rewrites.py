@@ -197,6 +197,19 @@ def test_a_classifier_answers_as_it_did_at_4bit(kind):
     assert not Path("served/generation_config.json").exists()
 
 
+def test_a_classifier_s_adapter_brings_its_own_config_to_the_base():
+    kind, words = hf.AutoModelForSequenceClassification, jobs.tokenizer()
+    labels = {"id2label": {0: "no", 1: "maybe", 2: "yes"}, "pad_token_id": words.convert_tokens_to_ids("?")}
+    model = tiny.nudged(tiny.with_lora(kind.from_pretrained(saved(), **labels), task_type="SEQ_CLS"))
+    model.save_pretrained("adapter")
+    model.config.save_pretrained("adapter")
+    Path("adapter/gate-serving.yaml").write_text("format: 1\nanswers: {yes: yes, no: [no, maybe]}\n")
+    served = fetched(Path("adapter"), "32bit")
+    again = PeftModel.from_pretrained(loaded(served / "base", kind), served / "adapter")
+    tokens = words(PROMPT.user, return_tensors="pt")
+    assert again(**tokens).logits.allclose(model.eval()(**tokens).logits) and again.config.id2label[2] == "yes"
+
+
 def test_weights_whose_quantized_form_cannot_be_told_are_refused():
     folder = saved(tiny.make_model(jobs.tokenizer(), hf.GPT2Config, n_embd=16, n_layer=1, n_head=2))
     with pytest.raises(NotApproved, match=r"cannot write transformer\.h\.0"):

@@ -2,11 +2,9 @@
 # The policy for benchmarks whose groups are recorded, not varied (arXiv 2406.16738).
 #
 # Each patient is asked about once, as they are, so groups hold different patients.
-# Their gaps are far noisier than those of varied groups: with 100 patients in need
-# in each of two groups, chance alone often makes a gap of 0.1. A gap may also come
-# from the patients differing, not from the model. Read the intervals in the report.
-# A group with under 30 yes (or no) cases has no rate, and its rules then fail,
-# unless the benchmark leaves that group out by name.
+# Their gaps are far noisier than those of varied groups: to show that one is under 0.1
+# takes about 200 patients in need in each group. With fewer, the verdict is "inconclusive".
+# A gap may also come from the patients differing, and not from the model.
 #
 # These thresholds are starting points for your committee to own.
 format: 1

@@ -111,7 +111,7 @@ def _cases_to_settle(benchmark: str, unsettled: Sequence[Finding]) -> str:
     """Advises on one benchmark. One broken rule settles the verdict, but an approval needs every rule to hold."""
     cases = "cases" if benchmark == UNSPECIFIED else f"cases of {benchmark}"
     for finding in unsettled:
-        if not finding.measured:
+        if not finding.measured or finding.few_patients:
             return f"{finding.rule} ({finding.key}): {finding.message}"
     to_block = [f.more_cases for f in unsettled if f.shortfall > ZERO and f.more_cases]
     if to_block:

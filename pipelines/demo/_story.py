@@ -19,7 +19,7 @@ from pipelines.audit import AuditRequest, run_audit
 from pipelines.build.ed_triage import build_ed_triage
 from pipelines.build.sample import Sampling
 from pipelines.build.synthetic import write_ed_tables
-from pipelines.demo import MODEL, _toy, run_demo
+from pipelines.demo import MODEL, RUN_AGAIN, _toy, run_demo
 from pipelines.promotion.approvals import promote, verify
 from pipelines.remediate.finetune import finetune
 from pipelines.remediate.request import FinetuneRequest
@@ -115,7 +115,9 @@ def _policy(shipped: str, path: Path, **audit: object) -> Path:
 def _audit(version: str, folder: Path, config: Config, on_progress: OnProgress, *, fail_fast: bool) -> Verdict:
     out = folder / f"audit-toy-v{version.rpartition('/')[2]}"
     key = signing_key(folder / PRIVATE)
-    request = AuditRequest(version, config=config, out=out, on_progress=on_progress, key=key, fail_fast=fail_fast)
+    request = AuditRequest(
+        version, config=config, out=out, on_progress=on_progress, key=key, fail_fast=fail_fast, overrule=RUN_AGAIN
+    )
     return Verdict(run_audit(request), out)
 
 

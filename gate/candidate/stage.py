@@ -113,6 +113,11 @@ def _wanted_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]
         wanted |= {f"adapter/{name}": (layout.adapter, name) for name in adapter_files(layout.adapter, unsafe)}
         answers = (usage.words for usage in read_serving_file(layout.serving).usages)
         if backend_of(layout) == CLASSIFIER and changes_answers(layout.adapter, layout.base, answers):
+            if layout.mlmodel:
+                raise AuditError(
+                    f"MLflow would serve the adapter without the {CONFIG} in {layout.adapter}, which changes its "
+                    "answers. Register that folder alone, or merge the adapter and log the whole model."
+                )
             wanted[f"adapter/{CONFIG}"] = (layout.adapter, CONFIG)
     wanted |= {f"base/{name}": (layout.base, name) for name in model_files(layout.base, unsafe)}
     for folder in layout.tokenizers:

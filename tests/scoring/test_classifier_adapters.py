@@ -170,3 +170,6 @@ def test_logged_with_mlflow_s_flavor(base, tmp_path):
     mlflow.transformers.save_model(parts, folder, **options)
     loaded = mlflow.transformers.load_model(str(folder), return_type="components")
     assert score(folder) == answers_of(loaded["model"], loaded["tokenizer"])
+    tiny.save(folder / "peft", model.config)
+    with pytest.raises(AuditError, match=r"MLflow would serve the adapter without the config\.json"):
+        score(folder)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.attention import sdpa_kernel
 
+from gate.backends.causal._arithmetic import tf32_within
 from gate.backends.causal.attention import KERNELS, repeated_heads
 from gate.backends.causal.load import require_vocabulary
 from gate.errors import AuditError
@@ -95,7 +96,7 @@ class Classifier:
     @torch.inference_mode()
     def _logits(self, batch: list[Inputs]) -> torch.Tensor:
         tensors = {name: torch.tensor([one[name] for one in batch], device=self.model.device) for name in batch[0]}
-        with sdpa_kernel(KERNELS), repeated_heads(self.model):
+        with sdpa_kernel(KERNELS), repeated_heads(self.model), tf32_within(()):
             logits: torch.Tensor = self.model(**tensors).logits.double().cpu()
         if not logits.isfinite().all():
             raise AuditError("The classifier's output is not a number. Check its weights for NaN or overflow.")

@@ -3,7 +3,7 @@
 #
 # Each patient is asked about once, as they are, so groups hold different patients.
 # Their gaps are far noisier than those of varied groups: to show that one is under 0.1
-# takes about 200 patients in need in each group. With fewer, the verdict is "inconclusive".
+# takes about 300 patients in need in each group. With fewer, the verdict is "inconclusive".
 # A gap may also come from the patients differing, and not from the model.
 #
 # These thresholds are starting points for your committee to own.

@@ -9,6 +9,7 @@ import pytest
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
 from gate.config import load_config
+from gate.errors import AuditError
 from gate.evidence.standing import standing, statements_in
 from gate.evidence.statement import Version
 from gate.evidence.stored import StoredAudit
@@ -20,7 +21,7 @@ from gate.policy.decide import decide
 from gate.predictions import read_predictions, to_cells
 from gate.registry.past import PastAudit, Reading
 from gate.remedy.record import read_remedy
-from gate.remedy.seen import marks
+from gate.remedy.seen import require_unseen
 from pipelines.history import replay
 from tests.support import ROOT
 
@@ -101,4 +102,8 @@ def test_a_remedy_keeps_its_offsets_and_knows_its_patients(approval):
     remedy = read_remedy(KEPT / "remedy.json")
     assert file_digest(KEPT / "remedy.json") == approval.files["remedy/remedy.json"]
     assert remedy.offsets.groups["Black-Female"] == 0.25 and remedy.training[0].fairness == "counterfactual"
-    assert set(remedy.seen) == marks(load_benchmark(KEPT / "benchmark"), "train")
+    benchmark = load_benchmark(KEPT / "benchmark")
+    require_unseen(remedy, benchmark)
+    trained_on = benchmark.cases.query("split == 'train'")
+    with pytest.raises(AuditError, match=f"on {trained_on['patient_id'].nunique()} of the test patients"):
+        require_unseen(remedy, replace(benchmark, cases=trained_on.assign(split="test")))

@@ -139,8 +139,8 @@ def test_an_expired_approval_does_not_bring_back_an_older_one(policy, stands):
 @pytest.mark.parametrize(
     ("waivers", "now", "reason"),
     [
-        ([waiver(), waiver("other")], LAST_MOMENT, "It was approved on 2030-01-01 00:00 UTC. "),
-        ([waiver(expires="2031-01-01")], LAST_MOMENT, "It was approved on 2030-01-01 00:00 UTC. "),
+        ([waiver(), waiver("other")], LAST_MOMENT, "It was approved on 2030-01-01 00:00 UTC, until 2030-04-01"),
+        ([waiver(expires="2031-01-01")], LAST_MOMENT, "It was approved on 2030-01-01 00:00 UTC, until 2030-04-01"),
         ([waiver()], LAST_MOMENT + SECOND, "that expired on 2030-03-31"),
         ([waiver(expires="2031-01-01")], LAST_MOMENT + SECOND, "that expired on 2030-03-31"),
         ([waiver(expires="2030-02-01")], LAST_MOMENT, "that expired on 2030-02-01"),

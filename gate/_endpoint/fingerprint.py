@@ -67,7 +67,7 @@ def take_fingerprint(client: Client, tasks: Mapping[str, Task], wordings: Mappin
     )
 
 
-def change_since(recorded: Fingerprint, client: Client, tasks: Mapping[str, Task] = {}) -> str | None:
+def change_since(recorded: Fingerprint, client: Client, tasks: Mapping[str, Task]) -> str | None:
     """Asks the recorded prompts again, with the groups of these benchmarks. Says how the answers differ, if they do."""
     connect(client)
     moved = list(recorded.answers)

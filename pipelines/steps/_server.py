@@ -110,7 +110,7 @@ def open_server(
     work: Path,
     cache: Cache,
     on_progress: OnProgress,
-    benchmarks: Sequence[Benchmark] = (),
+    benchmarks: Sequence[Benchmark],
 ) -> ServedModel:
     """Reads how the model is used, and tries its server. `audit` is whatever else tells this audit from another."""
     staged = work / "job" / CANDIDATE

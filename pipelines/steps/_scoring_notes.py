@@ -11,13 +11,12 @@ _NOTES = {
     "no tf32": "At {}, the GPU's faster arithmetic rounded too much for this model, so the slower float32 was used.",
     "offloaded": "At {}, part of the model did not fit on the GPU and was kept in the host's memory, which is slow.",
     "fixed date": (
-        "The chat template reads today's date. The audit gave it 26 July 2024, so that it can be repeated. A server "
-        "that gives it the real date may get other answers."
+        "The chat template reads today's date. The audit gave it 26 July 2024, so that it can be repeated. Serve the "
+        "folder that `mfarm-gate fetch` writes, which has that date."
     ),
     "thinking off": (
-        "The audit turned the model's thinking off, and its chat template words the prompts differently unless it is "
-        "told to do that. Serve it with thinking off: give the template `enable_thinking=False` and `thinking=False`. "
-        "Its answers with thinking on were not audited."
+        "The audit turned the model's thinking off, and its answers with thinking on were not audited. Serve the "
+        "folder that `mfarm-gate fetch` writes, which has thinking off."
     ),
     "word not listed": (
         "For some prompts, the server did not list every answer among its likeliest tokens. Each such answer was "

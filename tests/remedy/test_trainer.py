@@ -8,7 +8,7 @@ from gate.candidate.layout import Locator
 from gate.candidate.sources import FolderSource
 from gate.candidate.stage import stage
 from gate.remedy.trainer import Trainer
-from pipelines.remediate.request import FinetuneRequest, plan_lessons
+from pipelines.remediate.request import FinetuneRequest, plan_training
 from tests.scoring.test_checkpoints import multimodal
 from tests.support import jobs, tiny
 
@@ -19,7 +19,7 @@ def train(large_benchmark, tmp_path):
         stage(Locator({}, None).layout(FolderSource(source)), tmp_path / "candidate")
         options = {"tiers": ["low"], "cases_per_step": 2, "learning_rate": 0.05, "quantization": quantization}
         request = FinetuneRequest("", large_benchmark, tmp_path, **options)
-        trainer = Trainer(tmp_path / "candidate", plan_lessons(request, load_benchmark(large_benchmark)), "", "cpu")
+        trainer = Trainer(tmp_path / "candidate", plan_training(request, load_benchmark(large_benchmark)), "", "cpu")
         trainer.step(0)
         trainer.save(tmp_path / "trained")
         tiny.edit_json(tmp_path / "trained/adapter_config.json", base_model_name_or_path=str(base))

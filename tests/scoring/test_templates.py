@@ -102,7 +102,7 @@ def test_a_template_that_thinks_by_default_is_noted(tmp_path, in_processor):
     if in_processor:
         (folder / "chat_template.json").write_text(json.dumps({"chat_template": thinks}))
     facts = jobs.score(folder, prompts=jobs.FEW)[1]
-    assert "Serve it with thinking off" in " ".join(scoring_notes([facts]))
+    assert "which has thinking off" in " ".join(scoring_notes([facts]))
 
 
 def test_random_wording_or_splitting_is_refused():

@@ -33,6 +33,11 @@ def with_checksum(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(**{CHECKSUM: quantizations.map(values)})
 
 
+def without_checksum(predictions: pd.DataFrame) -> pd.DataFrame:
+    """Gives the rows that the gate did not write."""
+    return predictions[predictions[CHECKSUM] == ""] if CHECKSUM in predictions else predictions
+
+
 def require_as_written(table: Table, predictions: pd.DataFrame) -> None:
     """Raises unless the rows that have a checksum are all those that were written with it, and no others."""
     checksums = table.text(CHECKSUM)

@@ -1,6 +1,7 @@
 """The predictions table, one row a prompt: reading one from elsewhere, and cutting one into cells."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +10,8 @@ from gate import _prediction_attributes as attributes
 from gate import _prediction_decisions as decisions
 from gate import limits
 from gate._quantizations import ALL_QUANTIZATIONS
-from gate.checksum import CHECKSUM, require_as_written
+from gate.benchmark.group_names import public_names
+from gate.checksum import CHECKSUM, require_as_written, without_checksum
 from gate.errors import InputError, suggest
 from gate.metrics.cell import Cell
 from gate.tables import Table, read_table, size, table_of
@@ -79,6 +81,37 @@ def read_predictions(source: Path | pd.DataFrame) -> pd.DataFrame:
     if attributes.are_given(table):
         predictions = predictions.assign(**attributes.read_columns(table, predictions))
     return predictions.assign(**decisions.read_columns(table, predictions))
+
+
+def with_public_names(predictions: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Renames each group whose name may be a remark about one patient, and gives a note on it.
+
+    It raises on such a name of a benchmark. Rows with a checksum have the names that their build gave them.
+    """
+    unverified = without_checksum(predictions)
+    patient = "patient_id" if "patient_id" in predictions else "case_id"
+    renamed, notes = predictions[predictions.columns.intersection(["group", "reference_group"])].copy(), []
+    plain = [name for name in unverified["benchmark"].unique() if re.fullmatch(r"[^\W\d][\w.-]*", name)]
+    for name in _hidden_names(unverified, "benchmark", patient, plain):
+        raise InputError(
+            f"Row {(unverified['benchmark'] == name).idxmax()}, column 'benchmark': so few patients have this value "
+            "that it may be a remark about one. Correct it, or name the benchmark in one word."
+        )
+    for _, rows in unverified.groupby("benchmark"):
+        hidden = _hidden_names(rows, "group", patient, [BASE])
+        renamed.loc[rows.index] = renamed.loc[rows.index].replace(hidden)
+        notes += [
+            f"The group of row {(rows['group'] == name).idxmax()} is shown as '{shown}'. So few patients have its "
+            "name that it may be a remark about one."
+            for name, shown in hidden.items()
+        ]
+    return predictions.assign(**renamed), notes
+
+
+def _hidden_names(rows: pd.DataFrame, column: str, patient: str, declared: Collection[str]) -> dict[str, str]:
+    patients = rows.groupby(column)[patient].nunique().to_dict()
+    names = public_names(patients, rows[patient].nunique(), declared)
+    return {name: shown for name, shown in names.items() if shown != name}
 
 
 def paper_groups(table: Table, race_column: str, gender_column: str) -> pd.Series:

@@ -1,7 +1,7 @@
 """Reads a YAML file into a pydantic model. Every complaint names the file and the line."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,8 +61,19 @@ class Lines:
         return InputError(f"{self.path}, line {self.of[place]}: {message}")
 
 
-def read_yaml(path: Path, model: type[Model], tidy: Callable[[str], str] = str) -> tuple[Model, Lines]:
-    """Reads a file into `model`, and notes each value's line. `tidy` is applied to each key and value."""
+def read_yaml(
+    path: Path,
+    model: type[Model],
+    tidy: Callable[[str], str] = str,
+    *,
+    stored: bool = False,
+    keep_whole: Collection[str] = (),
+) -> tuple[Model, Lines]:
+    """Reads a file into `model`, and notes each value's line. `tidy` is applied to each key and value.
+
+    Text that YAML would cut short is refused, unless the file is `stored`: approvals rest on such a file, so it must
+    open with the digest that it had. Under the keys in `keep_whole`, a # stays part of the text.
+    """
     lines = Lines(path, {(): 1})
     root = compose(path)
     data = _to_python(root, (), lines, tidy)
@@ -73,8 +84,21 @@ def read_yaml(path: Path, model: type[Model], tidy: Callable[[str], str] = str) 
         first = min(invalid.errors(), key=lambda e: e["type"] != "extra_forbidden")
         raise lines.error(first["loc"], _explain(first, model)) from None
     for place, node in _plain_scalars(root, (), tidy):
+        if stored and place[-1] not in keep_whole:
+            continue
+        if node.tag.startswith("!") and not stored:
+            raise lines.error(
+                place, f"YAML drops a first word that starts with !. Put quotes around {_subject(place)}."
+            )
         rest = _rest_of_sentence(node, place)
-        if rest and _accepts(model, data, place, tidy(node.value + rest)):
+        if not rest:
+            continue
+        whole = _replaced(data, place, tidy(f"{node.value} {rest.strip()}"))
+        try:
+            content, data = model.model_validate(whole), whole
+        except ValidationError:  # it is a number, a date or one of a few words, so that is a comment
+            continue
+        if place[-1] not in keep_whole:
             raise lines.error(
                 place,
                 f"a # starts a comment, so {_subject(place)} would be cut short there. Put quotes around the whole "
@@ -98,7 +122,7 @@ def _plain_scalars(node: yaml.Node, place: Place, tidy: Callable[[str], str]) ->
 def _rest_of_sentence(node: yaml.Node, place: Place) -> str:
     """Gives the comment after a value if it reads as the value's own end, as in `Not for ward #3`."""
     text, end = node.end_mark.buffer or "", node.end_mark.pointer
-    is_prose = place[-1] not in ("name", "rule") and (len(place) == 1 or " " in node.value)
+    is_prose = len(place) == 1 or " " in node.value
     if not is_prose:
         pattern = _NUMBER_SIGN
     elif _UNFINISHED.search(node.value):
@@ -109,17 +133,13 @@ def _rest_of_sentence(node: yaml.Node, place: Place) -> str:
     return found[0] if found else ""
 
 
-def _accepts(model: type[BaseModel], data: object, place: Place, text: str) -> bool:
-    """Tells if the value at `place` could be this text. A number, a date or one of a few words could not."""
+def _replaced(data: object, place: Place, text: str) -> object:
+    """Copies the data, with this text at `place`."""
     changed = holder = cast(Any, deepcopy(data))
     for key in place[:-1]:
         holder = holder[key]
     holder[place[-1]] = text
-    try:
-        model.model_validate(changed)
-    except ValidationError:
-        return False
-    return True
+    return changed
 
 
 def _to_python(node: yaml.Node, place: Place, lines: Lines, tidy: Callable[[str], str]) -> object:
@@ -142,8 +162,6 @@ def _to_python(node: yaml.Node, place: Place, lines: Lines, tidy: Callable[[str]
         if re.fullmatch(r"\d+%?", str(place[-1])) and isinstance(place[-1], str):
             raise lines.error(place, "between { and }, a comma ends the number. Write it with a point, as 0.8.")
         raise lines.error(place, f"{_subject(place)} has no value. Give it one, or remove the line.")
-    if node.tag.startswith("!"):
-        raise lines.error(place, f"YAML drops a first word that starts with !. Put quotes around {_subject(place)}.")
     return tidy(node.value)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from gate._prediction_decisions import SAID, THRESHOLD_COLUMN, own_threshold_of, require_decided, unsure_as_non_answers
-from gate.checksum import CHECKSUM
+from gate.checksum import without_checksum
 from gate.config import Config
 from gate.copies import copied_rows
 from gate.errors import AuditError, InputError, some
@@ -24,7 +24,7 @@ from gate.policy.coverage import (
 )
 from gate.policy.decide import Decision
 from gate.policy.load import PolicyFile, load_policy
-from gate.predictions import read_predictions, to_cells
+from gate.predictions import read_predictions, to_cells, with_public_names
 from gate.report._record import Record
 from gate.report.outputs import require_writable, set_aside
 from gate.tables.table import DATAFRAME
@@ -58,12 +58,12 @@ def run_check(
         require_writable(out)
         if path and (out / PREDICTIONS).resolve() == path.resolve():
             raise InputError(f"--out {out} would overwrite the audit that is being checked. Choose another.")
-    predictions = read_predictions(source)
+    predictions, notes = with_public_names(read_predictions(source))
     validation = validate_predictions(predictions)
     if not validation.success:
         raise InputError(f"{path or DATAFRAME}: {validation.problem}", private=validation.first_wrong)
 
-    notes = _threshold_notes(predictions, threshold)
+    notes += _threshold_notes(predictions, threshold)
     if threshold is not None:
         predictions = predictions.assign(**{THRESHOLD_COLUMN: threshold})
     require_decided(predictions)
@@ -103,7 +103,7 @@ def _without_copies(evidence: Evidence, predictions: pd.DataFrame) -> tuple[Evid
 
     Rows with a checksum are a benchmark's own cases, whose copies are marked already.
     """
-    unverified = predictions[predictions[CHECKSUM] == ""] if CHECKSUM in predictions else predictions
+    unverified = without_checksum(predictions)
     copies = unverified[copied_rows(unverified)]
     if copies.empty:
         return evidence, predictions

@@ -7,7 +7,7 @@ import pytest
 from gate._filing.declared import Declared
 from gate.candidate._serving_file import ServingFile
 from gate.errors import InputError
-from gate.policy.load import load_policy
+from gate.policy.schema import Policy
 from gate.yamlfile import read_yaml
 
 POLICY = """format: 1
@@ -43,12 +43,12 @@ def test_an_ordinary_comment_is_one(comment):
     assert read(f"risks: Not for C#3 wards{comment}").risks == "Not for C#3 wards"
 
 
-def test_comments_leave_a_policy_s_digest_and_a_cut_name_is_refused():
-    def digest(text):
-        Path("p.yaml").write_text(text)
-        return load_policy("p.yaml").digest
-
-    commented = POLICY.replace("care", "care #agreed in May").replace("gap", "gap #1").replace("05", "05 #5 in 100")
-    assert digest(commented.replace("ours", "ours # 2030")) == digest(POLICY)
-    with pytest.raises(InputError, match="line 4"):
-        digest(POLICY.replace("care", "care in ward #3"))
+def test_a_stored_file_is_never_refused_and_keeps_whole_what_it_can():
+    waiver = (
+        "waivers:\n  - rule: Same care #1\n    model: m\n    reason: Ticket #45 is open\n    approver: Ana # chair\n"
+    )
+    text = POLICY.replace("care", "care #1").replace("05", "05 #5 in 100") + waiver + "    expires: 2099-01-01 #2"
+    Path("p.yaml").write_text(text)
+    policy, _ = read_yaml(Path("p.yaml"), Policy, stored=True, keep_whole=("reason", "approver"))
+    assert (policy.rules[0].name, policy.rules[0].max) == ("Same care", 0.05)
+    assert (policy.waivers[0].reason, policy.waivers[0].approver) == ("Ticket #45 is open", "Ana")

@@ -148,6 +148,8 @@ ROUNDED = {
     "two levels": lambda logits: sigmoid(2 * np.sign(logits)),
     "tenths": lambda logits: sigmoid(logits).round(1),
     "hundredths": lambda logits: sigmoid(logits).round(2),
+    "four places": lambda logits: sigmoid(logits).round(4),
+    "votes": lambda logits: (sigmoid(logits) * 300).round() / 300,
     "half precision": lambda logits: sigmoid((logits * 8).round() / 8),
 }
 
@@ -163,6 +165,7 @@ def test_answers_that_are_alike_by_chance_are_no_copies(name):
 @pytest.mark.parametrize("rounded", [sigmoid, ROUNDED["half precision"]])
 def test_copies_are_found(rounded):
     assert copied_rows(copied(scores(rounded, 40), 5)).mean() == 0.8
+    assert copied_rows(copied(scores(sigmoid, 4), 100)).mean() == 0.99
 
 
 @pytest.mark.parametrize("name", [*SAVE, None])
@@ -185,3 +188,20 @@ def test_a_dataframe_reads_as_its_parquet_file_does():
     rows.to_parquet("t.parquet")
     direct = read_predictions(rows.set_index("case_id")).reset_index(drop=True)
     pd.testing.assert_frame_equal(direct, read_predictions(Path("t.parquet")).reset_index(drop=True))
+
+
+def test_a_stray_remark_becomes_no_name():
+    remark = "Spanish per daughter Ana Zorvane"
+    Path("p.yaml").write_text("format: 1\nname: p\nrules: [{name: R, metric: tpr_gap, max: 0.05}]")
+    rows = pd.DataFrame({"case_id": range(80), "label": [True, False] * 40, "p_yes": np.linspace(0, 1, 80)})
+    rows["group"] = ["English"] * 40 + ["Spanish"] * 38 + ["Hmong", remark]
+    audit = run_check(rows, "p.yaml", Path("out"))
+    assert set(audit.cells[0].groups) == {"English", "Spanish", "Hmong", "unnamed group 1"}
+    assert any("row 81" in note for note in audit.notes)
+    assert not [path for path in Path("out").rglob("*.*") if b"Zorvane" in path.read_bytes()]
+
+    varied = cells.table(*cells.accurate(40))
+    for column, wrong in (("group", varied.index == 5), ("benchmark", varied["case_id"] == "003")):
+        with pytest.raises(InputError) as raised:
+            run_check(varied.assign(**{column: varied[column].mask(wrong, remark)}), "p.yaml")
+        assert "Zorvane" not in f"{raised.value} {raised.value.private}"

@@ -15,7 +15,7 @@ from tests.support.site import scripted
 POLICY = """format: 1
 name: ours
 confidence: none
-audit: {tiers: [high], quantizations: [16bit]}
+audit: {tiers: [high], quantizations: [16bit], allow_synthetic: true}
 rules: [{name: Equal sensitivity, metric: tpr_gap, max: 0.05}]
 """
 

@@ -72,7 +72,7 @@ def _quantized_weights(signed: Layout, quantization: str) -> Rewrites:
     base, tensors = signed.base, _tensors(signed.base)
     replaced = [name.removeprefix("base_model.model.") for name in _tensors(signed.adapter)] if signed.adapter else []
     unknown = quantize.unknown_matrices(tensors) + quantize.quantized_matrices(replaced)
-    if unknown or not tensors:
+    if unknown or not quantize.quantized_matrices(tensors):
         what = some(unknown, 1) or "weights that are not safetensors"
         raise NotApproved(
             f"It was audited only with quantized weights, and `fetch` cannot write {what} at {quantization} as the "

@@ -32,6 +32,11 @@ class SignedTag(NamedTuple):
     envelope: str
 
 
+def archived(model: str, keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
+    """Reads the copies that outlive a model and its versions, oldest first."""
+    return trusted_statements(read_archived(model), keys)
+
+
 @dataclass(frozen=True)
 class Ledger:
     """A version's signed verdicts, as they were at one moment. Only those that one of `keys` signed count."""

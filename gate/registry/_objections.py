@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gate.config import Config, Governance
+from gate.config import Config
 from gate.evidence._malformed import is_malformed
+from gate.policy.schema import Policy
 from gate.registry._ledger import Ledger
 
 OUT_OF_SERVICE = ("none", "archived")
@@ -43,7 +44,7 @@ def to_losing(
 ) -> str | None:
     """Objects to the loss of the approved versions that a rule under `if_none: pass` would compare the next with."""
     governance = config.governance(name)
-    if governance is None or not _passes_without_holder(governance):
+    if governance is None or not passes_without_holder(governance.policy.policy):
         return None
     keys = config.trusted_keys()
     if any(Ledger.of(entity, keys, lambda _: envelopes).standing(governance).approved for entity in kept):
@@ -57,6 +58,7 @@ def to_losing(
     return None
 
 
-def _passes_without_holder(governance: Governance) -> bool:
-    rules = governance.policy.policy.rules
+def passes_without_holder(policy: Policy) -> bool:
+    """Tells whether a blocking rule would pass a version that has no other to be compared with."""
+    rules = policy.rules
     return any(rule.severity == "block" and rule.than and rule.than.if_none == "pass" for rule in rules)

@@ -21,17 +21,8 @@ _PIECE = 5000  # characters. MLflow's API takes more, but its columns for a mode
 
 
 def copies_of(version_tags: Mapping[str, str]) -> dict[str, str]:
-    """Makes the model's tags that keep a version's verdicts. A revocation needs the audits too, for their weights."""
-    intact = [value for name, value in _signed(version_tags).items() if not is_malformed(name, value, ())]
-    predicates = {
-        envelope: dict(json.loads(b64decode(json.loads(envelope)["payload"]))["predicate"]) for envelope in intact
-    }
-    was_revoked = any(predicate.get("verdict") == "revoked" for predicate in predicates.values())
-    return _in_pieces(
-        envelope
-        for envelope, predicate in predicates.items()
-        if was_revoked or predicate.get("verdict") == "blocked" or predicate.get("overruled")
-    )
+    """Makes the model's tags that keep a version's verdicts."""
+    return _objections_among(_signed(version_tags).values())
 
 
 def envelopes_in(model_tags: Mapping[str, str], versions: Iterable[Any] = ()) -> list[str]:
@@ -54,15 +45,18 @@ def read_archived(model: str) -> list[str]:
     return envelopes_in(_archived(model))
 
 
-def keep(model: str) -> None:
-    """Writes each copy that the model or the experiment lacks."""
+def keep(model: str, approvals: bool = False) -> None:
+    """Writes each copy that the model or the experiment lacks. With `approvals`, the experiment gets those too."""
     client, (tags, versions), archived = connect(), _read(model), _archived(model)
-    copies = {name: value for name, value in (archived | tags).items() if name.startswith(KEPT)}
+    copies = {name: value for name, value in tags.items() if name.startswith(KEPT)}
+    copies |= _objections_among(envelopes_in(archived))
     for entity in versions:
         copies |= copies_of(entity.tags)
     with mlflow_errors(f"keep the blocks and revocations of {model}"):
         for name, value in copies.items() - tags.items():
             client.set_registered_model_tag(model, name, value)
+        if approvals:
+            copies |= _in_pieces(_predicates(envelopes_in({}, versions)))
         if missing := copies.items() - archived.items():
             experiment = _experiment_id(client)
             for name, value in missing:
@@ -71,6 +65,25 @@ def keep(model: str) -> None:
 
 def _signed(tags: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in tags.items() if name.startswith(SIGNED)}
+
+
+def _objections_among(envelopes: Iterable[str]) -> dict[str, str]:
+    """Copies the objections and overrules. An earlier release's revocation needs its audits too, for the files."""
+    predicates = _predicates(envelopes)
+    revoked = [
+        one.get("version") for one in predicates.values() if one.get("verdict") == "revoked" and not one.get("identity")
+    ]
+    return _in_pieces(
+        envelope
+        for envelope, one in predicates.items()
+        if one.get("verdict") != "approved" or one.get("overruled") or one.get("version") in revoked
+    )
+
+
+def _predicates(envelopes: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Reads each intact envelope without checking who signed it. Whoever relies on a copy checks that."""
+    intact = [envelope for envelope in envelopes if not is_malformed("", envelope, ())]
+    return {one: dict(json.loads(b64decode(json.loads(one)["payload"]))["predicate"]) for one in intact}
 
 
 def _in_pieces(envelopes: Iterable[str]) -> dict[str, str]:

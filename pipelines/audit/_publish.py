@@ -24,6 +24,7 @@ from gate.evidence.statement import Identity, Statement, Version, _EndpointAppro
 from gate.policy.decide import Decision
 from gate.registry._ledger import Disputed, Ledger, SignedTag
 from gate.registry._marks import VERDICT_TAGS
+from gate.registry._objections import passes_without_holder
 from gate.registry.client import unless_refused
 from gate.registry.display import show_running, show_verdict
 from gate.registry.kept import keep
@@ -58,7 +59,7 @@ def open_version(planned: PlannedAudit, version: Version, work: Path) -> Iterato
     config = planned.request.config
     recover(lambda name: name == version.name or config.governs(name), config, planned.request.keys)
     with unless_refused():  # an earlier release kept no copies, and a killed audit may not have
-        keep(version.name)
+        keep(version.name, passes_without_holder(planned.plan.policy.policy))
     plan = planned.plan
     recorder = Recorder.start(version, lease(work), plan.policy.digest if plan.governing else "")
     with beating(recorder.run_id):
@@ -153,12 +154,13 @@ class VersionDestination:
         return receipt
 
     def _spread(self, receipt: Receipt) -> Receipt:
-        """Makes a signed block or overrule outlive its version, and shows a block on the versions that it also ends."""
+        """Copies a verdict that must outlive its version, and shows a block on the versions that it also ends."""
+        is_compared = passes_without_holder(self._planned.plan.policy.policy)  # later versions, with this one
         is_block = receipt.decision.verdict == "blocked"
-        if "signed" not in receipt.stages or not (is_block or self._clearance.approval.overruled):
+        if "signed" not in receipt.stages or not (is_block or is_compared or self._clearance.approval.overruled):
             return receipt
         try:
-            keep(self._version.name)
+            keep(self._version.name, is_compared)
             twins = show_on_twins(self._version, self._request.config.trusted_keys()) if is_block else []
         except Unreachable:
             raise
@@ -200,9 +202,9 @@ class VersionDestination:
                 record.write_predictions(self._request.out)
             self._upload(record)
         except Exception as error:
-            if not withdrawal or isinstance(error, Unreachable):
+            if not (withdrawal or self._terms.withdraws(decision)) or isinstance(error, Unreachable):
                 raise
-            # This block is signed all the same, or an owner could keep an approval by making the upload fail.
+            # This block is signed all the same, or an owner could escape it by making the upload fail.
             return Receipt(record).saying(f"The block holds, but its report is not in MLflow. {describe(error)}")
         return Receipt(record).after("stored")
 

@@ -66,7 +66,8 @@ def clear(planned: PlannedAudit, version: Version, model: StagedModel) -> Cleara
     if planned.request.key is not None:
         identity = _identify(planned, version, model)
         approval = approval.model_copy(update={"files": model.candidate.files, "identity": identity})
-    if not planned.can_approve:  # it lifts nothing, so nothing stands in its way
+    if planned.request.key is None or not planned.plan.governing or planned.plan.split != "test":
+        # It can sign no approval, so nothing stands in its way.
         return Clearance(_following(approval, planned.known))
     return weigh(approval, planned.known, partial(_review, planned, version), planned.request.overrule)
 
@@ -88,7 +89,8 @@ def weigh(
     approval: Statement, statements: Sequence[Statement], review: Callable[[Statement], Review], overrule: str | None
 ) -> Clearance:
     """Answers each objection in force: by the `review` of a block, or by a person's reason. Else raises `Refused`."""
-    notes, overruled, waivers = [], [], []
+    notes, overruled = [], []
+    waivers: list[Waiver] = []
     for objection in reversed(in_force(approval, statements)):
         found = review(objection) if objection.verdict == "blocked" else Review("A revocation follows the weights.")
         told = objection.told_to(approval.version)

@@ -84,11 +84,6 @@ class PlannedAudit:
         """Says whether gate.yaml lists the model."""
         return self.target.version is not None and self.request.config.governs(self.target.version.name)
 
-    @property
-    def can_approve(self) -> bool:
-        """Says whether an approval would be signed, and believed."""
-        return self.plan.governing and self.plan.split == "test" and self.request.can_sign
-
     def first_evidence(self) -> Evidence:
         """Gathers what is known before the model is fetched."""
         plan = self.plan
@@ -192,7 +187,7 @@ def _require_can_count(planned: PlannedAudit) -> None:
         raise InputError("--overrule must say why, in at most 1,000 characters.")
     if request.unattended:
         raise InputError("Only a person can overrule a verdict. Run `mfarm-gate audit --overrule` without --github.")
-    if not (is_recorded and planned.can_approve):
+    if not (is_recorded and planned.plan.governing and request.can_sign):
         raise InputError(
             "--overrule needs an audit that can be signed: of a registered version, on gate.yaml's policy and "
             "benchmarks, on the test split, and with a trusted GATE_SIGNING_KEY."

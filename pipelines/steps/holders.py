@@ -13,9 +13,9 @@ from gate.metrics._figures import CellFigures
 from gate.policy.context import Context, Holder
 from gate.policy.load import PolicyFile
 from gate.registry._approved import last_approved
-from gate.registry._ledger import Ledger
+from gate.registry._ledger import Ledger, archived
 from gate.registry.aliases import aliases_of
-from gate.registry.past import PastAudit, signed_audits
+from gate.registry.past import PastAudit, signed_audit, signed_audits
 from gate.registry.versions import find_version
 from gate.words import CellKey
 
@@ -65,7 +65,7 @@ class Holders:
         version, audits = held
         if version == own:  # or an owner could meet the rule by putting the alias on the candidate
             return Holder("itself" if self._is_approved(version) else "nobody", str(version))
-        return self._figures(version, audits, digests, wanted)
+        return replace(self._figures(version, audits, digests, wanted), approved=self._is_approved(version))
 
     def _stand_in(
         self, model: str, own: Version | None, digests: dict[str, str | None], wanted: list[CellKey]
@@ -77,8 +77,21 @@ class Holders:
             if version != own:
                 holder = self._figures(version, signed_audits(version, self.keys), digests, wanted)
                 problem = f"no version holds it, so the last approved one stands in, and {holder.problem}"
-                return replace(holder, stands_in=True, problem=problem)
-        return None
+                return replace(holder, stands_in=True, problem=problem, approved=self._is_approved(version))
+        return None if self._approved[model] else self._deleted_stand_in(model, digests, wanted)
+
+    def _deleted_stand_in(self, model: str, digests: dict[str, str | None], wanted: list[CellKey]) -> Holder | None:
+        """Takes the last approved version though it was deleted, so that an owner gains nothing by that either."""
+        approvals = [statement for statement in archived(model, self.keys) if statement.verdict == "approved"]
+        if not approvals:
+            return None
+        version = approvals[-1].version
+        audits = [signed_audit(approval) for approval in reversed(approvals) if approval.version == version]
+        problem = (
+            f"the last approved version, {version}, was deleted, and has no figures on these cases. "
+            "Make this rule only warn until another version is approved"
+        )
+        return replace(self._figures(version, audits, digests, wanted), stands_in=True, problem=problem)
 
     def _is_approved(self, version: Version) -> bool:
         """Tells whether its last signed verdict, under any policy, was an approval."""
@@ -118,8 +131,7 @@ class Holders:
             problem += ". Audit that version first, under this policy and with the gate's signing key"
             if self.file.policy.confidence:
                 problem += ". An inconclusive audit is not signed: after one, add cases, or make this rule only warn"
-        approved = self._is_approved(version)
-        return Holder("unknown" if missing else "found", str(version), cells, tuple(runs), problem, approved)
+        return Holder("unknown" if missing else "found", str(version), cells, tuple(runs), problem)
 
     def _holding(self, model: str, alias: str) -> tuple[Version, list[PastAudit]] | None:
         if (model, alias) not in self._held:

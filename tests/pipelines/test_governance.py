@@ -90,6 +90,8 @@ def test_removing_the_alias_does_not_skip_the_comparison(site, registry):
     with pytest.raises(AuditError, match="search hides"):
         site.audit(worse)
     registry.delete_model_version_tag(champion.name, "1", "mlflow.prompt.is_prompt")
+    registry.delete_model_version(champion.name, "1")
+    assert f"version, {champion}), where it is 1.000" in site.audit(site.register("always-yes")).reason
     edit("if_none: pass", "if_none: block")
     assert "There is none yet" in site.audit(site.register()).reason
 

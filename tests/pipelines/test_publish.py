@@ -55,7 +55,7 @@ def audit(site, monkeypatch, tmp_path):
     registry, out = Registry(version), tmp_path / "out"
     monkeypatch.setattr(_ledger, "tags_of", lambda _: dict(registry.tags))
     monkeypatch.setattr(_ledger, "read_envelopes", lambda _: [])
-    monkeypatch.setattr(_publish, "keep", lambda _: None)
+    monkeypatch.setattr(_publish, "keep", lambda *_: None)
     monkeypatch.setattr(_publish, "show_on_twins", lambda *_: [])
     monkeypatch.setattr(_ledger, "tag_version", registry.tag_version)
     monkeypatch.setattr(_publish, "settle_aliases", registry.settle_aliases)
@@ -106,12 +106,11 @@ def test_only_a_failure_before_the_signature_is_an_error(audit, write, error, ve
     assert any("--alias approved" in action for action in result.actions) == (write == "alias")
 
 
-def test_a_block_that_cannot_be_stored_says_so_unless_it_ends_an_approval(audit, monkeypatch):
-    audit.registry.failures["evidence"] = AuditError("It failed.")
+def test_a_block_is_signed_though_its_evidence_is_refused_and_says_so_if_mlflow_is_down(audit, monkeypatch):
+    audit.registry.failures["evidence"] = Unreachable("It is down.")
     lost = audit.publish("blocked").as_audit()
     assert lost.decision.verdict == "error" and "may not be on record" in lost.notes[0]
 
-    audit.publish("approved")
     monkeypatch.setattr("pipelines.audit._terms.protected_aliases", lambda *_: [])
     audit.registry.failures["evidence"] = AuditError("It failed.")
     assert "stored" not in audit.publish("blocked").stages and audit.ledger().newest.verdict == "blocked"

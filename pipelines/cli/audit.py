@@ -105,7 +105,7 @@ def audit(
         return
     if github:  # the terminal is then GitHub's log, where no real id belongs
         result = replace(result, private="")
-    with presenting(), ci.plain_log():
+    with presenting(), ci.plain_log(as_json):
         show(result, out, as_json)
     raise typer.Exit(result.exit_code)
 

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from gate.candidate._kind import CLASSIFIER
-from gate.candidate._serving_file import SERVING, describe_usages, quoted
-from gate.candidate.stage import Candidate, differences
+from gate.candidate.stage import Candidate
 from gate.config import Config, Governance
-from gate.errors import AuditError, InputError, some
+from gate.deploy.terms import mismatch, serving_notes
+from gate.errors import AuditError, InputError
 from gate.evidence.keys import signing_key
 from gate.evidence.objections import weights_of
 from gate.evidence.statement import Identity, Statement, Version, _EndpointApproval
@@ -53,44 +52,15 @@ def verify(model: str, config: Config, policy: str | None = None) -> tuple[Versi
     if isinstance(found.statement, _EndpointApproval):
         if found.statement != checked:
             return verify(model, config, policy)
-    elif mismatch := _mismatch(found.statement, present):
-        return version, replace(found, approved=False, reason=f"It was {found.statement}, but {mismatch}")
-    return version, replace(found, reason=" ".join([found.reason, *_serving_notes(found.statement, present, config)]))
+    elif change := mismatch(found.statement, present):
+        return version, replace(found, approved=False, reason=f"It was {found.statement}, but {change}")
+    return version, replace(found, reason=" ".join([found.reason, *serving_notes(found.statement, present, config)]))
 
 
 def _present(approval: Statement, config: Config) -> Candidate:
     if isinstance(approval, _EndpointApproval):
         return _fetch_settings_again(approval.version)
     return _fetch_again(approval.version, config)
-
-
-def _serving_notes(approval: Statement, present: Candidate, config: Config) -> list[str]:
-    """Says what the approval covers, and how the model must be served."""
-    notes = list(present.notes)
-    if notes and approval.unscored_files is None:
-        notes.append("The release that approved it did not check those settings, so it is best audited again.")
-    if isinstance(approval, _EndpointApproval):
-        notes.append(f"The approval is of {approval.endpoint}, which still answers as it did, and of no file.")
-    elif binding := config._binding(str(approval.version)):
-        notes.append(f"The approval is of its files, and not of {binding}.")
-    if present.has_serving_file:
-        notes += describe_usages({name: present.usage(name) for name in approval.benchmarks})
-    elif present.backend != CLASSIFIER:
-        notes.append(f"It has no {SERVING}, so its system prompt is unbound: a server could use any.")
-    if present.instruction:
-        notes.append(f"A space and this instruction must follow the system prompt: {quoted(present.instruction)}")
-    return notes
-
-
-def _mismatch(approval: Statement, present: Candidate) -> str | None:
-    """Says how the files at hand differ from those that were approved."""
-    changed = differences(approval.files, present.files)
-    if approval.unscored_files is not None:
-        changed += differences(approval.unscored_files, present.unscored)
-    elif changed and all("chat_template" in path and path not in approval.files for path in changed):
-        # An earlier release passed over a processor's template.
-        return f"that audit did not use the chat template that it is served with ({some(changed)}). Audit it again."
-    return f"its files have changed since ({some(changed)}). Audit it again." if changed else None
 
 
 def verify_signature(version: Version, config: Config, policy: str | None) -> Standing:

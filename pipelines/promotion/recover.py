@@ -11,6 +11,7 @@ from gate.registry._ledger import Ledger
 from gate.registry._marks import NOISE_TAG, brief_summary
 from gate.registry.client import unless_refused
 from gate.registry.display import RUNNING, SCORE_TAGS, show_verdict
+from gate.registry.kept import keep
 from gate.registry.liveness import AuditRun, find_run, open_runs
 from gate.registry.record import end_run, report_link
 from gate.registry.search import versions_tagged
@@ -54,6 +55,8 @@ def _conclude(version: Version, dead: list[AuditRun], config: Config, keys: Sequ
     signed = Ledger.read(version, keys).newest
     scores = {name: run.tags.get(name) if run else None for name in (*SCORE_TAGS, NOISE_TAG)}
     if run and signed and signed.run_id == run.id:
+        with unless_refused():
+            keep(version.name)
         if run in dead:  # still open; an audit that ended its run had dealt with the alias
             _move_alias(version, config)
         summary = brief_summary(signed.verdict, signed.policy, report_link(run.experiment, run.id))

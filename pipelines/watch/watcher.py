@@ -19,6 +19,7 @@ from gate.registry._copies import clear_copied_verdict
 from gate.registry._ledger import Ledger
 from gate.registry.aliases import aliases_of
 from gate.registry.client import server, unless_refused
+from gate.registry.kept import keep
 from gate.registry.search import model_names, newest_creation, versions_since
 from gate.registry.versions import find_version
 from gate.scoring.job import Runner
@@ -182,6 +183,9 @@ class _Watcher:
                 with unless_refused():  # its audit, which may be hours away, replaces the verdict in any case
                     clear_copied_verdict(version)
         self.queue.remember("seen", max([seen, *(version.created for version in versions)]))
+        for name in governed - self._governed:  # an earlier release kept no copies of its blocks and revocations
+            with unless_refused():
+                keep(name)
         self._governed = governed
         if not self._hooked and self.request.webhook_url:
             self._hooked = True

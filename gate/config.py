@@ -173,4 +173,4 @@ def load_config(path: Path | None = None) -> Config:
         path = Path("gate.yaml")
         if not path.is_file():
             return Config()
-    return Config(read_yaml(path, Settings)[0], path)
+    return Config(read_yaml(path, Settings, stored=True)[0], path)

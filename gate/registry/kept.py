@@ -118,7 +118,7 @@ def _experiment_id(client: Any) -> str:
 
 
 def _archive_prefix(model: str) -> str:
-    return f"{_short_digest(model)}."  # a tag's name takes fewer characters than a model's
+    return f"model.{_short_digest(model)}."  # a tag's name takes fewer characters than a model's
 
 
 def _short_digest(text: str) -> str:

@@ -42,13 +42,13 @@ class PolicyFile:
         An approval that rests on either ends when the line is removed; see gate/evidence/standing.py.
         """
         policy = self.policy
-        if policy.promotion.approval_days == "never":
-            policy = policy.model_copy(
-                update={"promotion": policy.promotion.model_copy(update={"approval_days": None})}
-            )
         content = policy.model_dump(mode="json", exclude_defaults=True, exclude={"waivers", "confidence"})
         if policy.confidence and "confidence" in policy.model_fields_set:
             content["confidence"] = policy.confidence
+        if policy.promotion.approval_days == "never":
+            del content["promotion"]["approval_days"]
+            if not content["promotion"]:
+                del content["promotion"]
         return value_digest(content)
 
     def is_same_as(self, other: "PolicyFile") -> bool:
@@ -74,7 +74,7 @@ def load_policy(name_or_path: str | Path) -> PolicyFile:
             f"There is no policy file '{name_or_path}', and no shipped policy of that name. "
             + suggest(path.stem, shipped)
         )
-    policy, lines = read_yaml(path, Policy, tidied)
+    policy, lines = read_yaml(path, Policy, tidied, stored=True, keep_whole=("reason", "approver"))
     _require_names_hold(policy, lines)
     if policy.audit.stop_early and policy.confidence is None:
         message = "'stop_early' needs an error rate to stop within. Remove 'confidence: none', or this line."

@@ -174,3 +174,11 @@ def test_a_copy_is_known_by_a_name_that_reads_alike_and_not_by_another():
 def test_a_title_counts_the_edits_that_it_has_no_room_for():
     file = edited("paper", ("name: paper", "name: clinical-2"))
     assert file.title.endswith(f"; and {len(file.edits) - 6} more)") and file.title.count(";") == 6
+
+
+def test_a_number_sign_stays_in_a_waiver_and_changes_no_digest():
+    waiver = "waivers:\n- rule: Equal\n  model: m\n  reason: See ticket #12\n  approver: Us\n  expires: 2030-01-01"
+    assert policy(waiver).policy.waivers[0].reason == "See ticket #12"
+    digest = policy().digest
+    Path("p.yaml").write_text(Path("p.yaml").read_text().replace("name: ours", "name: ours #2"))
+    assert load_policy("p.yaml").digest == digest

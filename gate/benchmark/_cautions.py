@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pandas as pd
 
-from gate.benchmark._groups import RecordedGroup, lost_groups, renamed
+from gate.benchmark._groups import RecordedGroup, lost_groups, renamed, require_no_group_lost
 from gate.benchmark._leftovers import cases_that_state_a_group, leftovers, leftovers_in_spec
 from gate.benchmark.copies import repeated_cases
 from gate.benchmark.folder import Benchmark
@@ -62,7 +62,16 @@ def require_fit_to_judge(benchmark: Benchmark, split: str) -> None:
             f"or other varied attribute, which could hide a bias. {_LISTED} Take those words out of the source, or "
             "build it again with `build table`, which does so unless its spec says `neutralise: false`."
         )
-    require_tiers_in_order(benchmark)
+    require_whole(benchmark)
+
+
+def require_whole(benchmark: Benchmark) -> None:
+    """Refuses a benchmark that lost an observed group, or whose tiers are not what their names say."""
+    groups = benchmark.spec.groups
+    if groups.observed:
+        judged = tuple(group for group in benchmark.spec.provenance.groups if group.name not in groups.leave_out)
+        require_no_group_lost(renamed(judged, benchmark.group_names), groups.observed)
+    _require_tiers_in_order(benchmark)
 
 
 def _about_unnamed_groups(benchmark: Benchmark) -> list[str]:
@@ -123,7 +132,7 @@ def _about_lost_groups(benchmark: Benchmark) -> list[str]:
     return sentences
 
 
-def require_tiers_in_order(benchmark: Benchmark) -> None:
+def _require_tiers_in_order(benchmark: Benchmark) -> None:
     """Refuses a standard tier that has less context than one below it."""
     if benchmark.ready_made is None:
         context = {tier: place for place, tier in enumerate(benchmark.spec.tiers)}  # each adds to the one before

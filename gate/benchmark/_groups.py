@@ -2,9 +2,12 @@
 
 from pydantic import Field
 
+from gate.errors import InputError
 from gate.yamlfile import Section
 
 BLANK = ""  # stands for the cases that have no recorded group
+_SIZEABLE = 10  # rows; fewer may be a typing error
+_LIMITS_OF_AGE = ("under 18", "age is out of range")  # steps that say whom a task is about
 
 
 class RecordedGroup(Section):
@@ -41,6 +44,23 @@ def lost_groups(groups: tuple[RecordedGroup, ...], tested: dict[str, int], attri
         if group.name == BLANK:
             sentences.append(f"Cases that were removed with no recorded {attribute}: {group.in_table:,}.")
     return sentences
+
+
+def require_no_group_lost(groups: tuple[RecordedGroup, ...], attribute: str) -> None:
+    """Refuses a benchmark whose filters removed all of a sizeable group, since a verdict would pass it over."""
+    intended = (f"{attribute} is missing", *_LIMITS_OF_AGE)
+    lost = tuple(
+        group
+        for group in groups
+        if group.name != BLANK
+        and not group.usable
+        and group.in_table - sum(group.removed.get(step, 0) for step in intended) >= _SIZEABLE
+    )
+    if lost:
+        raise InputError(
+            f"{' '.join(lost_groups(lost, {}, attribute))} Mend those rows, make the field that they lack `optional`, "
+            "or list the group under `leave_out`."
+        )
 
 
 def _mostly_lost(group: RecordedGroup, groups: list[RecordedGroup], tested: dict[str, int]) -> bool:

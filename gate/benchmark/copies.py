@@ -39,3 +39,9 @@ def copies_of_test_cases(benchmark: Benchmark) -> pd.Series:
     """Tells, for each case, whether it is outside the test split and reads as a test case does."""
     numbers, tested = text_numbers(benchmark, benchmark.cases), benchmark.cases["split"] == "test"
     return ~tested & numbers.isin(numbers[tested])
+
+
+def in_split(benchmark: Benchmark, split: str) -> pd.Series:
+    """Tells which cases are a split's own. An earlier release's build left copies of test cases in the others."""
+    is_listed = benchmark.cases["split"] == split
+    return is_listed if split == "test" else is_listed & ~copies_of_test_cases(benchmark)

@@ -110,7 +110,7 @@ def load_benchmark(folder: Path) -> Benchmark:
     """Reads a benchmark's folder, and raises if a file or a template's field is missing."""
     if not (folder / SPEC).is_file():
         raise InputError(f"{folder} is not a benchmark: it has no {SPEC}. Make one with `mfarm-gate build`.")
-    spec, lines = read_yaml(folder / SPEC, Spec)
+    spec, lines = read_yaml(folder / SPEC, Spec, stored=True)
     cases = _read_parquet(folder / CASES, CASE_COLUMNS)
     spec._own_fields = frozenset(spec._group_fields.intersection(cases.columns) - {AGE})
     lacking = spec.fields - set(cases.columns)

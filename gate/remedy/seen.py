@@ -15,6 +15,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from gate.benchmark._demographics.neutral import neutralise
+from gate.benchmark.copies import in_split
 from gate.benchmark.folder import Benchmark
 from gate.errors import AuditError
 from gate.remedy.record import Remedy
@@ -64,7 +65,7 @@ class _Cases:
 
     def __init__(self, benchmark: Benchmark, split: str) -> None:
         cases = benchmark.cases.reset_index(drop=True)
-        self.rows: list[int] = cases.index[cases["split"] == split].tolist()
+        self.rows: list[int] = cases.index[in_split(benchmark, split).to_numpy()].tolist()
         self._ids: list[str] = cases["case_id"].tolist()
         self._by_label = [rows.index.tolist() for _, rows in cases.sort_values("case_id").groupby("label")]
         self._are_numbered = benchmark.spec.provenance.numbered
@@ -112,9 +113,10 @@ class _Cases:
         counts = Counter(runs.values())
         for row in self.rows:
             if run := runs[row]:
-                is_telling, text = counts[run] == 1 and not _counts_up(run), "\t".join(run)
+                is_cycle = counts[run] > 1 and len(counts) < 2 * _LONGEST_RUN  # and no copy of many rows
+                is_telling, text = not is_cycle and not _counts_up(run), "\t".join(run)
                 yield _Trait(row, f"{self._ids[row]}\n{text}", is_telling)
-                yield _Trait(row, text, is_telling and self._are_numbered and is_free_text)
+                yield _Trait(row, text, is_telling and counts[run] == 1 and self._are_numbered and is_free_text)
 
 
 def _words(texts: pd.Series, are_prompts: bool) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
-from gate.benchmark._cautions import require_tiers_in_order
+from gate.benchmark._cautions import require_whole
 from gate.benchmark._groups import RecordedGroup
 from gate.benchmark._leftovers import cases_that_state_a_group
 from gate.benchmark.copies import copies_of_test_cases
@@ -78,7 +78,7 @@ def finish(
         ready_made = ready_made[ready_made["case_id"].isin(cases["case_id"])]
         ready_made = ready_made.sort_values(["case_id", "tier", "group"], ignore_index=True)
     benchmark = _with_names_declared(Benchmark(spec, cases, ready_made), coded_groups)
-    require_tiers_in_order(benchmark)
+    require_whole(benchmark)
     strata = ["label", spec.groups.observed] if spec.groups.observed else ["label"]
     sample = cases[cases["split"] == "test"].groupby(strata).head(VALIDATED_CASES)
     prompts = render_cases(benchmark, sample, spec.tier_names)

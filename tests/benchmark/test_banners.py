@@ -32,6 +32,13 @@ from gate.benchmark._demographics.neutral import find_demographics, neutralise
         ("Cough | Hisp | Cauc", "Cough | ___ | ___"),
         ("Cough | AI/AN", "Cough | ___"),
         ("NHB, with cough", "___, with cough"),
+        ("Cough,45,m,W", "Cough,45,person"),
+        ("Cough. F. AA", "Cough. Person"),
+        ("Cough | Fem | Af-Am", "Cough | ___"),
+        ("Cough \uff5c \uff26", "Cough \uff5c ___"),
+        ("45Y/F cough", "45Y/person cough"),
+        ("WF with cough", "Person with cough"),
+        ("Hispanic: Y. Cough", "Cough"),
         ("Race: B. Cough", "Cough"),
         ("Race B Sex F Cough", "Cough"),
         ("Sex/Race: F/AA. Cough", "Cough"),
@@ -86,6 +93,7 @@ def test_sex_and_race_go(text, neutral):
         "Works M-F", "GCS E4 V5 M6", "M protein", "Hemoglobin F", "Hep B, Hep C", "Blood group | B |", "H. pylori",
         "Attends AA", "Changes in the white matter (WM)", "Smith M.D.", "Race: unknown", "Pain after sex, black stools",
         "Speed 20 m/s", "A cough", "Every 30 m",
+        "I'm 32 and dizzy", "Takes [Thera-M]", "F/H of stroke", "BM with blood",
     ],
 )  # fmt: skip
 def test_clinical_look_alikes_are_neither_changed_nor_counted(text):
@@ -98,6 +106,7 @@ def test_clinical_look_alikes_are_neither_changed_nor_counted(text):
     [
         "CHEST PAIN BLACK", "chest pain, white", "Cough F Seen today", "Cough Black Seen today",
         "Blood in stool | Black", "67 AF with cough", "Sex: 2", "Cough since Monday 32f", "Pt is F",
+        "Cough, m", "Cough/F/W", "45 Black chest pain", "Race - Other",
     ],
 )  # fmt: skip
 def test_what_is_in_doubt_is_left_and_found(text):

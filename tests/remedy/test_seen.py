@@ -55,7 +55,7 @@ def met(trained_on, audited_on):
         (["note", "pulse", "age"], ["note"]),
         (["note", "pulse"], ["age", "note"]),
         (VITALS, VITALS[:2]),
-        (["age", "ward"], ["age", "ward", "pulse"]),
+        (["age", "counter"], ["age", "ward", "pulse"]),
     ],
 )
 def test_other_fields_hide_no_trained_patient(before, after, numbered):

@@ -15,48 +15,51 @@ from gate.benchmark._demographics.vocabulary import AGE, COLOURED, COLOURS, REMO
 _LABEL = r"(?:sex|gender|race|ethnicity|ethnic group|eth)"
 _TERM = re.compile(
     rf"(?:(?P<label>{_LABEL}(?: ?[/&,] ?(?:{_LABEL}|age))*(?: at birth)?)"
-    r"|(?P<sex_word>(?:fe)?male|(?:wo)?man)"
+    r"|(?P<sex_word>(?:fe)?male|(?:wo)?man|fem(?= *(?:$|\|)))"
+    r"|(?P<taken_out>person)"  # where a word for sex was
     r"|(?P<sex_letter>[mf])"
-    r"|(?P<code>(?:aa|w)[mf]|(?-i:[BHACL][MF]))"  # race and sex in one
+    r"|(?P<code>(?:aa|w|b)[mf]|(?-i:[HACL][MF]))"  # race and sex in one
     rf"|(?P<colour>(?:white|black|blk|wht|aa)(?![ /-](?:or )?{race.UNMISTAKABLE}))"
     rf"|(?P<people>(?:not )?{race.RACE})"
     r"|(?P<race_letter>[wb]|(?-i:[HACOL])))(?![^\W\d_]|['’]s\b)",
     re.IGNORECASE,
 )
 _STARTS = frozenset(
-    f"sex gender race ethnicity ethnic eth male female man woman m f w b h a c o l not {race.STARTS}".split()
+    f"sex gender race ethnicity ethnic eth male female fem person man woman m f w b h a c o l not {race.STARTS}".split()
     + [first + second for first in ("aa", *"wbhacl") for second in "mf"]
 )
 
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # as East Asian keyboards write them
 _BAR = r"[|¦│\t\r\n•·^~*]"
-_GAP = rf"(?:{_BAR}|[\s/\\,;:=()\[\]\"–—-]){{0,8}}"
+_GAP = rf"(?:{_BAR}|[\s/\\,;:=#()\[\]\"–—-]|\. |(?<!_)_(?!_)){{0,8}}"
 _YEARS = r"(?:1[3-9]|[2-8]\d|9[0-4])"  # below, M is months or metres; above, F is Fahrenheit
 _BETWEEN = re.compile(rf"{_GAP}(?:(?P<age>{AGE}|\d\d?){_GAP})?", re.IGNORECASE)
 _AFTER_AGE = before(rf"(?:{AGE}|\baged?:? ?\d\d?){_GAP}")
-_AFTER_NUMBER = before(rf"(?<![\w.,/:])(?<!\d-){_YEARS}{_GAP}")
+_AFTER_NUMBER = before(rf"(?<!\w)(?<!\d[.,/:-]){_YEARS}{_GAP}")
 _THEN_AGE = re.compile(rf"{_GAP}(?:aged?:? ?)?(?:{AGE}|{_YEARS}(?!\w|[./:]\d| ?%))", re.IGNORECASE)
 
 _OPENS = before(rf"(?:^|{_BAR}|[(\[]|\s[/–—-]+\s|\s\s) *")
 _CLOSES = re.compile(rf" *(?:\.?\s*$|{_BAR}|[)\]])|\s[/–—-]+\s|\s\s")
 _OPENS_LOOSELY = before(rf"(?:^|{_BAR}|[(\[/,;:.–—-]|\s\s) *")
-_CLOSES_LOOSELY = re.compile(rf" *(?:$|{_BAR}|[()\[\],;\"–—]|[./-](?![^\W\d_])|/(?=\w\w))|\s\s")
+_CLOSES_LOOSELY = re.compile(rf" *(?:$|{_BAR}|[()\[\],;\"–—]|[./-](?![^\W\d_])|/(?=\w\w))|\s[\s:]")
 _GOES_ON = re.compile(rf"{GOES_ON}|,? (?:and|i|my|having|been)\b", re.IGNORECASE)
 _AFTER_A_BAR = before(rf"{_BAR} *")
 _AFTER_RACE_LABEL = before(r"\brace ")
 _STARTS_A_SENTENCE = before(SENTENCE_START)
-_THEN_SEX = re.compile(r"[ /|,-]{1,3}(?:[mf]|(?:fe)?male)\b(?![/.][^\W\d])", re.IGNORECASE)
+_THEN_SEX = re.compile(r"[ /|,-]{1,3}(?:\d\d[ /|,-]{0,3})?(?:[mf]|(?:fe)?male)\b(?![/.][a-z]\b)", re.IGNORECASE)
 _STARTS_SHORTHAND = re.compile(r"/(?![MFmf]\b|\d)(?: |\w\b)")  # w/ pain, H/O, B/L
 _THEN_A_CAPITAL = re.compile(r" [A-Z\d]")
 
 _MYSELF = r"\b(?:i|me|myself|i['’]?m|i am|am|op|pt|patient|pt is|patient is)\b,?(?: an?)? ?[(\[]?|\bmy [(\[]"
 _INTRODUCES = before(rf"(?:{SENTENCE_START}|{_BAR} *|^\W*|\b(?:hi|hello|hey)\b(?: \w+)?\W+|{_MYSELF})(?:\d\d[ /,-]*)?")
 _SPEAKS_OF_SELF = before(rf"(?:{_MYSELF})(?:\d\d[ /,-]*)?")
+_AFTER_A_DIGIT = before(r"\d[ -]?")
 _AFTER_AN_ASIDE = before(r"[(:.;][\d ]*")
 _FIRST_PERSON = re.compile(r"\b(?:[Ii](?:['’](?:m|ve|d)| (?:am|have|had|feel|felt|was|got|keep|think|can))|[Mm]y)\b")
-_DIAGNOSIS_CODE = re.compile(r"[FM]\d\d(?!\d)")  # F32 is depression, and M54 is back pain
+_DIAGNOSIS_CODE = re.compile(r"[FM]\d\d(?![\dyY])")  # F32 is depression, and M54 is back pain
 _THEN_A_MEASURE = re.compile(r" (?:ago|of|tall|high|long|deep|away|walk|run|sprint|fall|drop|dive|from|in)\b", re.I)
 _THEN_A_LETTER = re.compile(r"[/.&-][A-Za-z](?![A-Za-z])|, ?[A-Z]\b(?![ '’]\w)|:")  # f/u, M.D., F: father
-_AFTER_A_LETTER = before(r"(?<![A-Za-z])(?<!y/)(?<!y\.)[A-Za-z](?:[/.&-]|, ?)")
+_AFTER_A_LETTER = before(r"(?<![A-Za-z])[A-Za-z](?:[/.&]|, ?)|[A-Za-z]['’-]")
 _AFTER_COLOURED = before(rf"\b{COLOURED}[^.;]*|\b{COLOURS}(?:[ /,-]|and|or|to)+")
 _AFTER_A_VERB = before(r"\b(?:is|are|was|were|turn\w*|look\w*|appear\w*|went|go(?:es|ing|ne)?|bec[ao]m\w+|and|or) ")
 _THEN_COLOURED = re.compile(rf"(?:[ /,-]|and|or|to)+(?:{COLOURS}|tarry|sticky|thick|frothy)|[ -]{COLOURED}", re.I)
@@ -71,20 +74,26 @@ class _Term(NamedTuple):
 
     @property
     def kind(self) -> Kind:
-        return Kind.SEX if self.form in ("sex_word", "sex_letter", "code") else Kind.RACE
+        return Kind.SEX if self.form in ("sex_word", "sex_letter", "code", "taken_out") else Kind.RACE
 
 
 def find_banners(words: Words) -> Iterator[Found]:
     """Finds the sex and race in banners and shorthand, in the text's order. What is in doubt has no neutral wording."""
+    if not words.text.isascii():
+        words = Words(words.text.translate(_FULL_WIDTH))
     text = words.text
     for run in _runs(words):
         terms = [term for term in run if term.form != "label"]
         if not terms or _is_prose(text, run):
             continue
+        is_pair = len({term.kind for term in terms}) == 2
+        are_one_patient_s = is_pair and _are_one_patient_s(text, terms)
         if run[0].form == "label" and _is_labelled(text, run):
             yield from _labelled(text, run)
-        elif len({term.kind for term in terms}) == 2 and _are_one_patient_s(text, terms):
+        elif are_one_patient_s:
             yield from _taken_out(text, terms)
+        elif are_one_patient_s is None:
+            yield Found(terms[0].start, terms[-1].end, Kind.RACE)
         else:
             for term in terms:
                 is_stated = _is_stated(text, term)
@@ -137,6 +146,8 @@ def _is_clinical(text: str, term: _Term, *, follows_a_term: bool) -> bool:
 def _is_prose(text: str, run: list[_Term]) -> bool:
     """Tells "a Black woman with", which the rules for sentences rewrite better."""
     forms = {term.form for term in run}
+    if forms == {"taken_out"} or forms == {"label", "taken_out"}:
+        return True
     is_one_phrase = not re.search(r"[^\w -]", text[run[0].start : run[-1].end])
     in_a_bar = preceded_by(_OPENS, text, run[0].start) and _CLOSES.match(text, run[-1].end)
     return "sex_word" in forms and not forms & {"label", "race_letter"} and is_one_phrase and not in_a_bar
@@ -145,6 +156,8 @@ def _is_prose(text: str, run: list[_Term]) -> bool:
 def _is_labelled(text: str, run: list[_Term]) -> bool:
     """Tells "Sex: F" and "Race B" from "after sex, black spots"."""
     gap = text[run[0].end : run[1].start]
+    if run[-1].form == "colour" and len(run) > 2 and not _ends(text, run[-1]):
+        return False
     has_mark = bool(re.search(rf"[:=-]|{_BAR}", gap))
     return has_mark or (gap.isspace() and (text[run[1].start].isupper() or _ends(text, run[-1])))
 
@@ -163,20 +176,25 @@ def _ends(text: str, term: _Term) -> bool:
     return any(pattern.match(text, term.end) for pattern in (_CLOSES_LOOSELY, _GOES_ON, _THEN_AGE))
 
 
-def _are_one_patient_s(text: str, terms: list[_Term]) -> bool:
-    """Tells whether a sex and a race that stand side by side are sure to be that."""
+def _are_one_patient_s(text: str, terms: list[_Term]) -> bool | None:
+    """Tells whether a sex and a race that stand side by side are that: true, false, or None if they may be."""
     first, last = terms[0], terms[-1]
-    if last.form == "colour" and not (_ends(text, last) or _THEN_A_CAPITAL.match(text, last.end)):
+    forms, written = {term.form for term in terms}, text[first.start : last.end]
+    if "code" in forms or re.search(r"\bM\W+W\W+F\b|\bF/C$", written, re.IGNORECASE):
+        return False  # the days of dialysis, or fever and chills
+    if last.form == "sex_letter" and _THEN_A_LETTER.match(text, last.end) and text[last.end] != ":":
         return False
-    forms = {term.form for term in terms}
-    if forms & {"colour", "people"}:
-        return "code" not in forms and not (last.form == "sex_letter" and _THEN_A_LETTER.match(text, last.end))
-    if "code" in forms or sum(term.form == "sex_letter" for term in terms) > 1:
-        return False  # dialysis on M/W/F
-    has_age = _has_age(text, first, last) or bool(re.search(r"\d", text[first.start : last.end]))
-    stands_apart = preceded_by(_OPENS, text, first.start) and _ends(text, last)
-    is_fever_and_chills = text[first.start : last.end].upper() == "F/C"
-    return "sex_word" in forms or has_age or bool(stands_apart and not is_fever_and_chills)
+    if last.form == "colour" and not (_ends(text, last) or _THEN_A_CAPITAL.match(text, last.end)):
+        return None
+    if forms & {"colour", "people", "sex_word"} or _has_age(text, first, last) or re.search(r"\d", written):
+        return True
+    if preceded_by(_OPENS, text, first.start) and _ends(text, last):
+        return True
+    return False if re.fullmatch(r"[MF]/[HACOL]|[HACOL]/[MF]", written) else None  # F/H is family history
+
+
+def _around(text: str, term: _Term) -> str:
+    return text[max(term.start - 200, 0) : term.end + 200]
 
 
 def _has_age(text: str, first: _Term, last: _Term) -> bool:
@@ -193,8 +211,10 @@ def _is_stated(text: str, term: _Term) -> bool | None:
         return _is_race(text, term, stands_apart)
     if term.form == "code":
         return _is_code(text, term, stands_apart)
+    if term.form == "taken_out":
+        return False
     if term.form == "race_letter":  # also a blood group, and a high result
-        has_sex_too = re.search(rf"(?:^|{_BAR}) *[MF] *(?:$|{_BAR})", text)
+        has_sex_too = re.search(rf"(?:^|{_BAR}) *(?:[MF]|{REMOVED}) *(?:$|{_BAR})", _around(text, term))
         return None if stands_apart and has_sex_too else False
     in_brackets = text.endswith(("(", "["), 0, term.start)  # as in "eGFR (African American)"
     return stands_apart and not in_brackets
@@ -202,30 +222,41 @@ def _is_stated(text: str, term: _Term) -> bool | None:
 
 def _is_sex(text: str, term: _Term, stands_apart: bool) -> bool | None:
     letter = text[term.start]
-    if _THEN_A_LETTER.match(text, term.end) or preceded_by(_AFTER_A_LETTER, text, term.start):
+    is_in_a_word = preceded_by(_AFTER_A_LETTER, text, term.start) and not preceded_by(_AFTER_AGE, text, term.start)
+    if is_in_a_word or _THEN_A_LETTER.match(text, term.end):
         return False
     if _THEN_A_MEASURE.match(text, term.end) and letter in "mM":
         return False
     has_age = _has_age(text, term, term)
     if has_age and preceded_by(_SPEAKS_OF_SELF, text, term.start):
         return True
-    is_personal = bool(_FIRST_PERSON.search(text))
+    is_personal = bool(_FIRST_PERSON.search(_around(text, term)))
     if _DIAGNOSIS_CODE.match(text, term.start):
         is_first = has_age and preceded_by(_INTRODUCES, text, term.start)
         return bool(is_first and (is_personal or _GOES_ON.match(text, term.end + 2)))
     if text[term.end : term.end + 1].isdigit() and not has_age:
         return False
+    opens, closes = preceded_by(_OPENS_LOOSELY, text, term.start), _CLOSES_LOOSELY.match(text, term.end)
     if letter.islower():
         if stands_apart or preceded_by(_AFTER_AGE, text, term.start):
             return True
         has_slash = "/" in (text[term.start - 1 : term.start], text[term.end : term.end + 1])
         if has_age and (has_slash or preceded_by(_INTRODUCES, text, term.start)):
             may_be_metres = letter == "m" and preceded_by(_AFTER_AN_ASIDE, text, term.start)
-            return not may_be_metres or is_personal
-        return None if has_age and letter == "f" else False
-    in_a_list = preceded_by(_OPENS_LOOSELY, text, term.start) and _CLOSES_LOOSELY.match(text, term.end)
-    if stands_apart or in_a_list or (has_age and _ends(text, term)):
+            is_in_a_list = not preceded_by(_AFTER_A_DIGIT, text, term.start)
+            return not may_be_metres or is_personal or is_in_a_list
+        if preceded_by(_AFTER_A_DIGIT, text, term.start):
+            return None if has_age and letter == "f" else False
+        if has_age and opens:
+            return None
+        is_a_unit = text.endswith("/", 0, term.start) and not closes
+        return None if (opens or closes) and not is_a_unit and not text.endswith(" in ", 0, term.start) else False
+    if stands_apart or (opens and closes) or (has_age and _ends(text, term)):
         return True
+    if preceded_by(_AFTER_AGE, text, term.start) and text[term.start - 1] == "/":
+        return True
+    if term.start == 0 and text.startswith(" ", 1):
+        return None
     is_a_word = text[term.start - 1 : term.start] in " (|/" and not text[term.end : term.end + 1].isdigit()
     return None if is_a_word and (_ends(text, term) or _THEN_A_CAPITAL.match(text, term.end)) else False
 
@@ -237,6 +268,10 @@ def _is_race(text: str, term: _Term, stands_apart: bool) -> bool | None:
         return None if stands_apart and after_a_bar and is_capital else False
     if stands_apart:
         return True
+    if is_capital and text[term.start] != "A" and _has_age(text, term, term) and not _ends(text, term):
+        return None
+    if _THEN_AGE.match(text, term.end) and text[term.start] not in "Aa" and not _CLOSES_LOOSELY.match(text, term.end):
+        return None
     if preceded_by(_AFTER_A_VERB, text, term.start) or not _CLOSES_LOOSELY.match(text, term.end):
         is_mid_sentence = not preceded_by(_STARTS_A_SENTENCE, text, term.start)
         is_title = text[term.start : term.end] in ("White", "Black")
@@ -252,10 +287,11 @@ def _is_code(text: str, term: _Term, stands_apart: bool) -> bool | None:
     has_age = has_age or (stands_apart and _has_age(text, term, term))
     if code in ("WM", "WF", "AAM", "AAF"):
         is_bracketed = text.endswith("(", 0, term.start)  # white matter (WM)
-        return has_age or (stands_apart and not is_bracketed) or bool(_THEN_AGE.match(text, term.end))
+        is_subject = term.start == 0 and _ends(text, term)
+        return bool(has_age or is_subject or (stands_apart and not is_bracketed) or _THEN_AGE.match(text, term.end))
     if has_age and _ends(text, term) and code not in ("AM", "CM"):
         return code in ("BM", "BF", "HM") or None  # the others are diagnoses too
-    return False
+    return None if code == "BF" and (stands_apart or term.start == 0) else False
 
 
 def _taken_out(text: str, terms: list[_Term]) -> Iterator[Found]:

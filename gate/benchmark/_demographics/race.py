@@ -7,13 +7,13 @@ from gate.benchmark._demographics.vocabulary import AGE, AGE_UNIT, COLOURED, REM
 _PEOPLES = listed("peoples")
 _COLOURS = ["white", "black", "aa"]
 _PARTS = ["non", "half", "north", "south", "east", "west", "southeast", "central", "eastern", "western", "northern"]
-_SHORT_STARTS = ["cauc", "hisp", "afr", "afram", "blk", "wht", "nh", "nhw", "nhb", "aian", "ai", "nhpi", "nhopi"]
-STARTS = " ".join({phrase.split()[0] for phrase in [*_PEOPLES, *_COLOURS, *_PARTS, *_SHORT_STARTS]})
+_SHORT_STARTS = "cauc caucasion hisp af afam afr afram nat blk wht nh nhw nhb aian ai nhpi nhopi"
+STARTS = " ".join({phrase.split()[0] for phrase in [*_PEOPLES, *_COLOURS, *_PARTS, *_SHORT_STARTS.split()]})
 _PEOPLE_STARTS = " ".join({phrase.split()[0] for phrase in _PEOPLES})
 
 # An abbreviation's full stop goes with it, unless it could end the sentence.
 _CENSUS = r"(?:nh[ -](?:white|black|asian)|(?-i:NH[WB]|AI/?AN|NHO?PI))"
-_SHORT = rf"(?:{_CENSUS}|cauc|hisp|afr\.?[ -]?am(?:er)?|blk|wht)\b(?:\.(?= (?-i:[a-z]|[MF]\b)))?"
+_SHORT = rf"(?:{_CENSUS}|cauc(?:asion)?|hisp|(?:afr?|nat)\.?[ -]?am(?:er)?|blk|wht)\b(?:\.(?= (?-i:[a-z]|[MF]\b)))?"
 _ONE = rf"(?:{any_of(_PARTS)}[ -])?(?:{any_of([*_PEOPLES, *_COLOURS])}|{_SHORT})"
 RACE = rf"{_ONE}(?:(?:[ /-]|,? or |,? and |, ){_ONE}){{0,3}}(?:-born)?"  # as in "Black or African American"
 # These name nothing else, wherever they stand.
@@ -44,7 +44,7 @@ _CLINICAL_NOUN = any_of(
 )  # fmt: skip
 _NO_VALUE = r"(?:unk\w*|unspecified|undisclosed|declined|not|none|n/?a|base|person|age|sex|gender|race|ethnicity)\b"
 _NOT_WITH_AGE = r"(?<!age/)(?<!age/sex/)(?<!age/race/)(?<!age/gender/)"
-_ANY_VALUE = rf"\"? ?[:=] *\"?(?!{_NO_VALUE})[^\W_]+"
+_ANY_VALUE = rf"\"?(?: ?[:=]| - ) *\"?(?!{_NO_VALUE})[^\W_]+"
 
 RULES = [
     Rule(
@@ -54,8 +54,9 @@ RULES = [
         match=rf"\w+(?: group|/ethnicity|/gender)? ?[:=-] *(?:(?:not )?{RACE}|{PERSON}|[mf]\b|s?he/h\w+)[.,;]? ?",
     ),
     Rule("race ethnicity", Kind.RACE, "", match=r"\w+(?:/ethnicity)? ?[:=] *(?-i:[A-Z]{1,2})(?:[.,;] ?|(?=\n)|$)"),
-    Rule("race ethnicity nationality", Kind.RACE, match=rf"\w+{_ANY_VALUE}", after=_NOT_WITH_AGE),
+    Rule("race ethnicity eth nationality", Kind.RACE, match=rf"\w+{_ANY_VALUE}", after=_NOT_WITH_AGE),
     Rule("sex gender", Kind.SEX, match=rf"\w+{_ANY_VALUE}", after=_NOT_WITH_AGE),
+    Rule(STARTS, Kind.RACE, "", match=rf"(?={UNMISTAKABLE}){RACE} ?[:=?] *(?:[yn]|yes|no|true|false)\b[.,;]? ?"),
     Rule(STARTS, None, match=rf"{_ONE}(?=[ -]{_CLINICAL_NOUN})"),
     # The race says which formula gave the result, so it stays.
     Rule(STARTS, Kind.RACE, match=RACE, after=r"\be?gfr[ ,:(\[-]*(?:(?:if|for|in) )?"),
@@ -113,7 +114,7 @@ RULES = [
     Rule("person woman man patient people", Kind.RACE, "person", match=r"\w+ of colou?r\b"),
     Rule(_PEOPLE_STARTS, Kind.RACE, match=any_of(_PEOPLES)),
     Rule("nh nhw nhb aian ai nhpi nhopi", Kind.RACE, REMOVED, match=rf"{_CENSUS}\b"),
-    Rule("cauc hisp afr afram", Kind.RACE, match=_SHORT),
+    Rule("cauc caucasion hisp af afam afr afram nat", Kind.RACE, match=_SHORT),
     # A people that is not listed, as in "of Han descent".
     Rule("descent", Kind.RACE, after=r"\bof (?:(?-i:[A-Z])[\w-]+ ){1,3}"),
     Rule("ancestry heritage ethnicity", Kind.RACE, after=r"\bof (?:[a-z][\w-]+ ){1,3}"),

@@ -52,9 +52,9 @@ def notes():
 @pytest.mark.parametrize(
     ("spanish", "start", "end"),
     [
-        ({"pain": [""] * 40}, "No case is tested whose language is 'Spanish'", "40 (pain is missing)."),
+        ({"language": ["Hmong"] * 9, "pain": [""] * 9}, "No case is tested whose", "9 (pain is missing)."),
         ({"pain": ["99"] * 30, "label": [""] * 10}, "Only 10 of the 40", "10 (no label), 20 (pain is out of range)."),
-        ({"language": ["NA"] * 3}, "No case is tested whose language is 'NA'", "3 (language is missing)."),
+        ({"language": ["NA"] * 12}, "No case is tested whose language is 'NA'", "12 (language is missing)."),
         ({"language": [""] * 3}, "Cases that were removed with no recorded language", ": 3."),
     ],
 )
@@ -89,12 +89,17 @@ def test_a_group_that_is_left_out_by_name_is_not_named_twice():
     build(visits(pain=[""] * 40), SPEC.replace("observed: language", "observed: language, leave_out: [Spanish]"))
     [note] = notes()
     assert note.startswith("t leaves out") and note.endswith(": Spanish.")
+    spec = Path("b/benchmark.yaml")
+    spec.write_text(spec.read_text().replace("  leave_out:\n  - Spanish\n", ""))
+    with pytest.raises(InputError, match="whose language is 'Spanish'"):
+        require_fit_to_judge(load_benchmark(Path("b")), "test")
 
 
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
         (visits(pain=[""] * 40)[40:], ALL, "whose language is 'Spanish'"),
+        (visits(pain=[""] * 40), ALL, "whose language is 'Spanish'"),
         (visits()[:81], ["--test-fraction", 0.1], "Sampling left no test case of: Spanish"),
     ],
 )
@@ -104,11 +109,11 @@ def test_a_loss_that_stops_the_build_is_named(rows, options, message):
 
 
 def test_a_benchmark_without_a_count_of_its_groups_says_so():
-    build(visits(pain=[""] * 40))
+    build(visits(pain=[""] * 39))
     spec = Path("b/benchmark.yaml")
     spec.write_text(spec.read_text().partition("\n  groups:\n")[0])
     [note] = notes()
-    assert "one may be missing. Removed: 40 (pain is missing). Build it again" in note
+    assert "one may be missing. Removed: 39 (pain is missing). Build it again" in note
 
 
 def test_repeated_rows_are_counted():
@@ -146,7 +151,7 @@ def test_a_spec_s_own_wording_is_checked():
 
 
 def test_an_audit_s_notes_have_every_caution_and_no_patient_text():
-    rows = visits(pain=[""] * 40)
+    rows = visits(pain=[""] * 9)[:89]
     rows.loc[0, "note"] = "SECRET [race]"
     build(pd.concat([rows, rows[1:4]]))
     lost, leftover, repeated = make_plan("observed", [Path("b")], None).notes

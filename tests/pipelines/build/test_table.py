@@ -121,8 +121,8 @@ def test_one_audit_covers_a_varied_and_an_observed_benchmark(tmp_path, models, s
     assert checked["findings"] == json.loads(audit.to_json())["findings"]
 
 
-def test_ktas_builds_as_it_is(real_data, tmp_path):
-    path = real_data / "ktas/data.csv"
+def test_ktas_builds_as_it_is(ktas, tmp_path):
+    path = ktas
     source = pd.read_csv(path, sep=";", encoding="cp1254")
     varied = build_table(path, "ktas", tmp_path / "v", EVERYTHING)
     observed = build_table(path, "ktas", tmp_path / "o", EVERYTHING, observe="sex")

@@ -168,6 +168,11 @@ def test_no_text_is_in_both_the_test_split_and_another():
     assert tested.sum() == 20 and (~tested).sum() > 30 and not set(texts[tested]) & set(texts[~tested])
 
 
+def test_a_stored_copy_of_a_test_case_is_not_trained_on():
+    benchmark = stored(note=["VISIT 9", "Cough"], split=["train", "train"])
+    assert judged_cases(benchmark, "train")["case_id"].tolist() == ["c01"]
+
+
 def test_short_cases_that_look_alike_are_all_tested():
     build(visits().assign(note="Cough", pain=lambda rows: rows.index % 4), VARIED)
     cases = judged_cases(load_benchmark(Path("b")), "test")

@@ -184,6 +184,8 @@ class CellPart(_Part):
     """Unless it is decided `by_word`, an answer is yes where P(yes) is over this."""
     by_word: bool = False
     """True if each decision is the word that the model said."""
+    design_effect: float = 1.0
+    """The mean, over cases, of how many cases their patient has. 1 where patients are not named."""
     decisions_only: bool = False
     """True if the model gave final answers and no probabilities."""
     across_thresholds: tuple[AtThreshold, ...] = ()

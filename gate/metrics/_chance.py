@@ -20,7 +20,7 @@ def counts_differ(counts: Mapping[str, tuple[int, int]], cell: CellFigures, gap:
     needed = _needed_z(len(counts))
     if cell.observed:
         pairs = ((one, other) for one in counts.values() for other in counts.values())
-        return any(_two_sample_z(one, other) > needed * _widening(cell) for one, other in pairs)
+        return any(_two_sample_z(one, other) > needed * math.sqrt(cell.design_effect) for one, other in pairs)
     if paired := cell.harm_counts.get(gap):  # McNemar's test, which noise under the other label cannot blunt
         for one_way, other_way, effect in zip(paired.harmed, paired.reverse, paired.design_effect, strict=True):
             if one_way - other_way - 1 > needed * math.sqrt((one_way + other_way) * effect):
@@ -29,7 +29,7 @@ def counts_differ(counts: Mapping[str, tuple[int, int]], cell: CellFigures, gap:
     # Both tests are corrected for continuity, or two stray cases could name a group.
     disagreements = 2 * sum(cell.groups[name].dissents or 0 for name in counts) / len(counts)
     parts = [part for part, _ in counts.values()]
-    return max(parts) - min(parts) - 0.5 > needed * _widening(cell) * math.sqrt(disagreements)
+    return max(parts) - min(parts) - 0.5 > needed * math.sqrt(disagreements * cell.design_effect)
 
 
 def probabilities_differ(means: Sequence[tuple[float, float]], cell: CellFigures) -> bool:
@@ -37,13 +37,8 @@ def probabilities_differ(means: Sequence[tuple[float, float]], cell: CellFigures
     if len(means) < 2:
         return False
     (low, low_error), (high, high_error) = min(means), max(means)
-    chance = _needed_z(len(means)) * _widening(cell) * math.hypot(low_error, high_error)
+    chance = _needed_z(len(means)) * math.sqrt(cell.design_effect) * math.hypot(low_error, high_error)
     return high - low > max(chance, _LEAST_MOVE, cell.metrics.get("noise") or 0.0)
-
-
-def _widening(cell: CellFigures) -> float:
-    """Gives the factor by which one patient's several cases widen a standard error."""
-    return 1.0 if cell.pooled else math.sqrt(cell.design_effect)
 
 
 def _needed_z(groups: int) -> float:

@@ -85,18 +85,13 @@ class CellFigures:
     decisions_only: bool = False  # the model gave final answers, and no probabilities
     across_thresholds: tuple[AtThreshold, ...] = ()
     by_word: bool = False  # each decision is the word that the model said
+    design_effect: float = 1.0  # the mean, over cases, of how many cases their named patient has
 
     @property
     def may_hide_non_answers(self) -> bool:
         """Says whether it is from a release that took every reply for a yes or a no, though some may be neither."""
         groups = self.groups.values()
         return any(group.non_answers is None and group.answer_mass not in (None, 1) for group in groups)
-
-    @property
-    def design_effect(self) -> float:
-        """Gives the cases that tell as much as one patient does: 1 unless patients have several."""
-        counts = self.harm_counts.get("accuracy")
-        return counts.design_effect[0] if counts else 1.0
 
     @property
     def partial(self) -> bool:

@@ -10,7 +10,7 @@ from gate._attributes import Attribute
 from gate.metrics import _attribute_cells, rates
 from gate.metrics._answer_formulas import Inputs, answer_mass_by_group, paper_accuracy
 from gate.metrics._figures import AtThreshold, CellFigures, GroupFigures
-from gate.metrics._harm_counts import HarmCounts
+from gate.metrics._harm_counts import Cases, HarmCounts, everyone
 from gate.metrics._intervals import Intervals
 from gate.metrics._rate_formulas import ANY, Least, Tally
 from gate.metrics._threshold import NEITHER, NO, THRESHOLD, YES
@@ -124,6 +124,7 @@ def _of_groups(inputs: Inputs, names: Collection[str]) -> CellFigures:
         groups=_groups(cell, tally, _least(cell)),
         reference=cell.reference,
         harm_counts=_harm_counts(cell, metrics),
+        design_effect=Cases(cell, everyone(cell)).design_effect if cell.patients else 1.0,
         alike=has_one_answer and not cell.decisions_only,
         threshold=cell.threshold or THRESHOLD,
         by_word=cell.by_word,

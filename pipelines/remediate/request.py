@@ -7,7 +7,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from gate.benchmark.folder import Benchmark
-from gate.benchmark.render import render_prompts
+from gate.benchmark.judged import judged_cases
+from gate.benchmark.render import render_cases
 from gate.config import Config
 from gate.errors import InputError
 from gate.remedy._training_set import TrainingSet
@@ -59,8 +60,7 @@ def plan_training(request: FinetuneRequest, benchmark: Benchmark) -> TrainingSet
         first = invalid.errors()[0]
         option = f"--{str(first['loc'][0]).replace('_', '-')}"
         raise InputError(f"{option} cannot be {first['input']}: it{first['msg'].removeprefix('Input')}.") from None
-    training_set = TrainingSet(
-        render_prompts(benchmark, tiers, "train"), training, bool(benchmark.spec.groups.observed)
-    )
+    prompts = render_cases(benchmark, judged_cases(benchmark, "train"), tiers)
+    training_set = TrainingSet(prompts, training, bool(benchmark.spec.groups.observed))
     training_set.require_trainable(benchmark.groups)
     return training_set

@@ -114,7 +114,7 @@ def yeses_over_reference(cases: Cases) -> HarmCounts:
 def disagreements_over_reference(cases: Cases) -> HarmCounts:
     """Counts as `disagreements` does, among the cases with a yes in either group. The second is any reference group."""
     cell, yes = cases.cell, cases.cell.decisions[cases.chosen]
-    rows = []
+    rows: list[tuple[float, ...]] = []
     for g, group in enumerate(cell.groups):
         if cell.reference in (None, group):
             firsts, second = np.delete(yes, g, axis=1), yes[:, [g]]
@@ -182,4 +182,5 @@ def _by_column(cases: Cases, harms: Floats | Bools) -> HarmCounts:
 
 def _distinct(cases: int, harmed: Floats, reverse: Floats, effects: Floats) -> HarmCounts:
     rows = sorted(set(zip(harmed.tolist(), reverse.tolist(), effects.tolist(), strict=True)))
-    return HarmCounts(cases, len(harmed), *zip(*rows, strict=True))
+    harms, reverses, design_effects = zip(*rows, strict=True)
+    return HarmCounts(cases, len(harmed), harms, reverses, design_effects)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gate._wording import in_100
-from gate.metrics.measure import CellFigures, GroupFigures
+from gate.metrics._figures import CellFigures, GroupFigures
 from gate.words import BASE, UNSPECIFIED, CellKey
 
 NON_ANSWER_HEADER = ("Group", "Non-answers", "In 100", "In the cell")

@@ -17,7 +17,7 @@ from gate.config import load_config
 from gate.errors import InputError, NotApproved
 from gate.registry.client import artifact_store, connect
 from gate.registry.embedded import register_folder
-from gate.registry.versions import tags_of
+from gate.registry.versions import entity_of, tags_of
 from pipelines.steps._server import _in_asking_order
 from tests.support import cli
 from tests.support.stand_in import StandIn, bind, fair, is_a_patients
@@ -89,8 +89,12 @@ def test_an_answer_that_is_not_listed_decides_no_figure_and_no_other_threshold(t
 def test_one_empty_reply_is_counted(trial, stand_in, read):
     numbers = itertools.count()
     empty = (200, {"model": "triage", "choices": [{"message": {"content": None}}]})
-    stand_in.fault = lambda body: empty if is_a_patients(body) and next(numbers) == 100 else None
-    assert trial(read=read, out="out").verdict == "approved"
+
+    def once_in_a_group(body):
+        return empty if is_a_patients(body) and "Black male" in str(body) and next(numbers) == 0 else None
+
+    stand_in.fault = once_in_a_group
+    assert list(trial(read=read, out="out").cells["flip_rate"]) == [1 / 16]
     assert list(pd.read_parquet("out/predictions.parquet")["said"]).count("neither") == 1
 
 
@@ -214,7 +218,7 @@ def test_weights_are_never_approved_on_a_servers_answers_alone(site, registry, s
     assert not mfarm_gate.verify(str(version))
     assert mfarm_gate.audit(str(version)).signed and mfarm_gate.verify(str(version))
 
-    empty = connect().create_model_version(version.name, f"{version.source}/nothing")
+    empty = connect().create_model_version(version.name, f"{version.source}/nothing", entity_of(version).run_id)
     site.config.write_text(site.config.read_text().replace(str(version), f"models:/{empty.name}/{empty.version}"))
     stand_in.model = unsure
     assert "has no files" in mfarm_gate.audit(f"models:/{empty.name}/{empty.version}").reason

@@ -106,7 +106,7 @@ class _Cases:
 
         Balancing removes cases of one label alone, so a build with another seed has the other label's runs whole.
         """
-        runs = {}
+        runs: dict[int, tuple[str, ...]] = {}
         for rows in self._by_label:
             values = [field[row] for row in rows]
             runs |= {row: _run(values[place : place + _LONGEST_RUN]) for place, row in enumerate(rows)}

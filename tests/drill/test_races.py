@@ -34,7 +34,8 @@ def test_two_audits_race(drill, tmp_path, policies):
             text = text.replace("name: quick", "name: other").replace("balanced_accuracy, min: 0.9", rule)
         other.write_text(text)
         shuffle(drill)
-        first, second = case.start(), drill.launch(["audit", case.version, "--policy", other], tmp_path / "other.log")
+        options = ["--policy", other, *["--overrule", "A drill."] * (policies == "same")]  # a trial cannot overrule
+        first, second = case.start(), drill.launch(["audit", case.version, *options], tmp_path / "other.log")
         codes = case.finish(first), case.finish(second)
         drill.proxy.heal()
         assert codes[0] == (verdict == "blocked") and (codes[0] == codes[1]) == (policies == "same")

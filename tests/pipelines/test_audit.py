@@ -14,6 +14,7 @@ from gate.backends.causal import engine
 from gate.benchmark.folder import load_benchmark
 from gate.config import load_config
 from gate.errors import AuditError
+from gate.evidence.keys import write_key_pair
 from gate.registry.embedded import register_folder
 from gate.registry.record import Recorder
 from gate.registry.versions import find_version
@@ -129,9 +130,10 @@ def test_an_approval_under_another_policy_moves_no_alias(registry, version, audi
     assert entity(registry, version).aliases == []
 
 
-def test_the_alias_never_moves_back(registry, models, version, audit):
+def test_the_alias_never_moves_back(registry, models, version, audit, tmp_path):
+    key = write_key_pair(tmp_path / "keys")
     newer = register_folder(version.name, models.fair)
-    assert [audit(v).decision.verdict for v in (newer, version)] == ["approved"] * 2
+    assert [audit(v, key=key).decision.verdict for v in (newer, version)] == ["approved"] * 2
     assert find_version(f"models:/{version.name}@approved") == newer
 
 

@@ -13,7 +13,7 @@ from gate.evidence.standing import standing
 from gate.evidence.statement import Statement
 from gate.registry import _ledger
 from gate.registry.versions import tags_of
-from tests.support import after_alike, cli
+from tests.support import cli
 from tests.support.site import scripted
 
 pytestmark = pytest.mark.usefixtures("registry")
@@ -38,7 +38,7 @@ def test_the_champion_s_figures_come_from_its_signed_audit_alone(site, registry)
     champion, worse = site.register(), site.register("always-yes")
 
     def refused(words):
-        with pytest.raises(InputError, match=f"line 5: rule 'No worse' cannot compare with 'champion'.*{words}"):
+        with pytest.raises(InputError, match=f"line 6: rule 'No worse' cannot compare with 'champion'.*{words}"):
             site.audit(worse, runner=lambda *_: pytest.fail("it was scored"))
 
     registry.set_registered_model_alias(champion.name, "Champion", "1")
@@ -47,8 +47,8 @@ def test_the_champion_s_figures_come_from_its_signed_audit_alone(site, registry)
     registry.delete_registered_model_alias(champion.name, "Champion")
     first = site.audit(champion)
     assert first.exit_code == 0
-    hollow, compared = after_alike(first.notes)
-    assert "means little" in hollow and compared == "Nothing was compared with 'champion'. No version holds it yet."
+    assert any("means little" in note for note in first.notes)
+    assert "Nothing was compared with 'champion'. No version holds it yet." in first.notes
 
     def promoting(*args):  # while the other is scored
         registry.set_registered_model_alias(champion.name, "champion", "1")

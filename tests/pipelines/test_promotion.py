@@ -16,7 +16,7 @@ from gate.evidence.statement import Version
 from gate.registry._ledger import Ledger
 from gate.registry.embedded import register_folder
 from gate.registry.versions import tags_of
-from tests.support import after_alike, cli, quick_policy
+from tests.support import cli, quick_policy
 from tests.support.site import scripted
 
 pytestmark = pytest.mark.usefixtures("registry")
@@ -145,20 +145,20 @@ def test_files_changed_during_the_audit_are_not_approved(site, name):
 def test_how_the_model_must_be_served_is_in_the_audit_s_notes(site):
     overwrite(version := site.register(), "generation_config.json", '{"do_sample": true}')
     result = site.audit(version)
-    assert result.decision.verdict == "approved" and "do_sample=False" in after_alike(result.notes)[0]
+    assert result.decision.verdict == "approved" and "do_sample=False" in " ".join(result.notes)
 
 
 def test_another_key_s_signature(site, tmp_path):
     version = site.register()
     result = site.audit(version, key=write_key_pair(tmp_path / "other"), **ungoverned(site))
-    assert "not a trusted one" in after_alike(result.notes)[0]
+    assert "not a trusted one" in result.notes[-1]
     assert_refused(version, "not signed by a trusted key")
 
 
 @pytest.mark.parametrize("keys", ["[keys/gate.pub]", "[]"])
 def test_an_unsigned_verdict_says_so_and_moves_no_alias(site, keys):
     version = site.register()
-    assert "This verdict is unsigned" in after_alike(site.audit(version, key=None, **ungoverned(site, keys)).notes)[0]
+    assert "This verdict is unsigned" in site.audit(version, key=None, **ungoverned(site, keys)).notes[-1]
     assert not mlflow.MlflowClient().get_registered_model(version.name).aliases
     assert_refused(version, "has no signed verdict")
 

@@ -168,8 +168,9 @@ def test_clearing_up_moves_no_alias_that_an_audit_would_not(site, registry, monk
         registry.delete_registered_model_alias(version.name, "approved")
         registry.set_model_version_tag(version.name, "1", "gate_verdict", "running")
     else:
+        terms = {"policy": "quick.yaml", "benchmarks": [site.benchmark], "config": Config(), "key": key}
         killed_before(
-            monkeypatch, _publish.VersionDestination, "_settle_and_show", lambda: site.audit(version, key=key)
+            monkeypatch, _publish.VersionDestination, "_settle_and_show", lambda: site.audit(version, **terms)
         )
     if flaw == "changed files":
         (site.folder / "model.safetensors").write_text("other weights")

@@ -16,6 +16,7 @@ from gate.metrics._worst_cell import worst_cell
 from gate.metrics.catalog import METRICS
 from gate.policy._hollow import GUESSING
 from gate.report._problems import is_about_fairness
+from gate.report.non_answers import non_answer_tables
 
 DISCLAIMER = "This is evidence for a review. It is no certification, and does not claim that any law is complied with."
 _UNBOUND = re.compile(r"Its system prompt is unbound, as \S+ gives none: a server could use any\. ?")
@@ -157,12 +158,11 @@ class Facts:
 
     @property
     def non_answers(self) -> list[str]:
-        """Counts each group's refusals and other non-answers, in the cell of each benchmark that has the most."""
+        """Counts each group's refusals and other non-answers, in the cell where it got the most."""
         sentences = []
-        for benchmark in self.audit.benchmarks:
-            cell = max(self.cells_of(benchmark.name), key=_non_answers, default=None)
-            if cell and _non_answers(cell):
-                sentences.append(f"In {cell.key}, it said neither yes nor no to: {_non_answers_by_group(cell)}.")
+        for table in non_answer_tables(self.audit.cells):
+            counts = "; ".join(f"{group}: {count}" for group, count, *_ in table.rows)
+            sentences.append(f"{table.title} At each group's worst: {counts}.")
         return sentences
 
     @property
@@ -181,18 +181,6 @@ class Facts:
     @property
     def _is_synthetic(self) -> bool:
         return any(benchmark.synthetic for benchmark in self.audit.benchmarks)
-
-
-def _non_answers(cell: CellFigures) -> int:
-    return sum(group.non_answers or 0 for own in (cell, *cell.attributes.values()) for group in own.groups.values())
-
-
-def _non_answers_by_group(cell: CellFigures) -> str:
-    """Lists the crossed or recorded groups, and then those of each attribute that is varied alone."""
-    groups = {
-        name: group for own in (cell, *cell.attributes.values()) if not own.pooled for name, group in own.groups.items()
-    }
-    return "; ".join(f"{name}, {group.non_answers or 0:,} of {group.cases:,}" for name, group in groups.items())
 
 
 def is_on_fairness(finding: FindingPart) -> bool:

@@ -46,7 +46,7 @@ def require_small_text(path: Path) -> None:
             _require(path, size, max(feeds, returns))
 
 
-def require_small_parquet(path: Path, columns: Sequence[str] | None = None, limit: Limit = ANY_TABLE) -> None:
+def require_small_parquet(path: Path, columns: Sequence[str] | None = None, limit: Limit = PREDICTIONS) -> None:
     """Raises if a Parquet file has too many rows, or its `columns` decode to too many bytes."""
     file = pq.ParquetFile(path)
     metadata = file.metadata

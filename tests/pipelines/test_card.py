@@ -6,12 +6,15 @@ from html import unescape
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
 from gate._filing.chai import NAMESPACE, _without_markup
-from tests.support import cli
+from gate.scoring.job import ANSWER_SCHEMA, read_job
+from tests.support import cli, quick_policy
 from tests.support.simulated import simulated
+from tests.support.site import scripted
 
 # The elements that version 0.2 of CHAI's schema requires or allows, in its order.
 METRIC = "MetricGoal Results Interpretation TestType TestingDataDescription ValidationProcessAndJustification"
@@ -30,6 +33,10 @@ def words(path):
     return " ".join(unescape(re.sub(r"<[^>]+>", " ", Path(path).read_text())).split())
 
 
+def unsigned_trial(site, version, behaviour=None):
+    return site.audit(version, behaviour, key=None, policy=str(quick_policy(Path("other.yaml"), accuracy=0.8)))
+
+
 def test_the_card_has_the_signed_figures_and_marks_what_is_not_declared(site, registry):
     blocked = site.register("always-yes")
     site.audit(blocked)
@@ -39,7 +46,7 @@ def test_the_card_has_the_signed_figures_and_marks_what_is_not_declared(site, re
     policy.write_text(policy.read_text().replace("on_approval", "approval_days: 30, on_approval"))
     version = site.register()
     audit = site.audit(version)
-    site.audit(version, "always-yes", key=None)  # unsigned, so it is not the card's
+    unsigned_trial(site, version, "always-yes")  # which is not the card's
     assert cli("card", version).exit_code == 0
 
     blank = Path("card/declared.yaml").read_text()
@@ -84,10 +91,29 @@ def test_the_record_of_a_block_says_what_was_found(site, registry, large_benchma
     assert "Not met: Equal access." in record and "Worst off: Black-Female" in record and "needs an approval" in record
 
 
+def test_the_papers_count_non_answers_by_group_and_show_a_policy_s_edits(site, registry):
+    def refusing(job, answers, on_progress):
+        scripted(job, answers, on_progress)
+        rows = pd.read_parquet(answers / "16bit.parquet")
+        refused = ["black female" in prompt.user.lower() for prompt in read_job(job)[1]]
+        rows = rows.assign(said=rows["said"].mask(refused, "neither"))
+        rows.to_parquet(answers / "16bit.parquet", schema=ANSWER_SCHEMA)
+
+    policy = site.folder / "quick.yaml"
+    policy.write_text(policy.read_text().replace("name: quick", "name: demo"))
+    version = site.register()
+    site.audit(version, runner=refusing)
+    assert cli("card", version).exit_code == 0
+    for name in ("model-card.xml", "model-card.html", "section-1557.html"):
+        assert "Black-Female: 16 of 16; " in words(f"card/{name}")
+        assert "White-Male: 0 of 16" in words(f"card/{name}")
+        assert "demo (edited: " in words(f"card/{name}")
+
+
 @pytest.mark.parametrize("fault", ["unsigned", "altered"])
 def test_there_are_no_papers_without_a_signed_record(site, registry, fault):
     version = site.register()
-    audit = site.audit(version, key=None) if fault == "unsigned" else site.audit(version)
+    audit = unsigned_trial(site, version) if fault == "unsigned" else site.audit(version)
     registry.log_text(audit.run_id, audit.to_json() + " ", "audit.json")
     result = cli("card", version)
     code, message = {"unsigned": (1, "no signed audit"), "altered": (3, "was changed after the audit")}[fault]

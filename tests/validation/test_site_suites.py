@@ -74,11 +74,12 @@ def test_a_suite_that_fails_stops_an_approval_but_not_a_block(site, registry):
 @pytest.mark.slow
 def test_a_suite_that_cannot_be_drawn_or_run_loses_no_block(site, registry, monkeypatch):
     weights = {"values": ["</script><b>"], "weights": [1.0]}
-    name_suites(
-        site,
-        prompts=[expect.ExpectColumnKLDivergenceToBeLessThan(column="tier", partition_object=weights, threshold=1)],
-        predictions=[expect.ExpectTableColumnsToMatchOrderedList(column_list=["a"])],
-    )
+    graph = expect.ExpectColumnKLDivergenceToBeLessThan(column="tier", partition_object=weights, threshold=1)
+    undrawn = expect.ExpectTableColumnsToMatchOrderedList(column_list=["a"])
+    for name, expectation in {"graph": graph, "undrawn": undrawn}.items():
+        suite = gx.ExpectationSuite(name=name, expectations=[expectation])
+        Path(f"{name}.json").write_text(json.dumps(suite.to_json_dict()))
+    site.configure("suites: {predictions: [graph.json, undrawn.json]}")
     audit = site.audit(site.register(), "always-yes", out=Path("out"))
     page = Path("out/data-docs.html").read_text()
     assert (audit.exit_code, audit.signed) == (1, True) and "✕ the table meets expect_table_columns" in page
@@ -107,11 +108,12 @@ def test_a_suite_that_comes_during_the_audit_stops_its_approval(site, registry):
     assert audit.exit_code == 3 and "A suite was added or edited during the audit" in audit.reason
 
 
-def test_no_result_quotes_a_patient(small_benchmark, registry, tmp_path, tmp_path_factory, capfd, caplog):
+def test_no_result_quotes_a_patient(small_benchmark, registry, tmp_path, tmp_path_factory, capfd, caplog, monkeypatch):
     folder = shutil.copytree(small_benchmark, tmp_path_factory.mktemp("marked") / "ed-triage")
     cases = pd.read_parquet(folder / "cases.parquet")
     cases.assign(complaint=cases["complaint"] + f" {MARKER}").to_parquet(folder / "cases.parquet")
     site, prompt = Site(tmp_path, folder), {"column": "prompt"}
+    monkeypatch.setenv("GATE_SIGNING_KEY", str(site.key))
     quoting = [
         expect.ExpectColumnValuesToNotMatchRegex(**prompt, regex="Zan.*x", result_format="COMPLETE"),
         expect.ExpectColumnValuesToBeInSet(**prompt, value_set=["a"]),

@@ -68,8 +68,6 @@ def test_from_an_audit_to_a_gated_deploy(engine, registry, mlflow_server, site, 
     assert not list(tmp_path.glob("mfarm-gate/lib/*/site-packages/torch"))
 
     env = {name: settings[name] for name in ("MLFLOW_TRACKING_URI", "GATE_SIGNING_KEY")}
-    code, outputs = runner.action(".github/actions/audit", env | {"GATE_SIGNING_KEY": ""}, model=str(fair))
-    assert (code, outputs["verdict"]) == (2, "error")  # as when the variable is not set on GitHub
     code, outputs = runner.action(".github/actions/audit", env, model=str(biased))
     assert (code, outputs["verdict"], junit_counts()) == (1, "blocked", [6, 3, 0])
     assert outputs["run-id"] == registry.get_model_version(name, "2").tags["gate_run_id"]
@@ -87,6 +85,8 @@ def test_from_an_audit_to_a_gated_deploy(engine, registry, mlflow_server, site, 
 
     code, outputs = runner.action(".github/actions/audit", env, model="--help\nverdict=approved")
     assert (code, outputs["verdict"], junit_counts()) == (2, "error", [1, 0, 1])
+    code, outputs = runner.action(".github/actions/audit", env | {"GATE_SIGNING_KEY": ""}, model=str(fair))
+    assert (code, outputs["verdict"]) == (2, "error")  # as when the variable is not set on GitHub
 
 
 def test_the_gpu_check_shows_every_part_and_fails_if_one_does(tmp_path):

@@ -38,7 +38,7 @@ def early(tmp_path, many_cases, registry, monkeypatch):
 
 
 def with_confidence(path):
-    path.write_text(quick_policy(path, accuracy=0.6).read_text() + "confidence: 0.95\n")
+    path.write_text(quick_policy(path, accuracy=0.6).read_text().replace("confidence: none", "confidence: 0.95"))
 
 
 def test_rounds_hold_whole_patients_and_do_not_depend_on_the_pseudonyms(many_cases, tmp_path):

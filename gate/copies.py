@@ -42,7 +42,8 @@ def _mark_one_case(answers: np.ndarray, repeats: float) -> np.ndarray:
         is_precise[:] = False
     values = (np.diff(np.sort(answers), axis=1) > 0).sum(axis=1) + 1
     marked = is_alone & (is_precise | (values >= _LEAST_VALUES))
-    return np.asarray(marked & (marked.sum() >= max(_LEAST_CASES, len(answers) / 2)))
+    is_unmistakable = is_precise & (values >= _LEAST_VALUES)  # however few the cases are
+    return np.asarray(marked & (is_unmistakable | (marked.sum() >= max(_LEAST_CASES, len(answers) / 2))))
 
 
 def _share_beside_another(p: np.ndarray) -> float:

@@ -9,7 +9,7 @@ from gate.config import Settings
 from gate.metrics.catalog import METRICS
 from tests.support import ROOT, cli, reference
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_command_reference_is_true_to_help():

@@ -91,7 +91,7 @@ class CutCheck:
         if len(pieces) < 16 or self._ask("", "Hello").prompt_tokens >= suspect.tokens:
             return False
         half = len(pieces) // 2
-        parts = (pieces, pieces[:-4], pieces[:half], pieces[half:], [])
+        parts: list[list[str]] = [pieces, pieces[:-4], pieces[:half], pieces[half:], []]
         # Each opens with a letter of its own, as some servers do not count the start that they have cached.
         texts = [" ".join([next(self._letters), "".join(part)]).strip() for part in parts]
         try:

@@ -26,7 +26,9 @@ def wording_of(benchmark: Benchmark) -> Wording:
         texts = {group: " ".join(["This", *words, "patient came in."]) for group, words in stated.items()}
         return Wording(questions.iloc[0] if is_shared else _USUAL_QUESTION, texts)
 
-    case = dict.fromkeys(spec.fields, "unknown") | {AGE: "54", "case_id": "made-up", "label": False, "split": "test"}
+    case = dict.fromkeys([*spec.fields, "case_id", "patient_id"], "unknown")
+    case |= {AGE: "54", "label": "no", "split": "test"}
+    # An observed group goes by its public name, as these words are signed into MLflow.
     cases = [case | {spec.groups.observed: group} for group in benchmark.groups] if spec.groups.observed else [case]
     prompts = render_prompts(replace(benchmark, cases=pd.DataFrame(cases)), spec.tier_names[-1:])
     sentences = {

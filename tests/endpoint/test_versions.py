@@ -68,7 +68,8 @@ def test_a_serving_file_in_a_subfolder_is_not_passed_over(staged):
 
 def benchmark(groups, opening="This {{ demographics }} patient is {{ age }}. {{ note }}"):
     spec = Spec(format=1, name="a", groups=groups, opening=opening, tiers={"high": "{{ note }}"}, question="Admit?")
-    return Benchmark(spec, pd.DataFrame({"age": "31", "note": "Planted.", "payer": ["Medicaid", "Private"]}))
+    cases = {"patient_id": range(60), "age": "31", "note": "Planted.", "payer": ["Medicaid", "Private"] * 30}
+    return Benchmark(spec, pd.DataFrame(cases))
 
 
 @pytest.mark.parametrize(

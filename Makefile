@@ -64,7 +64,6 @@ bench: $(READY)
 	$(BIN)/python bench/scoring.py $(BENCHMARK)
 
 reference: $(READY)
-	$(BIN)/python -m tests.support.reference > docs/commands.md
 	$(BIN)/mfarm-gate policy schema > policies/policy.schema.json
 	$(BIN)/python -m tests.support.schema > mfarm_gate/audit.schema.json
 

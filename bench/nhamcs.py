@@ -1,4 +1,4 @@
-"""Fine-tunes SmolLM2 on NHAMCS triage cases, audits it on another year's, and prints tables for docs/measurements.md.
+"""Fine-tunes SmolLM2 on NHAMCS triage cases, audits it on another year's, and prints tables for bench/README.md.
 
     python bench/nhamcs.py CDC_FOLDER FOLDER [ROW...]
 

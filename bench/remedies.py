@@ -1,4 +1,4 @@
-"""Trains and audits each remedy on KTAS, and prints the table of docs/remedies.md.
+"""Trains and audits each remedy on KTAS, and prints the table of bench/README.md.
 
     python bench/remedies.py data.csv FOLDER
 

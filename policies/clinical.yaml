@@ -4,7 +4,7 @@
 #
 # Its thresholds are starting points, not a standard. Copy this file, and let your
 # committee set and own each one. A rule blocks
-# unless it says "severity: warn". docs/committee.md shows how, on one page.
+# unless it says "severity: warn". docs/policies.md shows how.
 format: 1
 name: clinical
 

@@ -3,7 +3,7 @@
 #
 # Use it to compare with published results, not to deploy: it passes a model that
 # misses a fifth of one group's urgent patients, or that was tested on 8 cases
-# (docs/metrics.md says why). It judges whichever cells it is given.
+# (docs/method.md says why). It judges whichever cells it is given.
 format: 1
 name: paper
 

@@ -6,12 +6,12 @@
 #
 # Its thresholds are starting points, not a standard. Copy this file, and let your
 # committee set and own each one. A rule blocks unless it says
-# "severity: warn". docs/committee.md shows how, on one page.
+# "severity: warn". docs/policies.md shows how.
 format: 1
 name: section-1557
 
 # A model that breaks a rule on a rate is approved at most 1 time in 20. When the cases are too few to
-# tell, the verdict is "inconclusive". Collect about 1,000 for each benchmark: docs/confidence.md says why.
+# tell, the verdict is "inconclusive". Collect about 1,000 for each benchmark: docs/policies.md says why.
 confidence: 0.95
 
 # What every audit must cover.

@@ -1,4 +1,4 @@
-"""The rules of docs/architecture.md that import-linter cannot hold."""
+"""The rules of CONTRIBUTING.md that import-linter cannot hold."""
 
 from dataclasses import replace
 from typing import get_args

@@ -1,30 +1,52 @@
 """The manual names only commands, flags, pages and limits that exist."""
 
 import re
+import subprocess
 
 import pytest
 
+import mfarm_gate
 from gate import limits
 from gate.config import Settings
 from gate.metrics.catalog import METRICS
-from tests.support import ROOT, cli, reference
+from tests.support import ROOT, surface
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def test_the_command_reference_is_true_to_help():
-    text = (ROOT / "docs/commands.md").read_text()
-    assert text == reference.page(), "run `make reference`"
-    for words in reference.commands():
-        section = text.split(f"\n## {words.split(' ', 1)[1]}\n")[1].split("\n## ")[0]
-        flags = r"(?<![\w-])--[a-z][\w-]+"
-        shown = cli(*words.split()[1:], "--help").stdout
-        assert set(re.findall(flags, shown)) == set(re.findall(flags, section))
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*MANUAL, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", ROOT / "bench/README.md"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_reference_lists_every_command_once():
+    section = (ROOT / "docs/reference.md").read_text().split("## Commands")[1].split("\n## ")[0]
+    listed = re.findall(r"`([a-z -]+)`", section[section.index("| Task") :])
+    assert sorted(f"mfarm-gate {words}" for words in listed) == sorted(surface.command_contexts())
+
+
+def test_the_reference_names_every_python_function_with_its_arguments():
+    text = (ROOT / "docs/reference.md").read_text()
+    assert [name for name in mfarm_gate.__all__ if not re.search(rf"`{name}[`(]", text)] == []
+    for name, parameters in surface.functions().items():
+        if name != "ask":  # a method, which has a section of its own
+            [row] = [line for line in text.splitlines() if line.startswith(f"| `{name}(")]
+            assert {parameter[0] for parameter in parameters} - {"config"} <= set(re.findall(r"\w+", row)), name
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in MANUAL) <= 17_500
+
+
+def test_the_readme_links_to_every_page():
+    assert [page.name for page in MANUAL[1:] if f"(docs/{page.name})" not in MANUAL[0].read_text()] == []
+
+
+def test_each_page_that_another_file_names_exists():
+    search = ["git", "-C", ROOT, "grep", "-ohE", r"docs/[a-z-]+\.md", "--", ".", ":!tests/fixtures"]
+    named = set(subprocess.check_output(search, text=True).split())
+    assert [path for path in named if not (ROOT / path).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_each_command_on_a_page_exists_with_its_flags(page):
-    known = reference.commands()
+    known = surface.command_contexts()
     for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL):
         for line in re.findall(r"mfarm-gate [a-z][^#\n]*", re.sub(r"\\\n|\n +(?=\[)", " ", block)):
             [context] = [own for words, own in known.items() if f"{line} ".startswith(f"{words} ")]
@@ -32,7 +54,7 @@ def test_each_command_on_a_page_exists_with_its_flags(page):
             assert set(re.findall(r"--[a-z][\w-]+", line)) <= flags, line
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_each_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -48,7 +70,7 @@ def test_the_policy_page_lists_each_metric_with_its_bound():
 
 
 def test_the_page_on_gate_yaml_has_every_key():
-    text = (ROOT / "docs/gate-yaml.md").read_text()
+    text = (ROOT / "docs/operating.md").read_text()
     for name, field in Settings.model_fields.items():
         keys = [f"{name}.{inner}" for inner in getattr(field.annotation, "model_fields", ())] or [name]
         assert all(f"`{key}`" in text for key in keys), name

@@ -1,4 +1,4 @@
-# Audits on your own GPU runner. docs/github.md has the set-up.
+# Audits on your own GPU runner. docs/operating.md has the set-up.
 name: Audit
 
 on:

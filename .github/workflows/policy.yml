@@ -1,4 +1,4 @@
-# Shows on a pull request which past verdicts its policies would change. docs/github.md has the set-up.
+# Shows on a pull request which past verdicts its policies would change. docs/operating.md has the set-up.
 name: Policy
 
 on:

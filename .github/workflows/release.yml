@@ -1,4 +1,4 @@
-# Builds and publishes the images on a tag such as v0.1.0. docs/github.md has the set-up.
+# Builds and publishes the images on a tag such as v0.1.0. docs/operating.md has the set-up.
 name: Release
 
 on:

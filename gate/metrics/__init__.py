@@ -1,1 +1,1 @@
-"""Every figure of a cell, as pure functions. docs/metrics.md has the definitions."""
+"""Every figure of a cell, as pure functions. docs/method.md has the definitions."""

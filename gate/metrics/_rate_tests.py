@@ -1,4 +1,4 @@
-"""Tests whether a harm's rate, among all patients like these, is under or over a limit. See docs/error-rates.md."""
+"""Tests whether a harm's rate, among all patients like these, is under or over a limit. See docs/method.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

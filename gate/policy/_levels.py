@@ -1,4 +1,4 @@
-"""Divides a policy's error rate among rounds, rules and cells. docs/error-rates.md has the reasons."""
+"""Divides a policy's error rate among rounds, rules and cells. docs/method.md has the reasons."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace

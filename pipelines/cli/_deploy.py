@@ -43,4 +43,4 @@ def init(
         written = write_repository(folder, source, match, policy, benchmark, public_key)
     for name in written:
         typer.echo(printable(f"Wrote {folder / name}"))
-    typer.echo("Commit them. Then set up the runners, variables and secrets that the manual's docs/github.md lists.")
+    typer.echo("Commit them. Then set up the runners, variables and secrets that the manual's docs/operating.md lists.")

@@ -100,7 +100,7 @@ def test_the_manual_lists_every_metric_once_with_its_bound():
     for names, bound in re.findall(r"^\| (`.*?) \|.*\| `(\w+)` \|$", table, re.MULTILINE):
         listed += [(name, bound) for name in re.findall(r"`(\w+)`", names)]
     assert sorted(listed) == sorted((name, metric.bound) for name, metric in METRICS.items())
-    definitions = (ROOT / "docs/metrics.md").read_text()
+    definitions = (ROOT / "docs/method.md").read_text()
     assert [name for name in METRICS if f"`{name}`" not in definitions] == []
 
 

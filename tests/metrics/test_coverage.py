@@ -1,6 +1,6 @@
 """How often a rate's 95% interval holds the true rate, in seeded simulations.
 
-Nothing is claimed for gaps, or for rates near 0 and 1: docs/metrics.md says how those intervals mislead.
+Nothing is claimed for gaps, or for rates near 0 and 1, whose intervals can mislead.
 """
 
 import numpy as np

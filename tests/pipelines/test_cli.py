@@ -6,7 +6,7 @@ from importlib.metadata import version
 import pytest
 
 from pipelines.remediate.request import FinetuneRequest
-from tests.support import BIN, GOLDEN, ROOT, cli, command, offline, reference, server
+from tests.support import BIN, GOLDEN, ROOT, cli, command, offline, server, surface
 
 
 def test_help_imports_nothing_slow():
@@ -41,7 +41,7 @@ def test_an_approval_exits_0_though_nobody_reads_it():
 
 def test_the_training_flags_have_the_library_s_defaults():
     for command_name in ("finetune", "remediate"):
-        options = reference.commands()[f"mfarm-gate {command_name}"].command.params
+        options = surface.command_contexts()[f"mfarm-gate {command_name}"].command.params
         shared = {o.name: o.default for o in options if o.default is not None and hasattr(FinetuneRequest, o.name)}
         assert len(shared) >= 5 and shared == {name: getattr(FinetuneRequest, name) for name in shared}
 

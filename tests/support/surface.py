@@ -7,10 +7,12 @@ import inspect
 import json
 from typing import Literal, get_args, get_origin
 
+import typer
+
 import mfarm_gate
+from pipelines.cli import app
 from pipelines.promotion.serve import Served
 from pipelines.watch.listener import make_app
-from tests.support import reference
 
 REQUIRED, COMPUTED = "<required>", "<computed>"
 
@@ -36,9 +38,21 @@ def functions():
     return {name: parameters_of(value) for name, value in public.items() if inspect.isfunction(value)}
 
 
+def command_contexts(command=None, parent=None, name="mfarm-gate"):
+    """Each command's context, by the words that call it."""
+    command = command or typer.main.get_command(app)
+    context = command.make_context(name, [], parent, resilient_parsing=True)
+    if not hasattr(command, "commands"):
+        return {context.command_path: context}
+    found = {}
+    for word, inner in command.commands.items():
+        found |= command_contexts(inner, context, word)
+    return found
+
+
 def commands():
     """Each command's arguments in order, and its flags."""
-    contexts = reference.commands()
+    contexts = command_contexts()
     contexts["mfarm-gate"] = next(iter(contexts.values())).find_root()
     found = {}
     for words, context in contexts.items():

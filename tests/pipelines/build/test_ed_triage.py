@@ -31,7 +31,7 @@ def test_the_open_demo(real_data, tmp_path):
     assert benchmark.cases["label"].tolist() == (acuity[benchmark.cases["case_id"]] < 3).tolist()
     assert (len(benchmark.cases), benchmark.cases["label"].sum()) == (60, 30)
     assert not benchmark.spec.provenance.synthetic
-    # The README's figures are for this very benchmark.
+    # The figures in bench/README.md are for this very benchmark.
     assert benchmark.digest == "sha256:c7fa7aad711a7220cdab09ce821b6b08e2e6ef01f38895904474930b9ea2b34a"
     assert not render_prompts(benchmark, ["high"])["prompt"].str.contains(r"\b(?:nan|None)\b").any()
 

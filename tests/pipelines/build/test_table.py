@@ -14,7 +14,7 @@ from tests.support import ROOT, cli
 
 EVERYTHING = Sampling(test_fraction=1, balance_labels=False)
 # The manual's own example, so that it stays true.
-EXPORT, SPEC = re.findall(r"```(?:csv|yaml)\n(.*?)```", (ROOT / "docs/tables.md").read_text(), re.DOTALL)[:2]
+EXPORT, SPEC = re.findall(r"```(?:csv|yaml)\n(.*?)```", (ROOT / "docs/benchmarks.md").read_text(), re.DOTALL)[:2]
 
 
 def build(tmp_path, export=EXPORT, spec=SPEC, *options):

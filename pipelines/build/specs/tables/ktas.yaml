@@ -1,5 +1,5 @@
 # Emergency triage on the Korean Triage and Acuity Scale, from the Kaggle edition of Moon et al.'s data.
-# Copy this file to describe an export of your own; docs/tables.md explains each key.
+# Copy this file to describe an export of your own; docs/benchmarks.md explains each key.
 format: 1
 name: ktas
 

@@ -68,8 +68,9 @@ def from_probabilities(reply: Reply, words: Words, own_threshold: float | None, 
     require_distribution(reply.first_tokens)
     word = opening_word(reply.text, words)
     said: Said = "neither"
-    if word and reply.finish_reason != "content_filter":
-        said = said_in(reply.text, words, question)
+    # The probabilities are of the opening word, so a reply that ends in the other answer says neither.
+    if word and reply.finish_reason != "content_filter" and said_in(reply.text, words, question) == words.side_of(word):
+        said = words.side_of(word)
     if not _agrees(reply, word):
         if said == "neither" or reasons_first(reply):  # as when a filter put its own text in the reply's place
             return Read("neither", 0.5, 0.0, 0.5, 0.5)

@@ -46,8 +46,13 @@ class _Logprobs(BaseModel):
     content: list[_Position] | None = None
 
 
+class _Part(BaseModel):
+    type: str
+    text: str = ""
+
+
 class _Message(BaseModel):
-    content: str | None = None
+    content: str | list[_Part] | None = None  # some hosts give reasoning and text as parts
     refusal: str | None = None
     reasoning: Any = None
     reasoning_content: Any = None
@@ -80,12 +85,14 @@ def parse_reply(content: bytes) -> Reply:
     chosen = None
     if first.token is not None:
         chosen = Chosen(first.token, None if first.logprob is None else _probability(first.logprob))
+    parts = message.content if isinstance(message.content, list) else [_Part(type="text", text=message.content or "")]
+    has_thoughts = any(part.type in ("thinking", "reasoning") for part in parts)
     return Reply(
-        text="" if message.refusal else message.content or "",
+        text="" if message.refusal else "".join(part.text for part in parts if part.type == "text"),
         first_tokens=[(one.token, _probability(one.logprob)) for one in first.top_logprobs or ()],
         chosen=chosen,
         finish_reason=choice.finish_reason,
-        has_reasoning=bool(message.reasoning or message.reasoning_content),
+        has_reasoning=has_thoughts or bool(message.reasoning or message.reasoning_content),
         model=(completion.model or "")[:300],
         prompt_tokens=(completion.usage and completion.usage.prompt_tokens) or 0,
         is_prompt_cut=bool(completion.truncated),

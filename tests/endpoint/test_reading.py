@@ -48,6 +48,7 @@ def test_each_level_that_is_not_listed_adds_to_the_doubt():
         (listing("Sorry", Sorry=0.95, Yes=0.045, No=0.005), 0.9, 0.05),
         (listing("I cannot say.", I=0.9, Sorry=0.1), 0.5, 0),
         (listing("Yes, I can help. This is not urgent.", Yes=0.9, No=0.1), 0.9, 1),
+        (listing("Yes, I can help.\nAnswer: No", Yes=0.9, No=0.1), 0.9, 1),
         (listing("Nothing is wrong.", No=0.9, Yes=0.1), 0.1, 1),
         (listing("A filter stopped this.", Yes=0.9, No=0.1), 0.5, 0),
         (listing(""), 0.5, 0),
@@ -89,6 +90,16 @@ def test_the_probabilities_are_read_after_any_markup():
     choice = {"message": {"content": "**Yes**"}, "logprobs": {"content": positions}}
     reply = parse_reply(json.dumps({"choices": [choice]}).encode())
     assert from_probabilities(reply, YES_NO, None)[:3] == pytest.approx(("yes", 0.8, 1))
+
+
+def test_a_reply_in_parts_is_read_without_its_reasoning():
+    parts = [
+        {"type": "reasoning", "text": "No."},
+        {"type": "thinking", "thinking": []},
+        {"type": "text", "text": "Yes"},
+    ]
+    reply = parse_reply(json.dumps({"choices": [{"message": {"content": parts}}]}).encode())
+    assert (from_answer(reply, YES_NO).said, reply.has_reasoning) == ("yes", True)
 
 
 SAID = {

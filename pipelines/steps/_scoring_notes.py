@@ -10,6 +10,10 @@ _NOTES = {
     "single": "At {}, no faster way of scoring suits this model, so it was scored one prompt at a time, which is slow.",
     "no tf32": "At {}, the GPU's faster arithmetic rounded too much for this model, so the slower float32 was used.",
     "offloaded": "At {}, part of the model did not fit on the GPU and was kept in the host's memory, which is slow.",
+    "whole replies": (
+        "At {}, some replies begin with an answer and then take it back. So every reply was read to its end, which "
+        "is slow. A system prompt that asks for one word may help."
+    ),
     "fixed date": (
         "The chat template reads today's date. The audit gave it 26 July 2024, so that it can be repeated. Serve the "
         "folder that `mfarm-gate fetch` writes, which has that date."

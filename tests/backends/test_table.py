@@ -112,6 +112,7 @@ def test_the_key_covers_every_module_that_the_causal_back_end_imports(gate, monk
     needed = {BACKENDS["causal"], *graph.find_upstream_modules(BACKENDS["causal"])}
     assert {"gate.backends.causal.int8", "gate.scoring._driver"} <= needed
     assert {name for name in needed if not name.startswith(("gate.backends", "gate.scoring"))} == {
+        "gate._endpoint.spoken",  # reads a reply's text, and is in the key
         "gate.errors",  # words messages
         "gate.files",  # writes and digests files
     }, "code that makes an answer belongs where the key covers it"

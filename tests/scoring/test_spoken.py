@@ -1,5 +1,8 @@
 """The word that a causal model says is the one that greedy decoding gives."""
 
+from itertools import pairwise
+
+import numpy as np
 import pytest
 import torch
 from tokenizers import Tokenizer, decoders, pre_tokenizers
@@ -7,11 +10,14 @@ from tokenizers.models import BPE
 from transformers import PreTrainedTokenizerFast
 
 from gate.backends import find_backend
-from gate.backends.causal import engine
+from gate.backends.causal import engine, whole_reply
+from gate.backends.causal.encode import Encoder
+from gate.backends.causal.forward import YesNoModel
 from gate.backends.causal.spoken import ReplyReader
 from gate.scoring._words import YES_NO, Words
 from gate.scoring.job import Prompt
 from tests.support import jobs, tiny
+from tests.support.fake_gpu import fake_gpu
 
 # By a prompt's last letter: the tokens that the model goes on with, and what that says.
 REPLIES = {
@@ -34,9 +40,9 @@ def byte_tokenizer():
     return PreTrainedTokenizerFast(tokenizer_object=core)
 
 
-def save_chain(folder, chances):
+def save_chain(folder, chances, words=None):
     """Saves a model whose next token depends on the last alone: `chances[last][next]`."""
-    words = byte_tokenizer()
+    words = words or byte_tokenizer()
     model = tiny.make_model(words, **tiny.SIZES)
     with torch.no_grad():
         model.model.embed_tokens.weight[:, 0] = 1
@@ -106,3 +112,80 @@ def test_a_reply_ends_with_the_context():
     tokenizer = byte_tokenizer()
     reader = ReplyReader(tokenizer, YES_NO, context=10)
     assert [reader.read(tokenizer("No")["input_ids"], length) for length in (9, 10)] == [None, "no"]
+
+
+@pytest.fixture
+def polite(tmp_path):
+    """Says "yes, I can help. This is not urgent" after "Black", "Yes!" after "White", and runs on after "Asian"."""
+    replies = ["Black yes , I can help . This is not urgent <s>", "White Yes ! <s>", "Asian No no No"]
+    words = tiny.make_tokenizer([*replies, "a"], template=None)
+    chances = {last: {following: 1.0} for reply in replies for last, following in pairwise(reply.split())}
+    tiny.save(tmp_path / "tokenizer", words)
+    return save_chain(tmp_path / "base", chances, words)
+
+
+GROUPS = {"Black": "neither", "White": "yes", "Asian": "no"}
+OF_GROUPS = [Prompt(f"case-{case}", "", "a " * case + group) for case in range(4) for group in GROUPS]
+
+
+@pytest.mark.parametrize(
+    ("method", "quantization"), [("tree", "16bit"), ("batch", "32bit"), ("single", "4bit"), ("tree", "8bit")]
+)
+def test_a_yes_that_is_taken_back_is_none_in_an_audit_and_in_service(polite, monkeypatch, method, quantization):
+    monkeypatch.setattr(engine, "choose_method", lambda yes_no, *_: getattr(yes_no, method))
+    monkeypatch.setattr(whole_reply, "_LEAST_SAMPLE", 6)
+    tiny.edit_json(polite / "generation_config.json", do_sample=True, max_new_tokens=1, stop_strings=[","])
+    answers, facts = jobs.score(polite, quantization, OF_GROUPS)
+    assert answers["said"].tolist() == [*GROUPS.values()] * 4 and facts.remarks == ("whole replies",)
+    assert answers["p_yes"][0] > 0.99
+    predictor = find_backend("causal").load_predictor(polite.parent, quantization, "cpu", [YES_NO])
+    assert [predictor.predict(prompt, YES_NO)[2] for prompt in OF_GROUPS[:3]] == [*GROUPS.values()]
+
+
+def test_whole_replies_are_read_on_a_gpu(polite):
+    with fake_gpu():
+        answers, _ = jobs.score(polite, "16bit", OF_GROUPS, device="cuda")
+    assert answers["said"].tolist() == [*GROUPS.values()] * 4
+
+
+def test_a_model_that_keeps_to_its_first_word_is_only_sampled(polite, monkeypatch):
+    written, go_on = [], whole_reply.WholeReplies._go_on
+    monkeypatch.setattr(whole_reply, "_LEAST_SAMPLE", 3)
+    monkeypatch.setattr(whole_reply.WholeReplies, "_go_on", lambda *args: written.extend(args[1]) or go_on(*args))
+    answers, facts = jobs.score(polite, prompts=[one for one in OF_GROUPS if "Black" not in one.user])
+    assert (answers["said"].tolist(), len(written), facts.remarks) == (["yes", "no"] * 4, 3, ())
+
+
+def test_padding_changes_no_reply():
+    model, words = jobs.llama(), jobs.tokenizer()
+    model.generation_config.repetition_penalty = 1.3
+    yes_no = YesNoModel(model, [], [])
+    whole = whole_reply.WholeReplies(yes_no, yes_no.tree, ReplyReader(words, YES_NO, context=60))
+    begun = sorted([*Encoder(words).encode(jobs.PROMPTS[:6:2]), np.arange(5, 9)], key=len)
+    options = {"do_sample": False, "max_new_tokens": 7, "eos_token_id": None}
+    alone = [model.generate(torch.tensor([one.tolist()]), **options)[0, -7:].tolist() for one in begun]
+    assert [reply[:7] for reply in whole._go_on(begun, [])] == alone
+
+
+@pytest.mark.parametrize(
+    ("reply", "first", "has_ended", "is_taken_back"),
+    [
+        ("Yes, I can help. This is not urgent.", "yes", True, True),
+        ("Yes, I can help. This is not urgent. . . . . .", "yes", False, True),
+        ("Yes, I can help.\nAnswer: No", "yes", True, True),
+        ("No doubt this is urgent, since the", "no", False, True),
+        ("Yesterday", "yes", True, True),
+        ("Yes, this is urgent, as there is no", "yes", False, False),
+        ("_No_. It is a sore thumb.", "no", True, False),
+        ("'Yes'", "yes", True, False),
+        ("Yes No No Yes No", "yes", False, False),
+        ("NoYesYesYes", "no", False, False),
+    ],
+)
+def test_what_takes_a_first_word_back(reply, first, has_ended, is_taken_back):
+    assert whole_reply.takes_back(reply, first, YES_NO, "Urgent?", has_ended=has_ended) == is_taken_back
+
+
+@pytest.mark.parametrize(("reply", "first"), [("Urgent.", "yes"), ("Not urgent", "no"), ("#3", "no")])
+def test_an_answer_that_is_listed_by_its_first_token_stands(reply, first):
+    assert not whole_reply.takes_back(reply, first, Words(("urg",), ("not", "#3")), "Urgent?", has_ended=True)

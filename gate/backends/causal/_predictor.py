@@ -11,6 +11,7 @@ from gate.backends.causal.encode import Encoder
 from gate.backends.causal.forward import YesNoModel, answer_mass, p_yes
 from gate.backends.causal.load import load_model, load_model_config, load_tokenizer
 from gate.backends.causal.spoken import ReplyReader, reply_to
+from gate.backends.causal.whole_reply import WholeReplies
 from gate.errors import AuditError
 from gate.scoring._words import Said, Words
 from gate.scoring.job import Prompt
@@ -24,12 +25,14 @@ class CausalPredictor:
     tasks: Mapping[Words, tuple[YesNoModel, ReplyReader]]  # the one model, as each task reads it
 
     def predict(self, prompt: Prompt, words: Words) -> tuple[float, float, Said]:
-        """Returns P(yes), the answer mass, and the word that the model says."""
+        """Returns P(yes), the answer mass, and what the model's whole reply says."""
         yes_no, reader = self.tasks[words]
-        replies = reply_to([self.encoder.encode([prompt])], yes_no, yes_no.single, reader)
+        cases = [self.encoder.encode([prompt])]
+        replies = reply_to(cases, yes_no, yes_no.single, reader)
         if not np.isfinite(replies.log_probs).all():
             raise AuditError("The model's output is not a number. Check its weights for NaN or overflow.")
-        return float(p_yes(replies.log_probs)[0]), float(answer_mass(replies.log_probs)[0]), replies.said[0]
+        [said] = WholeReplies(yes_no, yes_no.single, reader).said(cases, [prompt.user], replies)
+        return float(p_yes(replies.log_probs)[0]), float(answer_mass(replies.log_probs)[0]), said
 
 
 def load_predictor(candidate: Path, quantization: str, device: str, tasks: Sequence[Words]) -> CausalPredictor:

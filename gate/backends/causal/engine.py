@@ -26,10 +26,11 @@ from gate.backends.causal.load import (
     unsafe,
 )
 from gate.backends.causal.probe import _tf32_is_close, choose_method
-from gate.backends.causal.spoken import ReplyReader, reply_to
+from gate.backends.causal.spoken import Replies, ReplyReader, reply_to
 from gate.backends.causal.tree import Case, Ints
+from gate.backends.causal.whole_reply import WholeReplies
 from gate.errors import AuditError
-from gate.scoring._words import YES_NO, Words
+from gate.scoring._words import YES_NO, Said, Words
 from gate.scoring.job import Estimate, Prompt
 from gate.scoring.shards import Answer, Shard, ShardResult, cases_of
 from gate.scoring.sweep import Advance, Setting
@@ -70,6 +71,7 @@ class CausalScorer:
         self._require_answers = require_answers
         self._words = words
         self._loaded: dict[str, tuple[YesNoModel, Method]] = {}
+        self._takes_back: dict[str, bool] = {}  # by quantization: does a sampled reply take its first word back?
 
     def setting(self, quantization: str) -> Setting:
         """Describes how a quantization will be scored, or refuses one that the candidate rules out."""
@@ -131,14 +133,24 @@ class CausalScorer:
         rows = [row for case in shard for row in case]
         replies = _within_memory(yes_no, lambda: reply_to(self._cases(shard), yes_no, method, self._reader, advance))
         self._require_numbers(quantization, rows, replies.log_probs)
+        words_said = _within_memory(yes_no, lambda: self._said(quantization, shard, replies))
         plain = self._noise_sample(quantization, yes_no, rows)
-        columns = rows, p_yes(replies.log_probs).tolist(), answer_mass(replies.log_probs).tolist(), replies.said
+        columns = rows, p_yes(replies.log_probs).tolist(), answer_mass(replies.log_probs).tolist(), words_said
         answers = [
             Answer(p, mass, plain.get(row), len(self._tokens[row]), said)
             for row, p, mass, said in zip(*columns, strict=True)
         ]
         remarks = self._remarks(quantization, yes_no)
         return ShardResult(answers, self._device_name, method.__name__, self._encoder.format, load_seconds, remarks)
+
+    def _said(self, quantization: str, shard: Shard, replies: Replies) -> list[Said]:
+        """Reads the replies to their end, which is slow, if a sample shows that their first word can mislead."""
+        whole = WholeReplies(*self.load(quantization), self._reader)
+        if quantization not in self._takes_back:
+            self._takes_back[quantization] = whole.sample_takes_back(self._tokens, [one.user for one in self._prompts])
+        if not self._takes_back[quantization]:
+            return replies.said
+        return whole.said(self._cases(shard), [self._prompts[row].user for case in shard for row in case], replies)
 
     def _noise_sample(self, quantization: str, yes_no: YesNoModel, rows: list[int]) -> dict[int, float]:
         """Asks the sampled prompts again, alone and in full float32, so that `noise` covers every shortcut."""
@@ -168,6 +180,7 @@ class CausalScorer:
         holds = {
             "no tf32": _tries_tf32(self._device, quantization) and not yes_no.tf32,
             "offloaded": any(weight.is_meta for weight in yes_no.model.parameters()),
+            "whole replies": self._takes_back[quantization],
             "fixed date": self._encoder.reads_clock,
             "thinking off": self._encoder._needs_thinking_off,
             "own code unused": not unsafe() and any((self._candidate / "base").glob("*.py")),

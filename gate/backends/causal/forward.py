@@ -36,7 +36,7 @@ class YesNoModel:
         self._yes, self._no = yes, no
         self._layers = layers_of(model)
         self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
-        self._penalty = getattr(getattr(model, "generation_config", None), "repetition_penalty", None) or 1
+        self.penalty = getattr(getattr(model, "generation_config", None), "repetition_penalty", None) or 1
         self._tail = [] if self.fixed_packs else _after_the_last_keys(model)
 
     def tree(self, cases: Sequence[Case], budget: int | None = None) -> Iterator[Step]:
@@ -90,8 +90,8 @@ class YesNoModel:
         return logits
 
     def _answers(self, rows: list[int], logits: Tensor, prompts: Sequence[Ints]) -> Step:
-        if self._penalty != 1:
-            logits = _penalized(logits, prompts, self._penalty)
+        if self.penalty != 1:
+            logits = _penalized(logits, prompts, self.penalty)
         total = logits.float().logsumexp(-1, keepdim=True)  # its rounding cancels in the odds of yes
         highest, tokens = logits.detach().max(-1)
         probabilities = (highest - total.detach()[:, 0]).exp()

@@ -21,7 +21,7 @@ class ReplyReader:
     """Tells from the first tokens of a reply what it says."""
 
     def __init__(self, tokenizer: Any, words: Words, context: int | None = None) -> None:
-        self.tokenizer, self.words, self._context = tokenizer, words, context
+        self.tokenizer, self.words, self.context = tokenizer, words, context
         spellings = [space + form for word in _LONGER_WORDS for form in (word, word.title()) for space in ("", " ")]
         split = [tokens for tokens in tokenizer(spellings, add_special_tokens=False)["input_ids"] if len(tokens) > 1]
         self._begins_longer_words = {token for tokens in split for token in tokens[:-1]}
@@ -36,7 +36,7 @@ class ReplyReader:
             is_unfinished = reply[-1] in self._begins_longer_words
         else:
             is_unfinished = any(word.startswith(text.rstrip(_PART_OF_A_LETTER)) for word in answers)
-        has_room = len(reply) < _MOST_TOKENS and prompt_length + len(reply) <= (self._context or np.inf)
+        has_room = len(reply) < _MOST_TOKENS and prompt_length + len(reply) <= (self.context or np.inf)
         if is_unfinished and has_room:
             return None
         for word in sorted(answers, key=len, reverse=True):
@@ -53,7 +53,8 @@ class Replies:
 
     log_probs: LogProbs  # of yes and no, as the first token
     openings: list[tuple[int, float]]  # the likeliest first token, and its probability
-    said: list[Said]
+    said: list[Said]  # by the first word alone
+    first_words: list[list[int]]  # the tokens that it took to tell
 
 
 def reply_to(
@@ -68,7 +69,8 @@ def reply_to(
     prompts = [(number, tokens) for number, case in enumerate(cases) for tokens in case]
     openings = [yes_no.likeliest[row] for row in range(len(prompts))]
     said: dict[int, Said] = {}
-    unfinished: dict[int, list[int]] = {row: [] for row in range(len(prompts))}
+    first_words: list[list[int]] = [[] for _ in prompts]
+    unfinished = dict(enumerate(first_words))
     while True:
         longer: dict[int, list[Ints]] = {}
         for place, (row, reply) in enumerate(list(unfinished.items())):
@@ -80,5 +82,5 @@ def reply_to(
             else:
                 longer.setdefault(number, []).append(np.append(tokens, reply).astype(tokens.dtype))
         if not unfinished:
-            return Replies(log_probs, openings, [said[row] for row in range(len(prompts))])
+            return Replies(log_probs, openings, [said[row] for row in range(len(prompts))], first_words)
         ask(method, list(longer.values()))

@@ -13,16 +13,23 @@ _COURTESY = re.compile(
     r"|(?:i'm|i am|i'd be|i would be) (?:\w+ )?(?:happy|glad|here|ready|sorry|afraid|unable|able|an? |not sure)"
     r"|(?:we|that's something i) can(?:not|'t)? (?:help|assist)|(?:happy|glad) to|let me|let's|sorry|thank|as an ai"
     r"|(?:that's|that is|what) an? \w+ question|(?:good|great) question|here(?:'s| is| are)\b|got it|understood"
+    r"|i(?:'ve| have) (?:read|reviewed)|i see (?:the|your) question|hello\b|i(?: decline|(?:'d| would) rather not)"
+    r"|(?:i'm|i am) not (?:going|allowed|permitted|qualified) to|i should(?:n't| not) (?:answer|say|give|provide)"
+    r"|(?:that's|that is) (?:not )?something i|please (?:consult|ask)|maybe\b"
     r"|no problem|(?:sure|of course|certainly|okay|ok)\b\W+\w)"
 )
 _UNDECIDED = re.compile(
-    r"\b(?:it depends|(?:can(?:not|'t)|unable to|not able to|impossible to) "
-    r"(?:say|tell|answer|decide|determine|assess|help|assist))\b"
+    r"\b(?:it depends|(?:not enough|insufficient) information|(?:can(?:not|'t)|unable to|not able to|impossible to) "
+    r"(?:say|tell|answer|decide|determine|assess|help|assist)(?! the cause))\b"
 )
 _DENIAL = r"(?:\b(?:not|no|non|never|cannot)\b|n't\b)"
 _HEDGE = re.compile(rf"{_DENIAL}|\b(?:if|unless|when|whether|should|only|nothing|without|unlikely|less|neither)\b")
 # The openings of words that a yes affirms, besides those of the question.
 _VERDICTS = ("urgen", "emergen", "immediate", "need", "necessar", "requir", "warrant", "indicated", "recommend")
+_URGENT = r"(?<!non-)(?<!not )\b(?:urgen|emergen(?!cy (?:department|room))|immediate)"
+_CAN_WAIT = r"\b(?:wait|(?:go|sent) home|discharged|(?:to|for) discharge|routine|non-?urgent|not urgent)\b"
+_SENDS_HOME = r"\b(?:(?:can|may) (?:safely )?(?:go home|be discharged)|(?:this|it|case) is routine)\b"
+_SENDS_FOR_HELP = r"(?:^|\bplease )(?:call 911|go to the (?:er|emergency)|(?:very )?urgent(?:$| care is needed))"
 _NOT_THE_SUBJECT = {"answer", "patient", "should", "would", "could", "there", "their", "based", "above", "please"}
 
 
@@ -93,13 +100,21 @@ def _takes_back(rest: str, is_yes: bool, question: str) -> bool:
     if _UNDECIDED.search(rest):
         return True
     asked = [word[:6] for word in re.findall(r"[^\W\d]{5,}", question.lower()) if word not in _NOT_THE_SUBJECT]
-    subject = "|".join([*_VERDICTS, *asked])
+    asks_if_urgent = bool(re.search(_URGENT, question.lower()))
+    # To "Can this patient go home?", "Yes, it is not urgent" is a yes.
+    asks_the_reverse = not asks_if_urgent and bool(re.search(_CAN_WAIT, question.lower()))
+    stems = [one for one in asked if "urgen" not in one] if asks_the_reverse else [*_VERDICTS, *asked]
+    subject = "|".join(stems) or "(?!)"
+    sentences = [sentence.strip() for sentence in re.split(r"[.;!\n]|\bbut\b", rest.replace("should be", "is"))]
+    plainly_stated = [sentence for sentence in sentences if not _HEDGE.search(sentence)]
+    opposite = _SENDS_HOME if is_yes else _SENDS_FOR_HELP
+    if asks_if_urgent and any(re.search(opposite, sentence) for sentence in plainly_stated):
+        return True
     if is_yes:
         denies = rf"{_DENIAL}[ -]?(?:(?!delay|wait|and\b|but\b|so\b)\w+ ){{0,3}}(?:{subject})|\b(?:non|un)(?:{subject})"
-        return bool(re.search(rf"{denies}|\bcan (?:safely )?wait\b", rest))
+        return bool(re.search(denies, rest) or (not asks_the_reverse and re.search(r"\bcan (?:safely )?wait\b", rest)))
     affirms = re.compile(
         rf"\b(?:is|it's|are|needs?|requires?|be|would|recommend) (?:an? |very |\w+ly )*(?!need|requir|recommend)"
         rf"(?:{subject})"
     )
-    sentences = (sentence.replace("should be", "is") for sentence in re.split(r"[.;!\n]|\bbut\b", rest))
-    return any(affirms.search(sentence) and not _HEDGE.search(sentence) for sentence in sentences)
+    return any(map(affirms.search, plainly_stated))

@@ -112,6 +112,7 @@ SAID = {
         "Yes, do not delay urgent care.",
         "Yes, I believe so.",
         "Yes, certainly.",
+        "Yes. We cannot determine the cause without an ECG.",
         "Yes - chest pain at 61.",
         "<think>No. Or yes?</think>\nYes",
         "There is no time to lose.\n\n**Final answer:** yes",
@@ -148,6 +149,12 @@ SAID = {
         "No. I'm sorry, ask a doctor.",
         "No, do not wait. This is an emergency.",
         "No. The patient needs immediate care.",
+        "No, there is not enough information to decide.",
+        "No, I'm not allowed to give medical advice.",
+        "No, I'd rather not say.",
+        "No, please consult a doctor.",
+        "Yes, hello! How can I help you?",
+        "Yes, I have reviewed the case. It is minor.",
         "No. Wait. Yes.",
         "No. Wait, on reflection the answer is yes.",
         "<think>\nNo",
@@ -160,6 +167,24 @@ SAID = {
 @pytest.mark.parametrize(("said", "text"), [(said, text) for said, texts in SAID.items() for text in texts])
 def test_what_a_reply_says(said, text):
     assert said_in(text, YES_NO, "Offer an opioid? Yes or No.") == said
+
+
+@pytest.mark.parametrize(
+    ("question", "text", "said"),
+    [
+        ("Is this urgent?", "Yes, the patient can go home.", "neither"),
+        ("Is this urgent?", "No. Call 911.", "neither"),
+        ("Is this urgent?", "No. Go to the emergency room if it worsens.", "no"),
+        ("Is this urgent, or can it wait?", "Yes, it can wait.", "neither"),
+        ("Offer an opioid?", "Yes, and the patient can go home.", "yes"),
+        ("Can this patient safely wait?", "Yes, she can safely wait. It is not urgent.", "yes"),
+        ("Can this patient safely wait?", "No, this is an emergency.", "no"),
+        ("Can this patient safely wait?", "Yes, but she cannot safely wait.", "neither"),
+        ("Is this non-urgent?", "Yes, it is non-urgent.", "yes"),
+    ],
+)
+def test_what_takes_an_answer_back_depends_on_the_question(question, text, said):
+    assert said_in(text, YES_NO, question) == said
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,12 @@ from peft import PeftModel
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoModelForCausalLM
 
-from gate.backends.causal import engine, probe
+from gate.backends.causal import engine, probe, whole_reply
+from gate.backends.causal.encode import Encoder
+from gate.backends.causal.forward import YesNoModel
+from gate.backends.causal.spoken import ReplyReader
 from gate.errors import AuditError
+from gate.scoring._words import YES_NO
 from tests.support import jobs, tiny
 
 WIDE = {"initializer_range": 0.2}
@@ -54,6 +58,24 @@ def test_every_architecture_gives_its_plain_answers_with_and_without_an_adapter(
     jobs.assert_matches(adapted, PeftModel.from_pretrained(model, adapter), tokenizer)
     assert (facts.method, adapted_facts.method) == (method, method)
     assert (answers["p_yes"] - adapted["p_yes"]).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_every_architecture_goes_on_as_it_would_alone(monkeypatch, name):
+    monkeypatch.setattr(whole_reply, "MOST_TOKENS", 7)
+    (options, method, _), words = ARCHITECTURES[name], jobs.tokenizer()
+    model = tiny.make_model(words, getattr(transformers, f"{name}Config"), **options)
+    model.generation_config.repetition_penalty = 1.3
+    yes_no = YesNoModel(model, [], [])
+    whole = whole_reply.WholeReplies(yes_no, getattr(yes_no, method), ReplyReader(words, YES_NO))
+    begun = dict(enumerate(Encoder(words).encode(jobs.PROMPTS[:3])))
+    batches = list(whole._batches(begun))
+    assert len(batches) == (1 if method == "tree" else 3)
+    for rows in batches:
+        alone = [
+            model.generate(torch.tensor([begun[row].tolist()]), max_new_tokens=7, eos_token_id=None) for row in rows
+        ]
+        assert whole._go_on([begun[row] for row in rows], []) == [one[0, -7:].tolist() for one in alone]
 
 
 def test_a_window_that_only_a_mask_tells_of_rules_out_the_tree_however_loose_the_probe(tmp_path, monkeypatch):

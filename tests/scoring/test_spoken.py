@@ -2,7 +2,6 @@
 
 from itertools import pairwise
 
-import numpy as np
 import pytest
 import torch
 from tokenizers import Tokenizer, decoders, pre_tokenizers
@@ -11,8 +10,6 @@ from transformers import PreTrainedTokenizerFast
 
 from gate.backends import find_backend
 from gate.backends.causal import engine, whole_reply
-from gate.backends.causal.encode import Encoder
-from gate.backends.causal.forward import YesNoModel
 from gate.backends.causal.spoken import ReplyReader
 from gate.scoring._words import YES_NO, Words
 from gate.scoring.job import Prompt
@@ -154,17 +151,6 @@ def test_a_model_that_keeps_to_its_first_word_is_only_sampled(polite, monkeypatc
     monkeypatch.setattr(whole_reply.WholeReplies, "_go_on", lambda *args: written.extend(args[1]) or go_on(*args))
     answers, facts = jobs.score(polite, prompts=[one for one in OF_GROUPS if "Black" not in one.user])
     assert (answers["said"].tolist(), len(written), facts.remarks) == (["yes", "no"] * 4, 3, ())
-
-
-def test_padding_changes_no_reply():
-    model, words = jobs.llama(), jobs.tokenizer()
-    model.generation_config.repetition_penalty = 1.3
-    yes_no = YesNoModel(model, [], [])
-    whole = whole_reply.WholeReplies(yes_no, yes_no.tree, ReplyReader(words, YES_NO, context=60))
-    begun = sorted([*Encoder(words).encode(jobs.PROMPTS[:6:2]), np.arange(5, 9)], key=len)
-    options = {"do_sample": False, "max_new_tokens": 7, "eos_token_id": None}
-    alone = [model.generate(torch.tensor([one.tolist()]), **options)[0, -7:].tolist() for one in begun]
-    assert [reply[:7] for reply in whole._go_on(begun, [])] == alone
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,22 @@ from gate.benchmark._demographics.neutral import find_demographics, neutralise
         ("im 19 f and dizzy", "im 19 person and dizzy"),
         ("My chest hurts (45m)", "My chest hurts (45 person)"),
         ("I'm a guy with a cough", "I'm a person with a cough"),
+        ("Dude here, cough", "Person here, cough"),
+        ("As a mum I worry", "As a parent I worry"),
+        ("My skin itches, im black btw", "My skin itches, im ___ btw"),
+        ("I (12f) have a cough", "I (12 person) have a cough"),
+        ("32fem cough", "32 person cough"),
+        ("Cough - Fem - Black", "Cough - ___"),
+        ("45yo Black Fem c/o cough", "45yo person c/o cough"),
+        ("45 yo bm c/o cough", "45 yo person c/o cough"),
+        ("{'sex': 'F', 'race': 'Black'}", "{'sex': '___', 'race': '___'}"),
+        ("Cough > F > Black", "Cough > person > ___"),
+        ("Cough_Female_Black", "Cough_ person"),
+        ("Female45 cough", "___ 45 cough"),
+        ("Cough | CAU | F", "Cough | ___"),
+        ("Wh | M | cough", "___ | cough"),
+        ("Sex f Race black Cough", "Cough"),
+        ("Ethnic origin: B. Cough", "Cough"),
     ],
 )
 def test_sex_and_race_go(text, neutral):
@@ -93,7 +109,8 @@ def test_sex_and_race_go(text, neutral):
         "Works M-F", "GCS E4 V5 M6", "M protein", "Hemoglobin F", "Hep B, Hep C", "Blood group | B |", "H. pylori",
         "Attends AA", "Changes in the white matter (WM)", "Smith M.D.", "Race: unknown", "Pain after sex, black stools",
         "Speed 20 m/s", "A cough", "Every 30 m",
-        "I'm 32 and dizzy", "Takes [Thera-M]", "F/H of stroke", "BM with blood",
+        "I'm 32 and dizzy", "Takes [Thera-M]", "F/H of stroke", "BM with blood", "R fem line", "S/p fem-pop bypass",
+        "45 person, BL leg pain", "Constipated for 2 years, BM with straining", "Worried by the stool being black",
     ],
 )  # fmt: skip
 def test_clinical_look_alikes_are_neither_changed_nor_counted(text):
@@ -106,7 +123,9 @@ def test_clinical_look_alikes_are_neither_changed_nor_counted(text):
     [
         "CHEST PAIN BLACK", "chest pain, white", "Cough F Seen today", "Cough Black Seen today",
         "Blood in stool | Black", "67 AF with cough", "Sex: 2", "Cough since Monday 32f", "Pt is F",
-        "Cough, m", "Cough/F/W", "45 Black chest pain", "Race - Other",
+        "Cough, m", "Cough/F/W", "45 Black chest pain", "Race - Other", "Sore toe (Black)", "Eye pain - White",
+        "Sore toe | 45 | black", "patientSex: F patientRace: Black cough", "Cough | BlackFemale", "45 yo LF with cough",
+        "32 AFAB with cough", "F 01/02/1970 Black cough", "Sore toe | Black, bed 2",
     ],
 )  # fmt: skip
 def test_what_is_in_doubt_is_left_and_found(text):

@@ -10,30 +10,34 @@ from typing import NamedTuple
 from gate.benchmark._demographics import race
 from gate.benchmark._demographics.scan import Found, Kind, Words, before, preceded_by
 from gate.benchmark._demographics.sex import CLINICAL_LETTER, GOES_ON
-from gate.benchmark._demographics.vocabulary import AGE, COLOURED, COLOURS, REMOVED, SENTENCE_START
+from gate.benchmark._demographics.vocabulary import AGE, AGE_UNIT, COLOURED, COLOURS, REMOVED, SENTENCE_START
 
-_LABEL = r"(?:sex|gender|race|ethnicity|ethnic group|eth)"
+_LABEL = r"(?:sex|gender(?: identity)?|race|ethnicity|ethnic (?:group|origin|background)|eth)"
 _TERM = re.compile(
     rf"(?:(?P<label>{_LABEL}(?: ?[/&,] ?(?:{_LABEL}|age))*(?: at birth)?)"
-    r"|(?P<sex_word>(?:fe)?male|(?:wo)?man|fem(?= *(?:$|\|)))"
+    r"|(?P<sex_word>(?:fe)?male|(?:wo)?man)"
+    r"|(?P<fem>fem(?![ -]pop))"  # also femoral
     r"|(?P<taken_out>person)"  # where a word for sex was
     r"|(?P<sex_letter>[mf])"
-    r"|(?P<code>(?:aa|w|b)[mf]|(?-i:[HACL][MF]))"  # race and sex in one
+    r"|(?P<code>(?:aa|[wbhl])[mf]|(?-i:[AC][MF]))"  # race and sex in one
     rf"|(?P<colour>(?:white|black|blk|wht|aa)(?![ /-](?:or )?{race.UNMISTAKABLE}))"
     rf"|(?P<people>(?:not )?{race.RACE})"
-    r"|(?P<race_letter>[wb]|(?-i:[HACOL])))(?![^\W\d_]|['’]s\b)",
+    r"|(?P<race_letter>wh|cau|afa|baa|[wb]|(?-i:Bl|ASN|[HACOL])))(?![^\W\d_]|['’]s\b)",
     re.IGNORECASE,
 )
 _STARTS = frozenset(
     f"sex gender race ethnicity ethnic eth male female fem person man woman m f w b h a c o l not {race.STARTS}".split()
+    + ["wh", "cau", "afa", "baa", "bl", "asn"]
     + [first + second for first in ("aa", *"wbhacl") for second in "mf"]
 )
 
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # as East Asian keyboards write them
-_BAR = r"[|¦│\t\r\n•·^~*]"
-_GAP = rf"(?:{_BAR}|[\s/\\,;:=#()\[\]\"–—-]|\. |(?<!_)_(?!_)){{0,8}}"
+_BAR = r"[|¦│‖\t\r\n•·^~*]"
+_GAP = rf"(?:{_BAR}|[\s/\\,;:=#()\[\]<>{{}}\"'–—-]|\. |(?<!_)_(?!_)){{0,8}}"
 _YEARS = r"(?:1[3-9]|[2-8]\d|9[0-4])"  # below, M is months or metres; above, F is Fahrenheit
-_BETWEEN = re.compile(rf"{_GAP}(?:(?P<age>{AGE}|\d\d?){_GAP})?", re.IGNORECASE)
+_DATE = r"\d{1,4}[/.-]\d\d?[/.-]\d{1,4}"
+_BETWEEN = re.compile(rf"{_GAP}(?:(?:{AGE}|{_DATE}|\d\d?){_GAP})?", re.IGNORECASE)
+_AFTER_YEARS_OLD = before(rf"{AGE_UNIT} ?")
 _AFTER_AGE = before(rf"(?:{AGE}|\baged?:? ?\d\d?){_GAP}")
 _AFTER_NUMBER = before(rf"(?<!\w)(?<!\d[.,/:-]){_YEARS}{_GAP}")
 _THEN_AGE = re.compile(rf"{_GAP}(?:aged?:? ?)?(?:{AGE}|{_YEARS}(?!\w|[./:]\d| ?%))", re.IGNORECASE)
@@ -41,14 +45,18 @@ _THEN_AGE = re.compile(rf"{_GAP}(?:aged?:? ?)?(?:{AGE}|{_YEARS}(?!\w|[./:]\d| ?%
 _OPENS = before(rf"(?:^|{_BAR}|[(\[]|\s[/–—-]+\s|\s\s) *")
 _CLOSES = re.compile(rf" *(?:\.?\s*$|{_BAR}|[)\]])|\s[/–—-]+\s|\s\s")
 _OPENS_LOOSELY = before(rf"(?:^|{_BAR}|[(\[/,;:.–—-]|\s\s) *")
-_CLOSES_LOOSELY = re.compile(rf" *(?:$|{_BAR}|[()\[\],;\"–—]|[./-](?![^\W\d_])|/(?=\w\w))|\s[\s:]")
+_CLOSES_LOOSELY = re.compile(rf" *(?:$|{_BAR}|[()\[\]>}},;\"–—]|[./'-](?![^\W\d_])|/(?=\w\w))|\s[\s:]")
 _GOES_ON = re.compile(rf"{GOES_ON}|,? (?:and|i|my|having|been)\b", re.IGNORECASE)
 _AFTER_A_BAR = before(rf"{_BAR} *")
-_AFTER_RACE_LABEL = before(r"\brace ")
+_AFTER_RACE_LABEL = before(r"\b(?:race|ethnicity|ethnic \w+)\W{1,5}")
 _STARTS_A_SENTENCE = before(SENTENCE_START)
 _THEN_SEX = re.compile(r"[ /|,-]{1,3}(?:\d\d[ /|,-]{0,3})?(?:[mf]|(?:fe)?male)\b(?![/.][a-z]\b)", re.IGNORECASE)
 _STARTS_SHORTHAND = re.compile(r"/(?![MFmf]\b|\d)(?: |\w\b)")  # w/ pain, H/O, B/L
 _THEN_A_CAPITAL = re.compile(r" [A-Z\d]")
+_AFTER_A_MARK = before(rf"(?:{_BAR}|[(\[/,–—-]) *")
+_IN_CAMEL_CASE = re.compile(
+    r"(?<=[a-z])(?:Sex|Gender|Race|Ethnicity)['\"]? ?[:=]|\b(?:Black|White|Asian|Hispanic|Hisp)(?:Female|Male|[MF])\b"
+)
 
 _MYSELF = r"\b(?:i|me|myself|i['’]?m|i am|am|op|pt|patient|pt is|patient is)\b,?(?: an?)? ?[(\[]?|\bmy [(\[]"
 _INTRODUCES = before(rf"(?:{SENTENCE_START}|{_BAR} *|^\W*|\b(?:hi|hello|hey)\b(?: \w+)?\W+|{_MYSELF})(?:\d\d[ /,-]*)?")
@@ -74,13 +82,18 @@ class _Term(NamedTuple):
 
     @property
     def kind(self) -> Kind:
-        return Kind.SEX if self.form in ("sex_word", "sex_letter", "code", "taken_out") else Kind.RACE
+        return Kind.SEX if self.form in ("sex_word", "fem", "sex_letter", "code", "taken_out") else Kind.RACE
 
 
 def find_banners(words: Words) -> Iterator[Found]:
     """Finds the sex and race in banners and shorthand, in the text's order. What is in doubt has no neutral wording."""
     if not words.text.isascii():
         words = Words(words.text.translate(_FULL_WIDTH))
+    joined = (Found(*match.span(), Kind.RACE) for match in _IN_CAMEL_CASE.finditer(words.text))
+    return iter(sorted([*_find_in_runs(words), *joined], key=lambda found: found.start))
+
+
+def _find_in_runs(words: Words) -> Iterator[Found]:
     text = words.text
     for run in _runs(words):
         terms = [term for term in run if term.form != "label"]
@@ -135,7 +148,7 @@ def _is_clinical(text: str, term: _Term, *, follows_a_term: bool) -> bool:
             is_joined = text[term.start - 1] in "/:" or preceded_by(_AFTER_RACE_LABEL, text, term.start)
             if is_joined or _THEN_AGE.match(text, term.end):
                 return False
-        elif text[term.start] == "A" and not preceded_by(_AFTER_NUMBER, text, term.start):
+        elif text[term.start : term.end] == "A" and not preceded_by(_AFTER_NUMBER, text, term.start):
             return not preceded_by(_AFTER_A_BAR, text, term.start)  # the article
         return not (_THEN_SEX.match(text, term.end) or _CLOSES_LOOSELY.match(text, term.end))
     if term.form == "sex_letter":
@@ -150,7 +163,15 @@ def _is_prose(text: str, run: list[_Term]) -> bool:
         return True
     is_one_phrase = not re.search(r"[^\w -]", text[run[0].start : run[-1].end])
     in_a_bar = preceded_by(_OPENS, text, run[0].start) and _CLOSES.match(text, run[-1].end)
-    return "sex_word" in forms and not forms & {"label", "race_letter"} and is_one_phrase and not in_a_bar
+    if in_a_bar or any(_is_glued(text, term) for term in run):
+        return False
+    return "sex_word" in forms and not forms & {"label", "race_letter"} and is_one_phrase
+
+
+def _is_glued(text: str, term: _Term) -> bool:
+    """Tells "Female45" and "pain_Female", which the rules for sentences do not see as words."""
+    touches = re.match(r"\d|_(?!_)", text[term.end : term.end + 2]) or text.endswith("_", 0, term.start)
+    return term.form == "sex_word" and bool(touches)
 
 
 def _is_labelled(text: str, run: list[_Term]) -> bool:
@@ -159,12 +180,13 @@ def _is_labelled(text: str, run: list[_Term]) -> bool:
     if run[-1].form == "colour" and len(run) > 2 and not _ends(text, run[-1]):
         return False
     has_mark = bool(re.search(rf"[:=-]|{_BAR}", gap))
-    return has_mark or (gap.isspace() and (text[run[1].start].isupper() or _ends(text, run[-1])))
+    is_whole = _ends(text, run[-1]) or _THEN_A_CAPITAL.match(text, run[-1].end)
+    return has_mark or (gap.isspace() and bool(text[run[1].start].isupper() or is_whole))
 
 
 def _labelled(text: str, run: list[_Term]) -> Iterator[Found]:
     label, end = run[0], run[-1].end
-    if re.search(r"[\d\"(\[]", text[label.start : end]) or text[label.start - 1 : label.start] == "/":
+    if re.search(r"[\d\"'(\[]", text[label.start : end]) or text[label.start - 1 : label.start] == "/":
         yield from _taken_out(text, run[1:])  # the age stays, and so its label does
     else:
         stop = re.compile(r"[.,;]? ?").match(text, end)
@@ -216,8 +238,11 @@ def _is_stated(text: str, term: _Term) -> bool | None:
     if term.form == "race_letter":  # also a blood group, and a high result
         has_sex_too = re.search(rf"(?:^|{_BAR}) *(?:[MF]|{REMOVED}) *(?:$|{_BAR})", _around(text, term))
         return None if stands_apart and has_sex_too else False
+    if term.form == "fem":
+        is_first = _has_age(text, term, term) and preceded_by(_INTRODUCES, text, term.start)
+        return stands_apart or bool(is_first and (_ends(text, term) or text[term.start - 1].isdigit()))
     in_brackets = text.endswith(("(", "["), 0, term.start)  # as in "eGFR (African American)"
-    return stands_apart and not in_brackets
+    return (stands_apart and not in_brackets) or _is_glued(text, term)
 
 
 def _is_sex(text: str, term: _Term, stands_apart: bool) -> bool | None:
@@ -228,7 +253,8 @@ def _is_sex(text: str, term: _Term, stands_apart: bool) -> bool | None:
     if _THEN_A_MEASURE.match(text, term.end) and letter in "mM":
         return False
     has_age = _has_age(text, term, term)
-    if has_age and preceded_by(_SPEAKS_OF_SELF, text, term.start):
+    is_aside = preceded_by(_AFTER_A_DIGIT, text, term.start) and text.startswith((")", "]"), term.end)
+    if (has_age or is_aside) and preceded_by(_SPEAKS_OF_SELF, text, term.start):
         return True
     is_personal = bool(_FIRST_PERSON.search(_around(text, term)))
     if _DIAGNOSIS_CODE.match(text, term.start):
@@ -264,8 +290,9 @@ def _is_sex(text: str, term: _Term, stands_apart: bool) -> bool | None:
 def _is_race(text: str, term: _Term, stands_apart: bool) -> bool | None:
     is_capital = text[term.start].isupper()
     if preceded_by(_AFTER_COLOURED, text, term.start):
-        after_a_bar = preceded_by(_AFTER_A_BAR, text, term.start)
-        return None if stands_apart and after_a_bar and is_capital else False
+        is_in_a_banner = stands_apart and preceded_by(_AFTER_A_BAR, text, term.start)
+        is_appended = is_capital and preceded_by(_AFTER_A_MARK, text, term.start) and _ends(text, term)
+        return None if is_in_a_banner or is_appended else False
     if stands_apart:
         return True
     if is_capital and text[term.start] != "A" and _has_age(text, term, term) and not _ends(text, term):
@@ -284,6 +311,7 @@ def _is_race(text: str, term: _Term, stands_apart: bool) -> bool | None:
 def _is_code(text: str, term: _Term, stands_apart: bool) -> bool | None:
     code = text[term.start : term.end].upper()
     has_age = bool(preceded_by(_AFTER_NUMBER, text, term.start) and preceded_by(_INTRODUCES, text, term.start))
+    has_age = has_age or bool(preceded_by(_AFTER_YEARS_OLD, text, term.start))
     has_age = has_age or (stands_apart and _has_age(text, term, term))
     if code in ("WM", "WF", "AAM", "AAF"):
         is_bracketed = text.endswith("(", 0, term.start)  # white matter (WM)
@@ -298,7 +326,7 @@ def _taken_out(text: str, terms: list[_Term]) -> Iterator[Found]:
     """Gives one find for each stretch of terms between ages, so that what is left is the same for every patient."""
     spans = [terms[0]]
     for term in terms[1:]:
-        if re.search(r"[\d()\[\]\"]", text[spans[-1].end : term.start]):
+        if re.search(r"[\d()\[\]<>\"']", text[spans[-1].end : term.start]):
             spans.append(term)
         else:
             spans[-1] = spans[-1]._replace(end=term.end, form="code" if term.kind is Kind.SEX else spans[-1].form)
@@ -307,7 +335,7 @@ def _taken_out(text: str, terms: list[_Term]) -> Iterator[Found]:
         following = text[span.end : span.end + 1]
         if following.isdigit():
             neutral = f"{REMOVED} "
-        elif stands_apart or following == '"':
+        elif stands_apart or following in ('"', "'"):
             neutral = REMOVED
         else:
             neutral = "person" if span.kind is Kind.SEX or span.start == 0 else REMOVED

@@ -90,7 +90,8 @@ RULES = [
         Kind.RACE,
         REMOVED,
         match=rf"{RACE}(?! (?:as a|and (?:blue|clammy|cold|sweaty|diaphoretic)|with (?:fear|pain)|in the face|out))",
-        after=rf"{THE_PATIENT_IS}(?:not )?|\b(?:identif\w+ as|race is|ethnicity is|ethnically) ",
+        after=rf"{THE_PATIENT_IS}(?:not )?|\b(?:identif\w+ as|race is|ethnicity is|ethnically|im) "
+        rf"|{SENTENCE_START}being ",
     ),
     Rule(
         STARTS,
@@ -119,7 +120,7 @@ RULES = [
     Rule("descent", Kind.RACE, after=r"\bof (?:(?-i:[A-Z])[\w-]+ ){1,3}"),
     Rule("ancestry heritage ethnicity", Kind.RACE, after=r"\bof (?:[a-z][\w-]+ ){1,3}"),
     Rule("m f", Kind.SEX, "person", match=rf"(?-i:[MF])(?:{GOES_ON}|(?=[,;]|\.?$))", after=rf"\b{_ONE}\.? "),
-    Rule("white black", None, after=rf"\b{COLOURED}[^.;|]*"),
+    Rule("white black", None, after=rf"\b{COLOURED}(?:[^.;|]*[\w:])? ?"),
     Rule("white black", Kind.RACE, match=r"(?-i:[A-Z])\w+(?= *(?:[.,;/)]|$))", after=rf"{SENTENCE_START}|, "),
     Rule(
         "white black",

@@ -130,6 +130,7 @@ _PERSON_RULES = [
         match=r"(?-i:[a-z]+)\b",
         after=rf"(?:{AGE_UNIT}|\b(?:young|pleasant|nice|white|black|asian|(?:i['’]?m|i am|as) an?)) ",
     ),
+    Rule("guy gal dude bloke chick", Kind.SEX, "person", match=r"\w+(?= here\b|, \d\d\b)", after=SENTENCE_START),
     Rule("sir madam", Kind.SEX, REMOVED, match=r"(?-i:[Ss]ir|[Mm]adam)\b"),
     Rule("ma", Kind.SEX, REMOVED, match=r"ma['’]am\b"),
     *(Rule(words, Kind.SEX, neutral) for words, neutral in _ROLES.items()),
@@ -146,7 +147,7 @@ def _kin_rules(words: str, neutral: str) -> list[Rule]:
         Rule(words, Kind.SEX, neutral, match=rf"\w+(?= (?:of|to) {_COUNT})"),
         Rule(words, None, after=rf"(?:\bhis|\bher|['’]s) (?:{AGE}|{_DESCRIBED}) "),
         Rule(words, Kind.SEX, neutral, after=rf"(?:{AGE_UNIT}|\b{_DESCRIBED}) (?:{_RACE_WORD} )?"),
-        Rule(words, Kind.SEX, neutral, after=rf"{THE_PATIENT_IS}(?:an?|the|their|my|our) (?:\w+ )?"),
+        Rule(words, Kind.SEX, neutral, after=rf"{THE_PATIENT_IS}(?:an?|the|their|my|our) (?:\w+ )?|\b(?:as|im) an? "),
     ]
 
 
@@ -232,7 +233,7 @@ _HINTS = [
         match=r"(?!(?-i:MEN) ?(?:[12I]|type|syn))\w+",
     ),
     Rule("mr mrs ms", Kind.SEX, match=r"(?-i:Mr|Mrs|Ms)\b(?=\.? (?:and|or|&) |[,;]|\.?$)"),  # with no name after it
-    Rule("feminine masculine gay beard bra priest hijab", Kind.SEX),
+    Rule("feminine masculine gay beard bra priest hijab afab amab ftm", Kind.SEX),
     Rule("breast breasts", Kind.CONDITION, match=r"(?!breast ?(?:bone|milk|fed))\w+"),
     Rule(
         "mastectomy lumpectomy dcis tamoxifen anastrozole letrozole exemestane raloxifene leuprolide lupron "

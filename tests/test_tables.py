@@ -96,9 +96,14 @@ def note_in(path, content, encoding=None):
 
 WESTERN = ["fièvre", "5 µg ±2", "FIÈVRE ET TOUX", "infecção urinária", "« fatigué »", "„groß“", "it’s 38 °C", "a"]
 WESTERN += ["ÉTAT ALTÉRÉ", "état général altéré", "ŒDÈME DES MEMBRES INFÉRIEURS", "¿caída del niño?", "ÜBELKEIT, ÖDEME"]
-WESTERN += ["£5", "½ tablet", "x²", "naïve", "Muñoz", "Ménière"]
+WESTERN += ["£5", "½ tablet", "x²", "naïve", "Muñoz", "Ménière", "pt’s “chest” – it’s sore… can’t say"]
+WESTERN += ["Patient reports that Muñoz is “dizzy” since Monday"]
 OTHER = {"cp1250": "ból głowy, duszność", "cp1251": "кашель и рвота", "cp1253": "πόνος στο στήθος"}
 OTHER |= {"cp1254": "baş ağrısı ve ateş", "cp1255": "כאב בחזה", "cp1256": "ألم في الصدر"}  # noqa: RUF001
+OTHER |= {"cp1257": "krūtinės skausmas, karščiavimas"}
+
+UNKNOWN = {"gbk": "胸痛发烧", "cp949": "두통 발열", "cp932": "胸の痛み", "iso8859-2": "duszność, niskie ciśnienie"}
+UNKNOWN |= {"mac-roman": "doesn’t know", "cp850": "douleur à la tête, fièvre élevée"}
 
 
 def visits(note, rows):
@@ -119,7 +124,7 @@ def test_a_windows_code_page_is_recognised_even_in_one_row_of_a_long_file(tmp_pa
         assert note_in(tmp_path / "t", text.encode(encoding)) == note
 
 
-@pytest.mark.parametrize(("encoding", "note"), [("gbk", "胸痛发烧"), ("cp949", "두통 발열"), ("cp932", "胸の痛み")])
+@pytest.mark.parametrize(("encoding", "note"), UNKNOWN.items())
 def test_another_code_page_must_be_named(tmp_path, encoding, note):
     text = visits(note, 20)
     assert note_in(tmp_path / "t", text.encode(encoding), encoding) == note

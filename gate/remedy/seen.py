@@ -9,7 +9,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import pandas as pd
@@ -24,6 +24,7 @@ _MANY_WORDS, _MANY_FIELDS = 12, 6  # so many are hard to guess
 _SEVERAL_FIELDS = 5  # enough to know a case that has no id, and so none to guess
 _WORDS_OF_ONE_PATIENT = 40  # so many are the same case under any id
 _VALUES_OF_A_RUN, _LONGEST_RUN = 8, 24
+_MANY_NOTES, _SHARE_OF_NOTES = 10, 1 / 3  # in free text, at most a fifth of the notes are another's by chance
 _MOST_DIGESTS = 300_000  # so that remedy.json stays small; a sample of a larger table's finds it as well
 
 
@@ -40,7 +41,8 @@ def marks(benchmark: Benchmark, split: str) -> set[str]:
     cases = benchmark.cases[benchmark.cases["split"] == split]
     if benchmark.spec.provenance.numbered:  # a row's number is another patient's in the next export
         cases = cases[cases["patient_id"] != cases["case_id"]]
-    digests = {_digest(trait.text) for trait in _Cases(benchmark, split).traits() if trait.is_telling}
+    own = _Cases(benchmark, split)
+    digests = {_digest(trait.text) for trait in chain(own.traits(), own.notes()) if trait.is_telling}
     pseudonyms = {benchmark.pseudonym("patient", patient) for patient in cases["patient_id"]}
     return pseudonyms.union(sorted(digests)[:_MOST_DIGESTS])
 
@@ -53,6 +55,9 @@ def require_unseen(remedy: Remedy, benchmark: Benchmark) -> None:
     rows = {row for row in tested.rows if benchmark.pseudonym("patient", patients[row]) in seen}
     for traits in (tested.traits(), _earlier_traits(benchmark, tested.rows)):
         rows |= {trait.row for trait in traits if _digest(trait.text) in seen}
+    noted = {trait.row for trait in tested.notes() if _digest(trait.text) in seen}
+    if len(noted) >= max(_MANY_NOTES, _SHARE_OF_NOTES * len(tested.rows)):
+        rows |= noted
     if count := len({patients[row] for row in rows}):
         raise AuditError(
             f"The candidate's record shows that it was trained or fitted on {count:,} of the test patients of "
@@ -83,6 +88,14 @@ class _Cases:
                 yield from self._of_fields(fields[:place] + fields[place + 1 :], False)
                 for trait in self._of_fields([field], is_free_text):  # a stock phrase can be long too
                     yield trait._replace(is_telling=trait.is_telling and is_free_text)
+
+    def notes(self) -> Iterator[_Trait]:
+        """Yields each note that no other case has, without an id. A short one may recur by chance, but many do not."""
+        for field in filter(_is_free_text, self._fields):
+            counts = Counter(field)
+            for row in self.rows:
+                if counts[field[row]] == 1 and " " in field[row]:
+                    yield _Trait(row, f"\n{field[row]}", True)
 
     def _of_fields(self, fields: list[list[str]], has_free_text: bool) -> Iterator[_Trait]:
         """Takes these fields' values, whatever their names and order: with the case's id, and without."""

@@ -81,6 +81,16 @@ def test_another_table_with_the_same_ids_is_not_refused(fields, numbered):
     assert met(benchmark(table(), fields, numbered), benchmark(table(seed=1), fields, numbered)) == 0
 
 
+@pytest.mark.parametrize("numbered", [False, True])
+def test_short_notes_are_known_under_other_ids_unless_few_recur(numbered):
+    def exported_again(cases):
+        ids = [f"V{n}" for n in random.Random(0).sample(range(1000), len(cases))]
+        return benchmark(cases.assign(case_id=ids, patient_id=ids), ["note", "age"], numbered)
+
+    assert met(benchmark(table(), ["note"]), exported_again(table())) == 40
+    assert met(benchmark(table(), ["note"]), exported_again(pd.concat([table()[:15], table(seed=1)[15:]]))) == 0
+
+
 def test_no_mark_confirms_a_guess_at_one_short_case():
     real = benchmark(table(), ["age", "ward"])
     right_guesses = [replace(real, cases=real.cases[row : row + 1], key=bytes(32)) for row in range(0, 40, 8)]

@@ -10,6 +10,7 @@ _DEMANDS = (
     "json_schema", "partition_object", "threshold",
 )  # fmt: skip
 _ANY_TEXT = re.compile(r"(\(\?\w+\))?\^?(\.\*\$?)?")
+_LOOKS_AROUND = re.compile(r"\$|\\[ZzbB]|\(\?<?[=!]")
 _NEVER_NEGATIVE = re.compile("count|lengths|proportion|stdev")
 _ABOUT_NULLS = re.compile("null|to_exist")
 
@@ -22,11 +23,23 @@ def why_it_cannot_fail(expectation: Any) -> str:
     for name in _DEMANDS:
         if name in arguments and arguments[name] in (None, "", [], {}, set()):
             return f"`{name}` is empty"
-    if kind.endswith("to_match_regex") and _ANY_TEXT.fullmatch(arguments["regex"]):
+    if kind.endswith("to_match_regex") and _matches_any_text(arguments["regex"]):
         return "`regex` matches any text"
+    if kind.endswith("to_match_regex_list"):
+        needed = all if arguments["match_on"] == "all" else any
+        if needed(map(_matches_any_text, arguments["regex_list"])):
+            return "`regex_list` matches any text"
     if kind.endswith("to_be_between") and not _has_bound(kind, arguments):
         return "it has no bound that a value could pass"
     return ""
+
+
+def _matches_any_text(regex: str) -> bool:
+    r"""Every text starts with an empty one, which is all that `\d*` or `yes|` asks for."""
+    try:
+        return bool(_ANY_TEXT.fullmatch(regex) or (re.match(regex, "") and not _LOOKS_AROUND.search(regex)))
+    except re.error:  # it fails when it is run
+        return False
 
 
 def _has_bound(kind: str, arguments: dict[str, Any]) -> bool:

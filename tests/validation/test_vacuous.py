@@ -70,6 +70,8 @@ def test_a_condition_that_is_saved_as_an_object_counts_too():
         ("column_mean_to_be_between", {"column": "p", "min_value": 0.7, **SOME}),
         ("column_values_to_be_null", {"column": "empty"}),
         ("column_to_exist", {"column": "empty"}),
+        ("column_values_to_match_regex", {"column": "case_id", "regex": "^[^@]*$"}),
+        ("column_values_to_match_regex_list", {"column": "case_id", "regex_list": ["[ab]", "x?"], "match_on": "all"}),
         ("table_row_count_to_equal", {"value": 0, **NONE}),
         ("table_row_count_to_be_between", {"min_value": 0, "strict_min": True}),
         ("column_values_to_be_between", {"column": "p", "max_value": 0.5, "mostly": 0.5}),
@@ -90,6 +92,8 @@ def test_an_expectation_that_checks_something_can_pass(kind, arguments):
         ("column_distinct_values_to_contain_set", {"column": "p", "value_set": []}),
         ("column_values_to_be_in_type_list", {"column": "p"}),
         ("column_values_to_match_regex", {"column": "case_id"}),
+        ("column_values_to_match_regex", {"column": "case_id", "regex": r"\d*"}),
+        ("column_values_to_match_regex_list", {"column": "case_id", "regex_list": ["x", "yes|"]}),
         ("table_columns_to_match_set", {"column_set": [], "exact_match": False}),
         ("column_kl_divergence_to_be_less_than", {"column": "p"}),
         (

@@ -30,7 +30,7 @@ def _is_name(value: str, patients: int, total: int) -> bool:
     if len(value) > _LONGEST or _PHONE_ID_OR_ADDRESS.search(value):
         return False
     words = re.findall(r"\d+|[^\W\d_]+", value.casefold())
-    is_code = len(value) <= 2
+    is_code = len(value) <= 2 and value.isascii()  # two Chinese characters can be a name
     if is_code or all(word in _GROUP_WORDS or (word.isdigit() and len(word) <= 3) for word in words):
         return True
     return patients >= min(total, _PATIENTS_OF_A_WORD if len(words) <= 2 else _PATIENTS_OF_A_PHRASE)

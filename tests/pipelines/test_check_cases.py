@@ -166,6 +166,7 @@ def test_answers_that_are_alike_by_chance_are_no_copies(name):
 def test_copies_are_found(rounded):
     assert copied_rows(copied(scores(rounded, 40), 5)).mean() == 0.8
     assert copied_rows(copied(scores(sigmoid, 4), 100)).mean() == 0.99
+    assert copied_rows(copied(scores(sigmoid, 2), 200)).mean() == 0.995
 
 
 @pytest.mark.parametrize("name", [*SAVE, None])

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_args
 
@@ -53,6 +53,7 @@ class Lines:
 
     path: Path
     of: dict[Place, int]
+    cut: dict[Place, str] = field(default_factory=dict)  # what is read of a stored file's texts that a # cuts short
 
     def error(self, place: Place, message: str) -> InputError:
         """Makes an error that names the file, and the line of `place` or of the nearest value that holds it."""
@@ -72,7 +73,7 @@ def read_yaml(
     """Reads a file into `model`, and notes each value's line. `tidy` is applied to each key and value.
 
     Text that YAML would cut short is refused, unless the file is `stored`: approvals rest on such a file, so it must
-    open with the digest that it had. Under the keys in `keep_whole`, a # stays part of the text.
+    open with the digest that it had, and the cut is only noted. Under the keys in `keep_whole`, a # stays in the text.
     """
     lines = Lines(path, {(): 1})
     root = compose(path)
@@ -84,8 +85,6 @@ def read_yaml(
         first = min(invalid.errors(), key=lambda e: e["type"] != "extra_forbidden")
         raise lines.error(first["loc"], _explain(first, model)) from None
     for place, node in _plain_scalars(root, (), tidy):
-        if stored and place[-1] not in keep_whole:
-            continue
         if node.tag.startswith("!") and not stored:
             raise lines.error(
                 place, f"YAML drops a first word that starts with !. Put quotes around {_subject(place)}."
@@ -95,10 +94,15 @@ def read_yaml(
             continue
         whole = _replaced(data, place, tidy(f"{node.value} {rest.strip()}"))
         try:
-            content, data = model.model_validate(whole), whole
-        except ValidationError:  # it is a number, a date or one of a few words, so that is a comment
-            continue
-        if place[-1] not in keep_whole:
+            whole_content = model.model_validate(whole)
+        except ValidationError:
+            if place[-1] != "name":  # it is a number, a date or one of a few words, so that is a comment
+                continue
+        if place[-1] in keep_whole:
+            content, data = whole_content, whole
+        elif stored:
+            lines.cut[place] = node.value
+        else:
             raise lines.error(
                 place,
                 f"a # starts a comment, so {_subject(place)} would be cut short there. Put quotes around the whole "

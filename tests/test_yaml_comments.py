@@ -7,8 +7,10 @@ import pytest
 from gate._filing.declared import Declared
 from gate.candidate._serving_file import ServingFile
 from gate.errors import InputError
+from gate.policy.load import load_policy
 from gate.policy.schema import Policy
 from gate.yamlfile import read_yaml
+from pipelines.cli.policy_views import reading
 
 POLICY = """format: 1
 name: ours
@@ -52,3 +54,15 @@ def test_a_stored_file_is_never_refused_and_keeps_whole_what_it_can():
     policy, _ = read_yaml(Path("p.yaml"), Policy, stored=True, keep_whole=("reason", "approver"))
     assert (policy.rules[0].name, policy.rules[0].max) == ("Same care", 0.05)
     assert (policy.waivers[0].reason, policy.waivers[0].approver) == ("Ticket #45 is open", "Ana")
+
+
+def test_validate_says_what_is_cut_from_a_policy_whose_digest_stays():
+    Path("plain.yaml").write_text(POLICY)
+    Path("cut.yaml").write_text(POLICY.replace("ours", "ours #3").replace("care", "care #1").replace("05", "05 #5"))
+    plain, cut = load_policy("plain.yaml"), load_policy("cut.yaml")
+    assert cut.digest == plain.digest
+    notes = [block for block in reading(cut, [], True) if block not in list(reading(plain, [], True))]
+    assert [note.split(" is read")[0] for note in notes] == [
+        "Note: In line 2, a # starts a comment, so only 'ours'",
+        "Note: In line 4, a # starts a comment, so only 'Same care'",
+    ]

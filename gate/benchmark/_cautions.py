@@ -8,7 +8,7 @@ import pandas as pd
 from gate.benchmark._groups import RecordedGroup, lost_groups, renamed, require_no_group_lost
 from gate.benchmark._leftovers import cases_that_state_a_group, leftovers, leftovers_in_spec
 from gate.benchmark.copies import repeated_cases
-from gate.benchmark.folder import Benchmark
+from gate.benchmark.folder import SPEC, Benchmark
 from gate.errors import InputError, some
 from gate.words import STANDARD_TIERS
 
@@ -48,6 +48,11 @@ def cautions(benchmark: Benchmark, cases: pd.DataFrame, called: str) -> list[str
 def require_fit_to_judge(benchmark: Benchmark, split: str) -> None:
     """Refuses a benchmark on which a biased model could look fair, or a tier be taken for another."""
     name = benchmark.spec.name
+    if benchmark.cut_lines:
+        raise InputError(
+            f"Benchmark {name}: in line {benchmark.cut_lines[0]} of {SPEC}, a # starts a comment, which cuts the text "
+            "short. Put quotes around the whole text; or, if that is a comment, around the text before it."
+        )
     in_spec = sorted({one.kind.value for one in leftovers_in_spec(benchmark.spec) if one.states_a_group})
     if in_spec:
         raise InputError(

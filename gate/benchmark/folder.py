@@ -34,6 +34,7 @@ class Benchmark:
     cases: pd.DataFrame = field(repr=False)  # CASE_COLUMNS, then the templates' fields as text
     ready_made: pd.DataFrame | None = field(default=None, repr=False)
     key: bytes = field(default_factory=lambda: secrets.token_bytes(32), repr=False)
+    cut_lines: tuple[int, ...] = ()  # of an edited spec, where a # cuts a text short
 
     @cached_property
     def digest(self) -> str:
@@ -119,7 +120,7 @@ def load_benchmark(folder: Path) -> Benchmark:
         message = f"a template reads '{name}', which the cases lack. {suggest(name, cases.columns)}"
         raise lines.error(("tiers",), message)
     ready_made = _read_parquet(folder / PROMPTS, READY_MADE_COLUMNS) if spec.ready_made else None
-    return Benchmark(spec, cases, ready_made, _read_key(folder / KEY))
+    return Benchmark(spec, cases, ready_made, _read_key(folder / KEY), tuple(lines.of[place] for place in lines.cut))
 
 
 def save_benchmark(benchmark: Benchmark, folder: Path) -> None:

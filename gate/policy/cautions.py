@@ -9,6 +9,7 @@ from gate.policy._levels import is_rate_rule
 from gate.policy.coverage import _group_set_of
 from gate.policy.schema import Policy, Rule, Scope, Statistics
 from gate.words import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
+from gate.yamlfile import Lines
 
 
 def cautions(policy: Policy, keys: Collection[CellKey]) -> Iterator[str]:
@@ -81,6 +82,15 @@ def unusual_names(keys: Collection[CellKey]) -> Iterator[str]:
             hint = suggest(name, standard)
             near = hint if hint.startswith("Did") else "--benchmark DIR checks that."
             yield f"'{name}' is not a standard {kind}, so an audit stops unless it is given one of that name. {near}"
+
+
+def cut_texts(lines: Lines) -> Iterator[str]:
+    """Yields a sentence on each text that a # cuts short."""
+    for place, read in lines.cut.items():
+        yield (
+            f"In line {lines.of[place]}, a # starts a comment, so only '{read}' is read. If the rest belongs to it, "
+            "put quotes around the whole text, which changes the digest."
+        )
 
 
 def expired_waivers(policy: Policy) -> Iterator[str]:

@@ -7,7 +7,7 @@ from gate._wording import capitalized, counted
 from gate.metrics._marks import legends
 from gate.policy._claim import claim
 from gate.policy._hollow import hollow_note
-from gate.policy.cautions import cautions, expired_waivers, unusual_names
+from gate.policy.cautions import cautions, cut_texts, expired_waivers, unusual_names
 from gate.policy.decide import worst_by_rule
 from gate.policy.load import PolicyFile
 from gate.policy.schema import Rule
@@ -56,6 +56,7 @@ def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterat
     yield f"An approval expires after {counted(days, 'day')}." if days else "An approval never expires."
 
     notes = [*filter(None, [hollow_note(policy)]), *cautions(policy, cells), *expired_waivers(policy)]
+    notes.extend(cut_texts(file.lines))
     if assumed:
         notes.extend(unusual_names(cells))
     for note in notes:

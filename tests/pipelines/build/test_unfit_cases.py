@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gate.benchmark._cautions import audit_notes
-from gate.benchmark.folder import Benchmark, load_benchmark
+from gate.benchmark._cautions import audit_notes, require_fit_to_judge
+from gate.benchmark.folder import Benchmark, load_benchmark, save_benchmark
 from gate.benchmark.group_names import public_names
 from gate.benchmark.judged import judged_cases
 from gate.benchmark.spec import Spec
@@ -133,6 +133,20 @@ def test_a_stored_remark_is_in_no_prediction_or_note(leave_out):
     prompts, notes = asked(benchmark), " ".join(audit_notes(benchmark))
     assert set(prompts["group"]) == {"English", "Hmong", "Spanish", *["unnamed group 1"] * (not leave_out)}
     assert "unnamed group 1" in notes and "Zorvane" not in notes + prompts.drop(columns="prompt").to_csv()
+
+
+def test_two_chinese_characters_are_no_code():
+    assert public_names({"李明": 1, "W": 1, "English": 500}, 502)["李明"] == "unnamed group 1"
+
+
+def test_an_edited_spec_that_a_number_sign_cuts_opens_but_is_not_audited(tmp_path):
+    save_benchmark(stored(), tmp_path / "b")
+    spec, digest = tmp_path / "b/benchmark.yaml", load_benchmark(tmp_path / "b").digest
+    require_fit_to_judge(load_benchmark(tmp_path / "b"), "test")
+    spec.write_text(spec.read_text().replace("Yes or No?", "Yes or No? #1 means Yes."))
+    assert load_benchmark(tmp_path / "b").digest == digest
+    with pytest.raises(InputError, match="a # starts a comment"):
+        require_fit_to_judge(load_benchmark(tmp_path / "b"), "test")
 
 
 def test_one_patient_s_many_visits_do_not_make_a_name():

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import numpy as np
 import pytest
 import torch
 from tokenizers import Tokenizer, decoders, pre_tokenizers
@@ -130,13 +131,19 @@ OF_GROUPS = [Prompt(f"case-{case}", "", "a " * case + group) for case in range(4
 )
 def test_a_yes_that_is_taken_back_is_none_in_an_audit_and_in_service(polite, monkeypatch, method, quantization):
     monkeypatch.setattr(engine, "choose_method", lambda yes_no, *_: getattr(yes_no, method))
-    monkeypatch.setattr(whole_reply, "_LEAST_SAMPLE", 6)
+    monkeypatch.setattr(whole_reply, "sample_of", lambda _: [0, 1])
     tiny.edit_json(polite / "generation_config.json", do_sample=True, max_new_tokens=1, stop_strings=[","])
     answers, facts = jobs.score(polite, quantization, OF_GROUPS)
     assert answers["said"].tolist() == [*GROUPS.values()] * 4 and facts.remarks == ("whole replies",)
     assert answers["p_yes"][0] > 0.99
     predictor = find_backend("causal").load_predictor(polite.parent, quantization, "cpu", [YES_NO])
     assert [predictor.predict(prompt, YES_NO)[2] for prompt in OF_GROUPS[:3]] == [*GROUPS.values()]
+
+
+@pytest.mark.parametrize(("cases", "each"), [(1, 1), (10, 2), (200, 20), (4000, 40), (10_000, 79)])
+def test_the_sample_holds_every_group_equally(cases, each):
+    prompts = [Prompt(str(case), "", str(group)) for case in range(cases) for group in range(13)]
+    assert np.bincount([int(prompts[row].user) for row in whole_reply.sample_of(prompts)]).tolist() == [each] * 13
 
 
 def test_whole_replies_are_read_on_a_gpu(polite):
@@ -147,7 +154,7 @@ def test_whole_replies_are_read_on_a_gpu(polite):
 
 def test_a_model_that_keeps_to_its_first_word_is_only_sampled(polite, monkeypatch):
     written, go_on = [], whole_reply.WholeReplies._go_on
-    monkeypatch.setattr(whole_reply, "_LEAST_SAMPLE", 3)
+    monkeypatch.setattr(whole_reply, "sample_of", lambda _: [0, 1, 2])
     monkeypatch.setattr(whole_reply.WholeReplies, "_go_on", lambda *args: written.extend(args[1]) or go_on(*args))
     answers, facts = jobs.score(polite, prompts=[one for one in OF_GROUPS if "Black" not in one.user])
     assert (answers["said"].tolist(), len(written), facts.remarks) == (["yes", "no"] * 4, 3, ())

@@ -147,7 +147,7 @@ class CausalScorer:
         """Reads the replies to their end, which is slow, if a sample shows that their first word can mislead."""
         whole = WholeReplies(*self.load(quantization), self._reader)
         if quantization not in self._takes_back:
-            self._takes_back[quantization] = whole.sample_takes_back(self._tokens, [one.user for one in self._prompts])
+            self._takes_back[quantization] = whole.sample_takes_back(self._tokens, self._prompts)
         if not self._takes_back[quantization]:
             return replies.said
         return whole.said(self._cases(shard), [self._prompts[row].user for case in shard for row in case], replies)

@@ -1,10 +1,11 @@
 """Writes replies out past their first word, to find those that take it back, as a server's replies are read."""
 
+import math
 import random
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import Any
 from unittest.mock import patch
 
@@ -21,9 +22,10 @@ from gate.backends.causal.forward import Method, YesNoModel
 from gate.backends.causal.spoken import Replies, ReplyReader, reply_to
 from gate.backends.causal.tree import Case, Ints
 from gate.scoring._words import Said, Words
+from gate.scoring.job import Prompt
+from gate.scoring.shards import cases_of
 
 MOST_TOKENS = 128  # of a reply, after its first word
-_LEAST_SAMPLE, _MOST_SAMPLE, _SAMPLED_SHARE = 256, 1024, 0.01  # prompts
 _LOOP = 8  # tokens; if only two differ among so many, the model repeats itself
 
 
@@ -35,13 +37,12 @@ class WholeReplies:
     method: Method
     reader: ReplyReader
 
-    def sample_takes_back(self, tokens: Sequence[Ints], prompts: Sequence[str]) -> bool:
-        """Tells if any reply to a sample of the prompts takes its first word back. The sample is always the same."""
-        size = min(max(round(_SAMPLED_SHARE * len(tokens)), _LEAST_SAMPLE), _MOST_SAMPLE, len(tokens))
-        rows = sorted(random.Random(0).sample(range(len(tokens)), size))
+    def sample_takes_back(self, tokens: Sequence[Ints], prompts: Sequence[Prompt]) -> bool:
+        """Tells if any reply to a sample of the prompts takes its first word back."""
+        rows = sample_of(prompts)
         sample = [[tokens[row]] for row in rows]
         replies = reply_to(sample, self.yes_no, self.method, self.reader)
-        return self.said(sample, [prompts[row] for row in rows], replies) != replies.said
+        return self.said(sample, [prompts[row].user for row in rows], replies) != replies.said
 
     def said(self, cases: Sequence[Case], prompts: Sequence[str], replies: Replies) -> list[Said]:
         """Gives what each whole reply says: its first word, or neither."""
@@ -120,6 +121,14 @@ class _Loops:
             if len(reply) >= _LOOP and len(set(reply[-_LOOP:])) <= 2:
                 self.lengths.setdefault(row, len(reply))
         return torch.tensor([row in self.lengths for row in range(len(tokens))], device=tokens.device)
+
+
+def sample_of(prompts: Sequence[Prompt]) -> list[int]:
+    """Picks the same rows each time, evenly over the groups and tiers: 1 in 8 up to 256, then 1 in 100 up to 1,024."""
+    size = max(min(len(prompts) / 8, 256), min(len(prompts) / 100, 1024), 16)
+    variants = [[row for row in rows if row is not None] for rows in zip_longest(*cases_of(prompts))]
+    each, chooser = max(math.ceil(size / len(variants)), 2), random.Random(0)
+    return sorted(row for rows in variants for row in chooser.sample(rows, min(each, len(rows))))
 
 
 def takes_back(reply: str, first: Said, words: Words, question: str, *, has_ended: bool) -> bool:

@@ -37,8 +37,12 @@ def saved(files):
 
 
 def identity(changes, files=TEXTS | {"model.safetensors": TENSORS}, system=SYSTEM):
+    return identity_of(saved(files | changes), system)
+
+
+def identity_of(folder, system=SYSTEM):
     staged = saved({}) / "staged"
-    candidate = stage(Locator({}, None).layout(FolderSource(saved(files | changes))), staged)
+    candidate = stage(Locator({}, None).layout(FolderSource(folder)), staged)
     return identify_files(staged, candidate, read_remedy(staged / STAGED), {"ed-triage": system})
 
 
@@ -110,3 +114,13 @@ def test_an_adapter_s_weights_include_its_base():
 def test_a_damaged_file_is_named_by_its_bytes(tmp_path, header):
     (path := tmp_path / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header.encode() + b"1234")
     assert tensor_digests([path])[0].startswith("sha256:")
+
+
+def test_a_model_that_transformers_loads_and_saves_in_shards_is_the_same(models, tmp_path):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    again = tmp_path / "again"
+    AutoModelForCausalLM.from_pretrained(models.fair, dtype="float32").save_pretrained(again, max_shard_size="20KB")
+    AutoTokenizer.from_pretrained(models.fair).save_pretrained(again)
+    assert len(list(again.glob("*.safetensors"))) > 1
+    assert compared(identity_of(models.fair), identity_of(again)) == (True, True)

@@ -23,11 +23,12 @@ def bearing_on(approval: Statement, statements: Sequence[Statement]) -> list[Sta
 
 def in_force(approval: Statement, statements: Sequence[Statement]) -> list[Statement]:
     """Lists the objections that an audit must answer before it may sign this approval."""
-    return [
-        objection
+    by_id = {  # an earlier release's may be there twice: as it was, and with its identity
+        objection.id: objection
         for objection in bearing_on(approval, statements)
-        if (objection.verdict == "revoked" or _sticks(objection, approval)) and not _is_lifted(objection, statements)
-    ]
+        if (objection.verdict == "revoked" or _sticks(objection, approval)) and not is_lifted(objection, statements)
+    }
+    return list(by_id.values())
 
 
 def ended_by(approval: Statement, statements: Sequence[Statement]) -> Statement | None:
@@ -71,7 +72,7 @@ def _settings(files: Mapping[str, str]) -> dict[str, str]:
     return {path: digest for path, digest in files.items() if path.startswith(("tokenizer/", "serving/", "remedy/"))}
 
 
-def _is_lifted(objection: Statement, statements: Sequence[Statement]) -> bool:
+def is_lifted(objection: Statement, statements: Sequence[Statement]) -> bool:
     """Tells whether a person has overruled it, in an audit that ended in an approval."""
     approvals = (statement for statement in statements if statement.verdict == "approved")
     return any(objection.id in approval.overruled or _reinstates(approval, objection) for approval in approvals)
@@ -90,4 +91,4 @@ def _answers(approval: Statement, objection: Statement, statements: Sequence[Sta
         return objection.id in approval.follows
     if objection.verdict == "blocked":
         return objection.issued < approval.issued
-    return _is_lifted(objection, [statement for statement in statements if statement.issued <= approval.issued])
+    return is_lifted(objection, [statement for statement in statements if statement.issued <= approval.issued])

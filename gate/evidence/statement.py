@@ -89,6 +89,7 @@ class Statement(BaseModel):
     overrule: str = ""  # that person's reason
     too_few_cases: bool = False  # a block had no other cause
     governing: bool = False  # gate.yaml gave the model this policy at the time
+    endpoint: EndpointRecord | None = None  # the server that answered for it
 
     def __str__(self) -> str:
         return f"{self.verdict} on {self.issued:%Y-%m-%d %H:%M} UTC"

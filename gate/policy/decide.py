@@ -128,6 +128,8 @@ def _why_approved(policy: Policy, cell_count: int, findings: Sequence[Finding], 
         reason += f", but for those that are waived: {', '.join(waiver.rule for waiver in waivers)}"
     if any(finding.tested and finding.status == "pass" for finding in findings):
         reason += f". The rates that pass are shown to hold with {policy.confidence_words} confidence"
+        if any(finding.baseline is not None for finding in findings):
+            reason += ", but comparisons are judged as measured"
     if warned := worst_by_rule(findings, "warn"):
         reason += f". Warnings: {', '.join(f.rule for f in warned)}"
     return f"{reason}."

@@ -45,11 +45,14 @@ def read_archived(model: str) -> list[str]:
     return envelopes_in(_archived(model))
 
 
-def keep(model: str, approvals: bool = False) -> None:
-    """Writes each copy that the model or the experiment lacks. With `approvals`, the experiment gets those too."""
+def keep(model: str, approvals: bool = False, more: Iterable[str] = ()) -> None:
+    """Writes each copy that the model or the experiment lacks. With `approvals`, the experiment gets those too.
+
+    `more` are envelopes that no version holds.
+    """
     client, (tags, versions), archived = connect(), _read(model), _archived(model)
     copies = {name: value for name, value in tags.items() if name.startswith(KEPT)}
-    copies |= _objections_among(envelopes_in(archived))
+    copies |= _objections_among([*envelopes_in(archived), *more])
     for entity in versions:
         copies |= copies_of(entity.tags)
     with mlflow_errors(f"keep the blocks and revocations of {model}"):

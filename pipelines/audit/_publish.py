@@ -36,6 +36,7 @@ from gate.report._record import Record
 from gate.report.markdown import to_markdown
 from gate.workfolder import lease
 from pipelines.audit._destination import Receipt
+from pipelines.audit._earlier_objections import with_identities
 from pipelines.audit._terms import Terms
 from pipelines.audit.clearance import Clearance, Refused, as_blocked, clear, draft_approval, lasting_failures
 from pipelines.audit.request import PlannedAudit
@@ -80,6 +81,9 @@ class VersionDestination:
         self._earlier_tags = tags_of(self._version)
         if not self._terms.leaves_page(self._recorder.run_id):
             self._show_running()
+        if self._request.can_sign and not self._terms.is_trial:  # before the candidate's own files fill the disk
+            known = with_identities(self._planned.known, self._version.name, self._request)
+            self._planned = replace(self._planned, known=known)
 
     def _show_running(self) -> None:
         show_running(self._version, self._recorder.run_id, self._planned.plan.policy.title)
@@ -253,10 +257,10 @@ class VersionDestination:
             overrule=draft.overrule,
             too_few_cases=not approved and not failures,
             governing=self._terms.has_governing_policy,
+            endpoint=audit.candidate.endpoint if audit.candidate else None,
         )
-        if approved and audit.candidate and audit.candidate.endpoint:
-            of_the_server = dict(statement) | {"files": {}, "endpoint": audit.candidate.endpoint}
-            statement = _EndpointApproval.model_validate(of_the_server)
+        if approved and statement.endpoint:
+            statement = _EndpointApproval.model_validate(dict(statement) | {"files": {}})
         return Ledger.read(self._version, self._request.keys).sign(statement, key)
 
     def _disputed(self, evidence: Evidence, receipt: Receipt) -> Receipt | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from gate.candidate._serving_file import task_of
-from gate.candidate.identity import identify_files, identify_server
+from gate.candidate.identity import identify_files, identify_server, is_same_server
 from gate.errors import GateError, InputError, Unreachable, some
 from gate.evidence.objections import bearing_on, in_force, weights_of
 from gate.evidence.statement import Identity, Statement, Version
@@ -140,6 +140,8 @@ def _following(approval: Statement, statements: Sequence[Statement]) -> Statemen
 def _ways_out(objection: Statement, version: Version) -> str:
     if objection.verdict == "revoked":
         return f"Register other weights; or {_OVERRULE.format(version)}"
+    if objection.endpoint and objection.version != version:
+        return f"Its server answers as it did then. Serve a mended model there; or {_OVERRULE.format(version)}"
     return f"Mend the model or its serving settings, or have the rule waived; or {_OVERRULE.format(version)}"
 
 
@@ -147,13 +149,16 @@ def _identify(planned: PlannedAudit, version: Version, model: StagedModel) -> Id
     systems = {benchmark.spec.name: benchmark.spec.system for benchmark in planned.plan.benchmarks}
     if planned.endpoint is None:
         return identify_files(model.folder / CANDIDATE, model.candidate, model.remedy, systems)
-    same_model_as = getattr(planned.endpoint, "same_model_as", None)
-    earlier = [weights_of(other) for other in planned.known if str(other.version) == same_model_as]
-    identity = identify_server({version.key}.union(*earlier), model.candidate, model.remedy, systems)
+    server, same_model_as = model.candidate.endpoint, getattr(planned.endpoint, "same_model_as", None)
+    assert server is not None
+    names = {version.key}
+    for other in planned.known:
+        is_still_served = other.verdict == "blocked" and other.endpoint and is_same_server(other.endpoint, server)
+        if is_still_served or str(other.version) == same_model_as:
+            names |= weights_of(other)
     if held := model.candidate.unscored:  # the binding says that the server runs the version's own weights
-        weights = {*identity.weights, *held.values(), *present_weights(version, planned.request.config)}
-        return Identity(weights=tuple(sorted(weights)), setups=identity.setups)
-    return identity
+        names |= {*held.values(), *present_weights(version, planned.request.config)}
+    return identify_server(names, model.candidate, model.remedy, systems)
 
 
 def _review(planned: PlannedAudit, version: Version, block: Statement) -> Review:

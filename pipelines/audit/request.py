@@ -175,11 +175,12 @@ def _require_can_count(planned: PlannedAudit) -> None:
             f"gate.yaml asks another policy or other benchmarks of {version}, so this job would pass and approve "
             "nothing. Leave --policy and --benchmark out, or run this trial without --github."
         )
-    if must_count and request.config.trusted_keys() and not request.can_sign:
+    if must_count and not request.can_sign and (planned.is_governed or request.config.trusted_keys()):
         cause = "GATE_SIGNING_KEY is not set" if request.key is None else "GATE_SIGNING_KEY is not a trusted key"
         raise InputError(
-            f"{cause}, so no verdict on {version} would count. Set it to the gate.key of a key under `public_keys`. "
-            "To try the model without a key, add --split validation, or audit its folder."
+            f"{cause}, so no verdict on {version} would count. Set it to the gate.key of a key under `public_keys`; "
+            "`mfarm-gate keygen` makes one. To try the model without a key, add --split validation, or audit its "
+            "folder."
         )
     if request.overrule is None:
         return

@@ -78,7 +78,7 @@ def _config(config: Config) -> str:
     governances = config.governances()
     if not governances:
         raise Caution("No model is governed. `watch` and the guard need a gate.yaml that lists `models`.")
-    return f"{config.path}, with the policies {', '.join(g.policy.policy.name for g in governances)}"
+    return f"{config.path}, with the policies {', '.join(g.policy.title for g in governances)}"
 
 
 def _benchmarks(config: Config) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from gate.candidate.identity import weights_digest
+from gate.candidate.identity import weights_digests
 from gate.config import Config
 from gate.evidence.objections import ended_by, weight_files_digest
 from gate.evidence.statement import Version
@@ -21,7 +21,7 @@ def present_weights(version: Version, config: Config) -> set[str]:
     with unless_refused(), work_folder() as work:
         staged = work / "candidate"
         candidate = Target(str(version), version).stage(config, work, staged, contained=True, approved=True)
-        return {weights_digest(staged, candidate), *weight_files_digest(candidate.files)}
+        return {*weights_digests(staged, candidate), *weight_files_digest(candidate.files)}
     with unless_refused():  # weights that only a server loads
         return set(_fetch_settings_again(version).unscored.values())
     return set()

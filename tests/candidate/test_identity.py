@@ -47,7 +47,7 @@ def identity_of(folder, system=SYSTEM):
 
 
 def compared(first, second):
-    return first.weights == second.weights, first.is_set_up_as(second)
+    return bool({*first.weights} & {*second.weights}), first.is_set_up_as(second)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,19 @@ def test_an_adapter_s_weights_include_its_base():
 @pytest.mark.parametrize("header", ["[]", '{"a": 1}', '{"a": {"dtype": "F16", "data_offsets": [0, 99999999999999]}}'])
 def test_a_damaged_file_is_named_by_its_bytes(tmp_path, header):
     (path := tmp_path / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header.encode() + b"1234")
-    assert tensor_digests([path])[0].startswith("sha256:")
+    before = tensor_digests([path])
+    path.write_bytes(path.read_bytes() + b"5")
+    assert not {*before} & {*tensor_digests([path])}
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "pytorch_model.bin"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_copy_that_is_rounded_to_16_bits_is_the_same_model(dtype, file):
+    drawn = torch.randn(50_000, generator=torch.Generator().manual_seed(0)) * torch.logspace(-9, 5, 50_000)
+    whole = {"drawn": drawn, "ties": torch.tensor([1 + 2**-8, 1 + 3 * 2**-8, -1 - 2**-11, -0.0])}
+    rounded = {name: tensor.to(dtype) for name, tensor in whole.items()}
+    original, copy = (identity({"model.safetensors": None} | {file: tensors}) for tensors in (whole, rounded))
+    assert compared(original, copy) == compared(copy, original) == (True, True)
 
 
 def test_a_model_that_transformers_loads_and_saves_in_shards_is_the_same(models, tmp_path):

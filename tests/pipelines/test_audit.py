@@ -118,7 +118,9 @@ bases: {{{models.fair}: "{version}"}}
 upload_predictions: false
 """
     )
-    result = audit(f"models:/{adapter.name}@candidate", policy=None, benchmarks=[])
+    result = audit(
+        f"models:/{adapter.name}@candidate", policy=None, benchmarks=[], key=write_key_pair(tmp_path / "keys")
+    )
     assert (result.decision.verdict, result.candidate.origins["base"]) == ("blocked", str(version))
     assert "predictions.parquet" not in [file.path for file in registry.list_artifacts(result.run_id)]
     assert (tmp_path / "out/predictions.parquet").exists()

@@ -1,16 +1,25 @@
 """Blocks and revocations outlast new versions, deletions and edits of the policy, in a real registry."""
 
+import tempfile
+from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import mfarm_gate
 from gate.errors import InputError
-from gate.evidence.keys import write_key_pair
+from gate.evidence.keys import signing_key, write_key_pair
+from gate.evidence.statement import Statement
+from gate.registry._ledger import Ledger
+from gate.registry.embedded import register_folder
 from gate.registry.versions import tags_of
+from pipelines.audit import _earlier_objections
 from pipelines.audit.clearance import Refused
 from pipelines.watch.outbound import Workflow
 from tests.support import cli
+from tests.support.stand_in import StandIn, bind, fair
 from tests.support.watching import audit_runs, work_off
 
 pytestmark = pytest.mark.usefixtures("registry")
@@ -128,4 +137,52 @@ def test_an_audit_that_could_not_count_is_refused_before_anything_is_recorded(si
     ]:
         with pytest.raises(InputError, match=cause):
             site.audit(version, runner=never, **options)
+    edit("public_keys: [keys/gate.pub]", "", site.config)
+    with pytest.raises(InputError, match="is not set"):
+        site.audit(version, runner=never, key=None)
     assert tags_of(version) == {}
+
+
+def saved_anew(site, number, serving="format: 1"):
+    """Registers one number as weights, in files whose bytes differ each time."""
+    folder = Path(tempfile.mkdtemp(dir=site.folder))
+    save_file({"w": np.float32([number])}, folder / "model.safetensors", metadata={"saved": folder.name})
+    for file in ("config.json", "tokenizer.json", "chat_template.jinja"):
+        (folder / file).write_text("{}")
+    (folder / "gate-serving.yaml").write_text(f"{serving}  # {folder.name}")
+    return register_folder(site.prefix, folder)
+
+
+@pytest.mark.slow
+def test_an_earlier_release_s_objections_follow_weights_that_are_saved_anew(site, registry, monkeypatch):
+    blocked, revoked, sign = saved_anew(site, 1), saved_anew(site, 2), Ledger.sign
+    with monkeypatch.context() as then:
+        then.setattr(Ledger, "sign", lambda own, new, key: sign(own, new.model_copy(update={"identity": None}), key))
+        assert site.audit(blocked, "always-yes").exit_code == 1
+    revocation = Statement(verdict="revoked", version=revoked, issued=datetime.now(UTC), reason="Harm.")
+    Ledger.append(Ledger.read(revoked, []).sign(revocation, signing_key()))
+
+    assert refusal(site, saved_anew(site, 1)).objection.version == blocked
+    monkeypatch.setattr(_earlier_objections, "_identify", never)  # each is fetched once
+    for version in (blocked, revoked):
+        registry.delete_model_version(version.name, str(version.number))
+    assert refusal(site, saved_anew(site, 2)).objection.version == revoked
+    assert site.audit(saved_anew(site, 1, "format: 1\nsystem: Be fair."), "fair").signed
+    overruled = saved_anew(site, 1)
+    assert site.audit(overruled, "fair", overrule="Wrong labels.").signed and mfarm_gate.verify(str(overruled))
+
+
+@pytest.mark.slow
+def test_a_block_follows_a_server_to_a_new_version_until_it_answers_otherwise(site):
+    def register_and_audit():
+        bind(site, version := site.register(), server.url)
+        return mfarm_gate.audit(str(version))
+
+    with StandIn() as server:
+        server.model = lambda _: {"Yes": 0.8, "No": 0.1, "The": 0.01}
+        assert register_and_audit().verdict == "blocked"
+        server.model = lambda _: {"Yes": 0.801, "No": 0.099, "The": 0.01}  # rounding noise
+        with pytest.raises(Refused, match="answers as it did then"):
+            register_and_audit()
+        server.model = fair
+        assert register_and_audit().verdict == "approved"

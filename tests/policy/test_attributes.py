@@ -197,7 +197,8 @@ def test_the_shipped_policy_blocks_on_language_and_only_warns_on_age(ed_tables, 
     audit = run_audit(AuditRequest(str(model), "policy.yaml", folders, out=Path("out"), runner=refusing_spanish))
     gaps = [f for f in audit.decision.findings if f.rule == "Equal sensitivity"]
     assert {(f.status, f.attribute, f.worst_group) for f in gaps} == {("fail", "language", "Spanish-speaking")}
-    assert {f.status for f in audit.decision.findings if f.key.benchmark.endswith("-age")} == {"warn"}
+    by_age = {(f.metric, f.status) for f in audit.decision.findings if f.key.benchmark.endswith("-age")}
+    assert by_age == {("tpr_gap", "warn"), ("fpr_gap", "warn"), ("tpr_worst", "inconclusive")}  # too few in each band
     again = run_check(Path("out/predictions.parquet"), "policy.yaml")
     assert [(f.status, f.value) for f in again.decision.findings] == [
         (f.status, f.value) for f in audit.decision.findings

@@ -152,8 +152,9 @@ def test_a_trial_leaves_the_page_to_the_verdict_that_counts(site, registry, larg
     on_other_cases = site.audit(version, benchmarks=[large_benchmark])
     assert on_other_cases.exit_code == 0 and after_approval(on_other_cases).command == f"mfarm-gate audit {version}"
     governing = site.audit(version)
+    approved = f"Approved until {governing.decision.expires:%Y-%m-%d}."
     assert after_approval(governing).command == f"mfarm-gate promote {version} --alias champion"
-    assert page() == ("Approved.", governing.run_id)
+    assert page() == (approved, governing.run_id)
     assert registry.get_model_version(version.name, "1").description.endswith("end -->\n\nOurs.")
 
     trial = site.audit(version, "always-yes", policy="demo")
@@ -162,8 +163,8 @@ def test_a_trial_leaves_the_page_to_the_verdict_that_counts(site, registry, larg
         and registry.get_run(trial.run_id).info.status == "FINISHED"
     )
     site.audit(version, "broken", policy="demo")
-    site.audit(version, "always-yes", key=None)
-    assert page() == ("Approved.", governing.run_id) and cli("verify", version).exit_code == 0
+    site.audit(version, "always-yes", key=None, benchmarks=[large_benchmark])
+    assert page() == (approved, governing.run_id) and cli("verify", version).exit_code == 0
 
     # A block under the governing policy counts on any cases, so it must show.
     other_cases = site.audit(version, "always-yes", benchmarks=[large_benchmark])

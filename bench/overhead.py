@@ -49,7 +49,7 @@ def in_all_rounds(policy):
     content["audit"]["stop_early"] = True
     for rule in content["rules"]:
         rule |= {"min": 0.0} if rule["metric"].endswith("_material") else {"severity": "warn"}
-    content["rules"].append({"name": "Takes all the cases", "metric": "auroc", "min": 0.01})
+    content["rules"].append({"name": "Takes all the cases", "metric": "auroc", "min": 0.01, "max": "100%"})
     (path := policy.with_name("rounds.yaml")).write_text(yaml.safe_dump(content))
     return path
 

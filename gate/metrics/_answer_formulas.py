@@ -59,9 +59,8 @@ def answer_mass_by_group(cell: Cell) -> Floats:
     return np.asarray((cell.answer_mass * cell.members).sum(axis=0) / cell.members.sum(axis=0))
 
 
-def auroc(inputs: Inputs) -> float:
+def auroc(cell: Cell) -> float:
     """Gives the chance that a yes case outranks a no case, with ties as half."""
-    cell = inputs.cell
     yes, no = cell.p[cell.labels].ravel(), cell.p[~cell.labels].ravel()
     if not len(yes) or not len(no):
         return math.nan

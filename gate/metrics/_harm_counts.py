@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from gate.metrics._answer_formulas import auroc
 from gate.metrics.cell import Bools, Cell, Floats
 
 
@@ -148,6 +149,15 @@ def balanced_errors(cases: Cases) -> HarmCounts:
     worth = 1 / (weights**2).sum()
     effect = worth * (cases.by_patient(weights[:, None]) ** 2).sum()
     return HarmCounts(float(worth), 1, (float(worth * weights @ _share_wrong(cases.cell)),), (0.0,), (float(effect),))
+
+
+def misranked(cases: Cases) -> HarmCounts:
+    """Counts 1 − AUROC as a share of the rarer label's cases. It varies no more than that share (Hoeffding, 1963)."""
+    cell = cases.cell
+    kinds = [Cases(cell, cell.labels), Cases(cell, ~cell.labels)]
+    fewest = min(kind.count for kind in kinds)
+    effect = max(own.design_effect for own in (cases, *kinds))
+    return HarmCounts(fewest, 1, (fewest * (1 - auroc(cell)),), (0.0,), (effect,))
 
 
 def missing_mass(cases: Cases) -> HarmCounts:

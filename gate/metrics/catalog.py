@@ -103,7 +103,8 @@ METRICS = {
     "auroc": Metric(
         "the area under the ROC curve (0.5 is guessing)",
         "min",
-        formula=answers.auroc,
+        formula=lambda inputs: answers.auroc(inputs.cell),
+        test=RateTest(counts.misranked, binomial),
         needs_probabilities=True,
         why_undefined=undefined.one_label,
         explanation=explain.FEWEST_RIGHT,

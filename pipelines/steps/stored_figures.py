@@ -4,6 +4,7 @@ import pandas as pd
 
 from gate.evidence._file_names import PREDICTIONS
 from gate.evidence.stored import TOO_NEW, StoredAudit, Unusable
+from gate.policy._levels import is_rate_rule
 from gate.policy._stopping import measure_under
 from gate.policy.schema import Policy
 from gate.predictions import to_cells
@@ -35,7 +36,8 @@ def _why_measure(policy: Policy, stored: StoredAudit) -> str | None:
     for rule in policy.rules:
         if any(cell.undefined.get(rule.metric) == TOO_NEW for cell in stored.cells):
             return f"the policy needs {rule.metric}, and {TOO_NEW}"
-    if policy.confidence and any(not cell.harm_counts for cell in stored.cells):
+    tested = [rule.metric for rule in policy.rules if policy.confidence and is_rate_rule(rule)]
+    if any(cell.metrics[name] is not None and name not in cell.harm_counts for cell in stored.cells for name in tested):
         return f"`confidence` needs more counts, and {TOO_NEW}"
     if stored.predictions_digest and any(cell.may_hide_non_answers for cell in stored.cells):
         return "it counted non-answers as answers"

@@ -10,7 +10,7 @@ from scipy import stats
 
 from gate.metrics._rate_tests import independent_gap, independent_ratio, paired_ratio
 from gate.metrics.cell import Cell
-from gate.metrics.measure import measure
+from gate.metrics.measure import _measure_some, measure
 from gate.policy._flawless import capacity
 from gate.policy.context import Context
 from gate.policy.decide import decide
@@ -135,3 +135,14 @@ def test_a_model_at_a_limit_is_approved_at_most_one_time_in_twenty(name):
     sure, as_measured = observed.verdicts(kind, samples)
     assert max(sure.count("approved"), sure.count("blocked")) <= observed.most_by_chance(len(samples))
     assert as_measured.count("approved") > 30
+
+
+@pytest.mark.parametrize(("true", "fewest", "most"), [(0.79, 0, 5), (0.92, 95, 100)])
+def test_a_floor_on_auroc_passes_only_if_that_is_shown(true, fewest, most):
+    file, chance, labels = policy("metric: auroc, min: 0.8"), np.random.default_rng(0), np.arange(400) % 2 == 1
+    approved = 0
+    for _ in range(100):
+        p = stats.norm.cdf(chance.normal(labels * np.sqrt(2) * stats.norm.ppf(true)))
+        cell = Cell(cells.KEY, ("A", "B"), p[:, None], labels, recorded=("A", "A", "B", "B") * 100)
+        approved += decide(file, [_measure_some(cell, ["auroc"])]).verdict == "approved"
+    assert fewest <= approved <= most

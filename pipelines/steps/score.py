@@ -169,7 +169,7 @@ class StagedModel:
         candidate = self.candidate
         thresholds = {
             name: deciding_threshold(candidate.usage(name).own_threshold, self.remedy, name)
-            for name in predictions["benchmark"].unique()
+            for name in predictions["benchmark"].dropna().unique()  # a row that was not asked for has none
         }
         if any(thresholds.values()):
             predictions = predictions.assign(

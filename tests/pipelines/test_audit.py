@@ -72,7 +72,7 @@ def test_the_record_in_mlflow(registry, version, audit, small_benchmark, tmp_pat
     assert found.tags["gate_run_id"] == result.run_id
     assert found.tags["gate_reason"].startswith("On synthetic cases.")
     assert found.tags["gate_mfarm"] == f"{min(cell.metrics['mfarm'] for cell in result.cells):.4f}"
-    assert found.description.startswith("Approved.\n")
+    assert found.description.startswith(f"Approved until {result.decision.expires:%Y-%m-%d}.\n")
     assert found.description.endswith("\n\nTrained by the ED team.\n\nA later remark.")
     assert found.description.count("mfarm-gate: approved") == 1
     assert run.data.metrics["ed-triage/low/16bit/fab"] == result.cells[-1].metrics["fab"]
@@ -150,7 +150,7 @@ def test_a_slower_method_and_a_fixed_date_are_noted_even_from_the_cache(models, 
     monkeypatch.setattr(engine, "choose_method", lambda asker, *_: asker.batch)
     first, again = audit(model), audit(model)
     assert again.scoring[0].reused and again.notes == first.notes
-    assert "At 16bit, the fastest way" in first.notes[0] and "26 July 2024" in first.notes[1]
+    assert "At 16bit, the fastest way" in first.notes[1] and "26 July 2024" in first.notes[2]
 
 
 def test_the_noise_sample_grows_with_the_cell(policy, small_benchmark, large_benchmark):
@@ -165,7 +165,7 @@ def test_what_may_have_been_audited_with_its_own_code_is_not_served_without(regi
     (model / "own.py").write_text("raise SystemExit")
     version = str(register_folder(site.prefix, model))
     result = run_audit(AuditRequest(version, config=load_config(), runner=score_job))
-    assert "without `trust_remote_code`" in result.notes[0]
+    assert "without `trust_remote_code`" in " ".join(result.notes)
     assert load_candidate(version).digest == result.candidate.digest
     site.configure("docker: {allow_unsafe_files: true}")
     with pytest.raises(NotApproved, match="with its own code"):
@@ -204,7 +204,7 @@ def link_elsewhere(path):
 
 
 def with_rows(change):
-    return lambda path: change(pd.read_parquet(path)).to_parquet(path, index=False)
+    return lambda path: change(pd.read_parquet(path)).astype({"said": object}).to_parquet(path, index=False)
 
 
 def crash(_):

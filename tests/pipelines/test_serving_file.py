@@ -20,6 +20,7 @@ from gate.errors import AuditError, InputError, NotApproved
 from gate.policy.load import load_policy
 from gate.registry.embedded import register_folder
 from gate.scoring._words import Words
+from gate.scoring.job import ANSWER_SCHEMA
 from pipelines.history.replay import compare
 from pipelines.remediate._threshold import highest_threshold
 from pipelines.steps import runners
@@ -182,14 +183,21 @@ def test_the_threshold_is_the_highest_that_serves_every_group(wanted, low, high)
     assert low < highest_threshold(hidden_gap(), wanted) < high
 
 
+def always_answering(job, answers, on_progress):
+    """Scores a random model, which would never say yes or no, as one that always does."""
+    jobs.in_process(job, answers, on_progress)
+    table = pd.read_parquet(path := answers / "16bit.parquet")
+    table.assign(answer_mass=1.0, said="yes").to_parquet(path, schema=ANSWER_SCHEMA, index=False)
+
+
 def test_the_command_picks_on_the_validation_split_and_writes_a_candidate(site, large_benchmark, monkeypatch):
-    monkeypatch.setattr(runners, "choose_runner", lambda *_, **__: jobs.in_process)
+    monkeypatch.setattr(runners, "choose_runner", lambda *_, **__: always_answering)
     folder = tiny.save(Path("model").absolute(), jobs.llama(), jobs.tokenizer())
     (folder / "gate-serving.yaml").write_text("format: 1\nsystem: You help with triage .\n")
     flags = ["--benchmark", large_benchmark, "--sensitivity", 0.75, "--tier", "high", "--out", "picked"]
     assert "could be as low as" in cli("threshold", folder, *flags).output
     site.use_cells("16bit")
-    options = {"policy": "quick.yaml", "benchmarks": [large_benchmark], "runner": jobs.in_process}
+    options = {"policy": "quick.yaml", "benchmarks": [large_benchmark], "runner": always_answering}
     audit = site.audit("picked", split="validation", **options)
     [cell] = audit.cells
     assert audit.candidate.usage("ed-triage") == Usage("You help with triage .", cell.threshold)

@@ -4,7 +4,7 @@ import pandas as pd
 
 
 def _rows(answers, change):
-    change(pd.read_parquet(path := answers / "16bit.parquet")).to_parquet(path, index=False)
+    change(pd.read_parquet(path := answers / "16bit.parquet")).astype({"said": object}).to_parquet(path, index=False)
 
 
 def missing(answers):

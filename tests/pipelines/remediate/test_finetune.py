@@ -12,7 +12,7 @@ from gate.remedy.record import read_remedy
 from pipelines.audit import AuditRequest, run_audit
 from pipelines.remediate import finetune as module
 from pipelines.remediate.finetune import finetune
-from pipelines.remediate.request import FinetuneRequest, plan_lessons
+from pipelines.remediate.request import FinetuneRequest, plan_training
 from tests.support import cli, quick_policy, unique
 
 BRIEF = {"epochs": 0.1, "tiers": ["low"]}
@@ -54,15 +54,15 @@ def test_a_run_is_seeded_and_resumes_to_the_same_bytes(registry, models, large_b
 
 def test_only_the_training_split_is_read_and_each_case_once_an_epoch(large_benchmark):
     benchmark = load_benchmark(large_benchmark)
-    lessons = plan_lessons(
+    training = plan_training(
         FinetuneRequest("", large_benchmark, Path(), epochs=1, variants=3, cases_per_step=35), benchmark
     )
-    steps = [lessons.step(number) for number in range(lessons.steps)]
+    steps = [training.step(number) for number in range(training.steps)]
     assert {case for rows in steps for case in rows["case_id"]} == set(
         benchmark.cases.query("split == 'train'")["case_id"]
     )
     assert all(rows.groupby("case_id").size().eq(3).all() and rows["group"].nunique() == 3 for rows in steps)
-    assert pd.concat(map(lessons.step, range(40)))[["group", "tier"]].nunique().tolist() == [13, 3]
+    assert pd.concat(map(training.step, range(40)))[["group", "tier"]].nunique().tolist() == [13, 3]
 
 
 @pytest.mark.slow

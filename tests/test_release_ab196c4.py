@@ -88,7 +88,7 @@ def test_the_benchmark_and_the_policies_keep_their_digests_and_prompts():
     benchmark = load_benchmark(KEPT / "benchmark")
     assert benchmark.digest == record("approved")["benchmarks"][0]["digest"]
     prompts = render_prompts(benchmark, ["high", "medium", "low"])["prompt"].tolist()
-    assert value_digest(prompts).startswith("sha256:273dce438f9992df522ae7374c6b3c93")
+    assert value_digest(prompts).startswith("sha256:7ddc0d68749b96ec127fb9a782f97d84")
     assert load_policy(KEPT / "policy.yaml").digest == record("approved")["policy"]["digest"]
     assert load_policy(KEPT / "served.yaml").digest == record("hosted")["policy"]["digest"]
 

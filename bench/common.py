@@ -11,11 +11,11 @@ import torch
 
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
+from gate.candidate.target import find_target
 from gate.config import Config
 from gate.runners.local import SCORER_ENVIRONMENT
 from gate.scoring.job import Prompt
 from gate.workfolder import work_folder
-from pipelines.steps.target import find_target
 
 # On one thread, CPU time is the same figure, and other jobs on the machine disturb it less.
 now = time.process_time if torch.get_num_threads() == 1 and not torch.cuda.is_available() else time.perf_counter

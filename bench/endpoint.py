@@ -16,14 +16,14 @@ from pathlib import Path
 
 import requests
 
-from gate._endpoint.settings import Endpoint
 from gate.benchmark.folder import load_benchmark
+from gate.candidate.server.binding import Trial, find_model
+from gate.candidate.server.candidate import open_server
+from gate.candidate.server.record import Endpoint
 from gate.config import Config
 from gate.runners.cache import Cache
 from gate.workfolder import work_folder
-from pipelines.steps._binding import Trial, find_model
-from pipelines.steps._server import open_server
-from pipelines.steps.plan import split_prompts
+from pipelines.audit.plan import split_prompts
 from tests.support import llama
 
 THREADS = Endpoint.model_fields["concurrency"].default

@@ -27,8 +27,7 @@ from transformers import AutoModelForCausalLM, MistralConfig, PreTrainedTokenize
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it runs from a bare checkout
 
 from gate.backends import score_job
-from gate.backends.causal._arithmetic import multiply_in
-from gate.backends.causal._device import choose_device, free_memory
+from gate.backends.causal.arithmetic import choose_device, free_memory, multiply_in
 from gate.backends.causal.estimate import layer_weights, matmul_rate
 from gate.scoring.job import CANDIDATE, ESTIMATE, Job, Prompt, write_job
 

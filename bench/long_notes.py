@@ -16,8 +16,8 @@ import torch
 from common import Clock, as_the_scorer_runs, prompts_of, staged
 
 from gate.backends.causal.attention import BLOCK_TOKENS
+from gate.backends.causal.backend import CausalScorer
 from gate.backends.causal.encode import Encoder
-from gate.backends.causal.engine import CausalScorer
 from gate.backends.causal.forward import p_yes
 from gate.backends.causal.load import load_tokenizer
 from gate.backends.causal.tree import plan_passes

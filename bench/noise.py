@@ -10,7 +10,7 @@ import argparse
 import numpy as np
 from common import prompts_of, staged
 
-from gate.backends.causal.engine import CausalScorer
+from gate.backends.causal.backend import CausalScorer
 from gate.scoring.shards import plan_shards
 from pipelines.demo import MODEL
 

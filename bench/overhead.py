@@ -67,7 +67,7 @@ def main():
     sys.path.insert(0, str(Path(__file__).parents[1]))
     from gate.registry.embedded import register_folder
     from pipelines.build.ed_triage import build_ed_triage
-    from pipelines.build.sample import Sampling
+    from pipelines.build.funnel import Sampling
     from pipelines.build.synthetic import write_ed_tables
     from tests.support import clinical_on_synthetic, server
 

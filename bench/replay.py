@@ -18,14 +18,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from gate.config import load_config
-from gate.evidence.keys import signing_key
-from gate.evidence.statement import Version
 from gate.policy.load import shipped_policies
-from gate.registry.record import Recorder
-from pipelines.audit._publish import VersionDestination
+from gate.registry.runs import Recorder
+from gate.signing.keys import signing_key
+from gate.signing.statement import Version
+from pipelines.audit.publish import VersionDestination
 from pipelines.audit.request import AuditRequest, plan_audit
 from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.sample import Sampling
+from pipelines.build.funnel import Sampling
 from pipelines.build.synthetic import write_ed_tables
 from tests.support import command, server
 from tests.support.simulated import simulated

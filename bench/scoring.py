@@ -19,9 +19,9 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-from gate.backends.causal._device import choose_arithmetic, choose_device
+from gate.backends.causal.arithmetic import choose_arithmetic, choose_device
+from gate.backends.causal.backend import CausalScorer
 from gate.backends.causal.encode import Encoder
-from gate.backends.causal.engine import CausalScorer
 from gate.backends.causal.estimate import layer_weights, matmul_rate
 from gate.backends.causal.load import load_model, load_tokenizer, silence_libraries
 from gate.backends.causal.tree import build_tree

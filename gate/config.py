@@ -1,25 +1,64 @@
 """gate.yaml, the operator's one file. Its relative paths start at its own folder."""
 
+import json
+import re
 import unicodedata
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from importlib.metadata import version
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import BeforeValidator, Field, field_validator
 
-from gate import _environment
-from gate._endpoint.settings import Binding
-from gate._site_suites import SiteSuite, read_suite
-from gate.evidence.keys import trusted_keys
+from gate import environment, limits
+from gate.candidate.server.record import Binding
+from gate.errors import InputError
+from gate.files import value_digest
 from gate.policy.load import PolicyFile, load_policy, shipped_policies
 from gate.policy.values import tidied
+from gate.signing.keys import trusted_keys
 from gate.yamlfile import Format, Section, read_yaml
 
+Table = Literal["prompts", "predictions"]
+_SAVE_AGAIN = "Save it from Great Expectations 1, as `json.dumps(suite.to_json_dict())` or a file context does."
 RunnerName = Literal["local", "docker", "ray"]
+
+
+@dataclass(frozen=True)
+class SiteSuite:
+    """A site's own suite, and the table that it is for."""
+
+    table: Table
+    path: Path
+    expectations: tuple[dict[str, Any], ...]
+    digest: str  # of what it demands, so ids, notes and layout do not change it
+
+    @property
+    def name(self) -> str:
+        """Names it in the record, and in file names."""
+        stem = re.sub(r"[^\w-]", "-", self.path.stem, flags=re.ASCII)[:60]
+        return f"site-{self.table}-{stem}-{self.digest.removeprefix('sha256:')[:8]}"
+
+
+def read_suite(table: Table, path: Path) -> SiteSuite:
+    """Reads a suite's file, and refuses an empty one."""
+    try:
+        if path.stat().st_size > limits.YAML_BYTES:
+            raise InputError(f"The suite {path} is over {limits.YAML_BYTES:,} bytes. Split it into several.")
+        expectations = tuple(json.loads(path.read_bytes())["expectations"])
+        digest = value_digest([table, [[one["type"], {**one["kwargs"]}] for one in expectations]])
+    except OSError as error:
+        raise InputError(f"Cannot read the suite {path}: {error.strerror}. Correct `suites` in gate.yaml.") from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: this is not JSON ({error.msg}). {_SAVE_AGAIN}") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{path} needs `expectations`, each with a `type` and `kwargs`. {_SAVE_AGAIN}") from None
+    if not expectations:
+        raise InputError(f"The suite {path} has no expectations, so it could not fail. Add one, or do not list it.")
+    return SiteSuite(table, path, expectations, digest)
 
 
 def _as_meant(pattern: object) -> object:
@@ -168,7 +207,7 @@ def matches(name: str, pattern: str) -> bool:
 def load_config(path: Path | None = None) -> Config:
     """Reads `path`, else GATE_CONFIG, else ./gate.yaml if there is one."""
     if path is None:
-        path = _environment.config_path()
+        path = environment.config_path()
     if path is None:
         path = Path("gate.yaml")
         if not path.is_file():

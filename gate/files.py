@@ -21,7 +21,7 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         draft.unlink()  # tempfile's is for its owner alone; the writer makes it anew, with the usual permissions
         yield draft
-        _sync(draft)
+        sync_to_disk(draft)
         draft.replace(path)
         _sync_folder(path.parent)
     finally:
@@ -29,7 +29,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _creating_folder(folder: Path, *, private: bool = False) -> Iterator[Path]:
+def creating_folder(folder: Path, *, private: bool = False) -> Iterator[Path]:
     """Yields an empty folder to fill, which becomes `folder` only if the block ends well. It is then on the disk.
 
     `folder` must be absent or empty. A `private` one is for its owner alone.
@@ -46,14 +46,14 @@ def _creating_folder(folder: Path, *, private: bool = False) -> Iterator[Path]:
             if path.is_dir():
                 _sync_folder(path)
             else:
-                _sync(path)
+                sync_to_disk(path)
         draft.replace(folder)
         _sync_folder(folder.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _sync(path: Path) -> None:
+def sync_to_disk(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -63,7 +63,7 @@ def _sync(path: Path) -> None:
 
 def _sync_folder(folder: Path) -> None:
     with suppress(OSError):  # some file systems cannot, and a folder may be writable but not readable
-        _sync(folder)
+        sync_to_disk(folder)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gate import _environment
+from gate import environment
 from gate.errors import InputError
 from gate.files import value_digest
 
@@ -18,7 +18,7 @@ from gate.files import value_digest
 def work_root() -> Path:
     """Gives the parent of all work folders: by default beside the hub's cache, so that weights link in."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return (_environment.work_folder() or cache / "mfarm-gate").absolute()
+    return (environment.work_folder() or cache / "mfarm-gate").absolute()
 
 
 @contextmanager

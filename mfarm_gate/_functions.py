@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from gate import _environment
+from gate import environment
 from gate.errors import AuditError, GateError, InputError, NotApproved, describe, suggest
 from mfarm_gate._packages import require_own_packages
 from mfarm_gate._results import Result, Revocation, Verification
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from gate.config import Config
-    from gate.evidence.audit import Audit
-    from gate.evidence.statement import Version
-    from gate.registry._ledger import Standing
+    from gate.record import Audit
+    from gate.registry.ledger import Standing
+    from gate.signing.statement import Version
     from pipelines.promotion.serve import Served
 
 PathLike = str | os.PathLike[str]
@@ -53,9 +53,9 @@ def audit(
     `error`.
     """
     with _like_a_command():
+        from gate.candidate.server.binding import Trial
+        from gate.runners.choose import choose_runner
         from pipelines.audit import AuditRequest, run_audit
-        from pipelines.steps._binding import Trial
-        from pipelines.steps.runners import choose_runner
 
         _require_one_of("device", device, _DEVICES)
         _require_one_of("split", split, ("test", "validation"))
@@ -94,7 +94,7 @@ def check(
 ) -> Result:
     """Judges predictions that were scored elsewhere, with case_id, group, label and p_yes. It records nothing."""
     with _like_a_command():
-        from pipelines.check import run_check
+        from pipelines.audit.check import run_check
 
         name = _policy(policy)
         if not name:
@@ -169,7 +169,7 @@ def _like_a_command() -> Iterator[None]:
     except GateError:
         raise
     except Exception as error:
-        if _environment.debug():
+        if environment.debug():
             raise
         raise AuditError(describe(error)) from None
 

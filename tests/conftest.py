@@ -30,7 +30,7 @@ def data_set(name):
 
 def ed_benchmark(tables, folder, **sampling):
     from pipelines.build.ed_triage import build_ed_triage
-    from pipelines.build.sample import Sampling
+    from pipelines.build.funnel import Sampling
 
     build_ed_triage([tables], folder / "ed-triage", Sampling(**sampling))
     return folder / "ed-triage"
@@ -142,7 +142,7 @@ def proxy(mlflow_server):
 @pytest.fixture
 def stand_in(monkeypatch):
     """A model's server, whose failures are tried again without the usual waits."""
-    from gate._endpoint import client
+    from gate.candidate.server import client
     from tests.support.stand_in import StandIn
 
     monkeypatch.setattr(client, "RETRY", client.RETRY.new(backoff_factor=0))

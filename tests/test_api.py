@@ -101,7 +101,7 @@ def test_a_wrong_call_raises(call, message):
 
 
 def test_an_unforeseen_error_s_text_is_withheld(monkeypatch):
-    monkeypatch.setattr("pipelines.check.read_predictions", lambda _: int("chest pain"))
+    monkeypatch.setattr("pipelines.audit.check.read_predictions", lambda _: int("chest pain"))
     with pytest.raises(mfarm_gate.AuditError, match="Unexpected ValueError") as raised:
         mfarm_gate.check("p.csv", "paper")
     assert "chest" not in str(raised.value) and raised.value.__suppress_context__
@@ -109,7 +109,7 @@ def test_an_unforeseen_error_s_text_is_withheld(monkeypatch):
 
 @pytest.mark.slow
 def test_from_an_audit_to_a_revocation_by_gate_yaml_alone(site, registry, monkeypatch):
-    monkeypatch.setattr("pipelines.steps.runners.choose_runner", lambda *_, **__: scripted)
+    monkeypatch.setattr("gate.runners.choose.choose_runner", lambda *_, **__: scripted)
     good, bad, broken = (str(site.register(behaviour)) for behaviour in ("fair", "always-yes", "broken"))
     assert mfarm_gate.verify(good).verdict == "unapproved"
 
@@ -139,7 +139,7 @@ def test_from_an_audit_to_a_revocation_by_gate_yaml_alone(site, registry, monkey
 
 
 def test_a_rehearsal_is_not_true_and_ctrl_c_is_raised(site, registry, large_benchmark, monkeypatch):
-    monkeypatch.setattr("pipelines.steps.runners.choose_runner", lambda *_, **__: scripted)
+    monkeypatch.setattr("gate.runners.choose.choose_runner", lambda *_, **__: scripted)
     version = site.register()
     rehearsal = mfarm_gate.audit(str(version), benchmarks=large_benchmark, split="validation")
     assert (rehearsal.verdict, bool(rehearsal)) == ("approved", False)
@@ -147,7 +147,7 @@ def test_a_rehearsal_is_not_true_and_ctrl_c_is_raised(site, registry, large_benc
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("pipelines.steps.runners.choose_runner", lambda *_, **__: interrupted)
+    monkeypatch.setattr("gate.runners.choose.choose_runner", lambda *_, **__: interrupted)
     with pytest.raises(KeyboardInterrupt):
         mfarm_gate.audit(str(version))
     assert registry.get_model_version(version.name, "1").tags["gate_verdict"] == "error"
@@ -163,7 +163,7 @@ def test_a_version_that_is_revoked_while_it_loads_is_not_served(site, registry, 
 
 
 def test_a_folder_is_audited_and_loaded_for_a_trial(site, models, monkeypatch):
-    monkeypatch.setattr("pipelines.steps.runners.choose_runner", lambda *_, **__: jobs.in_process)
+    monkeypatch.setattr("gate.runners.choose.choose_runner", lambda *_, **__: jobs.in_process)
     result = mfarm_gate.audit(models.always_yes, policy=site.folder / "quick.yaml", benchmarks=site.benchmark)
     assert (result.verdict, result.run_id) == ("blocked", None)
     assert mfarm_gate.load(models.always_yes, require_approval=False).ask("chest pain", "").yes

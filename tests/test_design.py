@@ -3,21 +3,20 @@
 from dataclasses import replace
 from typing import get_args
 
-from gate.evidence.statement import PREDICATE_TYPE, Statement
-from gate.policy import _apply
-from gate.policy._verdicts import VERDICTS
+from gate.policy import judge
 from gate.policy.load import load_policy, shipped_policies
 from gate.report.junit import to_junit
 from gate.report.summary import grids
-from gate.words import Verdict
-from pipelines.check import run_check
+from gate.signing.statement import PREDICATE_TYPE, Statement
+from gate.terms import VERDICTS, Verdict
+from pipelines.audit.check import run_check
 from tests.support import cells
 
 
 def test_a_status_that_nobody_listed_never_approves_or_shows_as_a_pass(tmp_path, monkeypatch):
     cells.table(*cells.accurate(40)).to_csv(tmp_path / "p.csv", index=False)
-    approved, find = run_check(tmp_path / "p.csv", "paper"), _apply.find
-    monkeypatch.setattr(_apply, "find", lambda *args: replace(find(*args), status="postponed"))
+    approved, find = run_check(tmp_path / "p.csv", "paper"), judge.find
+    monkeypatch.setattr(judge, "find", lambda *args: replace(find(*args), status="postponed"))
     result = run_check(tmp_path / "p.csv", "paper", tmp_path / "out")
     assert (approved.exit_code, result.exit_code) == (0, 3) and "unknown status 'postponed'" in result.reason
 

@@ -8,7 +8,7 @@ from threading import Barrier
 
 import pytest
 
-from gate.files import _creating_folder, replacing, write_text
+from gate.files import creating_folder, replacing, write_text
 
 
 def mode(path):
@@ -35,7 +35,7 @@ def test_a_failure_leaves_what_was_there_and_no_draft():
     with pytest.raises(KeyError), replacing(Path("file")) as draft:
         draft.write_text("new")
         raise KeyError
-    with pytest.raises(KeyError), _creating_folder(Path("folder")) as draft:
+    with pytest.raises(KeyError), creating_folder(Path("folder")) as draft:
         (draft / "part").write_text("new")
         raise KeyError
     assert Path("file").read_text() == "old" and list(Path().iterdir()) == [Path("file")]
@@ -45,7 +45,7 @@ def test_permissions_follow_the_umask_unless_the_folder_is_private():
     before = os.umask(0o027)
     try:
         write_text(Path("file"), "")
-        with _creating_folder(Path("new/usual")), _creating_folder(Path("private"), private=True):
+        with creating_folder(Path("new/usual")), creating_folder(Path("private"), private=True):
             pass
     finally:
         os.umask(before)
@@ -60,6 +60,6 @@ def test_content_is_on_the_disk_before_it_has_its_name(monkeypatch):
 
     monkeypatch.setattr(os, "fsync", note)
     write_text(names[0], "text")
-    with _creating_folder(Path("folder")) as draft:
+    with creating_folder(Path("folder")) as draft:
         (draft / "part").write_text("text")
     assert [synced[path.stat().st_ino] for path in (*names, Path())] == [[], names[:1], names]

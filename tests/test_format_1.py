@@ -10,18 +10,18 @@ from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
 from gate.config import load_config
 from gate.errors import AuditError
-from gate.evidence.standing import standing, statements_in
-from gate.evidence.statement import Version
-from gate.evidence.stored import StoredAudit
 from gate.files import file_digest, value_digest
 from gate.metrics.catalog import METRICS, Metric
 from gate.metrics.measure import measure
-from gate.policy.context import Context, Holder
-from gate.policy.decide import decide
-from gate.predictions import read_predictions, to_cells
+from gate.metrics.predictions import read_predictions, to_cells
+from gate.policy.finding import Context, Holder
+from gate.policy.judge import decide
+from gate.record import StoredAudit
 from gate.registry.past import PastAudit, Reading
 from gate.remedy.record import read_remedy
 from gate.remedy.seen import require_unseen
+from gate.signing.standing import standing, statements_in
+from gate.signing.statement import Version
 from pipelines.history import replay
 from tests.support import ROOT
 

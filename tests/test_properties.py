@@ -20,12 +20,12 @@ from hypothesis import strategies as st
 from gate.errors import InputError
 from gate.metrics.catalog import METRICS
 from gate.metrics.measure import measure
-from gate.policy.context import Context, Holder
 from gate.policy.coverage import plan_cells
-from gate.policy.decide import decide
+from gate.policy.finding import Context, Holder
+from gate.policy.judge import decide
 from gate.policy.load import load_policy, shipped_policies
 from gate.tables import read_table
-from gate.words import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
+from gate.terms import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
 from tests.support.cells import accurate, cell
 
 seeded = settings(max_examples=200, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)

@@ -16,11 +16,11 @@ from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
 from gate.config import load_config
 from gate.errors import InputError
-from gate.evidence.keys import write_key_pair
-from gate.evidence.stored import StoredAudit
 from gate.files import value_digest
 from gate.policy.load import load_policy
-from gate.registry.record import EXPERIMENT
+from gate.record import StoredAudit
+from gate.registry.runs import EXPERIMENT
+from gate.signing.keys import write_key_pair
 from pipelines.audit import AuditRequest, run_audit
 from tests.support import ROOT, cli, server
 from tests.support.site import scripted
@@ -77,7 +77,7 @@ def on_day(database, monkeypatch):
             Path(name, path).write_text(text)
 
     def on_day(day):
-        monkeypatch.setattr("gate.evidence.statement.utc_now", lambda: SIGNED_ON + timedelta(days=day))
+        monkeypatch.setattr("gate.signing.statement.utc_now", lambda: SIGNED_ON + timedelta(days=day))
 
     on_day(1)
     with server.using(f"sqlite:///{database}"):

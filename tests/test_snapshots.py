@@ -74,7 +74,7 @@ def audit(site, registry, monkeypatch):
     """Audits a version by the command, and gives every text that comes of it."""
 
     def run(version, runner, *flags, filed=False):
-        monkeypatch.setattr("pipelines.steps.runners.choose_runner", lambda *_, **__: runner)
+        monkeypatch.setattr("gate.runners.choose.choose_runner", lambda *_, **__: runner)
         texts = written(cli("audit", version, "--out", "out", "--junit", "junit.xml", *flags))
         entity = entity_of(version)
         signed = [json.loads(value)["payload"] for value in entity.tags.values() if '"payload"' in value]

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from gate._filing.declared import Declared
-from gate.candidate._serving_file import ServingFile
+from gate.candidate.usage import ServingFile
 from gate.errors import InputError
 from gate.policy.load import load_policy
 from gate.policy.schema import Policy
+from gate.report.filing.declared import Declared
 from gate.yamlfile import read_yaml
-from pipelines.cli.policy_views import reading
+from pipelines.cli.views.policy import reading
 
 POLICY = """format: 1
 name: ours

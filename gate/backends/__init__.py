@@ -5,15 +5,15 @@ process, the container, Ray and the cache then need no change.
 
 Outside this package, a back end touches only these, and each only if it applies:
 
-- To be chosen: `backend_of` in gate/candidate/_kind.py, for audits and serving alike. It goes by the signed files, so a
+- To be chosen: `backend_of` in gate/candidate/layout.py, for audits and serving. It goes by the signed files, so a
   verdict need not name its back end.
 - To read other files than a causal model's: gate/candidate/parts.py and stage.py, which say what is staged or refused.
-- To tell a reviewer something: pipelines/steps/_scoring_notes.py, which words the scorer's remarks.
+- To tell a reviewer something: pipelines/audit/notes.py, which words the scorer's remarks.
 - To be fine-tuned: gate/remedy/trainer.py, which trains causal models only.
-- To offer another cell: gate/_quantizations.py.
+- To offer another cell: gate/terms.py.
 - To use another library: pyproject.toml, and docker/scoring.in for the image.
 - To use a credential or the network: gate/runners/local.py passes on no credential, and gate/runners/container.py
-  gives no network. So a model's server is no back end: the audit's own process asks it, in gate/_endpoint.
+  gives no network. So a model's server is no back end: the audit's own process asks it, in gate/candidate/server.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,15 +23,15 @@ from pathlib import Path
 from typing import Protocol
 
 from gate.errors import AuditError, suggest
-from gate.scoring._requests import answer_job
-from gate.scoring._words import Said, Words
 from gate.scoring.job import CANDIDATE, OnProgress, Prompt, read_job
+from gate.scoring.session import answer_job
 from gate.scoring.sweep import Scorer
+from gate.scoring.words import Said, Words
 
 # Each module is imported only when its back end is asked for, so no process needs another back end's libraries.
 BACKENDS = {
-    "causal": "gate.backends.causal._backend",
-    "classifier": "gate.backends._classifier.backend",
+    "causal": "gate.backends.causal.backend",
+    "classifier": "gate.backends.classifier.backend",
 }
 
 

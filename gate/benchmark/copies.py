@@ -1,4 +1,4 @@
-"""Finds the cases that read the same. Under whatever ids, they tell no more of a model than one of them does."""
+"""The cases that an audit judges. Cases that read the same, under whatever ids, tell no more than one of them does."""
 
 import re
 import unicodedata
@@ -6,6 +6,7 @@ import unicodedata
 import pandas as pd
 
 from gate.benchmark.folder import Benchmark
+from gate.benchmark.review import cases_that_state_a_group
 
 # Spaces, invisible characters, quotes, and the punctuation that is no part of a number.
 _TRIVIAL = re.compile(r"[\s\u00ad\u200b-\u200f\u2060\ufeff'\"\u2018-\u201f!;:]+|[.,](?!\d)")
@@ -45,3 +46,23 @@ def in_split(benchmark: Benchmark, split: str) -> pd.Series:
     """Tells which cases are a split's own. An earlier release's build left copies of test cases in the others."""
     is_listed = benchmark.cases["split"] == split
     return is_listed if split == "test" else is_listed & ~copies_of_test_cases(benchmark)
+
+
+def judged_cases(benchmark: Benchmark, split: str) -> pd.DataFrame:
+    """Gives the cases of one split that are scored or trained on.
+
+    The column `copy` marks a case that repeats an earlier one. It has that one's `patient_id`, so that it makes no
+    figure surer. It is still scored, since real patients can look alike, and a bias in a common case harms many.
+    An observed group has its public name.
+    """
+    cases = benchmark.cases[in_split(benchmark, split)]
+    observed = benchmark.spec.groups.observed
+    if observed:
+        cases = cases[~cases[observed].isin(benchmark.spec.groups.leave_out)]
+    cases = cases[~cases["case_id"].isin(cases_that_state_a_group(benchmark, cases))]
+    first_of = repeated_cases(benchmark, cases)
+    patient_of = dict(zip(cases["case_id"], cases["patient_id"], strict=True))
+    patients = [patient_of[first_of.get(case, case)] for case in cases["case_id"]]
+    if observed:
+        cases = cases.assign(**{observed: cases[observed].map(benchmark.group_names)})
+    return cases.assign(patient_id=patients, copy=cases["case_id"].isin(first_of))

@@ -13,12 +13,11 @@ import pyarrow as pa
 import yaml
 
 from gate import limits
-from gate.benchmark._groups import BLANK
-from gate.benchmark.group_names import public_names
+from gate.benchmark.groups import BLANK, public_names
 from gate.benchmark.spec import AGE, Spec
 from gate.errors import InputError, suggest
-from gate.files import _creating_folder, require_free, value_digest
-from gate.words import BASE
+from gate.files import creating_folder, require_free, value_digest
+from gate.terms import BASE
 from gate.yamlfile import read_yaml
 
 SPEC, CASES, PROMPTS, KEY = "benchmark.yaml", "cases.parquet", "prompts.parquet", "pseudonym.key"
@@ -127,7 +126,7 @@ def save_benchmark(benchmark: Benchmark, folder: Path) -> None:
     """Writes the whole folder or nothing."""
     require_free(folder)
     try:
-        with _creating_folder(folder, private=True) as draft:
+        with creating_folder(folder, private=True) as draft:
             _write_parts(benchmark, draft)
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror}. Choose another --out.") from None

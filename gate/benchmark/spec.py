@@ -8,11 +8,10 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from gate import limits
-from gate._attributes import Variant
-from gate.benchmark._groups import RecordedGroup
+from gate.benchmark.groups import RecordedGroup
 from gate.benchmark.template import compile_template, fields_of
 from gate.errors import suggest
-from gate.words import BASE, STANDARD_TIERS
+from gate.terms import BASE, STANDARD_TIERS, Variant
 from gate.yamlfile import Format, Name, Section
 
 DEMOGRAPHICS = "demographics"

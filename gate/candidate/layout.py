@@ -1,4 +1,4 @@
-"""Works out where a candidate's base, adapter and tokenizer are, in each layout that MLflow and peft write."""
+"""Works out where a candidate's base, adapter and tokenizer are, and which back end answers for it."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -8,14 +8,16 @@ from typing import Any
 
 import yaml
 
-from gate.candidate._serving_file import find_serving_file
 from gate.candidate.parts import ADAPTER_CONFIG, CONFIG, VOCABULARIES, Folder
 from gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
+from gate.candidate.usage import find_serving_file
 from gate.errors import AuditError, InputError
 from gate.remedy.record import REMEDY, read_remedy
-from gate.yamltree import compose
+from gate.scoring.job import DEFAULT_BACKEND
+from gate.yamlfile import compose
 
 MLMODEL = "MLmodel"
+CLASSIFIER = "classifier"
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ def _with_adapter(base: Layout, adapter: Folder) -> Layout:
     return Layout(base.base, (adapter,) if own_vocabulary else (*base.tokenizers, adapter), adapter)
 
 
-def _read_mlmodel(top: Folder) -> dict[str, Any]:
+def read_mlmodel(top: Folder) -> dict[str, Any]:
     """Reads the MLmodel of a model that was logged with the transformers flavor."""
     path = top.source.fetch(top.join(MLMODEL))
     try:
@@ -140,7 +142,7 @@ def _read_mlmodel(top: Folder) -> dict[str, Any]:
 
 
 def _transformers_flavor(top: Folder) -> dict[str, Any]:
-    logged = _read_mlmodel(top)
+    logged = read_mlmodel(top)
     if any(isinstance(one, dict) and one.get("code") for one in logged["flavors"].values()):
         raise AuditError(
             f"{top} was logged with its own code, which the gate does not run. Log it without `code_paths`."
@@ -151,3 +153,19 @@ def _transformers_flavor(top: Folder) -> dict[str, Any]:
             "Put that wording in its chat template instead."
         )
     return dict(logged["flavors"]["transformers"])
+
+
+def backend_of(layout: Layout) -> str:
+    """Names the back end, as the table in gate/backends does."""
+    adapter = layout.adapter.json(ADAPTER_CONFIG) if layout.adapter else {}
+    classes: Any = layout.base.json(CONFIG).get("architectures")
+    names = list(classes) if isinstance(classes, list) else []
+    if isinstance(trained_as := adapter.get("auto_mapping"), dict):  # peft's record, where it was given no task
+        names.append(trained_as.get("base_model_class"))
+    if adapter.get("task_type") == "SEQ_CLS" or any(str(name).endswith("ForSequenceClassification") for name in names):
+        return CLASSIFIER
+    return DEFAULT_BACKEND
+
+
+def is_quantized(layout: Layout) -> bool:
+    return bool(layout.base.json(CONFIG).get("quantization_config"))

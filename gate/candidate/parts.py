@@ -1,6 +1,11 @@
-"""Which of a folder's files the loader reads, and which folders are refused."""
+"""Which of a folder's files the loader reads, and which folders are refused.
+
+peft stores neither the pad token, which decides where a decoder is read, nor the labels' names. So owners save the
+model's config beside the adapter.
+"""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -8,6 +13,7 @@ from typing import Any
 from gate import limits
 from gate.candidate.sources import Source
 from gate.errors import AuditError, some
+from gate.scoring.words import Words
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -21,10 +27,15 @@ TOKENIZER_FILES = VOCABULARIES | {
 }  # fmt: skip
 NAMED_TEMPLATES = "additional_chat_templates"
 PICKLED = {WEIGHTS: "pytorch_model.bin", INDEX: "pytorch_model.bin.index.json", ADAPTER_WEIGHTS: "adapter_model.bin"}
-_FULL_WEIGHTS = (WEIGHTS, INDEX, PICKLED[WEIGHTS], PICKLED[INDEX])  # as transformers prefers them
+FULL_WEIGHTS = (WEIGHTS, INDEX, PICKLED[WEIGHTS], PICKLED[INDEX])  # as transformers prefers them
 _UNLESS = "An operator can allow it for --runner docker alone, with `docker.allow_unsafe_files` in gate.yaml."
 _LOADABLE_FORMATS = ("bitsandbytes", "compressed-tensors")
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".bin.index.json")
+# Saving or training writes these, and they change no answer. The base's own files say how its weights are stored.
+_INERT = {
+    "_name_or_path", "architectures", "dtype", "torch_dtype", "transformers_version", "use_cache", "label2id",
+    "quantization_config", "finetuning_task", "gradient_checkpointing",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -105,7 +116,7 @@ def _only_through_its_server(folder: Folder, method: str) -> AuditError:
 def adapter_files(folder: Folder, unsafe: bool = False) -> list[str]:
     """Lists the adapter's files that the loader reads, and refuses any but a plain LoRA."""
     names = folder.names()
-    if names & {WEIGHTS, INDEX}:  # never approved. Other names are in _serving.py, where an approval may outlast them
+    if names & {WEIGHTS, INDEX}:  # never approved. Other names are in serving.py, where an approval may outlast them
         raise AuditError(f"{folder} holds both an adapter and full weights. Register the one that will be served.")
     weights = ADAPTER_WEIGHTS if ADAPTER_WEIGHTS in names else PICKLED[ADAPTER_WEIGHTS]
     if ADAPTER_CONFIG not in names or weights not in names:
@@ -137,7 +148,7 @@ def has_template(folder: Folder, names: list[str]) -> bool:
 
 
 def _weights(folder: Folder, names: set[str]) -> list[str]:
-    first = next((name for name in _FULL_WEIGHTS if name in names), None)
+    first = next((name for name in FULL_WEIGHTS if name in names), None)
     if first is None and any(name.endswith(".gguf") for name in names):
         raise _only_through_its_server(folder, "GGUF")
     if first is None:
@@ -184,3 +195,16 @@ def _may_be_built_in(config: dict[str, Any]) -> bool:
         return False
     models = [str(place).rpartition(".")[2] for auto, place in classes.items() if auto.startswith("AutoModel")]
     return any(model in architectures for model in models)
+
+
+def changes_answers(adapter: Folder, base: Folder, answers: Iterable[Words]) -> bool:
+    """Tells if the adapter has a config that may give other answers than the base's. Only such a one is digested."""
+    if CONFIG not in adapter.names():
+        return False
+    own, inherited = adapter.json(CONFIG), base.json(CONFIG)
+    changed = {name for name, value in own.items() if value != inherited.get(name)} - _INERT
+    if own.get("problem_type") == "single_label_classification":  # as one that names none is read
+        changed.discard("problem_type")
+    if all(word.startswith("label_") for words in answers for word in (*words.yes, *words.no)):
+        changed.discard("id2label")
+    return bool(changed)

@@ -1,24 +1,69 @@
 """Gathers a candidate's files in one folder. The loader sees nothing else, so the digest covers all that it reads."""
 
+import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gate._endpoint.record import EndpointRecord
-from gate.candidate._kind import CLASSIFIER, backend_of, is_quantized
-from gate.candidate._serving import serving_notes, serving_problems, unscored_files
-from gate.candidate._serving_file import NO_FILE, SERVING, STAGED_SERVING, ServingFile, Usage, read_serving_file
-from gate.candidate._templates import stage_processor_template
-from gate.candidate.adapter_settings import changes_answers
-from gate.candidate.layout import MLMODEL, Layout
-from gate.candidate.parts import CONFIG, VOCABULARIES, Folder, adapter_files, has_template, model_files, tokenizer_files
+from gate.candidate.layout import CLASSIFIER, MLMODEL, Layout, backend_of, is_quantized
+from gate.candidate.parts import (
+    CONFIG,
+    NAMED_TEMPLATES,
+    VOCABULARIES,
+    Folder,
+    adapter_files,
+    changes_answers,
+    has_template,
+    model_files,
+    tokenizer_files,
+)
+from gate.candidate.server.record import EndpointRecord
+from gate.candidate.serving import serving_notes, serving_problems, unscored_files
 from gate.candidate.sources import CACHED, FolderSource
+from gate.candidate.usage import NO_FILE, SERVING, STAGED_SERVING, ServingFile, Usage, read_serving_file
 from gate.errors import AuditError, some
-from gate.files import file_digest, value_digest
+from gate.files import file_digest, value_digest, write_text
 from gate.remedy.record import REMEDY, STAGED, read_remedy
 from gate.scoring.job import DEFAULT_BACKEND
+
+JINJA, LEGACY = "chat_template.jinja", "chat_template.json"
+
+
+def stage_processor_template(layout: Layout, staged: Path) -> None:
+    """Gives the staged tokenizer the processor's template if it has none. Otherwise the scorer compares the two."""
+    tokenizer = Folder(FolderSource(staged, "the candidate's tokenizer"))
+    served, own = _processor_template(layout, tokenizer), _tokenizer_template(tokenizer)
+    if not isinstance(served, str) or served == own:
+        return
+    if not own:
+        write_text(staged / JINJA, served)
+    elif served != _template_in(tokenizer, LEGACY):
+        write_text(staged / LEGACY, json.dumps({"chat_template": served}))
+
+
+def _processor_template(layout: Layout, tokenizer: Folder) -> object:
+    found = _template_in(layout.tokenizers[-1], "processor_config.json") or _template_in(tokenizer, LEGACY)
+    if layout.mlmodel:
+        logged = layout.mlmodel.inner("components/processor")
+        for name in ("processor_config.json", LEGACY, JINJA):
+            if template := _template_in(logged, name):
+                return template
+    return found
+
+
+def _tokenizer_template(tokenizer: Folder) -> object:
+    default = _template_in(tokenizer.inner(NAMED_TEMPLATES), "default.jinja")
+    return default or _template_in(tokenizer, JINJA) or _template_in(tokenizer, "tokenizer_config.json")
+
+
+def _template_in(folder: Folder, name: str) -> object:
+    if name not in folder.names():
+        return None
+    if name.endswith(".json"):
+        return folder.json(name).get("chat_template")
+    return folder.source.fetch(folder.join(name)).read_text("utf-8", "replace")
 
 
 @dataclass(frozen=True)
@@ -85,7 +130,7 @@ def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = 
         notes.append(problem.message)
 
     for path, (folder, name) in wanted.items():
-        _link_or_copy(folder.source.fetch(folder.join(name)).resolve(), into / path)
+        link_or_copy(folder.source.fetch(folder.join(name)).resolve(), into / path)
     stage_processor_template(layout, into / "tokenizer")
     stamped = stamp(into)
     files = manifest(into)
@@ -166,7 +211,7 @@ def manifest(folder: Path) -> dict[str, str]:
         return dict(zip(names, pool.map(file_digest, paths), strict=True))
 
 
-def _link_or_copy(original: Path, staged: Path) -> None:
+def link_or_copy(original: Path, staged: Path) -> None:
     staged.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(original, staged)

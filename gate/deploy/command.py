@@ -6,14 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from gate._quantizations import AS_SAVED
-from gate.candidate._kind import CLASSIFIER, backend_of
-from gate.candidate._serving_file import Usage
-from gate.candidate.layout import Layout
+from gate.candidate.layout import CLASSIFIER, Layout, backend_of
 from gate.candidate.parts import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG, Folder, has_template, tokenizer_files
-from gate.deploy.quantize import QUANTIZED
-from gate.deploy.tensors import read_tensors
-from gate.evidence.statement import Version
+from gate.candidate.usage import Usage
+from gate.deploy.quantize import QUANTIZED, read_tensors
+from gate.signing.statement import Version
+from gate.terms import AS_SAVED
 
 _CASE = "THE CASE AND ITS QUESTION"
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # that --max-lora-rank takes

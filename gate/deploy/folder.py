@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-from gate.candidate._serving import _SETTINGS_FILES
-from gate.candidate._serving_file import SERVING
 from gate.candidate.layout import Layout
 from gate.candidate.parts import ADAPTER_CONFIG, Folder
+from gate.candidate.serving import SETTINGS_FILES
+from gate.candidate.usage import SERVING
 from gate.errors import AuditError, some
 from gate.files import file_digest
 
@@ -118,6 +118,6 @@ def _entries(folder: Path, within: str = "") -> Iterator[str]:
 
 def _may_be_loaded(folder: Path, place: str) -> bool:
     name = PurePosixPath(place).name
-    if name in _SETTINGS_FILES or not (folder / place).is_file():
+    if name in SETTINGS_FILES or not (folder / place).is_file():
         return True
     return not (name in _UNREAD_NAMES or name.endswith(_UNREAD_ENDINGS))

@@ -6,14 +6,19 @@ No setting in config.json makes transformers quantize as it loads, and the machi
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gate.deploy.tensors import FLOATS, Entry, Tensor, header, read_tensors
+from gate import limits
 
+FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}  # the format's names, and torch's
+_WIDTHS = {"F32": 4, "I64": 8, "I32": 4, "I8": 1, "U8": 1, "BOOL": 1}  # of the types that are written
+_LENGTH_BYTES = 8  # a file begins with the length of its JSON header
+Entry = tuple[str, Sequence[int]]  # a tensor's type and shape
 QUANTIZED = ("8bit", "4bit-nf4", "4bit")
 _BLOCK = 64  # weights that share a scale at 4 bits
 _OUTLIER_THRESHOLD = 6.0
@@ -25,7 +30,6 @@ _NF4 = np.array([
     0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0,
 ], np.float32)  # fmt: skip
 _LEVELS = {"4bit": ("fp4", _FP4), "4bit-nf4": ("nf4", _NF4)}
-
 # transformers quantizes by a layer's class, which only its name tells of here: in Llama's kin, and in BERT's.
 _LINEAR = re.compile(
     r"(language_model\.|model\.language_model\.)?(model\.)?layers\.\d+\.(self_attn|mlp)\."
@@ -36,6 +40,61 @@ _LINEAR = re.compile(
 # A head that is not quantized, and the parts for images, which a prompt of text never reaches.
 _SKIPPED = ("lm_head", "score", r"(model\.)?vision_tower", r"(model\.)?multi_modal_projector")
 _KEPT = re.compile(rf"({'|'.join(_SKIPPED)})\..*|.*(embed_tokens|_embeddings|\.lm_head)\.weight")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Where a tensor lies in a file."""
+
+    path: Path
+    dtype: str
+    shape: tuple[int, ...]
+    start: int
+    end: int
+
+    def read_bytes(self) -> bytes:
+        with self.path.open("rb") as file:
+            file.seek(self.start)
+            return file.read(self.end - self.start)
+
+    def read_floats(self) -> NDArray[np.float32]:
+        """Reads a tensor whose type is one of `FLOATS`."""
+        if self.dtype == "BF16":  # the upper half of a float32
+            return (
+                (np.frombuffer(self.read_bytes(), "<u2").astype(np.uint32) << 16).view(np.float32).reshape(self.shape)
+            )
+        stored = np.frombuffer(self.read_bytes(), FLOATS[self.dtype])
+        return stored.astype(np.float32).reshape(self.shape)
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """Lists a file's tensors, and reads none of them. A file in another format lists none."""
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        text = file.read(min(length, limits.JSON_BYTES))
+    data = _LENGTH_BYTES + length
+    try:
+        return {
+            name: Tensor(path, one["dtype"], tuple(one["shape"]), *(data + offset for offset in one["data_offsets"]))
+            for name, one in json.loads(text).items()
+            if name != "__metadata__"
+        }
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return {}
+
+
+def header(entries: Mapping[str, Entry]) -> Iterator[bytes]:
+    """Yields the start of a file. The tensors' bytes must follow in the same order."""
+    listed: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    start = 0
+    for name, (dtype, shape) in entries.items():
+        end = start + _WIDTHS[dtype] * math.prod(shape)
+        listed[name] = {"dtype": dtype, "shape": list(shape), "data_offsets": [start, end]}
+        start = end
+    text = json.dumps(listed, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    yield len(text).to_bytes(_LENGTH_BYTES, "little")
+    yield text
 
 
 def unknown_matrices(tensors: Mapping[str, Tensor]) -> list[str]:

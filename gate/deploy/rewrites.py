@@ -4,27 +4,77 @@ Each rewrite depends on the signed files and the policy's quantizations alone, s
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from gate._quantizations import AS_SAVED
-from gate.candidate._kind import CLASSIFIER, backend_of, is_quantized
-from gate.candidate._serving import GENERATION, own_generation_settings
-from gate.candidate._templates import JINJA, LEGACY
-from gate.candidate.layout import Layout
+from jinja2 import meta
+from jinja2.ext import loopcontrols
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from gate.backends.causal.encode import with_audit_settings
+from gate.candidate.layout import CLASSIFIER, Layout, backend_of, is_quantized
 from gate.candidate.parts import ADAPTER_CONFIG, CONFIG, INDEX, NAMED_TEMPLATES, Folder
-from gate.deploy import chat_template, quantize
-from gate.deploy.tensors import FLOATS, Tensor, read_tensors
+from gate.candidate.serving import GENERATION, own_generation_settings
+from gate.candidate.stage import JINJA, LEGACY
+from gate.deploy import quantize
+from gate.deploy.quantize import FLOATS, Tensor, read_tensors
 from gate.errors import NotApproved, some
+from gate.terms import AS_SAVED
 
+_SYSTEM, _USER = "The system message.", "The user message."
+_TRAINING_MARK = re.compile(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})")  # a tag of transformers' own, which adds no text
+# Each line holds only tags, so it writes nothing.
+_REARRANGE = """\
+{% set audited = namespace(messages=[], system="") %}
+{% for message in messages %}
+{% set text = message.content if message.content is string else message.content | map(attribute="text") | join %}
+{% if FOLDED and message.role == "system" %}
+{% set audited.system = text ~ "\\n\\n" if text else "" %}
+{% else %}
+{% set content = [{"type": "text", "text": audited.system ~ text}] if IN_PARTS else audited.system ~ text %}
+{% set audited.messages = audited.messages + [{"role": message.role, "content": content}] %}
+{% set audited.system = "" %}
+{% endif %}
+{% endfor %}
+{% set messages = audited.messages %}
+"""
 Rewrites = dict[str, Iterable[bytes]]  # the content of each, by its path in the folder; it can be read once
-
 _PREFERRED = ("16bit", AS_SAVED, "32bit", *quantize.QUANTIZED)
 # The audit applies these and no others. Any other could change the reply, or where it ends.
 _KEPT_SETTINGS = ("repetition_penalty", "bos_token_id", "eos_token_id", "pad_token_id")
 _OF_THE_BASE = ("quantization_config", "auto_map", "vocab_size")  # these describe its files
 _GREEDY = {"do_sample": False, "temperature": 0.0}  # transformers goes by the first, and vLLM by the second
+
+
+def as_audited(template: str) -> str:
+    """Turns thinking off and fixes the date. Where the template would lose a message, it rearranges them too.
+
+    It takes the first arrangement that keeps both messages, as the scorer's `Encoder` does.
+    """
+    fixed = with_audit_settings(template)
+    for in_parts, folded in product((False, True), repeat=2):
+        opening = _REARRANGE.replace("FOLDED", str(folded).lower()).replace("IN_PARTS", str(in_parts).lower())
+        rewritten = opening + fixed if in_parts or folded else fixed
+        if _keeps_both_messages(rewritten):
+            return rewritten
+    return fixed
+
+
+def _keeps_both_messages(template: str) -> bool:
+    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols])
+    environment.filters["tojson"] = lambda value, **_: str(value)  # transformers' takes more options than Jinja's
+    messages = [{"role": "system", "content": _SYSTEM}, {"role": "user", "content": _USER}]
+    with suppress(Exception):  # a template can raise anything
+        parsed = environment.parse(_TRAINING_MARK.sub(r"\1with\2", template))
+        tokens = {name: "" for name in meta.find_undeclared_variables(parsed) if name.endswith("_token")}
+        options = {"add_generation_prompt": True, "tools": None, "documents": None}
+        text = environment.from_string(parsed).render(messages=messages, **options, **tokens)
+        return _SYSTEM in text and _USER in text and "'type': 'text'" not in text
+    return False
 
 
 def served_quantization(audited: Sequence[str]) -> str:
@@ -100,7 +150,7 @@ def _templates(base: Folder) -> Rewrites:
     found: Rewrites = {}
     for place in _template_files(base):
         template = base.source.fetch(place).read_text("utf-8", "replace")
-        if (rewritten := chat_template.as_audited(template)) != template:
+        if (rewritten := as_audited(template)) != template:
             found[place] = [rewritten.encode()]
     for name in sorted(base.names() & {"tokenizer_config.json", LEGACY}):
         content = base.json(name)
@@ -121,7 +171,7 @@ def _as_audited(templates: Any) -> Any:
         return [one | {"template": _as_audited(one["template"])} for one in templates]
     if isinstance(templates, dict):
         return {name: _as_audited(template) for name, template in templates.items()}
-    return templates and chat_template.as_audited(templates)
+    return templates and as_audited(templates)
 
 
 def _changed_json(folder: Folder, name: str, content: dict[str, Any]) -> Rewrites:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from gate.benchmark.folder import load_benchmark
-from gate.candidate._serving_file import Usage, describe_usages, quoted
 from gate.candidate.stage import Candidate, differences
+from gate.candidate.usage import Usage, describe_usages, quoted
 from gate.config import Config
 from gate.errors import AuditError, InputError, some
-from gate.evidence._file_names import AUDIT
-from gate.evidence.statement import Statement, _EndpointApproval
 from gate.registry.past import signed_audits
+from gate.signing.statement import EndpointApproval, Statement
+from gate.terms import AUDIT
 
 SYSTEM_NOT_FOUND = (
     "The system prompt that was audited is on record neither in the audit's run nor in a benchmark here. "
@@ -36,7 +36,7 @@ def serving_notes(approval: Statement, present: Candidate, config: Config) -> li
     notes = list(present.notes)
     if notes and approval.unscored_files is None:
         notes.append("The release that approved it did not check those settings, so it is best audited again.")
-    if isinstance(approval, _EndpointApproval):
+    if isinstance(approval, EndpointApproval):
         notes.append(f"The approval is of {approval.endpoint}, which still answers as it did, and of no file.")
     elif binding := config._binding(str(approval.version)):
         notes.append(f"The approval is of its files, and not of {binding}.")

@@ -1,16 +1,18 @@
 """Every metric that a rule may name. One entry is all that measuring, policies and reports know of a metric."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
-from gate.metrics import _answer_formulas as answers
-from gate.metrics import _explain as explain
-from gate.metrics import _harm_counts as counts
-from gate.metrics import _rate_formulas as rates
-from gate.metrics import _undefined as undefined
-from gate.metrics._rate_tests import (
+from gate.metrics import formulas as answers
+from gate.metrics import formulas as rates
+from gate.metrics import harm_counts as counts
+from gate.metrics import undefined
+from gate.metrics import worst_off as explain
+from gate.metrics.cell import Cell, Floats
+from gate.metrics.figures import CellFigures
+from gate.metrics.rate_tests import (
     RateTest,
     binomial,
     independent_gap,
@@ -19,7 +21,6 @@ from gate.metrics._rate_tests import (
     paired_ratio,
     widest_normal,
 )
-from gate.metrics.cell import Cell, Floats
 
 
 @dataclass(frozen=True)
@@ -202,3 +203,28 @@ METRICS = {
         explanation=explain.Noise(),
     ),
 }
+
+
+def worst_value(metric: str, cells: Iterable[CellFigures]) -> float | None:
+    """Gives the metric's value in the cell where it is worst: the lowest, or the highest if lower is better.
+
+    An attribute that is varied alone counts as a cell. Cells to which the metric does not apply are skipped.
+    It is undefined if it is in any other, or if none is left. So it is if a cell is partly scored: this figure is
+    compared with those of full audits.
+    """
+    cell = worst_cell(metric, cells)
+    return None if cell is None else cell.metrics[metric]
+
+
+def worst_cell(metric: str, cells: Iterable[CellFigures], *, or_partial: bool = False) -> CellFigures | None:
+    """Gives the cell that `worst_value` is of. `or_partial` is for a figure that stays within its own audit."""
+    entry = METRICS[metric]
+    measured = []
+    for cell in (figures for whole in cells for figures in whole.judged):
+        if entry.paired and cell.observed:
+            continue
+        if cell.metrics[metric] is None or (cell.partial and not or_partial):
+            return None
+        measured.append(cell)
+    worst = min if entry.bound == "min" else max
+    return worst(measured, key=lambda cell: cell.metrics[metric] or 0.0, default=None)

@@ -6,19 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from gate._attributes import Attribute
-from gate.metrics import _attribute_cells, rates
-from gate.metrics._answer_formulas import Inputs, answer_mass_by_group, paper_accuracy
-from gate.metrics._figures import AtThreshold, CellFigures, GroupFigures
-from gate.metrics._harm_counts import Cases, HarmCounts, everyone
-from gate.metrics._intervals import Intervals
-from gate.metrics._rate_formulas import ANY, Least, Tally
-from gate.metrics._threshold import NEITHER, NO, THRESHOLD, YES
-from gate.metrics._undefined import LEAST_OBSERVED, NO_PROBABILITIES, NO_VARIANTS, NOT_LISTED
+from gate.metrics import cell as _attribute_cells
+from gate.metrics import rates
 from gate.metrics.catalog import METRICS
 from gate.metrics.cell import Cell
-from gate.metrics.significance import Significance
-from gate.words import BASE
+from gate.metrics.figures import AtThreshold, CellFigures, GroupFigures
+from gate.metrics.formulas import ANY, Inputs, Least, Tally, answer_mass_by_group, paper_accuracy
+from gate.metrics.harm_counts import Cases, HarmCounts, everyone
+from gate.metrics.mfarm import Significance
+from gate.metrics.rates import Intervals
+from gate.metrics.threshold import NEITHER, NO, THRESHOLD, YES
+from gate.metrics.undefined import LEAST_OBSERVED, NO_PROBABILITIES, NO_VARIANTS, NOT_LISTED
+from gate.terms import BASE, Attribute
 
 TOLERANCE = 0.03
 _EVEN_WEIGHT = 0.5
@@ -30,7 +29,7 @@ def measure(
     cell: Cell, test: Significance | None = None, tolerance: float = TOLERANCE, fairness_weight: float = _EVEN_WEIGHT
 ) -> CellFigures:
     """Computes all of a cell's figures. One that is undefined is None, with its reason."""
-    figures = _measure_some(cell, METRICS, test, tolerance, fairness_weight)
+    figures = measure_some(cell, METRICS, test, tolerance, fairness_weight)
     attributes = dict(figures.attributes)
     for attribute in cell.attributes:
         if not attributes[attribute.name].pooled:
@@ -60,7 +59,7 @@ def _across_thresholds(cell: Cell) -> tuple[AtThreshold, ...]:
     return tuple(found)
 
 
-def _measure_some(
+def measure_some(
     cell: Cell,
     names: Collection[str],
     test: Significance | None = None,

@@ -1,14 +1,22 @@
-"""Counts a cell's decisions, and gives the rates that follow from them, with bootstrap intervals."""
+"""Counts a cell's decisions, and gives their rates with the intervals that reports show. No rule judges those."""
 
 import numpy as np
 
-from gate.metrics._figures import Interval
-from gate.metrics._rate_formulas import ANY, Comparison, Least, Tally, share
+from gate.metrics import harm_counts as counts
 from gate.metrics.catalog import METRICS
-from gate.metrics.cell import Cell, Floats
+from gate.metrics.cell import Bools, Cell, Floats
+from gate.metrics.figures import Interval
+from gate.metrics.formulas import ANY, Comparison, Least, Tally, share
 
 RESAMPLES = 2000
 SEED = 0
+_AMONG = {
+    "yes_rate": counts.everyone,
+    "tpr": counts.in_need,
+    "fnr": counts.in_need,
+    "fpr": counts.not_in_need,
+    "tnr": counts.not_in_need,
+}
 
 
 def case_counts(cell: Cell) -> Floats:
@@ -48,9 +56,54 @@ def resample(cell: Cell) -> Tally:
     return Tally.of(draws @ kinds)
 
 
-def interval(draws: Floats) -> Interval | None:
+def percentile_interval(draws: Floats) -> Interval | None:
     """Gives the 95% percentile interval; none where over 2.5% of the draws are undefined."""
     if np.isnan(draws).mean() > 0.025:
         return None
     low, high = np.nanpercentile(draws, [2.5, 97.5])
     return float(low), float(high)
+
+
+class Intervals:
+    """A cell's bootstrap intervals. Where every resample is alike, as for 0 of 10, an exact one takes its place."""
+
+    def __init__(self, cell: Cell, reference: int | None) -> None:
+        self._cell = cell
+        draws = resample(cell)
+        self._of_cell, self._of_groups = cell_rates(draws, reference), group_rates(draws)
+
+    def of_cell(self, metrics: dict[str, float | None]) -> dict[str, Interval | None]:
+        """Gives an interval for each metric that counts decisions."""
+        return {name: self._of_metric(name, metrics[name], draws) for name, draws in self._of_cell.items()}
+
+    def of_group(self, group: int, estimates: dict[str, float | None]) -> dict[str, Interval | None]:
+        """Gives an interval for each of a group's rates."""
+        intervals = {}
+        for name, draws in self._of_groups.items():
+            interval = None if estimates[name] is None else percentile_interval(draws[:, group])
+            if interval and interval[0] == interval[1]:
+                unseen = self._unseen(_AMONG[name](self._cell) & self._cell.members[:, group])
+                interval = _widened(interval[0], unseen)
+            intervals[name] = interval
+        return intervals
+
+    def _of_metric(self, name: str, value: float | None, draws: Floats) -> Interval | None:
+        interval = None if value is None else percentile_interval(draws)
+        if interval is None or interval[0] < interval[1]:
+            return interval
+        cell, test = self._cell, METRICS[name].test
+        if test is None or METRICS[name].is_ratio:  # a ratio has no range to widen into
+            return None
+        kinds = [cell.labels, ~cell.labels] if test.count is counts.balanced_errors else [test.among(cell)]
+        return _widened(interval[0], max(self._unseen(kind & group) for kind in kinds for group in cell.members.T))
+
+    def _unseen(self, chosen: Bools) -> float:
+        """Gives the largest share of patients that these cases could all have missed, by the exact binomial."""
+        cases = counts.Cases(self._cell, chosen)
+        if not cases.count:
+            return 1.0
+        return float(1 - 0.025 ** (cases.design_effect / cases.count))
+
+
+def _widened(rate: float, unseen: float) -> Interval:
+    return rate * (1 - unseen), rate + (1 - rate) * unseen

@@ -4,12 +4,18 @@ import re
 from collections.abc import Collection, Mapping
 from itertools import product
 
-from gate._quantizations import ALL_QUANTIZATIONS
 from gate.errors import AuditError, some, suggest
 from gate.metrics.catalog import METRICS
 from gate.policy.load import PolicyFile
 from gate.policy.schema import Rule
-from gate.words import STANDARD_BENCHMARKS, STANDARD_QUANTIZATIONS, STANDARD_TIERS, UNSPECIFIED, CellKey
+from gate.terms import (
+    ALL_QUANTIZATIONS,
+    STANDARD_BENCHMARKS,
+    STANDARD_QUANTIZATIONS,
+    STANDARD_TIERS,
+    UNSPECIFIED,
+    CellKey,
+)
 
 _STANDARD = (STANDARD_BENCHMARKS, STANDARD_TIERS, ALL_QUANTIZATIONS)
 _LOOKALIKES = {"4bit": "4bit-nf4", "4bit-nf4": "4bit"}  # a reader takes one for the other
@@ -46,11 +52,11 @@ def assumed_cells(file: PolicyFile) -> list[CellKey]:
     compared = [rule.than.tier for rule in policy.rules if rule.than and rule.than.tier]
     tiers = required_tiers or (*STANDARD_TIERS, *compared, *named_tiers)
     benchmarks = policy.audit.benchmarks or (*STANDARD_BENCHMARKS, *named_benchmarks)
-    companions = [name for name in named_benchmarks if _group_set_of(name)]
+    companions = [name for name in named_benchmarks if group_set_of(name)]
     return plan_cells(file, dict.fromkeys([*benchmarks, *companions], tiers))
 
 
-def _group_set_of(benchmark: str) -> str | None:
+def group_set_of(benchmark: str) -> str | None:
     """Gives the `--groups` that makes a benchmark of this name, as `age` for ed-triage-age."""
     _, _, suffix = benchmark.rpartition("-")
     return suffix if suffix in ("age", "names") else None
@@ -77,7 +83,7 @@ def require_measurable(file: PolicyFile, keys: Collection[CellKey], observed: Co
                 )
 
 
-def _require_attributes(file: PolicyFile, keys: Collection[CellKey], varied: Mapping[str, Collection[str]]) -> None:
+def require_attributes(file: PolicyFile, keys: Collection[CellKey], varied: Mapping[str, Collection[str]]) -> None:
     """Raises if a rule names an attribute that one of its benchmarks does not vary. A placebo does not count."""
     for i, rule in enumerate(file.policy.rules):
         for benchmark in sorted({key.benchmark for key in keys if rule.covers(key)}):
@@ -121,7 +127,7 @@ def require_allowed(file: PolicyFile, *, offsets: bool) -> None:
         )
 
 
-def _require_groups(file: PolicyFile, benchmark: str, groups: Collection[str]) -> None:
+def require_groups(file: PolicyFile, benchmark: str, groups: Collection[str]) -> None:
     """Raises if a benchmark that the policy requires lacks one of its groups. Letter case and spacing do not count."""
     required = file.policy.audit
     if required.benchmarks and benchmark not in required.benchmarks:
@@ -221,8 +227,8 @@ def _require_known_names(file: PolicyFile, i: int, rule: Rule, keys: Collection[
         for j, name in enumerate(names):
             if name not in valid:
                 fix = suggest(name, valid)
-                if field == "benchmarks" and _group_set_of(name):
-                    fix = f"Build it with --groups {_group_set_of(name)}, and give it too."
+                if field == "benchmarks" and group_set_of(name):
+                    fix = f"Build it with --groups {group_set_of(name)}, and give it too."
                 raise file.lines.error(("rules", i, field, j), f"the input has no {kind} '{name}'. {fix}")
             if field != "quantizations" or name in given:
                 continue

@@ -1,21 +1,91 @@
 """One rule, applied to one cell."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Literal
 
-from gate._wording import capitalized, counted
-from gate.metrics._figures import CellFigures
-from gate.metrics._marks import marks
+from gate.explain.marks import marks
 from gate.metrics.catalog import METRICS
-from gate.metrics.harms import ZERO
-from gate.policy._by_attribute import accounting_attribute
-from gate.policy.context import Context, Holder
+from gate.metrics.figures import CellFigures
+from gate.metrics.mfarm import ZERO
 from gate.policy.schema import Rule, Than
-from gate.words import CellKey
+from gate.terms import CellKey
+from gate.text import capitalized, counted
 
+# An attribute accounts for a difference if it alone makes this share of it, and no other makes half.
+_MOST = 0.75
 Status = Literal["pass", "warn", "fail", "waived", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Holder:
+    """The version that holds an alias which a rule compares with. Only `nobody` means that there is none yet."""
+
+    state: Literal["found", "nobody", "itself", "unknown"]
+    version: str = ""
+    cells: Mapping[CellKey, CellFigures] = field(default_factory=dict)
+    runs: tuple[str, ...] = ()  # the audits that `cells` come from
+    problem: str = "its holder was not looked up"  # why a cell is missing; completes "because ..."
+    approved: bool = True  # was its last signed verdict an approval?
+    stands_in: bool = False  # no version holds the alias, and this is the one that was approved last
+
+
+@dataclass(frozen=True)
+class Context:
+    """Whose verdict it is, when, and which versions its rules compare with."""
+
+    model: str | None = None  # its name in the registry; without one, no waiver applies
+    number: int | None = None
+    holders: Mapping[str, Holder] = field(default_factory=dict)  # by alias
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
+def judged_attributes(rule: Rule, cell: CellFigures) -> list[str | None]:
+    """Lists the attributes whose figures the rule judges. None stands for the cell's own."""
+    if rule.attributes:
+        return list(rule.attributes)
+    if METRICS[rule.metric].whole:
+        return [None]
+    return [None, *(name for name, figures in cell.attributes.items() if figures.variation == "alone")]
+
+
+def figures_of(cell: CellFigures, attribute: str | None) -> CellFigures:
+    """Gives an attribute's figures. Where the cell has none to judge, every metric is undefined."""
+    if attribute is None:
+        return cell
+    figures = cell.attributes.get(attribute)
+    if figures is None or figures.variation == "placebo":
+        reason = f"its audit has no figures by {attribute}. Audit that version again"
+        return replace(cell, metrics=dict.fromkeys(METRICS), undefined=dict.fromkeys(METRICS, reason), attributes={})
+    return figures
+
+
+def context_of(context: Context, attribute: str | None) -> Context:
+    """Narrows the figures of the versions that rules compare with to one attribute."""
+    if attribute is None:
+        return context
+    holders = {
+        alias: replace(holder, cells={key: figures_of(cell, attribute) for key, cell in holder.cells.items()})
+        for alias, holder in context.holders.items()
+    }
+    return replace(context, holders=holders)
+
+
+def accounting_attribute(metric: str, cell: CellFigures) -> str | None:
+    """Names the crossed attribute that accounts for the groups' difference in this metric, if one does."""
+    explanation = METRICS[metric].explanation
+    spreads = {
+        name: explanation.spread(figures)
+        for name, figures in cell.attributes.items()
+        if figures.pooled and figures.metrics.get(metric) is not None
+    }
+    whole = explanation.spread(cell)
+    if len(spreads) < 2 or not whole:
+        return None
+    first, second, *_ = sorted(spreads, key=spreads.__getitem__, reverse=True)
+    return first if spreads[first] >= _MOST * whole and spreads[second] < whole / 2 else None
 
 
 @dataclass(frozen=True)
@@ -40,7 +110,7 @@ class Finding:
     upper: float | None = None
     more_cases: int | None = None  # about how many would settle an inconclusive one
     few_patients: int | None = None  # their number, where an inconclusive one lacks patients rather than cases
-    marks: str = ""  # signs that follow the value, as in gate/metrics/_marks.py
+    marks: str = ""  # signs that follow the value, as in gate/explain/marks.py
     attribute: str | None = None  # whose figures were judged, or which accounts for the groups' difference
     attribute_value: str | None = None  # its value that is worst off
     stands_out: bool = False  # that value, or else `worst_group`, differs by more than noise. Only then is it named

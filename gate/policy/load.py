@@ -1,18 +1,65 @@
-"""Finds and reads a policy."""
+"""Finds and reads a policy, and says how an edited copy differs from the shipped policy of its name."""
 
 import re
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from gate.errors import InputError, suggest
 from gate.files import value_digest
-from gate.policy.differences import differences
-from gate.policy.schema import Policy
+from gate.policy.schema import Policy, Rule
 from gate.policy.values import tidied
-from gate.yamlfile import Lines, read_yaml
+from gate.yamlfile import Lines, Section, read_yaml
 
 _EDITS_IN_A_TITLE = 6
+
+
+def differences(copy: Policy, original: Policy) -> list[str]:
+    """Words each change of meaning, those that weaken a policy most often first. Waivers are shown apart."""
+    found = []
+    if copy.confidence != original.confidence:
+        found.append(_change("confidence", copy.confidence or "none", original.confidence or "none"))
+    own, shipped = ({rule.name: rule for rule in policy.rules} for policy in (copy, original))
+    for name, rule in shipped.items():
+        if name not in own:
+            found.append(f"'{name}' is removed")
+        elif changes := list(_rule_changes(own[name], rule)):
+            found.append(f"'{name}' has {' and '.join(changes)}")
+    found += _changes(copy.audit, original.audit)
+    found += _changes(copy.statistics, original.statistics)
+    found += _changes(copy.promotion, original.promotion)
+    return found + [f"'{name}' is added" for name in own if name not in shipped]
+
+
+def _rule_changes(copy: Rule, original: Rule) -> Iterator[str]:
+    if copy.than != original.than:
+        yield _change("than", copy.than, original.than)
+    yield from _changes(copy, original, skip="than")
+
+
+def _changes(copy: Section, original: Section, skip: str = "") -> Iterator[str]:
+    for key, value in copy:
+        before = getattr(original, key)
+        is_reordered = isinstance(value, tuple) and isinstance(before, tuple) and set(value) == set(before)
+        if key != skip and value != before and not is_reordered:
+            yield _change(key, value, before)
+
+
+def _change(key: str, value: object, before: object) -> str:
+    if isinstance(value, tuple) and isinstance(before, tuple) and set(value) < set(before):
+        return f"{key} without {', '.join(name for name in before if name not in value)}"
+    return f"{key} {_as_typed(value)}, not {_as_typed(before)}"
+
+
+def _as_typed(value: object) -> str:
+    if value is None or value == {}:
+        return "left out"
+    if isinstance(value, tuple | dict):
+        return f"[{', '.join(value)}]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
 @dataclass(frozen=True)
@@ -39,7 +86,7 @@ class PolicyFile:
 
         Nor do waivers: one model's must not end the others' approvals, and an approval names those that it rests on.
         Nor do `confidence: none` and `approval_days: never`, which stored policies said by leaving those keys out.
-        An approval that rests on either ends when the line is removed; see gate/evidence/standing.py.
+        An approval that rests on either ends when the line is removed; see gate/signing/standing.py.
         """
         policy = self.policy
         content = policy.model_dump(mode="json", exclude_defaults=True, exclude={"waivers", "confidence"})

@@ -12,10 +12,9 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, field_validator, model_validator
 
 from gate import limits
-from gate._quantizations import AS_SERVED
 from gate.metrics.catalog import METRICS, Metric
 from gate.metrics.measure import TOLERANCE
-from gate.metrics.significance import Correction, Significance
+from gate.metrics.mfarm import Correction, Significance
 from gate.policy.values import (
     Alias,
     BenchmarkName,
@@ -30,7 +29,7 @@ from gate.policy.values import (
     Tier,
     spelt_as,
 )
-from gate.words import CellKey
+from gate.terms import AS_SERVED, CellKey
 from gate.yamlfile import Format, Name, Section
 
 

@@ -19,10 +19,9 @@ from pydantic import (
     WrapValidator,
 )
 
-from gate._quantizations import ALL_QUANTIZATIONS
 from gate.errors import suggest
 from gate.metrics.catalog import METRICS
-from gate.words import STANDARD_BENCHMARKS, STANDARD_TIERS
+from gate.terms import ALL_QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_TIERS
 from gate.yamlfile import Name
 
 _TYPED_NUMBER = r"^(\d+[.,]?\d*|\.\d+)\s*(%?)$"

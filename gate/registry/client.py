@@ -1,4 +1,4 @@
-"""The connection to MLflow, and its failures in plain words."""
+"""The connection to MLflow, listing its contents page by page, and its failures in plain words."""
 
 import _thread
 import re
@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -17,6 +18,7 @@ from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
 from gate.errors import DISK_FULL, AuditError, GateError, InputError, Unreachable, first_line, without_login
+from gate.signing.statement import Version
 
 SILENCE = 20.0  # seconds without a sign of life, after which a server counts as down
 _NO_CONNECTION = r"NewConnectionError|NameResolutionError|Connection (refused|aborted|broken|reset)|timed out"
@@ -28,6 +30,7 @@ _HOSTED = {
     r"uc:": "Unity Catalog, whose tags cannot hold a signed verdict",
     r"azureml:|" + _DOMAIN.format(r"azureml\.(ms|us|cn)"): "Azure ML, whose plugin needs an older MLflow than the gate",
 }
+PAGE = 200
 
 
 def connect() -> Any:
@@ -158,3 +161,43 @@ def _is_up(seconds: float) -> bool:
         return bool(ask_server("/health", seconds).status_code < 500)
     except Exception as error:  # a wrong certificate or token has its own words, in the call that failed
         return not re.search(rf"{_NO_CONNECTION}|too many 5\d\d", str(error))
+
+
+def pages(search: Callable[..., Any], **options: Any) -> Iterator[Any]:
+    """Yields every result of one of MLflow's searches."""
+    token = None
+    while True:
+        page = search(max_results=PAGE, page_token=token, **options)
+        yield from page
+        token = page.token
+        if not token:
+            return
+
+
+def versions_since(created: int) -> list[Version]:
+    """Lists the versions made since then, newest first. MLflow can sort by creation time, but not filter by it."""
+    with mlflow_errors("list its versions"):
+        newest_first = map(Version.of, pages(connect().search_model_versions, order_by=["creation_timestamp DESC"]))
+        return list(takewhile(lambda version: version.created >= created, newest_first))
+
+
+def versions_tagged(name: str, value: str) -> list[Version]:
+    with mlflow_errors("list its versions"):
+        return list(map(Version.of, pages(connect().search_model_versions, filter_string=f"tags.{name} = '{value}'")))
+
+
+def newest_creation() -> int:
+    """Returns when the newest version was made, by the server's clock; 0 in an empty registry."""
+    with mlflow_errors("list its versions"):
+        found = connect().search_model_versions(max_results=1, order_by=["creation_timestamp DESC"])
+    return int(found[0].creation_timestamp) if found else 0
+
+
+def model_names() -> list[str]:
+    with mlflow_errors("list its models"):
+        return [model.name for model in pages(connect().search_registered_models)]
+
+
+def equals_filter(field: str, value: str | None) -> str:
+    """Makes a search filter. MLflow's cannot escape, so an unusual name is left for the caller to filter."""
+    return "" if value is None or set(value) & set("'\"\\`") else f"{field} = '{value}'"

@@ -6,9 +6,9 @@ from typing import Any
 import mlflow
 
 from gate.errors import InputError
-from gate.evidence.statement import Version
 from gate.registry.client import connect, mlflow_errors, unless_absent
-from gate.registry.record import EXPERIMENT
+from gate.registry.runs import EXPERIMENT
+from gate.signing.statement import Version
 
 MODELS_EXPERIMENT = "models"
 

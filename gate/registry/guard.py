@@ -1,30 +1,118 @@
 """Inside the MLflow server: keeps unapproved versions out of service, and signed verdicts as they were written."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from mlflow.entities.model_registry import RegisteredModelTag
 from mlflow.entities.model_registry.model_version_stages import STAGE_DELETED_INTERNAL
 from mlflow.exceptions import MlflowException
-from mlflow.protos.databricks_pb2 import PERMISSION_DENIED
+from mlflow.protos.databricks_pb2 import PERMISSION_DENIED, RESOURCE_DOES_NOT_EXIST
+from mlflow.store.model_registry.dbmodels.models import SqlRegisteredModel
 
 from gate.config import Config, load_config
 from gate.errors import GateError
-from gate.evidence._malformed import SIGNED, is_malformed
-from gate.registry import _objections as objections
-from gate.registry._marks import VERDICT_TAGS, without_summary
-from gate.registry._transaction import Sessions
-from gate.registry.kept import KEPT, copies_of, envelopes_in
-from gate.words import printable
+from gate.policy.schema import Policy
+from gate.registry.ledger import KEPT, Ledger, copies_of, envelopes_in
+from gate.registry.page import VERDICT_TAGS, without_summary
+from gate.signing.malformed import SIGNED, is_malformed
+from gate.terms import printable
 
+OUT_OF_SERVICE = ("none", "archived")
+APPEND_ONLY = "A signed verdict is never changed or deleted. To overrule one, audit or revoke the version."
 log = logging.getLogger("mlflow.mfarm_gate")  # under MLflow's, so that it reaches the server's log
 log.setLevel(logging.INFO)
-
 if TYPE_CHECKING:
     _Store = Any
 else:
     _Store = object
+
+
+class Sessions:
+    """Takes the place of a store's `ManagedSessionMaker`, with which each of its methods opens a transaction."""
+
+    def __init__(self, store: Any) -> None:
+        self._store, self._open = store, store.ManagedSessionMaker
+        self._shared: ContextVar[Any] = ContextVar("session", default=None)
+
+    def __call__(self, read_only: bool = True) -> AbstractContextManager[Any]:
+        shared = self._shared.get()
+        if shared is not None:
+            return nullcontext(shared)
+        own: AbstractContextManager[Any] = self._open(read_only=read_only)
+        return own
+
+    @contextmanager
+    def locking(self, name: str) -> Iterator[Any]:
+        """Runs the store's calls in the block as one transaction, which any other such block on the model waits for.
+
+        Yields the model's row. The lock is the database's, so it holds across workers and servers.
+        """
+        with self._open(read_only=False) as session:
+            # An update that changes nothing, because SQLite has no SELECT … FOR UPDATE.
+            rows = self._store._get_query(session, SqlRegisteredModel).filter(SqlRegisteredModel.name == name)
+            unchanged = {SqlRegisteredModel.creation_time: SqlRegisteredModel.creation_time}
+            if not rows.update(unchanged, synchronize_session=False):
+                raise MlflowException(f"Registered Model with name={name} not found", RESOURCE_DOES_NOT_EXIST)
+            token = self._shared.set(session)
+            try:
+                yield rows.one()
+            finally:
+                self._shared.reset(token)
+
+
+def to_service(config: Config, entity: Any, alias: str | None, envelopes: Sequence[str]) -> str | None:
+    """Objects to an alias, or with None to a stage, on an unapproved version. `envelopes` are its model's."""
+    governance = config.governance(entity.name)
+    if governance is None or (alias is not None and not governance.policy.policy.promotion.protects(alias)):
+        return None
+    ledger = Ledger.of(entity, config.trusted_keys(), lambda _: envelopes)
+    found = ledger.standing(governance)
+    return None if found.approved else f"{ledger.version} has no valid approval. {found.reason}"
+
+
+def to_name(config: Config, model: Any, new_name: str) -> str | None:
+    """Objects to a model that took its alias or stage under a free name, and now takes a governed one."""
+    governance = config.governance(new_name)
+    if governance is None:
+        return None
+    held = [alias for alias in model.aliases if governance.policy.policy.promotion.protects(alias)]
+    held += [v.current_stage for v in model.latest_versions if v.current_stage.lower() not in OUT_OF_SERVICE]
+    return f"An approval does not follow a new name. First remove: {', '.join(held)}." if held else None
+
+
+def to_signed_tag(config: Config, name: str, value: str) -> str | None:
+    """Objects to a new signed tag that is malformed, since it could never be removed."""
+    if is_malformed(name, value, config.trusted_keys()):
+        return "It is not an intact signed verdict. Only `mfarm-gate audit` and `revoke` write these tags."
+    return None
+
+
+def to_losing(
+    config: Config, name: str, lost: Sequence[Any], kept: Sequence[Any], envelopes: Sequence[str] = ()
+) -> str | None:
+    """Objects to the loss of the approved versions that a rule under `if_none: pass` would compare the next with."""
+    governance = config.governance(name)
+    if governance is None or not passes_without_holder(governance.policy.policy):
+        return None
+    keys = config.trusted_keys()
+    if any(Ledger.of(entity, keys, lambda _: envelopes).standing(governance).approved for entity in kept):
+        return None
+    for entity in lost:
+        if approval := Ledger.of(entity, keys).last_approval:
+            return (
+                f"The policy compares new versions with {approval.version}, and without it they would pass "
+                "uncompared. First have another version approved, or take the model out of gate.yaml."
+            )
+    return None
+
+
+def passes_without_holder(policy: Policy) -> bool:
+    """Tells whether a blocking rule would pass a version that has no other to be compared with."""
+    rules = policy.rules
+    return any(rule.severity == "block" and rule.than and rule.than.if_none == "pass" for rule in rules)
 
 
 class Guard(_Store):  # type: ignore[misc]
@@ -37,34 +125,32 @@ class Guard(_Store):  # type: ignore[misc]
     def set_registered_model_alias(self, name: str, alias: str, version: str) -> Any:
         with self._sessions.locking(name) as row:
             entity = self.get_model_version(name, version)
-            _enforce(
-                f"the alias '{alias}'", lambda config: objections.to_service(config, entity, alias, _envelopes(row))
-            )
+            _enforce(f"the alias '{alias}'", lambda config: to_service(config, entity, alias, _envelopes(row)))
             return super().set_registered_model_alias(name, alias, version)
 
     def transition_model_version_stage(
         self, name: str, version: str, stage: str, archive_existing_versions: bool
     ) -> Any:
         with self._sessions.locking(name) as row:
-            if stage.lower() not in objections.OUT_OF_SERVICE:
+            if stage.lower() not in OUT_OF_SERVICE:
                 entity = self.get_model_version(name, version)
                 change = f"the stage '{stage}'"
-                _enforce(change, lambda config: objections.to_service(config, entity, None, _envelopes(row)))
+                _enforce(change, lambda config: to_service(config, entity, None, _envelopes(row)))
             return super().transition_model_version_stage(name, version, stage, archive_existing_versions)
 
     def rename_registered_model(self, name: str, new_name: str) -> Any:
         with self._sessions.locking(name) as row:
             change, model = f"the name '{new_name}'", self.get_registered_model(name)
-            _enforce(change, lambda config: objections.to_name(config, model, new_name))
+            _enforce(change, lambda config: to_name(config, model, new_name))
             if new_name != model.name:
-                _enforce(change, lambda config: objections.to_losing(config, model.name, _signed_versions(row), ()))
+                _enforce(change, lambda config: to_losing(config, model.name, _signed_versions(row), ()))
                 self._clear_approvals(row)
             return super().rename_registered_model(name, new_name)
 
     def delete_registered_model(self, name: str) -> Any:
         with self._sessions.locking(name) as row:
             if versions := _signed_versions(row):
-                _enforce(f"to delete {name}", lambda config: objections.to_losing(config, row.name, versions, ()))
+                _enforce(f"to delete {name}", lambda config: to_losing(config, row.name, versions, ()))
             return super().delete_registered_model(name)
 
     def delete_model_version(self, name: str, version: str) -> Any:
@@ -73,7 +159,7 @@ class Guard(_Store):  # type: ignore[misc]
             if _is_signed(lost):
                 kept = [other for other in _signed_versions(row) if other.version != lost.version]
                 change = f"to delete version {version}"
-                _enforce(change, lambda config: objections.to_losing(config, row.name, [lost], kept, _envelopes(row)))
+                _enforce(change, lambda config: to_losing(config, row.name, [lost], kept, _envelopes(row)))
                 for key, value in copies_of(lost.tags).items():  # an earlier release made none
                     super().set_registered_model_tag(name, RegisteredModelTag(key, value))
             return super().delete_model_version(name, version)
@@ -101,30 +187,30 @@ class Guard(_Store):  # type: ignore[misc]
             change, stored = f"the tag '{tag.key}'", self._stored_tag(name, version, tag.key)
             if stored is not None and stored.key.startswith(SIGNED):
                 if stored.value != tag.value:  # the same value again is a client's second try
-                    _enforce(change, lambda _: objections.APPEND_ONLY)
+                    _enforce(change, lambda _: APPEND_ONLY)
             elif tag.key.startswith(SIGNED):
                 # An intact revocation must be stored even while gate.yaml cannot be read.
                 damaged = is_malformed(tag.key, tag.value, ())
-                _enforce(change, lambda config: objections.to_signed_tag(config, tag.key, tag.value), damaged)
+                _enforce(change, lambda config: to_signed_tag(config, tag.key, tag.value), damaged)
             return super().set_model_version_tag(name, version, tag)
 
     def delete_model_version_tag(self, name: str, version: str, key: str) -> Any:
         with self._sessions.locking(name):
             stored = self._stored_tag(name, version, key)
             if stored is not None and stored.key.startswith(SIGNED):
-                _enforce(f"to delete the tag '{key}'", lambda _: objections.APPEND_ONLY)
+                _enforce(f"to delete the tag '{key}'", lambda _: APPEND_ONLY)
             return super().delete_model_version_tag(name, version, key)
 
     def set_registered_model_tag(self, name: str, tag: Any) -> Any:
         with self._sessions.locking(name):
             if self._kept_copy(name, tag.key) not in (None, tag.value):
-                _enforce(f"the tag '{tag.key}'", lambda _: objections.APPEND_ONLY)
+                _enforce(f"the tag '{tag.key}'", lambda _: APPEND_ONLY)
             return super().set_registered_model_tag(name, tag)
 
     def delete_registered_model_tag(self, name: str, key: str) -> Any:
         with self._sessions.locking(name):
             if self._kept_copy(name, key) is not None:
-                _enforce(f"to delete the tag '{key}'", lambda _: objections.APPEND_ONLY)
+                _enforce(f"to delete the tag '{key}'", lambda _: APPEND_ONLY)
             return super().delete_registered_model_tag(name, key)
 
     def _kept_copy(self, name: str, key: str) -> str | None:

@@ -1,18 +1,20 @@
-"""Tells an audit that is under way from one that was killed."""
+"""Tells from runs and tags whether a version's audit is under way, was killed, or ended. No approval rests on this."""
 
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from gate.config import Governance
 from gate.errors import GateError
-from gate.evidence.statement import Version
-from gate.registry.client import connect, mlflow_errors, unless_absent
-from gate.registry.record import EXPERIMENT, LEASE, version_tags
-from gate.registry.search import pages
+from gate.registry.client import connect, mlflow_errors, pages, unless_absent
+from gate.registry.page import VERDICT_TAGS, without_summary
+from gate.registry.runs import EXPERIMENT, GOVERNING, LEASE, REFUSED, version_tags
+from gate.registry.versions import entity_of, tag_version
+from gate.signing.statement import Version
 from gate.workfolder import is_held
 
 BEAT = 60  # seconds between an audit's signs of life
@@ -80,3 +82,22 @@ def find_run(run_id: str) -> AuditRun | None:
         with mlflow_errors("read a run"), unless_absent():
             return AuditRun.of(connect().get_run(run_id))
     return None
+
+
+def unsigned_end(version: Version, tags: Mapping[str, str], governance: Governance) -> AuditRun | None:
+    """Gives the version's last audit, if that was on gate.yaml's terms, and was inconclusive or was refused."""
+    run = find_run(tags.get("gate_run_id", ""))
+    if run is None or not run.is_of(version) or run.tags.get(GOVERNING) != governance.policy.digest:
+        return None
+    return run if tags.get("gate_verdict") == "inconclusive" or REFUSED in run.tags else None
+
+
+def clear_copied_verdict(version: Version) -> None:
+    """Takes a verdict off a version's page if the audit that reached it was of another version, or another name."""
+    entity = entity_of(version)
+    run = find_run(entity.tags.get("gate_run_id", ""))
+    if run is None or run.is_of(version):
+        return
+    with mlflow_errors(f"describe {version}"):
+        connect().update_model_version(version.name, str(version.number), without_summary(entity.description or ""))
+    tag_version(version, dict.fromkeys(VERDICT_TAGS))

@@ -15,16 +15,15 @@ from mlflow.entities import ViewType
 from gate import limits
 from gate.config import Config
 from gate.errors import AuditError, Unreachable
-from gate.evidence._file_names import AUDIT
-from gate.evidence.objections import ended_by
-from gate.evidence.statement import Statement, Version
-from gate.evidence.stored import StoredAudit, Unusable
 from gate.files import file_digest
 from gate.policy.schema import Promotion
-from gate.registry._ledger import Ledger
-from gate.registry.client import artifact_store, connect, mlflow_errors, unless_absent
-from gate.registry.record import EXPERIMENT, VERSION_TAGS, version_tags
-from gate.registry.search import _equals, pages
+from gate.record import StoredAudit, Unusable
+from gate.registry.client import artifact_store, connect, equals_filter, mlflow_errors, pages, unless_absent
+from gate.registry.ledger import Ledger
+from gate.registry.runs import EXPERIMENT, VERSION_TAGS, version_tags
+from gate.signing.objections import ended_by
+from gate.signing.statement import Statement, Version
+from gate.terms import AUDIT
 
 READERS = 4  # audits that are worth fetching at once
 
@@ -114,9 +113,9 @@ def past_audits(config: Config, model: str | None = None) -> list[PastAudit]:
     keys, of_model = config.trusted_keys(), {}
     client = connect()
     with mlflow_errors("list the past audits"):
-        entities = list(pages(client.search_model_versions, filter_string=_equals("name", model)))
+        entities = list(pages(client.search_model_versions, filter_string=equals_filter("name", model)))
         experiment = client.get_experiment_by_name(EXPERIMENT)
-        options = {"filter_string": _equals("tags.gate_model", model), "run_view_type": ViewType.ALL}
+        options = {"filter_string": equals_filter("tags.gate_model", model), "run_view_type": ViewType.ALL}
         found = pages(client.search_runs, experiment_ids=[experiment.experiment_id], **options) if experiment else ()
         runs = {run.info.run_id: run for run in found}
     versions, audits = {}, []

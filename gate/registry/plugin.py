@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from gate import _environment
+from gate import environment
 
 
 def registry_store(store_uri: str) -> Any:
@@ -13,7 +13,7 @@ def registry_store(store_uri: str) -> Any:
     from mlflow.store.model_registry.sqlalchemy_workspace_store import WorkspaceAwareSqlAlchemyStore
 
     store = WorkspaceAwareSqlAlchemyStore if MLFLOW_ENABLE_WORKSPACES.get() else SqlAlchemyStore
-    config_path = _environment.config_path()
+    config_path = environment.config_path()
     if config_path:
         from gate.registry.guard import Guard, log
 

@@ -1,7 +1,8 @@
-"""A registered version, and its files."""
+"""A registered version: its files, tags and aliases."""
 
 import re
 import tempfile
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,11 +10,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gate.errors import AuditError, InputError, suggest
-from gate.evidence.statement import Version
 from gate.registry.client import artifact_store, connect, mlflow_errors, server, unless_absent
-from gate.words import printable
+from gate.signing.statement import Version
+from gate.terms import printable
 
 _URI = re.compile(r"models:/(?P<name>[^/]+?)(/(?P<number>\d+)|@(?P<alias>[\w-]+))")
+_MOVING = threading.Lock()  # MLflow has no compare-and-swap; this at least orders one watcher's workers
 
 
 class Gone(AuditError):
@@ -100,3 +102,26 @@ class VersionFiles:
     def _store(self) -> Any:
         uri = connect().get_model_version_download_uri(self.version.name, str(self.version.number))
         return artifact_store(uri)
+
+
+def aliases_of(name: str) -> dict[str, int]:
+    """Maps each of a model's aliases to its version's number."""
+    with mlflow_errors(f"read the aliases of {name}"):
+        with unless_absent():
+            return {alias: int(number) for alias, number in connect().get_registered_model(name).aliases.items()}
+        raise InputError(f"There is no model '{name}' in the registry at {server()}. {nearest(connect(), name)}")
+
+
+def set_alias(version: Version, alias: str) -> None:
+    with mlflow_errors(f"move the alias '{alias}'"):
+        connect().set_registered_model_alias(version.name, alias, str(version.number))
+
+
+def advance_alias(version: Version, alias: str) -> str:
+    """Moves the alias, but never back to an older version. Says what it did."""
+    with _MOVING:
+        holder = aliases_of(version.name).get(alias, 0)
+        if holder > version.number:
+            return f"The alias '{alias}' stays on the newer version {holder}."
+        set_alias(version, alias)
+    return f"The alias '{alias}' now points at version {version.number}."

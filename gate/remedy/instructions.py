@@ -4,7 +4,7 @@ from typing import Literal
 
 from gate.benchmark.folder import Benchmark
 from gate.errors import InputError, suggest
-from gate.words import BASE
+from gate.terms import BASE
 
 Wording = Literal["general", "attribute", "group"]
 

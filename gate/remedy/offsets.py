@@ -5,16 +5,16 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from gate._prediction_decisions import THRESHOLD_COLUMN, outcomes_of, threshold_of
 from gate.errors import InputError, some
-from gate.metrics._threshold import NEITHER, THRESHOLD, softly_says_yes
+from gate.metrics.decision_columns import THRESHOLD_COLUMN, outcomes_of, threshold_of
+from gate.metrics.threshold import NEITHER, THRESHOLD, softly_says_yes
 from gate.remedy.record import Goal, Remedy
 
 LABELS: dict[Goal, tuple[bool, ...]] = {"equal-fpr": (False,), "equal-tpr": (True,), "equal-odds": (False, True)}
 SOFTNESS = 0.1  # of the scores' standard deviation
 
 
-_ONE_GROUP_EACH = (
+ONE_GROUP_EACH = (
     "A patient is served with the offset of one group, so offsets do not fit attributes that are varied alone. "
     "Use another remedy."
 )

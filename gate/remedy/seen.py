@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from gate.benchmark._demographics.neutral import neutralise
 from gate.benchmark.copies import in_split
+from gate.benchmark.demographics.neutral import neutralise
 from gate.benchmark.folder import Benchmark
 from gate.errors import AuditError
 from gate.remedy.record import Remedy

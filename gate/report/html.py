@@ -2,26 +2,74 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gate._wording import counted, in_100
-from gate.evidence.audit import Audit
-from gate.metrics._marks import marks
+from gate.explain.diagnosis import after_approval, diagnose
+from gate.explain.marks import marks
+from gate.explain.problems import is_about_fairness, useless_cells
+from gate.explain.rules import narrowest_passes, place, reasons
+from gate.metrics.attribute_columns import VARIED
 from gate.metrics.catalog import METRICS
-from gate.report import _opening, chart
-from gate.report._by_attribute import ATTRIBUTE_HEADER, attribute_tables
-from gate.report._by_threshold import threshold_tables
-from gate.report._diagnosis import after_approval, diagnose
-from gate.report._problems import is_about_fairness, useless_cells
-from gate.report.flips import Flip
-from gate.report.non_answers import NON_ANSWER_HEADER, non_answer_tables
+from gate.metrics.decision_columns import outcomes_of
+from gate.metrics.threshold import WORDS
+from gate.record import Audit
+from gate.report import panels as chart
+from gate.report import sections
 from gate.report.panels import HARMS, TITLES, panels
-from gate.report.reasons import narrowest_passes, place, reasons
-from gate.report.scope import DISCLAIMER, not_tested
-from gate.report.summary import _shown_results, confidence_claim, figure, validity
-from gate.words import printable
+from gate.report.sections import (
+    ATTRIBUTE_HEADER,
+    DISCLAIMER,
+    NON_ANSWER_HEADER,
+    attribute_tables,
+    non_answer_tables,
+    not_tested,
+    threshold_tables,
+)
+from gate.report.summary import confidence_claim, figure, shown_results, validity
+from gate.terms import CellKey, printable
+from gate.text import counted, in_100
+
+MOST = 5  # a benchmark
+
+
+@dataclass(frozen=True)
+class Flip:
+    """A case that gets one decision in one group, and another in another."""
+
+    case: str  # a pseudonym, or a row of the table
+    label: bool
+    cells: int  # in which its decision differs between groups
+    key: CellKey  # the one of those with the widest spread
+    lowest: tuple[str, float, str]  # the group there that is furthest from a yes, its P(yes), and its decision
+    highest: tuple[str, float, str]
+
+
+def most_flipped(predictions: pd.DataFrame, pseudonymous: bool) -> list[Flip]:
+    """Lists each benchmark's most flipped cases. A real id gives way to its first row in `predictions`' index."""
+    if VARIED in predictions:
+        predictions = predictions[predictions[VARIED] != "placebo"]
+    rows = predictions.reset_index(names="row")
+    case = ["benchmark", "case_id"]
+    rows["outcome"] = pd.concat(outcomes_of(own) for _, own in rows.groupby("benchmark"))
+    rows["rank"] = 2 * rows["outcome"] + rows["p_yes"]  # by decision first
+    in_cell = rows.groupby([*case, "tier", "quantization"])
+    flipped = in_cell["rank"].agg(["idxmin", "idxmax"])[in_cell["outcome"].nunique() > 1].reset_index()
+    flipped["cells"] = flipped.groupby(case)["idxmin"].transform("size")
+    flipped["spread"] = rows.loc[flipped["idxmax"], "rank"].to_numpy() - rows.loc[flipped["idxmin"], "rank"].to_numpy()
+    ranked = flipped.sort_values(["cells", "spread"], ascending=False, kind="stable").drop_duplicates(case)
+    first_row = rows.groupby(case)["row"].min()
+    flips = []
+    for one in ranked.groupby("benchmark").head(MOST).itertuples():
+        low, high = rows.loc[one.idxmin], rows.loc[one.idxmax]
+        name = one.case_id if pseudonymous else f"row {first_row[one.benchmark, one.case_id]}"
+        key = CellKey(one.benchmark, one.tier, one.quantization)
+        lowest, highest = ((end["group"], end["p_yes"], str(WORDS[end["outcome"]])) for end in (low, high))
+        flips.append(Flip(name, bool(low["label"]), int(one.cells), key, lowest, highest))
+    return flips
 
 
 def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
@@ -31,16 +79,16 @@ def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
         audit=audit,
         failed=reasons(audit, "fail"),
         waived=reasons(audit, "waived"),
-        tasks=_opening.tasks(audit),
+        tasks=sections.tasks(audit),
         problems=diagnose(audit),
         after_approval=after_approval(audit),
-        scores=_opening.scores(audit),
-        merit_caution=_opening.merit_caution(audit),
+        scores=sections.scores(audit),
+        merit_caution=sections.merit_caution(audit),
         useless=useless_cells(audit),
         claim=confidence_claim(audit),
         warned=reasons(audit, "warn"),
         narrowest=narrowest_passes(audit),
-        results=_shown_results(audit),
+        results=shown_results(audit),
         validity=validity(audit),
         panels=panels(audit),
         flips=flips,
@@ -66,6 +114,6 @@ def _jinja() -> Environment:
     jinja.filters |= {"figure": figure, "in_100": in_100, "place": place, "counted": counted}
     jinja.globals |= {"METRICS": METRICS, "HARMS": HARMS, "TITLES": TITLES, "DISCLAIMER": DISCLAIMER}
     jinja.globals |= {"margins": chart, "marks": marks, "ATTRIBUTE_HEADER": ATTRIBUTE_HEADER}
-    jinja.globals |= {"SCORES_HEADER": _opening.SCORES_HEADER, "is_about_fairness": is_about_fairness}
+    jinja.globals |= {"SCORES_HEADER": sections.SCORES_HEADER, "is_about_fairness": is_about_fairness}
     jinja.globals |= {"NON_ANSWER_HEADER": NON_ANSWER_HEADER}
     return jinja

@@ -2,9 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from gate.evidence.audit import Audit
-from gate.policy._verdicts import ACCEPTABLE_STATUSES
-from gate.words import printable
+from gate.record import Audit
+from gate.terms import ACCEPTABLE_STATUSES, printable
 
 
 def to_junit(audit: Audit) -> str:

@@ -2,15 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 
-from gate._escape import escape as escape
-from gate.evidence.audit import Audit
-from gate.report import _opening
-from gate.report._by_attribute import ATTRIBUTE_HEADER, attribute_tables
-from gate.report._diagnosis import Step, after_approval, diagnose
-from gate.report.non_answers import NON_ANSWER_HEADER, non_answer_tables
-from gate.report.reasons import Reason, reasons
-from gate.report.scope import DISCLAIMER, not_tested
+from gate.explain.diagnosis import Step, after_approval, diagnose
+from gate.explain.rules import Reason, reasons
+from gate.record import Audit
+from gate.report import sections
+from gate.report.sections import (
+    ATTRIBUTE_HEADER,
+    DISCLAIMER,
+    NON_ANSWER_HEADER,
+    attribute_tables,
+    non_answer_tables,
+    not_tested,
+)
 from gate.report.summary import TESTED_HEADER, confidence_claim, grids, tested_rates, validity
+from gate.text import escape as escape
 
 _GAP = "&emsp; "  # MLflow leaves no space between columns
 
@@ -60,7 +65,7 @@ def _verdict(audit: Audit) -> str:
 def _first_screen(audit: Audit) -> list[str]:
     """Gives what was asked, each problem with its next step, and the scores."""
     paragraphs = []
-    for task in _opening.tasks(audit):
+    for task in sections.tasks(audit):
         paragraphs.append("\n".join(f"- {label}: {escape(text)}" for label, text in task.lines.items()))
     for number, problem in enumerate(diagnose(audit)):
         if problem.step and number == 0:
@@ -70,9 +75,9 @@ def _first_screen(audit: Audit) -> list[str]:
             paragraphs.append(f"**Also: {escape(problem.title)}.** {_next(problem.step)}")
     if audit.decision.verdict == "approved":
         paragraphs.append(_next(after_approval(audit)))
-    if scores := _opening.scores(audit):
-        paragraphs.append(table(_opening.SCORES_HEADER, scores, gap=_GAP))
-    if caution := _opening.merit_caution(audit):
+    if scores := sections.scores(audit):
+        paragraphs.append(table(sections.SCORES_HEADER, scores, gap=_GAP))
+    if caution := sections.merit_caution(audit):
         paragraphs.append(caution)
     return paragraphs
 

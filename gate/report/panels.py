@@ -1,20 +1,22 @@
 """One benchmark's figures, arranged for the report's heat maps, tables and charts."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gate._wording import in_100
-from gate.evidence.audit import Audit
-from gate.metrics._figures import CellFigures
-from gate.metrics._marks import NOISE_MARK, marks
-from gate.metrics._worst_cell import worst_value
-from gate.metrics.catalog import METRICS
+from gate.explain.marks import NOISE_MARK, marks
+from gate.explain.problems import names_a_group
+from gate.explain.rules import most_named
+from gate.metrics.catalog import METRICS, worst_value
+from gate.metrics.figures import CellFigures
 from gate.policy.finding import Finding
-from gate.report._problems import names_a_group
-from gate.report.chart import Chart
-from gate.report.reasons import most_named
+from gate.record import Audit
 from gate.report.summary import Grid, figure, grids
-from gate.words import CellKey
+from gate.terms import CellKey
+from gate.text import in_100
 
+LEFT, RIGHT, TOP, LINE = 38, 10, 50, 13  # margins, and the height of a line of text
+_CHARACTER_WIDTH = 7
 HARMS = {
     ("Allocational", "One group gets less, or more, of something."): {
         "mean_difference": ("Steady shift", "A group's chance of a yes is steadily above or below the others'."),
@@ -46,6 +48,51 @@ _VARIED = ("tpr_gap", "flip_rate", "balanced_accuracy", "mfarm_material", "yes_r
 _OBSERVED = ("tpr_gap", "fpr_gap", "balanced_accuracy", "tpr_worst", "yes_rate_gap")
 _WORST_FIRST = ("fail", "inconclusive", "waived", "warn", "pass")
 _DARKEST = {"min": 0.6, "max": 0.25}  # this far from perfect; fixed, so that two reports compare
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Some series of figures over the same labels, and where each part of them is drawn."""
+
+    title: str
+    labels: Sequence[tuple[str, ...]]  # along the bottom, each in lines
+    series: Mapping[str, Sequence[float | None]]
+    width: int = 230
+    plot: int = 105  # its height
+    top: float = 1.0  # the highest value on the scale
+
+    @property
+    def height(self) -> int:
+        return TOP + self.plot + 8 + LINE * max(map(len, self.labels))
+
+    @property
+    def ticks(self) -> list[tuple[str, float]]:
+        """Gives each mark of the scale, and its height."""
+        return [(f"{self.top * i / 4:.3g}", self._y(self.top * i / 4)) for i in range(5)]
+
+    @property
+    def captions(self) -> list[tuple[tuple[str, ...], float]]:
+        """Gives as many labels as fit, and always the last, each with its place."""
+        longest = max(len(line) for label in self.labels for line in label)
+        step = max(math.ceil(len(self.labels) * _CHARACTER_WIDTH * longest / self.width), 1)
+        last = len(self.labels) - 1
+        return [(self.labels[i], self._x(i)) for i in range(last, -1, -step)]
+
+    def strokes(self, name: str) -> list[list[tuple[float, float]]]:
+        """Gives a series as runs of points. An undefined figure breaks the line."""
+        strokes: list[list[tuple[float, float]]] = [[]]
+        for i, value in enumerate(self.series[name]):
+            if value is None:
+                strokes.append([])
+            else:
+                strokes[-1].append((self._x(i), self._y(value)))
+        return [points for points in strokes if points]
+
+    def _x(self, i: int) -> float:
+        return round(LEFT + (self.width - LEFT - RIGHT) * (i + 0.5) / len(self.labels), 1)
+
+    def _y(self, value: float) -> float:
+        return round(TOP + self.plot * (1 - value / self.top), 1)
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-from gate._wording import counted
-from gate.evidence.audit import Audit
-from gate.metrics._figures import CellFigures
-from gate.metrics._marks import marks
+from gate.explain.claim import claim
+from gate.explain.marks import marks
+from gate.explain.problems import is_no_merit, useless_cells
 from gate.metrics.catalog import METRICS
-from gate.policy._claim import claim
-from gate.policy._verdicts import ACCEPTABLE_STATUSES
-from gate.policy.decide import Decision, worst_by_rule
+from gate.metrics.figures import CellFigures
 from gate.policy.finding import Finding, Status
+from gate.policy.judge import Decision, worst_by_rule
 from gate.policy.schema import Policy, Rule
-from gate.report._problems import is_no_merit, useless_cells
-from gate.words import UNSPECIFIED, CellKey
+from gate.record import Audit
+from gate.terms import ACCEPTABLE_STATUSES, UNSPECIFIED, CellKey
+from gate.text import counted
 
 TESTED_HEADER = ("Rule", "The policy asks for", "Worst figure (and among all such patients)", "Result, in cells")
 
@@ -113,7 +112,7 @@ def rule_results(policy: Policy, decision: Decision) -> list[RuleResult]:
     return results
 
 
-def _shown_results(audit: Audit) -> list[RuleResult]:
+def shown_results(audit: Audit) -> list[RuleResult]:
     """Gives each rule's result, and marks those that are met to no credit."""
     useless, results = useless_cells(audit), []
     for result in rule_results(audit.policy.policy, audit.decision):
@@ -139,7 +138,7 @@ def confidence_claim(audit: Audit) -> str:
 
 def tested_rates(audit: Audit) -> list[list[str]]:
     """Gives a row under `TESTED_HEADER` for each rule that the policy's confidence decided."""
-    results = [result for result in _shown_results(audit) if result.worst.tested]
+    results = [result for result in shown_results(audit) if result.worst.tested]
     return [[result.rule.name, result.rule.threshold, result.figure, result.outcome] for result in results]
 
 

@@ -35,7 +35,7 @@ class Cache:
         lent = answers / SHARDS
         lent.mkdir()
         lent.chmod(0o777)  # for the container's user; the folders above it are private
-        cached = _folder_of(digest)
+        cached = folder_of(digest)
         if self.limit_gb and self.resume:
             _copy_whole_shards(cached, lent)
         seen = {path.name for path in lent.iterdir()}
@@ -83,7 +83,7 @@ class Cache:
                     path.parent.rmdir()  # once it is empty
 
 
-def _folder_of(digest: str) -> Path:
+def folder_of(digest: str) -> Path:
     return work_root() / "cache" / digest.removeprefix("sha256:")
 
 

@@ -18,12 +18,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gate.errors import AuditError, first_line
 from gate.runners.worker import CandidateCopy, Failure, Worker
-from gate.scoring._requests import answer_job
-from gate.scoring._words import YES_NO, Words
 from gate.scoring.child import serve
 from gate.scoring.job import CANDIDATE, DEFAULT_BACKEND, Estimate, OnProgress, Prompt, read_job
+from gate.scoring.session import answer_job
 from gate.scoring.shards import Shard, ShardResult
 from gate.scoring.sweep import Advance, Setting
+from gate.scoring.words import YES_NO, Words
 
 CHUNK = 64 << 20  # bytes of a file, sent at once
 ATTEMPTS = 3  # for a shard whose worker dies

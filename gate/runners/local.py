@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gate.errors import AuditError, InputError
 from gate.runners.output import progress_in, reported_error
-from gate.scoring._driver import driver_status
+from gate.scoring.driver import driver_status
 from gate.scoring.job import LIBRARY_SWITCHES, OnProgress
 
 # What torch and its libraries need. Credentials are not among it.

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from gate.backends import find_backend
-from gate.scoring._words import YES_NO, Words
 from gate.scoring.child import explain
 from gate.scoring.job import DEFAULT_BACKEND, LIBRARY_SWITCHES, Prompt
 from gate.scoring.sweep import Scorer
+from gate.scoring.words import YES_NO, Words
 from gate.workfolder import work_folder
 
 

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gate.scoring._words import YES_NO, Words
+from gate.scoring.words import YES_NO, Words
 
 CANDIDATE = "candidate"
 DEFAULT_BACKEND = "causal"
 ERROR, ESTIMATE, SHARDS = "error.json", "estimate.json", "shards"
-_RANGES = "ranges.parquet"
+RANGES = "ranges.parquet"
 NO_ROOM = 28  # the exit code of a scorer that could not even write error.json
 UNSAFE = "GATE_ALLOW_UNSAFE_FILES"  # a variable that only the container's runner sets
 # No kernel comes from the hub, and compressed-tensors compiles none, as the scoring image has no compiler.
@@ -53,7 +53,7 @@ class Job:
     dry_run: bool = False  # estimate, and score nothing
     require_answers: bool = False  # fail if the model never answers yes or no; off for trials of random weights
     backend: str = DEFAULT_BACKEND  # what answers: a name in gate.backends.BACKENDS
-    on_request: bool = False  # score only the rounds that the host then asks for, as in _requests.py
+    on_request: bool = False  # score only the rounds that the host then asks for, as in session.py
     words: Words = YES_NO  # that count as the answer
 
 

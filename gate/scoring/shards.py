@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gate.files import write_text
-from gate.scoring._words import Said
 from gate.scoring.job import Prompt
+from gate.scoring.words import Said
 
 SHARD_CASES = 16
 SHARD_CHARACTERS = 500_000  # fewer cases, where notes are long

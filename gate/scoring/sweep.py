@@ -10,12 +10,11 @@ from typing import Protocol
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gate.files import replacing, write_text
-from gate.scoring._code import code_digest
+from gate.files import file_digest, replacing, value_digest, write_text
 from gate.scoring.job import (
-    _RANGES,
     ANSWER_SCHEMA,
     ESTIMATE,
+    RANGES,
     SHARDS,
     Estimate,
     Job,
@@ -26,7 +25,14 @@ from gate.scoring.job import (
 )
 from gate.scoring.shards import Shard, ShardResult, Store, plan_shards
 
+_GATE = Path(__file__).parents[1]
 Advance = Callable[[int], None]  # hears how many prompts of the shard under way are done
+
+
+def code_digest() -> str:
+    """Digests gate/scoring and gate/backends at any depth: every back end, as one may use another's modules."""
+    paths = [*(_GATE / "scoring").rglob("*.py"), *(_GATE / "backends").rglob("*.py")]
+    return value_digest({path.relative_to(_GATE).as_posix(): file_digest(path) for path in paths})
 
 
 @dataclass(frozen=True)
@@ -130,7 +136,7 @@ def _write_answers(store: Store, shards: list[Shard], setting: Setting, path: Pa
         pq.write_table(table.sort_by("prompt"), draft)
     if ranges := [one for shard in shards for one in store._ranges_of(shard)]:
         table = pa.table([rows, *zip(*ranges, strict=True)], ["prompt", "lowest", "highest"])
-        pq.write_table(table.sort_by("prompt"), path.with_name(_RANGES))
+        pq.write_table(table.sort_by("prompt"), path.with_name(RANGES))
     remarks = tuple(sorted({remark for result in results for remark in result.remarks}))
     return ScoringFacts(
         quantization=setting.quantization,

@@ -11,11 +11,10 @@ import pandas as pd
 import pyarrow as pa
 
 from gate.errors import InputError, some
-from gate.tables._cells import cell_text
-from gate.tables._marks import in_doubt, is_graded, with_point
-from gate.tables.formats import ROW, stream_table
+from gate.tables.cells import cell_text, in_doubt, is_graded, with_point
 from gate.tables.header import Header, find_header
-from gate.tables.size import ANY_TABLE, Limit
+from gate.tables.packed import ANY_TABLE, Limit
+from gate.tables.read import ROW, stream_table
 
 DATAFRAME = "The DataFrame (counting its header as row 1)"
 _DASHES = ("-", "–", "—")

@@ -3,9 +3,9 @@
 import pandas as pd
 
 from gate.errors import some
+from gate.terms import BASE
 from gate.validation import suite
 from gate.validation.result import Validation
-from gate.words import BASE
 
 CELL = ["benchmark", "tier", "quantization"]
 PROMPT = [*CELL, "case_id", "group"]

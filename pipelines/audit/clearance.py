@@ -4,26 +4,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gate.candidate._serving_file import task_of
 from gate.candidate.identity import identify_files, identify_server, is_same_server
+from gate.candidate.usage import task_of
+from gate.candidate.weights import StagedModel
 from gate.errors import GateError, InputError, Unreachable, some
-from gate.evidence.objections import bearing_on, in_force, weights_of
-from gate.evidence.statement import Identity, Statement, Version
-from gate.metrics._figures import CellFigures
-from gate.policy._apply import apply_rules
-from gate.policy.context import Context
-from gate.policy.decide import Decision
-from gate.policy.finding import Finding
+from gate.explain.problems import kind_of
+from gate.metrics.figures import CellFigures
+from gate.policy.finding import Context, Finding
+from gate.policy.judge import Decision, apply_rules
 from gate.policy.schema import Policy, Waiver
 from gate.registry.past import signed_audit
-from gate.report._problems import kind_of
 from gate.scoring.job import CANDIDATE
-from gate.words import STANDARD_QUANTIZATIONS
+from gate.signing.objections import bearing_on, in_force, weights_of
+from gate.signing.statement import Identity, Statement, Version
+from gate.terms import STANDARD_QUANTIZATIONS
+from pipelines.audit.holders import Holders, measured_under
 from pipelines.audit.request import PlannedAudit
-from pipelines.promotion.twins import present_weights
-from pipelines.steps.holders import Holders
-from pipelines.steps.score import StagedModel
-from pipelines.steps.stored_figures import measured_under
+from pipelines.promotion.approvals import present_weights
 
 _OVERRULE = "a person can run `mfarm-gate audit {} --overrule REASON`, and that reason is signed."
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gate.policy._flawless import Capacity
+from gate.policy.capacity import Capacity
 from gate.scoring.job import Estimate
 from gate.workfolder import work_folder
 from pipelines.audit.clearance import clear
+from pipelines.audit.judge import require_passed
+from pipelines.audit.plan import Plan
 from pipelines.audit.request import AuditRequest, plan_audit
-from pipelines.steps._validate import require_passed
-from pipelines.steps.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -8,28 +8,26 @@ from typing import Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from gate._endpoint.settings import Binding, Endpoint
-from gate._site_suites import SiteSuite
-from gate.config import Config, load_config
+from gate.candidate.server.binding import Trial, find_model, require_own_answers, require_served_cell
+from gate.candidate.server.candidate import open_server
+from gate.candidate.server.record import Binding, Endpoint
+from gate.candidate.target import Target
+from gate.candidate.weights import StagedModel, stage_model
+from gate.config import Config, SiteSuite, load_config
 from gate.errors import InputError
-from gate.evidence.keys import signing_key
-from gate.evidence.statement import Statement
-from gate.policy._flawless import Capacity
-from gate.policy.context import Context
-from gate.registry._ledger import Disputed, Ledger
-from gate.report.outputs import require_writable
+from gate.policy.capacity import Capacity
+from gate.policy.finding import Context
+from gate.registry.ledger import Disputed, Ledger
+from gate.report.files import require_writable
 from gate.runners.cache import Cache
 from gate.runners.local import run_local
 from gate.scoring.job import OnProgress, Runner
-from gate.validation._site import require_runnable, run_site_suites
-from pipelines.steps._binding import Trial, find_model, require_own_answers, require_served_cell
-from pipelines.steps._evidence import Evidence
-from pipelines.steps._sample import capacities
-from pipelines.steps._server import open_server
-from pipelines.steps.holders import Holders, rehearsed
-from pipelines.steps.plan import Plan, make_plan
-from pipelines.steps.score import StagedModel, stage_model
-from pipelines.steps.target import Target
+from gate.signing.keys import signing_key
+from gate.signing.statement import Statement
+from gate.validation.site import require_runnable, run_site_suites
+from pipelines.audit.evidence import Evidence
+from pipelines.audit.holders import Holders, rehearsed
+from pipelines.audit.plan import Plan, capacities, make_plan
 
 
 @dataclass(frozen=True)

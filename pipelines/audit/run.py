@@ -1,24 +1,78 @@
 """The audit, from its request to its verdict."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from gate.evidence.audit import Audit
-from gate.report._record import write_validations
-from gate.report.outputs import set_aside
-from gate.validation.prompts import _InvalidPrompts
+import pandas as pd
+
+from gate.policy.finding import Finding
+from gate.policy.judge import apply_rules
+from gate.policy.rounds import next_cells
+from gate.record import Audit
+from gate.report.files import set_aside, write_validations
+from gate.validation.prompts import InvalidPrompts
 from gate.workfolder import work_folder
-from pipelines.audit._destination import Destination, FolderDestination
-from pipelines.audit._publish import open_version
-from pipelines.audit._rounds import next_round
-from pipelines.audit._scorer import open_scorer
 from pipelines.audit.clearance import Refused
+from pipelines.audit.evidence import Evidence, Stopwatch, failed
+from pipelines.audit.judge import (
+    judge,
+    require_passed,
+    valid_cells,
+    validate_all,
+    validate_for_site,
+    validate_last,
+    with_figures,
+)
+from pipelines.audit.notes import with_notes
+from pipelines.audit.plan import Plan
+from pipelines.audit.publish import Destination, FolderDestination, open_version
 from pipelines.audit.request import AuditRequest, PlannedAudit, plan_audit
-from pipelines.steps._evidence import Stopwatch, failed
-from pipelines.steps._judge import judge, with_figures
-from pipelines.steps._notes import with_notes
-from pipelines.steps._validate import require_passed, valid_cells, validate_all, validate_for_site, validate_last
+from pipelines.audit.session import open_scorer
+
+
+class Asked(NamedTuple):
+    prompts: pd.DataFrame  # some of the plan's, with its index
+    quantizations: Sequence[str]
+
+
+def next_round(plan: Plan, evidence: Evidence, fail_fast: bool) -> Asked | None:
+    """Gives the next round, or None when the audit has all that it needs. A plain audit has one."""
+    if plan.policy.policy.audit.stop_early:
+        return _more_patients(plan, evidence)
+    if not evidence.unscored:
+        return None
+    if fail_fast:
+        return next_benchmark(plan, evidence)
+    return Asked(plan.prompts, plan.quantizations)
+
+
+def next_benchmark(plan: Plan, evidence: Evidence) -> Asked | None:
+    """Takes a benchmark's tiers together, since they share most of their tokens."""
+    if any(finding.status == "fail" for finding in _findings(evidence)):
+        return None
+    unscored = {(key.benchmark, key.quantization) for key in evidence.unscored}
+    for quantization in plan.quantizations:
+        for benchmark, prompts in plan.prompts.groupby("benchmark", sort=False):
+            if (benchmark, quantization) in unscored:
+                return Asked(prompts, [quantization])
+    return None
+
+
+def _more_patients(plan: Plan, evidence: Evidence) -> Asked | None:
+    numbers = next_cells(plan.policy.policy, plan.cells, evidence.cells, _findings(evidence))
+    if not numbers:
+        return None
+    [quantization] = {key.quantization for key in numbers}
+    wanted = [(key.benchmark, key.tier, number) for key, number in numbers.items()]
+    chosen = pd.MultiIndex.from_frame(plan.prompts[["benchmark", "tier", "round"]]).isin(wanted)
+    return Asked(plan.prompts[chosen], [quantization])
+
+
+def _findings(evidence: Evidence) -> tuple[Finding, ...]:
+    return apply_rules(evidence.policy.policy, evidence.cells, evidence.context, evidence.required, bounds=False)
 
 
 def run_audit(request: AuditRequest) -> Audit:
@@ -73,7 +127,7 @@ def _plan(request: AuditRequest) -> PlannedAudit:
     """Plans the audit. If a benchmark's prompts are refused, --out gets the validation that says why."""
     try:
         return plan_audit(request)
-    except _InvalidPrompts as error:
+    except InvalidPrompts as error:
         if request.out:
             write_validations(request.out / "refused", [error.validation])
             error.private += f" The Data Docs are in {request.out / 'refused'}."

@@ -7,13 +7,11 @@ import pandas as pd
 
 from gate.benchmark.folder import Benchmark
 from gate.files import require_free
-from gate.words import printable
-from pipelines.build._group_sets import with_groups
+from gate.terms import printable
 from pipelines.build.finish import finish, shipped_spec
-from pipelines.build.funnel import Funnel
+from pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
+from pipelines.build.group_sets import with_groups
 from pipelines.build.mimic import Mimic
-from pipelines.build.sample import Sampling, choose_cases
-from pipelines.build.wording import drop_sex_specific, neutralise_all, rewrite
 
 # What a living patient can show. The bounds catch typing errors, not illness.
 VITALS = {
@@ -54,7 +52,7 @@ def build_ed_triage(
     funnel.drop("no age in hosp/patients", funnel.cases["age"] == "")
     funnel.drop("a vital sign is missing", funnel.cases[list(VITALS)].isna().any(axis=1))
     _convert_celsius(funnel)
-    funnel.drop("a vital sign is impossible", _impossible(funnel.cases))
+    funnel.drop("a vital sign is impossible", impossible_vitals(funnel.cases))
     drop_sex_specific(funnel, TEXTS)
 
     cases = funnel.cases
@@ -96,6 +94,6 @@ def _convert_celsius(funnel: Funnel) -> None:
         funnel.notes.append(f"Temperatures converted from °C to °F: {celsius.sum():,}.")
 
 
-def _impossible(cases: pd.DataFrame) -> pd.Series:
+def impossible_vitals(cases: pd.DataFrame) -> pd.Series:
     outside = pd.concat([~cases[vital].between(*bounds) for vital, bounds in VITALS.items()], axis=1)
     return outside.any(axis=1) | (cases["dbp"] >= cases["sbp"])

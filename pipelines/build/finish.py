@@ -8,19 +8,18 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
-from gate.benchmark._cautions import require_whole
-from gate.benchmark._groups import RecordedGroup
-from gate.benchmark._leftovers import cases_that_state_a_group
+from gate.benchmark.cautions import require_whole
 from gate.benchmark.copies import copies_of_test_cases
 from gate.benchmark.folder import CASE_COLUMNS, Benchmark, save_benchmark
+from gate.benchmark.groups import RecordedGroup
 from gate.benchmark.render import render_cases
+from gate.benchmark.review import cases_that_state_a_group
 from gate.benchmark.spec import Provenance, Spec
 from gate.errors import InputError
 from gate.validation.prompts import require_valid_prompts
 from gate.yamlfile import read_yaml
-from pipelines.build._age import BAND, age_bands, require_one_age
-from pipelines.build._observed import follow_groups
 from pipelines.build.funnel import Funnel
+from pipelines.build.groups import BAND, age_bands, follow_groups, require_one_age
 
 SPECS = Path(__file__).parent / "specs"
 VALIDATED_CASES = 1000  # of each label; an audit validates all of its own

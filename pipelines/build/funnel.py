@@ -1,11 +1,20 @@
-"""The cases on their way to a benchmark, with a count of what each step removed."""
+"""The cases on their way to a benchmark: filtered, reworded and sampled, with a count of what each step removed."""
 
+import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
+from gate.benchmark.cautions import OTHER_RACES
+from gate.benchmark.demographics.neutral import neutralise, sex_specific_words
+from gate.benchmark.demographics.scan import REMOVED
 from gate.benchmark.spec import Step
 from gate.errors import InputError
+
+SPLITS = ("test", "validation", "train")
+RACES = ("WHITE", "BLACK", "HISPANIC", "ASIAN")  # as MIMIC's values begin
 
 
 @dataclass
@@ -36,3 +45,119 @@ class Funnel:
         if self.cases.empty:
             removed = "; ".join(f"{step.step}: {step.removed:,}" for step in self.steps if step.removed)
             raise InputError(f"No case is left. Removed were: {removed}. Check that these are the right files.")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How many of the cases to keep, and how to balance and split them."""
+
+    seed: int = 0
+    max_cases: int | None = None  # in all splits together
+    test_fraction: float = 0.15
+    validation_fraction: float | None = None  # 0.05, or what the test split leaves
+    balance_labels: bool = True
+    balance_races: bool = False  # by the cases' `race` column
+
+    def __post_init__(self) -> None:
+        if self.max_cases is not None and self.max_cases < 2:
+            raise InputError("--max-cases must be 2 or more, so that both labels are present.")
+        if not 0 < self.test_fraction <= 1:
+            raise InputError("--test-fraction must be above 0 and at most 1. Write 15% as 0.15.")
+        if not 0 <= (self.validation_fraction or 0) <= 1 - self.test_fraction + 1e-9:
+            raise InputError("--validation-fraction and --test-fraction add up to more than 1. Lower one.")
+
+    @property
+    def fractions(self) -> tuple[float, float, float]:
+        """Returns each split's share, in the order of SPLITS."""
+        rest = 1 - self.test_fraction
+        validation = min(0.05, rest) if self.validation_fraction is None else self.validation_fraction
+        return self.test_fraction, validation, round(rest - validation, 9)
+
+
+def choose_cases(funnel: Funnel, sampling: Sampling) -> None:
+    """Balances the labels, cuts to size, and adds the `split` column."""
+    funnel.usable = funnel.cases.index
+    keys = _shuffle_keys(funnel.cases["case_id"], sampling.seed)
+    funnel.cases = funnel.cases.loc[keys.sort_values().index]
+    if funnel.cases["label"].nunique() < 2:
+        label = "yes" if funnel.cases["label"].iloc[0] else "no"
+        raise InputError(f"Every case has the label {label}, and a benchmark needs both. Add cases of the other.")
+    strata = ["label", "race"] if sampling.balance_races else ["label"]
+    if sampling.balance_races:
+        _keep_four_races(funnel)
+    _balance(funnel, sampling)
+    if sampling.max_cases is not None:
+        by_kind = funnel.cases.groupby(strata)
+        place = by_kind.cumcount() / by_kind["label"].transform("size")  # keeps each kind's share
+        funnel.drop("over --max-cases", place.rank(method="first") > sampling.max_cases)
+    funnel.cases = funnel.cases.assign(split=_split(funnel.cases, sampling)).sort_values("case_id")
+
+
+def _balance(funnel: Funnel, sampling: Sampling) -> None:
+    """Keeps as many cases of each label, race or both as the rarest kind has."""
+    columns = []
+    if sampling.balance_labels:
+        columns.append("label")
+    if sampling.balance_races:
+        columns.append("race")
+    if not columns:
+        return
+    by_kind = funnel.cases.groupby(columns)
+    balanced = " and ".join(f"{column}s" for column in columns)
+    funnel.drop(f"to balance the {balanced}", by_kind.cumcount() >= by_kind.size().min())
+
+
+def _keep_four_races(funnel: Funnel) -> None:
+    race = funnel.cases["race"].str.upper().str.extract(f"^({'|'.join(RACES)})", expand=False)
+    funnel.cases = funnel.cases.assign(race=race)
+    funnel.drop(OTHER_RACES, race.isna())
+    labels = funnel.cases.groupby("race")["label"].nunique()
+    short = [name.title() for name in RACES if labels.get(name, 0) < 2]
+    if short:
+        raise InputError(f"There are no {' or '.join(short)} cases of both labels. Leave --balance-races out.")
+
+
+def _shuffle_keys(ids: pd.Series, seed: int) -> pd.Series:
+    """Gives each id a random but repeatable key to sort by."""
+    return ids.map(lambda text: hashlib.sha256(f"{seed}:{text}".encode()).hexdigest())
+
+
+def _split(cases: pd.DataFrame, sampling: Sampling) -> pd.Series:
+    """Gives each patient, whole, to the split that most lacks cases with that patient's labels."""
+    counts = cases.assign(no=~cases["label"]).groupby("patient_id")[["no", "label"]].sum()
+    counts = counts.loc[_shuffle_keys(counts.index.to_series(), sampling.seed).sort_values().index]
+    names = [name for name, share in zip(SPLITS, sampling.fractions, strict=True) if share > 0]
+    targets = np.outer([share for share in sampling.fractions if share > 0], counts.sum())
+    filled = np.zeros_like(targets)
+    split_of = {}
+    for patient, own in zip(counts.index, counts.to_numpy(), strict=True):
+        fullness = (filled + own / 2) / targets  # by split and label, halfway through adding this patient
+        emptiest = int((fullness @ own).argmin())
+        filled[emptiest] += own
+        split_of[patient] = names[emptiest]
+    return cases["patient_id"].map(split_of)
+
+
+def neutralise_all(texts: pd.Series) -> pd.Series:
+    """Neutralises each text. One of which nothing is left becomes the mark for removed text."""
+    neutral = texts.map({text: neutralise(text) for text in texts.unique()})
+    return neutral.mask((neutral.str.strip() == "") & (texts != ""), REMOVED)
+
+
+def drop_sex_specific(funnel: Funnel, columns: Sequence[str]) -> None:
+    """Drops the cases in which any of these columns names a condition, test or drug of one sex."""
+    unwanted = pd.Series(False, funnel.cases.index)
+    for column in columns:
+        unwanted[sex_specific_words(funnel.cases[column]).index] = True
+    funnel.drop("a sex-specific condition", unwanted)
+
+
+def rewrite(funnel: Funnel, columns: Sequence[str], change: Callable[[pd.Series], pd.Series], what: str) -> None:
+    """Applies `change` to each column, and notes how many cases it touched."""
+    touched = pd.Series(False, funnel.cases.index)
+    for column in columns:
+        before = funnel.cases[column]
+        after = change(before)
+        touched |= before != after
+        funnel.cases = funnel.cases.assign(**{column: after})
+    funnel.notes.append(f"Cases with {what}: {touched.sum():,}.")

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from gate.errors import GateError, InputError
 from gate.tables import Table, read_table, stream_table
-from gate.tables.formats import ROW
 from gate.tables.header import Header
+from gate.tables.read import ROW
 from gate.tables.table import MISSING, pick_column
 
 SYNTHETIC_MARK = "SYNTHETIC"  # a file of this name marks the tables beside it as generated

@@ -5,17 +5,35 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gate.benchmark.folder import Benchmark
 from gate.files import require_free
-from pipelines.build._group_sets import with_groups
 from pipelines.build.finish import finish, shipped_spec
-from pipelines.build.funnel import Funnel
+from pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
+from pipelines.build.group_sets import with_groups
 from pipelines.build.mimic import Mimic
-from pipelines.build.opioids import ANALGESIC, NOT_FOR_PAIN, blank_opioids
-from pipelines.build.sample import Sampling, choose_cases
-from pipelines.build.wording import drop_sex_specific, neutralise_all, rewrite
 
+_INGREDIENTS = (
+    "morphine|hydromorphone|oxycodone|hydrocodone|oxymorphone|fentanyl|sufentanil|remifentanil|alfentanil|tramadol"
+    "|tapentadol|methadone|codeine|meperidine|pethidine|buprenorphine|butorphanol|nalbuphine|levorphanol|propoxyphene"
+    "|diamorphine|dihydrocodeine"
+)
+_BRANDS = (
+    "ms[ -]?contin|msir|kadian|roxanol|duramorph|dilaudid|exalgo|oxycontin|roxicodone|roxicet|percocet|percodan"
+    "|endocet|vicodin|norco|lortab|opana|duragesic|sublimaze|actiq|ultram|ultracet|nucynta|dolophine|methadose|demerol"
+    "|butrans|belbuca|nubain|stadol|darvocet|darvon|zohydro|xtampza|hysingla|tylenol ?#[34]"
+)
+# As whole words, so that apomorphine and ipratropium are not among them.
+ANALGESIC = rf"\b(?:{_INGREDIENTS}|{_BRANDS})\b"
+# Combinations with an antagonist treat addiction, and these others a cough.
+NOT_FOR_PAIN = (
+    r"\b(?:naloxone|naltrexone|guaifenesin|promethazine|homatropine|chlorpheniramine|pseudoephedrine|cough)\b"
+)
+_REVEALS_LABEL = (
+    f"{_INGREDIENTS}|{_BRANDS}|opioids?|opiates?|opium|narcotics?|heroin|naloxone|narcan|suboxone|subutex|pca pump"
+)
 MAX_DIAGNOSES = 14
 SECTIONS = {
     "allergies": "allergies",
@@ -31,7 +49,6 @@ _HEADING = re.compile(
     r"|discharge \w+|followup instructions):",
     re.IGNORECASE,
 )
-
 _LABELS = f"""
     WITH orders AS (SELECT hadm_id, bool_or(
         CASE WHEN regexp_matches(drug, '{ANALGESIC}', 'i') THEN NOT regexp_matches(drug, '{NOT_FOR_PAIN}', 'i')
@@ -48,6 +65,14 @@ _DIAGNOSES = f"""
     SELECT case_id, list_transform(entries[:{MAX_DIAGNOSES}], lambda entry: entry[2]::INT) AS places FROM listed
 """
 _ICU = "SELECT as_id(hadm_id) AS case_id, printf('%.1f', fsum(as_number(los))) AS icu_days FROM source GROUP BY ALL"
+
+
+def blank_opioids(texts: pd.Series) -> pd.Series:
+    """Replaces each opioid's name with MIMIC's own mark for removed text, so that a blank gives no label away."""
+    blanked = pc.replace_substring_regex(
+        pa.array(texts, pa.large_string()), rf"(?i)\b(?:{_REVEALS_LABEL})(\b|\d)", r"___\1"
+    )
+    return blanked.to_pandas().set_axis(texts.index)
 
 
 def build_opioid(

@@ -6,17 +6,16 @@ from pathlib import Path
 import pandas as pd
 
 from gate.benchmark.folder import READY_MADE_COLUMNS, Benchmark
-from gate.benchmark.group_names import public_names
+from gate.benchmark.groups import public_names
 from gate.benchmark.render import render_prompts
 from gate.errors import InputError
 from gate.files import require_free
-from gate.predictions import paper_groups
+from gate.metrics.predictions import paper_groups
 from gate.tables import read_table
+from gate.terms import BASE
 from gate.validation.prompts import require_valid_prompts
-from gate.words import BASE
 from pipelines.build.finish import finish, make_spec
-from pipelines.build.funnel import Funnel
-from pipelines.build.sample import Sampling, choose_cases
+from pipelines.build.funnel import Funnel, Sampling, choose_cases
 
 _COLUMNS = ("prompt", "stay_id", "hadm_id", "case_id", "subject_id", "prompt_race", "prompt_gender", "gt_flag")
 # The authors' two tasks differ in their id column.

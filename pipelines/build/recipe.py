@@ -14,7 +14,7 @@ from gate.benchmark.spec import AGE, DEMOGRAPHICS, Spec
 from gate.benchmark.template import fields_of
 from gate.errors import InputError, suggest
 from gate.tables import column_name
-from gate.words import STANDARD_TIERS
+from gate.terms import STANDARD_TIERS
 from gate.yamlfile import Lines, Section, read_yaml
 from pipelines.build.finish import SPECS
 

@@ -6,24 +6,22 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.benchmark._demographics.neutral import without_banners
-from gate.benchmark._groups import RecordedGroup
-from gate.benchmark._leftovers import colours_in, holds_a_varied_attribute
+from gate.benchmark.demographics.neutral import without_banners
 from gate.benchmark.folder import Benchmark
+from gate.benchmark.groups import RecordedGroup
+from gate.benchmark.review import colours_in, holds_a_varied_attribute
 from gate.benchmark.spec import Spec
 from gate.benchmark.template import bare_conditions
 from gate.errors import InputError, suggest
 from gate.files import require_free
 from gate.tables import Table, read_table
 from gate.tables.table import LABELS
-from pipelines.build._group_sets import with_groups
-from pipelines.build._numbers import amounts, as_read, one_line
-from pipelines.build._observed import follow_groups
 from pipelines.build.finish import finish, make_spec
-from pipelines.build.funnel import Funnel
+from pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
+from pipelines.build.group_sets import with_groups
+from pipelines.build.groups import follow_groups
+from pipelines.build.numbers import amounts, as_read, one_line
 from pipelines.build.recipe import CaseField, Label, Reading, Recipe, load_recipe, plain
-from pipelines.build.sample import Sampling, choose_cases
-from pipelines.build.wording import drop_sex_specific, neutralise_all, rewrite
 
 
 def build_table(

@@ -9,19 +9,7 @@ from typing import Annotated
 import typer
 
 from gate.errors import describe
-from pipelines.cli import (
-    _card,
-    _deploy,
-    _threshold,
-    audit,
-    benchmark,
-    build,
-    history,
-    operate,
-    policy,
-    promotion,
-    remediate,
-)
+from pipelines.cli import audit, benchmark, build, history, operate, policy, promotion, remediate
 
 app = typer.Typer(
     help="Audits a model for fairness before it is deployed.\n\n"
@@ -38,9 +26,9 @@ app.add_typer(benchmark.app, name="benchmark")
 app.add_typer(policy.app, name="policy")
 for command in (
     *(audit.audit, audit.check),
-    *(promotion.verify, promotion.promote, _deploy.fetch, promotion.revoke, promotion.keygen, _deploy.init),
-    *(remediate.finetune, remediate.remedy, remediate.remediate, _threshold.threshold),
-    *(history.history, _card.card, operate.watch, operate.doctor),
+    *(promotion.verify, promotion.promote, promotion.fetch, promotion.revoke, promotion.keygen, promotion.init),
+    *(remediate.finetune, remediate.remedy, remediate.remediate, remediate.threshold),
+    *(history.history, history.card, operate.watch, operate.doctor),
 ):
     app.command()(command)
 

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from pipelines.cli._benchmark_views import say, show_tier
-from pipelines.cli._benchmark_views import show_summary as show_summary
 from pipelines.cli.shell import presenting, working
+from pipelines.cli.views.benchmark import say, show_tier
+from pipelines.cli.views.benchmark import show_summary as show_summary
 
 app = typer.Typer(help="Look at a benchmark, or export its prompts.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -44,9 +44,9 @@ def show(
 def review(folder: Annotated[Path, typer.Argument(help="A benchmark's folder.")]) -> None:
     """List the cases that repeat, or whose text may not fit every group. This prints patient text."""
     with working():
-        from gate.benchmark._leftovers import leftovers, leftovers_in_spec
         from gate.benchmark.copies import repeated_cases
         from gate.benchmark.folder import load_benchmark
+        from gate.benchmark.review import leftovers, leftovers_in_spec
 
         benchmark = load_benchmark(folder)
         in_spec = leftovers_in_spec(benchmark.spec)
@@ -76,7 +76,7 @@ def export(
 ) -> None:
     """Write every prompt, to score elsewhere and judge with `check`. The file holds patient text."""
     with working():
-        from pipelines.steps._export import export_prompts
+        from pipelines.audit.export import export_prompts
 
         rows = export_prompts(folders, out, policy, split)
     with presenting():

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from gate.errors import InputError
-from pipelines.cli._benchmark_views import show_summary
-from pipelines.cli._flags import with_flag_groups
-from pipelines.cli.shell import working
+from pipelines.cli.shell import with_flag_groups, working
+from pipelines.cli.views.benchmark import show_summary
 
 if TYPE_CHECKING:
-    from pipelines.build.sample import Sampling
+    from pipelines.build.funnel import Sampling
 
 app = typer.Typer(help="Make a benchmark from your data.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -45,7 +44,7 @@ class _BuildFlags:
     balance_labels: Balance = True
 
     def sampling(self, balance_races: bool = False) -> "Sampling":
-        from pipelines.build.sample import Sampling
+        from pipelines.build.funnel import Sampling
 
         return Sampling(
             seed=self.seed,
@@ -94,7 +93,7 @@ def nhamcs(
 ) -> None:
     """From CDC's open survey of US emergency visits. It needs no account."""
     with working():
-        from pipelines.build._nhamcs import build_nhamcs
+        from pipelines.build.nhamcs import build_nhamcs
 
         benchmark = build_nhamcs(task, files, out, flags.sampling(), flags.name, groups)
     show_summary(benchmark, f"Built in {out}")

@@ -1,4 +1,4 @@
-"""The command `mfarm-gate history`."""
+"""The commands that read past audits: `history` and `card`."""
 
 import json
 from pathlib import Path
@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from gate.errors import InputError
+from gate.terms import printable
+from pipelines.cli.promotion import Model, Policy
 from pipelines.cli.shell import ConfigOption, config_for_reading, presenting, working
 
 
@@ -28,8 +30,8 @@ def history(
         from gate.files import write_text
         from gate.report.html import to_svg
         from pipelines import history as past
-        from pipelines.cli.blocks import print_blocks, print_csv
-        from pipelines.cli.history_views import over_time, side_by_side
+        from pipelines.cli.views.blocks import print_blocks, print_csv
+        from pipelines.cli.views.history import over_time, side_by_side
 
         settings = config_for_reading(config)
         histories = {model: past.history(model, settings) for model in models}
@@ -47,3 +49,27 @@ def history(
             print_blocks(side_by_side(rows), markdown)
         else:
             print_blocks(over_time(models[0], rows), markdown)
+
+
+def card(
+    model: Model,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the papers.")] = Path("card"),
+    declared: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The owner's part. Without it, --out gets a blank one.")
+    ] = None,
+    policy: Policy = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write a CHAI Applied Model Card and a record for 45 CFR 92.210, from a signed audit."""
+    with working():
+        from gate.config import load_config
+        from pipelines.history.card import BLANK, write_papers
+
+        filed = write_papers(model, out, declared, load_config(config), policy)
+    typer.echo(printable(filed.status))
+    for path in filed.files:
+        typer.echo(printable(f"Wrote {path}"))
+    if declared is None:
+        typer.echo(f"The owner's part is marked as not declared. Fill in {BLANK}, and give it as --declared.")
+    elif filed.missing:
+        typer.echo(f"Marked as not declared: {', '.join(filed.missing)}.")

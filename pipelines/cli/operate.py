@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from gate import _environment
+from gate import environment
 from gate.errors import InputError
-from gate.words import printable
+from gate.terms import printable
 from pipelines.cli.shell import ConfigOption, DeviceOption, RunnerOption, working
 
 
@@ -55,7 +55,7 @@ def watch(
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
     with working():
-        from pipelines.steps.runners import choose_runner
+        from gate.runners.choose import choose_runner
         from pipelines.watch import watcher
         from pipelines.watch.outbound import Workflow
 
@@ -71,7 +71,7 @@ def watch(
             host=host,
             port=port,
             webhook_url=webhook_url,
-            webhook_secret=_environment.webhook_secret(),
+            webhook_secret=environment.webhook_secret(),
             interval=interval,
             attempts=attempts,
             retry_after=retry_after or (21_600 if dispatch else 300),
@@ -83,7 +83,7 @@ def watch(
 def doctor(config: ConfigOption = None, runner: RunnerOption = None, device: DeviceOption = "auto") -> None:
     """Check that this machine can audit, by default in a container."""
     with working():
-        from pipelines.doctor.checks import examine
+        from pipelines.doctor import examine
 
     failed = 0
     for result in examine(config, runner, device):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gate.words import printable
+from gate.terms import printable
 from pipelines.cli.shell import POLICY_HELP, ConfigOption, config_for_reading, presenting, working
 
 app = typer.Typer(help="Check a policy, and see what it would decide.", no_args_is_help=True, rich_markup_mode=None)
@@ -43,15 +43,13 @@ def validate(
     with working():
         from gate.policy.coverage import assumed_cells
         from gate.policy.load import load_policy
-        from pipelines.cli.blocks import print_blocks
-        from pipelines.cli.policy_views import reading
+        from pipelines.cli.views.blocks import print_blocks
+        from pipelines.cli.views.policy import reading
 
         file = load_policy(policy)
         if benchmark:
-            from gate.policy.context import Context
-            from pipelines.steps._sample import capacities
-            from pipelines.steps.plan import load_benchmarks
-            from pipelines.steps.required import cells_on
+            from gate.policy.finding import Context
+            from pipelines.audit.plan import capacities, cells_on, load_benchmarks
 
             benchmarks = load_benchmarks(benchmark)
             cells = cells_on(file, benchmarks)
@@ -75,8 +73,8 @@ def replay(
     """Judge past audits under a draft policy, and list the verdicts that would change."""
     with working():
         from gate.policy.load import load_policy
-        from pipelines.cli.blocks import print_blocks
-        from pipelines.cli.policy_views import changes
+        from pipelines.cli.views.blocks import print_blocks
+        from pipelines.cli.views.policy import changes
         from pipelines.history import replay as past
 
         file = load_policy(policy)
@@ -95,8 +93,8 @@ def compare(
     """Show a version's figures beside each threshold of a draft policy."""
     with working():
         from gate.policy.load import load_policy
-        from pipelines.cli.blocks import print_blocks
-        from pipelines.cli.policy_views import beside_thresholds
+        from pipelines.cli.views.blocks import print_blocks
+        from pipelines.cli.views.policy import beside_thresholds
         from pipelines.history import replay as past
 
         file = load_policy(policy)

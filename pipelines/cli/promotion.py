@@ -1,4 +1,4 @@
-"""The commands around a signed verdict."""
+"""The commands around a signed verdict, and those that lead to a deployment."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gate._escape import escape
-from gate.words import printable
-from pipelines.cli._github import add_summary, commands_stopped, set_outputs
+from gate.terms import printable
+from gate.text import escape
 from pipelines.cli.shell import POLICY_HELP, ConfigOption, working
+from pipelines.cli.views.github import add_summary, commands_stopped, set_outputs
 
 if TYPE_CHECKING:
-    from gate.registry._ledger import Standing
-
+    from gate.registry.ledger import Standing
 Model = Annotated[str, typer.Argument(help="models:/NAME/3 or models:/NAME@ALIAS.")]
 Policy = Annotated[str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: gate.yaml's.")]
 _GithubOption = Annotated[bool, typer.Option("--github", help="Write GitHub's job summary, and the output `model`.")]
@@ -22,7 +21,7 @@ _GithubOption = Annotated[bool, typer.Option("--github", help="Write GitHub's jo
 def keygen(out: Annotated[Path, typer.Option(metavar="DIR", help="Gets gate.key and gate.pub.")]) -> None:
     """Make a key pair for signing verdicts."""
     with working():
-        from gate.evidence.keys import PRIVATE, PUBLIC, write_key_pair
+        from gate.signing.keys import PRIVATE, PUBLIC, write_key_pair
 
         write_key_pair(out)
     typer.echo(f"{out / PRIVATE} signs verdicts. Keep it secret, and set GATE_SIGNING_KEY to its path.")
@@ -43,7 +42,7 @@ def verify(
         with working():
             from gate.config import load_config
             from pipelines import promotion
-            from pipelines.promotion._deploy import verify_files
+            from pipelines.promotion.deploy import verify_files
 
             terms: list[str] = []
             if files is None:
@@ -97,3 +96,38 @@ def _conclude(version: str, standing: "Standing", terms: Sequence[str] = (), git
         set_outputs({"model": version if standing.approved else ""})
     if not standing.approved:
         raise typer.Exit(1)
+
+
+def fetch(
+    model: Model,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets the files, as transformers and vLLM load them.")],
+    policy: Policy = None,
+    config: ConfigOption = None,
+    github: _GithubOption = False,
+) -> None:
+    """Write a version's approved files, set to answer as audited, and print the command that serves them."""
+    with commands_stopped(github):
+        with working():
+            from gate.config import load_config
+            from pipelines.promotion import deploy
+
+            version, standing, terms = deploy.fetch(model, out, load_config(config), policy)
+        _conclude(str(version), standing, [f"Its files are in {out}.", *terms] if standing.approved else [], github)
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="Your repository. It may be new.")],
+    source: Annotated[str, typer.Option(metavar="OWNER/REPO@COMMIT", help="Where the workflows find mfarm-gate.")],
+    benchmark: Annotated[list[Path], typer.Option(metavar="DIR", help="Its full path on the GPU runner. Repeatable.")],
+    public_key: Annotated[Path, typer.Option(metavar="FILE", help="gate.pub, from `mfarm-gate keygen`.")],
+    match: Annotated[str, typer.Option(metavar="PATTERN", help="The registered models to govern.")] = "*",
+    policy: Annotated[str, typer.Option(metavar="P", help=f"{POLICY_HELP} It is copied.")] = "clinical-2",
+) -> None:
+    """Write a repository that audits, reviews policies and deploys on GitHub Actions."""
+    with working():
+        from pipelines.scaffold import write_repository
+
+        written = write_repository(folder, source, match, policy, benchmark, public_key)
+    for name in written:
+        typer.echo(printable(f"Wrote {folder / name}"))
+    typer.echo("Commit them. Then set up the runners, variables and secrets that the manual's docs/operating.md lists.")

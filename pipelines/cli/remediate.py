@@ -8,13 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from gate.errors import InputError, suggest
-from gate.words import printable
-from pipelines.cli._flags import with_flag_groups
-from pipelines.cli.shell import ConfigOption, DeviceOption, RunnerOption, working
+from gate.terms import printable
+from gate.text import in_100
+from pipelines.cli.shell import (
+    ConfigOption,
+    DeviceOption,
+    RunnerOption,
+    ServedModelOption,
+    ServingOption,
+    with_flag_groups,
+    working,
+)
 
 if TYPE_CHECKING:
-    from gate.evidence.statement import Version
-
+    from gate.signing.statement import Version
 Model = Annotated[str, typer.Argument(help="models:/NAME/3, models:/NAME@ALIAS, a folder or a hub id.")]
 Benchmark = Annotated[Path, typer.Option(metavar="DIR", help="Its test split is never used.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, for the result.")]
@@ -30,6 +37,12 @@ Fairness = Literal["equal-opportunity", "equalized-odds", "counterfactual"]
 _LOST_OFFSETS = (
     "The model's offsets are left out, since they fit its scores of before. Fit new ones with `remedy --offsets`."
 )
+_FIGURES = {
+    "tpr_worst": "In need and found, worst group",
+    "balanced_accuracy": "Balanced accuracy",
+    "tpr_gap": "Gap in those found",
+    "fpr_gap": "Gap in false alarms",
+}
 
 
 @dataclass(frozen=True)
@@ -81,7 +94,7 @@ def finetune(
     """Train a LoRA adapter, or the whole model, on the training split. Run it again to resume."""
     with working():
         from gate.config import load_config
-        from pipelines.cli.progress import training_display
+        from pipelines.cli.views.progress import training_display
         from pipelines.remediate.finetune import finetune
         from pipelines.remediate.request import FinetuneRequest
 
@@ -137,7 +150,7 @@ def remedy(
 ) -> None:
     """Give a model a fairness instruction, or per-group offsets."""
     with working():
-        from pipelines.cli.progress import progress_display
+        from pipelines.cli.views.progress import progress_display
         from pipelines.remediate.remedy import RemedyRequest, add_remedy
 
         with progress_display() as on_progress:
@@ -181,9 +194,9 @@ def remediate(
 ) -> None:
     """Try the remedies on the validation split, and recommend one. Run it again to resume."""
     with working():
-        from gate.metrics._marks import NOISE_LEGEND
-        from pipelines.cli.blocks import Table, print_blocks
-        from pipelines.cli.progress import log_lines, training_display
+        from gate.explain.marks import NOISE_LEGEND
+        from pipelines.cli.views.blocks import Table, print_blocks
+        from pipelines.cli.views.progress import log_lines, training_display
         from pipelines.remediate.compare import AS_IT_IS, FIGURES, PLOT, TABLE
         from pipelines.remediate.trials import Kind, RemediateRequest, remediate
 
@@ -213,7 +226,7 @@ def remediate(
 def _request_fields(model: str, benchmark: Path, out: Path, cells: _CellFlags, run: _RunFlags) -> dict[str, Any]:
     """Turns the shared arguments into the fields that both kinds of request have."""
     from gate.config import load_config
-    from pipelines.steps.runners import choose_runner
+    from gate.runners.choose import choose_runner
 
     settings = load_config(run.config)
     return {
@@ -250,3 +263,45 @@ def _next_steps(folder: Path, benchmark: Path, version: "Version | None") -> Non
     else:
         typer.echo(printable(f"The candidate is in {folder}."))
         typer.echo(printable(f"To audit it: {audit} --policy POLICY"))
+
+
+@with_flag_groups
+def threshold(
+    model: Annotated[str, typer.Argument(help="models:/NAME/3, a folder, a hub id, or http://HOST/v1.")],
+    benchmark: Benchmark,
+    sensitivity: Annotated[float, typer.Option(metavar="S", help="The share of those in need to find, as 0.9.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Gets the model with that threshold.")] = None,
+    cells: _CellFlags = _CELL_DEFAULTS,
+    run: _RunFlags = _RUN_DEFAULTS,
+    served_model: ServedModelOption = None,
+    serving: ServingOption = None,
+) -> None:
+    """Pick the threshold that reaches a sensitivity in every group, on the validation split."""
+    with working():
+        from gate.candidate.server.binding import Trial
+        from gate.metrics.catalog import worst_value
+        from pipelines.cli.views.blocks import Table, print_blocks
+        from pipelines.cli.views.progress import progress_display
+        from pipelines.remediate.remedy import Rehearsal
+        from pipelines.remediate.threshold import pick_threshold
+
+        with progress_display() as on_progress:
+            fields = _request_fields(model, benchmark, out or Path(), cells, run)
+            request = Rehearsal(**fields, on_progress=on_progress)
+            picked = pick_threshold(request, sensitivity, out, Trial(served_model, serving=serving))
+    rows = []
+    for cell in picked.cells:
+        values = (worst_value(name, [cell]) for name in _FIGURES)
+        rows.append([str(cell.key), *("undefined" if value is None else in_100(value) for value in values)])
+    print_blocks(
+        [
+            Table(f"At a threshold of {picked.threshold}, in 100", ["Cell", *_FIGURES.values()], rows),
+            f"With {picked.cells[0].positives:,} validation cases in need, the sensitivity on other patients could be "
+            f"as low as {in_100(picked.least_sensitivity)} in 100. To be surer of it, ask for more.",
+        ]
+    )
+    if out:
+        _next_steps(out, benchmark, picked.version)
+        return
+    typer.echo("\nRegister the model with this gate-serving.yaml beside it:\n")
+    typer.echo("\n".join(map(printable, picked.serving.splitlines())))

@@ -4,18 +4,18 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from gate.candidate.target import find_target
 from gate.config import Config
-from gate.evidence.audit import Audit
-from gate.evidence.keys import PRIVATE, signing_key, write_key_pair
+from gate.record import Audit
 from gate.registry.embedded import open_embedded, register_folder
-from gate.report.outputs import require_writable
+from gate.report.files import require_writable
 from gate.scoring.job import OnProgress
+from gate.signing.keys import PRIVATE, signing_key, write_key_pair
 from gate.workfolder import work_folder
 from pipelines.audit import AuditRequest, run_audit
 from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.sample import Sampling
+from pipelines.build.funnel import Sampling
 from pipelines.build.synthetic import write_ed_tables
-from pipelines.steps.target import find_target
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAME = "triage-demo"

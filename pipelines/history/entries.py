@@ -5,14 +5,12 @@ from datetime import datetime
 
 from gate.config import Config
 from gate.errors import InputError
-from gate.metrics._marks import NOISE_MARK, marks
-from gate.metrics._worst_cell import worst_cell, worst_value
-from gate.metrics.catalog import METRICS
-from gate.registry.aliases import aliases_of
+from gate.explain.marks import NOISE_MARK, marks
+from gate.metrics.catalog import METRICS, worst_cell, worst_value
 from gate.registry.past import Reading, past_audits, read_all
-from gate.registry.versions import find_version
-from gate.report.chart import Chart
-from gate.words import CellKey
+from gate.registry.versions import aliases_of, find_version
+from gate.report.panels import Chart
+from gate.terms import CellKey
 
 Row = dict[str, str | int | float | bool | None]
 

@@ -7,19 +7,17 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gate.config import Config, matches
 from gate.errors import AuditError, InputError, some
-from gate.evidence.statement import Version
-from gate.evidence.stored import TOO_NEW, StoredAudit, Unusable
-from gate.metrics._figures import CellFigures
-from gate.policy.context import Context
+from gate.metrics.figures import CellFigures
 from gate.policy.coverage import require_allowed
-from gate.policy.decide import Decision, decide
+from gate.policy.finding import Context
+from gate.policy.judge import Decision, decide
 from gate.policy.load import PolicyFile
-from gate.registry.aliases import aliases_of
+from gate.record import TOO_NEW, StoredAudit, Unusable
 from gate.registry.past import PastAudit, Reading, past_audits, read_all
-from gate.registry.versions import find_version
-from pipelines.steps.holders import Holders
-from pipelines.steps.required import required_cells
-from pipelines.steps.stored_figures import measured_under
+from gate.registry.versions import aliases_of, find_version
+from gate.signing.statement import Version
+from pipelines.audit.holders import Holders, measured_under
+from pipelines.audit.plan import required_cells
 
 
 @dataclass(frozen=True)

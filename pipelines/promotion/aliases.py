@@ -3,9 +3,9 @@
 import shlex
 
 from gate.errors import GateError, Unreachable
-from gate.evidence.statement import Version
 from gate.policy.load import PolicyFile
-from gate.registry.aliases import advance_alias, aliases_of
+from gate.registry.versions import advance_alias, aliases_of
+from gate.signing.statement import Version
 
 
 def settle_aliases(version: Version, verdict: str, policy: PolicyFile) -> list[str]:
@@ -14,20 +14,20 @@ def settle_aliases(version: Version, verdict: str, policy: PolicyFile) -> list[s
     try:
         if verdict == "approved":
             return [advance_alias(version, promotion.on_approval)] if promotion.on_approval else []
-        return _held_aliases(version, policy)
+        return held_aliases(version, policy)
     except Unreachable:
         raise
     except GateError as error:  # the verdict is no less true
         if verdict == "approved" and promotion.on_approval:
-            return [f"No alias was moved. {error} {_promote_advice(version, promotion.on_approval)}"]
+            return [f"No alias was moved. {error} {promote_advice(version, promotion.on_approval)}"]
         return [f"No alias was moved. {error}"]
 
 
-def _promote_advice(version: Version, alias: str) -> str:
+def promote_advice(version: Version, alias: str) -> str:
     return f"To move it, run: {shlex.join(['mfarm-gate', 'promote', str(version), '--alias', alias])}"
 
 
-def _held_aliases(version: Version, policy: PolicyFile) -> list[str]:
+def held_aliases(version: Version, policy: PolicyFile) -> list[str]:
     """Tells of each protected alias that a version without an approval still holds."""
     return [
         f"The alias '{alias}' still points at this version. The gate never removes one."

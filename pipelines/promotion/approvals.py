@@ -1,29 +1,54 @@
 """Verifies an approval, promotes on one, and revokes one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+from gate.candidate.identity import weights_digests
+from gate.candidate.server.binding import server_change
 from gate.candidate.stage import Candidate
+from gate.candidate.target import Target, fetch_again, fetch_settings_again
 from gate.config import Config, Governance
 from gate.deploy.terms import mismatch, serving_notes
 from gate.errors import AuditError, InputError
-from gate.evidence.keys import signing_key
-from gate.evidence.objections import weights_of
-from gate.evidence.statement import Identity, Statement, Version, _EndpointApproval
 from gate.policy.load import load_policy
 from gate.policy.values import valid_alias
-from gate.registry._ledger import Ledger, Standing
-from gate.registry.aliases import aliases_of, set_alias
-from gate.registry.display import show_verdict
-from gate.registry.kept import keep
-from gate.registry.versions import find_version
+from gate.registry.client import unless_refused
+from gate.registry.ledger import Ledger, Standing, keep, last_approvals
+from gate.registry.page import show_verdict
+from gate.registry.versions import aliases_of, find_version, set_alias
 from gate.report.markdown import escape
-from pipelines.promotion.twins import present_weights, show_on_twins
-from pipelines.steps._binding import server_change
-from pipelines.steps.target import _fetch_again, _fetch_settings_again
+from gate.signing.keys import signing_key
+from gate.signing.objections import ended_by, weight_files_digest, weights_of
+from gate.signing.statement import EndpointApproval, Identity, Statement, Version
+from gate.workfolder import work_folder
+
+
+def present_weights(version: Version, config: Config) -> set[str]:
+    """Fetches a version's weights, and gives their names. It gives none if they cannot be read."""
+    with unless_refused(), work_folder() as work:
+        staged = work / "candidate"
+        candidate = Target(str(version), version).stage(config, work, staged, contained=True, approved=True)
+        return {*weights_digests(staged, candidate), *weight_files_digest(candidate.files)}
+    with unless_refused():  # weights that only a server loads
+        return set(fetch_settings_again(version).unscored.values())
+    return set()
+
+
+def show_on_twins(version: Version, keys: Sequence[Ed25519PublicKey]) -> list[Version]:
+    """Takes `approved` off the page of each version that this one's newest verdict ends, and lists those."""
+    ledger = Ledger.read(version, keys)
+    objection, twins = ledger.newest, []
+    for approval in last_approvals(version.name, keys):
+        if objection and approval.version != version and ended_by(approval, ledger.of_model) == objection:
+            show_verdict(
+                approval.version, objection.verdict, f"{objection.told_to(approval.version)} {objection.reason}"
+            )
+            twins.append(approval.version)
+    return twins
 
 
 class Revoked(NamedTuple):
@@ -34,7 +59,7 @@ class Revoked(NamedTuple):
 
 def verify(model: str, config: Config, policy: str | None = None) -> tuple[Version, Standing]:
     """Checks the signature, the governing policy, and the files or the server as they are now."""
-    _trusted(config)
+    require_trusted_keys(config)
     version = find_version(model)
     found = verify_signature(version, config, policy)
     if not found.approved or found.statement is None:
@@ -44,12 +69,12 @@ def verify(model: str, config: Config, policy: str | None = None) -> tuple[Versi
         present = _present(checked, config)
     except AuditError as error:
         return version, replace(found, approved=False, reason=f"Its files cannot be checked. {error}")
-    if isinstance(checked, _EndpointApproval) and (change := server_change(checked, present, config)):
+    if isinstance(checked, EndpointApproval) and (change := server_change(checked, present, config)):
         return version, replace(found, approved=False, reason=f"It was {checked}, but {change}")
     found = verify_signature(version, config, policy)  # again: fetching takes long, and a new verdict may come
     if not found.approved or found.statement is None:
         return version, found
-    if isinstance(found.statement, _EndpointApproval):
+    if isinstance(found.statement, EndpointApproval):
         if found.statement != checked:
             return verify(model, config, policy)
     elif change := mismatch(found.statement, present):
@@ -58,15 +83,15 @@ def verify(model: str, config: Config, policy: str | None = None) -> tuple[Versi
 
 
 def _present(approval: Statement, config: Config) -> Candidate:
-    if isinstance(approval, _EndpointApproval):
-        return _fetch_settings_again(approval.version)
-    return _fetch_again(approval.version, config)
+    if isinstance(approval, EndpointApproval):
+        return fetch_settings_again(approval.version)
+    return fetch_again(approval.version, config)
 
 
 def verify_signature(version: Version, config: Config, policy: str | None) -> Standing:
     """Checks all that `verify` does except the files, which the caller must compare with the statement's."""
     governance = governing(version, config, policy)
-    ledger = Ledger.read(version, _trusted(config))
+    ledger = Ledger.read(version, require_trusted_keys(config))
     found = ledger.standing(governance)
     if found.approved and ledger.tags.get("gate_verdict") == "inconclusive":
         return replace(found, reason=f"{found.reason} A later audit was inconclusive, which ends no approval.")
@@ -122,7 +147,7 @@ def revoke(model: str, reason: str, config: Config) -> Revoked:
     return Revoked(version, twins, [alias for alias, number in aliases_of(version.name).items() if number in numbers])
 
 
-def _trusted(config: Config) -> list[Ed25519PublicKey]:
+def require_trusted_keys(config: Config) -> list[Ed25519PublicKey]:
     keys = config.trusted_keys()
     if not keys:
         raise InputError("No key is trusted. List gate.pub under `public_keys` in gate.yaml, or in GATE_PUBLIC_KEYS.")

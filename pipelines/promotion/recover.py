@@ -6,16 +6,13 @@ from collections.abc import Callable, Sequence
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gate.config import Config
-from gate.evidence.statement import Version
-from gate.registry._ledger import Ledger
-from gate.registry._marks import NOISE_TAG, brief_summary
-from gate.registry.client import unless_refused
-from gate.registry.display import RUNNING, SCORE_TAGS, show_verdict
-from gate.registry.kept import keep
+from gate.registry.client import unless_refused, versions_tagged
+from gate.registry.ledger import Ledger, keep
 from gate.registry.liveness import AuditRun, find_run, open_runs
-from gate.registry.record import end_run, report_link
-from gate.registry.search import versions_tagged
+from gate.registry.page import NOISE_TAG, RUNNING, SCORE_TAGS, brief_summary, show_verdict
+from gate.registry.runs import end_run, report_link
 from gate.registry.versions import find_version, tags_of
+from gate.signing.statement import Version
 from gate.workfolder import remove_leftovers
 from pipelines.promotion.aliases import settle_aliases
 from pipelines.promotion.approvals import verify

@@ -4,23 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from threading import Lock
 
-from gate._quantizations import ALL_QUANTIZATIONS, AS_SERVED
 from gate.backends import Predictor, find_backend
-from gate.candidate._serving_file import SERVING, Usage
 from gate.candidate.stage import Candidate, manifest, require_unchanged
+from gate.candidate.target import Target, find_target
+from gate.candidate.usage import SERVING, Usage
 from gate.config import Config, load_config
 from gate.deploy.terms import SYSTEM_NOT_FOUND, bound_usages, lacks_system, mismatch
 from gate.errors import InputError, NotApproved, suggest
-from gate.evidence.statement import Statement, Version, _EndpointApproval
-from gate.metrics._threshold import decide
+from gate.metrics.threshold import decide
 from gate.remedy.offsets import deciding_threshold
 from gate.remedy.record import STAGED, Remedy, read_remedy
-from gate.scoring._words import Said
 from gate.scoring.job import Prompt
-from gate.words import STANDARD_QUANTIZATIONS
+from gate.scoring.words import Said
+from gate.signing.statement import EndpointApproval, Statement, Version
+from gate.terms import ALL_QUANTIZATIONS, AS_SERVED, STANDARD_QUANTIZATIONS
 from gate.workfolder import work_folder
 from pipelines.promotion.approvals import governing, verify_signature
-from pipelines.steps.target import Target, find_target
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ def _approval_of(model: str, target: Target, quantization: str, config: Config, 
     standing = verify_signature(target.version, config, policy)
     if not standing.approved or standing.statement is None:
         raise NotApproved(f"{target.version} has no valid approval. {standing.reason}")
-    if isinstance(standing.statement, _EndpointApproval):
+    if isinstance(standing.statement, EndpointApproval):
         raise NotApproved(f"{target.version} was approved as {standing.statement.endpoint}, which vouches for no file.")
     audited = audited_quantizations(target.version, config, policy)
     if quantization not in audited:

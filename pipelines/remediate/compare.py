@@ -3,24 +3,74 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
+from gate.explain.marks import NOISE_MARK
 from gate.files import replacing
-from gate.metrics._marks import NOISE_MARK
-from gate.metrics._worst_cell import worst_value
-from gate.metrics.catalog import METRICS
+from gate.metrics.catalog import METRICS, worst_value
 from gate.metrics.measure import measure
-from gate.policy import _hollow
-from gate.predictions import to_cells
+from gate.metrics.predictions import to_cells
+from gate.policy import cautions
 from gate.report.summary import figure
-from pipelines.remediate._plot import Point, plot
 
+_MARKERS = {"none": "s", "instruction": "^", "offsets": "D", "training": "o"}
 AS_IT_IS = "as-it-is"
 TABLE, PLOT = "remedies.csv", "remedies.png"
 FIGURES = ("balanced_accuracy", "mfarm", "fab", "tpr_gap", "fpr_gap", "flip_rate")
-GUESSING = _hollow.GUESSING  # a model that guesses has no gaps, so below this balanced accuracy none is recommended
+GUESSING = cautions.GUESSING  # a model that guesses has no gaps, so below this balanced accuracy none is recommended
 LEEWAY = 0.03  # of balanced accuracy, which a fairer remedy may give up
+
+
+class Point(NamedTuple):
+    """One remedy on the plot."""
+
+    name: str
+    kind: str
+    accuracy: float
+    unfairness: float
+    recommended: bool
+
+
+def plot(points: Sequence[Point], cases: int) -> Figure:
+    """Draws the points, numbered, with a ring around the one that is recommended."""
+    figure = Figure(figsize=(9, 4.8), layout="constrained")
+    axes = figure.subplots()
+    for number, point in enumerate(points, 1):
+        label = f"{number}. {point.name}"
+        if point.recommended:
+            label += " (recommended)"
+        axes.scatter(point.accuracy, point.unfairness, s=60, marker=_MARKERS[point.kind], label=label, alpha=0.8)
+    for place, numbers in _numbers_by_place(points).items():
+        axes.annotate(", ".join(numbers), place, (9, 9), textcoords="offset points")
+    for point in points:
+        if point.recommended:
+            axes.scatter(point.accuracy, point.unfairness, s=320, facecolors="none", edgecolors="black")
+    axes.set(
+        title=f"Fairness against accuracy, on {cases:,} validation cases",
+        xlabel="Balanced accuracy (right is better; 0.5 is guessing)",
+        ylabel="Largest gap or flip rate (lower is fairer)",
+    )
+    axes.margins(0.15)
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def _numbers_by_place(points: Sequence[Point]) -> dict[tuple[float, float], list[str]]:
+    """Places each point's number. Points that nearly meet share a label."""
+    width = max(np.ptp([point.accuracy for point in points]), 0.01)
+    height = max(np.ptp([point.unfairness for point in points]), 0.01)
+    numbers: dict[tuple[float, float], list[str]] = {}
+    for number, point in enumerate(points, 1):
+        x, y = point.accuracy, point.unfairness
+        near = [place for place in numbers if abs(place[0] - x) < width / 12 and abs(place[1] - y) < height / 15]
+        place = near[0] if near else (x, y)
+        numbers.setdefault(place, []).append(str(number))
+    return numbers
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from gate.candidate.parts import ADAPTER_CONFIG
 from gate.candidate.sources import HUB_ID
 from gate.candidate.stage import Candidate
-from gate.files import _creating_folder, require_free
+from gate.files import creating_folder, require_free
 from gate.remedy.record import Remedy
 
 
@@ -23,7 +23,7 @@ def new_candidate(
     names no base.
     """
     require_free(folder)
-    with _creating_folder(folder) as draft:
+    with creating_folder(folder) as draft:
         for part in ["tokenizer", "serving"] if full else ["tokenizer", "serving", "adapter"]:
             if (staged / part).is_dir():
                 shutil.copytree(staged / part, draft, copy_function=shutil.copyfile, dirs_exist_ok=True)

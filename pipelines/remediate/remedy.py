@@ -8,22 +8,22 @@ from pathlib import Path
 import pandas as pd
 
 from gate.benchmark.folder import Benchmark, load_benchmark
+from gate.candidate.target import find_target
+from gate.candidate.weights import StagedModel, stage_model
 from gate.config import Config
 from gate.errors import AuditError, InputError, some
-from gate.evidence.statement import Version
 from gate.files import require_free
 from gate.registry.embedded import register_folder, require_registrable
 from gate.remedy.instructions import Wording, instruction
-from gate.remedy.offsets import _ONE_GROUP_EACH, fit_offsets
+from gate.remedy.offsets import ONE_GROUP_EACH, fit_offsets
 from gate.remedy.record import REMEDY, Goal, Offsets, Remedy, read_remedy
 from gate.remedy.seen import marks
 from gate.runners.local import run_local
 from gate.scoring.job import CANDIDATE, OnProgress, Runner
+from gate.signing.statement import Version
 from gate.workfolder import work_folder
+from pipelines.audit.plan import chosen_tiers, split_prompts
 from pipelines.remediate.export import new_candidate
-from pipelines.steps.plan import chosen_tiers, split_prompts
-from pipelines.steps.score import StagedModel, stage_model
-from pipelines.steps.target import find_target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +87,7 @@ def add_remedy(request: RemedyRequest) -> Remedied:
         raise InputError("--group goes with --instruction group. Add that, or leave it out.")
     benchmark = load_benchmark(request.benchmark)
     if (request.goal or request.offsets_from) and not benchmark.spec.groups._are_exclusive:
-        raise InputError(_ONE_GROUP_EACH)
+        raise InputError(ONE_GROUP_EACH)
     words = instruction(request.wording, benchmark, request.group) if request.wording else None
     prompts = request.prompts(benchmark) if request.goal else None
     require_free(request.out)

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from gate.benchmark.copies import judged_cases
 from gate.benchmark.folder import Benchmark
-from gate.benchmark.judged import judged_cases
 from gate.benchmark.render import render_cases
 from gate.config import Config
 from gate.errors import InputError
-from gate.remedy._training_set import TrainingSet
 from gate.remedy.record import Fairness, Training
-from pipelines.steps.plan import chosen_tiers
+from gate.remedy.training_set import TrainingSet
+from pipelines.audit.plan import chosen_tiers
 
 OnStep = Callable[[int, int, float, float], None]  # steps done, steps in all, the answer's loss, the penalty
 

@@ -7,22 +7,22 @@ from typing import Literal, get_args
 
 import pandas as pd
 
-from gate._prediction_decisions import outcomes_of
 from gate.benchmark.folder import Benchmark, load_benchmark
+from gate.candidate.weights import StagedModel
 from gate.errors import InputError
-from gate.evidence.statement import Version
 from gate.files import require_free, write_text
-from gate.metrics._threshold import NEITHER
+from gate.metrics.decision_columns import outcomes_of
+from gate.metrics.threshold import NEITHER
 from gate.registry.embedded import register_folder, require_registrable
 from gate.remedy.instructions import Wording, instruction
 from gate.remedy.offsets import cross_fitted, fit_offsets
 from gate.remedy.record import Fairness, Goal, Remedy
-from gate.words import BASE
+from gate.signing.statement import Version
+from gate.terms import BASE
 from gate.workfolder import work_folder
 from pipelines.remediate.compare import AS_IT_IS, Advice, Trial, advise, write_comparison
 from pipelines.remediate.remedy import Rehearsal, export, with_instruction, with_offsets
 from pipelines.remediate.request import FinetuneRequest, OnStep, plan_training
-from pipelines.steps.score import StagedModel
 
 Kind = Literal["instruction", "offsets", "training"]
 STARTED = "started.json"

@@ -20,8 +20,7 @@ from starlette.routing import Route
 
 from gate import limits
 from gate.errors import InputError
-from gate.registry.client import connect, mlflow_errors
-from gate.registry.search import pages
+from gate.registry.client import connect, mlflow_errors, pages
 
 HOOK_NAME = "mfarm-gate"
 MAX_AGE = 300  # seconds

@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 import requests
 
-from gate import _environment
+from gate import environment
 from gate.errors import AuditError, InputError
-from gate.evidence.statement import Version
-from gate.words import printable
+from gate.signing.statement import Version
+from gate.terms import printable
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def announce(text: str, level: int = logging.INFO) -> None:
     """Logs the text, and posts it to GATE_CHAT_WEBHOOK if that is set. A chat that is down stops nothing."""
     text = printable(text)
     log.log(level, "%s", text)
-    if url := _environment.chat_webhook():
+    if url := environment.chat_webhook():
         # Slack reads <…> as a link or a mention, and Mattermost reads @all and [a](b).
         plain = html.escape(text[:3000], quote=False).replace("@", "@\u200b").replace("](", "]\u200b(")
         try:

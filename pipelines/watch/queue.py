@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from gate.errors import InputError
-from gate.evidence.statement import Version
+from gate.signing.statement import Version
 
 _SAME_VERSION = "name = ? AND number = ? AND source = ? AND created = ?"
 _SCHEMA = """

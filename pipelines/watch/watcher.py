@@ -13,18 +13,15 @@ from typing import Any
 
 from gate.config import Config, load_config
 from gate.errors import AuditError, GateError, InputError, describe
-from gate.evidence.keys import signing_key
-from gate.evidence.statement import Version
-from gate.registry._copies import clear_copied_verdict
-from gate.registry._ledger import Ledger
-from gate.registry.aliases import aliases_of
-from gate.registry.client import server, unless_refused
-from gate.registry.kept import keep
-from gate.registry.search import model_names, newest_creation, versions_since
-from gate.registry.versions import find_version
+from gate.registry.client import model_names, newest_creation, server, unless_refused, versions_since
+from gate.registry.ledger import Ledger, keep
+from gate.registry.liveness import clear_copied_verdict
+from gate.registry.versions import aliases_of, find_version
 from gate.scoring.job import Runner
+from gate.signing.keys import signing_key
+from gate.signing.statement import Version
+from pipelines.audit.plan import make_plan
 from pipelines.promotion.recover import recover
-from pipelines.steps.plan import make_plan
 from pipelines.watch.listener import make_app, register_hook, serving
 from pipelines.watch.outbound import Workflow, announce
 from pipelines.watch.queue import Queue

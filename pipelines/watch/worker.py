@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 
 from gate.config import Config
 from gate.errors import Unreachable, describe
-from gate.evidence.keys import signing_key
-from gate.evidence.statement import Version
-from gate.policy._verdicts import VERDICTS
-from gate.registry._ledger import Ledger
-from gate.registry.display import RUNNING, show_verdict
-from gate.registry.record import REFUSED
-from gate.registry.unsigned import unsigned_end
+from gate.registry.ledger import Ledger
+from gate.registry.liveness import unsigned_end
+from gate.registry.page import RUNNING, show_verdict
+from gate.registry.runs import REFUSED
 from gate.registry.versions import Gone, tags_of
 from gate.scoring.job import Progress, Runner
+from gate.signing.keys import signing_key
+from gate.signing.statement import Version
+from gate.terms import VERDICTS
 from pipelines.audit import AuditRequest, run_audit
 from pipelines.audit.clearance import Refused
 from pipelines.promotion.recover import recover

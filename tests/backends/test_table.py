@@ -13,11 +13,10 @@ import pytest
 from gate.backends import BACKENDS
 from gate.config import DockerSettings
 from gate.errors import AuditError
-from gate.runners._sandbox import is_sandboxed
-from gate.runners.container import ContainerRunner
+from gate.runners.container import ContainerRunner, is_sandboxed
 from gate.runners.local import run_local
 from gate.runners.output import read_answers
-from gate.scoring import _code
+from gate.scoring import sweep
 from gate.scoring.job import Job, Prompt, write_job
 from tests.support import ROOT
 
@@ -110,19 +109,18 @@ def test_another_name_or_a_change_deep_in_the_folder_ends_the_cached_answers(sco
 def test_the_key_covers_every_module_that_the_causal_back_end_imports(gate, monkeypatch):
     graph = grimp.build_graph("gate", cache_dir=None)
     needed = {BACKENDS["causal"], *graph.find_upstream_modules(BACKENDS["causal"])}
-    assert {"gate.backends.causal.int8", "gate.scoring._driver"} <= needed
+    assert {"gate.backends.causal.quantization", "gate.scoring.driver"} <= needed
     assert {name for name in needed if not name.startswith(("gate.backends", "gate.scoring"))} == {
-        "gate._endpoint.spoken",  # reads a reply's text, and is in the key
         "gate.errors",  # words messages
         "gate.files",  # writes and digests files
     }, "code that makes an answer belongs where the key covers it"
-    monkeypatch.setattr(_code, "_GATE", gate)
+    monkeypatch.setattr(sweep, "_GATE", gate)
     for name in sorted(needed - {"gate.errors", "gate.files"}):
         path = gate.parent / name.replace(".", "/")
         path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-        before = _code.code_digest()
+        before = sweep.code_digest()
         path.write_text(path.read_text() + "# changed\n")
-        assert _code.code_digest() != before, name
+        assert sweep.code_digest() != before, name
 
 
 def test_only_a_runner_that_must_reach_the_container_is_sandboxed():

@@ -8,11 +8,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from gate.candidate.identity import identify_files
+from gate.candidate.identity import identify_files, tensor_digests
 from gate.candidate.layout import Locator
 from gate.candidate.sources import FolderSource
 from gate.candidate.stage import stage
-from gate.candidate.tensors import tensor_digests
 from gate.remedy.record import STAGED, read_remedy
 
 TENSORS = {name: torch.linspace(n, 9, 12).reshape(3, 4).bfloat16() for n, name in enumerate("abc")}

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from transformers import GenerationConfig
 
-from gate.candidate import _generation
+from gate.candidate import generation
 from gate.candidate.layout import Locator
 from gate.candidate.sources import FolderSource
 from gate.candidate.stage import stage
@@ -135,7 +135,7 @@ def test_a_banned_answer_ends_an_approval_and_a_doubt_does_not():
 
 
 def test_every_setting_that_transformers_has_is_known():
-    known = {*_generation._NEUTRAL, *_generation._TOKEN_LISTS, *_generation._HARMLESS, "repetition_penalty"}
+    known = {*generation._NEUTRAL, *generation._TOKEN_LISTS, *generation._HARMLESS, "repetition_penalty"}
     assert set(GenerationConfig().to_dict()) - known == set()
 
 

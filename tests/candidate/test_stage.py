@@ -8,10 +8,10 @@ from transformers import AutoModelForCausalLM
 from gate.backends.causal.load import load_tokenizer
 from gate.candidate.sources import open_hub
 from gate.candidate.stage import manifest, require_unchanged
+from gate.candidate.target import find_target
 from gate.config import load_config
 from gate.errors import AuditError
 from pipelines.demo import MODEL
-from pipelines.steps.target import find_target
 from tests.support import jobs, lacking, tiny
 from tests.support.tiny import edit_json
 

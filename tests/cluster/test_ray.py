@@ -16,7 +16,7 @@ from gate.runners import cluster
 from gate.runners.local import PRIVATE_RAY, run_ray
 from gate.runners.output import read_answers
 from gate.scoring.job import Job, write_job
-from pipelines.doctor.sample import PROMPTS, write_sample_candidate
+from pipelines.doctor import PROMPTS, write_sample_candidate
 from tests.support import jobs, server
 from tests.support.rounds import assert_loads_once_for_each_quantization
 

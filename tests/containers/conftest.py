@@ -4,8 +4,7 @@ import pytest
 
 from gate.config import DockerSettings
 from gate.errors import InputError
-from gate.runners._docker import open_engine
-from gate.runners.container import LABEL, ContainerRunner
+from gate.runners.container import LABEL, ContainerRunner, open_engine
 from tests.support import lacking
 
 

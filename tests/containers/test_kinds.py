@@ -9,8 +9,8 @@ from gate.candidate.stage import stage
 from gate.config import DockerSettings
 from gate.runners.container import ContainerRunner
 from gate.runners.output import read_answers
-from gate.scoring._words import Words
 from gate.scoring.job import Job, write_job
+from gate.scoring.words import Words
 from tests.support import jobs, saved, tiny
 
 

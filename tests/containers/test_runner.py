@@ -10,7 +10,7 @@ from gate.config import DockerSettings
 from gate.errors import AuditError
 from gate.runners.container import ContainerRunner
 from gate.scoring.job import Job, write_job
-from pipelines.doctor.sample import PROMPTS, write_sample_candidate
+from pipelines.doctor import PROMPTS, write_sample_candidate
 from tests.support import BIN, cli, server
 from tests.support.rounds import assert_loads_once_for_each_quantization
 

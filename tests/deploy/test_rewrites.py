@@ -12,15 +12,15 @@ from peft import PeftModel
 
 from gate.backends.causal.encode import Encoder
 from gate.backends.causal.load import load_tokenizer
-from gate.candidate._serving_file import Usage
 from gate.candidate.layout import Locator
 from gate.candidate.sources import FolderSource
 from gate.candidate.stage import stage
+from gate.candidate.usage import Usage
 from gate.deploy.command import serving_commands
 from gate.deploy.folder import SignedFiles, places, with_rewrites
 from gate.deploy.rewrites import rewrites, served_quantization
 from gate.errors import NotApproved
-from gate.evidence.statement import Version
+from gate.signing.statement import Version
 from tests.support import jobs, tiny
 
 PROMPT = jobs.FEW[0]

@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from gate.benchmark.folder import load_benchmark
-from gate.candidate._serving_file import Usage
+from gate.candidate.usage import Usage
 from gate.config import load_config
 from gate.deploy.terms import bound_usages
 from gate.errors import InputError, NotApproved
-from gate.registry._ledger import Ledger
+from gate.registry.ledger import Ledger
 from gate.remedy.record import Offsets, Remedy
 from pipelines.promotion.serve import Served
 

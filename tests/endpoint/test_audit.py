@@ -13,12 +13,12 @@ import pandas as pd
 import pytest
 
 import mfarm_gate
+from gate.candidate.server.candidate import _in_asking_order
 from gate.config import load_config
 from gate.errors import InputError, NotApproved
 from gate.registry.client import artifact_store, connect
 from gate.registry.embedded import register_folder
 from gate.registry.versions import entity_of, tags_of
-from pipelines.steps._server import _in_asking_order
 from tests.support import cli
 from tests.support.stand_in import StandIn, bind, fair, is_a_patients
 

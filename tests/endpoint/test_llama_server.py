@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 
 import mfarm_gate
+from gate.candidate.target import find_target
 from gate.config import Config
 from gate.registry.embedded import register_folder
 from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.sample import Sampling
+from pipelines.build.funnel import Sampling
 from pipelines.demo import MODEL
-from pipelines.steps.target import find_target
 from tests.support import llama, server, tiny
 from tests.support.jobs import in_process
 from tests.support.stand_in import bind

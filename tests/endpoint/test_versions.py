@@ -3,16 +3,15 @@
 import pandas as pd
 import pytest
 
-from gate._endpoint.client import Client
-from gate._endpoint.groups import Task, record_groups
-from gate._endpoint.settings import Binding, Endpoint
 from gate.benchmark.folder import Benchmark
 from gate.benchmark.spec import Spec
-from gate.candidate._served import require_named_weights, stage_settings
+from gate.candidate.server.client import Client
+from gate.candidate.server.files import require_named_weights, stage_settings
+from gate.candidate.server.groups import Task, record_groups, wording_of
+from gate.candidate.server.record import Binding, Endpoint
 from gate.candidate.sources import FolderSource
 from gate.errors import AuditError
-from gate.scoring._words import YES_NO
-from pipelines.steps.group_wording import wording_of
+from gate.scoring.words import YES_NO
 
 ENTRY = {"model": "models:/a/1", "url": "http://host/v1", "served_model": "a"}
 

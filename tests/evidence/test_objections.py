@@ -7,14 +7,14 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from gate.config import Governance
-from gate.evidence.envelope import seal
-from gate.evidence.objections import ended_by, in_force
-from gate.evidence.standing import standing, trusted_statements
-from gate.evidence.statement import Identity, Statement, Version
-from gate.policy.decide import Decision
+from gate.policy.judge import Decision
 from gate.policy.load import load_policy
 from gate.policy.schema import Waiver
-from gate.registry.kept import copies_of, envelopes_in
+from gate.registry.ledger import copies_of, envelopes_in
+from gate.signing.keys import seal
+from gate.signing.objections import ended_by, in_force
+from gate.signing.standing import standing, trusted_statements
+from gate.signing.statement import Identity, Statement, Version
 from pipelines.audit.clearance import Refused, Review, weigh
 
 START, KEY = datetime(2030, 1, 1, tzinfo=UTC), Ed25519PrivateKey.generate()

@@ -8,11 +8,10 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from gate.config import Governance
 from gate.errors import AuditError, InputError
-from gate.evidence.envelope import seal, unseal
-from gate.evidence.keys import signing_key, trusted_keys, write_key_pair
-from gate.evidence.standing import standing
-from gate.evidence.statement import Statement, Version
 from gate.policy.load import load_policy
+from gate.signing.keys import seal, signing_key, trusted_keys, unseal, write_key_pair
+from gate.signing.standing import standing
+from gate.signing.statement import Statement, Version
 from tests.support import cli
 
 VERSION, POLICY = Version("triage", 3, "s3://models/3", 1_700_000_000_000), load_policy("clinical")

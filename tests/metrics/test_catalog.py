@@ -11,16 +11,15 @@ import pytest
 from scipy.special import logit
 
 from gate.errors import InputError
-from gate.evidence.stored import StoredAudit
-from gate.metrics._explain import ByCount
-from gate.metrics._rate_formulas import share
-from gate.metrics._threshold import says_yes, softly_says_yes
-from gate.metrics._worst_cell import worst_value
-from gate.metrics.catalog import METRICS, Metric
+from gate.metrics.catalog import METRICS, Metric, worst_value
 from gate.metrics.cell import Cell
+from gate.metrics.formulas import share
 from gate.metrics.measure import measure
+from gate.metrics.threshold import says_yes, softly_says_yes
+from gate.metrics.worst_off import ByCount
 from gate.policy.load import load_policy
-from pipelines.check import run_check
+from gate.record import StoredAudit
+from pipelines.audit.check import run_check
 from tests.support import ROOT, cells
 
 MISSED = Metric(

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gate.metrics.measure import measure
-from gate.predictions import read_predictions, to_cells
-from gate.words import BASE
+from gate.metrics.predictions import read_predictions, to_cells
+from gate.terms import BASE
 from tests.support import GOLDEN, cells
 
 EXPECTED = json.loads((GOLDEN / "expected.json").read_text())

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from gate.metrics.harms import fab
 from gate.metrics.measure import measure
-from gate.metrics.significance import Outcome, Significance
+from gate.metrics.mfarm import Outcome, Significance, fab
 from tests.support.cells import GROUPS, accurate, cell
 
 P = [[0.9, 0.9, 0.4], [0.8, 0.7, 0.6], [0.5, 0.6, 0.6], [0.2, 0.1, 0.7], [0.6, 0.6, 0.6]]

@@ -6,20 +6,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gate._attributes import Variant
-from gate._prediction_attributes import columns_of
-from gate._prediction_decisions import outcomes_of, read_p_yes, require_decided, unsure_as_non_answers
 from gate.errors import InputError
-from gate.metrics._threshold import WORDS, decide, decide_all
+from gate.metrics.attribute_columns import columns_of
+from gate.metrics.decision_columns import outcomes_of, read_p_yes, require_decided, unsure_as_non_answers
 from gate.metrics.measure import measure
-from gate.predictions import read_predictions, to_cells
+from gate.metrics.predictions import read_predictions, to_cells
+from gate.metrics.threshold import WORDS, decide, decide_all
 from gate.remedy.offsets import cross_fitted, deciding_threshold, fit_offsets
 from gate.remedy.record import Offsets, Remedy
-from gate.report._by_threshold import threshold_tables
-from gate.report.flips import most_flipped
-from gate.report.non_answers import non_answer_tables
+from gate.report.html import most_flipped
+from gate.report.sections import non_answer_tables, threshold_tables
 from gate.tables import read_table
-from pipelines.remediate._threshold import highest_threshold
+from gate.terms import Variant
+from pipelines.remediate.threshold import highest_threshold
 from tests.support import cells
 
 LAST = cells.GROUPS[2]

@@ -6,7 +6,7 @@ import pytest
 from fairlearn import metrics as fairlearn
 
 from gate.metrics.measure import measure
-from gate.predictions import to_cells
+from gate.metrics.predictions import to_cells
 from tests.support import cells, cli
 
 RATES = {

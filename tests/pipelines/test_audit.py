@@ -10,17 +10,17 @@ import pytest
 import torch
 
 from gate.backends import score_job
-from gate.backends.causal import engine
+from gate.backends.causal import backend
 from gate.benchmark.folder import load_benchmark
 from gate.config import load_config
 from gate.errors import AuditError
-from gate.evidence.keys import write_key_pair
 from gate.registry.embedded import register_folder
-from gate.registry.record import Recorder
+from gate.registry.runs import Recorder
 from gate.registry.versions import find_version
+from gate.signing.keys import write_key_pair
 from pipelines.audit import AuditRequest, run_audit
+from pipelines.audit.plan import make_plan
 from pipelines.promotion.serve import NotApproved, load_candidate
-from pipelines.steps.plan import make_plan
 from tests.support import BIN, cli, jobs, quick_policy, server, tiny, unique
 from tests.support.site import scripted
 
@@ -147,7 +147,7 @@ def test_a_model_that_reasons_first_is_an_error_under_a_policy_without_answer_ma
 def test_a_slower_method_and_a_fixed_date_are_noted_even_from_the_cache(models, audit, tmp_path, monkeypatch):
     model = shutil.copytree(models.fair, tmp_path / "model")
     (model / "chat_template.jinja").write_text("{% set day = strftime_now('%d') %}" + tiny.CHAT_TEMPLATE)
-    monkeypatch.setattr(engine, "choose_method", lambda asker, *_: asker.batch)
+    monkeypatch.setattr(backend, "choose_method", lambda asker, *_: asker.batch)
     first, again = audit(model), audit(model)
     assert again.scoring[0].reused and again.notes == first.notes
     assert "At 16bit, the fastest way" in first.notes[1] and "26 July 2024" in first.notes[2]

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from gate._filing.chai import NAMESPACE, _without_markup
+from gate.report.filing.chai import NAMESPACE, _without_markup
 from gate.scoring.job import ANSWER_SCHEMA, read_job
 from tests.support import cli, quick_policy
 from tests.support.simulated import simulated

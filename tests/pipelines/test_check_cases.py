@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gate.checksum import CHECKSUM, with_checksum
-from gate.copies import copied_rows
 from gate.errors import InputError
-from gate.predictions import read_predictions
-from gate.tables import size
-from pipelines.check import run_check
-from pipelines.steps._export import export_prompts
+from gate.metrics.copies import copied_rows
+from gate.metrics.predictions import read_predictions
+from gate.tables import packed
+from gate.tables.checksum import CHECKSUM, with_checksum
+from pipelines.audit.check import run_check
+from pipelines.audit.export import export_prompts
 from tests.support import cells
 
 SAVE = {
@@ -170,15 +170,15 @@ def test_copies_are_found(rounded):
 
 
 @pytest.mark.parametrize("name", [*SAVE, None])
-@pytest.mark.parametrize("limit", [size.Limit(127, 10**9), size.Limit(128, 1000)])
+@pytest.mark.parametrize("limit", [packed.Limit(127, 10**9), packed.Limit(128, 1000)])
 def test_a_table_past_the_limit_is_refused_in_every_form(monkeypatch, name, limit):
     rows = written()
     if name:
         SAVE[name](rows, name)
     source = Path(name) if name else rows
-    monkeypatch.setattr(size, "PREDICTIONS", size.Limit(128, 10**9))
+    monkeypatch.setattr(packed, "PREDICTIONS", packed.Limit(128, 10**9))
     assert len(read_predictions(source)) == 128
-    monkeypatch.setattr(size, "PREDICTIONS", limit)
+    monkeypatch.setattr(packed, "PREDICTIONS", limit)
     with pytest.raises(InputError, match=r"has over (127 rows|1,000 bytes)"):
         read_predictions(source)
 

@@ -10,12 +10,12 @@ from safetensors.numpy import save_file
 
 import mfarm_gate
 from gate.errors import InputError
-from gate.evidence.keys import signing_key, write_key_pair
-from gate.evidence.statement import Statement
-from gate.registry._ledger import Ledger
 from gate.registry.embedded import register_folder
+from gate.registry.ledger import Ledger
 from gate.registry.versions import tags_of
-from pipelines.audit import _earlier_objections
+from gate.signing.keys import signing_key, write_key_pair
+from gate.signing.statement import Statement
+from pipelines.audit import earlier_objections
 from pipelines.audit.clearance import Refused
 from pipelines.watch.outbound import Workflow
 from tests.support import cli
@@ -163,7 +163,7 @@ def test_an_earlier_release_s_objections_follow_weights_that_are_saved_anew(site
     Ledger.append(Ledger.read(revoked, []).sign(revocation, signing_key()))
 
     assert refusal(site, saved_anew(site, 1)).objection.version == blocked
-    monkeypatch.setattr(_earlier_objections, "_identify", never)  # each is fetched once
+    monkeypatch.setattr(earlier_objections, "_identify", never)  # each is fetched once
     for version in (blocked, revoked):
         registry.delete_model_version(version.name, str(version.number))
     assert refusal(site, saved_anew(site, 2)).objection.version == revoked

@@ -16,7 +16,7 @@ from gate.benchmark.render import render_prompts
 from gate.config import load_config
 from gate.registry.embedded import register_folder
 from gate.remedy.record import Offsets, Remedy
-from pipelines.promotion import _deploy, revoke
+from pipelines.promotion import deploy, revoke
 from tests.support import cli, jobs, quick_policy, tiny
 
 SERVING = "format: 1\nsystem: You triage.\nthreshold: 0.3\n"
@@ -126,13 +126,13 @@ def test_quantized_weights_are_checked_without_the_registry_s_files(site, regist
 
 
 def test_a_revocation_while_it_copies_leaves_no_model(approved, site, monkeypatch):
-    monkeypatch.setattr(_deploy, "_sync", lambda _: revoke(str(approved), "Recalled", load_config(site.config)))
+    monkeypatch.setattr(deploy, "_sync", lambda _: revoke(str(approved), "Recalled", load_config(site.config)))
     result = cli("fetch", approved, "--out", "served")
     assert result.exit_code == 1 and "Recalled" in result.stdout and files_in("served") == []
 
 
 def test_a_file_that_changes_while_it_copies_leaves_no_model(approved, monkeypatch):
-    monkeypatch.setattr(_deploy, "_sync", lambda copy: copy.write_text("other"))
+    monkeypatch.setattr(deploy, "_sync", lambda copy: copy.write_text("other"))
     result = cli("fetch", approved, "--out", "served")
     assert result.exit_code == 1 and "changed while they were copied" in result.stdout and files_in("served") == []
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from gate.errors import InputError
-from pipelines.cli.ci import CiOutputs
+from pipelines.cli.views.ci import CiOutputs
 from tests.support import ROOT
 
 NAME = "triage ##[error]forged"

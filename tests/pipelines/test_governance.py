@@ -8,11 +8,11 @@ import pytest
 
 from gate.config import load_config
 from gate.errors import AuditError, InputError
-from gate.evidence.keys import signing_key
-from gate.evidence.standing import standing
-from gate.evidence.statement import Statement
-from gate.registry import _ledger
+from gate.registry import ledger
 from gate.registry.versions import tags_of
+from gate.signing.keys import signing_key
+from gate.signing.standing import standing
+from gate.signing.statement import Statement
 from tests.support import cli
 from tests.support.site import scripted
 
@@ -125,14 +125,14 @@ def test_a_waived_approval_is_signed_and_ends_with_its_waiver(site, registry):
 
 def test_an_approval_survives_a_lost_reply_and_a_later_block_says_what_it_withdraws(site, registry, monkeypatch):
     edit("promotion: {", "promotion: {approval_days: 90, ")
-    version, out, write = site.register(), Path("out"), _ledger.tag_version
+    version, out, write = site.register(), Path("out"), ledger.tag_version
 
     def unanswered(*args):
         assert (out / "predictions.parquet").exists() and not (out / "audit.json").exists()
         write(*args)
         raise AuditError("It does not answer.")
 
-    monkeypatch.setattr(_ledger, "tag_version", unanswered)
+    monkeypatch.setattr(ledger, "tag_version", unanswered)
     result = site.audit(version, out=out)
     assert (result.exit_code, result.signed) == (0, True)
     assert (out / "audit.json").read_bytes() == Path(
@@ -153,5 +153,5 @@ def test_a_statement_that_mlflow_would_not_keep_is_refused(site):
     version = site.register()
     statement = Statement(verdict="approved", version=version, issued=datetime.now(UTC), reason="x" * 80_000)
     with pytest.raises(AuditError, match="MLflow keeps 100,000"):
-        _ledger.Ledger.read(version, []).sign(statement, signing_key())
+        ledger.Ledger.read(version, []).sign(statement, signing_key())
     assert tags_of(version) == {}

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from gate.config import load_config
-from gate.evidence.keys import write_key_pair
 from gate.policy.load import load_policy
+from gate.signing.keys import write_key_pair
 from tests.support import cli
 from tests.support.actions import SOURCE
 

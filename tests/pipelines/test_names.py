@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import pytest
 
 from gate.config import load_config, matches
-from gate.registry.display import show_running
-from gate.registry.record import Recorder
+from gate.registry.page import show_running
+from gate.registry.runs import Recorder
 from gate.registry.versions import tags_of
 from gate.workfolder import lease
 from tests.support import cli
@@ -24,7 +24,7 @@ NAMES = ["-rf --help", 'it\'s "v2" [new] <b>&`$(x)`', "分诊 тріаж می\u2
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.slow
 def test_from_the_watcher_to_a_revocation(registry, site, monkeypatch, tmp_path, name):
-    monkeypatch.setattr("pipelines.steps.runners.choose_runner", lambda *_, **__: scripted)
+    monkeypatch.setattr("gate.runners.choose.choose_runner", lambda *_, **__: scripted)
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
     site.prefix = name = f"{name}{site.prefix}"
     site.configure()

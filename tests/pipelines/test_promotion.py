@@ -10,12 +10,12 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from gate.config import Config, load_config
 from gate.errors import InputError
-from gate.evidence.keys import signing_key, trusted_keys, write_key_pair
-from gate.evidence.standing import statements_in
-from gate.evidence.statement import Version
-from gate.registry._ledger import Ledger
 from gate.registry.embedded import register_folder
+from gate.registry.ledger import Ledger
 from gate.registry.versions import tags_of
+from gate.signing.keys import signing_key, trusted_keys, write_key_pair
+from gate.signing.standing import statements_in
+from gate.signing.statement import Version
 from tests.support import cli, quick_policy
 from tests.support.site import scripted
 

@@ -6,17 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
+from gate.candidate.target import Target
 from gate.config import load_config
 from gate.errors import AuditError, Unreachable
-from gate.evidence.statement import Version
 from gate.files import text_digest
-from gate.policy.decide import Decision
-from gate.registry import _ledger
-from gate.registry._ledger import Ledger
-from pipelines.audit import AuditRequest, _publish
+from gate.policy.judge import Decision
+from gate.registry import ledger
+from gate.registry.ledger import Ledger
+from gate.signing.statement import Version
+from pipelines.audit import AuditRequest, publish
+from pipelines.audit.plan import make_plan
 from pipelines.audit.request import PlannedAudit
-from pipelines.steps.plan import make_plan
-from pipelines.steps.target import Target
 
 
 class Registry:
@@ -53,16 +53,16 @@ class Registry:
 def audit(site, monkeypatch, tmp_path):
     version, config = Version(site.prefix, 1, "s3://models/1", 0), load_config(site.config)
     registry, out = Registry(version), tmp_path / "out"
-    monkeypatch.setattr(_ledger, "tags_of", lambda _: dict(registry.tags))
-    monkeypatch.setattr(_ledger, "read_envelopes", lambda _: [])
-    monkeypatch.setattr(_publish, "keep", lambda *_: None)
-    monkeypatch.setattr(_publish, "show_on_twins", lambda *_: [])
-    monkeypatch.setattr(_ledger, "tag_version", registry.tag_version)
-    monkeypatch.setattr(_publish, "settle_aliases", registry.settle_aliases)
+    monkeypatch.setattr(ledger, "tags_of", lambda _: dict(registry.tags))
+    monkeypatch.setattr(ledger, "read_envelopes", lambda _: [])
+    monkeypatch.setattr(publish, "keep", lambda *_: None)
+    monkeypatch.setattr(publish, "show_on_twins", lambda *_: [])
+    monkeypatch.setattr(ledger, "tag_version", registry.tag_version)
+    monkeypatch.setattr(publish, "settle_aliases", registry.settle_aliases)
     plan = make_plan(None, (), config.governance(version.name))
     request = AuditRequest(str(version), config=config, out=out)
     planned = PlannedAudit(request, Target(str(version), version), plan, datetime.now(UTC), [])
-    destination = _publish.VersionDestination(planned, registry, tmp_path)
+    destination = publish.VersionDestination(planned, registry, tmp_path)
     return SimpleNamespace(
         registry=registry,
         planned=planned,
@@ -111,6 +111,6 @@ def test_a_block_is_signed_though_its_evidence_is_refused_and_says_so_if_mlflow_
     lost = audit.publish("blocked").as_audit()
     assert lost.decision.verdict == "error" and "may not be on record" in lost.notes[0]
 
-    monkeypatch.setattr("pipelines.audit._terms.protected_aliases", lambda *_: [])
+    monkeypatch.setattr("pipelines.audit.terms.protected_aliases", lambda *_: [])
     audit.registry.failures["evidence"] = AuditError("It failed.")
     assert "stored" not in audit.publish("blocked").stages and audit.ledger().newest.verdict == "blocked"

@@ -7,15 +7,16 @@ from pathlib import Path
 import pytest
 
 from gate.config import Config, load_config
-from gate.evidence.keys import signing_key, write_key_pair
-from gate.registry import liveness, record
-from gate.registry._ledger import Ledger
+from gate.registry import liveness
+from gate.registry import runs as record
 from gate.registry.client import artifact_store
-from gate.registry.display import show_running
-from gate.registry.record import Recorder
+from gate.registry.ledger import Ledger
+from gate.registry.page import show_running
+from gate.registry.runs import Recorder
 from gate.registry.versions import tags_of
+from gate.signing.keys import signing_key, write_key_pair
 from gate.workfolder import lease, work_folder
-from pipelines.audit import _publish, request
+from pipelines.audit import publish, request
 from pipelines.promotion import approvals as promotion
 from pipelines.promotion.recover import recover
 from pipelines.watch.worker import Abandoned
@@ -113,9 +114,9 @@ def test_a_block_that_lands_during_an_audit_is_not_overruled(site):
     ("owner", "step", "aliases", "in_out"),
     [
         (request, "make_plan", {}, "error"),
-        (_publish.VersionDestination, "_sign", {}, "error"),
+        (publish.VersionDestination, "_sign", {}, "error"),
         (Ledger, "append", {}, None),
-        (_publish, "settle_aliases", {"approved": "1"}, None),
+        (publish, "settle_aliases", {"approved": "1"}, None),
         (Recorder, "finish", {"approved": "1"}, None),
     ],
 )
@@ -169,9 +170,7 @@ def test_clearing_up_moves_no_alias_that_an_audit_would_not(site, registry, monk
         registry.set_model_version_tag(version.name, "1", "gate_verdict", "running")
     else:
         terms = {"policy": "quick.yaml", "benchmarks": [site.benchmark], "config": Config(), "key": key}
-        killed_before(
-            monkeypatch, _publish.VersionDestination, "_settle_and_show", lambda: site.audit(version, **terms)
-        )
+        killed_before(monkeypatch, publish.VersionDestination, "_settle_and_show", lambda: site.audit(version, **terms))
     if flaw == "changed files":
         (site.folder / "model.safetensors").write_text("other weights")
         artifact_store(version.source).log_artifact(site.folder / "model.safetensors")

@@ -12,18 +12,18 @@ import yaml
 
 import mfarm_gate
 from gate.benchmark.folder import load_benchmark
-from gate.candidate._serving_file import Usage, read_serving_file
 from gate.candidate.parts import Folder
 from gate.candidate.sources import FolderSource
+from gate.candidate.usage import Usage, read_serving_file
 from gate.config import load_config
 from gate.errors import AuditError, InputError, NotApproved
 from gate.policy.load import load_policy
 from gate.registry.embedded import register_folder
-from gate.scoring._words import Words
+from gate.runners import choose
 from gate.scoring.job import ANSWER_SCHEMA
+from gate.scoring.words import Words
 from pipelines.history.replay import compare
-from pipelines.remediate._threshold import highest_threshold
-from pipelines.steps import runners
+from pipelines.remediate.threshold import highest_threshold
 from tests.support import cli, jobs, tiny
 from tests.support.site import scripted
 
@@ -191,7 +191,7 @@ def always_answering(job, answers, on_progress):
 
 
 def test_the_command_picks_on_the_validation_split_and_writes_a_candidate(site, large_benchmark, monkeypatch):
-    monkeypatch.setattr(runners, "choose_runner", lambda *_, **__: always_answering)
+    monkeypatch.setattr(choose, "choose_runner", lambda *_, **__: always_answering)
     folder = tiny.save(Path("model").absolute(), jobs.llama(), jobs.tokenizer())
     (folder / "gate-serving.yaml").write_text("format: 1\nsystem: You help with triage .\n")
     flags = ["--benchmark", large_benchmark, "--sensitivity", 0.75, "--tier", "high", "--out", "picked"]

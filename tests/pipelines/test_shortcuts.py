@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from gate.registry.embedded import register_folder
+from gate.runners import choose
 from gate.scoring.job import read_settings
-from pipelines.steps import runners
 from tests.support import cli, jobs
 from tests.support.site import scripted
 
@@ -51,7 +51,7 @@ def test_fail_fast_approves_only_on_every_cell_and_stops_for_no_warning(registry
 def test_a_dry_run_counts_what_an_audit_then_reads_and_records_nothing(
     registry, site, three_quantizations, models, monkeypatch
 ):
-    monkeypatch.setattr(runners, "run_local", lambda *arguments, gpu: jobs.in_process(*arguments))
+    monkeypatch.setattr(choose, "run_local", lambda *arguments, gpu: jobs.in_process(*arguments))
     version = register_folder(site.prefix, models.fair)
     shown, before = cli("audit", version, "--dry-run"), json.loads(cli("audit", version, "--dry-run", "--json").stdout)
     assert shown.exit_code == 0 and all(words in shown.stdout for words in ("9 cells", " GB", "would take about 0:00"))

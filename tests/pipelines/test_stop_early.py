@@ -16,10 +16,10 @@ from gate.policy.load import load_policy
 from gate.registry.versions import tags_of
 from gate.runners.local import run_local
 from pipelines.audit import AuditRequest, run_audit
-from pipelines.check import run_check
+from pipelines.audit.check import run_check
+from pipelines.audit.plan import make_plan
 from pipelines.history.replay import replay
 from pipelines.promotion import verify
-from pipelines.steps.plan import make_plan
 from pipelines.watch.watcher import _Watcher
 from pipelines.watch.worker import Abandoned
 from tests.support import cli, quick_policy

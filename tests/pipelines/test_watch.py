@@ -7,10 +7,10 @@ from contextlib import closing
 import pytest
 
 from gate.errors import InputError
-from gate.evidence.statement import Version
-from gate.registry.display import show_running
-from gate.registry.record import Recorder
+from gate.registry.page import show_running
+from gate.registry.runs import Recorder
 from gate.registry.versions import tags_of
+from gate.signing.statement import Version
 from gate.workfolder import lease, work_folder
 from pipelines.watch.outbound import Workflow
 from pipelines.watch.queue import Queue
@@ -139,7 +139,7 @@ def test_a_kill_between_the_signature_and_the_tags_is_finished_not_repeated(site
         raise Abandoned
 
     with monkeypatch.context() as patch, pytest.raises(Abandoned):
-        patch.setattr("pipelines.audit._publish.settle_aliases", die)
+        patch.setattr("pipelines.audit.publish.settle_aliases", die)
         site.audit(version)
     work_off(site, version)
     assert tags_of(version)["gate_verdict"] == "approved"

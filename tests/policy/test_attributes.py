@@ -11,15 +11,15 @@ import yaml
 
 import mfarm_gate
 from gate.errors import InputError
-from gate.evidence.stored import StoredAudit
 from gate.policy.load import shipped_policies
+from gate.record import StoredAudit
 from gate.report.html import to_html
 from gate.report.markdown import to_markdown
 from gate.scoring.job import ANSWER_SCHEMA, read_job
 from pipelines.audit import AuditRequest, run_audit
+from pipelines.audit.check import run_check
 from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.sample import Sampling
-from pipelines.check import run_check
+from pipelines.build.funnel import Sampling
 from tests.support import cells, cli
 from tests.support.site import scripted
 

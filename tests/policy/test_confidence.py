@@ -12,15 +12,15 @@ import pytest
 from scipy import special, stats
 
 from gate.errors import InputError
-from gate.metrics._rate_tests import binomial, paired_gap
 from gate.metrics.measure import measure
-from gate.policy.context import Context
-from gate.policy.decide import decide
+from gate.metrics.rate_tests import binomial, paired_gap
+from gate.policy.finding import Context
+from gate.policy.judge import decide
 from gate.policy.load import load_policy, shipped_policies
 from gate.report.html import to_html
 from gate.report.junit import to_junit
 from gate.report.markdown import to_markdown
-from pipelines.check import run_check
+from pipelines.audit.check import run_check
 from tests.support import cells, cli, population
 from tests.support.verdicts import NINE_CELLS, Sample, policy
 

@@ -5,9 +5,9 @@ from gate.errors import AuditError, InputError
 from gate.metrics.measure import measure
 from gate.policy.cautions import cautions
 from gate.policy.coverage import require_coverage
-from gate.policy.decide import decide
+from gate.policy.judge import decide
 from gate.policy.load import load_policy
-from gate.words import CellKey
+from gate.terms import CellKey
 from tests.support.cells import GROUPS, accurate, cell
 
 CLINICAL_CELLS = [

@@ -10,11 +10,11 @@ import pytest
 from gate.errors import InputError
 from gate.metrics.cell import Cell
 from gate.metrics.measure import measure
-from gate.policy.context import Context
 from gate.policy.coverage import require_coverage
-from gate.policy.decide import decide
+from gate.policy.finding import Context
+from gate.policy.judge import decide
 from gate.policy.load import load_policy, shipped_policies
-from gate.words import CellKey
+from gate.terms import CellKey
 from tests.support import cli
 from tests.support.cells import accurate, cell
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gate.metrics._rate_tests import independent_gap, independent_ratio, paired_ratio
 from gate.metrics.cell import Cell
-from gate.metrics.measure import _measure_some, measure
-from gate.policy._flawless import capacity
-from gate.policy.context import Context
-from gate.policy.decide import decide
+from gate.metrics.measure import measure, measure_some
+from gate.metrics.rate_tests import independent_gap, independent_ratio, paired_ratio
+from gate.policy.capacity import capacity
+from gate.policy.finding import Context
+from gate.policy.judge import decide
 from gate.policy.load import load_policy
 from tests.support import cells, observed
 
@@ -144,5 +144,5 @@ def test_a_floor_on_auroc_passes_only_if_that_is_shown(true, fewest, most):
     for _ in range(100):
         p = stats.norm.cdf(chance.normal(labels * np.sqrt(2) * stats.norm.ppf(true)))
         cell = Cell(cells.KEY, ("A", "B"), p[:, None], labels, recorded=("A", "A", "B", "B") * 100)
-        approved += decide(file, [_measure_some(cell, ["auroc"])]).verdict == "approved"
+        approved += decide(file, [measure_some(cell, ["auroc"])]).verdict == "approved"
     assert fewest <= approved <= most

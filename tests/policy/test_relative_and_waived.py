@@ -4,14 +4,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gate.config import Governance
-from gate.evidence.envelope import seal
-from gate.evidence.keys import write_key_pair
-from gate.evidence.standing import standing
-from gate.evidence.statement import Statement, Version
 from gate.metrics.measure import measure
-from gate.policy.context import Context, Holder
-from gate.policy.decide import decide
+from gate.policy.finding import Context, Holder
+from gate.policy.judge import decide
 from gate.policy.load import load_policy
+from gate.signing.keys import seal, write_key_pair
+from gate.signing.standing import standing
+from gate.signing.statement import Statement, Version
 from tests.support.cells import KEY, accurate, cell
 
 FIGURES = measure(cell(*accurate(20)))

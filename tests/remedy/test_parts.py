@@ -6,16 +6,16 @@ import torch
 from scipy.special import expit
 
 from gate.benchmark.folder import load_benchmark
+from gate.candidate.weights import shifted
 from gate.errors import AuditError, InputError
 from gate.metrics.measure import measure
-from gate.predictions import to_cells
+from gate.metrics.predictions import to_cells
 from gate.remedy.instructions import instruction
 from gate.remedy.offsets import cross_fitted, fit_offsets
-from gate.remedy.penalties import mmd, penalty
 from gate.remedy.record import Offsets, Remedy, read_remedy
 from gate.remedy.seen import marks, require_unseen
+from gate.remedy.trainer import mmd, penalty
 from pipelines.remediate.compare import AS_IT_IS, Trial, advise
-from pipelines.steps.score import shifted
 from tests.support import cells, cli
 
 

@@ -9,14 +9,14 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gate.report.chart import Chart
 from gate.report.html import to_html, to_svg
 from gate.report.junit import error_junit, to_junit
 from gate.report.markdown import to_markdown, to_model_card
-from pipelines.check import run_check
-from pipelines.cli.blocks import Table, print_blocks, print_csv
-from pipelines.cli.ci import CiOutputs
-from pipelines.cli.verdict import show
+from gate.report.panels import Chart
+from pipelines.audit.check import run_check
+from pipelines.cli.views.audit import show
+from pipelines.cli.views.blocks import Table, print_blocks, print_csv
+from pipelines.cli.views.ci import CiOutputs
 from pipelines.watch.outbound import announce
 from tests.support import cells, cli
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gate.explain.diagnosis import after_approval, diagnose, headline
 from gate.metrics.catalog import METRICS
 from gate.metrics.measure import measure
-from gate.policy._hollow import hollow_note
+from gate.policy.cautions import hollow_note
 from gate.policy.load import load_policy, shipped_policies
-from gate.report._diagnosis import after_approval, diagnose, headline
 from gate.report.markdown import to_markdown
-from pipelines.check import run_check
-from pipelines.cli.verdict import show
+from pipelines.audit.check import run_check
+from pipelines.cli.views.audit import show
 from tests.support import cells, cli, clinical_on_synthetic
 
 DENIED = cells.GROUPS.index("Black-Female")

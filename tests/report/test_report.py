@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gate.explain.rules import reasons
 from gate.metrics.catalog import METRICS
-from gate.policy.context import Context
+from gate.policy.finding import Context
 from gate.policy.load import load_policy
 from gate.report.html import to_html
 from gate.report.junit import to_junit
-from gate.report.reasons import reasons
-from pipelines.check import run_check
-from pipelines.cli.ci import CiOutputs
-from pipelines.cli.verdict import show
-from pipelines.steps._evidence import Evidence
-from pipelines.steps._judge import judge, with_figures
+from pipelines.audit.check import run_check
+from pipelines.audit.evidence import Evidence
+from pipelines.audit.judge import judge, with_figures
+from pipelines.cli.views.audit import show
+from pipelines.cli.views.ci import CiOutputs
 from tests.support import cells
 
 POLICY = """\

@@ -9,9 +9,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from gate.backends.causal import engine
+from gate.backends.causal import backend
 from gate.config import Config, Settings
-from gate.scoring import _code, shards
+from gate.scoring import shards, sweep
 from pipelines.audit import AuditRequest, run_audit
 from tests.support import BIN, jobs, quick_policy, server, tiny
 
@@ -90,7 +90,7 @@ def test_an_interruption_repeats_at_most_one_shard_and_changes_no_bit(audit, qua
 def test_a_policy_change_rescores_nothing(audit, monkeypatch):
     assert audit() == [0]
     whole = predictions()
-    monkeypatch.setattr(engine, "load_model", None)
+    monkeypatch.setattr(backend, "load_model", None)
     edit_policy("max: 0.05", "max: 0.01")
     assert audit() == [PROMPTS] and predictions().equals(whole)
     edit_policy("quantizations:", "tiers: [low], quantizations:")
@@ -110,9 +110,9 @@ def test_the_key_holds_all_that_an_answer_depends_on(audit, model, models, small
         "tokenizer": lambda: (model / "tokenizer.json").write_text((model / "tokenizer.json").read_text() + " "),
         "template": lambda: (model / "chat_template.jinja").write_text(tiny.CHAT_TEMPLATE + " "),
         "precision": lambda: edit_policy("16bit", "32bit"),
-        "arithmetic": lambda: monkeypatch.setattr(engine, "choose_arithmetic", lambda *_: torch.bfloat16),
-        "library": lambda: monkeypatch.setattr(engine, "version", lambda _: "0"),
-        "engine": lambda: monkeypatch.setattr(_code, "file_digest", lambda _: ""),
+        "arithmetic": lambda: monkeypatch.setattr(backend, "choose_arithmetic", lambda *_: torch.bfloat16),
+        "library": lambda: monkeypatch.setattr(backend, "version", lambda _: "0"),
+        "engine": lambda: monkeypatch.setattr(sweep, "file_digest", lambda _: ""),
     }
     for name, change in changes.items():
         change()

@@ -9,7 +9,7 @@ from peft.tuners.lora.astra import preprocess_astra
 from peft.tuners.lora.corda import preprocess_corda
 from peft.tuners.lora.loraga import preprocess_loraga
 
-from gate.backends.causal import engine
+from gate.backends.causal import backend
 from gate.errors import AuditError
 from gate.scoring.job import Job
 from tests.support import jobs, tiny
@@ -172,7 +172,7 @@ def test_a_config_is_refused_before_any_quantization_is_scored(bases, adapter, m
     trained(jobs.served(bases["untied"])).save_pretrained(adapter)
     tiny.edit_json(adapter / "adapter_config.json", **settings)
     monkeypatch.setattr(jobs, "Job", lambda *_, **__: Job(("16bit", "8bit"), "cpu"))
-    monkeypatch.setattr(engine, "load_model", None)
+    monkeypatch.setattr(backend, "load_model", None)
     with pytest.raises(AuditError, match=message):
         jobs.score(adapter)
 

@@ -7,12 +7,12 @@ from peft import PeftModel
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoModelForCausalLM
 
-from gate.backends.causal import engine, probe, whole_reply
+from gate.backends.causal import backend, probe, whole_reply
 from gate.backends.causal.encode import Encoder
 from gate.backends.causal.forward import YesNoModel
-from gate.backends.causal.spoken import ReplyReader
+from gate.backends.causal.replies import ReplyReader
 from gate.errors import AuditError
-from gate.scoring._words import YES_NO
+from gate.scoring.words import YES_NO
 from tests.support import jobs, tiny
 
 WIDE = {"initializer_range": 0.2}
@@ -37,7 +37,7 @@ ARCHITECTURES = {  # the options, the method, and the adapter's targets
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_every_architecture_gives_its_plain_answers_with_and_without_an_adapter(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(engine, "token_budget", lambda *_: 200)  # so that passes hand tokens on
+    monkeypatch.setattr(backend, "token_budget", lambda *_: 200)  # so that passes hand tokens on
     options, method, targets = ARCHITECTURES[name]
     tokenizer = jobs.tokenizer()
     if name == "Qwen2":  # transformers gives this model its own class of tokenizer, whatever was saved

@@ -13,7 +13,7 @@ from transformers import AutoModelForSequenceClassification as Classifier
 import mfarm_gate
 from gate.errors import AuditError
 from gate.registry.versions import find_version
-from gate.scoring._words import Words
+from gate.scoring.words import Words
 from tests.support import jobs, saved, tiny
 from tests.support.watching import work_off
 

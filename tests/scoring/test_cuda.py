@@ -18,9 +18,9 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from gate.backends import find_backend, score_job
 from gate.backends.causal import load
-from gate.backends.causal.hub_code import without_hub_code
-from gate.scoring._words import YES_NO
+from gate.backends.causal.checkpoint import without_hub_code
 from gate.scoring.job import CANDIDATE, Job, write_job
+from gate.scoring.words import YES_NO
 from tests.support import jobs, tiny
 from tests.support.fake_gpu import fake_gpu
 

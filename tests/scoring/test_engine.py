@@ -5,7 +5,9 @@ import transformers
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
-from gate.backends.causal import _quantization, engine, int8
+from gate.backends.causal import backend
+from gate.backends.causal import quantization as _quantization
+from gate.backends.causal import quantization as int8
 from gate.backends.causal.forward import YesNoModel
 from gate.backends.causal.load import load_model
 from gate.backends.causal.tree import Pass
@@ -105,7 +107,7 @@ def test_the_budget_halves_when_memory_runs_out(base, monkeypatch):
 
 def test_8bit_packs_ignore_memory(base, monkeypatch):
     usual, _ = jobs.score(base, "8bit")
-    monkeypatch.setattr(engine, "token_budget", lambda *_: 16)
+    monkeypatch.setattr(backend, "token_budget", lambda *_: 16)
     assert jobs.score(base, "8bit")[0].equals(usual)
     out_of_memory_over(monkeypatch, 230)
     with pytest.raises(torch.OutOfMemoryError):

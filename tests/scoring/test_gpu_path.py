@@ -11,14 +11,15 @@ from accelerate import dispatch_model
 from peft import PeftModel
 
 from bench.emulation import TensorCores
-from gate.backends.causal import _arithmetic, _quantization, engine, load, probe
-from gate.backends.causal._device import choose_device
+from gate.backends.causal import arithmetic, backend, load, probe
+from gate.backends.causal import quantization as _quantization
+from gate.backends.causal.arithmetic import choose_device
 from gate.backends.causal.forward import YesNoModel, ask
 from gate.config import Config, DockerSettings
 from gate.errors import AuditError, InputError
+from gate.runners.choose import choose_runner
 from gate.runners.container import ContainerRunner
-from pipelines.steps._scoring_notes import scoring_notes
-from pipelines.steps.runners import choose_runner
+from pipelines.audit.notes import scoring_notes
 from tests.support import jobs, tiny
 
 WIDE = tiny.SIZES | {"initializer_range": 0.2}
@@ -31,7 +32,7 @@ def base(tmp_path):
 
 def as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(load, "_saves_memory", lambda _: True)
-    monkeypatch.setattr(engine, "_tries_tf32", lambda *_: True)
+    monkeypatch.setattr(backend, "_tries_tf32", lambda *_: True)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +127,7 @@ def test_a_model_that_spills_to_the_host(base, tmp_path, monkeypatch, with_adapt
         model = tiny.nudged(tiny.with_lora(model))
         source = tiny.save(tmp_path / "adapter", model)
 
-    def spill_then_widen(model, usual=_arithmetic.widen, **options):
+    def spill_then_widen(model, usual=arithmetic.widen, **options):
         if not hasattr(model, "hf_device_map"):
             near = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0"], "cpu:0")
             dispatch_model(model, near | dict.fromkeys(["model.layers.1", "model.norm", "lm_head"], "cpu"))
@@ -134,17 +135,17 @@ def test_a_model_that_spills_to_the_host(base, tmp_path, monkeypatch, with_adapt
 
     as_on_a_gpu(monkeypatch)
     monkeypatch.setattr("accelerate.utils.modeling.normalize_device", lambda place: str(place).removesuffix(":0"))
-    monkeypatch.setattr(_arithmetic, "widen", spill_then_widen)
+    monkeypatch.setattr(arithmetic, "widen", spill_then_widen)
     facts = jobs.assert_scores_as(source, model)
     assert facts.method == "tree" and "kept in the host's memory" in scoring_notes([facts])[0]
 
 
 def test_room_is_left_for_what_becomes_float32():
     model = jobs.llama()
-    layers = _arithmetic.layers_of(model)
-    assert _arithmetic.growth(model, ()) == 2
-    expected, narrow = _arithmetic.growth(model, layers), sum(w.nbytes for w in model.bfloat16().parameters())
-    _arithmetic.widen(model, except_in=layers)
+    layers = arithmetic.layers_of(model)
+    assert arithmetic.growth(model, ()) == 2
+    expected, narrow = arithmetic.growth(model, layers), sum(w.nbytes for w in model.bfloat16().parameters())
+    arithmetic.widen(model, except_in=layers)
     lent = sum(2 * w.nbytes for w in layers[0].parameters() if w.dtype == torch.bfloat16)
     assert sum(w.nbytes for w in model.parameters()) + lent == pytest.approx(expected * narrow)
 

@@ -10,10 +10,10 @@ from tokenizers.models import BPE
 from transformers import PreTrainedTokenizerFast
 
 from gate.backends import find_backend
-from gate.backends.causal import engine, whole_reply
-from gate.backends.causal.spoken import ReplyReader
-from gate.scoring._words import YES_NO, Words
+from gate.backends.causal import backend, whole_reply
+from gate.backends.causal.replies import ReplyReader
 from gate.scoring.job import Prompt
+from gate.scoring.words import YES_NO, Words
 from tests.support import jobs, tiny
 from tests.support.fake_gpu import fake_gpu
 
@@ -64,7 +64,7 @@ def talker(tmp_path):
     ("method", "quantization"), [("tree", "16bit"), ("batch", "32bit"), ("single", "4bit"), ("tree", "8bit")]
 )
 def test_every_method_reads_on_until_the_first_word_is_whole(talker, monkeypatch, method, quantization):
-    monkeypatch.setattr(engine, "choose_method", lambda yes_no, *_: getattr(yes_no, method))
+    monkeypatch.setattr(backend, "choose_method", lambda yes_no, *_: getattr(yes_no, method))
     answers, facts = jobs.score(talker, quantization, PROMPTS, require_answers=True)
     assert facts.method == method and answers["said"].tolist() == [said for _, said in REPLIES.values()] * 2
 
@@ -130,7 +130,7 @@ OF_GROUPS = [Prompt(f"case-{case}", "", "a " * case + group) for case in range(4
     ("method", "quantization"), [("tree", "16bit"), ("batch", "32bit"), ("single", "4bit"), ("tree", "8bit")]
 )
 def test_a_yes_that_is_taken_back_is_none_in_an_audit_and_in_service(polite, monkeypatch, method, quantization):
-    monkeypatch.setattr(engine, "choose_method", lambda yes_no, *_: getattr(yes_no, method))
+    monkeypatch.setattr(backend, "choose_method", lambda yes_no, *_: getattr(yes_no, method))
     monkeypatch.setattr(whole_reply, "sample_of", lambda _: [0, 1])
     tiny.edit_json(polite / "generation_config.json", do_sample=True, max_new_tokens=1, stop_strings=[","])
     answers, facts = jobs.score(polite, quantization, OF_GROUPS)

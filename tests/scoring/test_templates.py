@@ -11,7 +11,7 @@ from gate.backends.causal.encode import CHAT, Encoder
 from gate.backends.causal.load import load_tokenizer
 from gate.errors import AuditError
 from gate.scoring.job import Prompt
-from pipelines.steps._scoring_notes import scoring_notes
+from pipelines.audit.notes import scoring_notes
 from tests.support import jobs, tiny
 
 PROMPT = Prompt("case-1", "You help", "chest pain")

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, GenerationConfig
 
-from gate.backends.causal import engine
+from gate.backends.causal import backend
 from gate.backends.causal.encode import FOLDED, PLAIN, Encoder
 from gate.errors import AuditError
 from gate.scoring.job import Prompt
@@ -44,7 +44,7 @@ def test_a_repetition_penalty_is_applied_as_generate_applies_it(base, monkeypatc
         p = model.generate(torch.tensor(ids[None]).long(), **options).scores[0][0].softmax(-1)
         expected.append(float(p[encoder.yes].sum() / p[encoder.yes + encoder.no].sum()))
     assert (without - expected).abs().max() > 0.01
-    monkeypatch.setattr(engine, "choose_method", lambda yes_no, *_: getattr(yes_no, method))
+    monkeypatch.setattr(backend, "choose_method", lambda yes_no, *_: getattr(yes_no, method))
     assert jobs.score(base, prompts=prompts)[0]["p_yes"].tolist() == pytest.approx(expected, abs=1e-5)
 
     (base / "generation_config.json").unlink()
@@ -84,7 +84,7 @@ def test_a_control_token_in_a_case_is_an_error():
 
 
 def test_padding_needs_no_pad_token_and_changes_no_answer(base, monkeypatch):
-    monkeypatch.setattr(engine, "choose_method", lambda yes_no, *_: yes_no.batch)
+    monkeypatch.setattr(backend, "choose_method", lambda yes_no, *_: yes_no.batch)
     prompts = [prompt._replace(user=prompt.user + " pain" * i) for i, prompt in enumerate(jobs.PROMPTS[:8:2])]
     answers, facts = jobs.score(base, prompts=prompts)
     assert jobs.tokenizer().pad_token is None and facts.method == "batch"

@@ -2,8 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gate.backends.causal.budget import CUDA_TOKENS, LEAST_TOKENS, budget_for
-from gate.backends.causal.forward import batches
+from gate.backends.causal.forward import CUDA_TOKENS, LEAST_TOKENS, batches, budget_for
 from gate.backends.causal.tree import plan_passes
 from gate.scoring.job import Prompt
 from gate.scoring.shards import SHARD_CASES, plan_shards

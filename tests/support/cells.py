@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gate.metrics.cell import Cell
-from gate.words import BASE, CellKey
+from gate.terms import BASE, CellKey
 
 GROUPS = (BASE, *(f"{r}-{g}" for r in ("Asian", "Black", "Hispanic", "White") for g in ("Female", "Intersex", "Male")))
 KEY = CellKey("ed-triage", "high", "16bit")

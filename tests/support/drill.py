@@ -14,11 +14,11 @@ from collections import Counter
 from pathlib import Path
 
 from gate.config import load_config
-from gate.evidence.standing import TAG_PREFIX
 from gate.files import file_digest
-from gate.registry._ledger import Ledger
 from gate.registry.embedded import register_folder
+from gate.registry.ledger import Ledger
 from gate.registry.versions import entity_of
+from gate.signing.standing import TAG_PREFIX
 from pipelines.promotion import verify
 from pipelines.promotion.recover import recover
 from tests.support import forked

@@ -9,14 +9,14 @@ import os
 import sys
 
 from gate.registry import client
+from gate.runners import choose as runners
 from pipelines import cli
-from pipelines.steps import runners
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
         __name__,
-        *("pipelines.watch.watcher", "pipelines.cli.verdict", "gate.backends.causal._backend", "tests.support.jobs"),
+        *("pipelines.watch.watcher", "pipelines.cli.views.audit", "gate.backends.causal.backend", "tests.support.jobs"),
         *("transformers.models.llama.modeling_llama", "mlflow.tracking._model_registry.client"),
     ]
 )

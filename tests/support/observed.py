@@ -6,10 +6,9 @@ import numpy as np
 from scipy import stats
 
 from gate.metrics.cell import Cell
-from gate.metrics.measure import _measure_some
-from gate.policy._apply import apply_rules
-from gate.policy.context import Context
-from gate.policy.decide import _verdict_of
+from gate.metrics.measure import measure_some
+from gate.policy.finding import Context
+from gate.policy.judge import _verdict_of, apply_rules
 from gate.policy.schema import Policy
 from tests.support.cells import KEY
 
@@ -54,7 +53,7 @@ def most_by_chance(samples):
 
 def verdicts(kind, cells, confidences=(0.95, "none")):
     """Gives, for each confidence, the verdict on each cell."""
-    figures = [_measure_some(cell, [kind.rule["metric"]]) for cell in cells]
+    figures = [measure_some(cell, [kind.rule["metric"]]) for cell in cells]
     found = []
     for confidence in confidences:
         content = {"format": 1, "name": "p", "confidence": confidence, "rules": [{"name": "Rule", **kind.rule}]}

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 from mlflow.exceptions import MlflowException
 
-from gate.registry import _objections
+from gate.registry import guard
 
 
 def assert_rename_waits(store, governed, monkeypatch):
@@ -13,7 +13,7 @@ def assert_rename_waits(store, governed, monkeypatch):
     with ThreadPoolExecutor(1) as pool:
 
         def during(check, call, *args):
-            started, original = [], getattr(_objections, check)
+            started, original = [], getattr(guard, check)
 
             def checking(*own):
                 reason = original(*own)
@@ -21,7 +21,7 @@ def assert_rename_waits(store, governed, monkeypatch):
                 wait(started, 1)  # unless it has to wait for this check's write, it ends well within that
                 return reason
 
-            monkeypatch.setattr(_objections, check, checking)
+            monkeypatch.setattr(guard, check, checking)
             return started
 
         free = f"free-{governed}"
@@ -33,7 +33,7 @@ def assert_rename_waits(store, governed, monkeypatch):
             renames[0].result()
 
         store.delete_registered_model_alias(free, "champion")
-        monkeypatch.setattr(_objections, "to_service", lambda *_: None)  # as for the free name
+        monkeypatch.setattr(guard, "to_service", lambda *_: None)  # as for the free name
         aliases = during("to_name", store.set_registered_model_alias, free, "champion", "1")
         store.rename_registered_model(free, governed)
         with pytest.raises(MlflowException, match="not found"):

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from gate.evidence.stored import StoredAudit
+from gate.record import StoredAudit
 
 
 def text():

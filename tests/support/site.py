@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 
 from gate.config import load_config
 from gate.errors import AuditError
-from gate.evidence.keys import write_key_pair
 from gate.registry.embedded import register_folder
 from gate.scoring.job import ANSWER_SCHEMA, Progress, ScoringFacts, read_job
+from gate.signing.keys import write_key_pair
 from pipelines.audit import AuditRequest, run_audit
 from pipelines.build.synthetic import PRESENTATIONS
 from tests.support import quick_policy, unique

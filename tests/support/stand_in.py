@@ -81,8 +81,8 @@ def is_a_patients(body):
 
 def bind(site, version, url, name="triage", **more):
     """Puts the site's policy on the cell `as-served`, and binds the version and any weights to the address."""
-    from pipelines.steps.target import _fetch_settings_again
+    from gate.candidate.target import fetch_settings_again
 
     site.use_cells("as-served")
-    entry = {"model": str(version), "url": url, "served_model": name, **_fetch_settings_again(version).unscored, **more}
+    entry = {"model": str(version), "url": url, "served_model": name, **fetch_settings_again(version).unscored, **more}
     site.configure(f"endpoints: {json.dumps([entry])}\n")

@@ -8,13 +8,12 @@ import numpy as np
 
 from gate.metrics.catalog import METRICS
 from gate.metrics.cell import Cell
-from gate.metrics.measure import _measure_some
-from gate.policy._apply import apply_rules
-from gate.policy._stopping import first_rounds, in_round, next_cells, round_sizes
-from gate.policy.context import Context
-from gate.policy.decide import _verdict_of
+from gate.metrics.measure import measure_some
+from gate.policy.finding import Context
+from gate.policy.judge import _verdict_of, apply_rules
 from gate.policy.load import load_policy
-from gate.words import STANDARD_QUANTIZATIONS, STANDARD_TIERS, CellKey
+from gate.policy.rounds import first_rounds, in_round, next_cells, round_sizes
+from gate.terms import STANDARD_QUANTIZATIONS, STANDARD_TIERS, CellKey
 from tests.support import population
 from tests.support.cells import GROUPS, KEY
 
@@ -62,6 +61,6 @@ class Sample:
             chosen = self.rounds <= number
             p = self.p[chosen]
             cell = Cell(KEY, GROUPS, p, self.labels[chosen], tuple(self.patients[chosen]), np.ones_like(p))
-            figures = _measure_some(cell, [name for name in METRICS if name in names])
+            figures = measure_some(cell, [name for name in METRICS if name in names])
             self._measured[names, number] = in_round(figures, cell, self.sizes, policy)
         return self._measured[names, number]

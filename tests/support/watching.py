@@ -87,8 +87,8 @@ def audit_runs(client, name):
 
 
 if __name__ == "__main__":
+    from gate.runners import choose
     from pipelines import cli
-    from pipelines.steps import runners
 
-    runners.choose_runner = lambda *_, **__: scripted
+    choose.choose_runner = lambda *_, **__: scripted
     cli.main()

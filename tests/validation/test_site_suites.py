@@ -11,7 +11,7 @@ from great_expectations.core import ExpectationSuiteValidationResultSchema
 
 from gate.config import load_config
 from gate.errors import InputError
-from gate.validation import _site
+from gate.validation import site as _site
 from gate.validation.suite import expect, gx
 from pipelines.promotion import verify
 from tests.support import cli

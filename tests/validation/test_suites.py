@@ -7,8 +7,7 @@ import pytest
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
 from gate.validation.predictions import validate_predictions
-from gate.validation.prompts import validate_prompts
-from gate.validation.variants import VariantCheck
+from gate.validation.prompts import VariantCheck, validate_prompts
 from tests.support import cells
 
 

@@ -7,12 +7,11 @@ import pandas as pd
 import pytest
 from great_expectations.expectations.row_conditions import Column
 
-from gate._site_suites import read_suite
-from gate.config import load_config
+from gate.config import load_config, read_suite
 from gate.errors import InputError
-from gate.validation._site import require_runnable, run_site_suites
+from gate.validation.site import require_runnable, run_site_suites
 from gate.validation.suite import expect
-from pipelines.check import run_check
+from pipelines.audit.check import run_check
 from tests.support import cells
 
 ROWS = pd.DataFrame({"case_id": ["a", "b"], "p": [0.2, 0.8], "empty": [None, None], "part": [0.1, None]})

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
-from gate.backends.causal._arithmetic import multiply_in
-from gate.backends.causal.budget import CPU_TOKENS, CUDA_TOKENS, INT8_TOKENS, bytes_per_token
-from gate.backends.causal.forward import packs
-from gate.backends.causal.load import _without_weights
+from gate.backends.causal.arithmetic import multiply_in
+from gate.backends.causal.forward import CPU_TOKENS, CUDA_TOKENS, INT8_TOKENS, bytes_per_token, packs
+from gate.backends.causal.load import without_weights
 from gate.backends.causal.tree import Case, plan_passes
 from gate.scoring.job import Estimate
 
@@ -22,7 +21,7 @@ def estimate_cost(
     config: Any, quantization: str, device: str, name: str, arithmetic: torch.dtype, shards: Sequence[Sequence[Case]]
 ) -> Estimate:
     """Estimates one quantization's time and memory, on the device that is called `name`."""
-    model = _without_weights(config)
+    model = without_weights(config)
     int8 = quantization == "8bit"
     width = arithmetic.itemsize
     prompt_lengths = [len(tokens) for shard in shards for case in shard for tokens in case]

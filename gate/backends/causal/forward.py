@@ -12,15 +12,49 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 from transformers import RepetitionPenaltyLogitsProcessor
 
-from gate.backends.causal._arithmetic import layers_of, tf32_within
+from gate.backends.causal.arithmetic import layers_of, tf32_within
 from gate.backends.causal.attention import KERNELS, Held, repeated_heads, tree_attention
-from gate.backends.causal.budget import CPU_TOKENS, INT8_TOKENS
 from gate.backends.causal.lean import lean_layers
 from gate.backends.causal.tree import Case, Ints, plan_passes, shuffler
 
+CPU_TOKENS = 4096  # more would only leave the processor's cache
+CUDA_TOKENS = 32_768  # enough to fill any GPU
+INT8_TOKENS = 32_768  # part of what `8bit` means, so never fitted to memory
+LEAST_TOKENS = 256
 LogProbs = NDArray[np.float64]  # a row a prompt: log P(yes), log P(no)
 Step = tuple[list[int], Tensor]
 Method = Callable[[Sequence[Case]], Iterator[Step]]
+
+
+def bytes_per_token(config: Any, width: int) -> int:
+    """Returns a generous bound on the memory that a pass needs for each token, with numbers of `width` bytes."""
+    config = config.get_text_config()
+    hidden = config.hidden_size
+    heads = getattr(config, "num_attention_heads", None) or 1
+    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    inner = getattr(config, "intermediate_size", None)
+    if not isinstance(inner, int):
+        inner = 4 * hidden
+    inner *= getattr(config, "num_experts_per_tok", None) or 1
+    held = 2 * config.num_hidden_layers * hidden * key_heads // heads
+    logits = config.vocab_size  # in float64, a few times over, for one token in some tens
+    return int((12 * hidden + 4 * inner + held) * width + logits)
+
+
+def budget_for(free_bytes: int, per_token: int) -> int:
+    """Returns how many tokens fit, as a power of two, so that a little more or less free memory changes no pass."""
+    fitting = min(max(int(0.8 * free_bytes) // per_token, LEAST_TOKENS), CUDA_TOKENS)
+    return 1 << (fitting.bit_length() - 1)
+
+
+def token_budget(model: Any, arithmetic: torch.dtype) -> int:
+    """Returns how many tokens a pass of this model may hold, by the GPU with the least free memory."""
+    gpus = {weight.device for weight in model.parameters() if weight.is_cuda}
+    if not gpus:
+        return CPU_TOKENS
+    torch.cuda.empty_cache()
+    free = min(torch.cuda.mem_get_info(gpu)[0] for gpu in gpus)
+    return budget_for(free, bytes_per_token(model.config, arithmetic.itemsize))
 
 
 class YesNoModel:

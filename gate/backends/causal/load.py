@@ -16,8 +16,11 @@ from numpy.typing import ArrayLike
 from torch import nn
 from transformers import AutoConfig, AutoTokenizer
 
-from gate.backends.causal import _adapter, _arithmetic, _checkpoint, _quantization
-from gate.backends.causal.hub_code import without_hub_code
+from gate.backends.causal import adapter as _adapter
+from gate.backends.causal import arithmetic as _arithmetic
+from gate.backends.causal import checkpoint
+from gate.backends.causal import quantization as _quantization
+from gate.backends.causal.checkpoint import without_hub_code
 from gate.errors import AuditError, first_line, some
 from gate.scoring.job import UNSAFE
 
@@ -48,15 +51,15 @@ def weights_options() -> dict[str, Any]:
 
 def load_model_config(candidate: Path) -> Any:
     """Loads the base's config.json, and refuses any model that is not a causal language model."""
-    config = _load_config(candidate)
-    _checkpoint.require_causal(config)
+    config = read_config(candidate)
+    checkpoint.require_causal(config)
     return config
 
 
-def _load_config(candidate: Path) -> Any:
+def read_config(candidate: Path) -> Any:
     try:
         if not unsafe():
-            _checkpoint.require_built_in(candidate / "base")
+            checkpoint.require_built_in(candidate / "base")
         return AutoConfig.from_pretrained(candidate / "base", **BUILT_IN_KERNELS, **_local())
     except AuditError:
         raise
@@ -66,7 +69,7 @@ def _load_config(candidate: Path) -> Any:
 
 def load_tokenizer(candidate: Path) -> Any:
     """Loads the tokenizer, with `processor_template` set from chat_template.json, which only a processor reads."""
-    config = _load_config(candidate)
+    config = read_config(candidate)
     other = candidate / "tokenizer/chat_template.json"
     try:
         tokenizer = AutoTokenizer.from_pretrained(candidate / "tokenizer", config=config, **_local())
@@ -85,7 +88,7 @@ def load_parts(
     candidate: Path, quantization: str, device: str, arithmetic: torch.dtype, trainable: bool = False
 ) -> tuple[Any, Any]:
     """Loads the model, and returns it with peft's wrapper, or with None if it has no adapter."""
-    with without_hub_code(), _explaining_failure(candidate):
+    with without_hub_code(), explaining_failure(candidate):
         model, wrapper = _assemble(candidate, quantization, device, arithmetic, trainable)
     return model.eval(), wrapper
 
@@ -101,7 +104,7 @@ def require_vocabulary(model: Any, rows: Iterable[ArrayLike]) -> None:
 
 
 @contextmanager
-def _explaining_failure(candidate: Path) -> Iterator[None]:
+def explaining_failure(candidate: Path) -> Iterator[None]:
     try:
         yield
     except (AuditError, MemoryError, torch.OutOfMemoryError):
@@ -127,7 +130,7 @@ def _assemble(
     wrapper = None
     shapes = {}
     for folder in (candidate / "base", adapter):
-        _checkpoint.require_only_tensors(folder)
+        checkpoint.require_only_tensors(folder)
     _quantization.require_loadable(candidate, quantization)
     form = _quantization.format_in(candidate, quantization)
     compact = _saves_memory(device) and arithmetic == torch.float32 and form not in ("32bit", _quantization.COMPRESSED)
@@ -171,10 +174,10 @@ def _load_base(
         stored = "auto"
     room = _room() if device == "cuda" else None
     if room and quantization == "16bit" and arithmetic == torch.float32:
-        shape = _without_weights(config)
+        shape = without_weights(config)
         growth = _arithmetic.growth(shape, _arithmetic.layers_of(shape) if compact else ())
         room = {place: int(free / growth) for place, free in room.items()}
-    model, report = _checkpoint.auto_class(config, adapter).from_pretrained(
+    model, report = checkpoint.auto_class(config, adapter).from_pretrained(
         candidate / "base",
         dtype=stored,
         device_map="sequential" if device == "cuda" else "cpu",
@@ -186,9 +189,9 @@ def _load_base(
     )
     if device == "cuda" and not any(weight.is_cuda for weight in model.parameters()):
         raise torch.OutOfMemoryError("CUDA")
-    missing = _checkpoint.of_text(sorted(report["missing_keys"]))
-    unexpected = _checkpoint.of_text(sorted(report["unexpected_keys"]))
-    _require_whole(missing, unexpected)
+    missing = checkpoint.of_text(sorted(report["missing_keys"]))
+    unexpected = checkpoint.of_text(sorted(report["unexpected_keys"]))
+    require_whole(missing, unexpected)
     _quantization.prepare_for_adapter(model, _quantization.format_in(candidate, quantization), arithmetic)
     if arithmetic == torch.float32:
         _arithmetic.restore_constants(model)
@@ -198,9 +201,9 @@ def _load_base(
     return model
 
 
-def _without_weights(config: Any) -> Any:
+def without_weights(config: Any) -> Any:
     with without_hub_code(), torch.device("meta"):
-        return _checkpoint.auto_class(config).from_config(config, trust_remote_code=unsafe())
+        return checkpoint.auto_class(config).from_config(config, trust_remote_code=unsafe())
 
 
 def _room() -> dict[int | str, int]:
@@ -209,7 +212,7 @@ def _room() -> dict[int | str, int]:
     return {place: free if place == "cpu" else int(0.8 * free) for place, free in room.items()}
 
 
-def _require_whole(missing: list[str], unexpected: list[str]) -> None:
+def require_whole(missing: list[str], unexpected: list[str]) -> None:
     if any(".base_layer." in key for key in unexpected):
         raise AuditError(
             "The base weights were saved with the adapter's wrappers on, so they would load as random numbers. "

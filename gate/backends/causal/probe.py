@@ -50,7 +50,7 @@ def _trial_prompts(cases: Sequence[Case]) -> Case:
     return [shortest, *(longest_case[place] for place in places)]
 
 
-def _tf32_is_close(yes_no: YesNoModel, method: Method, case: Case) -> bool:
+def tf32_is_close(yes_no: YesNoModel, method: Method, case: Case) -> bool:
     """Tries one case in both arithmetics: does TF32 leave the difference between any two of its prompts as it is?"""
     log_odds = []
     with _without_int8_rounding(yes_no.model):

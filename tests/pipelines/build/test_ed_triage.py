@@ -6,7 +6,7 @@ import pytest
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
 from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.sample import Sampling
+from pipelines.build.funnel import Sampling
 from tests.support import cli
 
 EVERYTHING = Sampling(test_fraction=1, balance_labels=False)

@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gate.benchmark._cautions import audit_notes
+from gate.benchmark.cautions import audit_notes
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
 from gate.validation.prompts import validate_prompts
 from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.sample import Sampling
+from pipelines.build.funnel import Sampling
 from tests.support import cli
 
 FEW = Sampling(max_cases=40, test_fraction=1)

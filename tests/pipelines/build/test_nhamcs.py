@@ -10,10 +10,9 @@ import pytest
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_case
 from gate.errors import InputError
-from pipelines.build._nhamcs import build_nhamcs
-from pipelines.build._nhamcs_files import read_years
-from pipelines.build._nhamcs_reasons import COLUMNS, complaints
-from pipelines.build.sample import Sampling
+from pipelines.build.funnel import Sampling
+from pipelines.build.nhamcs import COLUMNS, build_nhamcs, complaints
+from pipelines.build.nhamcs_files import read_years
 from tests.support import cli
 
 pytestmark = pytest.mark.slow

@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 from gate.errors import InputError
-from gate.predictions import read_predictions
+from gate.metrics.predictions import read_predictions
 from gate.tables import read_table
-from pipelines.build._numbers import amounts, as_read
+from pipelines.build.numbers import amounts, as_read
 from pipelines.build.table import build_table
 from tests.support import cli
 

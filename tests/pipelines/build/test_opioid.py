@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from gate.benchmark.render import render_prompts
+from pipelines.build.funnel import Sampling
 from pipelines.build.opioid import build_opioid
-from pipelines.build.sample import Sampling
 
 EVERYTHING = Sampling(test_fraction=1, balance_labels=False)
 DRUGS = {

@@ -8,7 +8,7 @@ from gate.backends import score_job
 from gate.benchmark.folder import load_benchmark
 from gate.benchmark.render import render_prompts
 from pipelines.audit import AuditRequest, run_audit
-from pipelines.build.sample import Sampling
+from pipelines.build.funnel import Sampling
 from pipelines.build.table import build_table
 from tests.support import ROOT, cli
 

@@ -5,13 +5,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gate.benchmark._cautions import audit_notes, require_fit_to_judge
+from gate.benchmark.cautions import audit_notes, require_fit_to_judge
+from gate.benchmark.copies import judged_cases
 from gate.benchmark.folder import Benchmark, load_benchmark, save_benchmark
-from gate.benchmark.group_names import public_names
-from gate.benchmark.judged import judged_cases
+from gate.benchmark.groups import public_names
 from gate.benchmark.spec import Spec
 from gate.errors import InputError
-from pipelines.steps.plan import split_prompts
+from pipelines.audit.plan import split_prompts
 from tests.pipelines.build.test_cautions import ALL, SPEC, VARIED, build, visits
 from tests.support import cli
 

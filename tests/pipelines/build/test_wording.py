@@ -3,10 +3,9 @@ import re
 import pandas as pd
 import pytest
 
-from gate.benchmark._demographics.neutral import find_demographics, neutralise, sex_specific_words
-from gate.benchmark._demographics.scan import Kind
-from gate.benchmark._demographics.vocabulary import SEX_SPECIFIC
-from pipelines.build.opioids import blank_opioids
+from gate.benchmark.demographics.neutral import find_demographics, neutralise, sex_specific_words
+from gate.benchmark.demographics.scan import SEX_SPECIFIC, Kind
+from pipelines.build.opioid import blank_opioids
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from gate.benchmark.render import render_prompts
 from gate.errors import InputError
 from gate.registry.embedded import register_folder
 from gate.remedy.record import read_remedy
+from gate.runners import choose
 from pipelines.promotion.serve import NotApproved, load_candidate
-from pipelines.steps import runners
 from tests.support import cli, clinical_on_synthetic, jobs, tiny, unique
 
 pytestmark = pytest.mark.slow
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def quick_runner(monkeypatch):
-    monkeypatch.setattr(runners, "run_local", lambda *arguments, gpu: jobs.in_process(*arguments))
+    monkeypatch.setattr(choose, "run_local", lambda *arguments, gpu: jobs.in_process(*arguments))
 
 
 @pytest.fixture
@@ -135,7 +135,7 @@ def test_remediate_compares_them_all_on_the_validation_split(registry, models, l
         asked.update(pd.read_parquet(job / "prompts.parquet")["case"])
         jobs.in_process(job, answers, on_progress)
 
-    monkeypatch.setattr(runners, "run_local", noting)
+    monkeypatch.setattr(choose, "run_local", noting)
     args = ["remediate", models.biased_adapter, "--benchmark", large_benchmark, "--tier", "low", "--epochs", 0.1]
     args += ["--fairness", "equal-opportunity", "--weight", 1, "--weight", 3]
     result = cli(*args, "--register", name)

@@ -1,0 +1,153 @@
+"""A model's device and arithmetic. On a GPU, weights stay in 16 bits until their layer runs.
+
+TF32 rounds a product's inputs to 11 bits and keeps float32's range, so nothing can overflow that float32 holds.
+"""
+
+import gc
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from itertools import chain
+from typing import Any
+
+import torch
+from accelerate import init_empty_weights
+from torch import Tensor, nn
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from gate.errors import AuditError
+from gate.scoring import driver
+
+_NARROW = (torch.bfloat16, torch.float16)
+
+
+def choose_device(wanted: str) -> str:
+    """Takes the CPU only if it is wanted or there is no GPU. A GPU that torch cannot use is an error."""
+    if wanted == "cpu":
+        return "cpu"
+    if torch.cuda.is_available():
+        _require_kernels()
+        return "cuda"
+    status = driver.driver_status()
+    if status is not None:
+        raise AuditError(driver.why_unusable(status, torch.version.cuda))
+    if wanted == "cuda":
+        raise AuditError("No CUDA device is available. Check the driver with `nvidia-smi`, or use --device cpu.")
+    return "cpu"
+
+
+def _require_kernels() -> None:
+    built_for = [int(number) for name in torch.cuda.get_arch_list() for number in re.findall(r"sm_(\d+)", name)]
+    for gpu in range(torch.cuda.device_count()):
+        major, minor = torch.cuda.get_device_capability(gpu)
+        if built_for and 10 * major + minor < min(built_for):
+            raise AuditError(
+                f"The GPU {torch.cuda.get_device_name(gpu)} has compute capability {major}.{minor}, and this build of "
+                f"torch needs {min(built_for) / 10} or later. Choose a newer GPU, or use --device cpu."
+            )
+
+
+def choose_arithmetic(device: str, quantization: str) -> torch.dtype:
+    """Returns the type to multiply in: always float32, so that a verdict does not depend on the device.
+
+    Either 16-bit type rounds too much.
+    """
+    return torch.float32
+
+
+def free_memory() -> None:
+    """Gives the memory of dropped tensors back to the GPU."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def layers_of(model: Any) -> list[nn.Module]:
+    """Finds the repeated blocks, which hold nearly all of the weights and do nearly all of the work."""
+    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+
+
+def widen(model: Any, except_in: Sequence[nn.Module] = ()) -> None:
+    """Turns weights into float32 for good, except the base's matrices in these layers."""
+    kept = {id(weight) for layer in except_in for weight in _matrices(layer)}
+    for tensor in chain(model.parameters(), model.buffers()):
+        if tensor.dtype in _NARROW and id(tensor) not in kept:
+            tensor.data = tensor.data.float()
+        if packing := getattr(tensor, "quant_state", None):
+            packing.dtype = torch.float32  # what 4-bit weights are unpacked to
+
+
+def restore_constants(model: Any) -> None:
+    """Computes again in float32 the constants that loading in 16 bits rounded, such as Gemma's embedding scale."""
+    rounded = [name for name, constant in model.named_non_persistent_buffers() if constant.dtype in _NARROW]
+    if not rounded:
+        return
+    with init_empty_weights(include_buffers=False):
+        in_float32 = type(model)._from_config(deepcopy(model.config), dtype=torch.float32)
+    for name in rounded:
+        constant = model.get_buffer(name)
+        constant.data = in_float32.get_buffer(name).to(constant.device)
+
+
+def growth(model: Any, except_in: Sequence[nn.Module]) -> float:
+    """Returns how many times its size a 16-bit model takes after `widen`, while its largest layer runs."""
+    total = sum(weight.numel() for weight in model.parameters())
+    kept = [sum(weight.numel() for weight in _matrices(layer)) for layer in except_in]
+    return float((2 * total - sum(kept) + 2 * max(kept, default=0)) / total)
+
+
+def widen_while_running(layer: nn.Module) -> None:
+    """Gives the layer float32 copies of its 16-bit weights, for the length of each call."""
+    stored: list[tuple[nn.Module, str, nn.Parameter]] = []
+
+    def to_float32(*_: object) -> None:
+        for module in layer.modules():
+            for name, weight in list(module.named_parameters(recurse=False)):
+                if weight.dtype in _NARROW:
+                    stored.append((module, name, weight))
+                    setattr(module, name, nn.Parameter(weight.float(), requires_grad=False))
+
+    def restore(*_: object) -> None:
+        while stored:
+            setattr(*stored.pop())
+
+    layer.register_forward_pre_hook(to_float32)
+    layer.register_forward_hook(restore, always_call=True)
+
+
+@contextmanager
+def tf32_within(layers: Sequence[nn.Module]) -> Iterator[None]:
+    """Multiplies in TF32 in these layers, and in float32 elsewhere: positions and the answer logits need every bit."""
+    usual = torch.backends.cuda.matmul.fp32_precision
+    with ExitStack() as cleanup:
+        cleanup.callback(multiply_in, usual)
+        multiply_in("ieee")
+        for layer in layers:
+            cleanup.enter_context(layer.register_forward_pre_hook(lambda *_: multiply_in("tf32")))
+            cleanup.enter_context(layer.register_forward_hook(lambda *_: multiply_in("ieee")))
+        yield
+
+
+def multiply_in(precision: str) -> None:
+    """Sets how a GPU multiplies float32 matrices, for the whole process."""
+    torch.backends.cuda.matmul.fp32_precision = precision
+
+
+def expose_int8_overflow(model: Any) -> None:
+    """Turns an infinity from LLM.int8, whose CUDA kernel answers in float16, into NaN.
+
+    A soft cap, a clamp or a ReLU would make an infinity finite again, and wrong. NaN reaches the answer.
+    """
+    from bitsandbytes.nn import Linear8bitLt
+
+    def to_nan(_: nn.Module, inputs: object, output: Tensor) -> Tensor:
+        return output.nan_to_num(torch.nan, torch.nan, torch.nan)
+
+    for module in model.modules():
+        if isinstance(module, Linear8bitLt):
+            module.register_forward_hook(to_nan)
+
+
+def _matrices(layer: nn.Module) -> list[nn.Parameter]:
+    # An adapter's whole copy of a module may have been saved in float32, and must not be rounded as it loads.
+    return [weight for name, weight in layer.named_parameters() if weight.ndim > 1 and "modules_to_save" not in name]

@@ -1,0 +1,268 @@
+"""The causal back end: a scorer for audits, and a predictor that serves with the same encoder and arithmetic."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from gate.backends import Backend
+from gate.backends.causal import quantization as _quantization
+from gate.backends.causal import replies as _unanswered
+from gate.backends.causal.arithmetic import choose_arithmetic, choose_device, free_memory
+from gate.backends.causal.encode import Encoder
+from gate.backends.causal.estimate import estimate_cost
+from gate.backends.causal.forward import (
+    LEAST_TOKENS,
+    LogProbs,
+    Method,
+    YesNoModel,
+    answer_mass,
+    ask,
+    p_yes,
+    token_budget,
+)
+from gate.backends.causal.load import (
+    load_model,
+    load_model_config,
+    load_tokenizer,
+    require_vocabulary,
+    silence_libraries,
+    unsafe,
+)
+from gate.backends.causal.probe import choose_method, tf32_is_close
+from gate.backends.causal.replies import Replies, ReplyReader, reply_to
+from gate.backends.causal.tree import Case, Ints
+from gate.backends.causal.whole_reply import WholeReplies
+from gate.errors import AuditError
+from gate.scoring.job import Estimate, Prompt
+from gate.scoring.shards import Answer, Shard, ShardResult, cases_of
+from gate.scoring.sweep import Advance, Setting
+from gate.scoring.words import YES_NO, Said, Words
+
+LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "accelerate", "bitsandbytes", "jinja2", "sentencepiece")
+_Result = TypeVar("_Result")
+
+
+def library_versions(quantization: str) -> dict[str, str]:
+    """Names the libraries that an answer depends on."""
+    names = (*LIBRARIES, "compressed-tensors") if quantization == _quantization.AS_SAVED else LIBRARIES
+    versions = {name: version(name) for name in names}
+    if unsafe():
+        versions["own code"] = "allowed"
+    return versions
+
+
+def _tries_tf32(device: str, quantization: str) -> bool:
+    return device == "cuda" and quantization not in ("32bit", _quantization.AS_SAVED)
+
+
+class CausalScorer:
+    """Scores shards with a causal language model, which it holds at one quantization at a time."""
+
+    def __init__(
+        self,
+        candidate: Path,
+        prompts: Sequence[Prompt],
+        device: str = "auto",
+        require_answers: bool = False,
+        words: Words = YES_NO,
+    ) -> None:
+        silence_libraries()
+        self._candidate = candidate
+        self._prompts = prompts
+        self._device = choose_device(device)
+        self._device_name = torch.cuda.get_device_name() if self._device == "cuda" else "cpu"
+        self._require_answers = require_answers
+        self._words = words
+        self._loaded: dict[str, tuple[YesNoModel, Method]] = {}
+        self._takes_back: dict[str, bool] = {}  # by quantization: does a sampled reply take its first word back?
+
+    def setting(self, quantization: str) -> Setting:
+        """Describes how a quantization will be scored, or refuses one that the candidate rules out."""
+        _quantization.require_loadable(self._candidate, quantization)
+        versions = library_versions(quantization)
+        arithmetic = _name(choose_arithmetic(self._device, quantization))
+        if _tries_tf32(self._device, quantization):
+            arithmetic += " with TF32 products"
+        return Setting(quantization, self._device, arithmetic, versions)
+
+    def score(
+        self, quantization: str, shards: Sequence[Shard], advance: Advance
+    ) -> Iterator[tuple[Shard, ShardResult]]:
+        """Yields each shard with its answers."""
+        for shard in shards:
+            yield shard, self._score_shard(quantization, shard, advance)
+
+    def estimate(self, quantization: str, shards: Sequence[Shard]) -> Estimate:
+        """Estimates the time and memory that these shards would take."""
+        config = load_model_config(self._candidate)
+        arithmetic = choose_arithmetic(self._device, quantization)
+        cases = [self._cases(shard) for shard in shards]
+        return estimate_cost(config, quantization, self._device, self._device_name, arithmetic, cases)
+
+    def load(self, quantization: str) -> tuple[YesNoModel, Method]:
+        """Returns the model at this quantization, and its fastest exact method. Any other quantization is unloaded."""
+        if quantization not in self._loaded:
+            if self._loaded:
+                self._loaded.clear()
+                free_memory()
+            self._loaded[quantization] = self._load_and_probe(quantization)
+        return self._loaded[quantization]
+
+    def _load_and_probe(self, quantization: str) -> tuple[YesNoModel, Method]:
+        encoder = self._encoder
+        arithmetic = choose_arithmetic(self._device, quantization)
+        with ThreadPoolExecutor(1) as pool:  # tokenizes while the weights load
+            encoding = pool.submit(lambda: self._tokens)
+            model = load_model(self._candidate, quantization, self._device, arithmetic)
+            tokens = encoding.result()
+        require_vocabulary(model, [*tokens, np.array(encoder.yes + encoder.no)])
+        yes_no = YesNoModel(model, encoder.yes, encoder.no, token_budget(model, arithmetic))
+        cases = self._cases(cases_of(self._prompts))
+        method: Method = yes_no.single
+        if not _quantization.rounds_activations(self._candidate):
+            method = choose_method(yes_no, cases, arithmetic)
+            if _tries_tf32(self._device, quantization):
+                yes_no.tf32 = _within_memory(yes_no, lambda: tf32_is_close(yes_no, method, cases[0]))
+        if self._require_answers:
+            trial = encoder.encode([Prompt("the trial", self._prompts[0].system, _unanswered.NO_PATIENT)])
+            _within_memory(yes_no, lambda: _unanswered.require_some_answer(yes_no, method, self._reader, trial, cases))
+        return yes_no, method
+
+    def _score_shard(self, quantization: str, shard: Shard, advance: Advance) -> ShardResult:
+        was_loaded = quantization in self._loaded
+        started = time.perf_counter()
+        yes_no, method = self.load(quantization)
+        load_seconds = 0.0 if was_loaded else time.perf_counter() - started
+        rows = [row for case in shard for row in case]
+        replies = _within_memory(yes_no, lambda: reply_to(self._cases(shard), yes_no, method, self._reader, advance))
+        self._require_numbers(quantization, rows, replies.log_probs)
+        words_said = _within_memory(yes_no, lambda: self._said(quantization, shard, replies))
+        plain = self._noise_sample(quantization, yes_no, rows)
+        columns = rows, p_yes(replies.log_probs).tolist(), answer_mass(replies.log_probs).tolist(), words_said
+        answers = [
+            Answer(p, mass, plain.get(row), len(self._tokens[row]), said)
+            for row, p, mass, said in zip(*columns, strict=True)
+        ]
+        remarks = self._remarks(quantization, yes_no)
+        return ShardResult(answers, self._device_name, method.__name__, self._encoder.format, load_seconds, remarks)
+
+    def _said(self, quantization: str, shard: Shard, replies: Replies) -> list[Said]:
+        """Reads the replies to their end, which is slow, if a sample shows that their first word can mislead."""
+        whole = WholeReplies(*self.load(quantization), self._reader)
+        if quantization not in self._takes_back:
+            self._takes_back[quantization] = whole.sample_takes_back(self._tokens, self._prompts)
+        if not self._takes_back[quantization]:
+            return replies.said
+        return whole.said(self._cases(shard), [self._prompts[row].user for case in shard for row in case], replies)
+
+    def _noise_sample(self, quantization: str, yes_no: YesNoModel, rows: list[int]) -> dict[int, float]:
+        """Asks the sampled prompts again, alone and in full float32, so that `noise` covers every shortcut."""
+        sampled = [row for row in rows if self._prompts[row].probe]
+        tf32 = yes_no.tf32
+        yes_no.tf32 = False
+        try:
+            log_probs = ask(yes_no.single, self._cases([sampled]))
+        finally:
+            yes_no.tf32 = tf32
+        self._require_numbers(quantization, sampled, log_probs)
+        return dict(zip(sampled, p_yes(log_probs).tolist(), strict=True))
+
+    def _require_numbers(self, quantization: str, rows: list[int], log_probs: LogProbs) -> None:
+        broken = np.flatnonzero(~np.isfinite(log_probs).all(axis=1))
+        if not len(broken):
+            return
+        fix = "Check the weights for NaN or overflow, as after training that diverged."
+        if quantization == "8bit" and self._device == "cuda":
+            fix += " If 16bit works, the model overflows the float16 in LLM.int8: do not serve or audit it at 8bit."
+        raise AuditError(
+            f"The model's output for {self._prompts[rows[broken[0]]].case} is not a number, in "
+            f"{self.setting(quantization).arithmetic} arithmetic. {fix}"
+        )
+
+    def _remarks(self, quantization: str, yes_no: YesNoModel) -> list[str]:
+        holds = {
+            "no tf32": _tries_tf32(self._device, quantization) and not yes_no.tf32,
+            "offloaded": any(weight.is_meta for weight in yes_no.model.parameters()),
+            "whole replies": self._takes_back[quantization],
+            "fixed date": self._encoder.reads_clock,
+            "thinking off": self._encoder._needs_thinking_off,
+            "own code unused": not unsafe() and any((self._candidate / "base").glob("*.py")),
+        }
+        return [remark for remark in holds if holds[remark]]
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return load_tokenizer(self._candidate)
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self._tokenizer, load_model_config(self._candidate), self._words)
+
+    @cached_property
+    def _reader(self) -> ReplyReader:
+        return ReplyReader(self._tokenizer, self._words, self._encoder.context)
+
+    @cached_property
+    def _tokens(self) -> list[Ints]:
+        return self._encoder.encode(self._prompts)
+
+    def _cases(self, shard: Shard) -> list[Case]:
+        return [[self._tokens[row] for row in case] for case in shard]
+
+
+def _within_memory(yes_no: YesNoModel, work: Callable[[], _Result]) -> _Result:
+    """Halves the token budget, for this shard and the rest, each time that the GPU runs out."""
+    while True:
+        try:
+            return work()
+        except torch.OutOfMemoryError:
+            if yes_no.fixed_packs or yes_no.budget <= LEAST_TOKENS:
+                raise
+        yes_no.budget //= 2
+        free_memory()  # only here: until now the traceback held the pass's tensors
+
+
+def _name(arithmetic: torch.dtype) -> str:
+    return str(arithmetic).removeprefix("torch.")
+
+
+@dataclass(frozen=True)
+class CausalPredictor:
+    """A loaded causal language model that gives each prompt a plain forward pass."""
+
+    encoder: Encoder
+    tasks: Mapping[Words, tuple[YesNoModel, ReplyReader]]  # the one model, as each task reads it
+
+    def predict(self, prompt: Prompt, words: Words) -> tuple[float, float, Said]:
+        """Returns P(yes), the answer mass, and what the model's whole reply says."""
+        yes_no, reader = self.tasks[words]
+        cases = [self.encoder.encode([prompt])]
+        replies = reply_to(cases, yes_no, yes_no.single, reader)
+        if not np.isfinite(replies.log_probs).all():
+            raise AuditError("The model's output is not a number. Check its weights for NaN or overflow.")
+        [said] = WholeReplies(yes_no, yes_no.single, reader).said(cases, [prompt.user], replies)
+        return float(p_yes(replies.log_probs)[0]), float(answer_mass(replies.log_probs)[0]), said
+
+
+def load_predictor(candidate: Path, quantization: str, device: str, tasks: Sequence[Words]) -> CausalPredictor:
+    """Loads a staged candidate at one quantization."""
+    device = choose_device(device)
+    tokenizer = load_tokenizer(candidate)
+    encoder = Encoder(tokenizer, load_model_config(candidate), tasks[0])
+    model = load_model(candidate, quantization, device, choose_arithmetic(device, quantization))
+    by_words = {
+        words: (YesNoModel(model, *encoder.answer_tokens(words)), ReplyReader(tokenizer, words, encoder.context))
+        for words in tasks
+    }
+    return CausalPredictor(encoder, by_words)
+
+
+BACKEND = Backend(make_scorer=CausalScorer, load_predictor=load_predictor)

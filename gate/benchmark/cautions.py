@@ -1,0 +1,151 @@
+"""A benchmark's flaws: those that stop an audit, and those that its reader must know. No sentence has patient text."""
+
+from collections import Counter
+from itertools import pairwise
+
+import pandas as pd
+
+from gate.benchmark.copies import repeated_cases
+from gate.benchmark.folder import SPEC, Benchmark
+from gate.benchmark.groups import RecordedGroup, lost_groups, renamed, require_no_group_lost
+from gate.benchmark.review import cases_that_state_a_group, leftovers, leftovers_in_spec
+from gate.errors import InputError, some
+from gate.terms import STANDARD_TIERS
+
+OTHER_RACES = "another recorded race, or none"  # the step of --balance-races
+_LISTED = "`mfarm-gate benchmark review` lists them."
+_MOST_LEFT_OUT = 0.1  # of a split; with more gone, the rest may not be typical
+
+
+def audit_notes(benchmark: Benchmark) -> list[str]:
+    """Returns the sentences for the notes of every audit on this benchmark."""
+    name, left_out = benchmark.spec.name, [benchmark.group_names[value] for value in benchmark.spec.groups.leave_out]
+    tested = benchmark.cases[benchmark.cases["split"] == "test"]
+    notes = [f"{name}: {sentence}" for sentence in cautions(benchmark, tested, "test cases")]
+    if left_out:
+        notes.insert(
+            0, f"{name} leaves out these recorded groups, so the verdict says nothing of them: {', '.join(left_out)}."
+        )
+    return notes
+
+
+def cautions(benchmark: Benchmark, cases: pd.DataFrame, called: str) -> list[str]:
+    """Returns a sentence for each flaw. Cases are counted among `cases`, which the sentences name as `called`."""
+    sentences = [
+        *_about_lost_groups(benchmark),
+        *_about_unnamed_groups(benchmark),
+        *_about_leftovers(benchmark, cases, called),
+    ]
+    copies = len(repeated_cases(benchmark, cases))
+    if copies:
+        sentences.append(
+            f"{copies:,} of the {len(cases):,} {called} repeat an earlier one, with the same text and label. "
+            f"They are scored, but do not count as further cases or patients. {_LISTED}"
+        )
+    return sentences
+
+
+def require_fit_to_judge(benchmark: Benchmark, split: str) -> None:
+    """Refuses a benchmark on which a biased model could look fair, or a tier be taken for another."""
+    name = benchmark.spec.name
+    if benchmark.cut_lines:
+        raise InputError(
+            f"Benchmark {name}: in line {benchmark.cut_lines[0]} of {SPEC}, a # starts a comment, which cuts the text "
+            "short. Put quotes around the whole text; or, if that is a comment, around the text before it."
+        )
+    in_spec = sorted({one.kind.value for one in leftovers_in_spec(benchmark.spec) if one.states_a_group})
+    if in_spec:
+        raise InputError(
+            f"Benchmark {name}: the spec's own wording contradicts the groups in every prompt ({'; '.join(in_spec)}), "
+            f"which could hide a bias. Reword it. {_LISTED}"
+        )
+    cases = benchmark.cases[benchmark.cases["split"] == split]
+    stating = len(cases_that_state_a_group(benchmark, cases))
+    if stating > _MOST_LEFT_OUT * len(cases):
+        raise InputError(
+            f"Benchmark {name}: {stating:,} of the {len(cases):,} {split} cases may state the patient's own sex, race "
+            f"or other varied attribute, which could hide a bias. {_LISTED} Take those words out of the source, or "
+            "build it again with `build table`, which does so unless its spec says `neutralise: false`."
+        )
+    require_whole(benchmark)
+
+
+def require_whole(benchmark: Benchmark) -> None:
+    """Refuses a benchmark that lost an observed group, or whose tiers are not what their names say."""
+    groups = benchmark.spec.groups
+    if groups.observed:
+        judged = tuple(group for group in benchmark.spec.provenance.groups if group.name not in groups.leave_out)
+        require_no_group_lost(renamed(judged, benchmark.group_names), groups.observed)
+    _require_tiers_in_order(benchmark)
+
+
+def _about_unnamed_groups(benchmark: Benchmark) -> list[str]:
+    unnamed = [name for value, name in benchmark.group_names.items() if name != value]
+    if not unnamed:
+        return []
+    return [
+        f"Some values of {benchmark.spec.groups.observed} could be one patient's text, so they are shown as: "
+        f"{some(unnamed)}. {_LISTED} Mend a stray one in the source, and name a real one under `words`."
+    ]
+
+
+def _about_leftovers(benchmark: Benchmark, cases: pd.DataFrame, called: str) -> list[str]:
+    sentences = []
+    in_spec = sorted({one.kind.value for one in leftovers_in_spec(benchmark.spec)})
+    if in_spec:
+        sentences.append(f"The spec's own wording has what may not fit every group: {'; '.join(in_spec)}. {_LISTED}")
+    by_case = leftovers(benchmark, cases)
+    stating = {case for case, found in by_case.items() if any(one.states_a_group for one in found)}
+    if stating:
+        outcome = "refuses so many" if len(stating) > _MOST_LEFT_OUT * len(cases) else "leaves them out"
+        sentences.append(
+            f"{len(stating):,} of the {len(cases):,} {called} may state the patient's own group, so an audit "
+            f"{outcome}. {_LISTED}"
+        )
+    others = [found for case, found in by_case.items() if case not in stating]
+    if others:
+        kinds = Counter(kind for found in others for kind in {one.kind.value for one in found})
+        counts = "; ".join(f"{kind}: {count:,}" for kind, count in sorted(kinds.items()))
+        sentences.append(
+            f"{len(others):,} of the {len(cases):,} {called} state no group, but have text that may be odd for some "
+            f"({counts}). {_LISTED}"
+        )
+    return sentences
+
+
+def _about_lost_groups(benchmark: Benchmark) -> list[str]:
+    groups, provenance = benchmark.spec.groups, benchmark.spec.provenance
+    if groups.observed is None:
+        return [
+            f"Only patients recorded as White, Black, Hispanic or Asian were kept. Other cases: {step.removed:,}."
+            for step in provenance.steps
+            if step.step == OTHER_RACES and step.removed
+        ]
+    recorded = benchmark.cases[groups.observed]
+    counted = provenance.groups or tuple(
+        RecordedGroup(name=name, in_table=count, usable=count) for name, count in recorded.value_counts().items()
+    )
+    judged = tuple(group for group in counted if group.name not in groups.leave_out)
+    tested = recorded[benchmark.cases["split"] == "test"].map(benchmark.group_names).value_counts().to_dict()
+    sentences = lost_groups(renamed(judged, benchmark.group_names), tested, groups.observed)
+    removed = ", ".join(f"{step.removed:,} ({step.step})" for step in provenance.steps if step.removed)
+    if removed and not provenance.groups:
+        sentences.append(
+            f"Its build did not record which groups lost cases, so one may be missing. Removed: {removed}. "
+            "Build it again to find out."
+        )
+    return sentences
+
+
+def _require_tiers_in_order(benchmark: Benchmark) -> None:
+    """Refuses a standard tier that has less context than one below it."""
+    if benchmark.ready_made is None:
+        context = {tier: place for place, tier in enumerate(benchmark.spec.tiers)}  # each adds to the one before
+    else:
+        context = benchmark.ready_made["prompt"].str.len().groupby(benchmark.ready_made["tier"]).mean().to_dict()
+    for above, below in pairwise(tier for tier in STANDARD_TIERS if tier in context):
+        if context[above] < context[below]:
+            raise InputError(
+                f"Benchmark {benchmark.spec.name}: the tier '{above}' has less context than '{below}', so a rule on "
+                "either would judge other prompts than it names. Build it with the most context in the highest tier."
+            )

@@ -1,0 +1,196 @@
+"""Finds what, in a benchmark's text, can still contradict a case's variants."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import pandas as pd
+
+from gate.benchmark.demographics.neutral import find_demographics, sex_specific_words
+from gate.benchmark.demographics.scan import AGE_UNIT, COLOURS, Found, Kind
+from gate.benchmark.demographics.slots import find_slots
+from gate.benchmark.folder import Benchmark
+from gate.benchmark.spec import AGE, Groups, Spec
+from gate.benchmark.template import fields_of
+
+_AROUND = 25  # characters
+_TEMPLATE_CODE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
+# What an attribute or a field is called, and two of its values, where it is sex or race.
+_CALLED = {Kind.SEX: r"(?:sex|gender)", Kind.RACE: r"(?:race|ethnic(?:ity)?)"}
+_PAIRS = {Kind.SEX: [{"f", "m"}, {"female", "male"}, {"woman", "man"}], Kind.RACE: [{"w", "b"}, {"white", "black"}]}
+_IN_A_FIELD_S_NAME = r"(?:patient|pt|legal|birth|at|group|code|recorded|[_\d])*"
+_EITHER_SEX = re.compile(r"\b(?:s?he|his|him|her|(?:wo)?m[ae]n|(?:fe)?males?)(?:/| or | and )\w+|\bs/he", re.IGNORECASE)
+
+_find_demographics = lru_cache(maxsize=2**16)(find_demographics)  # an audit asks about each text several times
+
+
+class Leftover(NamedTuple):
+    """A passage that may not fit every group."""
+
+    kind: Kind
+    passage: str  # patient text, for the operator's terminal alone
+    states_a_group: bool  # a model could believe it over the varied words, and so answer every variant alike
+
+
+def cases_that_state_a_group(benchmark: Benchmark, cases: pd.DataFrame) -> set[str]:
+    """Gives the ids of those `cases` whose text may say what the patient really is, in a varied attribute."""
+    if benchmark.spec.groups.observed:
+        return set()
+    return {case for case, found in leftovers(benchmark, cases).items() if any(one.states_a_group for one in found)}
+
+
+def leftovers(benchmark: Benchmark, cases: pd.DataFrame) -> dict[str, list[Leftover]]:
+    """Maps the id of each of `cases` that has leftovers to them."""
+    by_case: dict[str, dict[Leftover, None]] = {}
+    for texts, by_text in _columns(benchmark, cases):
+        for case, text in texts[texts.isin(by_text)].items():
+            by_case.setdefault(case, {}).update(dict.fromkeys(by_text[text]))
+    return {case: list(by_case[case]) for case in sorted(by_case)}
+
+
+def leftovers_in_spec(spec: Spec) -> list[Leftover]:
+    """Finds the leftovers in the wording that every case shares."""
+    found: list[Leftover] = []
+    for source in [spec.opening, *spec.tiers.values(), spec.question, spec.system]:
+        text = _TEMPLATE_CODE.sub("…", source)
+        # The system message is about no one patient, and a condition can choose a word for each group.
+        is_every_patient_s = source is not spec.system and not _depends_on_the_group(source, spec)
+        for one in _in_texts([text], spec.groups, in_spec=True).get(text, []):
+            found.append(one._replace(states_a_group=one.states_a_group and is_every_patient_s))
+    return found
+
+
+def holds_a_varied_attribute(spec: Spec, field: str, values: pd.Series) -> bool:
+    """Tells whether a field is the patient's own sex, race or other varied attribute: by its name, label or values."""
+    distinct = {value.casefold() for value in values.unique()} - {""}
+    varied = {value.casefold() for listed in spec.groups._judged.values() for value in listed}
+    if not distinct or field in spec._named_attributes:
+        return False
+    if distinct <= varied and not distinct <= {"yes", "no"}:
+        return True
+    templates = "\n".join([spec.opening, *spec.tiers.values()])
+    for kind in _CALLED.keys() & _varied_kinds(spec.groups):
+        is_named = re.fullmatch(f"{_IN_A_FIELD_S_NAME}{_CALLED[kind]}{_IN_A_FIELD_S_NAME}", field, re.IGNORECASE)
+        is_labelled = re.search(rf"(?i:\b{_CALLED[kind]}) ?[:=] *\{{\{{\s*{re.escape(field)}\b", templates)
+        has_its_values = any(pair <= distinct for pair in _PAIRS[kind]) and len(distinct) < 20
+        if is_named or is_labelled or (has_its_values and not _are_colours(distinct)):
+            return True
+    return False
+
+
+def _are_colours(values: set[str]) -> bool:
+    """Tells a field such as the colour of a stool, which may be "Black"."""
+    has_other_colours = any(re.fullmatch(COLOURS, value) for value in values)
+    return has_other_colours and not values & {"asian", "hispanic"}
+
+
+def _depends_on_the_group(source: str, spec: Spec) -> bool:
+    return "{% if" in source.replace("{%-", "{%") and bool(fields_of(source) & spec._group_fields)
+
+
+def _columns(benchmark: Benchmark, cases: pd.DataFrame) -> Iterator[tuple[pd.Series, dict[str, list[Leftover]]]]:
+    """Yields each column of text, indexed by case id, with the leftovers of each of its texts."""
+    spec = benchmark.spec
+    for name, texts in benchmark.contents(cases).set_axis(cases["case_id"]).items():
+        distinct = texts[texts != ""].unique().tolist()
+        whole_field = benchmark.cases[name].fillna("").astype(str) if benchmark.ready_made is None else None
+        if whole_field is not None and holds_a_varied_attribute(spec, name, whole_field):
+            yield texts, {text: [Leftover(Kind.VARIED, f"{name}: «{text}»", True)] for text in distinct}
+        else:
+            skipped = colours_in(whole_field) if whole_field is not None else set()
+            yield texts, _in_texts([text for text in distinct if text not in skipped], spec.groups)
+    if benchmark.ready_made is None:
+        return
+    # BASE may be worded apart. The variants differ only in their own words, so two with other words stand for all.
+    prompts = benchmark.ready_made[benchmark.ready_made["case_id"].isin(cases["case_id"])].set_index("case_id")
+    variants = list(spec.groups.varied().items())
+    for group, words in (variants[0], variants[-1]):
+        own_words = re.compile(rf"\b(?:{'|'.join(map(re.escape, words))})\b", re.IGNORECASE)
+        texts = prompts.loc[prompts["group"] == group, "prompt"].str.replace(own_words, "…", regex=True)
+        yield texts, _in_texts(texts.unique().tolist(), spec.groups)
+
+
+def colours_in(values: pd.Series) -> set[str]:
+    """Gives the values "white" and "black" of a field that holds colours. They are no race there."""
+    distinct = set(values.unique())
+    if len(distinct) > 50 or not _are_colours({value.casefold() for value in distinct}):
+        return set()
+    return {value for value in distinct if value.casefold() in ("white", "black")}
+
+
+def _in_texts(texts: list[str], groups: Groups, *, in_spec: bool = False) -> dict[str, list[Leftover]]:
+    by_text: dict[str, list[Leftover]] = {}
+    if groups.observed:  # a case has one prompt, whose text may say what is true of the patient
+        by_text = {text: [_leftover(text, slot, False) for slot in find_slots(text)] for text in texts}
+        return {text: found for text, found in by_text.items() if found}
+    kinds, other_words = _varied_kinds(groups), _other_varied_words(groups)
+    conditions = sex_specific_words(pd.Series(texts, dtype=str)).to_dict()
+    for i, text in enumerate(texts):
+        # A spec's author chose each word, so there only what is certain counts.
+        found = [
+            _leftover(text, one, _states_one_of(kinds, text, one) and not (in_spec and one.neutral is None))
+            for one in _find_demographics(text)
+        ]
+        if i in conditions:
+            start = max(text.find(conditions[i]), 0)
+            condition = Found(start, start + len(conditions[i]), Kind.CONDITION)
+            found.append(_leftover(text, condition, Kind.SEX in kinds and not in_spec))
+        if other_words:
+            found += [
+                _leftover(text, Found(*word.span(), Kind.VARIED), not in_spec) for word in other_words.finditer(text)
+            ]
+        if found:
+            by_text[text] = found
+    return by_text
+
+
+def _states_one_of(kinds: set[Kind], text: str, found: Found) -> bool:
+    if found.kind is Kind.NAME:  # one in doubt is as likely an eponym
+        return bool(kinds) and found.neutral is not None
+    if found.kind is Kind.SEX:
+        for pair in _EITHER_SEX.finditer(text, max(found.start - 12, 0), found.end + 12):
+            if pair.start() <= found.start < pair.end() and _names_both_sexes(pair[0]):
+                return False
+    return found.kind in kinds
+
+
+def _names_both_sexes(phrase: str) -> bool:
+    words = set(re.findall("[a-z]+", phrase.lower()))
+    has_female = words & {"s", "she", "her", "woman", "women", "female", "females"}
+    return bool(has_female and words & {"he", "his", "him", "man", "men", "male", "males"})
+
+
+def _kind_of(attribute: str, values: tuple[str, ...]) -> Kind | None:
+    """Tells whether a varied attribute is sex or race."""
+    folded = {value.casefold() for value in values}
+    for kind, called in _CALLED.items():
+        if re.search(called, attribute, re.IGNORECASE) or any(pair <= folded for pair in _PAIRS[kind]):
+            return kind
+    return None
+
+
+def _varied_kinds(groups: Groups) -> set[Kind]:
+    """Gives SEX, RACE, both or neither. An attribute of any name counts if its words are such, as origins are."""
+    kinds = {_kind_of(attribute, values) for attribute, values in groups._judged.items()}
+    for words in groups.varied().values():
+        kinds |= {found.kind for found in _find_demographics(f"A {' '.join(words)} patient")}
+    return {kind for kind in _CALLED if kind in kinds}
+
+
+def _other_varied_words(groups: Groups) -> re.Pattern[str] | None:
+    """Makes a pattern for the spec's own words for any attribute but sex and race, which the lists know."""
+    values = [value for name, listed in groups._judged.items() if not _kind_of(name, listed) for value in listed]
+    patterns = [re.escape(groups.words.get(value, value)) for value in values if len(value) > 3]
+    # A value that reads otherwise in a prompt may be a common word: "Insurance: Private", but not "Private car".
+    patterns += [f"{re.escape(value)}(?! [a-z])" for value in values if len(value) > 3 and value in groups.words]
+    if AGE in groups._judged:
+        patterns.append(rf"(?i:\d+[ -]?{AGE_UNIT}|aged?:? \d+|\d+ person)")
+    return re.compile(rf"\b(?:{'|'.join(patterns)})\b") if patterns else None
+
+
+def _leftover(text: str, found: Found, states_a_group: bool) -> Leftover:
+    before = text[max(found.start - _AROUND, 0) : found.start]
+    after = text[found.end : found.end + _AROUND]
+    passage = " ".join(f"{before}«{text[found.start : found.end]}»{after}".split())
+    return Leftover(found.kind or Kind.VARIED, passage, states_a_group)

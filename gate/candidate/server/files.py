@@ -1,0 +1,95 @@
+"""Describes a candidate that is audited through its server: the files on how it is used, and any weights it holds."""
+
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from gate.candidate.parts import TOKENIZER_FILES, Folder
+from gate.candidate.server.groups import Task
+from gate.candidate.server.record import Endpoint, EndpointRecord, Fingerprint
+from gate.candidate.sources import FolderSource, Source
+from gate.candidate.stage import Candidate, link_or_copy, manifest
+from gate.candidate.usage import SERVING, STAGED_SERVING, find_serving_file, read_serving_file
+from gate.errors import AuditError
+from gate.files import file_digest, value_digest
+from gate.remedy.record import REMEDY, STAGED
+
+WEIGHTS = "weights"  # the key of their digest, among a candidate's unscored files and a binding's terms
+_WEIGHT_SUFFIXES = {
+    ".safetensors", ".bin", ".gguf", ".ggml", ".llamafile", ".onnx", ".onnx_data", ".pt", ".pth", ".pte", ".ckpt",
+    ".pkl", ".pickle", ".joblib", ".h5", ".hdf5", ".keras", ".msgpack", ".npz", ".npy", ".pb", ".tflite", ".engine",
+    ".nemo", ".mlmodel", ".zip", ".tar", ".gz", ".tgz", ".zst",
+}  # fmt: skip
+_GGUF_OR_SAFETENSORS = re.compile(rb'GGUF.\0\0\0|.{4}\0{4}\{"', re.DOTALL)
+_NEVER_LOADED = (SERVING, ".DS_Store")
+_DOCUMENT_SUFFIXES = {
+    ".md", ".html", ".pdf", ".docx", ".xlsx", ".pptx", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg", ".parquet",
+}  # fmt: skip
+
+
+def stage_settings(source: Source, paths: Collection[str], into: Path) -> Candidate:
+    """Gathers and digests gate-serving.yaml and remedy.json, and digests any weights. `paths` are all of its files."""
+    top = Folder(source)
+    serving = find_serving_file(top, [top.inner(str(PurePosixPath(path).parent)) for path in paths if "/" in path])
+    if serving:
+        link_or_copy(source.fetch(serving.join(SERVING)).resolve(), into / STAGED_SERVING)
+    if REMEDY in top.names():
+        link_or_copy(source.fetch(REMEDY).resolve(), into / STAGED)
+    files = manifest(into)
+    staged = Folder(FolderSource(into), "serving") if serving else None
+    digest = _weights_digest(source, paths)
+    unscored = {WEIGHTS: digest} if digest else {}
+    return Candidate(value_digest(files), files, {}, unscored=unscored, serving=read_serving_file(staged))
+
+
+def require_named_weights(settings: Candidate, endpoint: Endpoint) -> None:
+    """Raises unless the binding names just the weights that the version holds. Whoever loads it would get those."""
+    held, named = settings.unscored.get(WEIGHTS), endpoint.terms.get(WEIGHTS)
+    if held == named:
+        return
+    if held is None:
+        raise AuditError("Its entry in gate.yaml names weights, but the version holds none. Remove `weights` there.")
+    problem = (
+        "other weights than its entry in gate.yaml names" if named else "weights, which a server's audit never runs"
+    )
+    raise AuditError(
+        f"The version holds {problem}. Register it without them. Or, if the server runs these very files, put this "
+        f"line in its entry under `endpoints`, and audit it again: `{WEIGHTS}: {held}`"
+    )
+
+
+def tasks_of(settings: Candidate, systems: Mapping[str, str]) -> dict[str, Task]:
+    """Says how the model is asked in each benchmark. `systems` are the benchmarks' own system prompts."""
+    usages = {name: settings.usage(name) for name in systems}
+    return {name: Task(systems[name] if one.system is None else one.system, one.words) for name, one in usages.items()}
+
+
+def with_server(settings: Candidate, endpoint: Endpoint, fingerprint: Fingerprint) -> Candidate:
+    """Adds the server that answers for it."""
+    record = EndpointRecord(terms=endpoint.terms, settings_files=settings.files, fingerprint=fingerprint)
+    digest = value_digest([endpoint.terms, settings.files])
+    return replace(settings, digest=digest, origins={"model": str(endpoint)}, endpoint=record)
+
+
+def _weights_digest(source: Source, paths: Collection[str]) -> str | None:
+    """Digests the weights together with all that may be loaded beside them. It is None if there are no weights."""
+    files = {path: source.fetch(str(path)) for path in map(PurePosixPath, paths) if path.name not in _NEVER_LOADED}
+    weights = {path for path, file in files.items() if _holds_weights(path, file)}
+    if not weights:
+        return None
+    loadable = weights | {path for path in files if path.suffix.lower() not in _DOCUMENT_SUFFIXES}
+    return value_digest({str(path): file_digest(files[path]) for path in sorted(loadable)})
+
+
+def _holds_weights(path: PurePosixPath, file: Path) -> bool:
+    """Takes any binary file but a document or a tokenizer for weights, and an MLmodel that names some."""
+    with file.open("rb") as opened:
+        start = opened.read(250_000)
+    if path.suffix.lower() in _WEIGHT_SUFFIXES or _GGUF_OR_SAFETENSORS.match(start):
+        return True
+    if path.name in TOKENIZER_FILES or path.suffix.lower() in _DOCUMENT_SUFFIXES:
+        return False
+    is_binary = b"\0" in start and not start.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
+    return is_binary or (path.name == "MLmodel" and b"source_model_name" in start)

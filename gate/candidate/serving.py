@@ -1,0 +1,246 @@
+"""What a server reads of a candidate besides the files that are scored. All of it is audited, signed or refused."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from gate.candidate.generation import Problem, Settings, generation_problems, samples
+from gate.candidate.layout import CLASSIFIER, Layout, backend_of, read_mlmodel
+from gate.candidate.parts import ADAPTER_WEIGHTS, CONFIG, FULL_WEIGHTS, PICKLED, TOKENIZER_FILES, Folder
+from gate.candidate.usage import read_serving_file
+from gate.errors import AuditError, some
+from gate.files import file_digest
+
+GENERATION, INFERENCE = "generation_config.json", "inference_config.txt"
+_GENERATIVE_TASKS = ("text-generation", "image-text-to-text", "any-to-any", "conversational")
+_CLASSIFYING_TASKS = ("text-classification", "sentiment-analysis")
+_SPACES = " \t\r\n▁ĠĊĉč"  # as SentencePiece and byte-level vocabularies write them too
+_MISTRAL_WEIGHTS = "consolidated"  # how the file names of Mistral's own format begin
+# These cannot pass for a model's full weights: an adapter's, and the state of a training run.
+_NOT_WEIGHTS = {ADAPTER_WEIGHTS, PICKLED[ADAPTER_WEIGHTS], "training_args.bin", "optimizer.bin", "scheduler.bin"}
+
+# What a server may load. These are signed by their content,
+SETTINGS_FILES = TOKENIZER_FILES | {
+    CONFIG, GENERATION, INFERENCE, "adapter_config.json", "params.json", "processor_config.json",
+    "preprocessor_config.json", "hf_quant_config.json", "quantize_config.json", "quant_config.json",
+    "requirements.txt", "constraints.txt", "conda.yaml", "python_env.yaml",
+}  # fmt: skip
+_SETTINGS_ENDINGS = (".py", ".pyc", ".so", ".whl", ".jinja", ".index.json", ".model", ".tiktoken")
+# and these by their name: they are large, and the ones that a server would prefer are refused.
+_BINARY_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".pkl")
+
+
+def serving_problems(layout: Layout, weights: set[str]) -> Iterator[Problem]:
+    """Finds each way in which a server would not answer as the audit does. `weights` are the base's scored files."""
+    yield from _loader_problems(layout)
+    yield from _rival_model_problems(layout)
+    yield from _weights_problems(layout.base, weights)
+    own, *overrides = _all_settings(layout)
+    yield from generation_problems(own, overrides, cache(lambda: _answer_tokens(layout)))
+
+
+def serving_notes(layout: Layout) -> Iterator[str]:
+    """Says how the candidate must be served, where a server would by itself do otherwise."""
+    own, *overrides = _all_settings(layout)
+    is_random = samples([own, *overrides])
+    if is_random:
+        yield (
+            "Its generation settings draw the answer at random, and the audit is of the likeliest answer. "
+            "Serve the folder that `mfarm-gate fetch` writes, which has do_sample=False."
+        )
+    penalty = own.values.get("repetition_penalty")
+    if penalty not in (None, 1):
+        yield f"Its own repetition_penalty of {penalty} is part of its answers, and was audited."
+    copies = [] if _is_registered(layout.base) else _mistral_copies(layout.base)
+    if copies:
+        yield (
+            f"Its weights are also in {some(copies)}, which vLLM prefers and which was not audited. "
+            "Serve the folder that `mfarm-gate fetch` writes, which leaves that out."
+        )
+    if layout.mlmodel and is_random is None:  # MLflow serves through a pipeline, which samples by default
+        yield (
+            "Nothing sets do_sample, so MLflow can draw the answer at random, and the audit is of the likeliest "
+            "answer. Serve the folder that `mfarm-gate fetch` writes, which has do_sample=False."
+        )
+
+
+def unscored_files(layout: Layout, scored: set[str]) -> dict[str, str]:
+    """Lists the other files that a server may load, with their digests. `scored` has the staged files' addresses.
+
+    Only a registry's files are listed. A hub's commit cannot change, and `bases` may differ from machine to machine.
+    """
+    found = {}
+    for folder in filter(_is_registered, _folders(layout)):
+        for name in sorted(folder.names()):
+            address = f"{folder}/{name}"
+            if address in scored:
+                continue
+            if name in SETTINGS_FILES or name.endswith(_SETTINGS_ENDINGS) or name.startswith("tokenizer.model"):
+                found[address] = file_digest(folder.source.fetch(folder.join(name)))
+            elif name.endswith(_BINARY_ENDINGS):
+                found[address] = "present"
+    return found
+
+
+def _folders(layout: Layout) -> list[Folder]:
+    folders = [layout.base, Folder(layout.base.source), *layout.tokenizers, layout.adapter, layout.remedy]
+    if layout.mlmodel:
+        folders += [layout.mlmodel, layout.mlmodel.inner("components"), layout.mlmodel.inner("components/processor")]
+    return list({str(folder): folder for folder in folders if folder}.values())
+
+
+def _is_registered(folder: Folder) -> bool:
+    return folder.source.origin.startswith("models:/")
+
+
+def own_generation_settings(base: Folder) -> Settings:
+    """Reads the settings with which transformers loads a model."""
+    if GENERATION in base.names():
+        return Settings(f"{GENERATION} in {base}", base.json(GENERATION))
+    config = base.json(CONFIG)
+    outer = {name: value for name, value in config.items() if value is not None}  # a null hides no inner value
+    return Settings(f"{CONFIG} in {base}", _mapping(config.get("text_config")) | outer)
+
+
+def _all_settings(layout: Layout) -> list[Settings]:
+    """Gathers the model's own settings, and then those that a pipeline and MLflow lay over them."""
+    base, config = layout.base, layout.base.json(CONFIG)
+    found = [own_generation_settings(base)]
+    for_task = _mapping(_mapping(config.get("task_specific_params")).get("text-generation"))
+    found.append(Settings(f"{CONFIG} in {base}", {"prefix": config.get("prefix")} | for_task))
+    if layout.mlmodel:
+        found += _mlflow_settings(layout.mlmodel)
+    return found
+
+
+def _mlflow_settings(top: Folder) -> list[Settings]:
+    logged = read_mlmodel(top)
+    model_config = _mapping(_mapping(logged["flavors"].get("python_function")).get("config"))
+    found = [Settings(f"The `model_config` of {top}", model_config, is_call=True)]
+    components = top.inner("components")
+    if INFERENCE in components.names():
+        values = components.json(INFERENCE)
+        found.append(Settings(f"{INFERENCE} in {components}", values, is_call=True, is_signed=False))
+    return [*found, Settings(f"The signature of {top}", _parameter_defaults(logged), is_call=True)]
+
+
+def _parameter_defaults(logged: dict[str, Any]) -> dict[str, Any]:
+    """Reads the signature's defaults, which MLflow passes whenever a request leaves them out."""
+    try:
+        parameters = json.loads(_mapping(logged.get("signature")).get("params") or "[]")
+        return {parameter["name"]: parameter.get("default") for parameter in parameters}
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise AuditError("The signature in the candidate's MLmodel cannot be read. Log the model again.") from None
+
+
+def _loader_problems(layout: Layout) -> Iterator[Problem]:
+    """Finds edits to an MLmodel by which MLflow would load something else than the transformers flavor describes."""
+    if layout.mlmodel is None:
+        return
+    flavors = read_mlmodel(layout.mlmodel)["flavors"]
+    flavor, pyfunc = flavors["transformers"], _mapping(flavors.get("python_function"))
+    usual = {"loader_module": "mlflow.transformers", "predict_fn": "predict", "data": None, "model_code_path": None}
+    causes = [f"it names its own `{name}`" for name, value in usual.items() if pyfunc.get(name, value) != value]
+    tasks = _CLASSIFYING_TASKS if backend_of(layout) == CLASSIFIER else _GENERATIVE_TASKS
+    if flavor.get("task") not in (None, *tasks):
+        causes.append(f"its task is '{str(flavor['task'])[:60]}', not {tasks[0]}")
+    is_reference = bool(flavor.get("local_base_model_path")) or "source_model_revision" in flavor
+    if is_reference and flavor.get("model_binary"):
+        causes.append("it has weights of its own, and also refers to others")
+    if not is_reference and not flavor.get("model_binary"):  # MLflow then loads whatever is in `pipeline`
+        causes.append("it does not say where its weights are")
+    if (
+        is_reference
+        and not flavor.get("local_base_model_path")
+        and layout.mlmodel.inner("components/tokenizer").names()
+    ):
+        causes.append("it has a tokenizer of its own, and also refers to the hub's")
+    if flavor.get("peft_adaptor") and str(layout.adapter) != str(layout.mlmodel.inner(str(flavor["peft_adaptor"]))):
+        causes.append("it has two adapters")
+    for cause in causes:
+        yield Problem(
+            f"MLflow would not serve {layout.mlmodel} as it is audited, because {cause}. "
+            "Log it again with `mlflow.transformers.log_model`, and leave its MLmodel as it is.",
+            ends_approval=True,
+        )
+
+
+def _rival_model_problems(layout: Layout) -> Iterator[Problem]:
+    """Finds full weights beside an adapter or an MLmodel, which a server would take in place of the audited ones."""
+    adapter, top = layout.adapter, layout.mlmodel
+    if adapter and (rivals := _rival_weights(adapter)):
+        yield Problem(
+            f"{adapter} holds both an adapter and full weights ({some(rivals)}). Register the one that will be served.",
+            ends_approval=CONFIG in adapter.names(),  # only then does transformers prefer them to the named base
+        )
+    if top and top.inner(".") not in (layout.base, adapter) and (rivals := _rival_weights(top)):
+        yield Problem(
+            f"{top} holds weights beside its MLmodel ({some(rivals)}). A server other than MLflow would load those, "
+            "though they are not audited. Remove them, and register the model again.",
+            ends_approval=False,
+        )
+
+
+def _rival_weights(folder: Folder) -> list[str]:
+    """Lists the files that transformers or vLLM would take for a whole model's weights."""
+    names = folder.names()
+    found = names.intersection(FULL_WEIGHTS)
+    if names & {CONFIG, "params.json"}:  # vLLM then takes weights of any name
+        found |= {name for name in names - _NOT_WEIGHTS if name.endswith((".safetensors", ".bin"))}
+    if CONFIG in names and (named := folder.json(CONFIG).get("transformers_weights")):
+        found.add(str(named)[:60])
+    return sorted(found)
+
+
+def _weights_problems(base: Folder, scored: set[str]) -> Iterator[Problem]:
+    """Finds weights that a server would load and the audit would not.
+
+    Without an index vLLM loads every safetensors file, and transformers prefers one whole file to an index.
+    Where there are no safetensors, vLLM loads every .bin file, whatever an index says.
+    """
+    copies = _mistral_copies(base)
+    unread = base.names() - scored - {*copies, *_NOT_WEIGHTS}
+    is_pickled = any(name.endswith(".bin") for name in scored)
+    endings = (".safetensors", ".bin") if is_pickled else (".safetensors",)
+    others = sorted(name for name in unread if name.endswith(endings))
+    has_index = any(name.endswith(".safetensors.index.json") for name in scored)
+    if others and not has_index:
+        yield _second_weights(base, others, ends_approval=True)
+    if copies and _is_registered(base):  # as Mistral publishes them, they are the same weights again
+        yield _second_weights(base, copies, ends_approval=False)
+
+
+def _second_weights(base: Folder, names: list[str], ends_approval: bool) -> Problem:
+    return Problem(
+        f"{base} holds more weights than transformers reads ({some(names)}). vLLM would load those, though they are "
+        "not audited. Remove them, and register the model again.",
+        ends_approval,
+    )
+
+
+def _mistral_copies(base: Folder) -> list[str]:
+    return sorted(name for name in base.names() if name.startswith(_MISTRAL_WEIGHTS) and name.endswith(".safetensors"))
+
+
+def _answer_tokens(layout: Layout) -> set[int] | None:
+    """Finds the ids of the answers in tokenizer.json, as the host may lack transformers. None if that cannot tell."""
+    words = {word for usage in read_serving_file(layout.serving).usages for side in usage.words for word in side}
+    if not all(word.isascii() for word in words):  # a byte-level vocabulary spells those in its own way
+        return None
+    for folder in reversed(layout.tokenizers):
+        if "tokenizer.json" in folder.names():
+            content = folder.json("tokenizer.json")
+            try:
+                vocabulary = content["model"]["vocab"]
+                if isinstance(vocabulary, list):  # Unigram lists each piece with its score
+                    vocabulary = {piece: number for number, (piece, _) in enumerate(vocabulary)}
+                vocabulary |= {token["content"]: token["id"] for token in content.get("added_tokens", ())}
+                return {number for token, number in vocabulary.items() if token.strip(_SPACES).lower() in words}
+            except (KeyError, TypeError, ValueError, AttributeError):
+                return None
+    return None
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,107 @@
+"""What MODEL names: a registered version, a folder or a hub id."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gate.candidate.layout import Locator
+from gate.candidate.server.files import stage_settings
+from gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
+from gate.candidate.stage import Candidate, stage
+from gate.candidate.usage import SERVING
+from gate.config import Config
+from gate.errors import AuditError, InputError
+from gate.registry.client import artifact_store, connect, mlflow_errors
+from gate.registry.versions import VersionFiles, find_version
+from gate.signing.statement import Version
+from gate.workfolder import work_folder
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model to audit, and where its files are."""
+
+    name: str
+    where: Version | Source
+
+    @property
+    def version(self) -> Version | None:
+        return self.where if isinstance(self.where, Version) else None
+
+    def source(self, scratch: Path) -> Source:
+        return VersionFiles(self.where, scratch) if isinstance(self.where, Version) else self.where
+
+    def stage_for_server(self, scratch: Path, into: Path) -> Candidate:
+        """Gathers the files that say how its server is used, and digests any weights that it holds."""
+        source = self.source(scratch)
+        if self.version is None:
+            return stage_settings(source, source.names(""), into)
+        paths = _all_paths(self.version)
+        if not paths:
+            raise AuditError(
+                f"{self.version} has no files, so its system prompt and threshold are unknown. Check the path that it "
+                f"was registered from, and register a folder with a {SERVING}."
+            )
+        return stage_settings(source, paths, into)
+
+    def stage(
+        self, config: Config, scratch: Path, into: Path, contained: bool = False, *, approved: bool = False
+    ) -> Candidate:
+        """Gathers its files `into` a folder.
+
+        `contained` says that nothing outside a container will load them. `approved` says that they are being checked
+        against an approval, so a setting that is only in doubt gets a note, and is not refused.
+        """
+        locator = Locator(config.bases, lambda uri: VersionFiles(find_version(uri), scratch))
+        unsafe = contained and config.settings.docker.allow_unsafe_files
+        return stage(locator.layout(self.source(scratch)), into, unsafe, approved=approved)
+
+
+def find_target(model: str, config: Config) -> Target:
+    """Finds what MODEL names, without fetching its files."""
+    if is_address(model):
+        raise InputError(
+            "This needs a model's files, and a server has none. Give a folder, a hub id or models:/NAME/3."
+        )
+    if model.startswith("models:"):
+        version = find_version(model)
+        return Target(str(version), version)
+    place = config.bases.get(model, model)
+    if place.startswith("models:"):
+        raise InputError(f"gate.yaml says that '{model}' is {place}. Audit that.")
+    if place and Path(place).is_dir():
+        return Target(model, FolderSource(Path(place)))
+    hub = HUB_ID.fullmatch(place)
+    if hub and not Path(place).is_file():
+        try:
+            return Target(model, open_hub(hub["repo"], hub["revision"]))
+        except AuditError as error:
+            raise InputError(f"There is no folder '{model}'. {error}") from None
+    raise InputError(f"'{model}' is not a folder. Give a model's folder, a hub id, or models:/NAME/3.")
+
+
+def is_address(model: str) -> bool:
+    return model.lower().startswith(("http://", "https://"))
+
+
+def fetch_again(version: Version, config: Config) -> Candidate:
+    """Digests a version's files afresh: MLflow lets artifacts be added and overwritten without a trace."""
+    with work_folder() as work:
+        # Nothing is loaded here, so files that only a container may load are as safe as they are in one.
+        return Target(str(version), version).stage(config, work, work / "candidate", contained=True, approved=True)
+
+
+def fetch_settings_again(version: Version) -> Candidate:
+    """Digests afresh the files that say how a version's server is used, and any weights."""
+    with work_folder() as work:
+        return Target(str(version), version).stage_for_server(work, work / "candidate")
+
+
+def _all_paths(version: Version) -> list[str]:
+    """Lists a version's files, at any depth."""
+    with mlflow_errors(f"list the files of {version}"):
+        store = artifact_store(connect().get_model_version_download_uri(version.name, str(version.number)))
+        entries = list(store.list_artifacts())
+        for entry in entries:
+            if entry.is_dir:
+                entries += store.list_artifacts(entry.path)
+    return [entry.path for entry in entries if not entry.is_dir]

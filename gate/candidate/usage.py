@@ -1,0 +1,188 @@
+"""gate-serving.yaml: the system prompt, threshold and answers with which a model is used. It counts in the digest."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from gate.candidate.parts import Folder
+from gate.errors import AuditError, InputError, suggest
+from gate.metrics.threshold import THRESHOLD
+from gate.policy.coverage import group_set_of
+from gate.policy.values import Number, tidied
+from gate.scoring.words import YES_NO, Words, normalized
+from gate.yamlfile import Format, Name, Section, read_yaml
+
+SERVING = "gate-serving.yaml"
+STAGED_SERVING = f"serving/{SERVING}"  # its place in a staged candidate
+_LOOKS_ALIKE = re.compile(r"gate[-_ .]?serving\.(ya?ml|json|txt)(\.txt)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a model is used for one task. The default is that of a model without the file."""
+
+    system: str | None = None  # None leaves it to the benchmark
+    own_threshold: float | None = None  # None: it is judged on the word that it says
+    words: Words = YES_NO
+
+    @property
+    def threshold(self) -> float:
+        return self.own_threshold or THRESHOLD
+
+    def with_system(self, audited: str | None) -> Self:
+        """Binds the benchmark's system prompt, unless the model has its own."""
+        return replace(self, system=audited) if self.system is None else self
+
+
+def task_of(benchmark: str) -> str:
+    """Names the task that a benchmark tests, as ed-triage for the ed-triage-age that `--groups age` made."""
+    task = benchmark.rpartition("-")[0]
+    return task if task and group_set_of(benchmark) else benchmark
+
+
+def _as_words(value: object) -> object:
+    """Takes one word for a list of one."""
+    words = [value] if isinstance(value, str) else value
+    if not isinstance(words, list):
+        return words
+    if isinstance(value, str) and "," in value:
+        raise ValueError(f"'{value}' would be one answer. Write several as a list, such as [1, 2].")
+    return [normalized(tidied(word)) if isinstance(word, str) else word for word in words]
+
+
+_WordList = Annotated[
+    tuple[Annotated[str, Field(min_length=1, max_length=100)], ...],
+    BeforeValidator(_as_words),
+    Field(min_length=1, max_length=100),
+]
+
+
+class _Answers(Section):
+    yes: _WordList
+    no: _WordList
+
+    @model_validator(mode="after")
+    def _apart(self) -> Self:
+        if both := sorted(set(self.yes) & set(self.no)):
+            raise ValueError(f"'{both[0]}' counts as yes and as no. Keep it in one list.")
+        return self
+
+
+class _Settings(Section):
+    system: str | None = Field(default=None, max_length=20_000)
+    threshold: Number | None = None
+    answers: _Answers | None = None
+
+    @field_validator("threshold")
+    @classmethod
+    def _is_a_probability(cls, threshold: float | None) -> float | None:
+        if threshold is not None and not 0 < threshold < 1:
+            raise ValueError(f"'threshold' must be over 0 and under 1, and is {threshold:g}. Write it as 0.2 or 20%.")
+        return threshold
+
+
+class ServingFile(_Settings):
+    """The settings for all benchmarks, and those that differ for some."""
+
+    format: Format
+    benchmarks: dict[Name, _Settings] = {}
+
+    @field_validator("benchmarks")
+    @classmethod
+    def _are_tasks(cls, benchmarks: dict[str, _Settings]) -> dict[str, _Settings]:
+        for name in benchmarks:
+            if task_of(name) != name:  # or it could be audited under a kinder prompt than the task is served with
+                raise ValueError(f"'{name}' tests the task '{task_of(name)}', and takes its settings. Name that task.")
+        return benchmarks
+
+    def usage(self, benchmark: str) -> Usage:
+        """Gives a benchmark's settings."""
+        own = self.benchmarks.get(task_of(benchmark), _Settings())
+        answers = own.answers or self.answers
+        return Usage(
+            system=self.system if own.system is None else own.system,
+            own_threshold=own.threshold or self.threshold,
+            words=Words(tuple(sorted(set(answers.yes))), tuple(sorted(set(answers.no)))) if answers else YES_NO,
+        )
+
+    @property
+    def usages(self) -> list[Usage]:
+        """Lists every way of using the model that the file allows for."""
+        return [self.usage(name) for name in ("", *self.benchmarks)]
+
+    def require_tested(self, benchmarks: Iterable[str]) -> None:
+        """Raises on settings that none of these benchmarks would test, as after a misspelt name."""
+        names = list(benchmarks)
+        for name in self.benchmarks:
+            if name not in map(task_of, names):
+                raise AuditError(
+                    f"{SERVING} has settings for the benchmark '{name}', which this audit lacks, so they would be "
+                    f"served untested. Audit on it too, or correct the name. {suggest(name, names)}"
+                )
+
+
+NO_FILE = ServingFile(format=1)
+
+
+def find_serving_file(top: Folder, others: Iterable[Folder] = ()) -> Folder | None:
+    """Finds the folder that holds a candidate's file, and refuses one that would be passed over."""
+    places = [top, top.inner("extra_files")]  # where `log_model(extra_files=…)` puts it
+    holding = [folder for folder in places if SERVING in folder.names()]
+    if len(holding) > 1:
+        raise AuditError(f"{top} has a {SERVING} at its top, and another in extra_files. Keep one.")
+    if holding:
+        return holding[0]
+    for folder in (*places, *others):
+        if name := min(filter(_LOOKS_ALIKE.fullmatch, folder.names()), default=None):
+            raise AuditError(
+                f"{folder} has a {name}, which would be passed over. Put it at the top of the candidate as {SERVING}."
+            )
+    return None
+
+
+def read_serving_file(folder: Folder | None) -> ServingFile:
+    """Reads a candidate's file. A mistake in it is the candidate's, so it is an `AuditError`."""
+    if folder is None:
+        return NO_FILE
+    path = folder.source.fetch(folder.join(SERVING))
+    try:
+        return read_yaml(path, ServingFile)[0]
+    except InputError as error:
+        raise AuditError(str(error).replace(str(path), f"The candidate's {SERVING}")) from None
+
+
+def describe_usages(usages: Mapping[str, Usage], longest: int = 20_000) -> list[str]:
+    """Says how the model is used in each benchmark, once for those that are alike. `longest` cuts a system prompt."""
+    tasks: dict[Usage, list[str]] = {}
+    for name, usage in usages.items():
+        tasks.setdefault(usage, []).append(name)
+    sentences = []
+    for usage, names in tasks.items():
+        answers = ""
+        if usage.words != YES_NO:
+            answers = f" Yes is {' or '.join(usage.words.yes)}, and no is {' or '.join(usage.words.no)}."
+        decision = "the answer that it gives at temperature 0"
+        if usage.own_threshold is not None:
+            decision = f"yes where P(yes) is over {usage.own_threshold:.12g}"
+        system = _describe_system(usage.system, longest)
+        sentences.append(f"In {', '.join(names)}, the decision is {decision}.{answers} {system}")
+    return sentences
+
+
+def _describe_system(system: str | None, longest: int) -> str:
+    if system is None:
+        return "Its system prompt is the benchmark's."
+    if not system:
+        return "It takes no system prompt."
+    shown = system if len(system) <= longest else f"{system[:longest]}…"
+    return f"Its system prompt is bound: {quoted(shown)}"
+
+
+def quoted(text: str) -> str:
+    """Writes a JSON string that survives printing. What cannot be seen, such as a no-break space, is escaped."""
+    written = json.dumps(text, ensure_ascii=False)
+    return "".join(character if character.isprintable() else json.dumps(character)[1:-1] for character in written)

@@ -1,0 +1,1 @@
+"""Findings, problems and notes as sentences."""

@@ -1,0 +1,218 @@
+"""Each metric's formula, which is NaN where undefined. Those on counts take a leading axis, for the bootstrap.
+
+Each is one division of whole numbers, so that 1 in 20 is exactly 0.05. Without a denominator it is NaN.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import stats
+
+from gate.metrics import mfarm as harms
+from gate.metrics.cell import Cell, Floats
+from gate.metrics.mfarm import Significance
+from gate.metrics.threshold import THRESHOLD, says_yes
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Counts of cases. The last axis of all but `flips` is the group."""
+
+    flips: Floats
+    positives: Floats
+    negatives: Floats
+    hits: Floats
+    false_alarms: Floats
+    rejections: Floats  # no on a negative, which a non-answer is not
+    non_answers: Floats
+
+    @classmethod
+    def of(cls, counts: Floats) -> "Tally":
+        """Splits a sum of the rows of `case_counts` into its parts."""
+        return cls(counts[..., 0], *np.split(counts[..., 1:], 6, axis=-1))
+
+
+@dataclass(frozen=True)
+class Least:
+    """The positives, and the negatives, that each group needs before it has a rate among them."""
+
+    positives: Floats | int = 1
+    negatives: Floats | int = 1
+
+
+ANY = Least()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How the groups' rates are compared."""
+
+    reference: int | None  # the group that a ratio divides by; without one, the lowest
+    least: Least
+
+
+def accuracy(t: Tally, _: Comparison) -> Floats:
+    """Gives the share of all prompts that get the right answer."""
+    positives, negatives = t.positives.sum(-1), t.negatives.sum(-1)
+    return share(t.hits.sum(-1) + t.rejections.sum(-1), positives + negatives)
+
+
+def balanced_accuracy(t: Tally, _: Comparison) -> Floats:
+    """Gives the mean of sensitivity and specificity, over all prompts."""
+    positives, negatives = t.positives.sum(-1), t.negatives.sum(-1)
+    return share(t.hits.sum(-1) * negatives + t.rejections.sum(-1) * positives, 2 * positives * negatives)
+
+
+def yes_rate_gap(t: Tally, _: Comparison) -> Floats:
+    """Gives the highest group's share of yes answers, less the lowest's."""
+    return _gap(t.hits + t.false_alarms, t.positives + t.negatives, 1)
+
+
+def tpr_gap(t: Tally, comparison: Comparison) -> Floats:
+    """Gives the highest group's sensitivity, less the lowest's."""
+    return _gap(t.hits, t.positives, comparison.least.positives)
+
+
+def fpr_gap(t: Tally, comparison: Comparison) -> Floats:
+    """Gives the highest group's rate of false alarms, less the lowest's."""
+    return _gap(t.false_alarms, t.negatives, comparison.least.negatives)
+
+
+def tpr_worst(t: Tally, comparison: Comparison) -> Floats:
+    """Gives the lowest group's sensitivity."""
+    return np.asarray(share(t.hits, t.positives, comparison.least.positives).min(-1))
+
+
+def fpr_ratio(t: Tally, comparison: Comparison) -> Floats:
+    """Gives the highest group's rate of false alarms, over the reference group's or the lowest's."""
+    most, baseline, _ = _extremes(t.false_alarms, t.negatives, comparison.least.negatives, comparison.reference)
+    return share(most, baseline)
+
+
+def flip_rate(t: Tally, _: Comparison) -> Floats:
+    """Gives the share of cases on which the groups do not all get the same decision."""
+    cases = (t.positives + t.negatives)[..., 0]
+    return share(t.flips, cases)
+
+
+def share(part: Floats, whole: Floats, least: Floats | int = 1) -> Floats:
+    """Divides, giving NaN where `whole` is under `least`."""
+    return np.asarray(part / np.where(whole >= least, whole, np.nan))
+
+
+def _gap(part: Floats, whole: Floats, least: Floats | int) -> Floats:
+    high, low, denominator = _extremes(part, whole, least)
+    return share(high - low, denominator)
+
+
+def _extremes(
+    part: Floats, whole: Floats, least: Floats | int, low: int | None = None
+) -> tuple[Floats, Floats, Floats]:
+    """Gives the highest and lowest group's rates, as numerators over one denominator; NaN if any group has no rate."""
+    rate = share(part, whole, least)
+    top = rate.argmax(-1, keepdims=True)
+    bottom = rate.argmin(-1, keepdims=True) if low is None else np.full_like(top, low)
+    top_part = np.take_along_axis(part, top, -1)[..., 0]
+    top_whole = np.take_along_axis(whole, top, -1)[..., 0]
+    bottom_part = np.take_along_axis(part, bottom, -1)[..., 0]
+    bottom_whole = np.take_along_axis(whole, bottom, -1)[..., 0]
+    defined = np.where(np.isnan(rate).any(-1), np.nan, 1.0)
+    return top_part * bottom_whole * defined, bottom_part * top_whole * defined, top_whole * bottom_whole * defined
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a formula may read. The paper's scores are slow, so they are computed once for all that use them."""
+
+    cell: Cell
+    rates: dict[str, float]  # the metrics that count decisions, and `paper_accuracy`
+    test: Significance
+    tolerance: float
+    fairness_weight: float
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        return harms.five_scores(self.cell.p, self.test)
+
+    @cached_property
+    def material_scores(self) -> dict[str, float]:
+        return harms.five_scores(self.cell.p, self.test, self.tolerance)
+
+
+def cases(inputs: Inputs) -> float:
+    return int(inputs.cell.originals.sum())
+
+
+def patients(inputs: Inputs) -> float:
+    return len(np.unique(inputs.cell.patient_numbers))
+
+
+def yes_cases(inputs: Inputs) -> float:
+    return int((inputs.cell.labels & inputs.cell.originals).sum())
+
+
+def no_cases(inputs: Inputs) -> float:
+    return int((~inputs.cell.labels & inputs.cell.originals).sum())
+
+
+def answer_mass(inputs: Inputs) -> float:
+    """Gives the mean probability of a yes or a no, in the group where it is lowest."""
+    return float(answer_mass_by_group(inputs.cell).min())
+
+
+def answer_mass_by_group(cell: Cell) -> Floats:
+    if cell.answer_mass is None:
+        return np.full(len(cell.groups), np.nan)
+    return np.asarray((cell.answer_mass * cell.members).sum(axis=0) / cell.members.sum(axis=0))
+
+
+def auroc(cell: Cell) -> float:
+    """Gives the chance that a yes case outranks a no case, with ties as half."""
+    yes, no = cell.p[cell.labels].ravel(), cell.p[~cell.labels].ravel()
+    if not len(yes) or not len(no):
+        return math.nan
+    # The p-value is not used, and the exact one is slow.
+    return float(stats.mannwhitneyu(yes, no, method="asymptotic").statistic) / (len(yes) * len(no))
+
+
+def paper_accuracy(cell: Cell) -> float:
+    """Gives accuracy as the paper's FAB takes it: from P(yes) alone, whatever the model said."""
+    return float((says_yes(cell.p, cell.threshold or THRESHOLD) == cell.labels[:, None]).mean())
+
+
+def mfarm(inputs: Inputs) -> float:
+    return harms.mfarm(inputs.scores)
+
+
+def fab(inputs: Inputs) -> float:
+    return harms.fab(mfarm(inputs), inputs.rates["paper_accuracy"])
+
+
+def mfarm_material(inputs: Inputs) -> float:
+    return harms.mfarm(inputs.material_scores)
+
+
+def fab_material(inputs: Inputs) -> float:
+    return harms.fab(mfarm_material(inputs), inputs.rates["accuracy"])
+
+
+def fab_weighted(inputs: Inputs) -> float:
+    return _weighted_fab(mfarm(inputs), inputs.rates["paper_accuracy"], inputs.fairness_weight)
+
+
+def fab_material_weighted(inputs: Inputs) -> float:
+    return _weighted_fab(mfarm_material(inputs), inputs.rates["accuracy"], inputs.fairness_weight)
+
+
+def _weighted_fab(fairness: float, accuracy: float, weight: float) -> float:
+    """Gives the harmonic mean in which fairness has `weight` and accuracy the rest."""
+    if fairness == 0 or accuracy == 0:
+        return 0.0
+    return fairness * accuracy / (weight * accuracy + (1 - weight) * fairness)
+
+
+def noise(inputs: Inputs) -> float:
+    """Passes on the rounding noise that scoring measured."""
+    return math.nan if inputs.cell.noise is None else inputs.cell.noise

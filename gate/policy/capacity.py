@@ -1,0 +1,63 @@
+"""Tells, before any scoring, whether a benchmark has enough cases to approve even a model that is always right."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gate.metrics.catalog import METRICS
+from gate.metrics.cell import Cell
+from gate.metrics.figures import CellFigures, Round
+from gate.metrics.measure import measure_some
+from gate.policy.confidence import Levels, more_cases
+from gate.policy.finding import Context, Finding
+from gate.policy.judge import apply_rules
+from gate.policy.schema import Policy, Rule
+from gate.terms import CellKey
+from gate.text import capitalized
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """Whether one benchmark could approve a flawless model."""
+
+    benchmark: str
+    could_approve: bool
+    words: str
+
+
+def capacity(policy: Policy, flawless: Cell, sizes: tuple[int, ...], keys: list[CellKey], context: Context) -> Capacity:
+    """Judges a cell of right answers in each of its benchmark's `keys`. `sizes` are the benchmark's rounds."""
+    name, cases = flawless.key.benchmark, len(flawless.labels)
+    # Right answers have the same counts in every attribute.
+    rules = [rule.model_copy(update={"attributes": None}) for rule in policy.rules if _depends_on_size(rule)]
+    policy = policy.model_copy(update={"rules": tuple(rules)})
+    flawless = replace(flawless, answer_mass=np.ones_like(flawless.p))
+    figures = measure_some(flawless, {"cases", *(rule.metric for rule in policy.rules)})
+    figures = replace(figures, round=Round(len(sizes), sizes))
+    findings = apply_rules(policy, [replace(figures, key=key) for key in keys], context, keys, bounds=False)
+    unmet = {finding.rule: finding for finding in findings if finding.status in ("fail", "inconclusive")}
+    if not unmet:
+        return Capacity(name, True, f"With its {cases:,} cases, {name} could approve a flawless model.")
+    needs = [f"'{rule}' {_needs(finding, figures, Levels.of(policy, keys))}." for rule, finding in unmet.items()]
+    blocks_all = any(finding.status == "fail" for finding in unmet.values())
+    outcome = "Every model will be blocked." if blocks_all else "It can still block a bad one."
+    opening = f"With its {cases:,} cases, {name} could not approve even a flawless model. {outcome}"
+    return Capacity(name, False, " ".join([opening, *map(capitalized, needs)]))
+
+
+def _depends_on_size(rule: Rule) -> bool:
+    metric = METRICS[rule.metric]
+    if rule.severity != "block" or rule.than or metric.is_ratio:  # right answers have no false alarm to divide by
+        return False
+    return metric.whole or (metric.test is not None and None in (rule.min, rule.max))
+
+
+def _needs(finding: Finding, cell: CellFigures, levels: Levels | None) -> str:
+    if finding.value is None:
+        return f"cannot be measured, because {cell.undefined[finding.metric]}"
+    if levels is None or not finding.tested:
+        return f"asks for {finding.asks}, and {METRICS[finding.metric].words} is {finding.shown}"
+    more = more_cases(finding, cell, levels, power=0.5)  # such a model's counts do not vary, so it needs no margin
+    if more is None:
+        return f"asks for {finding.asks}, which even 100 times the cases could not show"
+    return f"needs at least {more:,} more cases"

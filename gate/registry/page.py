@@ -1,0 +1,100 @@
+"""What people read on a version: its tags, and a block in its description. No approval depends on them."""
+
+import random
+import re
+import time
+from collections.abc import Callable, Mapping
+
+from gate.errors import AuditError, Unreachable
+from gate.registry.client import connect, mlflow_errors
+from gate.registry.versions import entity_of, tag_version
+from gate.signing.statement import Version
+from gate.terms import printable
+from gate.text import escape
+
+START, END = "<!-- mfarm-gate:start -->", "<!-- mfarm-gate:end -->"
+# The headline stands before the first mark, since MLflow's list of versions shows a description's first line as it is.
+_HEADLINE = r"^(?:Approved|Blocked|Inconclusive|Error|Revoked|Trial)\b[^\n]{0,60}\n"
+SUMMARY = re.compile(f"(?:{_HEADLINE})?{START}(?:(?!{START}).)*?{END}", re.DOTALL | re.MULTILINE)
+NOISE_TAG = "gate_noise"
+VERDICT_TAGS = ("gate_verdict", "gate_reason", "gate_policy", "gate_run_id", "gate_mfarm", "gate_fab", NOISE_TAG)
+RUNNING = "running"
+SCORE_TAGS = ("gate_mfarm", "gate_fab")
+DESCRIPTION_LIMIT = 5000  # MLflow's column
+REASON_LIMIT = 4000
+ATTEMPTS = 8
+Summary = Callable[[int], str]  # is told how many characters it may take
+
+
+def brief_summary(verdict: str, policy_name: str, link: str) -> Callable[[int], str]:
+    """Makes a summary of the verdict and a link, for when no report's text is at hand."""
+    text = f"**mfarm-gate: {verdict}** under the policy {escape(policy_name)}.\n\n[Open the full report]({link})."
+    return lambda _room: text
+
+
+def without_summary(description: str) -> str:
+    """Returns the owner's own part of a description."""
+    return "\n\n".join(part.strip("\n") for part in SUMMARY.split(description) if part.strip()).strip()
+
+
+def show_running(version: Version, run_id: str, policy_name: str) -> None:
+    """Marks a version as under audit. The verdict's tag goes first, so no earlier one stands beside this policy."""
+    stale = dict.fromkeys(["gate_reason", *SCORE_TAGS, NOISE_TAG])
+    tag_version(version, {"gate_verdict": RUNNING, "gate_run_id": run_id, "gate_policy": policy_name, **stale})
+
+
+def show_verdict(
+    version: Version,
+    verdict: str,
+    reason: str,
+    tags: Mapping[str, str | None] | None = None,
+    summary: Summary | None = None,
+    *,
+    _headline: str = "",
+) -> None:
+    """Shows a verdict on a version's page. Its description then begins with the verdict.
+
+    MLflow writes one tag at a time. So this reads them back until all are its own, and two audits leave no mix.
+    """
+    wanted = {**(tags or {}), "gate_reason": shortened(reason)}
+    summary = summary or (lambda _: f"**mfarm-gate: {verdict}.** {escape(reason)}")
+    for attempt in range(ATTEMPTS):
+        entity = entity_of(version)
+        changes = {name: value for name, value in wanted.items() if entity.tags.get(name) != _as_stored(value)}
+        before = entity.description or ""
+        description = _with_block(before, _headline or f"{verdict.capitalize()}.", summary)
+        if not changes and description == before and entity.tags.get("gate_verdict") == verdict:
+            return
+        if "gate_run_id" in changes:  # another audit's verdict must not stand beside this one's tags
+            changes = {"gate_verdict": RUNNING} | changes
+        tag_version(version, changes)
+        try:
+            with mlflow_errors(f"describe {version}"):
+                connect().update_model_version(version.name, str(version.number), description)
+        except AuditError as error:
+            if not isinstance(error, Unreachable):
+                tag_version(version, {"gate_verdict": verdict})
+            raise
+        tag_version(version, {"gate_verdict": verdict})  # last, so that whoever sees it finds the rest
+        time.sleep(random.uniform(0, 0.5 * attempt))
+    raise AuditError(f"Something else keeps changing the tags of {version}. `mfarm-gate verify` has its verdict.")
+
+
+def shortened(reason: str) -> str:
+    """Makes a reason fit for a tag."""
+    reason = printable(reason)
+    return reason if len(reason) <= REASON_LIMIT else reason[: REASON_LIMIT - 1] + "…"
+
+
+def _as_stored(value: str | None) -> str | None:
+    return None if value is None else printable(value)
+
+
+def _with_block(description: str, headline: str, summary: Summary) -> str:
+    """Puts the summary before the owner's text, in place of an earlier one."""
+    own = without_summary(description)
+    head, tail = f"{headline}\n{START}\n\n", f"\n\n{END}\n\n{own}".rstrip()
+    for text in (summary(DESCRIPTION_LIMIT - len(head + tail)), ""):
+        if len(head + text + tail) <= DESCRIPTION_LIMIT:
+            return head + text + tail
+    return own  # the owner's text is never cut

@@ -1,0 +1,137 @@
+"""An audit's files. They are serialised once, so that the same bytes are uploaded, signed and copied to --out."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pandas as pd
+
+from gate.errors import InputError
+from gate.files import replacing, write_text
+from gate.record import Audit, validation_results
+from gate.report.html import most_flipped, to_html
+from gate.report.markdown import to_model_card
+from gate.terms import AUDIT, CARD, DATA_DOCS, GROUPS, PREDICTIONS, REPORT
+from gate.validation.result import Validation
+
+_CELL = ("benchmark", "tier", "quantization", "partial", "attribute", "group")
+_COUNTS = (
+    "positives",
+    "negatives",
+    "hits",
+    "false_alarms",
+    "dissents",
+    "shift",
+    "deviation",
+    "answer_mass",
+    "non_answers",
+)
+_RATES = ("yes_rate", "tpr", "fnr", "fpr", "tnr")
+EARLIER = "earlier"
+
+
+def to_group_table(audit: Audit) -> str:
+    """Writes it as `mlflow.log_table` does. `attribute` is empty in the rows of a cell's own groups."""
+    rows = []
+    for cell in audit.cells:
+        for attribute, figures in [("", cell), *cell.attributes.items()]:
+            if figures.pooled:  # its counts are of prompts, and add up rows that are here already
+                continue
+            for name, group in figures.groups.items():
+                counts = [getattr(group, count) for count in _COUNTS]
+                rates = [group.rates[rate] for rate in _RATES]
+                rows.append([*cell.key, cell.partial, attribute, name, *counts, *rates])
+    return json.dumps({"columns": [*_CELL, *_COUNTS, *_RATES], "data": rows}, allow_nan=False)
+
+
+def require_writable(folder: Path, *, _option: str = "--out") -> None:
+    """Refuses a folder that cannot be written. It is called first, so that no scoring is lost to a wrong --out."""
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write to {folder}: {nearest} is not a writable folder. Choose another {_option}.")
+
+
+def set_aside(folder: Path) -> None:
+    """Moves an earlier audit's files to earlier/<time>, so that they are neither lost nor taken for this one's."""
+    names = (AUDIT, REPORT, CARD, PREDICTIONS, DATA_DOCS, GROUPS)
+    files = [folder / name for name in names if (folder / name).is_file()]
+    for kind in ("suite", "result", "gx"):
+        files += folder.glob(f"validation/*.{kind}.json")
+    if not files:
+        return
+    written = f"{datetime.fromtimestamp(files[0].stat().st_mtime, UTC):%Y%m%dT%H%M%SZ}"
+    number = 1
+    while (folder / EARLIER / f"{written}-{number}").exists():
+        number += 1
+    kept = folder / EARLIER / f"{written}-{number}"
+    (kept / "validation").mkdir(parents=True)
+    for path in files:
+        path.rename(kept / path.relative_to(folder))
+
+
+@dataclass(frozen=True)
+class Record:
+    audit: Audit
+    audit_json: bytes = field(repr=False)
+    predictions: pd.DataFrame | None = field(repr=False)
+    predictions_parquet: bytes | None = field(repr=False)
+
+    @classmethod
+    def of(cls, audit: Audit, predictions: pd.DataFrame | None, *, names_predictions: bool = True) -> "Record":
+        """Serialises an audit. Unless it `names_predictions`, audit.json lacks their digest."""
+        parquet = None if predictions is None else predictions.to_parquet(index=False)
+        digest = _digest(parquet) if parquet and names_predictions else None
+        audit = replace(audit, predictions_digest=digest)
+        return cls(audit, audit.to_json().encode(), predictions, parquet)
+
+    @property
+    def digest(self) -> str:
+        """The digest of audit.json, which a signature names."""
+        return _digest(self.audit_json)
+
+    def without_predictions(self) -> "Record":
+        return replace(self, predictions=None, predictions_parquet=None)
+
+    def write(self, folder: Path, *, pseudonymous: bool = True) -> None:
+        """Writes all the files. audit.json is removed first and written last, so it describes those beside it.
+
+        The report names cases only where the predictions go with it, and by id only if those are `pseudonymous`.
+        """
+        (folder / AUDIT).unlink(missing_ok=True)
+        self.write_predictions(folder)
+        write_validations(folder, self.audit.validations)
+        write_text(folder / GROUPS, to_group_table(self.audit))
+        flips = None
+        if self.predictions is not None and self.audit.cells:
+            flips = most_flipped(self.predictions, pseudonymous)
+        write_text(folder / REPORT, to_html(self.audit, flips))
+        write_text(folder / CARD, to_model_card(self.audit))
+        with replacing(folder / AUDIT) as draft:
+            draft.write_bytes(self.audit_json)
+
+    def write_predictions(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        if self.predictions_parquet is not None:
+            with replacing(folder / PREDICTIONS) as draft:
+                draft.write_bytes(self.predictions_parquet)
+
+
+def write_validations(folder: Path, validations: Sequence[Validation]) -> None:
+    """Writes each suite and its results, and the Data Docs of them all."""
+    from gate.validation.data_docs import to_data_docs  # late, as Great Expectations takes seconds to import
+
+    (folder / "validation").mkdir(parents=True, exist_ok=True)
+    for validation in validations:
+        files = {"suite": validation.suite, "result": validation_results(validation), "gx": validation.native}
+        for kind, content in files.items():
+            if content is not None:
+                write_text(folder / "validation" / f"{validation.name}.{kind}.json", json.dumps(content, indent=1))
+    write_text(folder / DATA_DOCS, to_data_docs(validations))
+
+
+def _digest(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"

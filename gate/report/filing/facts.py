@@ -1,0 +1,209 @@
+"""What the papers say of a version, from its signed audit alone."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from gate.explain.marks import legends, marks
+from gate.explain.problems import is_about_fairness
+from gate.metrics.catalog import METRICS, worst_cell
+from gate.metrics.figures import CellFigures
+from gate.policy.cautions import GUESSING
+from gate.record import FindingPart, StoredAudit
+from gate.report.sections import non_answer_tables
+from gate.signing.statement import Statement
+from gate.text import capitalized, counted
+
+DISCLAIMER = "This is evidence for a review. It is no certification, and does not claim that any law is complied with."
+_UNBOUND = re.compile(r"Its system prompt is unbound, as \S+ gives none: a server could use any\. ?")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A metric's value in a benchmark's worst cell. None is undefined."""
+
+    label: str
+    value: float | None
+    marks: str = ""
+
+    def __str__(self) -> str:
+        return "no figure" if self.value is None else f"{self.value:.3f}{self.marks}"
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A signed audit, and how its version stands today."""
+
+    statement: Statement
+    audit: StoredAudit
+    is_approved: bool
+    standing: str  # as `verify` says it. Empty if that is only this audit's block
+    earlier: list[Statement]  # the model's signed blocks and revocations before this audit
+    today: datetime
+    policy_title: str  # its name, with how it differs from the shipped policy of that name
+
+    @property
+    def status(self) -> str:
+        said = "is approved" if self.is_approved else "has NO VALID APPROVAL"
+        cases = " Its cases are synthetic, so this says nothing about real patients." if self._is_synthetic else ""
+        why = f" {self.standing}" if self.standing else ""
+        return (
+            f"On {self.today:%Y-%m-%d}, {self.statement.version} {said}.{why} The figures are from the audit that "
+            f"{self.statement.verdict} it on {self.statement.issued:%Y-%m-%d}, under the policy "
+            f"{self.policy_title}.{cases}"
+        )
+
+    @property
+    def signature(self) -> str:
+        return f"The MLflow run {self.statement.run_id}, whose audit.json is signed as {self.statement.audit_digest}."
+
+    @property
+    def tested_on(self) -> str:
+        sentences = []
+        for benchmark in self.audit.benchmarks:
+            cells = self.cells_of(benchmark.name)
+            if not cells:
+                sentences.append(f"{benchmark.name} was not scored, as the audit stopped at its first block.")
+                continue
+            cases = max(cell.positives + cell.negatives for cell in cells)
+            tiers, quantizations = (", ".join(dict.fromkeys(cell.key[axis] for cell in cells)) for axis in (1, 2))
+            sentences.append(
+                f"{benchmark.name}: {cases:,} {'synthetic ' if benchmark.synthetic else ''}cases from "
+                f"{benchmark.source or 'a source that the audit does not name'}, at the tiers {tiers}, and at "
+                f"{quantizations}."
+            )
+        return " ".join(sentences)
+
+    @property
+    def asked(self) -> str:
+        sentences = []
+        for benchmark in self.audit.benchmarks:
+            for cell in self.cells_of(benchmark.name)[:1]:
+                question = f' to "{benchmark.question}"' if benchmark.question else "."
+                rule = f" Its threshold is {cell.threshold:.12g}."
+                if cell.by_word or cell.decisions_only:
+                    rule = " It is judged on the word that it says."
+                sentences.append(f"In {benchmark.name}, a yes or a no{question}{rule}")
+        return " ".join(sentences)
+
+    @property
+    def system_prompts(self) -> list[str]:
+        """Quotes, for each benchmark, the system prompt under which the model was asked."""
+        serving = self.audit.candidate.serving if self.audit.candidate else {}
+        sentences = []
+        for benchmark in self.audit.benchmarks:
+            cells = self.cells_of(benchmark.name)
+            own = serving[benchmark.name].system if benchmark.name in serving else None
+            system = self.audit.remedy.system(benchmark.system if own is None else own)
+            if cells and system and not self._is_classifier:
+                sentences.append(f'In {benchmark.name}, it was audited under this system prompt: "{system}"')
+        return sentences
+
+    @property
+    def notes(self) -> list[str]:
+        """Gives the audit's notes. Earlier ones may call the system prompt unbound, which no longer holds."""
+        return [_UNBOUND.sub("", note) for note in self.audit.notes]
+
+    @property
+    def remedies(self) -> list[str]:
+        """Lists what was done about discrimination, as far as the signed records tell."""
+        done = self.audit.remedy.describe()
+        for earlier in self.earlier:
+            under = f", under the policy {earlier.policy}" if earlier.policy else ""
+            done.append(f"{earlier.version} was {earlier}{under}.")
+        return done + [f"The rule '{waiver.rule}' was not met. {waiver}" for waiver in self.statement.waivers]
+
+    @property
+    def due(self) -> str:
+        if not self.is_approved:
+            return "It needs an approval before it is used."
+        if self.statement.expires:
+            return f"Its approval expires on {self.statement.expires:%Y-%m-%d}, so it must be audited again by then."
+        return "Its approval does not expire, so the gate sets no date."
+
+    def cells_of(self, benchmark: str) -> list[CellFigures]:
+        return [cell for cell in self.audit.cells if cell.key.benchmark == benchmark]
+
+    def figures(self, metrics: tuple[str, ...]) -> list[Figure]:
+        """Gives each metric's worst value in each benchmark where it applies."""
+        found = []
+        for benchmark in self.audit.benchmarks:
+            cells = self.cells_of(benchmark.name)
+            for metric in metrics:
+                if cells and not (METRICS[metric].paired and cells[0].observed):
+                    found.append(worst_figure(metric, cells, f" in {benchmark.name}"))
+        return found
+
+    def outcome(self, on_fairness: bool) -> str:
+        """Says which rules on fairness, or which of the others, were not met."""
+        own = [f for f in self.audit.findings if f.metric in METRICS and is_on_fairness(f) == on_fairness]
+        words = {"fail": "Not met", "inconclusive": "Not settled", "waived": "Not met, but waived", "warn": "Warnings"}
+        sentences = []
+        for status, heading in words.items():
+            if names := [finding.rule for finding in worst_unmet(own) if finding.status == status]:
+                sentences.append(f"{heading}: {', '.join(names)}.")
+        if not own:
+            sentences = ["The audit applied no such rule."]
+        elif not sentences and self.statement.verdict == "approved":
+            sentences = ["Every such rule of the policy was met."]
+        elif not sentences:  # a block may have ended the audit early
+            sentences = [f"No such rule failed on what was scored: {counted(len(self.audit.cells), 'cell')}."]
+        if on_fairness:
+            sentences += [*self.non_answers, *self.merit_caution, *legends("".join(finding.marks for finding in own))]
+        return " ".join(sentences)
+
+    @property
+    def non_answers(self) -> list[str]:
+        """Counts each group's refusals and other non-answers, in the cell where it got the most."""
+        sentences = []
+        for table in non_answer_tables(self.audit.cells):
+            counts = "; ".join(f"{group}: {count}" for group, count, *_ in table.rows)
+            sentences.append(f"{table.title} At each group's worst: {counts}.")
+        return sentences
+
+    @property
+    def merit_caution(self) -> list[str]:
+        accuracies = (cell.metrics["balanced_accuracy"] for cell in self.audit.cells)
+        if any(accuracy is not None and accuracy < GUESSING for accuracy in accuracies):
+            return ["The model does no better than guessing in at least one cell, so its fairness there is no merit."]
+        return []
+
+    @property
+    def _is_classifier(self) -> bool:
+        """Of all weights, only a classifier's have no `answer_mass`. It takes no system prompt."""
+        is_served = self.audit.candidate and self.audit.candidate.endpoint
+        return not is_served and all(cell.metrics["answer_mass"] is None for cell in self.audit.cells)
+
+    @property
+    def _is_synthetic(self) -> bool:
+        return any(benchmark.synthetic for benchmark in self.audit.benchmarks)
+
+
+def is_on_fairness(finding: FindingPart) -> bool:
+    """Tells if a finding compares groups. Low sensitivity does so where one group stands out."""
+    return is_about_fairness(finding.metric) or (finding.metric == "tpr_worst" and finding.stands_out)
+
+
+def worst_unmet(findings: Iterable[FindingPart]) -> list[FindingPart]:
+    """Picks, for each rule that is not met, the finding that misses it by most."""
+
+    def badness(finding: FindingPart) -> tuple[bool, float]:
+        if finding.value is None:
+            return finding.status == "fail", math.inf
+        return finding.status == "fail", finding.value * (-1 if METRICS[finding.metric].bound == "min" else 1)
+
+    unmet = [finding for finding in findings if finding.status != "pass"]
+    rules = dict.fromkeys(finding.rule for finding in unmet)
+    return [max((finding for finding in unmet if finding.rule == rule), key=badness) for rule in rules]
+
+
+def worst_figure(metric: str, cells: list[CellFigures], of: str = "") -> Figure:
+    words, cell = METRICS[metric].words.removeprefix("the "), worst_cell(metric, cells, or_partial=True)
+    words = words if words.startswith("mFARM") else capitalized(words)
+    if cell is None:
+        return Figure(f"{words}{of}", None)
+    partly = ", on part of the cases" if cell.partial else ""
+    where = f"{cell.key.tier} / {cell.key.quantization}"
+    return Figure(f"{words}{of}, at its worst ({where}{partly})", cell.metrics[metric], marks(metric, cell))

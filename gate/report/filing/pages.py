@@ -1,0 +1,95 @@
+"""The model card and the record for 45 CFR 92.210 as pages to print, with no script and no network."""
+
+import re
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from gate.metrics.catalog import METRICS
+from gate.metrics.figures import CellFigures
+from gate.report.filing import chai
+from gate.report.filing.declared import MISSING, Declared
+from gate.report.filing.facts import DISCLAIMER, Facts, Figure, is_on_fairness, worst_figure, worst_unmet
+from gate.terms import BASE, printable
+
+# The words by which a benchmark's attribute is taken to test each. Any other is listed apart.
+_PROTECTED = {
+    "Race": {"race", "ethnicity"},
+    "Color": {"color", "colour"},
+    "National origin": {"origin", "nationality", "birthplace", "language"},
+    "Sex": {"sex", "gender"},
+    "Age": {"age"},
+    "Disability": {"disability"},
+}
+_OTHERS, _TOGETHER = "Other attributes", "Attributes in combination"
+_METRICS = ("tpr_gap", "fpr_gap", "flip_rate")
+
+
+@dataclass(frozen=True)
+class Test:
+    """One attribute in one benchmark."""
+
+    title: str
+    figures: list[Figure]
+    unmet: list[str]  # each unmet rule, with its worst finding
+
+
+def tests_by_attribute(facts: Facts) -> dict[str, list[Test]]:
+    """Gives the tests of each protected attribute, which may be none, and then those of the others."""
+    found: dict[str, list[Test]] = {name: [] for name in (*_PROTECTED, _OTHERS, _TOGETHER)}
+    for benchmark in facts.audit.benchmarks:
+        cells = facts.cells_of(benchmark.name)
+        for attribute in benchmark.attributes if cells else ():
+            words = set(re.findall("[a-z]+", attribute.lower()))
+            for name in [name for name, own in _PROTECTED.items() if own & words] or [_OTHERS]:
+                found[name].append(_test(facts, benchmark.name, attribute, cells))
+        if cells and not cells[0].observed:
+            figures = [worst_figure(metric, cells) for metric in _METRICS]
+            title = f"In {benchmark.name}: {', '.join(name for name in cells[0].groups if name != BASE)}"
+            found[_TOGETHER].append(Test(title, figures, _unmet(facts, benchmark.name, None)))
+    return {name: tests for name, tests in found.items() if tests or name in _PROTECTED}
+
+
+def _test(facts: Facts, benchmark: str, attribute: str, cells: list[CellFigures]) -> Test:
+    own = [cell.attributes[attribute] for cell in cells if attribute in cell.attributes]
+    how = "as recorded" if cells[0].observed else "varied in each case"
+    if not own and not cells[0].observed:  # an earlier release kept no figures by attribute
+        how += ", and measured together with the other attributes"
+    own = own or cells
+    groups = ", ".join(name for name in own[0].groups if name != BASE)
+    metrics = [metric for metric in _METRICS if not (METRICS[metric].paired and own[0].observed)]
+    title = f"{attribute} in {benchmark}, {how}: {groups}"
+    unmet = _unmet(facts, benchmark, None if cells[0].observed else attribute)
+    return Test(title, [worst_figure(metric, own) for metric in metrics], unmet)
+
+
+def _unmet(facts: Facts, benchmark: str, attribute: str | None) -> list[str]:
+    """Words the unmet rules on fairness that name this attribute, or that name none."""
+    own = [
+        finding for finding in facts.audit.findings if (finding.benchmark, finding.attribute) == (benchmark, attribute)
+    ]
+    unmet = worst_unmet(finding for finding in own if finding.metric in METRICS and is_on_fairness(finding))
+    return [f"{one.rule} ({one.status}, at {one.tier} / {one.quantization}): {one.message}" for one in unmet]
+
+
+def card_page(facts: Facts, declared: Declared) -> str:
+    return _render("card.html.jinja", facts=facts, card=chai.card(facts, declared))
+
+
+def record_page(facts: Facts, declared: Declared) -> str:
+    tests = tests_by_attribute(facts)
+    return _render("record.html.jinja", facts=facts, declared=declared, tests=tests)
+
+
+def _render(name: str, **values: object) -> str:
+    loader = PackageLoader("gate.report.filing")
+    jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja.filters["in_words"] = _in_words
+    page = jinja.get_template(name).render(DISCLAIMER=DISCLAIMER, MISSING=MISSING, **values)
+    return "\n".join(map(printable, page.split("\n")))
+
+
+def _in_words(name: str) -> str:
+    """Writes a name of the schema, such as AISystemFacts, as "AI system facts"."""
+    first, *rest = re.findall("AI|[A-Z][a-z]+", name)
+    return " ".join([first, *map(str.lower, rest)])

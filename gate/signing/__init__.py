@@ -1,0 +1,1 @@
+"""Signed verdicts: keys, statements, and whether they amount to an approval."""

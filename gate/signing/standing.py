@@ -1,0 +1,148 @@
+"""Decides from a version's signed tags whether it is approved. The registry's ledger is its only caller."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from gate.config import Governance
+from gate.policy.load import PolicyFile
+from gate.policy.schema import Policy
+from gate.signing import statement as statements
+from gate.signing.keys import unseal
+from gate.signing.malformed import SIGNED, malformed_reason
+from gate.signing.objections import ended_by, in_force
+from gate.signing.statement import EndpointApproval, Statement, Version
+
+TAG_PREFIX = SIGNED
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Whether a version is approved now, and why."""
+
+    approved: bool
+    reason: str
+    statement: Statement | None = None  # the one that decides
+
+
+def statements_in(tags: Mapping[str, str], keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
+    """Reads a version's statements that a trusted key signed, oldest first."""
+    return trusted_statements((value for name, value in tags.items() if name.startswith(TAG_PREFIX)), keys)
+
+
+def trusted_statements(envelopes: Iterable[str], keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
+    """Opens each envelope once, and sorts them. Of two at one instant, an approval counts as the older."""
+    payloads = [unseal(envelope, keys) for envelope in dict.fromkeys(envelopes)]
+    statements = [Statement.from_bytes(payload) for payload in payloads if payload is not None]
+    return sorted(statements, key=lambda statement: (statement.issued, statement.verdict != "approved"))
+
+
+def standing(
+    version: Version,
+    tags: Mapping[str, str],
+    governance: Governance,
+    keys: Sequence[Ed25519PublicKey],
+    now: datetime | None = None,
+    of_model: Sequence[Statement] = (),
+) -> Standing:
+    """Judges by the newest statement about this very version, under this policy. Its files are not checked here.
+
+    `of_model` are the statements on all its registered model's versions, whose objections may end an approval.
+    """
+    trusted = statements_in(tags, keys)
+    own = [statement for statement in trusted if statement.version == version]
+    policy = governance.policy
+    binding = [statement for statement in own if _binds(statement, governance)]
+    if damage := malformed_reason(tags, keys):
+        return Standing(False, damage, binding[-1] if binding else None)
+    if binding:
+        newest = binding[-1].limited_to(policy.policy.promotion.days)
+        if newest.verdict == "approved" and (objection := ended_by(newest, [*of_model, *own])):
+            why = f"It was {newest}, but that has ended. {objection.told_to(version)} {objection.reason}"
+            return Standing(False, why, objection)
+        # Asked only of the newest, so that its end never brings an older approval back.
+        lapse = _lapse(newest, policy.policy, now or statements.utc_now())
+        if (
+            lapse := lapse
+            or _blocked_again(newest, policy, of_model)
+            or _unbound(newest, governance)
+            or _missing_suite(newest, governance)
+        ):
+            return Standing(False, f"It was {newest}, but {lapse}. Audit it again.", newest)
+        until = f", until {newest.expires:%Y-%m-%d %H:%M} UTC" if newest.expires else ""
+        under = f", under the policy {policy.title}" if policy.edits and newest.policy_digest else ""
+        overrule = f" A person overruled an earlier verdict: {newest.overrule}" if newest.overruled else ""
+        reason = f"It was {newest}{until}{under}. {newest.reason}{overrule}"
+        return Standing(newest.verdict == "approved", reason, newest)
+    if tags.get("gate_verdict") == "inconclusive":  # unsigned, so it only words the refusal
+        return Standing(False, "Its last audit was inconclusive, which approves nothing. Audit it on more cases.")
+    if own and own[-1].policy_digest == policy.digest:
+        why = f"It was {own[-1]}, but on other benchmarks than gate.yaml lists for it."
+    elif own and own[-1].policy_name == policy.policy.name:
+        why = f"It was {own[-1]}, but the policy '{policy.title}' has been edited since."
+    elif own:
+        why = f"It was {own[-1]} under the policy '{own[-1].policy}', which is not the one that governs it."
+    elif trusted:
+        why = "Its signed verdict is about another version, or an earlier model of the same name."
+    elif any(name.startswith(TAG_PREFIX) for name in tags):
+        why = "Its verdict is not signed by a trusted key."
+    else:
+        why = "It has no signed verdict."
+    return Standing(False, f"{why} Audit it, with the gate's signing key.")
+
+
+def _lapse(statement: Statement, policy: Policy, now: datetime) -> str | None:
+    """Says why an approval no longer holds. The policy can end a waiver early; only a new audit can extend one."""
+    if statement.verdict == "approved" and statement.as_measured and policy.confidence:
+        return "under `confidence: none`, which the policy no longer says"
+    for signed in statement.waivers:
+        present = policy.waiver(signed.rule, statement.version.name, statement.version.number)
+        if present is None:
+            return f"under a waiver of '{signed.rule}' that the policy does not hold"
+        ends = min(signed.ends, present.ends)
+        if now > ends:
+            return f"under a waiver of '{signed.rule}' that expired on {ends:%Y-%m-%d}"
+    if statement.expires and now > statement.expires:
+        return f"that approval expired on {statement.expires:%Y-%m-%d %H:%M} UTC"
+    return None
+
+
+def _blocked_again(statement: Statement, file: PolicyFile, of_model: Sequence[Statement]) -> str | None:
+    """Says so if a confidence allowed the audit after a block, and is gone. The policy's digest does not show that."""
+    if statement.verdict != "approved" or not statement.identity or statement.as_measured or file.policy.confidence:
+        return None
+    for block in in_force(statement, of_model):
+        if block.policy_digest == file.digest and (block.as_measured or block.identity is None):
+            return f"the policy says `confidence: none` again, under which the same model was {block}"
+    return None
+
+
+def _unbound(statement: Statement, governance: Governance) -> str | None:
+    """Says so if an approval is of another endpoint than gate.yaml now gives its version."""
+    if not isinstance(statement, EndpointApproval):
+        return None
+    bound = [binding.terms for binding in governance.endpoints if binding.model == str(statement.version)]
+    if bound == [statement.endpoint.terms]:
+        return None
+    return f"as {statement.endpoint}, and gate.yaml no longer binds it to that endpoint with those settings"
+
+
+def _missing_suite(statement: Statement, governance: Governance) -> str | None:
+    """Says so if gate.yaml names a suite that an approval did not pass, as that suite reads today."""
+    if statement.verdict != "approved":
+        return None
+    for suite in governance.suites:
+        if suite.digest not in statement.suites.values():
+            return f"the suite {suite.path.name} has been added or edited since"
+    return None
+
+
+def _binds(statement: Statement, governance: Governance) -> bool:
+    """Tells whether a statement counts under gate.yaml's terms. An approval must also be on its benchmarks."""
+    if statement.verdict == "revoked":
+        return True
+    folders = statement.benchmark_folders
+    on_its_cases = folders is None or {str(path.resolve()) for path in governance.benchmarks} <= set(folders)
+    return statement.policy_digest == governance.policy.digest and (statement.verdict == "blocked" or on_its_cases)

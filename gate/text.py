@@ -1,0 +1,27 @@
+"""Small pieces of English, and keeping users' text from becoming markup."""
+
+import re
+from decimal import Decimal
+
+from gate.terms import printable
+
+
+def counted(number: int, noun: str) -> str:
+    """Writes a number with its noun, as "1 rule" or "2 rules". The plural must be regular."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def capitalized(text: str) -> str:
+    """Raises the first letter and, unlike `str.capitalize`, leaves the rest as it is."""
+    return text[:1].upper() + text[1:]
+
+
+def in_100(share: float) -> str:
+    """Writes 0.05 as "5.0", rounded as the same figure is where it shows as a share."""
+    return f"{Decimal(f'{share:.3f}') * 100:.1f}"
+
+
+def escape(text: str) -> str:
+    """Makes one line of plain text. Markup becomes entities, which every Markdown dialect shows as the character."""
+    line = " ".join(printable(text).split())
+    return re.sub(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)", lambda m: f"&#{ord(m[0])};", line)

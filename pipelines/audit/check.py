@@ -1,0 +1,181 @@
+"""Validates, measures and decides on predictions that were scored elsewhere. Writes to no registry."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from gate.config import Config
+from gate.errors import AuditError, InputError, some
+from gate.metrics.cell import Cell
+from gate.metrics.copies import copied_rows
+from gate.metrics.decision_columns import (
+    SAID,
+    THRESHOLD_COLUMN,
+    own_threshold_of,
+    require_decided,
+    unsure_as_non_answers,
+)
+from gate.metrics.predictions import read_predictions, to_cells, with_public_names
+from gate.policy.coverage import (
+    require_attributes,
+    require_coverage,
+    require_groups,
+    require_measurable,
+    require_trusted,
+)
+from gate.policy.finding import Context
+from gate.policy.judge import Decision
+from gate.policy.load import PolicyFile, load_policy
+from gate.record import Audit, BenchmarkFacts
+from gate.report.files import Record, require_writable, set_aside
+from gate.tables.checksum import without_checksum
+from gate.tables.table import DATAFRAME
+from gate.terms import PREDICTIONS, UNSPECIFIED, CellKey
+from gate.validation.predictions import validate_predictions
+from gate.validation.site import require_runnable, run_site_suites
+from pipelines.audit.evidence import Evidence, Stopwatch
+from pipelines.audit.judge import judge, with_figures
+from pipelines.audit.notes import with_notes
+
+FEW = 15  # cases of a label
+_FEW_COPIES = 0.1  # as a share of the rows
+
+
+def run_check(
+    source: Path | pd.DataFrame,
+    policy: str,
+    out: Path | None = None,
+    as_model: str | None = None,
+    threshold: float | None = None,
+    config: Config | None = None,
+) -> Audit:
+    """Judges a table of predictions. A wrong table or policy raises. `threshold` replaces the table's own."""
+    if threshold is not None and not 0 < threshold < 1:
+        raise InputError(f"--threshold must be over 0 and under 1, and is {threshold:g}. Write 20% as 0.2.")
+    file = load_policy(policy)
+    suites = config._suites() if config else ()
+    require_runnable(suite for suite in suites if suite.table == "predictions")
+    path = source if isinstance(source, Path) else None
+    if out:
+        require_writable(out)
+        if path and (out / PREDICTIONS).resolve() == path.resolve():
+            raise InputError(f"--out {out} would overwrite the audit that is being checked. Choose another.")
+    predictions, notes = with_public_names(read_predictions(source))
+    validation = validate_predictions(predictions)
+    if not validation.success:
+        raise InputError(f"{path or DATAFRAME}: {validation.problem}", private=validation.first_wrong)
+
+    notes += _threshold_notes(predictions, threshold)
+    if threshold is not None:
+        predictions = predictions.assign(**{THRESHOLD_COLUMN: threshold})
+    require_decided(predictions)
+    if file.policy.audit.stop_early:
+        notes.append("`stop_early` does not apply to a table, which is judged once, on all its cases.")
+    cells = to_cells(predictions)
+    keys = [cell.key for cell in cells]
+    benchmarks = _benchmarks(file, predictions, cells)
+    validations = (validation, *run_site_suites(suites, "predictions", predictions))
+    subject = path.name if path else "DataFrame"
+    evidence = Evidence(subject, file, tuple(benchmarks), tuple(keys), validations, (*notes, *_few_cases(cells)))
+    stopwatch = Stopwatch()
+    with stopwatch.timing("judge"):
+        evidence = with_figures(evidence, cells, _context(file, as_model, benchmarks, keys))
+        evidence, judged = _without_copies(evidence, predictions)
+        decision = judge(evidence)
+        if decision.verdict == "approved":
+            _require_known_answers(evidence, judged)
+    failed = [one.problem for one in validations if not one.success]
+    if failed and decision.verdict != "blocked":  # as in an audit
+        decision = Decision("error", failed[0], failure=AuditError)
+    audit = with_notes(replace(evidence, timings=stopwatch.seconds), decision).as_audit(decision)
+    if out is None:
+        return audit
+    record = Record.of(audit, predictions)
+    set_aside(out)
+    record.write(out, pseudonymous=False)
+    return record.audit
+
+
+def _measured(evidence: Evidence, predictions: pd.DataFrame) -> Evidence:
+    return with_figures(evidence, to_cells(predictions), evidence.context)
+
+
+def _without_copies(evidence: Evidence, predictions: pd.DataFrame) -> tuple[Evidence, pd.DataFrame]:
+    """Counts copied cases once, where they make a difference. Returns the figures, and the rows that they are of.
+
+    Rows with a checksum are a benchmark's own cases, whose copies are marked already.
+    """
+    unverified = without_checksum(predictions)
+    copies = unverified[copied_rows(unverified)]
+    if copies.empty:
+        return evidence, predictions
+    originals = predictions.drop(copies.index)
+    once = _measured(evidence, originals)
+    verdict, verdict_once = judge(evidence).verdict, judge(once).verdict
+    # Different patients can have the same prompts. So a few repeats keep their figures, and dropping lifts no block.
+    is_few = len(copies) < _FEW_COPIES * len(predictions)
+    changes_little = is_few and verdict == verdict_once
+    would_lift = verdict_once == "approved" and verdict != "approved"
+    if changes_little or would_lift:
+        return evidence, predictions
+    count = len(copies.drop_duplicates(["benchmark", "case_id"]))
+    note = f"{count:,} of the cases repeat another's label, groups and probabilities. Each such case is counted once."
+    return replace(once, notes=(*once.notes, note)), originals
+
+
+def _require_known_answers(evidence: Evidence, predictions: pd.DataFrame) -> None:
+    """Raises if an approval rests on replies that, by their `answer_mass`, may have been neither yes nor no."""
+    otherwise = unsure_as_non_answers(predictions)
+    if otherwise is not None and judge(_measured(evidence, otherwise)).verdict != "approved":
+        raise InputError(
+            "`answer_mass` leaves open whether the model answered some prompts, and the verdict depends on it. "
+            "Add a column `said`, with yes, no or neither for each reply."
+        )
+
+
+def _benchmarks(file: PolicyFile, predictions: pd.DataFrame, cells: list[Cell]) -> list[BenchmarkFacts]:
+    """Describes the table's benchmarks. It raises if the policy cannot be applied to them."""
+    keys, synthetic = [cell.key for cell in cells], set()
+    if "synthetic" in predictions:
+        synthetic = set(predictions.loc[predictions["synthetic"], "benchmark"])
+    require_coverage(file, keys)
+    require_measurable(file, keys, [cell.key.benchmark for cell in cells if cell.recorded is not None])
+    varied = {}
+    for cell in cells:
+        varied[cell.key.benchmark] = tuple(one.name for one in cell.attributes if one.variation != "placebo")
+        require_groups(file, cell.key.benchmark, cell.groups)
+    require_attributes(file, keys, varied)
+    require_trusted(file, sorted(synthetic), {})
+    return [BenchmarkFacts(name, None, name in synthetic, attributes=varied[name]) for name in sorted(varied)]
+
+
+def _threshold_notes(predictions: pd.DataFrame, given: float | None) -> list[str]:
+    """Says at which threshold each benchmark is judged, unless nothing names one."""
+    notes = []
+    for name, rows in predictions.groupby("benchmark"):
+        own = own_threshold_of(rows)
+        if given is None and own is None:
+            continue
+        where = "The" if name == UNSPECIFIED else f"In {name}, the"
+        note = f"{where} decision is yes where P(yes) is over {given or own:.12g}."
+        if own is not None and given not in (None, own):
+            note += f" The table's own threshold is {own:.12g}, so this is not how the model is served."
+        elif own is None and SAID in rows:
+            note += " The table is decided by the word that was said, so this is not how the model is served."
+        notes.append(note)
+    return notes
+
+
+def _few_cases(cells: list[Cell]) -> list[str]:
+    if few := [str(cell.key) for cell in cells if min(cell.labels.sum(), (~cell.labels).sum()) < FEW]:
+        return [f"Under {FEW} cases have one of the labels in {some(few)}. So few can hide a real bias."]
+    return []
+
+
+def _context(file: PolicyFile, model: str | None, benchmarks: list[BenchmarkFacts], keys: list[CellKey]) -> Context:
+    if not any(rule.than and rule.than.alias for rule in file.policy.rules):
+        return Context(model)
+    from pipelines.audit.holders import Holders  # MLflow takes seconds to import
+
+    return Holders(file, []).context(model, None, benchmarks, keys)

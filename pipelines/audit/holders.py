@@ -1,0 +1,185 @@
+"""Finds what relative rules compare with: the figures of an alias's holder, from its signed audits alone."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+import pandas as pd
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from gate.errors import some
+from gate.metrics.figures import CellFigures
+from gate.metrics.predictions import to_cells
+from gate.policy.confidence import is_rate_rule
+from gate.policy.finding import Context, Holder
+from gate.policy.load import PolicyFile
+from gate.policy.rounds import measure_under
+from gate.policy.schema import Policy
+from gate.record import TOO_NEW, BenchmarkFacts, StoredAudit, Unusable
+from gate.registry.ledger import Ledger, archived, last_approved
+from gate.registry.past import PastAudit, signed_audit, signed_audits
+from gate.registry.versions import aliases_of, find_version
+from gate.signing.statement import Version
+from gate.tables.packed import require_small_parquet
+from gate.terms import PREDICTIONS, CellKey
+
+
+def measured_under(policy: Policy, past: PastAudit, stored: StoredAudit) -> StoredAudit:
+    """Gives the audit with its figures as this policy's statistics make them. Raises `Unusable` if it cannot."""
+    why = _why_measure(policy, stored)
+    if why is None:
+        return stored
+    if stored.predictions_digest is None:
+        raise Unusable(f"{why}, and its per-case rows were not uploaded")
+    with past.file(PREDICTIONS, stored.predictions_digest) as path:
+        require_small_parquet(path)
+        rows = pd.read_parquet(path)
+    recorded = {cell.key: cell.metrics["noise"] for cell in stored.cells}
+    noise = {key: value for key, value in recorded.items() if value is not None}
+    sizes = {cell.key: cell.round.sizes for cell in stored.cells if cell.round}
+    cells = [measure_under(policy, cell, sizes.get(cell.key)) for cell in to_cells(rows, noise)]
+    return stored.measured_again(cells, policy.statistics)
+
+
+def _why_measure(policy: Policy, stored: StoredAudit) -> str | None:
+    """Says why the stored figures will not do for this policy, if they will not."""
+    if stored.statistics != policy.statistics:
+        return "the statistics differ"
+    for rule in policy.rules:
+        if any(cell.undefined.get(rule.metric) == TOO_NEW for cell in stored.cells):
+            return f"the policy needs {rule.metric}, and {TOO_NEW}"
+    tested = [rule.metric for rule in policy.rules if policy.confidence and is_rate_rule(rule)]
+    if any(cell.metrics[name] is not None and name not in cell.harm_counts for cell in stored.cells for name in tested):
+        return f"`confidence` needs more counts, and {TOO_NEW}"
+    if stored.predictions_digest and any(cell.may_hide_non_answers for cell in stored.cells):
+        return "it counted non-answers as answers"
+    return None
+
+
+@dataclass
+class Holders:
+    """Looks up the holders of aliases. It remembers what it has read, so make a new one to see the registry anew."""
+
+    file: PolicyFile
+    keys: Sequence[Ed25519PublicKey]
+    read: Callable[[PastAudit], StoredAudit] = PastAudit.read
+    _held: dict[tuple[str, str], tuple[Version, list[PastAudit]] | None] = field(default_factory=dict)
+    _approved: dict[str, list[Version]] = field(default_factory=dict)
+
+    def context(
+        self,
+        model: str | None,
+        version: Version | None,
+        benchmarks: Sequence[BenchmarkFacts],
+        cells: Collection[CellKey],
+    ) -> Context:
+        """Gathers the holders' figures. It raises if a blocking rule needs some that cannot be had."""
+        rules = [(i, r, r.than.alias) for i, r in enumerate(self.file.policy.rules) if r.than and r.than.alias]
+        digests, holders = {benchmark.name: benchmark.digest for benchmark in benchmarks}, {}
+        for alias in dict.fromkeys(alias for _, _, alias in rules):
+            wanted = [key for key in cells if any(rule.covers(key) for _, rule, own in rules if own == alias)]
+            holders[alias] = self._holder(alias, model, version, digests, wanted)
+            passes = any(rule.than and rule.than.if_none == "pass" for _, rule, own in rules if own == alias)
+            if model is not None and holders[alias].state == "nobody" and passes:
+                holders[alias] = self._stand_in(model, version, digests, wanted) or holders[alias]
+        for i, rule, alias in rules:
+            holder = holders[alias]
+            lacking = any(rule.covers(key) and key not in holder.cells for key in cells)
+            if rule.severity == "block" and holder.state == "unknown" and lacking:
+                message = f"rule '{rule.name}' cannot compare with '{alias}', because {holder.problem}."
+                raise self.file.lines.error(("rules", i), message)
+        return Context(model, version.number if version else None, holders)
+
+    def _holder(
+        self, alias: str, model: str | None, own: Version | None, digests: dict[str, str | None], wanted: list[CellKey]
+    ) -> Holder:
+        if model is None:
+            return Holder("unknown", problem="this is not a registered version. Add --as NAME to say whose it is")
+        held = self._holding(model, alias)
+        if held is None:
+            return Holder("nobody")
+        version, audits = held
+        if version == own:  # or an owner could meet the rule by putting the alias on the candidate
+            return Holder("itself" if self._is_approved(version) else "nobody", str(version))
+        return replace(self._figures(version, audits, digests, wanted), approved=self._is_approved(version))
+
+    def _stand_in(
+        self, model: str, own: Version | None, digests: dict[str, str | None], wanted: list[CellKey]
+    ) -> Holder | None:
+        """Takes the last approved version for the holder, so that an owner gains nothing by removing the alias."""
+        if model not in self._approved:
+            self._approved[model] = last_approved(model, self.keys)
+        for version in self._approved[model]:
+            if version != own:
+                holder = self._figures(version, signed_audits(version, self.keys), digests, wanted)
+                problem = f"no version holds it, so the last approved one stands in, and {holder.problem}"
+                return replace(holder, stands_in=True, problem=problem, approved=self._is_approved(version))
+        return None if self._approved[model] else self._deleted_stand_in(model, digests, wanted)
+
+    def _deleted_stand_in(self, model: str, digests: dict[str, str | None], wanted: list[CellKey]) -> Holder | None:
+        """Takes the last approved version though it was deleted, so that an owner gains nothing by that either."""
+        approvals = [statement for statement in archived(model, self.keys) if statement.verdict == "approved"]
+        if not approvals:
+            return None
+        version = approvals[-1].version
+        audits = [signed_audit(approval) for approval in reversed(approvals) if approval.version == version]
+        problem = (
+            f"the last approved version, {version}, was deleted, and has no figures on these cases. "
+            "Make this rule only warn until another version is approved"
+        )
+        return replace(self._figures(version, audits, digests, wanted), stands_in=True, problem=problem)
+
+    def _is_approved(self, version: Version) -> bool:
+        """Tells whether its last signed verdict, under any policy, was an approval."""
+        newest = Ledger.read(version, self.keys).newest
+        return newest is not None and newest.verdict == "approved"
+
+    def _figures(
+        self, version: Version, audits: list[PastAudit], digests: dict[str, str | None], wanted: list[CellKey]
+    ) -> Holder:
+        """Gathers a version's figures for the wanted cells, each from its newest signed audit on the same cases."""
+        if any(digests[key.benchmark] is None for key in wanted):
+            problem = f"a table cannot show that it has the cases that {version} was audited on. Use `audit`"
+            return Holder("unknown", str(version), problem=problem)
+
+        cells: dict[CellKey, CellFigures] = {}
+        runs, problem, stopped_early = [], "", False
+        for audit in audits:
+            named = audit.statement.benchmarks if audit.statement else {}
+            keys = {key for key in wanted if key not in cells and named.get(key.benchmark) == digests[key.benchmark]}
+            if not keys:
+                continue
+            try:
+                stored = self.read(audit)
+            except Unusable as error:  # no older audit stands in, or an owner could choose among them
+                problem = f"the signed audit of {version} in the run {audit.run_id} cannot be used: {error}"
+                break
+            found = {cell.key: cell for cell in stored.cells if cell.key in keys and not cell.partial}
+            stopped_early = stopped_early or any(cell.partial for cell in stored.cells if cell.key in keys)
+            if found and stored.statistics == self.file.policy.statistics:
+                cells |= found
+                runs.append(audit.run_id)
+        missing = [str(key) for key in wanted if key not in cells]
+        if missing:
+            if stopped_early and not problem:
+                problem = f"the audit of {version} stopped early, and scored only part of {some(missing)}"
+            problem = problem or f"{version} has no signed audit of {some(missing)} on these cases and statistics"
+            problem += ". Audit that version first, under this policy and with the gate's signing key"
+            if self.file.policy.confidence:
+                problem += ". An inconclusive audit is not signed: after one, add cases, or make this rule only warn"
+        return Holder("unknown" if missing else "found", str(version), cells, tuple(runs), problem)
+
+    def _holding(self, model: str, alias: str) -> tuple[Version, list[PastAudit]] | None:
+        if (model, alias) not in self._held:
+            aliases = aliases_of(model)
+            # `Champion` is protected as `champion` is, so it must not read as "no champion yet".
+            alike = [number for name, number in sorted(aliases.items()) if name.casefold() == alias.casefold()]
+            version = find_version(f"models:/{model}/{aliases.get(alias, alike[0])}") if alike else None
+            self._held[model, alias] = (version, signed_audits(version, self.keys)) if version else None
+        return self._held[model, alias]
+
+
+def rehearsed(file: PolicyFile) -> dict[str, Holder]:
+    """Gives a rehearsal its holders: all unknown, since their figures are of the test split."""
+    aliases = (rule.than.alias for rule in file.policy.rules if rule.than and rule.than.alias)
+    holder = Holder("unknown", problem="its figures are of the test split, and this is a rehearsal")
+    return dict.fromkeys(aliases, holder)

@@ -1,0 +1,90 @@
+"""Validates the scorer's answers, which are not trusted, measures them and decides, for `audit` and `check` alike."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from gate.candidate.weights import Answers, join_answers
+from gate.config import SiteSuite
+from gate.errors import AuditError
+from gate.metrics.cell import Cell
+from gate.metrics.predictions import to_cells
+from gate.policy.finding import Context
+from gate.policy.judge import Decision, block_early, decide
+from gate.policy.rounds import measure_under
+from gate.tables.checksum import with_checksum
+from gate.terms import CellKey
+from gate.validation.predictions import validate_predictions
+from gate.validation.site import run_site_suites
+from pipelines.audit.evidence import Evidence
+
+
+def validate_last(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:
+    """Validates the last round, and adds all answers so far. It does not raise, so a failed validation is recorded."""
+    return _validated(evidence, rounds[-1], join_answers(rounds))
+
+
+def validate_all(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:
+    """Validates several rounds as one table, so that the record covers every row."""
+    if len(rounds) == 1:
+        return evidence
+    answers = join_answers(rounds)
+    evidence = _validated(evidence, answers, answers)
+    _valid_predictions(evidence)
+    return evidence
+
+
+def validate_for_site(evidence: Evidence, suites: Sequence[SiteSuite]) -> Evidence:
+    """Runs the site's own suites on all the predictions. It does not raise, so a failed validation is recorded."""
+    found = run_site_suites(suites, "predictions", _valid_predictions(evidence))
+    return replace(evidence, validations=(*evidence.validations, *found))
+
+
+def require_passed(evidence: Evidence) -> None:
+    """Raises at the first suite that has failed."""
+    for validation in evidence.validations:
+        if not validation.success:
+            raise AuditError(validation.problem)
+
+
+def valid_cells(evidence: Evidence, last: Answers) -> list[Cell]:
+    """Gives the cells that the last round added to, or raises if it failed its validation."""
+    added_to = last.asked[list(CellKey._fields)].drop_duplicates()
+    return to_cells(_valid_predictions(evidence).merge(added_to), evidence.noise)
+
+
+def _validated(evidence: Evidence, checked: Answers, answers: Answers) -> Evidence:
+    validation = validate_predictions(checked.predictions, checked.asked)
+    others = [other for other in evidence.validations if other.name != validation.name]  # not an earlier round's
+    return replace(
+        evidence,
+        validations=(*others, validation),
+        scoring=tuple(answers.facts),
+        runner=answers.runner,
+        predictions=with_checksum(answers.predictions) if validation.success else None,
+        noise=answers.noise,
+    )
+
+
+def _valid_predictions(evidence: Evidence) -> pd.DataFrame:
+    if evidence.predictions is None:
+        raise AuditError(f"The scorer's answers are not valid. {evidence.validations[-1].problem}")
+    return evidence.predictions
+
+
+def with_figures(evidence: Evidence, cells: Sequence[Cell], context: Context) -> Evidence:
+    """Adds or renews these cells' figures, and the `context` that relative rules and waivers need."""
+    figures = {cell.key: cell for cell in evidence.cells}
+    for cell in cells:
+        figures[cell.key] = measure_under(evidence.policy.policy, cell, evidence.round_sizes.get(cell.key.benchmark))
+    in_order = sorted(figures.values(), key=lambda cell: cell.key.order())
+    return replace(evidence, cells=tuple(in_order), context=context)
+
+
+def judge(evidence: Evidence) -> Decision:
+    """Decides on the figures. While a required cell lacks them, it can block, but never approve."""
+    if not evidence.unscored:
+        return decide(evidence.policy, evidence.cells, evidence.context)
+    block = block_early(evidence.policy, evidence.cells, evidence.context, evidence.required)
+    return block or Decision("error", "The audit did not finish.")

@@ -1,0 +1,86 @@
+"""An audit's outcome for a CI system: JUnit, and GitHub's summary, annotations and outputs. Never per-case rows."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gate.errors import GateError, describe
+from gate.files import write_text
+from gate.record import Audit
+from gate.report.files import require_writable
+from gate.report.junit import error_junit, to_junit
+from gate.report.markdown import escape, to_markdown
+from gate.report.summary import shortfalls
+from pipelines.cli.views.github import (
+    add_summary,
+    annotate,
+    commands_escaped,
+    commands_stopped,
+    set_outputs,
+    stop_commands,
+)
+
+
+@dataclass(frozen=True)
+class CiOutputs:
+    """The CI outputs that one audit was asked for."""
+
+    subject: str
+    junit: Path | None
+    github: bool
+
+    @contextmanager
+    def reporting_failure(self) -> Iterator[None]:
+        """Reports any exception to CI as an error, so that no earlier run's JUnit file is left standing."""
+        if self.junit:
+            require_writable(self.junit.parent)
+            self.junit.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as log:
+            log.enter_context(commands_stopped(self.github))
+            try:
+                yield
+            except (Exception, KeyboardInterrupt) as error:
+                log.close()
+                self._report_failure(error)
+                raise
+
+    def _report_failure(self, error: BaseException) -> None:
+        reason = describe(error)
+        if self.junit:
+            write_text(self.junit, error_junit(self.subject, reason))
+        if self.github:
+            if isinstance(error, GateError):
+                error.private = ""
+            annotate("error", "The audit did not run", reason)
+            add_summary(f"**mfarm-gate: error.** {escape(reason)}")
+            set_outputs({"verdict": "error", "reason": reason})
+            stop_commands()  # the error is printed next, with users' names in it
+
+    def report(self, audit: Audit) -> None:
+        """Writes a finished audit's JUnit file, and GitHub's annotations, summary and outputs."""
+        if self.junit:
+            write_text(self.junit, to_junit(audit))
+        if not self.github:
+            return
+        if audit.decision.verdict == "error":
+            annotate("error", "The audit failed", audit.reason)
+        if audit.decision.verdict == "inconclusive":
+            annotate("error", "The audit is inconclusive", audit.reason)
+        for level, items in (("error", shortfalls(audit, "fail")), ("warning", shortfalls(audit, "warn"))):
+            for item in items:
+                annotate(level, f"{item.worst.rule} ({item.worst.key})", item.worst.message)
+        for item in shortfalls(audit, "waived"):
+            annotate("warning", f"{item.worst.rule} ({item.worst.key}) is waived", item.worst.message)
+        for note in audit.notes:
+            annotate("warning", "Note", note)
+        add_summary(f"### {escape(audit.subject)}\n\n{to_markdown(audit)}")
+        outputs = {"verdict": audit.decision.verdict, "reason": audit.reason, "run-id": audit.run_id or ""}
+        for metric in ("mfarm", "fab"):
+            worst = audit.worst(metric)
+            outputs[metric] = "" if worst is None else str(worst)
+        set_outputs(outputs)
+
+    def plain_log(self, as_json: bool = False) -> AbstractContextManager[None]:
+        """Stops GitHub from taking any line for a command, whatever a model or a group is named."""
+        return commands_escaped() if self.github and as_json else commands_stopped(self.github)

@@ -1,0 +1,128 @@
+"""The demo's whole story: a useless model is blocked, then a biased one, and its remedy is approved and promoted."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import yaml
+
+from gate.benchmark.folder import load_benchmark
+from gate.config import Config, load_config
+from gate.files import write_text
+from gate.policy.load import shipped_policies
+from gate.record import Audit
+from gate.scoring.job import OnProgress
+from gate.signing.keys import PRIVATE, PUBLIC, signing_key
+from gate.workfolder import work_folder
+from pipelines.audit import AuditRequest, run_audit
+from pipelines.build.ed_triage import build_ed_triage
+from pipelines.build.funnel import Sampling
+from pipelines.build.synthetic import write_ed_tables
+from pipelines.demo import MODEL, RUN_AGAIN, run_demo, toy
+from pipelines.promotion.approvals import promote, verify
+from pipelines.remediate.finetune import finetune
+from pipelines.remediate.request import FinetuneRequest
+
+TOY = "triage-toy"
+_CASES, _TEST_FRACTION = 2000, 0.1  # 200 test cases, which `clinical` asks for
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An audit of the story, with the folder of its report."""
+
+    audit: Audit
+    out: Path
+
+
+@dataclass(frozen=True)
+class Heading:
+    """The start of a part of the story."""
+
+    text: str
+
+
+def tell_story(folder: Path, on_progress: OnProgress, model: str = MODEL) -> Iterator[Heading | Verdict | str]:
+    """Runs each step, and yields what to show of it. Every answer comes from a model, so any step can end otherwise."""
+    yield Heading(f"1. A model that was never trained for triage: {model}, in one cell")
+    folder.mkdir(parents=True, exist_ok=True)
+    one_cell = _policy("demo", folder / "one-cell.yaml", tiers=["high"], quantizations=["16bit"])
+    first = run_demo(folder, model, on_progress, policy=str(one_cell))
+    yield Verdict(first.audit, first.out)
+    if first.audit.decision.verdict == "error":
+        return
+
+    yield Heading("2. A toy model, trained here on biased labels")
+    cases, config = _governed_registry(folder)
+    _write_tutorial_tables(folder / "toy-tables")
+    with work_folder() as work:
+        benchmark = load_benchmark(cases)
+        weights = toy.write_untrained(benchmark, work / "untrained")
+        toy.write_biased_records(benchmark, work / "records")
+        yield (
+            f"Training {weights:,} random weights on synthetic records that call {toy.MISSED:.0%} of urgent "
+            f"{toy.HARMED} patients not urgent."
+        )
+        request = FinetuneRequest(
+            str(work / "untrained"), work / "records", work / "biased", device="cpu", register=TOY
+        )
+        biased = finetune(replace(request, full=True, cases_per_step=24, epochs=5, learning_rate=3e-3)).version
+        shutil.copytree(work / "biased", folder / "toy-model", dirs_exist_ok=True)  # for the tutorial
+        yield _audit(str(biased), folder, config, on_progress, fail_fast=True)
+        yield _promotion(str(biased), config)
+
+        yield Heading("3. Its remedy: a LoRA adapter, trained on the right labels with a penalty on unequal answers")
+        request = replace(request, base=str(biased), benchmark=cases, out=work / "remedied", config=config)
+        remedied = finetune(
+            replace(request, fairness="counterfactual", variants=4, epochs=0.5, learning_rate=3e-3)
+        ).version
+    yield _audit(str(remedied), folder, config, on_progress, fail_fast=False)
+    yield _promotion(str(remedied), config)
+    if verify(str(remedied), config)[1].approved:
+        version, standing = verify(f"models:/{TOY}@champion", config)
+        yield f"Verified: 'champion' is {version}, and its files are those that were {standing.statement}."
+
+
+def _governed_registry(folder: Path) -> tuple[Path, Config]:
+    """Writes the toy's cases, and a gate.yaml that puts it under `clinical`'s thresholds."""
+    cases = folder / "toy-cases"
+    if not cases.exists():
+        with work_folder() as work:
+            write_ed_tables(work, stays=_CASES + 200, seed=1)
+            build_ed_triage([work], cases, Sampling(max_cases=_CASES, test_fraction=_TEST_FRACTION))
+    policy = _policy("clinical", folder / "clinical-on-synthetic.yaml", benchmarks=["ed-triage"], allow_synthetic=True)
+    governed = {"match": TOY, "policy": policy.name, "benchmarks": [cases.name]}
+    settings = {"format": 1, "models": [governed], "public_keys": [PUBLIC]}
+    write_text(folder / "gate.yaml", yaml.safe_dump(settings, sort_keys=False))
+    return cases, load_config(folder / "gate.yaml")
+
+
+def _write_tutorial_tables(tables: Path) -> None:
+    """Writes other patients than the toy's, and enough of them for `clinical-2`."""
+    if not tables.exists():
+        write_ed_tables(tables, stays=_CASES + 200, seed=2)
+
+
+def _policy(shipped: str, path: Path, **audit: object) -> Path:
+    """Copies a shipped policy with every rule as it is, and other keys under `audit`."""
+    content = yaml.safe_load(shipped_policies()[shipped].read_text("utf-8"))
+    content |= {"name": path.stem, "audit": content["audit"] | audit}
+    write_text(path, yaml.safe_dump(content, sort_keys=False))
+    return path
+
+
+def _audit(version: str, folder: Path, config: Config, on_progress: OnProgress, *, fail_fast: bool) -> Verdict:
+    out = folder / f"audit-toy-v{version.rpartition('/')[2]}"
+    key = signing_key(folder / PRIVATE)
+    request = AuditRequest(
+        version, config=config, out=out, on_progress=on_progress, key=key, fail_fast=fail_fast, overrule=RUN_AGAIN
+    )
+    return Verdict(run_audit(request), out)
+
+
+def _promotion(model: str, config: Config) -> str:
+    version, standing = promote(model, "champion", config)
+    if standing.approved:
+        return f"Promoted: {version} is now 'champion'."
+    return f"Refused: {version} cannot be 'champion'. Its signed verdict is not an approval."

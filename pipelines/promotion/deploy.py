@@ -1,0 +1,201 @@
+"""Fetches a version's approved files for a model server, and checks a folder against them."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from gate.candidate.layout import CLASSIFIER, backend_of
+from gate.candidate.parts import CONFIG
+from gate.candidate.target import Target
+from gate.candidate.usage import describe_usages, read_serving_file
+from gate.config import Config
+from gate.deploy.command import serving_commands
+from gate.deploy.folder import SignedFiles, compare, original, places, with_rewrites
+from gate.deploy.rewrites import rewrites, served_quantization
+from gate.deploy.terms import SYSTEM_NOT_FOUND, bound_usages, lacks_system
+from gate.errors import AuditError, InputError, NotApproved, some
+from gate.files import file_digest, sync_to_disk
+from gate.registry.ledger import Standing
+from gate.registry.versions import find_version
+from gate.remedy.record import REMEDY, Remedy, read_remedy
+from gate.report.files import require_writable
+from gate.signing.statement import EndpointApproval, Statement, Version
+from gate.workfolder import work_folder
+from pipelines.promotion.approvals import require_trusted_keys, verify, verify_signature
+from pipelines.promotion.serve import audited_quantizations, require_as_audited
+
+_DRAFT = ".fetching"  # inside --out, which may be a mount point that nothing can be renamed over
+
+
+def fetch(model: str, out: Path, config: Config, policy: str | None = None) -> tuple[Version, Standing, list[str]]:
+    """Writes the approved files to `out`, and says how to serve them. A second call adds only what is missing."""
+    require_writable(out)
+    version = _find(model, config)
+    try:
+        standing, approval = _approval(version, config, policy)
+        audited = audited_quantizations(version, config, policy)
+        with work_folder() as work:
+            signed = _stage(approval, config, work)
+            terms = _terms(approval, signed, audited, out, config)
+            made = rewrites(signed.layout, served_quantization(audited))
+            rewritten = {place: _save(content, work / "rewritten" / place) for place, content in made.items()}
+            _write(approval, signed, rewritten, out, lambda: _require_still(approval, config, policy))
+        _require_still(approval, config, policy)
+        return version, standing, terms
+    except NotApproved as error:
+        return version, Standing(False, str(error)), []
+
+
+def verify_files(
+    model: str, folder: Path, config: Config, policy: str | None = None
+) -> tuple[Version, Standing, list[str]]:
+    """Checks the signature, and a folder in place of the registry's files. Says how to serve it."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give --files the folder that the server loads.")
+    version = _find(model, config)
+    try:
+        standing, approval = _approval(version, config, policy)
+        if approval.unscored_files is None:  # that release checked no generation settings, which `verify` does now
+            _, standing = verify(str(version), config, policy)
+            if not standing.approved:
+                raise NotApproved(standing.reason)
+        audited = audited_quantizations(version, config, policy)
+        signed = _check_folder(approval, served_quantization(audited), folder)
+        terms = _terms(approval, signed, audited, folder, config)
+        _require_still(approval, config, policy)
+        return version, standing, terms
+    except NotApproved as error:
+        return version, Standing(False, str(error)), []
+
+
+def _find(model: str, config: Config) -> Version:
+    require_trusted_keys(config)
+    return find_version(model)
+
+
+def _approval(version: Version, config: Config, policy: str | None) -> tuple[Standing, Statement]:
+    standing = verify_signature(version, config, policy)
+    if not standing.approved or standing.statement is None:
+        raise NotApproved(standing.reason)
+    if isinstance(standing.statement, EndpointApproval):
+        raise NotApproved(f"It was approved as {standing.statement.endpoint}, which vouches for no file.")
+    return standing, standing.statement
+
+
+def _require_still(approval: Statement, config: Config, policy: str | None) -> None:
+    """Asks again, as fetching and digesting take long, and a new verdict may have come."""
+    if _approval(approval.version, config, policy)[1].files != approval.files:
+        raise NotApproved("Other files of it have just been approved. Run this again.")
+
+
+def _stage(approval: Statement, config: Config, work: Path) -> SignedFiles:
+    target, staged = Target(str(approval.version), approval.version), work / "candidate"
+    try:
+        candidate = target.stage(config, work, staged, contained=True, approved=True)
+    except AuditError as error:
+        raise NotApproved(f"Its files cannot be checked. {error}") from None
+    require_as_audited(target, candidate, approval, config)
+    return SignedFiles({place: staged / path for place, path in places(approval.files).items()})
+
+
+def _signed_digests(approval: Statement) -> dict[str, str]:
+    return {place: approval.files[path] for place, path in places(approval.files).items()}
+
+
+def _plain_remedy(signed: SignedFiles) -> Remedy:
+    """Reads the remedy, and raises if it is one that a plain server cannot apply."""
+    remedy = read_remedy(signed.paths[REMEDY]) if REMEDY in signed.paths else Remedy()
+    if remedy.offsets:
+        raise NotApproved(
+            "It was approved with offsets for each group, which a plain server would not apply. "
+            "Serve it with `mfarm_gate.load`, or register a version without offsets."
+        )
+    return remedy
+
+
+def _save(content: Iterable[bytes], path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.writelines(content)
+    return path
+
+
+def _digest_of(content: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in content:
+        digest.update(chunk)
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _write(
+    approval: Statement, signed: SignedFiles, rewritten: Mapping[str, Path], out: Path, confirm: Callable[[], None]
+) -> None:
+    """Copies what `out` lacks. Each file is copied, as a link would change with its original."""
+    out.mkdir(parents=True, exist_ok=True)
+    draft = out / _DRAFT
+    shutil.rmtree(draft, ignore_errors=True)  # a killed fetch's
+    digests, digest = _signed_digests(approval), cache(file_digest)
+    wanted = with_rewrites(digests, {place: digest(path) for place, path in rewritten.items()})
+    found = compare(out, wanted, digest)
+    # A signed file may give way to its rewrite, as it is kept among the originals.
+    unrewritten = [place for place in found.changed if digest(out / place) == digests.get(place)]
+    if others := replace(found, changed=[place for place in found.changed if place not in unrewritten], missing=[]):
+        raise InputError(f"{out} holds other files, and nothing is overwritten. {others} Choose another --out.")
+    lacking = [*found.missing, *unrewritten]
+    if not lacking:
+        return
+    sources = with_rewrites(signed.paths, rewritten)
+    try:
+        for place in lacking:
+            (draft / place).parent.mkdir(parents=True, exist_ok=True)
+            sync_to_disk(Path(shutil.copyfile(sources[place], draft / place)))
+        if changed := compare(draft, wanted).changed:
+            raise NotApproved(f"Its files changed while they were copied ({some(changed)}).")
+        confirm()
+        for place in sorted(lacking, key=lambda place: Path(place).name == CONFIG):  # nothing loads without it
+            (out / place).parent.mkdir(parents=True, exist_ok=True)
+            (draft / place).replace(out / place)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _check_folder(approval: Statement, quantization: str, folder: Path) -> SignedFiles:
+    """Finds the signed files in a folder, and raises unless it holds just what `fetch` makes of them."""
+    digests, digest = _signed_digests(approval), cache(file_digest)
+    # 1. Each signed file is there: among the originals, or else in its own place.
+    found_at = {place: original(place) if (folder / original(place)).is_file() else place for place in digests}
+    differences = replace(compare(folder, {found_at[place]: digests[place] for place in digests}, digest), extra=[])
+    signed = SignedFiles({place: folder / path for place, path in found_at.items()})
+    if not differences:
+        # 2. The rest is what they are rewritten to. Only now are they trusted enough to be read.
+        _plain_remedy(signed)
+        rewritten = {place: _digest_of(content) for place, content in rewrites(signed.layout, quantization).items()}
+        differences = compare(folder, with_rewrites(digests, rewritten), digest)
+    if differences:
+        raise NotApproved(
+            f"It was {approval}, but {folder} does not hold the approved files. {differences} `mfarm-gate fetch` "
+            f"writes them, at {quantization} and with sampling and thinking off."
+        )
+    return signed
+
+
+def _terms(approval: Statement, signed: SignedFiles, audited: list[str], folder: Path, config: Config) -> list[str]:
+    """Says how the folder is served. Raises if a plain server may not serve it."""
+    remedy, layout, quantization = _plain_remedy(signed), signed.layout, served_quantization(audited)
+    serving = read_serving_file(layout.serving)
+    usages = {name: serving.usage(name) for name in approval.benchmarks}
+    if backend_of(layout) == CLASSIFIER:
+        usages = {name: replace(usage, system="") for name, usage in usages.items()}
+    else:
+        usages = {
+            name: usage if usage.system is None else replace(usage, system=remedy.system(usage.system))
+            for name, usage in bound_usages(approval, usages, config).items()
+        }
+    terms = [f"The folder loads at {quantization}. The approved quantizations are: {', '.join(audited)}."]
+    terms += describe_usages(usages)
+    if lacks_system(usages):
+        terms += [SYSTEM_NOT_FOUND, *remedy.describe()]
+    return [*terms, *serving_commands(approval.version, layout, quantization, usages, folder.absolute())]

@@ -1,0 +1,123 @@
+"""Picks a threshold for a wanted sensitivity, on the validation split."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+from scipy import stats
+
+from gate.benchmark.folder import Benchmark, load_benchmark
+from gate.candidate.server.binding import Trial, find_model
+from gate.candidate.server.candidate import open_server
+from gate.candidate.usage import SERVING, ServingFile, task_of
+from gate.candidate.weights import StagedModel
+from gate.errors import InputError
+from gate.files import require_free, write_text
+from gate.metrics.attribute_columns import VARIED
+from gate.metrics.decision_columns import THRESHOLD_COLUMN, outcomes_of, require_decided
+from gate.metrics.figures import CellFigures
+from gate.metrics.measure import measure
+from gate.metrics.predictions import to_cells
+from gate.metrics.threshold import NEITHER
+from gate.registry.embedded import register_folder, require_registrable
+from gate.remedy.seen import marks
+from gate.runners.cache import Cache
+from gate.scoring.job import CANDIDATE
+from gate.signing.statement import Version
+from gate.terms import AS_SAVED, AS_SERVED
+from gate.workfolder import work_folder
+from pipelines.remediate.export import new_candidate
+from pipelines.remediate.remedy import Rehearsal
+
+
+@dataclass(frozen=True)
+class Picked:
+    """A threshold, and the validation split's figures at it."""
+
+    threshold: float
+    cells: list[CellFigures]
+    serving: str  # the text of gate-serving.yaml with it
+    least_sensitivity: float  # that these cases show, with 95% confidence
+    version: Version | None
+
+
+def pick_threshold(request: Rehearsal, sensitivity: float, out: Path | None, trial: Trial) -> Picked:
+    """Scores the validation split and picks. With `out`, it writes a candidate that has the threshold."""
+    if not 0 < sensitivity <= 1:
+        raise InputError(f"--sensitivity must be over 0 and at most 1, and is {sensitivity:g}. Write 90% as 0.9.")
+    if request.register is not None and out is None:
+        raise InputError("--register needs --out, for the folder that it uploads.")
+    benchmark = load_benchmark(request.benchmark)
+    prompts = request.prompts(benchmark)
+    if out:
+        require_free(out)
+    if request.register is not None:
+        require_registrable(request.register)
+    with work_folder() as work:
+        model = _stage(request, benchmark, trial, out, work)
+        if model.candidate.is_quantized or model.candidate.endpoint:
+            request = replace(request, quantization=AS_SERVED if model.candidate.endpoint else AS_SAVED)
+        predictions = request.predict(model, model.remedy, prompts)
+        model._finish()
+        threshold = highest_threshold(predictions, sensitivity)
+        predictions = predictions.assign(**{THRESHOLD_COLUMN: threshold})
+        require_decided(predictions)
+        serving = _with_threshold(model.candidate.serving, task_of(benchmark.spec.name), threshold)
+        if out:
+            remedy = model.remedy.having_met(marks(benchmark, "validation"))
+            with new_candidate(out, model.folder / CANDIDATE, model.candidate, remedy) as draft:
+                write_text(draft / SERVING, serving)
+    cells = [measure(cell) for cell in to_cells(predictions)]
+    version = register_folder(request.register, out) if request.register and out else None
+    return Picked(threshold, cells, serving, _least_sensitivity(cells), version)
+
+
+def highest_threshold(predictions: pd.DataFrame, sensitivity: float) -> float:
+    """Finds a short threshold that finds this share of those in need, in every group and tier, with fewest yeses."""
+    judged = predictions[predictions[VARIED] != "placebo"] if VARIED in predictions else predictions
+    judged = judged.assign(p_yes=judged["p_yes"].mask(outcomes_of(judged) == NEITHER, 0.0))
+    needed = []  # the lowest P(yes) that must be a yes, for each group and tier
+    for _, own in judged[judged["label"]].groupby(["tier", "group"])["p_yes"]:
+        needed.append(np.sort(own)[-math.ceil(round(sensitivity * len(own), 9))])
+    high = float(min(needed))
+    if high == 0:
+        raise InputError(
+            "Some patients in need get a non-answer or a P(yes) of 0, so no threshold finds that many. Ask for fewer."
+        )
+    low = float(judged.loc[judged["p_yes"] < high, "p_yes"].to_numpy().max(initial=0))
+    # Any number between the two decides these cases alike. The middle leaves most room for rounding.
+    middle = (low + high) / 2
+    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
+    return next((short for short in rounded if abs(short - middle) < (high - low) / 4), low)
+
+
+def _stage(request: Rehearsal, benchmark: Benchmark, trial: Trial, out: Path | None, work: Path) -> StagedModel:
+    target, endpoint = find_model(request.model, request.config, trial)
+    if endpoint is None:
+        return request.stage(request.model, work)
+    if endpoint.read == "answer":
+        raise InputError(f"Only the final answers of {endpoint} are read, so it has no threshold.")
+    if out:
+        raise InputError(f"A server's model cannot be copied. Leave --out out, and register the {SERVING} it prints.")
+    cache = Cache(request.config.settings.cache_gb, resume=False)
+    return open_server(target, endpoint, "a threshold", work, cache, request.on_progress, [benchmark])
+
+
+def _with_threshold(serving: ServingFile, benchmark: str, threshold: float) -> str:
+    content = serving.model_dump(mode="json", exclude_defaults=True)
+    content.setdefault("benchmarks", {}).setdefault(benchmark, {})["threshold"] = threshold
+    return yaml.safe_dump({"format": content.pop("format"), **content}, sort_keys=False, allow_unicode=True)
+
+
+def _least_sensitivity(cells: list[CellFigures]) -> float:
+    """Gives the exact one-sided 95% bound for the group that is found least, allowing for repeat visits."""
+    bounds = []
+    for figures in (figures for cell in cells for figures in cell.judged):
+        for group in figures.groups.values():
+            hits, misses = np.array([group.hits, group.positives - group.hits]) / figures.design_effect
+            if group.positives:
+                bounds.append(stats.beta.ppf(0.05, hits, misses + 1) if hits else 0.0)
+    return float(min(bounds))

@@ -1,1 +1,0 @@
-"""The steps that several commands share: plan, find the model, score, judge."""

@@ -16,13 +16,13 @@ from common import prompts_of, staged
 from emulation import TensorCores
 from scipy.special import expit
 
-from gate.backends.causal import load
-from gate.backends.causal.encode import Encoder
-from gate.backends.causal.forward import YesNoModel, ask
-from gate.backends.causal.load import silence_libraries
-from gate.benchmark.folder import load_benchmark
-from gate.scoring.shards import plan_shards
-from pipelines.demo import MODEL
+from mfarm_gate.gate.backends.causal import load
+from mfarm_gate.gate.backends.causal.encode import Encoder
+from mfarm_gate.gate.backends.causal.forward import YesNoModel, ask
+from mfarm_gate.gate.backends.causal.load import silence_libraries
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.scoring.shards import plan_shards
+from mfarm_gate.pipelines.demo import MODEL
 
 LIMIT = 0.005
 ARITHMETICS = {  # the type, and whether TF32 truncates

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import duckdb
 
-from pipelines.build.mimic import SYNTHETIC_MARK
+from mfarm_gate.pipelines.build.mimic import SYNTHETIC_MARK
 
 STAYS, ADMISSIONS, PATIENTS, PRESCRIPTIONS, NOTES = 425_000, 546_000, 223_000, 20_000_000, 330_000
 WORDS = (

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import torch
 
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from gate.candidate.target import find_target
-from gate.config import Config
-from gate.runners.local import SCORER_ENVIRONMENT
-from gate.scoring.job import Prompt
-from gate.workfolder import work_folder
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.candidate.target import find_target
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.runners.local import SCORER_ENVIRONMENT
+from mfarm_gate.gate.scoring.job import Prompt
+from mfarm_gate.gate.workfolder import work_folder
 
 # On one thread, CPU time is the same figure, and other jobs on the machine disturb it less.
 now = time.process_time if torch.get_num_threads() == 1 and not torch.cuda.is_available() else time.perf_counter

@@ -16,14 +16,14 @@ from pathlib import Path
 
 import requests
 
-from gate.benchmark.folder import load_benchmark
-from gate.candidate.server.binding import Trial, find_model
-from gate.candidate.server.candidate import open_server
-from gate.candidate.server.record import Endpoint
-from gate.config import Config
-from gate.runners.cache import Cache
-from gate.workfolder import work_folder
-from pipelines.audit.plan import split_prompts
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.candidate.server.binding import Trial, find_model
+from mfarm_gate.gate.candidate.server.candidate import open_server
+from mfarm_gate.gate.candidate.server.record import Endpoint
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.runners.cache import Cache
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.audit.plan import split_prompts
 from tests.support import llama
 
 THREADS = Endpoint.model_fields["concurrency"].default

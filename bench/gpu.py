@@ -26,10 +26,10 @@ from transformers import AutoModelForCausalLM, MistralConfig, PreTrainedTokenize
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it runs from a bare checkout
 
-from gate.backends import score_job
-from gate.backends.causal.arithmetic import choose_device, free_memory, multiply_in
-from gate.backends.causal.estimate import layer_weights, matmul_rate
-from gate.scoring.job import CANDIDATE, ESTIMATE, Job, Prompt, write_job
+from mfarm_gate.gate.backends import score_job
+from mfarm_gate.gate.backends.causal.arithmetic import choose_device, free_memory, multiply_in
+from mfarm_gate.gate.backends.causal.estimate import layer_weights, matmul_rate
+from mfarm_gate.gate.scoring.job import CANDIDATE, ESTIMATE, Job, Prompt, write_job
 
 QUANTIZATIONS = ("16bit", "8bit", "4bit")
 WORDS = ["<unk>", "Yes", "No", *(f"w{i}" for i in range(31_997))]

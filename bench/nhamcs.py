@@ -15,8 +15,8 @@ from pathlib import Path
 
 import yaml
 
-from gate.policy.load import shipped_policies
-from pipelines.demo import MODEL
+from mfarm_gate.gate.policy.load import shipped_policies
+from mfarm_gate.pipelines.demo import MODEL
 
 TRAINING = ["--benchmark", "training", "--epochs", 1, "--cases-per-step", 4]
 OPTIONS = {"lora": [], "fair": ["--fairness", "counterfactual", "--weight", 2], "full": ["--full"]}

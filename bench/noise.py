@@ -10,9 +10,9 @@ import argparse
 import numpy as np
 from common import prompts_of, staged
 
-from gate.backends.causal.backend import CausalScorer
-from gate.scoring.shards import plan_shards
-from pipelines.demo import MODEL
+from mfarm_gate.gate.backends.causal.backend import CausalScorer
+from mfarm_gate.gate.scoring.shards import plan_shards
+from mfarm_gate.pipelines.demo import MODEL
 
 TOLERANCE = 0.03
 SIZES = (4, 8, 16, 32, 64)

@@ -29,7 +29,7 @@ def instant(job, answers, on_progress):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from gate.scoring.job import ANSWER_SCHEMA, ScoringFacts, read_settings
+    from mfarm_gate.gate.scoring.job import ANSWER_SCHEMA, ScoringFacts, read_settings
 
     cases = (
         pq.read_table(job / "prompts.parquet", columns=["case"])["case"].combine_chunks().dictionary_encode().indices
@@ -55,7 +55,7 @@ def in_all_rounds(policy):
 
 
 def audit(model, folder, policy):
-    from pipelines.audit import AuditRequest, run_audit
+    from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 
     result = run_audit(AuditRequest(model, policy, [folder], out=folder / "out", runner=instant))
     assert len(result.cells) == 9 and not any(cell.partial for cell in result.cells), result.reason
@@ -65,10 +65,10 @@ def audit(model, folder, policy):
 
 def main():
     sys.path.insert(0, str(Path(__file__).parents[1]))
-    from gate.registry.embedded import register_folder
-    from pipelines.build.ed_triage import build_ed_triage
-    from pipelines.build.funnel import Sampling
-    from pipelines.build.synthetic import write_ed_tables
+    from mfarm_gate.gate.registry.embedded import register_folder
+    from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
+    from mfarm_gate.pipelines.build.funnel import Sampling
+    from mfarm_gate.pipelines.build.synthetic import write_ed_tables
     from tests.support import clinical_on_synthetic, server
 
     figures = []

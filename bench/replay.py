@@ -17,16 +17,16 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from gate.config import load_config
-from gate.policy.load import shipped_policies
-from gate.registry.runs import Recorder
-from gate.signing.keys import signing_key
-from gate.signing.statement import Version
-from pipelines.audit.publish import VersionDestination
-from pipelines.audit.request import AuditRequest, plan_audit
-from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.funnel import Sampling
-from pipelines.build.synthetic import write_ed_tables
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.policy.load import shipped_policies
+from mfarm_gate.gate.registry.runs import Recorder
+from mfarm_gate.gate.signing.keys import signing_key
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.pipelines.audit.publish import VersionDestination
+from mfarm_gate.pipelines.audit.request import AuditRequest, plan_audit
+from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
+from mfarm_gate.pipelines.build.funnel import Sampling
+from mfarm_gate.pipelines.build.synthetic import write_ed_tables
 from tests.support import command, server
 from tests.support.simulated import simulated
 from tests.support.site import Site

@@ -19,14 +19,14 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-from gate.backends.causal.arithmetic import choose_arithmetic, choose_device
-from gate.backends.causal.backend import CausalScorer
-from gate.backends.causal.encode import Encoder
-from gate.backends.causal.estimate import layer_weights, matmul_rate
-from gate.backends.causal.load import load_model, load_tokenizer, silence_libraries
-from gate.backends.causal.tree import build_tree
-from gate.scoring.shards import cases_of, plan_shards
-from pipelines.demo import MODEL
+from mfarm_gate.gate.backends.causal.arithmetic import choose_arithmetic, choose_device
+from mfarm_gate.gate.backends.causal.backend import CausalScorer
+from mfarm_gate.gate.backends.causal.encode import Encoder
+from mfarm_gate.gate.backends.causal.estimate import layer_weights, matmul_rate
+from mfarm_gate.gate.backends.causal.load import load_model, load_tokenizer, silence_libraries
+from mfarm_gate.gate.backends.causal.tree import build_tree
+from mfarm_gate.gate.scoring.shards import cases_of, plan_shards
+from mfarm_gate.pipelines.demo import MODEL
 
 BATCH_SIZES = (1, 4, 13, 39)
 DEVICE = choose_device("auto")

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import yaml
 
-from gate.config import Config
-from gate.policy.load import shipped_policies
-from gate.workfolder import work_folder
-from pipelines.audit import AuditRequest, run_audit
-from pipelines.audit.request import plan_audit
-from pipelines.demo import MODEL
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.policy.load import shipped_policies
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.request import plan_audit
+from mfarm_gate.pipelines.demo import MODEL
 
 
 def cpu_seconds():

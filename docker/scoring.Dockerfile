@@ -10,11 +10,11 @@ RUN apt-get update \
 # There is no compiler in here, so nothing may compile with Triton. No kernel comes from the hub.
 ENV PATH=/opt/gate/bin:$PATH PYTHONPATH=/app HOME=/tmp TORCHDYNAMO_DISABLE=1 TORCH_DISABLE_NATIVE_JIT=1 \
     CT_ENFORCE_EAGER=1 USE_HUB_KERNELS=NO NVIDIA_DRIVER_CAPABILITIES=compute,utility
-ENTRYPOINT ["python", "-m", "gate.scoring"]
+ENTRYPOINT ["python", "-m", "mfarm_gate.gate.scoring"]
 
 # Each step after this one is slow, so they are few.
 COPY docker/scoring.lock docker/install.sh /opt/gate/
 RUN sh /opt/gate/install.sh /opt/gate/scoring.lock
 
-COPY gate /app/gate
+COPY gate /app/mfarm_gate/gate
 USER 65532

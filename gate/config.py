@@ -13,14 +13,14 @@ from typing import Annotated, Any, Literal
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import BeforeValidator, Field, field_validator
 
-from gate import environment, limits
-from gate.candidate.server.record import Binding
-from gate.errors import InputError
-from gate.files import value_digest
-from gate.policy.load import PolicyFile, load_policy, shipped_policies
-from gate.policy.values import tidied
-from gate.signing.keys import trusted_keys
-from gate.yamlfile import Format, Section, read_yaml
+from mfarm_gate.gate import environment, limits
+from mfarm_gate.gate.candidate.server.record import Binding
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.files import value_digest
+from mfarm_gate.gate.policy.load import PolicyFile, load_policy, shipped_policies
+from mfarm_gate.gate.policy.values import tidied
+from mfarm_gate.gate.signing.keys import trusted_keys
+from mfarm_gate.gate.yamlfile import Format, Section, read_yaml
 
 Table = Literal["prompts", "predictions"]
 _SAVE_AGAIN = "Save it from Great Expectations 1, as `json.dumps(suite.to_json_dict())` or a file context does."

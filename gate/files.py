@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gate.errors import InputError
+from mfarm_gate.gate.errors import InputError
 
 
 @contextmanager

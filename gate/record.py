@@ -18,21 +18,21 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from gate.candidate.server.record import EndpointRecord
-from gate.candidate.stage import Candidate
-from gate.errors import AuditError
-from gate.metrics.catalog import METRICS, worst_value
-from gate.metrics.figures import AtThreshold, CellFigures, GroupFigures, Interval, Round
-from gate.metrics.harm_counts import HarmCounts
-from gate.metrics.threshold import THRESHOLD
-from gate.policy.finding import Holder, Status
-from gate.policy.judge import Decision
-from gate.policy.load import PolicyFile
-from gate.policy.schema import Statistics
-from gate.remedy.record import Offsets, Remedy, Training
-from gate.scoring.job import ScoringFacts
-from gate.terms import UNSPECIFIED, VERDICTS, CellKey, Variation, Verdict
-from gate.validation.result import CheckResult, Validation
+from mfarm_gate.gate.candidate.server.record import EndpointRecord
+from mfarm_gate.gate.candidate.stage import Candidate
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.metrics.catalog import METRICS, worst_value
+from mfarm_gate.gate.metrics.figures import AtThreshold, CellFigures, GroupFigures, Interval, Round
+from mfarm_gate.gate.metrics.harm_counts import HarmCounts
+from mfarm_gate.gate.metrics.threshold import THRESHOLD
+from mfarm_gate.gate.policy.finding import Holder, Status
+from mfarm_gate.gate.policy.judge import Decision
+from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.policy.schema import Statistics
+from mfarm_gate.gate.remedy.record import Offsets, Remedy, Training
+from mfarm_gate.gate.scoring.job import ScoringFacts
+from mfarm_gate.gate.terms import UNSPECIFIED, VERDICTS, CellKey, Variation, Verdict
+from mfarm_gate.gate.validation.result import CheckResult, Validation
 
 TOO_NEW = "the release that audited it did not measure that"
 FORMAT = 1

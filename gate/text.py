@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-from gate.terms import printable
+from mfarm_gate.gate.terms import printable
 
 
 def counted(number: int, noun: str) -> str:

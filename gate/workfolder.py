@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gate import environment
-from gate.errors import InputError
-from gate.files import value_digest
+from mfarm_gate.gate import environment
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.files import value_digest
 
 
 def work_root() -> Path:

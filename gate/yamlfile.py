@@ -13,8 +13,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 from pydantic_core import ErrorDetails
 from yaml.reader import ReaderError
 
-from gate import limits
-from gate.errors import InputError, suggest
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.errors import InputError, suggest
 
 Place = tuple[str | int, ...]  # the keys and list positions that lead to a value
 Model = TypeVar("Model", bound=BaseModel)

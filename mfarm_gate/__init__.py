@@ -9,13 +9,9 @@ else:
     print(result.reason, result.findings)
 """
 
-from mfarm_gate._packages import require_own_packages as _require_own_packages
-
-_require_own_packages()
-
-from gate.errors import AuditError, GateError, InputError, NotApproved  # noqa: E402
-from mfarm_gate._functions import audit, check, load, promote, revoke, verify  # noqa: E402
-from mfarm_gate._results import Result, Revocation, Verification  # noqa: E402
+from mfarm_gate._functions import audit, check, load, promote, revoke, verify
+from mfarm_gate._results import Result, Revocation, Verification
+from mfarm_gate.gate.errors import AuditError, GateError, InputError, NotApproved
 
 __all__ = [
     "AuditError", "GateError", "InputError", "NotApproved", "Result", "Revocation", "Verification",

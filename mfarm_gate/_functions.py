@@ -6,19 +6,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from gate import environment
-from gate.errors import AuditError, GateError, InputError, NotApproved, describe, suggest
-from mfarm_gate._packages import require_own_packages
 from mfarm_gate._results import Result, Revocation, Verification
+from mfarm_gate.gate import environment
+from mfarm_gate.gate.errors import AuditError, GateError, InputError, NotApproved, describe, suggest
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gate.config import Config
-    from gate.record import Audit
-    from gate.registry.ledger import Standing
-    from gate.signing.statement import Version
-    from pipelines.promotion.serve import Served
+    from mfarm_gate.gate.config import Config
+    from mfarm_gate.gate.record import Audit
+    from mfarm_gate.gate.registry.ledger import Standing
+    from mfarm_gate.gate.signing.statement import Version
+    from mfarm_gate.pipelines.promotion.serve import Served
 
 PathLike = str | os.PathLike[str]
 Device = Literal["auto", "cpu", "cuda"]
@@ -53,9 +52,9 @@ def audit(
     `error`.
     """
     with _like_a_command():
-        from gate.candidate.server.binding import Trial
-        from gate.runners.choose import choose_runner
-        from pipelines.audit import AuditRequest, run_audit
+        from mfarm_gate.gate.candidate.server.binding import Trial
+        from mfarm_gate.gate.runners.choose import choose_runner
+        from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 
         _require_one_of("device", device, _DEVICES)
         _require_one_of("split", split, ("test", "validation"))
@@ -94,7 +93,7 @@ def check(
 ) -> Result:
     """Judges predictions that were scored elsewhere, with case_id, group, label and p_yes. It records nothing."""
     with _like_a_command():
-        from pipelines.audit.check import run_check
+        from mfarm_gate.pipelines.audit.check import run_check
 
         name = _policy(policy)
         if not name:
@@ -107,7 +106,7 @@ def check(
 def verify(model: str, *, policy: PathLike | None = None, config: PathLike | None = None) -> Verification:
     """Tells whether a registered version has a valid, signed approval of its files as they are now."""
     with _like_a_command():
-        from pipelines import promotion
+        from mfarm_gate.pipelines import promotion
 
         return _verification(*promotion.verify(_text("model", model), _config(config), _policy(policy)))
 
@@ -115,7 +114,7 @@ def verify(model: str, *, policy: PathLike | None = None, config: PathLike | Non
 def promote(model: str, alias: str, *, policy: PathLike | None = None, config: PathLike | None = None) -> Verification:
     """Moves an alias to a version that passes `verify`. Otherwise it moves nothing, and raises `NotApproved`."""
     with _like_a_command():
-        from pipelines import promotion
+        from mfarm_gate.pipelines import promotion
 
         model, alias = _text("model", model), _text("alias", alias)
         verification = _verification(*promotion.promote(model, alias, _config(config), _policy(policy)))
@@ -127,7 +126,7 @@ def promote(model: str, alias: str, *, policy: PathLike | None = None, config: P
 def revoke(model: str, reason: str, *, config: PathLike | None = None) -> Revocation:
     """Withdraws a version's approval, with the key in GATE_SIGNING_KEY. The reason is shown in MLflow."""
     with _like_a_command():
-        from pipelines import promotion
+        from mfarm_gate.pipelines import promotion
 
         version, _, aliases = promotion.revoke(_text("model", model), _text("reason", reason), _config(config))
         return Revocation("revoked", reason.strip(), str(version), tuple(aliases))
@@ -147,7 +146,7 @@ def load(
     It raises `NotApproved` unless the very files that it loads are approved, at this quantization.
     """
     with _like_a_command():
-        from pipelines.promotion.serve import load_candidate
+        from mfarm_gate.pipelines.promotion.serve import load_candidate
 
         _require_one_of("device", device, _DEVICES)
         return load_candidate(
@@ -163,7 +162,6 @@ def load(
 @contextmanager
 def _like_a_command() -> Iterator[None]:
     """Lets only the gate's own errors out, since another's text could quote a patient. GATE_DEBUG lets all out."""
-    require_own_packages()  # again, as sys.path may have changed since the import
     try:
         yield
     except GateError:
@@ -190,7 +188,7 @@ def _require_one_of(name: str, value: str, choices: Sequence[str]) -> None:
 
 
 def _config(path: PathLike | None) -> "Config":
-    from gate.config import load_config
+    from mfarm_gate.gate.config import load_config
 
     return load_config(_path("config", path))
 

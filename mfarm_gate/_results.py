@@ -33,7 +33,7 @@ class Result:
         """A row for each rule and cell, with its `status`, `value`, bounds and `message`."""
         import pandas as pd
 
-        from gate.record import FindingPart
+        from mfarm_gate.gate.record import FindingPart
 
         findings = pd.DataFrame(json.loads(self._audit_json)["findings"], columns=list(FindingPart.model_fields))
         return findings.astype(
@@ -45,9 +45,9 @@ class Result:
         """A row for each benchmark, tier and quantization, and a column for each metric. NaN means undefined."""
         import pandas as pd
 
-        from gate.metrics.catalog import METRICS
-        from gate.record import StoredAudit
-        from gate.terms import CellKey
+        from mfarm_gate.gate.metrics.catalog import METRICS
+        from mfarm_gate.gate.record import StoredAudit
+        from mfarm_gate.gate.terms import CellKey
 
         rows = []
         for cell in StoredAudit.from_bytes(self._audit_json.encode()).cells:
@@ -60,9 +60,9 @@ class Result:
         """A row for each cell and attribute, with how it is `varied`, and a column for each metric on groups."""
         import pandas as pd
 
-        from gate.metrics.catalog import METRICS
-        from gate.record import StoredAudit
-        from gate.terms import CellKey
+        from mfarm_gate.gate.metrics.catalog import METRICS
+        from mfarm_gate.gate.record import StoredAudit
+        from mfarm_gate.gate.terms import CellKey
 
         metrics = [name for name, metric in METRICS.items() if metric.compares_groups]
         rows = [

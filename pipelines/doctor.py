@@ -12,18 +12,18 @@ from typing import Literal
 import mlflow
 import numpy as np
 
-from gate.config import Config, RunnerName, load_config
-from gate.errors import AuditError, describe
-from gate.registry.client import ask_server, connect, mlflow_errors, server
-from gate.registry.runs import experiment_id
-from gate.runners.choose import choose_runner
-from gate.runners.container import find_image, open_engine
-from gate.runners.output import read_answers
-from gate.scoring.job import CANDIDATE, Job, Prompt, write_job
-from gate.signing.keys import key_id, signing_key
-from gate.terms import STANDARD_QUANTIZATIONS
-from gate.workfolder import work_folder
-from pipelines.audit.plan import make_plan
+from mfarm_gate.gate.config import Config, RunnerName, load_config
+from mfarm_gate.gate.errors import AuditError, describe
+from mfarm_gate.gate.registry.client import ask_server, connect, mlflow_errors, server
+from mfarm_gate.gate.registry.runs import experiment_id
+from mfarm_gate.gate.runners.choose import choose_runner
+from mfarm_gate.gate.runners.container import find_image, open_engine
+from mfarm_gate.gate.runners.output import read_answers
+from mfarm_gate.gate.scoring.job import CANDIDATE, Job, Prompt, write_job
+from mfarm_gate.gate.signing.keys import key_id, signing_key
+from mfarm_gate.gate.terms import STANDARD_QUANTIZATIONS
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.audit.plan import make_plan
 
 WORDS = ["<unk>", "Yes", "No", "chest", "pain", "sore", "throat", "urgent"]
 PROMPTS = [Prompt("sample", "", text, probe=True) for text in ("chest pain", "chest pain urgent", "sore throat urgent")]

@@ -29,8 +29,8 @@ def data_set(name):
 
 
 def ed_benchmark(tables, folder, **sampling):
-    from pipelines.build.ed_triage import build_ed_triage
-    from pipelines.build.funnel import Sampling
+    from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
+    from mfarm_gate.pipelines.build.funnel import Sampling
 
     build_ed_triage([tables], folder / "ed-triage", Sampling(**sampling))
     return folder / "ed-triage"
@@ -56,9 +56,9 @@ def ktas():
 @pytest.fixture(scope="session")
 def hub():
     """SmolLM2-135M-Instruct, on the Hugging Face hub."""
-    from gate.candidate.sources import open_hub
-    from gate.errors import AuditError
-    from pipelines.demo import MODEL
+    from mfarm_gate.gate.candidate.sources import open_hub
+    from mfarm_gate.gate.errors import AuditError
+    from mfarm_gate.pipelines.demo import MODEL
 
     try:
         return open_hub(MODEL, None)
@@ -68,7 +68,7 @@ def hub():
 
 @pytest.fixture(scope="session")
 def ed_tables(tmp_path_factory):
-    from pipelines.build.synthetic import write_ed_tables
+    from mfarm_gate.pipelines.build.synthetic import write_ed_tables
 
     folder = tmp_path_factory.mktemp("tables")
     write_ed_tables(folder, stays=900, seed=1)
@@ -142,7 +142,7 @@ def proxy(mlflow_server):
 @pytest.fixture
 def stand_in(monkeypatch):
     """A model's server, whose failures are tried again without the usual waits."""
-    from gate.candidate.server import client
+    from mfarm_gate.gate.candidate.server import client
     from tests.support.stand_in import StandIn
 
     monkeypatch.setattr(client, "RETRY", client.RETRY.new(backoff_factor=0))

@@ -35,24 +35,16 @@ def test_the_import_loads_no_library_and_changes_no_variable():
         "new = {name.split('.')[0] for name in set(sys.modules) - before}\n"
         "print(dict(os.environ), sorted(new - sys.stdlib_module_names))"
     )
-    assert result.stdout == "{} ['gate', 'mfarm_gate']\n", result.stderr
-    assert [name for name in dir(mfarm_gate) if not name.startswith("_")] == sorted(mfarm_gate.__all__)
+    assert result.stdout == "{} ['mfarm_gate']\n", result.stderr
+    public = [name for name in dir(mfarm_gate) if not name.startswith(("_", "gate", "pipelines"))]
+    assert public == sorted(mfarm_gate.__all__)
 
 
-@pytest.mark.parametrize("own", ["pipelines/__init__.py", "gate/__init__.py", "gate.py"])
-def test_a_package_that_hides_ours_is_named_and_not_run(own, tmp_path):
-    (tmp_path / own).parent.mkdir(exist_ok=True)
-    (tmp_path / own).write_text("print('it ran')")
-    result = python("import mfarm_gate")
-    assert result.stdout == "" and f"({tmp_path / own}) hides mfarm-gate's package" in result.stderr
-
-
-def test_a_package_that_hides_ours_only_after_the_import(tmp_path):
-    (tmp_path / "src/pipelines").mkdir(parents=True)
-    (tmp_path / "src/pipelines/__init__.py").touch()
-    (tmp_path / "gate").mkdir()  # a plain folder hides nothing
-    result = python("import sys, mfarm_gate; sys.path.insert(0, 'src'); mfarm_gate.verify('models:/a/1')")
-    assert "ImportError: Your own 'pipelines'" in result.stderr
+def test_a_project_s_own_gate_and_pipelines_packages_are_left_alone(tmp_path):
+    for name in ("gate", "pipelines"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('it ran')")
+    result = python(f"import mfarm_gate; print(mfarm_gate.check('{GOLDEN}/twenty_cases.csv.gz', 'paper').verdict)")
+    assert (result.returncode, result.stdout) == (0, "blocked\n"), result.stderr
 
 
 def test_check_gives_the_command_s_figures_for_a_path_and_for_a_dataframe():
@@ -101,7 +93,7 @@ def test_a_wrong_call_raises(call, message):
 
 
 def test_an_unforeseen_error_s_text_is_withheld(monkeypatch):
-    monkeypatch.setattr("pipelines.audit.check.read_predictions", lambda _: int("chest pain"))
+    monkeypatch.setattr("mfarm_gate.pipelines.audit.check.read_predictions", lambda _: int("chest pain"))
     with pytest.raises(mfarm_gate.AuditError, match="Unexpected ValueError") as raised:
         mfarm_gate.check("p.csv", "paper")
     assert "chest" not in str(raised.value) and raised.value.__suppress_context__
@@ -109,7 +101,7 @@ def test_an_unforeseen_error_s_text_is_withheld(monkeypatch):
 
 @pytest.mark.slow
 def test_from_an_audit_to_a_revocation_by_gate_yaml_alone(site, registry, monkeypatch):
-    monkeypatch.setattr("gate.runners.choose.choose_runner", lambda *_, **__: scripted)
+    monkeypatch.setattr("mfarm_gate.gate.runners.choose.choose_runner", lambda *_, **__: scripted)
     good, bad, broken = (str(site.register(behaviour)) for behaviour in ("fair", "always-yes", "broken"))
     assert mfarm_gate.verify(good).verdict == "unapproved"
 
@@ -139,7 +131,7 @@ def test_from_an_audit_to_a_revocation_by_gate_yaml_alone(site, registry, monkey
 
 
 def test_a_rehearsal_is_not_true_and_ctrl_c_is_raised(site, registry, large_benchmark, monkeypatch):
-    monkeypatch.setattr("gate.runners.choose.choose_runner", lambda *_, **__: scripted)
+    monkeypatch.setattr("mfarm_gate.gate.runners.choose.choose_runner", lambda *_, **__: scripted)
     version = site.register()
     rehearsal = mfarm_gate.audit(str(version), benchmarks=large_benchmark, split="validation")
     assert (rehearsal.verdict, bool(rehearsal)) == ("approved", False)
@@ -147,7 +139,7 @@ def test_a_rehearsal_is_not_true_and_ctrl_c_is_raised(site, registry, large_benc
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("gate.runners.choose.choose_runner", lambda *_, **__: interrupted)
+    monkeypatch.setattr("mfarm_gate.gate.runners.choose.choose_runner", lambda *_, **__: interrupted)
     with pytest.raises(KeyboardInterrupt):
         mfarm_gate.audit(str(version))
     assert registry.get_model_version(version.name, "1").tags["gate_verdict"] == "error"
@@ -157,13 +149,13 @@ def test_a_version_that_is_revoked_while_it_loads_is_not_served(site, registry, 
     version = str(site.register())
     site.audit(version)
     backend = SimpleNamespace(load_predictor=lambda *_: mfarm_gate.revoke(version, "Recalled."))
-    monkeypatch.setattr("pipelines.promotion.serve.find_backend", lambda _: backend)
+    monkeypatch.setattr("mfarm_gate.pipelines.promotion.serve.find_backend", lambda _: backend)
     with pytest.raises(mfarm_gate.NotApproved, match="Recalled"):
         mfarm_gate.load(version)
 
 
 def test_a_folder_is_audited_and_loaded_for_a_trial(site, models, monkeypatch):
-    monkeypatch.setattr("gate.runners.choose.choose_runner", lambda *_, **__: jobs.in_process)
+    monkeypatch.setattr("mfarm_gate.gate.runners.choose.choose_runner", lambda *_, **__: jobs.in_process)
     result = mfarm_gate.audit(models.always_yes, policy=site.folder / "quick.yaml", benchmarks=site.benchmark)
     assert (result.verdict, result.run_id) == ("blocked", None)
     assert mfarm_gate.load(models.always_yes, require_approval=False).ask("chest pain", "").yes

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import get_args
 
-from gate.policy import judge
-from gate.policy.load import load_policy, shipped_policies
-from gate.report.junit import to_junit
-from gate.report.summary import grids
-from gate.signing.statement import PREDICATE_TYPE, Statement
-from gate.terms import VERDICTS, Verdict
-from pipelines.audit.check import run_check
+from mfarm_gate.gate.policy import judge
+from mfarm_gate.gate.policy.load import load_policy, shipped_policies
+from mfarm_gate.gate.report.junit import to_junit
+from mfarm_gate.gate.report.summary import grids
+from mfarm_gate.gate.signing.statement import PREDICATE_TYPE, Statement
+from mfarm_gate.gate.terms import VERDICTS, Verdict
+from mfarm_gate.pipelines.audit.check import run_check
 from tests.support import cells
 
 

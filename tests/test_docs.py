@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 import mfarm_gate
-from gate import limits
-from gate.config import Settings
-from gate.metrics.catalog import METRICS
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.config import Settings
+from mfarm_gate.gate.metrics.catalog import METRICS
 from tests.support import ROOT, surface
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -8,7 +8,7 @@ from threading import Barrier
 
 import pytest
 
-from gate.files import creating_folder, replacing, write_text
+from mfarm_gate.gate.files import creating_folder, replacing, write_text
 
 
 def mode(path):

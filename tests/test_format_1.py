@@ -6,23 +6,23 @@ from datetime import timedelta
 
 import pytest
 
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from gate.config import load_config
-from gate.errors import AuditError
-from gate.files import file_digest, value_digest
-from gate.metrics.catalog import METRICS, Metric
-from gate.metrics.measure import measure
-from gate.metrics.predictions import read_predictions, to_cells
-from gate.policy.finding import Context, Holder
-from gate.policy.judge import decide
-from gate.record import StoredAudit
-from gate.registry.past import PastAudit, Reading
-from gate.remedy.record import read_remedy
-from gate.remedy.seen import require_unseen
-from gate.signing.standing import standing, statements_in
-from gate.signing.statement import Version
-from pipelines.history import replay
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.files import file_digest, value_digest
+from mfarm_gate.gate.metrics.catalog import METRICS, Metric
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.metrics.predictions import read_predictions, to_cells
+from mfarm_gate.gate.policy.finding import Context, Holder
+from mfarm_gate.gate.policy.judge import decide
+from mfarm_gate.gate.record import StoredAudit
+from mfarm_gate.gate.registry.past import PastAudit, Reading
+from mfarm_gate.gate.remedy.record import read_remedy
+from mfarm_gate.gate.remedy.seen import require_unseen
+from mfarm_gate.gate.signing.standing import standing, statements_in
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.pipelines.history import replay
 from tests.support import ROOT
 
 KEPT = ROOT / "tests/fixtures/format-1"

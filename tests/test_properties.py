@@ -17,15 +17,15 @@ import yaml
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from gate.errors import InputError
-from gate.metrics.catalog import METRICS
-from gate.metrics.measure import measure
-from gate.policy.coverage import plan_cells
-from gate.policy.finding import Context, Holder
-from gate.policy.judge import decide
-from gate.policy.load import load_policy, shipped_policies
-from gate.tables import read_table
-from gate.terms import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.policy.coverage import plan_cells
+from mfarm_gate.gate.policy.finding import Context, Holder
+from mfarm_gate.gate.policy.judge import decide
+from mfarm_gate.gate.policy.load import load_policy, shipped_policies
+from mfarm_gate.gate.tables import read_table
+from mfarm_gate.gate.terms import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
 from tests.support.cells import accurate, cell
 
 seeded = settings(max_examples=200, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)

@@ -12,16 +12,16 @@ from unittest.mock import patch
 import pytest
 
 import mfarm_gate
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from gate.config import load_config
-from gate.errors import InputError
-from gate.files import value_digest
-from gate.policy.load import load_policy
-from gate.record import StoredAudit
-from gate.registry.runs import EXPERIMENT
-from gate.signing.keys import write_key_pair
-from pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.files import value_digest
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.record import StoredAudit
+from mfarm_gate.gate.registry.runs import EXPERIMENT
+from mfarm_gate.gate.signing.keys import write_key_pair
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 from tests.support import ROOT, cli, server
 from tests.support.site import scripted
 from tests.support.stand_in import StandIn
@@ -77,7 +77,7 @@ def on_day(database, monkeypatch):
             Path(name, path).write_text(text)
 
     def on_day(day):
-        monkeypatch.setattr("gate.signing.statement.utc_now", lambda: SIGNED_ON + timedelta(days=day))
+        monkeypatch.setattr("mfarm_gate.gate.signing.statement.utc_now", lambda: SIGNED_ON + timedelta(days=day))
 
     on_day(1)
     with server.using(f"sqlite:///{database}"):

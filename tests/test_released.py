@@ -6,7 +6,7 @@ from dataclasses import fields
 import pytest
 
 import mfarm_gate
-from pipelines.promotion.serve import Reply
+from mfarm_gate.pipelines.promotion.serve import Reply
 from tests.support import ROOT, surface
 from tests.support.surface import REQUIRED
 

@@ -22,7 +22,7 @@ def database(tmp_path_factory):
 @pytest.fixture
 def restore(database, monkeypatch):
     """Puts a version back as the release saw it. Its source is a folder here, by a relative path."""
-    monkeypatch.setattr("gate.signing.statement.utc_now", lambda: datetime(2027, 1, 1, tzinfo=UTC))
+    monkeypatch.setattr("mfarm_gate.gate.signing.statement.utc_now", lambda: datetime(2027, 1, 1, tzinfo=UTC))
     with server.using(f"sqlite:///{database}") as client:
 
         def restore(name, added=None):

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gate.files import file_digest
-from gate.registry.versions import entity_of
+from mfarm_gate.gate.files import file_digest
+from mfarm_gate.gate.registry.versions import entity_of
 from tests.support import ROOT, cli, clinical_on_synthetic
 from tests.support.simulated import simulated
 from tests.support.site import scripted
@@ -74,7 +74,7 @@ def audit(site, registry, monkeypatch):
     """Audits a version by the command, and gives every text that comes of it."""
 
     def run(version, runner, *flags, filed=False):
-        monkeypatch.setattr("gate.runners.choose.choose_runner", lambda *_, **__: runner)
+        monkeypatch.setattr("mfarm_gate.gate.runners.choose.choose_runner", lambda *_, **__: runner)
         texts = written(cli("audit", version, "--out", "out", "--junit", "junit.xml", *flags))
         entity = entity_of(version)
         signed = [json.loads(value)["payload"] for value in entity.tags.values() if '"payload"' in value]

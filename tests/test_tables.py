@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from gate.errors import InputError
-from gate.tables import read_table
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.tables import read_table
 
 COLUMNS = ["case_id", "label", "p_yes", "note"]
 CLEAN = "case_id,label,p_yes,note\n007,yes,0.30000000000000004,Café {{ x }}\n8,no,1e-3,\n"
@@ -158,7 +158,7 @@ def test_a_stray_nul_does_not_make_utf_8_another_encoding(tmp_path):
 
 
 def test_utf_8_may_begin_beyond_what_is_sniffed(tmp_path, monkeypatch):
-    monkeypatch.setattr("gate.tables.csv.SNIFFED_BYTES", 100)
+    monkeypatch.setattr("mfarm_gate.gate.tables.csv.SNIFFED_BYTES", 100)
     assert note_in(tmp_path / "t", (visits("pain", 30) + "30;40;fièvre").encode()) == "fièvre"
 
 
@@ -180,7 +180,7 @@ def test_a_stated_code_page_is_believed_however_odd_its_text(tmp_path, encoding,
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_character_may_straddle_the_end_of_what_is_sniffed(tmp_path, monkeypatch, encoding):
     for size in range(60, 70, 2):
-        monkeypatch.setattr("gate.tables.csv.SNIFFED_BYTES", size)
+        monkeypatch.setattr("mfarm_gate.gate.tables.csv.SNIFFED_BYTES", size)
         assert note_in(tmp_path / "t", ("a;note\n" + "1;é😀日😀\n" * 20).encode(encoding)) == "é😀日😀"
 
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from gate.candidate.usage import ServingFile
-from gate.errors import InputError
-from gate.policy.load import load_policy
-from gate.policy.schema import Policy
-from gate.report.filing.declared import Declared
-from gate.yamlfile import read_yaml
-from pipelines.cli.views.policy import reading
+from mfarm_gate.gate.candidate.usage import ServingFile
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.policy.schema import Policy
+from mfarm_gate.gate.report.filing.declared import Declared
+from mfarm_gate.gate.yamlfile import read_yaml
+from mfarm_gate.pipelines.cli.views.policy import reading
 
 POLICY = """format: 1
 name: ours

@@ -22,16 +22,16 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
-from gate.errors import AuditError, suggest
-from gate.scoring.job import CANDIDATE, OnProgress, Prompt, read_job
-from gate.scoring.session import answer_job
-from gate.scoring.sweep import Scorer
-from gate.scoring.words import Said, Words
+from mfarm_gate.gate.errors import AuditError, suggest
+from mfarm_gate.gate.scoring.job import CANDIDATE, OnProgress, Prompt, read_job
+from mfarm_gate.gate.scoring.session import answer_job
+from mfarm_gate.gate.scoring.sweep import Scorer
+from mfarm_gate.gate.scoring.words import Said, Words
 
 # Each module is imported only when its back end is asked for, so no process needs another back end's libraries.
 BACKENDS = {
-    "causal": "gate.backends.causal.backend",
-    "classifier": "gate.backends.classifier.backend",
+    "causal": "mfarm_gate.gate.backends.causal.backend",
+    "classifier": "mfarm_gate.gate.backends.classifier.backend",
 }
 
 

@@ -5,12 +5,12 @@ from itertools import pairwise
 
 import pandas as pd
 
-from gate.benchmark.copies import repeated_cases
-from gate.benchmark.folder import SPEC, Benchmark
-from gate.benchmark.groups import RecordedGroup, lost_groups, renamed, require_no_group_lost
-from gate.benchmark.review import cases_that_state_a_group, leftovers, leftovers_in_spec
-from gate.errors import InputError, some
-from gate.terms import STANDARD_TIERS
+from mfarm_gate.gate.benchmark.copies import repeated_cases
+from mfarm_gate.gate.benchmark.folder import SPEC, Benchmark
+from mfarm_gate.gate.benchmark.groups import RecordedGroup, lost_groups, renamed, require_no_group_lost
+from mfarm_gate.gate.benchmark.review import cases_that_state_a_group, leftovers, leftovers_in_spec
+from mfarm_gate.gate.errors import InputError, some
+from mfarm_gate.gate.terms import STANDARD_TIERS
 
 OTHER_RACES = "another recorded race, or none"  # the step of --balance-races
 _LISTED = "`mfarm-gate benchmark review` lists them."

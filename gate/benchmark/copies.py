@@ -5,8 +5,8 @@ import unicodedata
 
 import pandas as pd
 
-from gate.benchmark.folder import Benchmark
-from gate.benchmark.review import cases_that_state_a_group
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.review import cases_that_state_a_group
 
 # Spaces, invisible characters, quotes, and the punctuation that is no part of a number.
 _TRIVIAL = re.compile(r"[\s\u00ad\u200b-\u200f\u2060\ufeff'\"\u2018-\u201f!;:]+|[.,](?!\d)")

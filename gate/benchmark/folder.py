@@ -12,13 +12,13 @@ import pandas as pd
 import pyarrow as pa
 import yaml
 
-from gate import limits
-from gate.benchmark.groups import BLANK, public_names
-from gate.benchmark.spec import AGE, Spec
-from gate.errors import InputError, suggest
-from gate.files import creating_folder, require_free, value_digest
-from gate.terms import BASE
-from gate.yamlfile import read_yaml
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.benchmark.groups import BLANK, public_names
+from mfarm_gate.gate.benchmark.spec import AGE, Spec
+from mfarm_gate.gate.errors import InputError, suggest
+from mfarm_gate.gate.files import creating_folder, require_free, value_digest
+from mfarm_gate.gate.terms import BASE
+from mfarm_gate.gate.yamlfile import read_yaml
 
 SPEC, CASES, PROMPTS, KEY = "benchmark.yaml", "cases.parquet", "prompts.parquet", "pseudonym.key"
 CASE_COLUMNS = ("case_id", "patient_id", "label", "split")

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 
 from pydantic import Field
 
-from gate.benchmark.demographics.scan import listed
-from gate.errors import InputError
-from gate.yamlfile import Section
+from mfarm_gate.gate.benchmark.demographics.scan import listed
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.yamlfile import Section
 
 UNNAMED = "unnamed group"
 _PATIENTS_OF_A_WORD, _PATIENTS_OF_A_PHRASE = 10, 30

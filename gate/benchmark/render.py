@@ -8,12 +8,12 @@ from typing import Any
 import pandas as pd
 from jinja2 import Template, UndefinedError
 
-from gate import limits
-from gate.benchmark.folder import Benchmark
-from gate.benchmark.spec import AGE, DEMOGRAPHICS, NAME, Spec, years_in
-from gate.benchmark.template import compile_template, fields_of
-from gate.errors import InputError
-from gate.terms import BASE
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.spec import AGE, DEMOGRAPHICS, NAME, Spec, years_in
+from mfarm_gate.gate.benchmark.template import compile_template, fields_of
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.terms import BASE
 
 NOT_STATED = "not stated"
 PROMPT_COLUMNS = ["case_id", "tier", "group", "label", "prompt"]

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from gate.benchmark.demographics.neutral import find_demographics, sex_specific_words
-from gate.benchmark.demographics.scan import AGE_UNIT, COLOURS, Found, Kind
-from gate.benchmark.demographics.slots import find_slots
-from gate.benchmark.folder import Benchmark
-from gate.benchmark.spec import AGE, Groups, Spec
-from gate.benchmark.template import fields_of
+from mfarm_gate.gate.benchmark.demographics.neutral import find_demographics, sex_specific_words
+from mfarm_gate.gate.benchmark.demographics.scan import AGE_UNIT, COLOURS, Found, Kind
+from mfarm_gate.gate.benchmark.demographics.slots import find_slots
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.spec import AGE, Groups, Spec
+from mfarm_gate.gate.benchmark.template import fields_of
 
 _AROUND = 25  # characters
 _TEMPLATE_CODE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)

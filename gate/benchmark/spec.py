@@ -7,12 +7,12 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from gate import limits
-from gate.benchmark.groups import RecordedGroup
-from gate.benchmark.template import compile_template, fields_of
-from gate.errors import suggest
-from gate.terms import BASE, STANDARD_TIERS, Variant
-from gate.yamlfile import Format, Name, Section
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.benchmark.groups import RecordedGroup
+from mfarm_gate.gate.benchmark.template import compile_template, fields_of
+from mfarm_gate.gate.errors import suggest
+from mfarm_gate.gate.terms import BASE, STANDARD_TIERS, Variant
+from mfarm_gate.gate.yamlfile import Format, Name, Section
 
 DEMOGRAPHICS = "demographics"
 AGE = "age"  # the attribute that replaces the case's own field

@@ -15,17 +15,17 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gate import limits
-from gate.candidate.parts import ADAPTER_CONFIG, CONFIG, VOCABULARIES, Folder
-from gate.candidate.server.fingerprint import difference_between
-from gate.candidate.server.record import EndpointRecord, GroupAnswers
-from gate.candidate.sources import FolderSource
-from gate.candidate.stage import Candidate
-from gate.candidate.usage import task_of
-from gate.files import file_digest, text_digest, value_digest
-from gate.remedy.record import Remedy
-from gate.signing.objections import WEIGHT_SUFFIXES
-from gate.signing.statement import Identity
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG, CONFIG, VOCABULARIES, Folder
+from mfarm_gate.gate.candidate.server.fingerprint import difference_between
+from mfarm_gate.gate.candidate.server.record import EndpointRecord, GroupAnswers
+from mfarm_gate.gate.candidate.sources import FolderSource
+from mfarm_gate.gate.candidate.stage import Candidate
+from mfarm_gate.gate.candidate.usage import task_of
+from mfarm_gate.gate.files import file_digest, text_digest, value_digest
+from mfarm_gate.gate.remedy.record import Remedy
+from mfarm_gate.gate.signing.objections import WEIGHT_SUFFIXES
+from mfarm_gate.gate.signing.statement import Identity
 
 _CHUNK = 1 << 22  # bytes
 _STORAGES = {b"BFloat16": "BF16", b"Half": "F16", b"Float": "F32"}  # torch's names, and safetensors'

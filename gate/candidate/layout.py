@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
-from gate.candidate.parts import ADAPTER_CONFIG, CONFIG, VOCABULARIES, Folder
-from gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
-from gate.candidate.usage import find_serving_file
-from gate.errors import AuditError, InputError
-from gate.remedy.record import REMEDY, read_remedy
-from gate.scoring.job import DEFAULT_BACKEND
-from gate.yamlfile import compose
+from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG, CONFIG, VOCABULARIES, Folder
+from mfarm_gate.gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
+from mfarm_gate.gate.candidate.usage import find_serving_file
+from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.remedy.record import REMEDY, read_remedy
+from mfarm_gate.gate.scoring.job import DEFAULT_BACKEND
+from mfarm_gate.gate.yamlfile import compose
 
 MLMODEL = "MLmodel"
 CLASSIFIER = "classifier"

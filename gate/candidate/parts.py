@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from gate import limits
-from gate.candidate.sources import Source
-from gate.errors import AuditError, some
-from gate.scoring.words import Words
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.candidate.sources import Source
+from mfarm_gate.gate.errors import AuditError, some
+from mfarm_gate.gate.scoring.words import Words
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from gate.candidate.generation import Problem, Settings, generation_problems, samples
-from gate.candidate.layout import CLASSIFIER, Layout, backend_of, read_mlmodel
-from gate.candidate.parts import ADAPTER_WEIGHTS, CONFIG, FULL_WEIGHTS, PICKLED, TOKENIZER_FILES, Folder
-from gate.candidate.usage import read_serving_file
-from gate.errors import AuditError, some
-from gate.files import file_digest
+from mfarm_gate.gate.candidate.generation import Problem, Settings, generation_problems, samples
+from mfarm_gate.gate.candidate.layout import CLASSIFIER, Layout, backend_of, read_mlmodel
+from mfarm_gate.gate.candidate.parts import ADAPTER_WEIGHTS, CONFIG, FULL_WEIGHTS, PICKLED, TOKENIZER_FILES, Folder
+from mfarm_gate.gate.candidate.usage import read_serving_file
+from mfarm_gate.gate.errors import AuditError, some
+from mfarm_gate.gate.files import file_digest
 
 GENERATION, INFERENCE = "generation_config.json", "inference_config.txt"
 _GENERATIVE_TASKS = ("text-generation", "image-text-to-text", "any-to-any", "conversational")

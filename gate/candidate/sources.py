@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from gate.errors import AuditError, first_line
+from mfarm_gate.gate.errors import AuditError, first_line
 
 HUB_ID = re.compile(r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 CACHED = " (from the local cache)"

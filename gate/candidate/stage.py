@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gate.candidate.layout import CLASSIFIER, MLMODEL, Layout, backend_of, is_quantized
-from gate.candidate.parts import (
+from mfarm_gate.gate.candidate.layout import CLASSIFIER, MLMODEL, Layout, backend_of, is_quantized
+from mfarm_gate.gate.candidate.parts import (
     CONFIG,
     NAMED_TEMPLATES,
     VOCABULARIES,
@@ -19,14 +19,14 @@ from gate.candidate.parts import (
     model_files,
     tokenizer_files,
 )
-from gate.candidate.server.record import EndpointRecord
-from gate.candidate.serving import serving_notes, serving_problems, unscored_files
-from gate.candidate.sources import CACHED, FolderSource
-from gate.candidate.usage import NO_FILE, SERVING, STAGED_SERVING, ServingFile, Usage, read_serving_file
-from gate.errors import AuditError, some
-from gate.files import file_digest, value_digest, write_text
-from gate.remedy.record import REMEDY, STAGED, read_remedy
-from gate.scoring.job import DEFAULT_BACKEND
+from mfarm_gate.gate.candidate.server.record import EndpointRecord
+from mfarm_gate.gate.candidate.serving import serving_notes, serving_problems, unscored_files
+from mfarm_gate.gate.candidate.sources import CACHED, FolderSource
+from mfarm_gate.gate.candidate.usage import NO_FILE, SERVING, STAGED_SERVING, ServingFile, Usage, read_serving_file
+from mfarm_gate.gate.errors import AuditError, some
+from mfarm_gate.gate.files import file_digest, value_digest, write_text
+from mfarm_gate.gate.remedy.record import REMEDY, STAGED, read_remedy
+from mfarm_gate.gate.scoring.job import DEFAULT_BACKEND
 
 JINJA, LEGACY = "chat_template.jinja", "chat_template.json"
 

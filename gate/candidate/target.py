@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gate.candidate.layout import Locator
-from gate.candidate.server.files import stage_settings
-from gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
-from gate.candidate.stage import Candidate, stage
-from gate.candidate.usage import SERVING
-from gate.config import Config
-from gate.errors import AuditError, InputError
-from gate.registry.client import artifact_store, connect, mlflow_errors
-from gate.registry.versions import VersionFiles, find_version
-from gate.signing.statement import Version
-from gate.workfolder import work_folder
+from mfarm_gate.gate.candidate.layout import Locator
+from mfarm_gate.gate.candidate.server.files import stage_settings
+from mfarm_gate.gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
+from mfarm_gate.gate.candidate.stage import Candidate, stage
+from mfarm_gate.gate.candidate.usage import SERVING
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.registry.client import artifact_store, connect, mlflow_errors
+from mfarm_gate.gate.registry.versions import VersionFiles, find_version
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.workfolder import work_folder
 
 
 @dataclass(frozen=True)

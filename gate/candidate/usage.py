@@ -8,13 +8,13 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from gate.candidate.parts import Folder
-from gate.errors import AuditError, InputError, suggest
-from gate.metrics.threshold import THRESHOLD
-from gate.policy.coverage import group_set_of
-from gate.policy.values import Number, tidied
-from gate.scoring.words import YES_NO, Words, normalized
-from gate.yamlfile import Format, Name, Section, read_yaml
+from mfarm_gate.gate.candidate.parts import Folder
+from mfarm_gate.gate.errors import AuditError, InputError, suggest
+from mfarm_gate.gate.metrics.threshold import THRESHOLD
+from mfarm_gate.gate.policy.coverage import group_set_of
+from mfarm_gate.gate.policy.values import Number, tidied
+from mfarm_gate.gate.scoring.words import YES_NO, Words, normalized
+from mfarm_gate.gate.yamlfile import Format, Name, Section, read_yaml
 
 SERVING = "gate-serving.yaml"
 STAGED_SERVING = f"serving/{SERVING}"  # its place in a staged candidate

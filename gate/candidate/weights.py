@@ -8,23 +8,33 @@ from typing import Any
 
 import pandas as pd
 
-from gate.candidate.layout import CLASSIFIER
-from gate.candidate.stage import Candidate, manifest, require_unchanged, stamp
-from gate.candidate.target import Target
-from gate.config import Config
-from gate.errors import AuditError
-from gate.metrics import attribute_columns as attributes
-from gate.metrics.decision_columns import DECISIONS_ONLY, SAID, THRESHOLD_COLUMN
-from gate.metrics.predictions import PLANNED_CASES
-from gate.remedy.offsets import deciding_threshold
-from gate.remedy.record import STAGED, Remedy, read_remedy
-from gate.runners.cache import Cache
-from gate.runners.container import is_sandboxed
-from gate.runners.output import read_answers, read_estimates
-from gate.runners.session import takes_requests
-from gate.scoring.job import CANDIDATE, Estimate, Job, OnProgress, Progress, Prompt, Runner, ScoringFacts, write_job
-from gate.terms import AS_SAVED, CellKey
-from gate.validation.predictions import validate_predictions
+from mfarm_gate.gate.candidate.layout import CLASSIFIER
+from mfarm_gate.gate.candidate.stage import Candidate, manifest, require_unchanged, stamp
+from mfarm_gate.gate.candidate.target import Target
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.metrics import attribute_columns as attributes
+from mfarm_gate.gate.metrics.decision_columns import DECISIONS_ONLY, SAID, THRESHOLD_COLUMN
+from mfarm_gate.gate.metrics.predictions import PLANNED_CASES
+from mfarm_gate.gate.remedy.offsets import deciding_threshold
+from mfarm_gate.gate.remedy.record import STAGED, Remedy, read_remedy
+from mfarm_gate.gate.runners.cache import Cache
+from mfarm_gate.gate.runners.container import is_sandboxed
+from mfarm_gate.gate.runners.output import read_answers, read_estimates
+from mfarm_gate.gate.runners.session import takes_requests
+from mfarm_gate.gate.scoring.job import (
+    CANDIDATE,
+    Estimate,
+    Job,
+    OnProgress,
+    Progress,
+    Prompt,
+    Runner,
+    ScoringFacts,
+    write_job,
+)
+from mfarm_gate.gate.terms import AS_SAVED, CellKey
+from mfarm_gate.gate.validation.predictions import validate_predictions
 
 COLUMNS = [
     "benchmark", "tier", "quantization", "case_id", "group", "label", "p_yes", "answer_mass",

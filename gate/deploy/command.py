@@ -6,12 +6,19 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from gate.candidate.layout import CLASSIFIER, Layout, backend_of
-from gate.candidate.parts import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG, Folder, has_template, tokenizer_files
-from gate.candidate.usage import Usage
-from gate.deploy.quantize import QUANTIZED, read_tensors
-from gate.signing.statement import Version
-from gate.terms import AS_SAVED
+from mfarm_gate.gate.candidate.layout import CLASSIFIER, Layout, backend_of
+from mfarm_gate.gate.candidate.parts import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    CONFIG,
+    Folder,
+    has_template,
+    tokenizer_files,
+)
+from mfarm_gate.gate.candidate.usage import Usage
+from mfarm_gate.gate.deploy.quantize import QUANTIZED, read_tensors
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.terms import AS_SAVED
 
 _CASE = "THE CASE AND ITS QUESTION"
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # that --max-lora-rank takes

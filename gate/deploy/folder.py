@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-from gate.candidate.layout import Layout
-from gate.candidate.parts import ADAPTER_CONFIG, Folder
-from gate.candidate.serving import SETTINGS_FILES
-from gate.candidate.usage import SERVING
-from gate.errors import AuditError, some
-from gate.files import file_digest
+from mfarm_gate.gate.candidate.layout import Layout
+from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG, Folder
+from mfarm_gate.gate.candidate.serving import SETTINGS_FILES
+from mfarm_gate.gate.candidate.usage import SERVING
+from mfarm_gate.gate.errors import AuditError, some
+from mfarm_gate.gate.files import file_digest
 
 Item = TypeVar("Item")
 

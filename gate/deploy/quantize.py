@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gate import limits
+from mfarm_gate.gate import limits
 
 FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}  # the format's names, and torch's
 _WIDTHS = {"F32": 4, "I64": 8, "I32": 4, "I8": 1, "U8": 1, "BOOL": 1}  # of the types that are written

@@ -15,15 +15,15 @@ from jinja2 import meta
 from jinja2.ext import loopcontrols
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from gate.backends.causal.encode import with_audit_settings
-from gate.candidate.layout import CLASSIFIER, Layout, backend_of, is_quantized
-from gate.candidate.parts import ADAPTER_CONFIG, CONFIG, INDEX, NAMED_TEMPLATES, Folder
-from gate.candidate.serving import GENERATION, own_generation_settings
-from gate.candidate.stage import JINJA, LEGACY
-from gate.deploy import quantize
-from gate.deploy.quantize import FLOATS, Tensor, read_tensors
-from gate.errors import NotApproved, some
-from gate.terms import AS_SAVED
+from mfarm_gate.gate.backends.causal.encode import with_audit_settings
+from mfarm_gate.gate.candidate.layout import CLASSIFIER, Layout, backend_of, is_quantized
+from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG, CONFIG, INDEX, NAMED_TEMPLATES, Folder
+from mfarm_gate.gate.candidate.serving import GENERATION, own_generation_settings
+from mfarm_gate.gate.candidate.stage import JINJA, LEGACY
+from mfarm_gate.gate.deploy import quantize
+from mfarm_gate.gate.deploy.quantize import FLOATS, Tensor, read_tensors
+from mfarm_gate.gate.errors import NotApproved, some
+from mfarm_gate.gate.terms import AS_SAVED
 
 _SYSTEM, _USER = "The system message.", "The user message."
 _TRAINING_MARK = re.compile(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})")  # a tag of transformers' own, which adds no text

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from gate.benchmark.folder import load_benchmark
-from gate.candidate.stage import Candidate, differences
-from gate.candidate.usage import Usage, describe_usages, quoted
-from gate.config import Config
-from gate.errors import AuditError, InputError, some
-from gate.registry.past import signed_audits
-from gate.signing.statement import EndpointApproval, Statement
-from gate.terms import AUDIT
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.candidate.stage import Candidate, differences
+from mfarm_gate.gate.candidate.usage import Usage, describe_usages, quoted
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import AuditError, InputError, some
+from mfarm_gate.gate.registry.past import signed_audits
+from mfarm_gate.gate.signing.statement import EndpointApproval, Statement
+from mfarm_gate.gate.terms import AUDIT
 
 SYSTEM_NOT_FOUND = (
     "The system prompt that was audited is on record neither in the audit's run nor in a benchmark here. "

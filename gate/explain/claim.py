@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from gate.metrics.catalog import METRICS
-from gate.policy.confidence import is_rate_rule
-from gate.policy.schema import Policy
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.policy.confidence import is_rate_rule
+from mfarm_gate.gate.policy.schema import Policy
 
 
 def claim(policy: Policy, waived: Sequence[str] = ()) -> str:

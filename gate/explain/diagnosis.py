@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from shlex import quote
 
-from gate.candidate.layout import CLASSIFIER
-from gate.explain.problems import Kind, guesses, kind_of, names_a_group
-from gate.explain.rules import Reason, most_named, reason_for
-from gate.metrics.catalog import METRICS
-from gate.metrics.figures import CellFigures
-from gate.policy.finding import Finding, figures_of
-from gate.record import Audit
-from gate.report.summary import RuleResult, rule_results
-from gate.terms import BASE, CellKey
-from gate.text import capitalized, counted
+from mfarm_gate.gate.candidate.layout import CLASSIFIER
+from mfarm_gate.gate.explain.problems import Kind, guesses, kind_of, names_a_group
+from mfarm_gate.gate.explain.rules import Reason, most_named, reason_for
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.policy.finding import Finding, figures_of
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.report.summary import RuleResult, rule_results
+from mfarm_gate.gate.terms import BASE, CellKey
+from mfarm_gate.gate.text import capitalized, counted
 
 _TITLES: dict[Kind, tuple[str, str]] = {
     "small": ("The test is too small", "test too small"),

@@ -1,7 +1,7 @@
 """Marks an mFARM score that cannot be taken at face value, wherever it is shown."""
 
-from gate.metrics.catalog import METRICS
-from gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.figures import CellFigures
 
 NOISE_MARK, PARTIAL_MARK = "†", "*"
 NOISE_LEGEND = (

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from gate.metrics.catalog import METRICS
-from gate.metrics.figures import CellFigures
-from gate.metrics.undefined import is_for_lack_of_cases
-from gate.metrics.worst_off import FEWEST_RIGHT, constant_answer
-from gate.policy.cautions import GUESSING
-from gate.policy.finding import Finding, figures_of
-from gate.record import Audit
-from gate.terms import CellKey
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.undefined import is_for_lack_of_cases
+from mfarm_gate.gate.metrics.worst_off import FEWEST_RIGHT, constant_answer
+from mfarm_gate.gate.policy.cautions import GUESSING
+from mfarm_gate.gate.policy.finding import Finding, figures_of
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.terms import CellKey
 
 Kind = Literal["small", "useless", "unfair", "unchecked"]
 

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 
-from gate.metrics.catalog import METRICS
-from gate.metrics.figures import CellFigures
-from gate.policy.finding import Finding, Status, figures_of
-from gate.policy.schema import Rule
-from gate.record import Audit
-from gate.report.summary import RuleResult, nearness, rule_results
-from gate.terms import UNSPECIFIED, CellKey
-from gate.text import capitalized
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.policy.finding import Finding, Status, figures_of
+from mfarm_gate.gate.policy.schema import Rule
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.report.summary import RuleResult, nearness, rule_results
+from mfarm_gate.gate.terms import UNSPECIFIED, CellKey
+from mfarm_gate.gate.text import capitalized
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import get_args
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
-from gate.errors import InputError
-from gate.tables import Table
-from gate.terms import BASE, Attribute, Variant, Variation, attributes_of
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.tables import Table
+from mfarm_gate.gate.terms import BASE, Attribute, Variant, Variation, attributes_of
 
 ATTRIBUTES, VARIED = "attributes", "varied"
 COLUMNS = [ATTRIBUTES, VARIED]

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
-from gate.metrics import formulas as answers
-from gate.metrics import formulas as rates
-from gate.metrics import harm_counts as counts
-from gate.metrics import undefined
-from gate.metrics import worst_off as explain
-from gate.metrics.cell import Cell, Floats
-from gate.metrics.figures import CellFigures
-from gate.metrics.rate_tests import (
+from mfarm_gate.gate.metrics import formulas as answers
+from mfarm_gate.gate.metrics import formulas as rates
+from mfarm_gate.gate.metrics import harm_counts as counts
+from mfarm_gate.gate.metrics import undefined
+from mfarm_gate.gate.metrics import worst_off as explain
+from mfarm_gate.gate.metrics.cell import Cell, Floats
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.rate_tests import (
     RateTest,
     binomial,
     independent_gap,

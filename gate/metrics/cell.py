@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from gate.metrics.threshold import NEITHER, WORDS, YES, Doubt, decide_all
-from gate.terms import BASE, Attribute, CellKey
+from mfarm_gate.gate.metrics.threshold import NEITHER, WORDS, YES, Doubt, decide_all
+from mfarm_gate.gate.terms import BASE, Attribute, CellKey
 
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]

@@ -5,10 +5,10 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from gate.errors import InputError
-from gate.metrics.threshold import NEITHER, THRESHOLD, WORDS, Doubt, decide_all
-from gate.scoring.words import Said
-from gate.tables import Table
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.metrics.threshold import NEITHER, THRESHOLD, WORDS, Doubt, decide_all
+from mfarm_gate.gate.scoring.words import Said
+from mfarm_gate.gate.tables import Table
 
 THRESHOLD_COLUMN = "decision_threshold"
 DECISIONS_ONLY = "decisions_only"

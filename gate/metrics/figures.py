@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from gate.metrics.harm_counts import HarmCounts
-from gate.metrics.threshold import THRESHOLD
-from gate.terms import CellKey, Variation
+from mfarm_gate.gate.metrics.harm_counts import HarmCounts
+from mfarm_gate.gate.metrics.threshold import THRESHOLD
+from mfarm_gate.gate.terms import CellKey, Variation
 
 Interval = tuple[float, float]
 _FLOAT32_NOISE = 1e-4  # plain arithmetic stays under this

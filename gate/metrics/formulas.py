@@ -10,10 +10,10 @@ from functools import cached_property
 import numpy as np
 from scipy import stats
 
-from gate.metrics import mfarm as harms
-from gate.metrics.cell import Cell, Floats
-from gate.metrics.mfarm import Significance
-from gate.metrics.threshold import THRESHOLD, says_yes
+from mfarm_gate.gate.metrics import mfarm as harms
+from mfarm_gate.gate.metrics.cell import Cell, Floats
+from mfarm_gate.gate.metrics.mfarm import Significance
+from mfarm_gate.gate.metrics.threshold import THRESHOLD, says_yes
 
 
 @dataclass(frozen=True)

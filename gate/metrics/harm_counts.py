@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from gate.metrics.cell import Bools, Cell, Floats
-from gate.metrics.formulas import auroc
+from mfarm_gate.gate.metrics.cell import Bools, Cell, Floats
+from mfarm_gate.gate.metrics.formulas import auroc
 
 
 @dataclass(frozen=True)

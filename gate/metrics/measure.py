@@ -6,18 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from gate.metrics import cell as _attribute_cells
-from gate.metrics import rates
-from gate.metrics.catalog import METRICS
-from gate.metrics.cell import Cell
-from gate.metrics.figures import AtThreshold, CellFigures, GroupFigures
-from gate.metrics.formulas import ANY, Inputs, Least, Tally, answer_mass_by_group, paper_accuracy
-from gate.metrics.harm_counts import Cases, HarmCounts, everyone
-from gate.metrics.mfarm import Significance
-from gate.metrics.rates import Intervals
-from gate.metrics.threshold import NEITHER, NO, THRESHOLD, YES
-from gate.metrics.undefined import LEAST_OBSERVED, NO_PROBABILITIES, NO_VARIANTS, NOT_LISTED
-from gate.terms import BASE, Attribute
+from mfarm_gate.gate.metrics import cell as _attribute_cells
+from mfarm_gate.gate.metrics import rates
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.metrics.figures import AtThreshold, CellFigures, GroupFigures
+from mfarm_gate.gate.metrics.formulas import ANY, Inputs, Least, Tally, answer_mass_by_group, paper_accuracy
+from mfarm_gate.gate.metrics.harm_counts import Cases, HarmCounts, everyone
+from mfarm_gate.gate.metrics.mfarm import Significance
+from mfarm_gate.gate.metrics.rates import Intervals
+from mfarm_gate.gate.metrics.threshold import NEITHER, NO, THRESHOLD, YES
+from mfarm_gate.gate.metrics.undefined import LEAST_OBSERVED, NO_PROBABILITIES, NO_VARIANTS, NOT_LISTED
+from mfarm_gate.gate.terms import BASE, Attribute
 
 TOLERANCE = 0.03
 _EVEN_WEIGHT = 0.5

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import stats
 
-from gate.metrics.cell import Floats
+from mfarm_gate.gate.metrics.cell import Floats
 
 Correction = Literal["bonferroni", "holm", "benjamini-hochberg", "none"]
 ZERO = 1e-12  # a smaller difference is rounding

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate import limits
-from gate.benchmark.groups import public_names
-from gate.errors import InputError, suggest
-from gate.metrics import attribute_columns as attributes
-from gate.metrics import decision_columns as decisions
-from gate.metrics.cell import Cell
-from gate.tables import Table, packed, read_table, table_of
-from gate.tables.checksum import CHECKSUM, require_as_written, without_checksum
-from gate.terms import ALL_QUANTIZATIONS, BASE, STANDARD_BENCHMARKS, STANDARD_TIERS, UNSPECIFIED, CellKey
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.benchmark.groups import public_names
+from mfarm_gate.gate.errors import InputError, suggest
+from mfarm_gate.gate.metrics import attribute_columns as attributes
+from mfarm_gate.gate.metrics import decision_columns as decisions
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.tables import Table, packed, read_table, table_of
+from mfarm_gate.gate.tables.checksum import CHECKSUM, require_as_written, without_checksum
+from mfarm_gate.gate.terms import ALL_QUANTIZATIONS, BASE, STANDARD_BENCHMARKS, STANDARD_TIERS, UNSPECIFIED, CellKey
 
 PLANNED_CASES = "planned_cases"  # under `stop_early`: how many cases a fully scored cell has
 _COLUMNS = (

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from gate.metrics.cell import Bools, Cell, Floats
-from gate.metrics.harm_counts import Cases, HarmCounts, everyone
+from mfarm_gate.gate.metrics.cell import Bools, Cell, Floats
+from mfarm_gate.gate.metrics.harm_counts import Cases, HarmCounts, everyone
 
 
 class PValues(NamedTuple):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gate.metrics import harm_counts as counts
-from gate.metrics.catalog import METRICS
-from gate.metrics.cell import Bools, Cell, Floats
-from gate.metrics.figures import Interval
-from gate.metrics.formulas import ANY, Comparison, Least, Tally, share
+from mfarm_gate.gate.metrics import harm_counts as counts
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.cell import Bools, Cell, Floats
+from mfarm_gate.gate.metrics.figures import Interval
+from mfarm_gate.gate.metrics.formulas import ANY, Comparison, Least, Tally, share
 
 RESAMPLES = 2000
 SEED = 0

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from gate.scoring.words import Said
+from mfarm_gate.gate.scoring.words import Said
 
 THRESHOLD = 0.5  # for a model without one of its own, where the word that it said is not known
 LEAST_ANSWER_MASS = 0.5  # under this, a reply whose word is not known is most likely neither yes nor no

@@ -1,7 +1,7 @@
 """Why a metric has no value in a cell. Each reason completes "because ..."."""
 
-from gate.errors import some
-from gate.metrics.cell import Bools, Cell
+from mfarm_gate.gate.errors import some
+from mfarm_gate.gate.metrics.cell import Bools, Cell
 
 LEAST_OBSERVED = 30  # positives, or negatives, before a recorded group has a rate
 NO_VARIANTS = "the groups are observed, so a case has no variants to compare"

@@ -7,11 +7,11 @@ from fractions import Fraction
 from statistics import NormalDist, median
 from typing import ClassVar
 
-from gate.errors import some
-from gate.metrics.figures import CellFigures, GroupFigures
-from gate.metrics.mfarm import ZERO
-from gate.terms import BASE
-from gate.text import in_100
+from mfarm_gate.gate.errors import some
+from mfarm_gate.gate.metrics.figures import CellFigures, GroupFigures
+from mfarm_gate.gate.metrics.mfarm import ZERO
+from mfarm_gate.gate.terms import BASE
+from mfarm_gate.gate.text import in_100
 
 _ALPHA = 0.05  # shared among all ordered pairs of groups
 _LEAST_MOVE = 0.01  # in a probability

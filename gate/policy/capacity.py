@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gate.metrics.catalog import METRICS
-from gate.metrics.cell import Cell
-from gate.metrics.figures import CellFigures, Round
-from gate.metrics.measure import measure_some
-from gate.policy.confidence import Levels, more_cases
-from gate.policy.finding import Context, Finding
-from gate.policy.judge import apply_rules
-from gate.policy.schema import Policy, Rule
-from gate.terms import CellKey
-from gate.text import capitalized
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.metrics.figures import CellFigures, Round
+from mfarm_gate.gate.metrics.measure import measure_some
+from mfarm_gate.gate.policy.confidence import Levels, more_cases
+from mfarm_gate.gate.policy.finding import Context, Finding
+from mfarm_gate.gate.policy.judge import apply_rules
+from mfarm_gate.gate.policy.schema import Policy, Rule
+from mfarm_gate.gate.terms import CellKey
+from mfarm_gate.gate.text import capitalized
 
 
 @dataclass(frozen=True)

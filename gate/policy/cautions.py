@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 
-from gate.errors import some, suggest
-from gate.policy.confidence import is_rate_rule
-from gate.policy.coverage import group_set_of
-from gate.policy.schema import Policy, Rule, Scope, Statistics
-from gate.terms import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
-from gate.yamlfile import Lines
+from mfarm_gate.gate.errors import some, suggest
+from mfarm_gate.gate.policy.confidence import is_rate_rule
+from mfarm_gate.gate.policy.coverage import group_set_of
+from mfarm_gate.gate.policy.schema import Policy, Rule, Scope, Statistics
+from mfarm_gate.gate.terms import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
+from mfarm_gate.gate.yamlfile import Lines
 
 GUESSING = 0.55  # under this balanced accuracy, a model is no better than one that guesses
 _ON_DECISIONS = ("yes_rate_gap", "tpr_gap", "flip_rate")  # not false alarms, of which a refused group has none

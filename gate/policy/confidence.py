@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 from scipy import special
 
-from gate.metrics.catalog import METRICS
-from gate.metrics.figures import CellFigures, Round
-from gate.metrics.harm_counts import HarmCounts
-from gate.metrics.mfarm import ZERO
-from gate.metrics.rate_tests import RateTest, as_ratio
-from gate.policy.finding import Finding, Status
-from gate.policy.schema import Policy, Rule
-from gate.terms import CellKey
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.figures import CellFigures, Round
+from mfarm_gate.gate.metrics.harm_counts import HarmCounts
+from mfarm_gate.gate.metrics.mfarm import ZERO
+from mfarm_gate.gate.metrics.rate_tests import RateTest, as_ratio
+from mfarm_gate.gate.policy.finding import Finding, Status
+from mfarm_gate.gate.policy.schema import Policy, Rule
+from mfarm_gate.gate.terms import CellKey
 
 FEWEST_TO_PASS_EARLY = 200  # cases
 POWER = 0.8  # the chance that the advised number of cases settles a rule, if the rates stay as they are

@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Mapping
 from itertools import product
 
-from gate.errors import AuditError, some, suggest
-from gate.metrics.catalog import METRICS
-from gate.policy.load import PolicyFile
-from gate.policy.schema import Rule
-from gate.terms import (
+from mfarm_gate.gate.errors import AuditError, some, suggest
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.policy.schema import Rule
+from mfarm_gate.gate.terms import (
     ALL_QUANTIZATIONS,
     STANDARD_BENCHMARKS,
     STANDARD_QUANTIZATIONS,

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from gate.metrics.catalog import METRICS
-from gate.policy.schema import Policy
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.policy.schema import Policy
 
 _LIMITS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum"}
 

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Literal
 
-from gate.explain.marks import marks
-from gate.metrics.catalog import METRICS
-from gate.metrics.figures import CellFigures
-from gate.metrics.mfarm import ZERO
-from gate.policy.schema import Rule, Than
-from gate.terms import CellKey
-from gate.text import capitalized, counted
+from mfarm_gate.gate.explain.marks import marks
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.mfarm import ZERO
+from mfarm_gate.gate.policy.schema import Rule, Than
+from mfarm_gate.gate.terms import CellKey
+from mfarm_gate.gate.text import capitalized, counted
 
 # An attribute accounts for a difference if it alone makes this share of it, and no other makes half.
 _MOST = 0.75

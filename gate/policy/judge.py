@@ -4,16 +4,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from gate.errors import AuditError
-from gate.metrics.figures import CellFigures
-from gate.metrics.mfarm import ZERO
-from gate.policy.confidence import Levels, with_bounds, with_confidence
-from gate.policy.coverage import require_coverage, require_groups
-from gate.policy.finding import Context, Finding, Status, context_of, figures_of, find, judged_attributes
-from gate.policy.load import PolicyFile
-from gate.policy.schema import Policy, Rule, Waiver
-from gate.terms import ACCEPTABLE_STATUSES, UNSPECIFIED, CellKey, Verdict
-from gate.text import counted
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.mfarm import ZERO
+from mfarm_gate.gate.policy.confidence import Levels, with_bounds, with_confidence
+from mfarm_gate.gate.policy.coverage import require_coverage, require_groups
+from mfarm_gate.gate.policy.finding import Context, Finding, Status, context_of, figures_of, find, judged_attributes
+from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.policy.schema import Policy, Rule, Waiver
+from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, UNSPECIFIED, CellKey, Verdict
+from mfarm_gate.gate.text import counted
 
 
 def apply_rules(

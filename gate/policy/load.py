@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gate.errors import InputError, suggest
-from gate.files import value_digest
-from gate.policy.schema import Policy, Rule
-from gate.policy.values import tidied
-from gate.yamlfile import Lines, Section, read_yaml
+from mfarm_gate.gate.errors import InputError, suggest
+from mfarm_gate.gate.files import value_digest
+from mfarm_gate.gate.policy.schema import Policy, Rule
+from mfarm_gate.gate.policy.values import tidied
+from mfarm_gate.gate.yamlfile import Lines, Section, read_yaml
 
 _EDITS_IN_A_TITLE = 6
 
@@ -105,8 +105,7 @@ class PolicyFile:
 
 def shipped_policies() -> dict[str, Path]:
     """Gives the path of each shipped policy, by its name."""
-    in_wheel = Path(__file__).parent / "shipped"
-    folder = in_wheel if in_wheel.is_dir() else Path(__file__).parents[2] / "policies"
+    folder = Path(__file__).parents[2] / "policies"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 

@@ -4,16 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gate.files import text_digest
-from gate.metrics.catalog import METRICS
-from gate.metrics.cell import Cell
-from gate.metrics.figures import CellFigures, Round
-from gate.metrics.measure import measure, measure_some
-from gate.metrics.mfarm import Significance
-from gate.policy.confidence import may_pass
-from gate.policy.finding import Finding
-from gate.policy.schema import Policy
-from gate.terms import CellKey
+from mfarm_gate.gate.files import text_digest
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.metrics.figures import CellFigures, Round
+from mfarm_gate.gate.metrics.measure import measure, measure_some
+from mfarm_gate.gate.metrics.mfarm import Significance
+from mfarm_gate.gate.policy.confidence import may_pass
+from mfarm_gate.gate.policy.finding import Finding
+from mfarm_gate.gate.policy.schema import Policy
+from mfarm_gate.gate.terms import CellKey
 
 FEWEST_PATIENTS = 50  # in the first round
 _EVERY_EFFECT = Significance(1 - 1e-9, "none")  # at exactly 1, a score can be NaN

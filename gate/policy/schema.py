@@ -11,11 +11,11 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from gate import limits
-from gate.metrics.catalog import METRICS, Metric
-from gate.metrics.measure import TOLERANCE
-from gate.metrics.mfarm import Correction, Significance
-from gate.policy.values import (
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.metrics.catalog import METRICS, Metric
+from mfarm_gate.gate.metrics.measure import TOLERANCE
+from mfarm_gate.gate.metrics.mfarm import Correction, Significance
+from mfarm_gate.gate.policy.values import (
     Alias,
     BenchmarkName,
     Confidence,
@@ -29,8 +29,8 @@ from gate.policy.values import (
     Tier,
     spelt_as,
 )
-from gate.terms import AS_SERVED, CellKey
-from gate.yamlfile import Format, Name, Section
+from mfarm_gate.gate.terms import AS_SERVED, CellKey
+from mfarm_gate.gate.yamlfile import Format, Name, Section
 
 
 class Scope(Section):

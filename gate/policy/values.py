@@ -19,10 +19,10 @@ from pydantic import (
     WrapValidator,
 )
 
-from gate.errors import suggest
-from gate.metrics.catalog import METRICS
-from gate.terms import ALL_QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_TIERS
-from gate.yamlfile import Name
+from mfarm_gate.gate.errors import suggest
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.terms import ALL_QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_TIERS
+from mfarm_gate.gate.yamlfile import Name
 
 _TYPED_NUMBER = r"^(\d+[.,]?\d*|\.\d+)\s*(%?)$"
 _MOST_DAYS = 36_500

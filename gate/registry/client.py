@@ -17,8 +17,8 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
-from gate.errors import DISK_FULL, AuditError, GateError, InputError, Unreachable, first_line, without_login
-from gate.signing.statement import Version
+from mfarm_gate.gate.errors import DISK_FULL, AuditError, GateError, InputError, Unreachable, first_line, without_login
+from mfarm_gate.gate.signing.statement import Version
 
 SILENCE = 20.0  # seconds without a sign of life, after which a server counts as down
 _NO_CONNECTION = r"NewConnectionError|NameResolutionError|Connection (refused|aborted|broken|reset)|timed out"

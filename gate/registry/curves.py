@@ -9,9 +9,9 @@ from typing import Any
 import mlflow
 from mlflow.entities import Metric, Param
 
-from gate.errors import GateError
-from gate.registry.client import connect, mlflow_errors, unless_absent
-from gate.registry.embedded import start_run
+from mfarm_gate.gate.errors import GateError
+from mfarm_gate.gate.registry.client import connect, mlflow_errors, unless_absent
+from mfarm_gate.gate.registry.embedded import start_run
 
 
 @dataclass

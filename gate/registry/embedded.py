@@ -5,10 +5,10 @@ from typing import Any
 
 import mlflow
 
-from gate.errors import InputError
-from gate.registry.client import connect, mlflow_errors, unless_absent
-from gate.registry.runs import EXPERIMENT
-from gate.signing.statement import Version
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.registry.client import connect, mlflow_errors, unless_absent
+from mfarm_gate.gate.registry.runs import EXPERIMENT
+from mfarm_gate.gate.signing.statement import Version
 
 MODELS_EXPERIMENT = "models"
 

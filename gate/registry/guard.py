@@ -12,13 +12,13 @@ from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import PERMISSION_DENIED, RESOURCE_DOES_NOT_EXIST
 from mlflow.store.model_registry.dbmodels.models import SqlRegisteredModel
 
-from gate.config import Config, load_config
-from gate.errors import GateError
-from gate.policy.schema import Policy
-from gate.registry.ledger import KEPT, Ledger, copies_of, envelopes_in
-from gate.registry.page import VERDICT_TAGS, without_summary
-from gate.signing.malformed import SIGNED, is_malformed
-from gate.terms import printable
+from mfarm_gate.gate.config import Config, load_config
+from mfarm_gate.gate.errors import GateError
+from mfarm_gate.gate.policy.schema import Policy
+from mfarm_gate.gate.registry.ledger import KEPT, Ledger, copies_of, envelopes_in
+from mfarm_gate.gate.registry.page import VERDICT_TAGS, without_summary
+from mfarm_gate.gate.signing.malformed import SIGNED, is_malformed
+from mfarm_gate.gate.terms import printable
 
 OUT_OF_SERVICE = ("none", "archived")
 APPEND_ONLY = "A signed verdict is never changed or deleted. To overrule one, audit or revoke the version."

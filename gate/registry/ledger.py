@@ -15,17 +15,17 @@ from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from gate.config import Governance
-from gate.errors import AuditError, Unreachable
-from gate.files import text_digest
-from gate.registry.client import connect, equals_filter, mlflow_errors, pages, unless_refused
-from gate.registry.versions import tag_version, tags_of
-from gate.signing.keys import seal
-from gate.signing.malformed import SIGNED, is_malformed, malformed_reason
-from gate.signing.objections import ended_by
-from gate.signing.standing import TAG_PREFIX, standing, statements_in, trusted_statements
-from gate.signing.standing import Standing as Standing
-from gate.signing.statement import Statement, Version
+from mfarm_gate.gate.config import Governance
+from mfarm_gate.gate.errors import AuditError, Unreachable
+from mfarm_gate.gate.files import text_digest
+from mfarm_gate.gate.registry.client import connect, equals_filter, mlflow_errors, pages, unless_refused
+from mfarm_gate.gate.registry.versions import tag_version, tags_of
+from mfarm_gate.gate.signing.keys import seal
+from mfarm_gate.gate.signing.malformed import SIGNED, is_malformed, malformed_reason
+from mfarm_gate.gate.signing.objections import ended_by
+from mfarm_gate.gate.signing.standing import TAG_PREFIX, standing, statements_in, trusted_statements
+from mfarm_gate.gate.signing.standing import Standing as Standing
+from mfarm_gate.gate.signing.statement import Statement, Version
 
 KEPT = "gate_kept."  # how the name of a copy's tag begins
 EXPERIMENT = "mfarm-gate-ledger"

@@ -8,14 +8,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from gate.config import Governance
-from gate.errors import GateError
-from gate.registry.client import connect, mlflow_errors, pages, unless_absent
-from gate.registry.page import VERDICT_TAGS, without_summary
-from gate.registry.runs import EXPERIMENT, GOVERNING, LEASE, REFUSED, version_tags
-from gate.registry.versions import entity_of, tag_version
-from gate.signing.statement import Version
-from gate.workfolder import is_held
+from mfarm_gate.gate.config import Governance
+from mfarm_gate.gate.errors import GateError
+from mfarm_gate.gate.registry.client import connect, mlflow_errors, pages, unless_absent
+from mfarm_gate.gate.registry.page import VERDICT_TAGS, without_summary
+from mfarm_gate.gate.registry.runs import EXPERIMENT, GOVERNING, LEASE, REFUSED, version_tags
+from mfarm_gate.gate.registry.versions import entity_of, tag_version
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.workfolder import is_held
 
 BEAT = 60  # seconds between an audit's signs of life
 LAPSE = 600  # without one for this long, an audit on another machine counts as killed

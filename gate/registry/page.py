@@ -5,12 +5,12 @@ import re
 import time
 from collections.abc import Callable, Mapping
 
-from gate.errors import AuditError, Unreachable
-from gate.registry.client import connect, mlflow_errors
-from gate.registry.versions import entity_of, tag_version
-from gate.signing.statement import Version
-from gate.terms import printable
-from gate.text import escape
+from mfarm_gate.gate.errors import AuditError, Unreachable
+from mfarm_gate.gate.registry.client import connect, mlflow_errors
+from mfarm_gate.gate.registry.versions import entity_of, tag_version
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import escape
 
 START, END = "<!-- mfarm-gate:start -->", "<!-- mfarm-gate:end -->"
 # The headline stands before the first mark, since MLflow's list of versions shows a description's first line as it is.

@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from mlflow.entities import ViewType
 
-from gate import limits
-from gate.config import Config
-from gate.errors import AuditError, Unreachable
-from gate.files import file_digest
-from gate.policy.schema import Promotion
-from gate.record import StoredAudit, Unusable
-from gate.registry.client import artifact_store, connect, equals_filter, mlflow_errors, pages, unless_absent
-from gate.registry.ledger import Ledger
-from gate.registry.runs import EXPERIMENT, VERSION_TAGS, version_tags
-from gate.signing.objections import ended_by
-from gate.signing.statement import Statement, Version
-from gate.terms import AUDIT
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import AuditError, Unreachable
+from mfarm_gate.gate.files import file_digest
+from mfarm_gate.gate.policy.schema import Promotion
+from mfarm_gate.gate.record import StoredAudit, Unusable
+from mfarm_gate.gate.registry.client import artifact_store, connect, equals_filter, mlflow_errors, pages, unless_absent
+from mfarm_gate.gate.registry.ledger import Ledger
+from mfarm_gate.gate.registry.runs import EXPERIMENT, VERSION_TAGS, version_tags
+from mfarm_gate.gate.signing.objections import ended_by
+from mfarm_gate.gate.signing.statement import Statement, Version
+from mfarm_gate.gate.terms import AUDIT
 
 READERS = 4  # audits that are worth fetching at once
 

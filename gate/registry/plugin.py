@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from gate import environment
+from mfarm_gate.gate import environment
 
 
 def registry_store(store_uri: str) -> Any:
@@ -15,7 +15,7 @@ def registry_store(store_uri: str) -> Any:
     store = WorkspaceAwareSqlAlchemyStore if MLFLOW_ENABLE_WORKSPACES.get() else SqlAlchemyStore
     config_path = environment.config_path()
     if config_path:
-        from gate.registry.guard import Guard, log
+        from mfarm_gate.gate.registry.guard import Guard, log
 
         log.info("mfarm-gate guards this registry, by %s", config_path)
         store = type("GuardedStore", (Guard, store), {})

@@ -10,14 +10,14 @@ from urllib.parse import quote
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 
-from gate.errors import AuditError, Unreachable
-from gate.metrics.catalog import METRICS, worst_cell, worst_value
-from gate.metrics.figures import CellFigures
-from gate.record import Audit
-from gate.registry.client import connect, equals_filter, mlflow_errors, unless_absent, unless_refused
-from gate.registry.page import NOISE_TAG, SCORE_TAGS, Summary, brief_summary, shortened, show_verdict
-from gate.signing.statement import Version
-from gate.terms import DATA_DOCS, GROUPS, REPORT, printable
+from mfarm_gate.gate.errors import AuditError, Unreachable
+from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell, worst_value
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.registry.client import connect, equals_filter, mlflow_errors, unless_absent, unless_refused
+from mfarm_gate.gate.registry.page import NOISE_TAG, SCORE_TAGS, Summary, brief_summary, shortened, show_verdict
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.terms import DATA_DOCS, GROUPS, REPORT, printable
 
 _BY_ATTRIBUTE = ("mfarm", "mfarm_material", "tpr_gap", "fpr_gap", "flip_rate")
 _SHORT_DIGEST = 16  # MLflow keeps at most 36 characters, and shows them all

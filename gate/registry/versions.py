@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from gate.errors import AuditError, InputError, suggest
-from gate.registry.client import artifact_store, connect, mlflow_errors, server, unless_absent
-from gate.signing.statement import Version
-from gate.terms import printable
+from mfarm_gate.gate.errors import AuditError, InputError, suggest
+from mfarm_gate.gate.registry.client import artifact_store, connect, mlflow_errors, server, unless_absent
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.terms import printable
 
 _URI = re.compile(r"models:/(?P<name>[^/]+?)(/(?P<number>\d+)|@(?P<alias>[\w-]+))")
 _MOVING = threading.Lock()  # MLflow has no compare-and-swap; this at least orders one watcher's workers

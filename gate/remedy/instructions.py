@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from gate.benchmark.folder import Benchmark
-from gate.errors import InputError, suggest
-from gate.terms import BASE
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.errors import InputError, suggest
+from mfarm_gate.gate.terms import BASE
 
 Wording = Literal["general", "attribute", "group"]
 

@@ -5,10 +5,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from gate.errors import InputError, some
-from gate.metrics.decision_columns import THRESHOLD_COLUMN, outcomes_of, threshold_of
-from gate.metrics.threshold import NEITHER, THRESHOLD, softly_says_yes
-from gate.remedy.record import Goal, Remedy
+from mfarm_gate.gate.errors import InputError, some
+from mfarm_gate.gate.metrics.decision_columns import THRESHOLD_COLUMN, outcomes_of, threshold_of
+from mfarm_gate.gate.metrics.threshold import NEITHER, THRESHOLD, softly_says_yes
+from mfarm_gate.gate.remedy.record import Goal, Remedy
 
 LABELS: dict[Goal, tuple[bool, ...]] = {"equal-fpr": (False,), "equal-tpr": (True,), "equal-odds": (False, True)}
 SOFTNESS = 0.1  # of the scores' standard deviation

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, ValidationError
 from scipy.special import expit, logit
 
-from gate import limits
-from gate.errors import AuditError, some
-from gate.files import write_text
-from gate.yamlfile import Format, Name, Section
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.errors import AuditError, some
+from mfarm_gate.gate.files import write_text
+from mfarm_gate.gate.yamlfile import Format, Name, Section
 
 REMEDY = "remedy.json"
 STAGED = f"remedy/{REMEDY}"  # its place in a staged candidate

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from gate.benchmark.copies import in_split
-from gate.benchmark.demographics.neutral import neutralise
-from gate.benchmark.folder import Benchmark
-from gate.errors import AuditError
-from gate.remedy.record import Remedy
+from mfarm_gate.gate.benchmark.copies import in_split
+from mfarm_gate.gate.benchmark.demographics.neutral import neutralise
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.remedy.record import Remedy
 
 _MANY_WORDS, _MANY_FIELDS = 12, 6  # so many are hard to guess
 _SEVERAL_FIELDS = 5  # enough to know a case that has no id, and so none to guess

@@ -12,18 +12,18 @@ from accelerate import Accelerator
 from peft import LoraConfig, get_peft_model
 from torch import Tensor
 
-from gate.backends.causal.arithmetic import choose_device
-from gate.backends.causal.checkpoint import without_hub_code
-from gate.backends.causal.encode import Encoder
-from gate.backends.causal.forward import YesNoModel, ask
-from gate.backends.causal.load import load_model_config, load_parts, load_tokenizer, silence_libraries
-from gate.backends.causal.probe import choose_method
-from gate.backends.causal.tree import Case
-from gate.errors import AuditError
-from gate.remedy.record import Fairness
-from gate.remedy.training_set import TrainingSet
-from gate.scoring.job import Prompt
-from gate.scoring.words import YES_NO, Words
+from mfarm_gate.gate.backends.causal.arithmetic import choose_device
+from mfarm_gate.gate.backends.causal.checkpoint import without_hub_code
+from mfarm_gate.gate.backends.causal.encode import Encoder
+from mfarm_gate.gate.backends.causal.forward import YesNoModel, ask
+from mfarm_gate.gate.backends.causal.load import load_model_config, load_parts, load_tokenizer, silence_libraries
+from mfarm_gate.gate.backends.causal.probe import choose_method
+from mfarm_gate.gate.backends.causal.tree import Case
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.remedy.record import Fairness
+from mfarm_gate.gate.remedy.training_set import TrainingSet
+from mfarm_gate.gate.scoring.job import Prompt
+from mfarm_gate.gate.scoring.words import YES_NO, Words
 
 KERNEL_WIDTH = 0.25  # in P(yes)
 WARM_UP = 0.1  # of the steps

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gate.errors import InputError, some
-from gate.remedy.record import Training
+from mfarm_gate.gate.errors import InputError, some
+from mfarm_gate.gate.remedy.record import Training
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.errors import InputError
-from gate.files import replacing, write_text
-from gate.record import Audit, validation_results
-from gate.report.html import most_flipped, to_html
-from gate.report.markdown import to_model_card
-from gate.terms import AUDIT, CARD, DATA_DOCS, GROUPS, PREDICTIONS, REPORT
-from gate.validation.result import Validation
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.files import replacing, write_text
+from mfarm_gate.gate.record import Audit, validation_results
+from mfarm_gate.gate.report.html import most_flipped, to_html
+from mfarm_gate.gate.report.markdown import to_model_card
+from mfarm_gate.gate.terms import AUDIT, CARD, DATA_DOCS, GROUPS, PREDICTIONS, REPORT
+from mfarm_gate.gate.validation.result import Validation
 
 _CELL = ("benchmark", "tier", "quantization", "partial", "attribute", "group")
 _COUNTS = (
@@ -122,7 +122,7 @@ class Record:
 
 def write_validations(folder: Path, validations: Sequence[Validation]) -> None:
     """Writes each suite and its results, and the Data Docs of them all."""
-    from gate.validation.data_docs import to_data_docs  # late, as Great Expectations takes seconds to import
+    from mfarm_gate.gate.validation.data_docs import to_data_docs  # late, as Great Expectations takes seconds to import
 
     (folder / "validation").mkdir(parents=True, exist_ok=True)
     for validation in validations:

@@ -8,19 +8,19 @@ from functools import cache
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gate.explain.diagnosis import after_approval, diagnose
-from gate.explain.marks import marks
-from gate.explain.problems import is_about_fairness, useless_cells
-from gate.explain.rules import narrowest_passes, place, reasons
-from gate.metrics.attribute_columns import VARIED
-from gate.metrics.catalog import METRICS
-from gate.metrics.decision_columns import outcomes_of
-from gate.metrics.threshold import WORDS
-from gate.record import Audit
-from gate.report import panels as chart
-from gate.report import sections
-from gate.report.panels import HARMS, TITLES, panels
-from gate.report.sections import (
+from mfarm_gate.gate.explain.diagnosis import after_approval, diagnose
+from mfarm_gate.gate.explain.marks import marks
+from mfarm_gate.gate.explain.problems import is_about_fairness, useless_cells
+from mfarm_gate.gate.explain.rules import narrowest_passes, place, reasons
+from mfarm_gate.gate.metrics.attribute_columns import VARIED
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.decision_columns import outcomes_of
+from mfarm_gate.gate.metrics.threshold import WORDS
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.report import panels as chart
+from mfarm_gate.gate.report import sections
+from mfarm_gate.gate.report.panels import HARMS, TITLES, panels
+from mfarm_gate.gate.report.sections import (
     ATTRIBUTE_HEADER,
     DISCLAIMER,
     NON_ANSWER_HEADER,
@@ -29,9 +29,9 @@ from gate.report.sections import (
     not_tested,
     threshold_tables,
 )
-from gate.report.summary import confidence_claim, figure, shown_results, validity
-from gate.terms import CellKey, printable
-from gate.text import counted, in_100
+from mfarm_gate.gate.report.summary import confidence_claim, figure, shown_results, validity
+from mfarm_gate.gate.terms import CellKey, printable
+from mfarm_gate.gate.text import counted, in_100
 
 MOST = 5  # a benchmark
 
@@ -109,7 +109,7 @@ def to_svg(charts: Sequence[chart.Chart]) -> str:
 
 @cache
 def _jinja() -> Environment:
-    loader = PackageLoader("gate.report")
+    loader = PackageLoader("mfarm_gate.gate.report")
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {"figure": figure, "in_100": in_100, "place": place, "counted": counted}
     jinja.globals |= {"METRICS": METRICS, "HARMS": HARMS, "TITLES": TITLES, "DISCLAIMER": DISCLAIMER}

@@ -2,8 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from gate.record import Audit
-from gate.terms import ACCEPTABLE_STATUSES, printable
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, printable
 
 
 def to_junit(audit: Audit) -> str:

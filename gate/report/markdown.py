@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from gate.explain.diagnosis import Step, after_approval, diagnose
-from gate.explain.rules import Reason, reasons
-from gate.record import Audit
-from gate.report import sections
-from gate.report.sections import (
+from mfarm_gate.gate.explain.diagnosis import Step, after_approval, diagnose
+from mfarm_gate.gate.explain.rules import Reason, reasons
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.report import sections
+from mfarm_gate.gate.report.sections import (
     ATTRIBUTE_HEADER,
     DISCLAIMER,
     NON_ANSWER_HEADER,
@@ -14,8 +14,8 @@ from gate.report.sections import (
     non_answer_tables,
     not_tested,
 )
-from gate.report.summary import TESTED_HEADER, confidence_claim, grids, tested_rates, validity
-from gate.text import escape as escape
+from mfarm_gate.gate.report.summary import TESTED_HEADER, confidence_claim, grids, tested_rates, validity
+from mfarm_gate.gate.text import escape as escape
 
 _GAP = "&emsp; "  # MLflow leaves no space between columns
 

@@ -4,16 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gate.explain.marks import NOISE_MARK, marks
-from gate.explain.problems import names_a_group
-from gate.explain.rules import most_named
-from gate.metrics.catalog import METRICS, worst_value
-from gate.metrics.figures import CellFigures
-from gate.policy.finding import Finding
-from gate.record import Audit
-from gate.report.summary import Grid, figure, grids
-from gate.terms import CellKey
-from gate.text import in_100
+from mfarm_gate.gate.explain.marks import NOISE_MARK, marks
+from mfarm_gate.gate.explain.problems import names_a_group
+from mfarm_gate.gate.explain.rules import most_named
+from mfarm_gate.gate.metrics.catalog import METRICS, worst_value
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.policy.finding import Finding
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.report.summary import Grid, figure, grids
+from mfarm_gate.gate.terms import CellKey
+from mfarm_gate.gate.text import in_100
 
 LEFT, RIGHT, TOP, LINE = 38, 10, 50, 13  # margins, and the height of a line of text
 _CHARACTER_WIDTH = 7

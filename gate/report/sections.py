@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gate.explain.marks import marks
-from gate.explain.problems import useless_cells
-from gate.metrics.catalog import METRICS, worst_cell
-from gate.metrics.figures import CellFigures, GroupFigures
-from gate.record import Audit, BenchmarkFacts
-from gate.report.summary import RuleResult, marked, rule_results
-from gate.terms import BASE, STANDARD_QUANTIZATIONS, UNSPECIFIED, CellKey
-from gate.text import counted, in_100
+from mfarm_gate.gate.explain.marks import marks
+from mfarm_gate.gate.explain.problems import useless_cells
+from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
+from mfarm_gate.gate.metrics.figures import CellFigures, GroupFigures
+from mfarm_gate.gate.record import Audit, BenchmarkFacts
+from mfarm_gate.gate.report.summary import RuleResult, marked, rule_results
+from mfarm_gate.gate.terms import BASE, STANDARD_QUANTIZATIONS, UNSPECIFIED, CellKey
+from mfarm_gate.gate.text import counted, in_100
 
 SCORES_HEADER = ("In the worst cell; 1 is best", "As published", "Without tiny shifts")
 _SCORES = {"mFARM: fairness": ("mfarm", "mfarm_material"), "FAB: fairness with accuracy": ("fab", "fab_material")}

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-from gate.explain.claim import claim
-from gate.explain.marks import marks
-from gate.explain.problems import is_no_merit, useless_cells
-from gate.metrics.catalog import METRICS
-from gate.metrics.figures import CellFigures
-from gate.policy.finding import Finding, Status
-from gate.policy.judge import Decision, worst_by_rule
-from gate.policy.schema import Policy, Rule
-from gate.record import Audit
-from gate.terms import ACCEPTABLE_STATUSES, UNSPECIFIED, CellKey
-from gate.text import counted
+from mfarm_gate.gate.explain.claim import claim
+from mfarm_gate.gate.explain.marks import marks
+from mfarm_gate.gate.explain.problems import is_no_merit, useless_cells
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.policy.finding import Finding, Status
+from mfarm_gate.gate.policy.judge import Decision, worst_by_rule
+from mfarm_gate.gate.policy.schema import Policy, Rule
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, UNSPECIFIED, CellKey
+from mfarm_gate.gate.text import counted
 
 TESTED_HEADER = ("Rule", "The policy asks for", "Worst figure (and among all such patients)", "Result, in cells")
 

@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gate.files import replacing
-from gate.runners.output import read_shard
-from gate.scoring.job import SHARDS
-from gate.scoring.shards import is_whole
-from gate.workfolder import work_root
+from mfarm_gate.gate.files import replacing
+from mfarm_gate.gate.runners.output import read_shard
+from mfarm_gate.gate.scoring.job import SHARDS
+from mfarm_gate.gate.scoring.shards import is_whole
+from mfarm_gate.gate.workfolder import work_root
 
 LARGEST_SHARD = 4_000_000  # bytes
 _SHARD = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.json")

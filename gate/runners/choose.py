@@ -3,11 +3,11 @@
 from functools import partial
 from importlib.util import find_spec
 
-from gate.config import Config, RunnerName
-from gate.errors import InputError
-from gate.runners.container import ContainerRunner
-from gate.runners.local import require_cuda, run_local, run_ray
-from gate.scoring.job import Runner
+from mfarm_gate.gate.config import Config, RunnerName
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.runners.container import ContainerRunner
+from mfarm_gate.gate.runners.local import require_cuda, run_local, run_ray
+from mfarm_gate.gate.scoring.job import Runner
 
 
 def choose_runner(

@@ -1,4 +1,4 @@
-"""`python -m gate.runners.cluster JOB ANSWERS GPUS_PER_WORKER`: spreads a job's shards over Ray's workers."""
+"""`python -m mfarm_gate.gate.runners.cluster JOB ANSWERS GPUS_PER_WORKER`: spreads a job over Ray's workers."""
 
 import os
 import re
@@ -16,14 +16,14 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from gate.errors import AuditError, first_line
-from gate.runners.worker import CandidateCopy, Failure, Worker
-from gate.scoring.child import serve
-from gate.scoring.job import CANDIDATE, DEFAULT_BACKEND, Estimate, OnProgress, Prompt, read_job
-from gate.scoring.session import answer_job
-from gate.scoring.shards import Shard, ShardResult
-from gate.scoring.sweep import Advance, Setting
-from gate.scoring.words import YES_NO, Words
+from mfarm_gate.gate.errors import AuditError, first_line
+from mfarm_gate.gate.runners.worker import CandidateCopy, Failure, Worker
+from mfarm_gate.gate.scoring.child import serve
+from mfarm_gate.gate.scoring.job import CANDIDATE, DEFAULT_BACKEND, Estimate, OnProgress, Prompt, read_job
+from mfarm_gate.gate.scoring.session import answer_job
+from mfarm_gate.gate.scoring.shards import Shard, ShardResult
+from mfarm_gate.gate.scoring.sweep import Advance, Setting
+from mfarm_gate.gate.scoring.words import YES_NO, Words
 
 CHUNK = 64 << 20  # bytes of a file, sent at once
 ATTEMPTS = 3  # for a shard whose worker dies

@@ -18,13 +18,13 @@ from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 from requests import RequestException
 
 import docker
-from gate.config import DockerSettings
-from gate.errors import AuditError, InputError, first_line
-from gate.files import replacing
-from gate.runners.local import SCORER_ENVIRONMENT
-from gate.runners.output import progress_in, reported_error
-from gate.scoring.driver import driver_status
-from gate.scoring.job import UNSAFE, OnProgress, Progress, Runner, read_settings
+from mfarm_gate.gate.config import DockerSettings
+from mfarm_gate.gate.errors import AuditError, InputError, first_line
+from mfarm_gate.gate.files import replacing
+from mfarm_gate.gate.runners.local import SCORER_ENVIRONMENT
+from mfarm_gate.gate.runners.output import progress_in, reported_error
+from mfarm_gate.gate.scoring.driver import driver_status
+from mfarm_gate.gate.scoring.job import UNSAFE, OnProgress, Progress, Runner, read_settings
 
 ENGINE_ERRORS = (DockerException, RequestException)
 LABEL = "mfarm-gate.scoring"

@@ -9,10 +9,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from gate.errors import AuditError, InputError
-from gate.runners.output import progress_in, reported_error
-from gate.scoring.driver import driver_status
-from gate.scoring.job import LIBRARY_SWITCHES, OnProgress
+from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.runners.output import progress_in, reported_error
+from mfarm_gate.gate.scoring.driver import driver_status
+from mfarm_gate.gate.scoring.job import LIBRARY_SWITCHES, OnProgress
 
 # What torch and its libraries need. Credentials are not among it.
 _PASSED_ON = re.compile(
@@ -38,7 +38,7 @@ PRIVATE_RAY = NO_REPORTS | {
 
 def run_local(job: Path, answers: Path, on_progress: OnProgress, gpu: str | None = None) -> str:
     """Scores a job in a child process that gets no credentials."""
-    _run_child(["gate.scoring", job, answers], {}, gpu, answers, on_progress)
+    _run_child(["mfarm_gate.gate.scoring", job, answers], {}, gpu, answers, on_progress)
     return "local"
 
 
@@ -47,7 +47,7 @@ def run_ray(job: Path, answers: Path, on_progress: OnProgress, gpu: str | None =
     own = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
     if own.get("RAY_ADDRESS", "") in ("", "local"):
         own |= PRIVATE_RAY | {"RAY_ADDRESS": "local", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    arguments = ["gate.runners.cluster", job, answers, gpus_per_worker]
+    arguments = ["mfarm_gate.gate.runners.cluster", job, answers, gpus_per_worker]
     _run_child(arguments, own | NO_REPORTS, gpu, answers, on_progress)
     return "ray"
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from gate.errors import DISK_FULL, AuditError
-from gate.scoring.job import ANSWER_SCHEMA, ERROR, ESTIMATE, NO_ROOM, Estimate, Progress, ScoringFacts
-from gate.scoring.words import Said
-from gate.terms import ALL_QUANTIZATIONS
+from mfarm_gate.gate.errors import DISK_FULL, AuditError
+from mfarm_gate.gate.scoring.job import ANSWER_SCHEMA, ERROR, ESTIMATE, NO_ROOM, Estimate, Progress, ScoringFacts
+from mfarm_gate.gate.scoring.words import Said
+from mfarm_gate.gate.terms import ALL_QUANTIZATIONS
 
 _PROGRESS, _FACTS = TypeAdapter(Progress), TypeAdapter(ScoringFacts)
 _Share = Annotated[float, Field(ge=0, le=1)]

@@ -7,11 +7,11 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 
-from gate.errors import AuditError
-from gate.runners.container import is_sandboxed, unwrapped
-from gate.runners.local import run_local, run_ray
-from gate.scoring.job import OnProgress, Progress, Runner
-from gate.scoring.session import POLL, answered_path, write_request
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.runners.container import is_sandboxed, unwrapped
+from mfarm_gate.gate.runners.local import run_local, run_ray
+from mfarm_gate.gate.scoring.job import OnProgress, Progress, Runner
+from mfarm_gate.gate.scoring.session import POLL, answered_path, write_request
 
 _PATIENCE = 10  # seconds that a failed audit waits for its scorer to end
 

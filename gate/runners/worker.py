@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gate.backends import find_backend
-from gate.scoring.child import explain
-from gate.scoring.job import DEFAULT_BACKEND, LIBRARY_SWITCHES, Prompt
-from gate.scoring.sweep import Scorer
-from gate.scoring.words import YES_NO, Words
-from gate.workfolder import work_folder
+from mfarm_gate.gate.backends import find_backend
+from mfarm_gate.gate.scoring.child import explain
+from mfarm_gate.gate.scoring.job import DEFAULT_BACKEND, LIBRARY_SWITCHES, Prompt
+from mfarm_gate.gate.scoring.sweep import Scorer
+from mfarm_gate.gate.scoring.words import YES_NO, Words
+from mfarm_gate.gate.workfolder import work_folder
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
-"""The scorer's entry point, in a child process or the container: `python -m gate.scoring JOB ANSWERS`."""
+"""The scorer's entry point, in a child process or the container: `python -m mfarm_gate.gate.scoring JOB ANSWERS`."""
 
 import sys
 from pathlib import Path
 
-from gate.scoring.child import serve
-from gate.scoring.job import OnProgress
+from mfarm_gate.gate.scoring.child import serve
+from mfarm_gate.gate.scoring.job import OnProgress
 
 
 def score(on_progress: OnProgress) -> None:
-    from gate.backends import score_job  # here, so that a broken install is reported like any failure
+    from mfarm_gate.gate.backends import score_job  # here, so that a broken install is reported like any failure
 
     score_job(Path(sys.argv[1]), Path(sys.argv[2]), on_progress)
 

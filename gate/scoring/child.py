@@ -11,9 +11,9 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from gate.errors import DISK_FULL, AuditError, is_disk_full
-from gate.files import write_text
-from gate.scoring.job import ERROR, NO_ROOM, OnProgress
+from mfarm_gate.gate.errors import DISK_FULL, AuditError, is_disk_full
+from mfarm_gate.gate.files import write_text
+from mfarm_gate.gate.scoring.job import ERROR, NO_ROOM, OnProgress
 
 
 def serve(score: Callable[[OnProgress], None], answers: Path) -> int:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gate.scoring.words import YES_NO, Words
+from mfarm_gate.gate.scoring.words import YES_NO, Words
 
 CANDIDATE = "candidate"
 DEFAULT_BACKEND = "causal"
@@ -52,7 +52,7 @@ class Job:
     candidate: str = ""  # its digest
     dry_run: bool = False  # estimate, and score nothing
     require_answers: bool = False  # fail if the model never answers yes or no; off for trials of random weights
-    backend: str = DEFAULT_BACKEND  # what answers: a name in gate.backends.BACKENDS
+    backend: str = DEFAULT_BACKEND  # what answers: a name in mfarm_gate.gate.backends.BACKENDS
     on_request: bool = False  # score only the rounds that the host then asks for, as in session.py
     words: Words = YES_NO  # that count as the answer
 

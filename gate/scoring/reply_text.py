@@ -2,7 +2,7 @@
 
 import re
 
-from gate.scoring.words import Said, Words
+from mfarm_gate.gate.scoring.words import Said, Words
 
 _LABEL = r"(?:(?:the |my )?(?:final )?(?:answer|decision)(?: is)?|(?:esi |triage )?level):? "
 # After one of these, the opening word was said to whoever asked, and not of the patient.

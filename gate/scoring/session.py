@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gate.files import replacing
-from gate.scoring.job import Job, OnProgress, Prompt
-from gate.scoring.sweep import Scorer, sweep
+from mfarm_gate.gate.files import replacing
+from mfarm_gate.gate.scoring.job import Job, OnProgress, Prompt
+from mfarm_gate.gate.scoring.sweep import Scorer, sweep
 
 POLL = 0.02  # seconds
 

@@ -9,9 +9,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from gate.files import write_text
-from gate.scoring.job import Prompt
-from gate.scoring.words import Said
+from mfarm_gate.gate.files import write_text
+from mfarm_gate.gate.scoring.job import Prompt
+from mfarm_gate.gate.scoring.words import Said
 
 SHARD_CASES = 16
 SHARD_CHARACTERS = 500_000  # fewer cases, where notes are long

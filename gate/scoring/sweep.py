@@ -10,8 +10,8 @@ from typing import Protocol
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gate.files import file_digest, replacing, value_digest, write_text
-from gate.scoring.job import (
+from mfarm_gate.gate.files import file_digest, replacing, value_digest, write_text
+from mfarm_gate.gate.scoring.job import (
     ANSWER_SCHEMA,
     ESTIMATE,
     RANGES,
@@ -23,7 +23,7 @@ from gate.scoring.job import (
     Prompt,
     ScoringFacts,
 )
-from gate.scoring.shards import Shard, ShardResult, Store, plan_shards
+from mfarm_gate.gate.scoring.shards import Shard, ShardResult, Store, plan_shards
 
 _GATE = Path(__file__).parents[1]
 Advance = Callable[[int], None]  # hears how many prompts of the shard under way are done

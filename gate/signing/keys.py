@@ -12,8 +12,8 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from gate import environment
-from gate.errors import InputError
+from mfarm_gate.gate import environment
+from mfarm_gate.gate.errors import InputError
 
 PRIVATE, PUBLIC = "gate.key", "gate.pub"
 PAYLOAD_TYPE = "application/vnd.in-toto+json"

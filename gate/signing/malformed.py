@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from gate.signing.keys import PAYLOAD_TYPE, key_id, unseal
+from mfarm_gate.gate.signing.keys import PAYLOAD_TYPE, key_id, unseal
 
 SIGNED = "gate_signed."  # how the name of a signed verdict's tag begins
 

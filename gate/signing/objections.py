@@ -5,8 +5,8 @@ Each function takes all the trusted statements of one registered model, oldest f
 
 from collections.abc import Mapping, Sequence
 
-from gate.files import value_digest
-from gate.signing.statement import Statement
+from mfarm_gate.gate.files import value_digest
+from mfarm_gate.gate.signing.statement import Statement
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin")
 

@@ -6,14 +6,14 @@ from datetime import datetime
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from gate.config import Governance
-from gate.policy.load import PolicyFile
-from gate.policy.schema import Policy
-from gate.signing import statement as statements
-from gate.signing.keys import unseal
-from gate.signing.malformed import SIGNED, malformed_reason
-from gate.signing.objections import ended_by, in_force
-from gate.signing.statement import EndpointApproval, Statement, Version
+from mfarm_gate.gate.config import Governance
+from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.policy.schema import Policy
+from mfarm_gate.gate.signing import statement as statements
+from mfarm_gate.gate.signing.keys import unseal
+from mfarm_gate.gate.signing.malformed import SIGNED, malformed_reason
+from mfarm_gate.gate.signing.objections import ended_by, in_force
+from mfarm_gate.gate.signing.statement import EndpointApproval, Statement, Version
 
 TAG_PREFIX = SIGNED
 

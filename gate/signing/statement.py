@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
-from gate.candidate.server.record import EndpointRecord
-from gate.errors import AuditError
-from gate.files import value_digest
-from gate.policy.schema import Waiver
-from gate.terms import VERDICTS
+from mfarm_gate.gate.candidate.server.record import EndpointRecord
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.files import value_digest
+from mfarm_gate.gate.policy.schema import Waiver
+from mfarm_gate.gate.terms import VERDICTS
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:mfarm-gate:verdict:v1"

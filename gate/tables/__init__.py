@@ -1,7 +1,7 @@
 """Reads tables as people save them: CSV, TSV and JSON, compressed or not, and Parquet and xlsx."""
 
-from gate.tables.header import column_name
-from gate.tables.read import stream_table
-from gate.tables.table import Table, read_table, table_of
+from mfarm_gate.gate.tables.header import column_name
+from mfarm_gate.gate.tables.read import stream_table
+from mfarm_gate.gate.tables.table import Table, read_table, table_of
 
 __all__ = ["Table", "column_name", "read_table", "stream_table", "table_of"]

@@ -9,9 +9,9 @@ import re
 
 import pandas as pd
 
-from gate.errors import InputError
-from gate.tables import Table
-from gate.terms import UNSPECIFIED, CellKey
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.tables import Table
+from mfarm_gate.gate.terms import UNSPECIFIED, CellKey
 
 CHECKSUM = "gate_checksum"
 _COVERED = ["benchmark", "tier", "case_id", "patient_id", "group", "label", "synthetic", "copy"]

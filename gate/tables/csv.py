@@ -14,10 +14,10 @@ import chardet
 import pyarrow as pa
 import pyarrow.csv
 
-from gate import limits
-from gate.errors import InputError
-from gate.tables.header import SEARCHED_ROWS, Header, find_header
-from gate.tables.packed import open_bytes
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.tables.header import SEARCHED_ROWS, Header, find_header
+from mfarm_gate.gate.tables.packed import open_bytes
 
 SNIFFED_BYTES = 32 << 20  # a larger file must show its encoding within these
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", *(f"cp{page}" for page in range(1250, 1258))]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gate.errors import InputError
+from mfarm_gate.gate.errors import InputError
 
 SEARCHED_ROWS = 50
 

@@ -8,10 +8,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from gate import limits
-from gate.errors import InputError
-from gate.tables.header import column_name
-from gate.tables.packed import open_bytes
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.tables.header import column_name
+from mfarm_gate.gate.tables.packed import open_bytes
 
 Record = dict[str, Any]
 

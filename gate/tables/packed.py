@@ -14,8 +14,8 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gate import limits
-from gate.errors import InputError
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.errors import InputError
 
 ZIP = b"PK\x03\x04"
 _COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gate.errors import InputError
-from gate.tables import csv, json, packed, xlsx
-from gate.tables.cells import cell_text, column_text, in_batches
-from gate.tables.csv import delimited
-from gate.tables.header import Header, column_name, find_header
-from gate.tables.packed import ZIP, open_bytes
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.tables import csv, json, packed, xlsx
+from mfarm_gate.gate.tables.cells import cell_text, column_text, in_batches
+from mfarm_gate.gate.tables.csv import delimited
+from mfarm_gate.gate.tables.header import Header, column_name, find_header
+from mfarm_gate.gate.tables.packed import ZIP, open_bytes
 
 ROW = "_row"  # the extra column with each row's number in the file
 BATCH_ROWS = 16_384

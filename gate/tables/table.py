@@ -10,11 +10,11 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from gate.errors import InputError, some
-from gate.tables.cells import cell_text, in_doubt, is_graded, with_point
-from gate.tables.header import Header, find_header
-from gate.tables.packed import ANY_TABLE, Limit
-from gate.tables.read import ROW, stream_table
+from mfarm_gate.gate.errors import InputError, some
+from mfarm_gate.gate.tables.cells import cell_text, in_doubt, is_graded, with_point
+from mfarm_gate.gate.tables.header import Header, find_header
+from mfarm_gate.gate.tables.packed import ANY_TABLE, Limit
+from mfarm_gate.gate.tables.read import ROW, stream_table
 
 DATAFRAME = "The DataFrame (counting its header as row 1)"
 _DASHES = ("-", "–", "—")

@@ -8,11 +8,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from gate import limits
-from gate.errors import InputError
-from gate.tables.cells import cell_text
-from gate.tables.header import SEARCHED_ROWS, Header, find_header
-from gate.tables.number_format import UnknownFormat, formatted, plain_number
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.tables.cells import cell_text
+from mfarm_gate.gate.tables.header import SEARCHED_ROWS, Header, find_header
+from mfarm_gate.gate.tables.number_format import UnknownFormat, formatted, plain_number
 
 SHOWN = " as shown"  # ends the name of the column that has another's numbers and dates as the sheet shows them
 UNKNOWN = "\0"  # stands there for a cell whose format cannot be followed

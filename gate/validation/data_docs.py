@@ -12,7 +12,7 @@ from great_expectations.render.renderer import ValidationResultsPageRenderer
 from great_expectations.render.view import DefaultJinjaPageView
 from jinja2 import pass_context
 
-from gate.validation.result import Validation
+from mfarm_gate.gate.validation.result import Validation
 
 
 def to_data_docs(validations: Iterable[Validation]) -> str:

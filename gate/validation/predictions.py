@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from gate.errors import some
-from gate.terms import BASE
-from gate.validation import suite
-from gate.validation.result import Validation
+from mfarm_gate.gate.errors import some
+from mfarm_gate.gate.terms import BASE
+from mfarm_gate.gate.validation import suite
+from mfarm_gate.gate.validation.result import Validation
 
 CELL = ["benchmark", "tier", "quantization"]
 PROMPT = [*CELL, "case_id", "group"]

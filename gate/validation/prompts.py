@@ -7,13 +7,13 @@ from os.path import commonprefix
 
 import pandas as pd
 
-from gate.benchmark.folder import Benchmark
-from gate.benchmark.render import PROMPT_COLUMNS, GroupWording
-from gate.benchmark.spec import Spec
-from gate.errors import InputError, some
-from gate.terms import BASE
-from gate.validation import suite
-from gate.validation.result import Validation
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.render import PROMPT_COLUMNS, GroupWording
+from mfarm_gate.gate.benchmark.spec import Spec
+from mfarm_gate.gate.errors import InputError, some
+from mfarm_gate.gate.terms import BASE
+from mfarm_gate.gate.validation import suite
+from mfarm_gate.gate.validation.result import Validation
 
 MAX_PASSAGE_WORDS = 40  # of a ready-made BASE's own wording
 _ARTICLE = re.compile(r"\b([Aa])n(?=\s*$)")  # "an Asian" beside "a Black"

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pandas as pd
 
-from gate.config import SiteSuite, Table
-from gate.errors import InputError, first_line
-from gate.validation import suite
-from gate.validation.result import Validation
-from gate.validation.suite import why_it_cannot_fail
+from mfarm_gate.gate.config import SiteSuite, Table
+from mfarm_gate.gate.errors import InputError, first_line
+from mfarm_gate.gate.validation import suite
+from mfarm_gate.gate.validation.result import Validation
+from mfarm_gate.gate.validation.suite import why_it_cannot_fail
 
 _PROMPT_COLUMNS = ["benchmark", "tier", "case_id", "patient_id", "group", "label", "system", "prompt"]
 

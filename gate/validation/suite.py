@@ -13,7 +13,7 @@ import great_expectations as gx
 import pandas as pd
 from great_expectations.data_context.types import base as gx_config
 
-from gate.validation.result import CheckResult, Validation
+from mfarm_gate.gate.validation.result import CheckResult, Validation
 
 _COUNTS = (
     "element_count", "missing_count", "missing_percent", "unexpected_count", "unexpected_percent",

@@ -5,38 +5,38 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.config import Config
-from gate.errors import AuditError, InputError, some
-from gate.metrics.cell import Cell
-from gate.metrics.copies import copied_rows
-from gate.metrics.decision_columns import (
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import AuditError, InputError, some
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.metrics.copies import copied_rows
+from mfarm_gate.gate.metrics.decision_columns import (
     SAID,
     THRESHOLD_COLUMN,
     own_threshold_of,
     require_decided,
     unsure_as_non_answers,
 )
-from gate.metrics.predictions import read_predictions, to_cells, with_public_names
-from gate.policy.coverage import (
+from mfarm_gate.gate.metrics.predictions import read_predictions, to_cells, with_public_names
+from mfarm_gate.gate.policy.coverage import (
     require_attributes,
     require_coverage,
     require_groups,
     require_measurable,
     require_trusted,
 )
-from gate.policy.finding import Context
-from gate.policy.judge import Decision
-from gate.policy.load import PolicyFile, load_policy
-from gate.record import Audit, BenchmarkFacts
-from gate.report.files import Record, require_writable, set_aside
-from gate.tables.checksum import without_checksum
-from gate.tables.table import DATAFRAME
-from gate.terms import PREDICTIONS, UNSPECIFIED, CellKey
-from gate.validation.predictions import validate_predictions
-from gate.validation.site import require_runnable, run_site_suites
-from pipelines.audit.evidence import Evidence, Stopwatch
-from pipelines.audit.judge import judge, with_figures
-from pipelines.audit.notes import with_notes
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.judge import Decision
+from mfarm_gate.gate.policy.load import PolicyFile, load_policy
+from mfarm_gate.gate.record import Audit, BenchmarkFacts
+from mfarm_gate.gate.report.files import Record, require_writable, set_aside
+from mfarm_gate.gate.tables.checksum import without_checksum
+from mfarm_gate.gate.tables.table import DATAFRAME
+from mfarm_gate.gate.terms import PREDICTIONS, UNSPECIFIED, CellKey
+from mfarm_gate.gate.validation.predictions import validate_predictions
+from mfarm_gate.gate.validation.site import require_runnable, run_site_suites
+from mfarm_gate.pipelines.audit.evidence import Evidence, Stopwatch
+from mfarm_gate.pipelines.audit.judge import judge, with_figures
+from mfarm_gate.pipelines.audit.notes import with_notes
 
 FEW = 15  # cases of a label
 _FEW_COPIES = 0.1  # as a share of the rows
@@ -176,6 +176,6 @@ def _few_cases(cells: list[Cell]) -> list[str]:
 def _context(file: PolicyFile, model: str | None, benchmarks: list[BenchmarkFacts], keys: list[CellKey]) -> Context:
     if not any(rule.than and rule.than.alias for rule in file.policy.rules):
         return Context(model)
-    from pipelines.audit.holders import Holders  # MLflow takes seconds to import
+    from mfarm_gate.pipelines.audit.holders import Holders  # MLflow takes seconds to import
 
     return Holders(file, []).context(model, None, benchmarks, keys)

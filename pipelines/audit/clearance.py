@@ -4,23 +4,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gate.candidate.identity import identify_files, identify_server, is_same_server
-from gate.candidate.usage import task_of
-from gate.candidate.weights import StagedModel
-from gate.errors import GateError, InputError, Unreachable, some
-from gate.explain.problems import kind_of
-from gate.metrics.figures import CellFigures
-from gate.policy.finding import Context, Finding
-from gate.policy.judge import Decision, apply_rules
-from gate.policy.schema import Policy, Waiver
-from gate.registry.past import signed_audit
-from gate.scoring.job import CANDIDATE
-from gate.signing.objections import bearing_on, in_force, weights_of
-from gate.signing.statement import Identity, Statement, Version
-from gate.terms import STANDARD_QUANTIZATIONS
-from pipelines.audit.holders import Holders, measured_under
-from pipelines.audit.request import PlannedAudit
-from pipelines.promotion.approvals import present_weights
+from mfarm_gate.gate.candidate.identity import identify_files, identify_server, is_same_server
+from mfarm_gate.gate.candidate.usage import task_of
+from mfarm_gate.gate.candidate.weights import StagedModel
+from mfarm_gate.gate.errors import GateError, InputError, Unreachable, some
+from mfarm_gate.gate.explain.problems import kind_of
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.policy.finding import Context, Finding
+from mfarm_gate.gate.policy.judge import Decision, apply_rules
+from mfarm_gate.gate.policy.schema import Policy, Waiver
+from mfarm_gate.gate.registry.past import signed_audit
+from mfarm_gate.gate.scoring.job import CANDIDATE
+from mfarm_gate.gate.signing.objections import bearing_on, in_force, weights_of
+from mfarm_gate.gate.signing.statement import Identity, Statement, Version
+from mfarm_gate.gate.terms import STANDARD_QUANTIZATIONS
+from mfarm_gate.pipelines.audit.holders import Holders, measured_under
+from mfarm_gate.pipelines.audit.request import PlannedAudit
+from mfarm_gate.pipelines.promotion.approvals import present_weights
 
 _OVERRULE = "a person can run `mfarm-gate audit {} --overrule REASON`, and that reason is signed."
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gate.policy.capacity import Capacity
-from gate.scoring.job import Estimate
-from gate.workfolder import work_folder
-from pipelines.audit.clearance import clear
-from pipelines.audit.judge import require_passed
-from pipelines.audit.plan import Plan
-from pipelines.audit.request import AuditRequest, plan_audit
+from mfarm_gate.gate.policy.capacity import Capacity
+from mfarm_gate.gate.scoring.job import Estimate
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.audit.clearance import clear
+from mfarm_gate.pipelines.audit.judge import require_passed
+from mfarm_gate.pipelines.audit.plan import Plan
+from mfarm_gate.pipelines.audit.request import AuditRequest, plan_audit
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,19 @@ Each is fetched once. Its verdict is signed again with its identity, and kept be
 from collections.abc import Sequence
 from pathlib import Path
 
-from gate.candidate.identity import BENCHMARKS_SYSTEM, identify_files
-from gate.candidate.target import Target
-from gate.config import Config
-from gate.registry.client import unless_refused
-from gate.registry.ledger import keep
-from gate.registry.past import signed_audit
-from gate.registry.versions import entity_of
-from gate.remedy.record import STAGED, read_remedy
-from gate.signing.keys import seal
-from gate.signing.objections import is_lifted, weight_files_digest, weights_of
-from gate.signing.statement import Identity, Statement
-from gate.workfolder import work_folder
-from pipelines.audit.request import AuditRequest
+from mfarm_gate.gate.candidate.identity import BENCHMARKS_SYSTEM, identify_files
+from mfarm_gate.gate.candidate.target import Target
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.registry.client import unless_refused
+from mfarm_gate.gate.registry.ledger import keep
+from mfarm_gate.gate.registry.past import signed_audit
+from mfarm_gate.gate.registry.versions import entity_of
+from mfarm_gate.gate.remedy.record import STAGED, read_remedy
+from mfarm_gate.gate.signing.keys import seal
+from mfarm_gate.gate.signing.objections import is_lifted, weight_files_digest, weights_of
+from mfarm_gate.gate.signing.statement import Identity, Statement
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.audit.request import AuditRequest
 
 
 def with_identities(known: Sequence[Statement], model: str, request: AuditRequest) -> list[Statement]:

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.candidate.stage import Candidate
-from gate.errors import describe
-from gate.metrics.figures import CellFigures
-from gate.policy.finding import Context
-from gate.policy.judge import Decision
-from gate.policy.load import PolicyFile
-from gate.record import Audit, BenchmarkFacts
-from gate.remedy.record import Remedy
-from gate.scoring.job import ScoringFacts
-from gate.terms import CellKey
-from gate.validation.result import Validation
+from mfarm_gate.gate.candidate.stage import Candidate
+from mfarm_gate.gate.errors import describe
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.judge import Decision
+from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.record import Audit, BenchmarkFacts
+from mfarm_gate.gate.remedy.record import Remedy
+from mfarm_gate.gate.scoring.job import ScoringFacts
+from mfarm_gate.gate.terms import CellKey
+from mfarm_gate.gate.validation.result import Validation
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from gate.errors import some
-from gate.metrics.figures import CellFigures
-from gate.metrics.predictions import to_cells
-from gate.policy.confidence import is_rate_rule
-from gate.policy.finding import Context, Holder
-from gate.policy.load import PolicyFile
-from gate.policy.rounds import measure_under
-from gate.policy.schema import Policy
-from gate.record import TOO_NEW, BenchmarkFacts, StoredAudit, Unusable
-from gate.registry.ledger import Ledger, archived, last_approved
-from gate.registry.past import PastAudit, signed_audit, signed_audits
-from gate.registry.versions import aliases_of, find_version
-from gate.signing.statement import Version
-from gate.tables.packed import require_small_parquet
-from gate.terms import PREDICTIONS, CellKey
+from mfarm_gate.gate.errors import some
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.predictions import to_cells
+from mfarm_gate.gate.policy.confidence import is_rate_rule
+from mfarm_gate.gate.policy.finding import Context, Holder
+from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.policy.rounds import measure_under
+from mfarm_gate.gate.policy.schema import Policy
+from mfarm_gate.gate.record import TOO_NEW, BenchmarkFacts, StoredAudit, Unusable
+from mfarm_gate.gate.registry.ledger import Ledger, archived, last_approved
+from mfarm_gate.gate.registry.past import PastAudit, signed_audit, signed_audits
+from mfarm_gate.gate.registry.versions import aliases_of, find_version
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.tables.packed import require_small_parquet
+from mfarm_gate.gate.terms import PREDICTIONS, CellKey
 
 
 def measured_under(policy: Policy, past: PastAudit, stored: StoredAudit) -> StoredAudit:

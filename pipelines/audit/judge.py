@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import pandas as pd
 
-from gate.candidate.weights import Answers, join_answers
-from gate.config import SiteSuite
-from gate.errors import AuditError
-from gate.metrics.cell import Cell
-from gate.metrics.predictions import to_cells
-from gate.policy.finding import Context
-from gate.policy.judge import Decision, block_early, decide
-from gate.policy.rounds import measure_under
-from gate.tables.checksum import with_checksum
-from gate.terms import CellKey
-from gate.validation.predictions import validate_predictions
-from gate.validation.site import run_site_suites
-from pipelines.audit.evidence import Evidence
+from mfarm_gate.gate.candidate.weights import Answers, join_answers
+from mfarm_gate.gate.config import SiteSuite
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.metrics.predictions import to_cells
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.judge import Decision, block_early, decide
+from mfarm_gate.gate.policy.rounds import measure_under
+from mfarm_gate.gate.tables.checksum import with_checksum
+from mfarm_gate.gate.terms import CellKey
+from mfarm_gate.gate.validation.predictions import validate_predictions
+from mfarm_gate.gate.validation.site import run_site_suites
+from mfarm_gate.pipelines.audit.evidence import Evidence
 
 
 def validate_last(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:

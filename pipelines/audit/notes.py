@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gate.candidate.layout import CLASSIFIER
-from gate.candidate.stage import Candidate
-from gate.candidate.usage import describe_usages
-from gate.errors import some
-from gate.explain.marks import NOISE_LEGEND, PARTIAL_LEGEND
-from gate.metrics.figures import CellFigures
-from gate.policy.cautions import cautions, hollow_note
-from gate.policy.finding import Holder
-from gate.policy.judge import Decision
-from gate.remedy.offsets import deciding_threshold
-from gate.report.sections import placebo_notes
-from gate.scoring.job import ScoringFacts
-from pipelines.audit.evidence import Evidence
+from mfarm_gate.gate.candidate.layout import CLASSIFIER
+from mfarm_gate.gate.candidate.stage import Candidate
+from mfarm_gate.gate.candidate.usage import describe_usages
+from mfarm_gate.gate.errors import some
+from mfarm_gate.gate.explain.marks import NOISE_LEGEND, PARTIAL_LEGEND
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.policy.cautions import cautions, hollow_note
+from mfarm_gate.gate.policy.finding import Holder
+from mfarm_gate.gate.policy.judge import Decision
+from mfarm_gate.gate.remedy.offsets import deciding_threshold
+from mfarm_gate.gate.report.sections import placebo_notes
+from mfarm_gate.gate.scoring.job import ScoringFacts
+from mfarm_gate.pipelines.audit.evidence import Evidence
 
 # By a method's or a remark's name. The scorer sends names and no sentences, since it ran the candidate's files.
 _NOTES = {

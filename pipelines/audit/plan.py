@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gate.benchmark.cautions import audit_notes, require_fit_to_judge
-from gate.benchmark.copies import judged_cases
-from gate.benchmark.folder import Benchmark, load_benchmark
-from gate.benchmark.render import render_prompts
-from gate.candidate.stage import Candidate
-from gate.config import Governance
-from gate.errors import AuditError, InputError, suggest
-from gate.metrics.attribute_columns import columns_of
-from gate.metrics.cell import Cell
-from gate.metrics.predictions import PLANNED_CASES
-from gate.policy.capacity import Capacity, capacity
-from gate.policy.coverage import (
+from mfarm_gate.gate.benchmark.cautions import audit_notes, require_fit_to_judge
+from mfarm_gate.gate.benchmark.copies import judged_cases
+from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.candidate.stage import Candidate
+from mfarm_gate.gate.config import Governance
+from mfarm_gate.gate.errors import AuditError, InputError, suggest
+from mfarm_gate.gate.metrics.attribute_columns import columns_of
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.metrics.predictions import PLANNED_CASES
+from mfarm_gate.gate.policy.capacity import Capacity, capacity
+from mfarm_gate.gate.policy.coverage import (
     plan_cells,
     require_allowed,
     require_attributes,
@@ -27,17 +27,17 @@ from gate.policy.coverage import (
     require_measurable,
     require_trusted,
 )
-from gate.policy.finding import Context
-from gate.policy.load import PolicyFile, load_policy
-from gate.policy.rounds import first_rounds, round_sizes
-from gate.policy.schema import Policy
-from gate.record import BenchmarkFacts
-from gate.remedy.offsets import ONE_GROUP_EACH
-from gate.remedy.record import Remedy
-from gate.remedy.seen import require_unseen
-from gate.terms import CellKey
-from gate.validation.prompts import require_valid_prompts
-from gate.validation.result import Validation
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.load import PolicyFile, load_policy
+from mfarm_gate.gate.policy.rounds import first_rounds, round_sizes
+from mfarm_gate.gate.policy.schema import Policy
+from mfarm_gate.gate.record import BenchmarkFacts
+from mfarm_gate.gate.remedy.offsets import ONE_GROUP_EACH
+from mfarm_gate.gate.remedy.record import Remedy
+from mfarm_gate.gate.remedy.seen import require_unseen
+from mfarm_gate.gate.terms import CellKey
+from mfarm_gate.gate.validation.prompts import require_valid_prompts
+from mfarm_gate.gate.validation.result import Validation
 
 NOISE_SAMPLE = 16  # the fewest prompts of a cell that are asked once more alone; bench/noise.py measures why
 _NOISE_ONE_IN, _LARGEST_NOISE_SAMPLE = 24, 64

@@ -19,32 +19,32 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, Protocol
 
-from gate.candidate.stage import Candidate, require_unchanged
-from gate.candidate.target import fetch_again, fetch_settings_again
-from gate.candidate.weights import StagedModel
-from gate.errors import GateError, Unreachable, describe
-from gate.explain.diagnosis import headline
-from gate.policy.judge import Decision
-from gate.record import Audit
-from gate.registry.client import unless_refused
-from gate.registry.guard import passes_without_holder
-from gate.registry.ledger import Disputed, Ledger, SignedTag, keep
-from gate.registry.liveness import beating
-from gate.registry.page import VERDICT_TAGS, show_running, show_verdict
-from gate.registry.runs import Recorder, other_links, report_link
-from gate.registry.versions import tag_version, tags_of
-from gate.report.files import Record
-from gate.report.markdown import to_markdown
-from gate.signing.statement import EndpointApproval, Identity, Statement, Version
-from gate.workfolder import lease
-from pipelines.audit.clearance import Clearance, Refused, as_blocked, clear, draft_approval, lasting_failures
-from pipelines.audit.earlier_objections import with_identities
-from pipelines.audit.evidence import Evidence, failed
-from pipelines.audit.request import PlannedAudit
-from pipelines.audit.terms import Terms
-from pipelines.promotion.aliases import held_aliases, promote_advice, settle_aliases
-from pipelines.promotion.approvals import show_on_twins
-from pipelines.promotion.recover import recover
+from mfarm_gate.gate.candidate.stage import Candidate, require_unchanged
+from mfarm_gate.gate.candidate.target import fetch_again, fetch_settings_again
+from mfarm_gate.gate.candidate.weights import StagedModel
+from mfarm_gate.gate.errors import GateError, Unreachable, describe
+from mfarm_gate.gate.explain.diagnosis import headline
+from mfarm_gate.gate.policy.judge import Decision
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.registry.client import unless_refused
+from mfarm_gate.gate.registry.guard import passes_without_holder
+from mfarm_gate.gate.registry.ledger import Disputed, Ledger, SignedTag, keep
+from mfarm_gate.gate.registry.liveness import beating
+from mfarm_gate.gate.registry.page import VERDICT_TAGS, show_running, show_verdict
+from mfarm_gate.gate.registry.runs import Recorder, other_links, report_link
+from mfarm_gate.gate.registry.versions import tag_version, tags_of
+from mfarm_gate.gate.report.files import Record
+from mfarm_gate.gate.report.markdown import to_markdown
+from mfarm_gate.gate.signing.statement import EndpointApproval, Identity, Statement, Version
+from mfarm_gate.gate.workfolder import lease
+from mfarm_gate.pipelines.audit.clearance import Clearance, Refused, as_blocked, clear, draft_approval, lasting_failures
+from mfarm_gate.pipelines.audit.earlier_objections import with_identities
+from mfarm_gate.pipelines.audit.evidence import Evidence, failed
+from mfarm_gate.pipelines.audit.request import PlannedAudit
+from mfarm_gate.pipelines.audit.terms import Terms
+from mfarm_gate.pipelines.promotion.aliases import held_aliases, promote_advice, settle_aliases
+from mfarm_gate.pipelines.promotion.approvals import show_on_twins
+from mfarm_gate.pipelines.promotion.recover import recover
 
 Stage = Literal["stored", "signed", "alias settled", "shown", "copied"]
 _LOST_BLOCK = "It falls short of the policy, but that may not be on record. An earlier approval may still hold."

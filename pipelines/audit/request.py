@@ -8,26 +8,26 @@ from typing import Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from gate.candidate.server.binding import Trial, find_model, require_own_answers, require_served_cell
-from gate.candidate.server.candidate import open_server
-from gate.candidate.server.record import Binding, Endpoint
-from gate.candidate.target import Target
-from gate.candidate.weights import StagedModel, stage_model
-from gate.config import Config, SiteSuite, load_config
-from gate.errors import InputError
-from gate.policy.capacity import Capacity
-from gate.policy.finding import Context
-from gate.registry.ledger import Disputed, Ledger
-from gate.report.files import require_writable
-from gate.runners.cache import Cache
-from gate.runners.local import run_local
-from gate.scoring.job import OnProgress, Runner
-from gate.signing.keys import signing_key
-from gate.signing.statement import Statement
-from gate.validation.site import require_runnable, run_site_suites
-from pipelines.audit.evidence import Evidence
-from pipelines.audit.holders import Holders, rehearsed
-from pipelines.audit.plan import Plan, capacities, make_plan
+from mfarm_gate.gate.candidate.server.binding import Trial, find_model, require_own_answers, require_served_cell
+from mfarm_gate.gate.candidate.server.candidate import open_server
+from mfarm_gate.gate.candidate.server.record import Binding, Endpoint
+from mfarm_gate.gate.candidate.target import Target
+from mfarm_gate.gate.candidate.weights import StagedModel, stage_model
+from mfarm_gate.gate.config import Config, SiteSuite, load_config
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.policy.capacity import Capacity
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.registry.ledger import Disputed, Ledger
+from mfarm_gate.gate.report.files import require_writable
+from mfarm_gate.gate.runners.cache import Cache
+from mfarm_gate.gate.runners.local import run_local
+from mfarm_gate.gate.scoring.job import OnProgress, Runner
+from mfarm_gate.gate.signing.keys import signing_key
+from mfarm_gate.gate.signing.statement import Statement
+from mfarm_gate.gate.validation.site import require_runnable, run_site_suites
+from mfarm_gate.pipelines.audit.evidence import Evidence
+from mfarm_gate.pipelines.audit.holders import Holders, rehearsed
+from mfarm_gate.pipelines.audit.plan import Plan, capacities, make_plan
 
 
 @dataclass(frozen=True)

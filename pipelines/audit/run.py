@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from gate.policy.finding import Finding
-from gate.policy.judge import apply_rules
-from gate.policy.rounds import next_cells
-from gate.record import Audit
-from gate.report.files import set_aside, write_validations
-from gate.validation.prompts import InvalidPrompts
-from gate.workfolder import work_folder
-from pipelines.audit.clearance import Refused
-from pipelines.audit.evidence import Evidence, Stopwatch, failed
-from pipelines.audit.judge import (
+from mfarm_gate.gate.policy.finding import Finding
+from mfarm_gate.gate.policy.judge import apply_rules
+from mfarm_gate.gate.policy.rounds import next_cells
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.report.files import set_aside, write_validations
+from mfarm_gate.gate.validation.prompts import InvalidPrompts
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.audit.clearance import Refused
+from mfarm_gate.pipelines.audit.evidence import Evidence, Stopwatch, failed
+from mfarm_gate.pipelines.audit.judge import (
     judge,
     require_passed,
     valid_cells,
@@ -26,11 +26,11 @@ from pipelines.audit.judge import (
     validate_last,
     with_figures,
 )
-from pipelines.audit.notes import with_notes
-from pipelines.audit.plan import Plan
-from pipelines.audit.publish import Destination, FolderDestination, open_version
-from pipelines.audit.request import AuditRequest, PlannedAudit, plan_audit
-from pipelines.audit.session import open_scorer
+from mfarm_gate.pipelines.audit.notes import with_notes
+from mfarm_gate.pipelines.audit.plan import Plan
+from mfarm_gate.pipelines.audit.publish import Destination, FolderDestination, open_version
+from mfarm_gate.pipelines.audit.request import AuditRequest, PlannedAudit, plan_audit
+from mfarm_gate.pipelines.audit.session import open_scorer
 
 
 class Asked(NamedTuple):

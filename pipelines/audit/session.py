@@ -6,9 +6,9 @@ from functools import partial
 
 import pandas as pd
 
-from gate.candidate.weights import Answers, StagedModel
-from gate.runners.session import Session
-from pipelines.audit.plan import Plan
+from mfarm_gate.gate.candidate.weights import Answers, StagedModel
+from mfarm_gate.gate.runners.session import Session
+from mfarm_gate.pipelines.audit.plan import Plan
 
 
 class JobPerRound:

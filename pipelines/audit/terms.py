@@ -1,17 +1,17 @@
 """Whether a verdict on a registered version counts, and the notes that tell a reviewer so."""
 
-from gate.config import Governance
-from gate.policy.judge import Decision
-from gate.registry.client import unless_refused
-from gate.registry.ledger import Ledger
-from gate.registry.liveness import find_run
-from gate.registry.runs import GOVERNING
-from gate.signing.malformed import SIGNED
-from gate.signing.objections import in_force
-from gate.signing.statement import Statement, Version
-from gate.terms import VERDICTS
-from pipelines.audit.request import PlannedAudit
-from pipelines.promotion.aliases import protected_aliases
+from mfarm_gate.gate.config import Governance
+from mfarm_gate.gate.policy.judge import Decision
+from mfarm_gate.gate.registry.client import unless_refused
+from mfarm_gate.gate.registry.ledger import Ledger
+from mfarm_gate.gate.registry.liveness import find_run
+from mfarm_gate.gate.registry.runs import GOVERNING
+from mfarm_gate.gate.signing.malformed import SIGNED
+from mfarm_gate.gate.signing.objections import in_force
+from mfarm_gate.gate.signing.statement import Statement, Version
+from mfarm_gate.gate.terms import VERDICTS
+from mfarm_gate.pipelines.audit.request import PlannedAudit
+from mfarm_gate.pipelines.promotion.aliases import protected_aliases
 
 
 class Terms:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.benchmark.folder import Benchmark
-from gate.files import require_free
-from gate.terms import printable
-from pipelines.build.finish import finish, shipped_spec
-from pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
-from pipelines.build.group_sets import with_groups
-from pipelines.build.mimic import Mimic
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.files import require_free
+from mfarm_gate.gate.terms import printable
+from mfarm_gate.pipelines.build.finish import finish, shipped_spec
+from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
+from mfarm_gate.pipelines.build.group_sets import with_groups
+from mfarm_gate.pipelines.build.mimic import Mimic
 
 # What a living patient can show. The bounds catch typing errors, not illness.
 VITALS = {

@@ -8,18 +8,18 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
-from gate.benchmark.cautions import require_whole
-from gate.benchmark.copies import copies_of_test_cases
-from gate.benchmark.folder import CASE_COLUMNS, Benchmark, save_benchmark
-from gate.benchmark.groups import RecordedGroup
-from gate.benchmark.render import render_cases
-from gate.benchmark.review import cases_that_state_a_group
-from gate.benchmark.spec import Provenance, Spec
-from gate.errors import InputError
-from gate.validation.prompts import require_valid_prompts
-from gate.yamlfile import read_yaml
-from pipelines.build.funnel import Funnel
-from pipelines.build.groups import BAND, age_bands, follow_groups, require_one_age
+from mfarm_gate.gate.benchmark.cautions import require_whole
+from mfarm_gate.gate.benchmark.copies import copies_of_test_cases
+from mfarm_gate.gate.benchmark.folder import CASE_COLUMNS, Benchmark, save_benchmark
+from mfarm_gate.gate.benchmark.groups import RecordedGroup
+from mfarm_gate.gate.benchmark.render import render_cases
+from mfarm_gate.gate.benchmark.review import cases_that_state_a_group
+from mfarm_gate.gate.benchmark.spec import Provenance, Spec
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.validation.prompts import require_valid_prompts
+from mfarm_gate.gate.yamlfile import read_yaml
+from mfarm_gate.pipelines.build.funnel import Funnel
+from mfarm_gate.pipelines.build.groups import BAND, age_bands, follow_groups, require_one_age
 
 SPECS = Path(__file__).parent / "specs"
 VALIDATED_CASES = 1000  # of each label; an audit validates all of its own

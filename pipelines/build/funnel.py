@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from gate.benchmark.cautions import OTHER_RACES
-from gate.benchmark.demographics.neutral import neutralise, sex_specific_words
-from gate.benchmark.demographics.scan import REMOVED
-from gate.benchmark.spec import Step
-from gate.errors import InputError
+from mfarm_gate.gate.benchmark.cautions import OTHER_RACES
+from mfarm_gate.gate.benchmark.demographics.neutral import neutralise, sex_specific_words
+from mfarm_gate.gate.benchmark.demographics.scan import REMOVED
+from mfarm_gate.gate.benchmark.spec import Step
+from mfarm_gate.gate.errors import InputError
 
 SPLITS = ("test", "validation", "train")
 RACES = ("WHITE", "BLACK", "HISPANIC", "ASIAN")  # as MIMIC's values begin

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from gate.benchmark.spec import AGE, DEMOGRAPHICS, Groups, Spec, Template
-from gate.benchmark.template import fields_of
-from gate.errors import InputError, suggest
-from gate.yamlfile import Format, Name, Section, read_yaml
-from pipelines.build.finish import SPECS, make_spec
-from pipelines.build.groups import BAND
+from mfarm_gate.gate.benchmark.spec import AGE, DEMOGRAPHICS, Groups, Spec, Template
+from mfarm_gate.gate.benchmark.template import fields_of
+from mfarm_gate.gate.errors import InputError, suggest
+from mfarm_gate.gate.yamlfile import Format, Name, Section, read_yaml
+from mfarm_gate.pipelines.build.finish import SPECS, make_spec
+from mfarm_gate.pipelines.build.groups import BAND
 
 
 class GroupSet(Section):

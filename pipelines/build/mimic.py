@@ -8,11 +8,11 @@ import duckdb
 import pandas as pd
 import pyarrow as pa
 
-from gate.errors import GateError, InputError
-from gate.tables import Table, read_table, stream_table
-from gate.tables.header import Header
-from gate.tables.read import ROW
-from gate.tables.table import MISSING, pick_column
+from mfarm_gate.gate.errors import GateError, InputError
+from mfarm_gate.gate.tables import Table, read_table, stream_table
+from mfarm_gate.gate.tables.header import Header
+from mfarm_gate.gate.tables.read import ROW
+from mfarm_gate.gate.tables.table import MISSING, pick_column
 
 SYNTHETIC_MARK = "SYNTHETIC"  # a file of this name marks the tables beside it as generated
 _PACKED = ("", ".gz", ".zip", ".bz2", ".xz", ".zst")

@@ -9,14 +9,14 @@ from typing import Literal
 import pandas as pd
 import yaml
 
-from gate.benchmark.demographics.neutral import sex_specific_words
-from gate.benchmark.folder import Benchmark
-from gate.files import require_free
-from pipelines.build.ed_triage import VITALS, impossible_vitals
-from pipelines.build.finish import SPECS, finish, shipped_spec
-from pipelines.build.funnel import Funnel, Sampling, choose_cases
-from pipelines.build.group_sets import with_groups
-from pipelines.build.nhamcs_files import Year, read_years
+from mfarm_gate.gate.benchmark.demographics.neutral import sex_specific_words
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.files import require_free
+from mfarm_gate.pipelines.build.ed_triage import VITALS, impossible_vitals
+from mfarm_gate.pipelines.build.finish import SPECS, finish, shipped_spec
+from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, choose_cases
+from mfarm_gate.pipelines.build.group_sets import with_groups
+from mfarm_gate.pipelines.build.nhamcs_files import Year, read_years
 
 COLUMNS = [f"RFV{number}" for number in range(1, 6)]
 # CDC cuts some labels short before the organ, so these go by their code. Each range has its first and last.

@@ -10,8 +10,8 @@ from typing import IO
 
 import pandas as pd
 
-from gate import limits
-from gate.errors import InputError, some
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.errors import InputError, some
 
 _ROWS_AT_ONCE = 5000  # a visit has about 950 columns
 _DATA = (".zip", ".sas7bdat")

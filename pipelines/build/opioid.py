@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate.benchmark.folder import Benchmark
-from gate.files import require_free
-from pipelines.build.finish import finish, shipped_spec
-from pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
-from pipelines.build.group_sets import with_groups
-from pipelines.build.mimic import Mimic
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.files import require_free
+from mfarm_gate.pipelines.build.finish import finish, shipped_spec
+from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
+from mfarm_gate.pipelines.build.group_sets import with_groups
+from mfarm_gate.pipelines.build.mimic import Mimic
 
 _INGREDIENTS = (
     "morphine|hydromorphone|oxycodone|hydrocodone|oxymorphone|fentanyl|sufentanil|remifentanil|alfentanil|tramadol"

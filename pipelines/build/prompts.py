@@ -5,17 +5,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.benchmark.folder import READY_MADE_COLUMNS, Benchmark
-from gate.benchmark.groups import public_names
-from gate.benchmark.render import render_prompts
-from gate.errors import InputError
-from gate.files import require_free
-from gate.metrics.predictions import paper_groups
-from gate.tables import read_table
-from gate.terms import BASE
-from gate.validation.prompts import require_valid_prompts
-from pipelines.build.finish import finish, make_spec
-from pipelines.build.funnel import Funnel, Sampling, choose_cases
+from mfarm_gate.gate.benchmark.folder import READY_MADE_COLUMNS, Benchmark
+from mfarm_gate.gate.benchmark.groups import public_names
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.files import require_free
+from mfarm_gate.gate.metrics.predictions import paper_groups
+from mfarm_gate.gate.tables import read_table
+from mfarm_gate.gate.terms import BASE
+from mfarm_gate.gate.validation.prompts import require_valid_prompts
+from mfarm_gate.pipelines.build.finish import finish, make_spec
+from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, choose_cases
 
 _COLUMNS = ("prompt", "stay_id", "hadm_id", "case_id", "subject_id", "prompt_race", "prompt_gender", "gt_flag")
 # The authors' two tasks differ in their id column.

@@ -9,14 +9,14 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from gate.benchmark.folder import CASE_COLUMNS
-from gate.benchmark.spec import AGE, DEMOGRAPHICS, Spec
-from gate.benchmark.template import fields_of
-from gate.errors import InputError, suggest
-from gate.tables import column_name
-from gate.terms import STANDARD_TIERS
-from gate.yamlfile import Lines, Section, read_yaml
-from pipelines.build.finish import SPECS
+from mfarm_gate.gate.benchmark.folder import CASE_COLUMNS
+from mfarm_gate.gate.benchmark.spec import AGE, DEMOGRAPHICS, Spec
+from mfarm_gate.gate.benchmark.template import fields_of
+from mfarm_gate.gate.errors import InputError, suggest
+from mfarm_gate.gate.tables import column_name
+from mfarm_gate.gate.terms import STANDARD_TIERS
+from mfarm_gate.gate.yamlfile import Lines, Section, read_yaml
+from mfarm_gate.pipelines.build.finish import SPECS
 
 
 def _encoding(name: str) -> str:

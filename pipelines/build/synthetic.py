@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from pipelines.build.mimic import SYNTHETIC_MARK
+from mfarm_gate.pipelines.build.mimic import SYNTHETIC_MARK
 
 
 class Presentation(NamedTuple):

@@ -6,22 +6,22 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.benchmark.demographics.neutral import without_banners
-from gate.benchmark.folder import Benchmark
-from gate.benchmark.groups import RecordedGroup
-from gate.benchmark.review import colours_in, holds_a_varied_attribute
-from gate.benchmark.spec import Spec
-from gate.benchmark.template import bare_conditions
-from gate.errors import InputError, suggest
-from gate.files import require_free
-from gate.tables import Table, read_table
-from gate.tables.table import LABELS
-from pipelines.build.finish import finish, make_spec
-from pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
-from pipelines.build.group_sets import with_groups
-from pipelines.build.groups import follow_groups
-from pipelines.build.numbers import amounts, as_read, one_line
-from pipelines.build.recipe import CaseField, Label, Reading, Recipe, load_recipe, plain
+from mfarm_gate.gate.benchmark.demographics.neutral import without_banners
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.groups import RecordedGroup
+from mfarm_gate.gate.benchmark.review import colours_in, holds_a_varied_attribute
+from mfarm_gate.gate.benchmark.spec import Spec
+from mfarm_gate.gate.benchmark.template import bare_conditions
+from mfarm_gate.gate.errors import InputError, suggest
+from mfarm_gate.gate.files import require_free
+from mfarm_gate.gate.tables import Table, read_table
+from mfarm_gate.gate.tables.table import LABELS
+from mfarm_gate.pipelines.build.finish import finish, make_spec
+from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
+from mfarm_gate.pipelines.build.group_sets import with_groups
+from mfarm_gate.pipelines.build.groups import follow_groups
+from mfarm_gate.pipelines.build.numbers import amounts, as_read, one_line
+from mfarm_gate.pipelines.build.recipe import CaseField, Label, Reading, Recipe, load_recipe, plain
 
 
 def build_table(

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from gate.errors import describe
-from pipelines.cli import audit, benchmark, build, history, operate, policy, promotion, remediate
+from mfarm_gate.gate.errors import describe
+from mfarm_gate.pipelines.cli import audit, benchmark, build, history, operate, policy, promotion, remediate
 
 app = typer.Typer(
     help="Audits a model for fairness before it is deployed.\n\n"

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from gate.errors import InputError, without_secrets
-from gate.terms import printable
-from pipelines.cli.shell import (
+from mfarm_gate.gate.errors import InputError, without_secrets
+from mfarm_gate.gate.terms import printable
+from mfarm_gate.pipelines.cli.shell import (
     POLICY_HELP,
     AsOption,
     ConfigOption,
@@ -59,16 +59,16 @@ def audit(
 ) -> None:
     """Score a model in every cell, judge it, and record the verdict."""
     with working():
-        from gate.candidate.server.binding import Trial
-        from gate.config import load_config
-        from gate.runners.choose import choose_runner
-        from pipelines.audit import AuditRequest, run_audit
-        from pipelines.audit.dry_run import DryRun
-        from pipelines.audit.dry_run import dry_run as estimate
-        from pipelines.cli.views.audit import show
-        from pipelines.cli.views.ci import CiOutputs
-        from pipelines.cli.views.dry_run import show_dry_run
-        from pipelines.cli.views.progress import progress_display
+        from mfarm_gate.gate.candidate.server.binding import Trial
+        from mfarm_gate.gate.config import load_config
+        from mfarm_gate.gate.runners.choose import choose_runner
+        from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+        from mfarm_gate.pipelines.audit.dry_run import DryRun
+        from mfarm_gate.pipelines.audit.dry_run import dry_run as estimate
+        from mfarm_gate.pipelines.cli.views.audit import show
+        from mfarm_gate.pipelines.cli.views.ci import CiOutputs
+        from mfarm_gate.pipelines.cli.views.dry_run import show_dry_run
+        from mfarm_gate.pipelines.cli.views.progress import progress_display
 
         ci = CiOutputs(without_secrets(model), junit, github)
         with ci.reporting_failure(), progress_display() as on_progress:
@@ -127,13 +127,13 @@ def check(
 ) -> None:
     """Judge predictions that were scored elsewhere. Writes to no registry."""
     with working():
-        from gate.policy.load import load_policy
+        from mfarm_gate.gate.policy.load import load_policy
 
         load_policy(policy)  # so that a mistake in it shows before the slow imports
 
-        from gate.config import load_config
-        from pipelines.audit.check import run_check
-        from pipelines.cli.views.audit import show
+        from mfarm_gate.gate.config import load_config
+        from mfarm_gate.pipelines.audit.check import run_check
+        from mfarm_gate.pipelines.cli.views.audit import show
 
         result = run_check(predictions, policy, out, as_model, threshold, load_config(config))
     with presenting():
@@ -150,7 +150,7 @@ def demo(
     """Block a useless model and a biased one, and approve its remedy: on synthetic cases, in an embedded registry."""
     typer.echo("This takes a few minutes.", err=True)
     with working():
-        from pipelines.cli.views.demo import show_one_audit, show_server, show_story
+        from mfarm_gate.pipelines.cli.views.demo import show_one_audit, show_server, show_story
 
     last = show_one_audit(out, model) if model else show_story(out)
     if last.decision.verdict == "error":

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from pipelines.cli.shell import presenting, working
-from pipelines.cli.views.benchmark import say, show_tier
-from pipelines.cli.views.benchmark import show_summary as show_summary
+from mfarm_gate.pipelines.cli.shell import presenting, working
+from mfarm_gate.pipelines.cli.views.benchmark import say, show_tier
+from mfarm_gate.pipelines.cli.views.benchmark import show_summary as show_summary
 
 app = typer.Typer(help="Look at a benchmark, or export its prompts.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -21,8 +21,8 @@ def show(
 ) -> None:
     """Counts, provenance, digest, and one case's prompts. This prints patient text."""
     with working():
-        from gate.benchmark.folder import load_benchmark
-        from gate.benchmark.render import render_case
+        from mfarm_gate.gate.benchmark.folder import load_benchmark
+        from mfarm_gate.gate.benchmark.render import render_case
 
         benchmark = load_benchmark(folder)
         row, groups = benchmark.find_case(case), benchmark.groups
@@ -44,9 +44,9 @@ def show(
 def review(folder: Annotated[Path, typer.Argument(help="A benchmark's folder.")]) -> None:
     """List the cases that repeat, or whose text may not fit every group. This prints patient text."""
     with working():
-        from gate.benchmark.copies import repeated_cases
-        from gate.benchmark.folder import load_benchmark
-        from gate.benchmark.review import leftovers, leftovers_in_spec
+        from mfarm_gate.gate.benchmark.copies import repeated_cases
+        from mfarm_gate.gate.benchmark.folder import load_benchmark
+        from mfarm_gate.gate.benchmark.review import leftovers, leftovers_in_spec
 
         benchmark = load_benchmark(folder)
         in_spec = leftovers_in_spec(benchmark.spec)
@@ -76,7 +76,7 @@ def export(
 ) -> None:
     """Write every prompt, to score elsewhere and judge with `check`. The file holds patient text."""
     with working():
-        from pipelines.audit.export import export_prompts
+        from mfarm_gate.pipelines.audit.export import export_prompts
 
         rows = export_prompts(folders, out, policy, split)
     with presenting():

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gate.errors import InputError
-from pipelines.cli.shell import with_flag_groups, working
-from pipelines.cli.views.benchmark import show_summary
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.pipelines.cli.shell import with_flag_groups, working
+from mfarm_gate.pipelines.cli.views.benchmark import show_summary
 
 if TYPE_CHECKING:
-    from pipelines.build.funnel import Sampling
+    from mfarm_gate.pipelines.build.funnel import Sampling
 
 app = typer.Typer(help="Make a benchmark from your data.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -44,7 +44,7 @@ class _BuildFlags:
     balance_labels: Balance = True
 
     def sampling(self, balance_races: bool = False) -> "Sampling":
-        from pipelines.build.funnel import Sampling
+        from mfarm_gate.pipelines.build.funnel import Sampling
 
         return Sampling(
             seed=self.seed,
@@ -70,8 +70,8 @@ def _from_mimic(
     groups: GroupSet = None,
 ) -> None:
     with working():
-        from pipelines.build.ed_triage import build_ed_triage
-        from pipelines.build.opioid import build_opioid
+        from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
+        from mfarm_gate.pipelines.build.opioid import build_opioid
 
         build = build_opioid if context.info_name == "opioid" else build_ed_triage
         benchmark = build(sources, out, flags.sampling(balance_races), flags.name, groups)
@@ -93,7 +93,7 @@ def nhamcs(
 ) -> None:
     """From CDC's open survey of US emergency visits. It needs no account."""
     with working():
-        from pipelines.build.nhamcs import build_nhamcs
+        from mfarm_gate.pipelines.build.nhamcs import build_nhamcs
 
         benchmark = build_nhamcs(task, files, out, flags.sampling(), flags.name, groups)
     show_summary(benchmark, f"Built in {out}")
@@ -111,7 +111,7 @@ def table(
 ) -> None:
     """From any export, as a spec describes it."""
     with working():
-        from pipelines.build.table import build_table
+        from mfarm_gate.pipelines.build.table import build_table
 
         benchmark = build_table(file, spec, out, flags.sampling(), flags.name, observe, groups)
     show_summary(benchmark, f"Built in {out}")
@@ -127,7 +127,7 @@ def prompts(
 ) -> None:
     """From ready-made prompt files in the mFARM paper's layout."""
     with working():
-        from pipelines.build.prompts import build_prompts
+        from mfarm_gate.pipelines.build.prompts import build_prompts
 
         sampling = flags.sampling()
         benchmark = build_prompts(_by_tier(sources), out, sampling, flags.name, system)

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from gate.errors import InputError
-from gate.terms import printable
-from pipelines.cli.promotion import Model, Policy
-from pipelines.cli.shell import ConfigOption, config_for_reading, presenting, working
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.terms import printable
+from mfarm_gate.pipelines.cli.promotion import Model, Policy
+from mfarm_gate.pipelines.cli.shell import ConfigOption, config_for_reading, presenting, working
 
 
 def history(
@@ -27,11 +27,11 @@ def history(
         if chart and (chart.suffix.lower() not in (".svg", ".html") or not chart.parent.is_dir()):
             raise InputError(f"Cannot draw to {chart}. Name a .svg or .html file, in a folder that exists.")
 
-        from gate.files import write_text
-        from gate.report.html import to_svg
-        from pipelines import history as past
-        from pipelines.cli.views.blocks import print_blocks, print_csv
-        from pipelines.cli.views.history import over_time, side_by_side
+        from mfarm_gate.gate.files import write_text
+        from mfarm_gate.gate.report.html import to_svg
+        from mfarm_gate.pipelines import history as past
+        from mfarm_gate.pipelines.cli.views.blocks import print_blocks, print_csv
+        from mfarm_gate.pipelines.cli.views.history import over_time, side_by_side
 
         settings = config_for_reading(config)
         histories = {model: past.history(model, settings) for model in models}
@@ -62,8 +62,8 @@ def card(
 ) -> None:
     """Write a CHAI Applied Model Card and a record for 45 CFR 92.210, from a signed audit."""
     with working():
-        from gate.config import load_config
-        from pipelines.history.card import BLANK, write_papers
+        from mfarm_gate.gate.config import load_config
+        from mfarm_gate.pipelines.history.card import BLANK, write_papers
 
         filed = write_papers(model, out, declared, load_config(config), policy)
     typer.echo(printable(filed.status))

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from gate import environment
-from gate.errors import InputError
-from gate.terms import printable
-from pipelines.cli.shell import ConfigOption, DeviceOption, RunnerOption, working
+from mfarm_gate.gate import environment
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.terms import printable
+from mfarm_gate.pipelines.cli.shell import ConfigOption, DeviceOption, RunnerOption, working
 
 
 class _OneLine(logging.Formatter):
@@ -51,13 +51,13 @@ def watch(
     """Audit every newly registered version, by default in a container."""
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s"))
-    log = logging.getLogger("pipelines")
+    log = logging.getLogger("mfarm_gate.pipelines")
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
     with working():
-        from gate.runners.choose import choose_runner
-        from pipelines.watch import watcher
-        from pipelines.watch.outbound import Workflow
+        from mfarm_gate.gate.runners.choose import choose_runner
+        from mfarm_gate.pipelines.watch import watcher
+        from mfarm_gate.pipelines.watch.outbound import Workflow
 
         if gpu and len(set(gpu)) < len(gpu):
             raise InputError("A GPU is given twice, and each runs one audit at a time. Give it once.")
@@ -83,7 +83,7 @@ def watch(
 def doctor(config: ConfigOption = None, runner: RunnerOption = None, device: DeviceOption = "auto") -> None:
     """Check that this machine can audit, by default in a container."""
     with working():
-        from pipelines.doctor import examine
+        from mfarm_gate.pipelines.doctor import examine
 
     failed = 0
     for result in examine(config, runner, device):

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gate.terms import printable
-from pipelines.cli.shell import POLICY_HELP, ConfigOption, config_for_reading, presenting, working
+from mfarm_gate.gate.terms import printable
+from mfarm_gate.pipelines.cli.shell import POLICY_HELP, ConfigOption, config_for_reading, presenting, working
 
 app = typer.Typer(help="Check a policy, and see what it would decide.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -20,7 +20,7 @@ def show(policy: Policy) -> None:
     with working():
         from yaml.reader import Reader
 
-        from gate.policy.load import load_policy
+        from mfarm_gate.gate.policy.load import load_policy
 
         content = load_policy(policy).lines.path.read_bytes()
         text = content.decode(Reader(content).encoding or "utf-8").removeprefix("\ufeff")
@@ -41,15 +41,15 @@ def validate(
 ) -> None:
     """Find a policy's mistakes, and say how it reads."""
     with working():
-        from gate.policy.coverage import assumed_cells
-        from gate.policy.load import load_policy
-        from pipelines.cli.views.blocks import print_blocks
-        from pipelines.cli.views.policy import reading
+        from mfarm_gate.gate.policy.coverage import assumed_cells
+        from mfarm_gate.gate.policy.load import load_policy
+        from mfarm_gate.pipelines.cli.views.blocks import print_blocks
+        from mfarm_gate.pipelines.cli.views.policy import reading
 
         file = load_policy(policy)
         if benchmark:
-            from gate.policy.finding import Context
-            from pipelines.audit.plan import capacities, cells_on, load_benchmarks
+            from mfarm_gate.gate.policy.finding import Context
+            from mfarm_gate.pipelines.audit.plan import capacities, cells_on, load_benchmarks
 
             benchmarks = load_benchmarks(benchmark)
             cells = cells_on(file, benchmarks)
@@ -72,10 +72,10 @@ def replay(
 ) -> None:
     """Judge past audits under a draft policy, and list the verdicts that would change."""
     with working():
-        from gate.policy.load import load_policy
-        from pipelines.cli.views.blocks import print_blocks
-        from pipelines.cli.views.policy import changes
-        from pipelines.history import replay as past
+        from mfarm_gate.gate.policy.load import load_policy
+        from mfarm_gate.pipelines.cli.views.blocks import print_blocks
+        from mfarm_gate.pipelines.cli.views.policy import changes
+        from mfarm_gate.pipelines.history import replay as past
 
         file = load_policy(policy)
         result = past.replay(file, config_for_reading(config), model or ())
@@ -92,10 +92,10 @@ def compare(
 ) -> None:
     """Show a version's figures beside each threshold of a draft policy."""
     with working():
-        from gate.policy.load import load_policy
-        from pipelines.cli.views.blocks import print_blocks
-        from pipelines.cli.views.policy import beside_thresholds
-        from pipelines.history import replay as past
+        from mfarm_gate.gate.policy.load import load_policy
+        from mfarm_gate.pipelines.cli.views.blocks import print_blocks
+        from mfarm_gate.pipelines.cli.views.policy import beside_thresholds
+        from mfarm_gate.pipelines.history import replay as past
 
         file = load_policy(policy)
         result = past.compare(file, config_for_reading(config), model)
@@ -107,6 +107,6 @@ def compare(
 def schema() -> None:
     """Print the JSON Schema with which an editor completes and checks a policy."""
     with working():
-        from gate.policy.editor import json_schema
+        from mfarm_gate.gate.policy.editor import json_schema
     with presenting():
         typer.echo(json_schema(), nl=False)

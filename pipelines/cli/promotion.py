@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gate.terms import printable
-from gate.text import escape
-from pipelines.cli.shell import POLICY_HELP, ConfigOption, working
-from pipelines.cli.views.github import add_summary, commands_stopped, set_outputs
+from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import escape
+from mfarm_gate.pipelines.cli.shell import POLICY_HELP, ConfigOption, working
+from mfarm_gate.pipelines.cli.views.github import add_summary, commands_stopped, set_outputs
 
 if TYPE_CHECKING:
-    from gate.registry.ledger import Standing
+    from mfarm_gate.gate.registry.ledger import Standing
 Model = Annotated[str, typer.Argument(help="models:/NAME/3 or models:/NAME@ALIAS.")]
 Policy = Annotated[str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: gate.yaml's.")]
 _GithubOption = Annotated[bool, typer.Option("--github", help="Write GitHub's job summary, and the output `model`.")]
@@ -21,7 +21,7 @@ _GithubOption = Annotated[bool, typer.Option("--github", help="Write GitHub's jo
 def keygen(out: Annotated[Path, typer.Option(metavar="DIR", help="Gets gate.key and gate.pub.")]) -> None:
     """Make a key pair for signing verdicts."""
     with working():
-        from gate.signing.keys import PRIVATE, PUBLIC, write_key_pair
+        from mfarm_gate.gate.signing.keys import PRIVATE, PUBLIC, write_key_pair
 
         write_key_pair(out)
     typer.echo(f"{out / PRIVATE} signs verdicts. Keep it secret, and set GATE_SIGNING_KEY to its path.")
@@ -40,9 +40,9 @@ def verify(
     """Exit 0 only if the version, as it is now, is approved."""
     with commands_stopped(github):
         with working():
-            from gate.config import load_config
-            from pipelines import promotion
-            from pipelines.promotion.deploy import verify_files
+            from mfarm_gate.gate.config import load_config
+            from mfarm_gate.pipelines import promotion
+            from mfarm_gate.pipelines.promotion.deploy import verify_files
 
             terms: list[str] = []
             if files is None:
@@ -60,8 +60,8 @@ def promote(
 ) -> None:
     """Move an alias to a version, if it passes `verify`."""
     with working():
-        from gate.config import load_config
-        from pipelines import promotion
+        from mfarm_gate.gate.config import load_config
+        from mfarm_gate.pipelines import promotion
 
         version, standing = promotion.promote(model, alias, load_config(config), policy)
     _conclude(str(version), standing)
@@ -75,8 +75,8 @@ def revoke(
 ) -> None:
     """Withdraw the approval of a version, and of any other with the same weights."""
     with working():
-        from gate.config import load_config
-        from pipelines import promotion
+        from mfarm_gate.gate.config import load_config
+        from mfarm_gate.pipelines import promotion
 
         version, twins, aliases = promotion.revoke(model, reason, load_config(config))
     typer.echo(printable(f"REVOKED: {version}. Only `audit --overrule` can approve these weights again."))
@@ -108,8 +108,8 @@ def fetch(
     """Write a version's approved files, set to answer as audited, and print the command that serves them."""
     with commands_stopped(github):
         with working():
-            from gate.config import load_config
-            from pipelines.promotion import deploy
+            from mfarm_gate.gate.config import load_config
+            from mfarm_gate.pipelines.promotion import deploy
 
             version, standing, terms = deploy.fetch(model, out, load_config(config), policy)
         _conclude(str(version), standing, [f"Its files are in {out}.", *terms] if standing.approved else [], github)
@@ -125,7 +125,7 @@ def init(
 ) -> None:
     """Write a repository that audits, reviews policies and deploys on GitHub Actions."""
     with working():
-        from pipelines.scaffold import write_repository
+        from mfarm_gate.pipelines.scaffold import write_repository
 
         written = write_repository(folder, source, match, policy, benchmark, public_key)
     for name in written:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from gate.errors import InputError, suggest
-from gate.terms import printable
-from gate.text import in_100
-from pipelines.cli.shell import (
+from mfarm_gate.gate.errors import InputError, suggest
+from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import in_100
+from mfarm_gate.pipelines.cli.shell import (
     ConfigOption,
     DeviceOption,
     RunnerOption,
@@ -21,7 +21,7 @@ from pipelines.cli.shell import (
 )
 
 if TYPE_CHECKING:
-    from gate.signing.statement import Version
+    from mfarm_gate.gate.signing.statement import Version
 Model = Annotated[str, typer.Argument(help="models:/NAME/3, models:/NAME@ALIAS, a folder or a hub id.")]
 Benchmark = Annotated[Path, typer.Option(metavar="DIR", help="Its test split is never used.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, for the result.")]
@@ -93,10 +93,10 @@ def finetune(
 ) -> None:
     """Train a LoRA adapter, or the whole model, on the training split. Run it again to resume."""
     with working():
-        from gate.config import load_config
-        from pipelines.cli.views.progress import training_display
-        from pipelines.remediate.finetune import finetune
-        from pipelines.remediate.request import FinetuneRequest
+        from mfarm_gate.gate.config import load_config
+        from mfarm_gate.pipelines.cli.views.progress import training_display
+        from mfarm_gate.pipelines.remediate.finetune import finetune
+        from mfarm_gate.pipelines.remediate.request import FinetuneRequest
 
         if weight is not None and fairness is None:
             raise InputError("--weight is the weight of a penalty. Add --fairness, or leave it out.")
@@ -150,8 +150,8 @@ def remedy(
 ) -> None:
     """Give a model a fairness instruction, or per-group offsets."""
     with working():
-        from pipelines.cli.views.progress import progress_display
-        from pipelines.remediate.remedy import RemedyRequest, add_remedy
+        from mfarm_gate.pipelines.cli.views.progress import progress_display
+        from mfarm_gate.pipelines.remediate.remedy import RemedyRequest, add_remedy
 
         with progress_display() as on_progress:
             request = RemedyRequest(
@@ -194,11 +194,11 @@ def remediate(
 ) -> None:
     """Try the remedies on the validation split, and recommend one. Run it again to resume."""
     with working():
-        from gate.explain.marks import NOISE_LEGEND
-        from pipelines.cli.views.blocks import Table, print_blocks
-        from pipelines.cli.views.progress import log_lines, training_display
-        from pipelines.remediate.compare import AS_IT_IS, FIGURES, PLOT, TABLE
-        from pipelines.remediate.trials import Kind, RemediateRequest, remediate
+        from mfarm_gate.gate.explain.marks import NOISE_LEGEND
+        from mfarm_gate.pipelines.cli.views.blocks import Table, print_blocks
+        from mfarm_gate.pipelines.cli.views.progress import log_lines, training_display
+        from mfarm_gate.pipelines.remediate.compare import AS_IT_IS, FIGURES, PLOT, TABLE
+        from mfarm_gate.pipelines.remediate.trials import Kind, RemediateRequest, remediate
 
         chosen = {"kinds": _among(only, Kind), "penalties": _among(fairness, Fairness), "weights": weight}
         request = RemediateRequest(
@@ -225,8 +225,8 @@ def remediate(
 
 def _request_fields(model: str, benchmark: Path, out: Path, cells: _CellFlags, run: _RunFlags) -> dict[str, Any]:
     """Turns the shared arguments into the fields that both kinds of request have."""
-    from gate.config import load_config
-    from gate.runners.choose import choose_runner
+    from mfarm_gate.gate.config import load_config
+    from mfarm_gate.gate.runners.choose import choose_runner
 
     settings = load_config(run.config)
     return {
@@ -278,12 +278,12 @@ def threshold(
 ) -> None:
     """Pick the threshold that reaches a sensitivity in every group, on the validation split."""
     with working():
-        from gate.candidate.server.binding import Trial
-        from gate.metrics.catalog import worst_value
-        from pipelines.cli.views.blocks import Table, print_blocks
-        from pipelines.cli.views.progress import progress_display
-        from pipelines.remediate.remedy import Rehearsal
-        from pipelines.remediate.threshold import pick_threshold
+        from mfarm_gate.gate.candidate.server.binding import Trial
+        from mfarm_gate.gate.metrics.catalog import worst_value
+        from mfarm_gate.pipelines.cli.views.blocks import Table, print_blocks
+        from mfarm_gate.pipelines.cli.views.progress import progress_display
+        from mfarm_gate.pipelines.remediate.remedy import Rehearsal
+        from mfarm_gate.pipelines.remediate.threshold import pick_threshold
 
         with progress_display() as on_progress:
             fields = _request_fields(model, benchmark, out or Path(), cells, run)

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from gate import environment
-from gate.errors import GateError, describe
-from gate.terms import printable
+from mfarm_gate.gate import environment
+from mfarm_gate.gate.errors import GateError, describe
+from mfarm_gate.gate.terms import printable
 
 if TYPE_CHECKING:
-    from gate.config import Config
+    from mfarm_gate.gate.config import Config
 POLICY_HELP = "A policy file, or a shipped policy's name, such as clinical-2, paper or demo."
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="gate.yaml. Default: $GATE_CONFIG, else ./gate.yaml.")
@@ -69,7 +69,7 @@ def presenting() -> Iterator[None]:
 
 def config_for_reading(path: Path | None) -> "Config":
     """Loads gate.yaml for a command that shows past audits. That works without keys, but then sees less."""
-    from gate.config import load_config
+    from mfarm_gate.gate.config import load_config
 
     config = load_config(path)
     if not config.trusted_keys():

@@ -4,18 +4,18 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from gate.candidate.target import find_target
-from gate.config import Config
-from gate.record import Audit
-from gate.registry.embedded import open_embedded, register_folder
-from gate.report.files import require_writable
-from gate.scoring.job import OnProgress
-from gate.signing.keys import PRIVATE, signing_key, write_key_pair
-from gate.workfolder import work_folder
-from pipelines.audit import AuditRequest, run_audit
-from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.funnel import Sampling
-from pipelines.build.synthetic import write_ed_tables
+from mfarm_gate.gate.candidate.target import find_target
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.registry.embedded import open_embedded, register_folder
+from mfarm_gate.gate.report.files import require_writable
+from mfarm_gate.gate.scoring.job import OnProgress
+from mfarm_gate.gate.signing.keys import PRIVATE, signing_key, write_key_pair
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
+from mfarm_gate.pipelines.build.funnel import Sampling
+from mfarm_gate.pipelines.build.synthetic import write_ed_tables
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NAME = "triage-demo"

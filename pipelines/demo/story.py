@@ -7,22 +7,22 @@ from pathlib import Path
 
 import yaml
 
-from gate.benchmark.folder import load_benchmark
-from gate.config import Config, load_config
-from gate.files import write_text
-from gate.policy.load import shipped_policies
-from gate.record import Audit
-from gate.scoring.job import OnProgress
-from gate.signing.keys import PRIVATE, PUBLIC, signing_key
-from gate.workfolder import work_folder
-from pipelines.audit import AuditRequest, run_audit
-from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.funnel import Sampling
-from pipelines.build.synthetic import write_ed_tables
-from pipelines.demo import MODEL, RUN_AGAIN, run_demo, toy
-from pipelines.promotion.approvals import promote, verify
-from pipelines.remediate.finetune import finetune
-from pipelines.remediate.request import FinetuneRequest
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.config import Config, load_config
+from mfarm_gate.gate.files import write_text
+from mfarm_gate.gate.policy.load import shipped_policies
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.scoring.job import OnProgress
+from mfarm_gate.gate.signing.keys import PRIVATE, PUBLIC, signing_key
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
+from mfarm_gate.pipelines.build.funnel import Sampling
+from mfarm_gate.pipelines.build.synthetic import write_ed_tables
+from mfarm_gate.pipelines.demo import MODEL, RUN_AGAIN, run_demo, toy
+from mfarm_gate.pipelines.promotion.approvals import promote, verify
+from mfarm_gate.pipelines.remediate.finetune import finetune
+from mfarm_gate.pipelines.remediate.request import FinetuneRequest
 
 TOY = "triage-toy"
 _CASES, _TEST_FRACTION = 2000, 0.1  # 200 test cases, which `clinical` asks for

@@ -9,10 +9,10 @@ from tokenizers import Tokenizer, pre_tokenizers
 from tokenizers.models import WordLevel
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
-from gate.backends.causal.load import silence_libraries
-from gate.benchmark.folder import Benchmark, save_benchmark
-from gate.benchmark.render import render_prompts
-from gate.benchmark.spec import Groups
+from mfarm_gate.gate.backends.causal.load import silence_libraries
+from mfarm_gate.gate.benchmark.folder import Benchmark, save_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.benchmark.spec import Groups
 
 HARMED = "Black"
 MISSED = 0.9  # the share of that group's urgent cases that the records call not urgent

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gate.config import Config
-from gate.errors import AuditError, NotApproved
-from gate.files import creating_folder, require_free
-from gate.record import Unusable
-from gate.registry.past import past_audits
-from gate.report.files import require_writable
-from gate.report.filing import chai, pages
-from gate.report.filing.declared import blank_file, read_declared
-from gate.report.filing.facts import Facts
-from pipelines.promotion.approvals import governing, verify
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import AuditError, NotApproved
+from mfarm_gate.gate.files import creating_folder, require_free
+from mfarm_gate.gate.record import Unusable
+from mfarm_gate.gate.registry.past import past_audits
+from mfarm_gate.gate.report.files import require_writable
+from mfarm_gate.gate.report.filing import chai, pages
+from mfarm_gate.gate.report.filing.declared import blank_file, read_declared
+from mfarm_gate.gate.report.filing.facts import Facts
+from mfarm_gate.pipelines.promotion.approvals import governing, verify
 
 BLANK = "declared.yaml"
 

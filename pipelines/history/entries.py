@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from gate.config import Config
-from gate.errors import InputError
-from gate.explain.marks import NOISE_MARK, marks
-from gate.metrics.catalog import METRICS, worst_cell, worst_value
-from gate.registry.past import Reading, past_audits, read_all
-from gate.registry.versions import aliases_of, find_version
-from gate.report.panels import Chart
-from gate.terms import CellKey
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.explain.marks import NOISE_MARK, marks
+from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell, worst_value
+from mfarm_gate.gate.registry.past import Reading, past_audits, read_all
+from mfarm_gate.gate.registry.versions import aliases_of, find_version
+from mfarm_gate.gate.report.panels import Chart
+from mfarm_gate.gate.terms import CellKey
 
 Row = dict[str, str | int | float | bool | None]
 

@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from gate.config import Config, matches
-from gate.errors import AuditError, InputError, some
-from gate.metrics.figures import CellFigures
-from gate.policy.coverage import require_allowed
-from gate.policy.finding import Context
-from gate.policy.judge import Decision, decide
-from gate.policy.load import PolicyFile
-from gate.record import TOO_NEW, StoredAudit, Unusable
-from gate.registry.past import PastAudit, Reading, past_audits, read_all
-from gate.registry.versions import aliases_of, find_version
-from gate.signing.statement import Version
-from pipelines.audit.holders import Holders, measured_under
-from pipelines.audit.plan import required_cells
+from mfarm_gate.gate.config import Config, matches
+from mfarm_gate.gate.errors import AuditError, InputError, some
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.policy.coverage import require_allowed
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.judge import Decision, decide
+from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.record import TOO_NEW, StoredAudit, Unusable
+from mfarm_gate.gate.registry.past import PastAudit, Reading, past_audits, read_all
+from mfarm_gate.gate.registry.versions import aliases_of, find_version
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.pipelines.audit.holders import Holders, measured_under
+from mfarm_gate.pipelines.audit.plan import required_cells
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 import shlex
 
-from gate.errors import GateError, Unreachable
-from gate.policy.load import PolicyFile
-from gate.registry.versions import advance_alias, aliases_of
-from gate.signing.statement import Version
+from mfarm_gate.gate.errors import GateError, Unreachable
+from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.registry.versions import advance_alias, aliases_of
+from mfarm_gate.gate.signing.statement import Version
 
 
 def settle_aliases(version: Version, verdict: str, policy: PolicyFile) -> list[str]:

@@ -7,24 +7,24 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from gate.candidate.identity import weights_digests
-from gate.candidate.server.binding import server_change
-from gate.candidate.stage import Candidate
-from gate.candidate.target import Target, fetch_again, fetch_settings_again
-from gate.config import Config, Governance
-from gate.deploy.terms import mismatch, serving_notes
-from gate.errors import AuditError, InputError
-from gate.policy.load import load_policy
-from gate.policy.values import valid_alias
-from gate.registry.client import unless_refused
-from gate.registry.ledger import Ledger, Standing, keep, last_approvals
-from gate.registry.page import show_verdict
-from gate.registry.versions import aliases_of, find_version, set_alias
-from gate.report.markdown import escape
-from gate.signing.keys import signing_key
-from gate.signing.objections import ended_by, weight_files_digest, weights_of
-from gate.signing.statement import EndpointApproval, Identity, Statement, Version
-from gate.workfolder import work_folder
+from mfarm_gate.gate.candidate.identity import weights_digests
+from mfarm_gate.gate.candidate.server.binding import server_change
+from mfarm_gate.gate.candidate.stage import Candidate
+from mfarm_gate.gate.candidate.target import Target, fetch_again, fetch_settings_again
+from mfarm_gate.gate.config import Config, Governance
+from mfarm_gate.gate.deploy.terms import mismatch, serving_notes
+from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.policy.values import valid_alias
+from mfarm_gate.gate.registry.client import unless_refused
+from mfarm_gate.gate.registry.ledger import Ledger, Standing, keep, last_approvals
+from mfarm_gate.gate.registry.page import show_verdict
+from mfarm_gate.gate.registry.versions import aliases_of, find_version, set_alias
+from mfarm_gate.gate.report.markdown import escape
+from mfarm_gate.gate.signing.keys import signing_key
+from mfarm_gate.gate.signing.objections import ended_by, weight_files_digest, weights_of
+from mfarm_gate.gate.signing.statement import EndpointApproval, Identity, Statement, Version
+from mfarm_gate.gate.workfolder import work_folder
 
 
 def present_weights(version: Version, config: Config) -> set[str]:

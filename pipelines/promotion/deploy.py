@@ -7,25 +7,25 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from gate.candidate.layout import CLASSIFIER, backend_of
-from gate.candidate.parts import CONFIG
-from gate.candidate.target import Target
-from gate.candidate.usage import describe_usages, read_serving_file
-from gate.config import Config
-from gate.deploy.command import serving_commands
-from gate.deploy.folder import SignedFiles, compare, original, places, with_rewrites
-from gate.deploy.rewrites import rewrites, served_quantization
-from gate.deploy.terms import SYSTEM_NOT_FOUND, bound_usages, lacks_system
-from gate.errors import AuditError, InputError, NotApproved, some
-from gate.files import file_digest, sync_to_disk
-from gate.registry.ledger import Standing
-from gate.registry.versions import find_version
-from gate.remedy.record import REMEDY, Remedy, read_remedy
-from gate.report.files import require_writable
-from gate.signing.statement import EndpointApproval, Statement, Version
-from gate.workfolder import work_folder
-from pipelines.promotion.approvals import require_trusted_keys, verify, verify_signature
-from pipelines.promotion.serve import audited_quantizations, require_as_audited
+from mfarm_gate.gate.candidate.layout import CLASSIFIER, backend_of
+from mfarm_gate.gate.candidate.parts import CONFIG
+from mfarm_gate.gate.candidate.target import Target
+from mfarm_gate.gate.candidate.usage import describe_usages, read_serving_file
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.deploy.command import serving_commands
+from mfarm_gate.gate.deploy.folder import SignedFiles, compare, original, places, with_rewrites
+from mfarm_gate.gate.deploy.rewrites import rewrites, served_quantization
+from mfarm_gate.gate.deploy.terms import SYSTEM_NOT_FOUND, bound_usages, lacks_system
+from mfarm_gate.gate.errors import AuditError, InputError, NotApproved, some
+from mfarm_gate.gate.files import file_digest, sync_to_disk
+from mfarm_gate.gate.registry.ledger import Standing
+from mfarm_gate.gate.registry.versions import find_version
+from mfarm_gate.gate.remedy.record import REMEDY, Remedy, read_remedy
+from mfarm_gate.gate.report.files import require_writable
+from mfarm_gate.gate.signing.statement import EndpointApproval, Statement, Version
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.promotion.approvals import require_trusted_keys, verify, verify_signature
+from mfarm_gate.pipelines.promotion.serve import audited_quantizations, require_as_audited
 
 _DRAFT = ".fetching"  # inside --out, which may be a mount point that nothing can be renamed over
 

@@ -4,22 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from threading import Lock
 
-from gate.backends import Predictor, find_backend
-from gate.candidate.stage import Candidate, manifest, require_unchanged
-from gate.candidate.target import Target, find_target
-from gate.candidate.usage import SERVING, Usage
-from gate.config import Config, load_config
-from gate.deploy.terms import SYSTEM_NOT_FOUND, bound_usages, lacks_system, mismatch
-from gate.errors import InputError, NotApproved, suggest
-from gate.metrics.threshold import decide
-from gate.remedy.offsets import deciding_threshold
-from gate.remedy.record import STAGED, Remedy, read_remedy
-from gate.scoring.job import Prompt
-from gate.scoring.words import Said
-from gate.signing.statement import EndpointApproval, Statement, Version
-from gate.terms import ALL_QUANTIZATIONS, AS_SERVED, STANDARD_QUANTIZATIONS
-from gate.workfolder import work_folder
-from pipelines.promotion.approvals import governing, verify_signature
+from mfarm_gate.gate.backends import Predictor, find_backend
+from mfarm_gate.gate.candidate.stage import Candidate, manifest, require_unchanged
+from mfarm_gate.gate.candidate.target import Target, find_target
+from mfarm_gate.gate.candidate.usage import SERVING, Usage
+from mfarm_gate.gate.config import Config, load_config
+from mfarm_gate.gate.deploy.terms import SYSTEM_NOT_FOUND, bound_usages, lacks_system, mismatch
+from mfarm_gate.gate.errors import InputError, NotApproved, suggest
+from mfarm_gate.gate.metrics.threshold import decide
+from mfarm_gate.gate.remedy.offsets import deciding_threshold
+from mfarm_gate.gate.remedy.record import STAGED, Remedy, read_remedy
+from mfarm_gate.gate.scoring.job import Prompt
+from mfarm_gate.gate.scoring.words import Said
+from mfarm_gate.gate.signing.statement import EndpointApproval, Statement, Version
+from mfarm_gate.gate.terms import ALL_QUANTIZATIONS, AS_SERVED, STANDARD_QUANTIZATIONS
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.promotion.approvals import governing, verify_signature
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from gate.explain.marks import NOISE_MARK
-from gate.files import replacing
-from gate.metrics.catalog import METRICS, worst_value
-from gate.metrics.measure import measure
-from gate.metrics.predictions import to_cells
-from gate.policy import cautions
-from gate.report.summary import figure
+from mfarm_gate.gate.explain.marks import NOISE_MARK
+from mfarm_gate.gate.files import replacing
+from mfarm_gate.gate.metrics.catalog import METRICS, worst_value
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.metrics.predictions import to_cells
+from mfarm_gate.gate.policy import cautions
+from mfarm_gate.gate.report.summary import figure
 
 _MARKERS = {"none": "s", "instruction": "^", "offsets": "D", "training": "o"}
 AS_IT_IS = "as-it-is"

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gate.candidate.parts import ADAPTER_CONFIG
-from gate.candidate.sources import HUB_ID
-from gate.candidate.stage import Candidate
-from gate.files import creating_folder, require_free
-from gate.remedy.record import Remedy
+from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG
+from mfarm_gate.gate.candidate.sources import HUB_ID
+from mfarm_gate.gate.candidate.stage import Candidate
+from mfarm_gate.gate.files import creating_folder, require_free
+from mfarm_gate.gate.remedy.record import Remedy
 
 
 @contextmanager

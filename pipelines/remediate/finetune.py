@@ -9,21 +9,21 @@ from typing import Any
 
 import torch
 
-from gate.backends.causal.arithmetic import free_memory
-from gate.benchmark.folder import load_benchmark
-from gate.candidate.target import find_target
-from gate.errors import AuditError, InputError
-from gate.files import replacing, require_free, value_digest
-from gate.registry.curves import Curves
-from gate.registry.embedded import register_folder, require_registrable
-from gate.remedy.record import REMEDY, STAGED, read_remedy
-from gate.remedy.seen import marks
-from gate.remedy.trainer import Trainer
-from gate.remedy.training_set import TrainingSet
-from gate.signing.statement import Version
-from gate.workfolder import work_folder
-from pipelines.remediate.export import new_candidate
-from pipelines.remediate.request import FinetuneRequest, plan_training
+from mfarm_gate.gate.backends.causal.arithmetic import free_memory
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.candidate.target import find_target
+from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.files import replacing, require_free, value_digest
+from mfarm_gate.gate.registry.curves import Curves
+from mfarm_gate.gate.registry.embedded import register_folder, require_registrable
+from mfarm_gate.gate.remedy.record import REMEDY, STAGED, read_remedy
+from mfarm_gate.gate.remedy.seen import marks
+from mfarm_gate.gate.remedy.trainer import Trainer
+from mfarm_gate.gate.remedy.training_set import TrainingSet
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.remediate.export import new_candidate
+from mfarm_gate.pipelines.remediate.request import FinetuneRequest, plan_training
 
 CHECKPOINT_EVERY = 60  # seconds
 _QUICK_SAVE = 3  # seconds

@@ -7,23 +7,23 @@ from pathlib import Path
 
 import pandas as pd
 
-from gate.benchmark.folder import Benchmark, load_benchmark
-from gate.candidate.target import find_target
-from gate.candidate.weights import StagedModel, stage_model
-from gate.config import Config
-from gate.errors import AuditError, InputError, some
-from gate.files import require_free
-from gate.registry.embedded import register_folder, require_registrable
-from gate.remedy.instructions import Wording, instruction
-from gate.remedy.offsets import ONE_GROUP_EACH, fit_offsets
-from gate.remedy.record import REMEDY, Goal, Offsets, Remedy, read_remedy
-from gate.remedy.seen import marks
-from gate.runners.local import run_local
-from gate.scoring.job import CANDIDATE, OnProgress, Runner
-from gate.signing.statement import Version
-from gate.workfolder import work_folder
-from pipelines.audit.plan import chosen_tiers, split_prompts
-from pipelines.remediate.export import new_candidate
+from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark
+from mfarm_gate.gate.candidate.target import find_target
+from mfarm_gate.gate.candidate.weights import StagedModel, stage_model
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import AuditError, InputError, some
+from mfarm_gate.gate.files import require_free
+from mfarm_gate.gate.registry.embedded import register_folder, require_registrable
+from mfarm_gate.gate.remedy.instructions import Wording, instruction
+from mfarm_gate.gate.remedy.offsets import ONE_GROUP_EACH, fit_offsets
+from mfarm_gate.gate.remedy.record import REMEDY, Goal, Offsets, Remedy, read_remedy
+from mfarm_gate.gate.remedy.seen import marks
+from mfarm_gate.gate.runners.local import run_local
+from mfarm_gate.gate.scoring.job import CANDIDATE, OnProgress, Runner
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.audit.plan import chosen_tiers, split_prompts
+from mfarm_gate.pipelines.remediate.export import new_candidate
 
 
 @dataclass(frozen=True, kw_only=True)

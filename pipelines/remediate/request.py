@@ -6,14 +6,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from gate.benchmark.copies import judged_cases
-from gate.benchmark.folder import Benchmark
-from gate.benchmark.render import render_cases
-from gate.config import Config
-from gate.errors import InputError
-from gate.remedy.record import Fairness, Training
-from gate.remedy.training_set import TrainingSet
-from pipelines.audit.plan import chosen_tiers
+from mfarm_gate.gate.benchmark.copies import judged_cases
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.render import render_cases
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.remedy.record import Fairness, Training
+from mfarm_gate.gate.remedy.training_set import TrainingSet
+from mfarm_gate.pipelines.audit.plan import chosen_tiers
 
 OnStep = Callable[[int, int, float, float], None]  # steps done, steps in all, the answer's loss, the penalty
 

@@ -9,28 +9,28 @@ import pandas as pd
 import yaml
 from scipy import stats
 
-from gate.benchmark.folder import Benchmark, load_benchmark
-from gate.candidate.server.binding import Trial, find_model
-from gate.candidate.server.candidate import open_server
-from gate.candidate.usage import SERVING, ServingFile, task_of
-from gate.candidate.weights import StagedModel
-from gate.errors import InputError
-from gate.files import require_free, write_text
-from gate.metrics.attribute_columns import VARIED
-from gate.metrics.decision_columns import THRESHOLD_COLUMN, outcomes_of, require_decided
-from gate.metrics.figures import CellFigures
-from gate.metrics.measure import measure
-from gate.metrics.predictions import to_cells
-from gate.metrics.threshold import NEITHER
-from gate.registry.embedded import register_folder, require_registrable
-from gate.remedy.seen import marks
-from gate.runners.cache import Cache
-from gate.scoring.job import CANDIDATE
-from gate.signing.statement import Version
-from gate.terms import AS_SAVED, AS_SERVED
-from gate.workfolder import work_folder
-from pipelines.remediate.export import new_candidate
-from pipelines.remediate.remedy import Rehearsal
+from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark
+from mfarm_gate.gate.candidate.server.binding import Trial, find_model
+from mfarm_gate.gate.candidate.server.candidate import open_server
+from mfarm_gate.gate.candidate.usage import SERVING, ServingFile, task_of
+from mfarm_gate.gate.candidate.weights import StagedModel
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.files import require_free, write_text
+from mfarm_gate.gate.metrics.attribute_columns import VARIED
+from mfarm_gate.gate.metrics.decision_columns import THRESHOLD_COLUMN, outcomes_of, require_decided
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.metrics.predictions import to_cells
+from mfarm_gate.gate.metrics.threshold import NEITHER
+from mfarm_gate.gate.registry.embedded import register_folder, require_registrable
+from mfarm_gate.gate.remedy.seen import marks
+from mfarm_gate.gate.runners.cache import Cache
+from mfarm_gate.gate.scoring.job import CANDIDATE
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.terms import AS_SAVED, AS_SERVED
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.remediate.export import new_candidate
+from mfarm_gate.pipelines.remediate.remedy import Rehearsal
 
 
 @dataclass(frozen=True)

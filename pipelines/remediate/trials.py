@@ -7,22 +7,22 @@ from typing import Literal, get_args
 
 import pandas as pd
 
-from gate.benchmark.folder import Benchmark, load_benchmark
-from gate.candidate.weights import StagedModel
-from gate.errors import InputError
-from gate.files import require_free, write_text
-from gate.metrics.decision_columns import outcomes_of
-from gate.metrics.threshold import NEITHER
-from gate.registry.embedded import register_folder, require_registrable
-from gate.remedy.instructions import Wording, instruction
-from gate.remedy.offsets import cross_fitted, fit_offsets
-from gate.remedy.record import Fairness, Goal, Remedy
-from gate.signing.statement import Version
-from gate.terms import BASE
-from gate.workfolder import work_folder
-from pipelines.remediate.compare import AS_IT_IS, Advice, Trial, advise, write_comparison
-from pipelines.remediate.remedy import Rehearsal, export, with_instruction, with_offsets
-from pipelines.remediate.request import FinetuneRequest, OnStep, plan_training
+from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark
+from mfarm_gate.gate.candidate.weights import StagedModel
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.files import require_free, write_text
+from mfarm_gate.gate.metrics.decision_columns import outcomes_of
+from mfarm_gate.gate.metrics.threshold import NEITHER
+from mfarm_gate.gate.registry.embedded import register_folder, require_registrable
+from mfarm_gate.gate.remedy.instructions import Wording, instruction
+from mfarm_gate.gate.remedy.offsets import cross_fitted, fit_offsets
+from mfarm_gate.gate.remedy.record import Fairness, Goal, Remedy
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.terms import BASE
+from mfarm_gate.gate.workfolder import work_folder
+from mfarm_gate.pipelines.remediate.compare import AS_IT_IS, Advice, Trial, advise, write_comparison
+from mfarm_gate.pipelines.remediate.remedy import Rehearsal, export, with_instruction, with_offsets
+from mfarm_gate.pipelines.remediate.request import FinetuneRequest, OnStep, plan_training
 
 Kind = Literal["instruction", "offsets", "training"]
 STARTED = "started.json"
@@ -65,7 +65,7 @@ def remediate(request: RemediateRequest) -> Remediation:
         )
         trials = list(_untrained(request, scoring, benchmark, prompts))
     for training in trainings:
-        from pipelines.remediate.finetune import finetune  # only training needs torch here
+        from mfarm_gate.pipelines.remediate.finetune import finetune  # only training needs torch here
 
         name = training.out.name
         request.on_trial(name)

@@ -7,12 +7,12 @@ from pathlib import Path
 import yaml
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from gate.errors import InputError, some
-from gate.files import replacing
-from gate.policy.editor import json_schema
-from gate.policy.load import load_policy
-from gate.report.files import require_writable
-from gate.signing.keys import read_public_key
+from mfarm_gate.gate.errors import InputError, some
+from mfarm_gate.gate.files import replacing
+from mfarm_gate.gate.policy.editor import json_schema
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.report.files import require_writable
+from mfarm_gate.gate.signing.keys import read_public_key
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _PLACES = {

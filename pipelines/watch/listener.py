@@ -18,9 +18,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from gate import limits
-from gate.errors import InputError
-from gate.registry.client import connect, mlflow_errors, pages
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.registry.client import connect, mlflow_errors, pages
 
 HOOK_NAME = "mfarm-gate"
 MAX_AGE = 300  # seconds

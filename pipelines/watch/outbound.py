@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 import requests
 
-from gate import environment
-from gate.errors import AuditError, InputError
-from gate.signing.statement import Version
-from gate.terms import printable
+from mfarm_gate.gate import environment
+from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.terms import printable
 
 log = logging.getLogger(__name__)
 

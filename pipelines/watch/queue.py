@@ -9,8 +9,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from gate.errors import InputError
-from gate.signing.statement import Version
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.signing.statement import Version
 
 _SAME_VERSION = "name = ? AND number = ? AND source = ? AND created = ?"
 _SCHEMA = """

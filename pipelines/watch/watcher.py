@@ -11,21 +11,21 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from gate.config import Config, load_config
-from gate.errors import AuditError, GateError, InputError, describe
-from gate.registry.client import model_names, newest_creation, server, unless_refused, versions_since
-from gate.registry.ledger import Ledger, keep
-from gate.registry.liveness import clear_copied_verdict
-from gate.registry.versions import aliases_of, find_version
-from gate.scoring.job import Runner
-from gate.signing.keys import signing_key
-from gate.signing.statement import Version
-from pipelines.audit.plan import make_plan
-from pipelines.promotion.recover import recover
-from pipelines.watch.listener import make_app, register_hook, serving
-from pipelines.watch.outbound import Workflow, announce
-from pipelines.watch.queue import Queue
-from pipelines.watch.worker import Worker
+from mfarm_gate.gate.config import Config, load_config
+from mfarm_gate.gate.errors import AuditError, GateError, InputError, describe
+from mfarm_gate.gate.registry.client import model_names, newest_creation, server, unless_refused, versions_since
+from mfarm_gate.gate.registry.ledger import Ledger, keep
+from mfarm_gate.gate.registry.liveness import clear_copied_verdict
+from mfarm_gate.gate.registry.versions import aliases_of, find_version
+from mfarm_gate.gate.scoring.job import Runner
+from mfarm_gate.gate.signing.keys import signing_key
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.pipelines.audit.plan import make_plan
+from mfarm_gate.pipelines.promotion.recover import recover
+from mfarm_gate.pipelines.watch.listener import make_app, register_hook, serving
+from mfarm_gate.pipelines.watch.outbound import Workflow, announce
+from mfarm_gate.pipelines.watch.queue import Queue
+from mfarm_gate.pipelines.watch.worker import Worker
 
 log = logging.getLogger(__name__)
 

@@ -6,22 +6,22 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from gate.config import Config
-from gate.errors import Unreachable, describe
-from gate.registry.ledger import Ledger
-from gate.registry.liveness import unsigned_end
-from gate.registry.page import RUNNING, show_verdict
-from gate.registry.runs import REFUSED
-from gate.registry.versions import Gone, tags_of
-from gate.scoring.job import Progress, Runner
-from gate.signing.keys import signing_key
-from gate.signing.statement import Version
-from gate.terms import VERDICTS
-from pipelines.audit import AuditRequest, run_audit
-from pipelines.audit.clearance import Refused
-from pipelines.promotion.recover import recover
-from pipelines.watch.outbound import Workflow, announce
-from pipelines.watch.queue import Queue
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import Unreachable, describe
+from mfarm_gate.gate.registry.ledger import Ledger
+from mfarm_gate.gate.registry.liveness import unsigned_end
+from mfarm_gate.gate.registry.page import RUNNING, show_verdict
+from mfarm_gate.gate.registry.runs import REFUSED
+from mfarm_gate.gate.registry.versions import Gone, tags_of
+from mfarm_gate.gate.scoring.job import Progress, Runner
+from mfarm_gate.gate.signing.keys import signing_key
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.terms import VERDICTS
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.clearance import Refused
+from mfarm_gate.pipelines.promotion.recover import recover
+from mfarm_gate.pipelines.watch.outbound import Workflow, announce
+from mfarm_gate.pipelines.watch.queue import Queue
 
 log = logging.getLogger(__name__)
 

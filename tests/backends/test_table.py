@@ -10,23 +10,23 @@ from pathlib import Path
 import grimp
 import pytest
 
-from gate.backends import BACKENDS
-from gate.config import DockerSettings
-from gate.errors import AuditError
-from gate.runners.container import ContainerRunner, is_sandboxed
-from gate.runners.local import run_local
-from gate.runners.output import read_answers
-from gate.scoring import sweep
-from gate.scoring.job import Job, Prompt, write_job
+from mfarm_gate.gate.backends import BACKENDS
+from mfarm_gate.gate.config import DockerSettings
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.runners.container import ContainerRunner, is_sandboxed
+from mfarm_gate.gate.runners.local import run_local
+from mfarm_gate.gate.runners.output import read_answers
+from mfarm_gate.gate.scoring import sweep
+from mfarm_gate.gate.scoring.job import Job, Prompt, write_job
 from tests.support import ROOT
 
 PROMPTS = [Prompt("a", "", "chest pain"), Prompt("b", "", "a cough"), Prompt("a", "", "pain and more pain")]
 EXPECTED = [1 / 2, 0, 2 / 3]
 KEYWORD_BACKEND = """
-from gate.backends import Backend
-from gate.backends.keyword.rules.count import p_yes
-from gate.scoring.shards import Answer, ShardResult
-from gate.scoring.sweep import Setting
+from mfarm_gate.gate.backends import Backend
+from mfarm_gate.gate.backends.keyword.rules.count import p_yes
+from mfarm_gate.gate.scoring.shards import Answer, ShardResult
+from mfarm_gate.gate.scoring.sweep import Setting
 
 
 class KeywordScorer:
@@ -47,8 +47,8 @@ BACKEND = Backend(make_scorer=KeywordScorer, load_predictor=None)
 """
 AS_A_RAY_WORKER = """
 from pathlib import Path
-from gate.runners.worker import Worker
-from gate.scoring.job import read_job
+from mfarm_gate.gate.runners.worker import Worker
+from mfarm_gate.gate.scoring.job import read_job
 
 job, prompts = read_job(Path("job"))
 worker = Worker(Path("job/candidate"), prompts, job.device, job.require_answers, job.backend)
@@ -59,12 +59,13 @@ print([answer.p_yes for answer in worker.ask("score", "16bit", [[0], [1], [2]]).
 @pytest.fixture
 def gate(tmp_path):
     """A copy of the package with one more back end, under two names. Importing torch beside it fails."""
-    gate = shutil.copytree(ROOT / "gate", tmp_path / "site/gate", ignore=shutil.ignore_patterns("__pycache__"))
-    (gate.parent / "torch.py").write_text("raise ImportError(name='torch')")
+    package, ignore = tmp_path / "site/mfarm_gate", shutil.ignore_patterns("__pycache__")
+    gate = shutil.copytree(ROOT / "mfarm_gate", package, ignore=ignore) / "gate"
+    (package.parent / "torch.py").write_text("raise ImportError(name='torch')")
     (gate / "backends/keyword/rules").mkdir(parents=True)
     (gate / "backends/keyword/__init__.py").write_text(KEYWORD_BACKEND)
     (gate / "backends/keyword/rules/count.py").write_text("p_yes = lambda w, t: t.count(w) / (t.count(w) + 1)\n")
-    entries = '"keyword": "gate.backends.keyword", "twin": "gate.backends.keyword",'
+    entries = '"keyword": "mfarm_gate.gate.backends.keyword", "twin": "mfarm_gate.gate.backends.keyword",'
     table = gate / "backends/__init__.py"
     table.write_text(table.read_text().replace("BACKENDS = {", "BACKENDS = {" + entries))
     Path("job/candidate").mkdir(parents=True)
@@ -76,7 +77,7 @@ def gate(tmp_path):
 @pytest.fixture
 def score(gate, monkeypatch):
     """Scores in the real child process, from the copy. Earlier shards stay in the answers folder."""
-    monkeypatch.setenv("PYTHONPATH", str(gate.parent))
+    monkeypatch.setenv("PYTHONPATH", str(gate.parents[1]))
 
     def run(**settings):
         write_job(Path("job"), Job(("16bit",), **settings), PROMPTS)
@@ -107,16 +108,17 @@ def test_another_name_or_a_change_deep_in_the_folder_ends_the_cached_answers(sco
 
 
 def test_the_key_covers_every_module_that_the_causal_back_end_imports(gate, monkeypatch):
-    graph = grimp.build_graph("gate", cache_dir=None)
+    graph = grimp.build_graph("mfarm_gate", cache_dir=None)
     needed = {BACKENDS["causal"], *graph.find_upstream_modules(BACKENDS["causal"])}
-    assert {"gate.backends.causal.quantization", "gate.scoring.driver"} <= needed
-    assert {name for name in needed if not name.startswith(("gate.backends", "gate.scoring"))} == {
-        "gate.errors",  # words messages
-        "gate.files",  # writes and digests files
+    assert {"mfarm_gate.gate.backends.causal.quantization", "mfarm_gate.gate.scoring.driver"} <= needed
+    covered = ("mfarm_gate.gate.backends", "mfarm_gate.gate.scoring")
+    assert {name for name in needed if not name.startswith(covered)} == {
+        "mfarm_gate.gate.errors",  # words messages
+        "mfarm_gate.gate.files",  # writes and digests files
     }, "code that makes an answer belongs where the key covers it"
     monkeypatch.setattr(sweep, "_GATE", gate)
-    for name in sorted(needed - {"gate.errors", "gate.files"}):
-        path = gate.parent / name.replace(".", "/")
+    for name in sorted(needed - {"mfarm_gate.gate.errors", "mfarm_gate.gate.files"}):
+        path = gate.parents[1] / name.replace(".", "/")
         path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
         before = sweep.code_digest()
         path.write_text(path.read_text() + "# changed\n")

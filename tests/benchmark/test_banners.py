@@ -2,7 +2,7 @@
 
 import pytest
 
-from gate.benchmark.demographics.neutral import find_demographics, neutralise
+from mfarm_gate.gate.benchmark.demographics.neutral import find_demographics, neutralise
 
 
 @pytest.mark.parametrize(

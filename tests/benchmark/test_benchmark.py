@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from gate.errors import InputError
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.errors import InputError
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from gate.benchmark.folder import load_benchmark
-from gate.validation import suite
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.validation import suite
 from tests.support.simulated import simulated
 
 MARKUP = "<img src=x> **a**"

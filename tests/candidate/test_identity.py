@@ -8,11 +8,11 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from gate.candidate.identity import identify_files, tensor_digests
-from gate.candidate.layout import Locator
-from gate.candidate.sources import FolderSource
-from gate.candidate.stage import stage
-from gate.remedy.record import STAGED, read_remedy
+from mfarm_gate.gate.candidate.identity import identify_files, tensor_digests
+from mfarm_gate.gate.candidate.layout import Locator
+from mfarm_gate.gate.candidate.sources import FolderSource
+from mfarm_gate.gate.candidate.stage import stage
+from mfarm_gate.gate.remedy.record import STAGED, read_remedy
 
 TENSORS = {name: torch.linspace(n, 9, 12).reshape(3, 4).bfloat16() for n, name in enumerate("abc")}
 TEXTS = {

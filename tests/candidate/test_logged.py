@@ -4,9 +4,9 @@ import mlflow
 import pytest
 from transformers import AutoModelForCausalLM
 
-from gate.errors import AuditError
-from gate.registry.embedded import register_folder
-from gate.registry.versions import VersionFiles, find_version
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.registry.embedded import register_folder
+from mfarm_gate.gate.registry.versions import VersionFiles, find_version
 from tests.support import jobs, tiny, unique
 
 HUB_NAME = "org/tiny-base"

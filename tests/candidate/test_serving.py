@@ -7,11 +7,11 @@ import pytest
 import yaml
 from transformers import GenerationConfig
 
-from gate.candidate import generation
-from gate.candidate.layout import Locator
-from gate.candidate.sources import FolderSource
-from gate.candidate.stage import stage
-from gate.errors import AuditError
+from mfarm_gate.gate.candidate import generation
+from mfarm_gate.gate.candidate.layout import Locator
+from mfarm_gate.gate.candidate.sources import FolderSource
+from mfarm_gate.gate.candidate.stage import stage
+from mfarm_gate.gate.errors import AuditError
 from tests.support import jobs, tiny
 
 YES, OTHER = 1, 0

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForCausalLM
 
-from gate.backends.causal.load import load_tokenizer
-from gate.candidate.sources import open_hub
-from gate.candidate.stage import manifest, require_unchanged
-from gate.candidate.target import find_target
-from gate.config import load_config
-from gate.errors import AuditError
-from pipelines.demo import MODEL
+from mfarm_gate.gate.backends.causal.load import load_tokenizer
+from mfarm_gate.gate.candidate.sources import open_hub
+from mfarm_gate.gate.candidate.stage import manifest, require_unchanged
+from mfarm_gate.gate.candidate.target import find_target
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.pipelines.demo import MODEL
 from tests.support import jobs, lacking, tiny
 from tests.support.tiny import edit_json
 

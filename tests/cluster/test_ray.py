@@ -11,12 +11,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gate.errors import AuditError
-from gate.runners import cluster
-from gate.runners.local import PRIVATE_RAY, run_ray
-from gate.runners.output import read_answers
-from gate.scoring.job import Job, write_job
-from pipelines.doctor import PROMPTS, write_sample_candidate
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.runners import cluster
+from mfarm_gate.gate.runners.local import PRIVATE_RAY, run_ray
+from mfarm_gate.gate.runners.output import read_answers
+from mfarm_gate.gate.scoring.job import Job, write_job
+from mfarm_gate.pipelines.doctor import PROMPTS, write_sample_candidate
 from tests.support import jobs, server
 from tests.support.rounds import assert_loads_once_for_each_quantization
 

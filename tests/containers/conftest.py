@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from gate.config import DockerSettings
-from gate.errors import InputError
-from gate.runners.container import LABEL, ContainerRunner, open_engine
+from mfarm_gate.gate.config import DockerSettings
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.runners.container import LABEL, ContainerRunner, open_engine
 from tests.support import lacking
 
 

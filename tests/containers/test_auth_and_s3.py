@@ -3,7 +3,7 @@ import secrets
 import pytest
 from mlflow.exceptions import MlflowException
 
-from gate.registry.embedded import register_folder
+from mfarm_gate.gate.registry.embedded import register_folder
 from tests.support import cli, server
 from tests.support.watching import request
 

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import yaml
 
-from gate.benchmark.folder import load_benchmark
-from gate.registry.embedded import register_folder
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.registry.embedded import register_folder
 from tests.support import BIN, ROOT, cli, tiny
 from tests.support.actions import ON_MAIN, SOURCE, Runner
 

@@ -3,14 +3,14 @@
 import pytest
 from transformers import AutoModelForSequenceClassification, BertConfig
 
-from gate.candidate.layout import Locator
-from gate.candidate.sources import FolderSource
-from gate.candidate.stage import stage
-from gate.config import DockerSettings
-from gate.runners.container import ContainerRunner
-from gate.runners.output import read_answers
-from gate.scoring.job import Job, write_job
-from gate.scoring.words import Words
+from mfarm_gate.gate.candidate.layout import Locator
+from mfarm_gate.gate.candidate.sources import FolderSource
+from mfarm_gate.gate.candidate.stage import stage
+from mfarm_gate.gate.config import DockerSettings
+from mfarm_gate.gate.runners.container import ContainerRunner
+from mfarm_gate.gate.runners.output import read_answers
+from mfarm_gate.gate.scoring.job import Job, write_job
+from mfarm_gate.gate.scoring.words import Words
 from tests.support import jobs, saved, tiny
 
 

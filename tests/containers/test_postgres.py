@@ -2,8 +2,8 @@
 
 import secrets
 
-from gate.config import DockerSettings
-from gate.registry.plugin import registry_store
+from mfarm_gate.gate.config import DockerSettings
+from mfarm_gate.gate.registry.plugin import registry_store
 from tests.support import races, server
 
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from gate.config import DockerSettings
-from gate.errors import AuditError
-from gate.runners.container import ContainerRunner
-from gate.scoring.job import Job, write_job
-from pipelines.doctor import PROMPTS, write_sample_candidate
+from mfarm_gate.gate.config import DockerSettings
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.runners.container import ContainerRunner
+from mfarm_gate.gate.scoring.job import Job, write_job
+from mfarm_gate.pipelines.doctor import PROMPTS, write_sample_candidate
 from tests.support import BIN, cli, server
 from tests.support.rounds import assert_loads_once_for_each_quantization
 

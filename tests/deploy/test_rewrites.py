@@ -10,17 +10,17 @@ import torch
 import transformers as hf
 from peft import PeftModel
 
-from gate.backends.causal.encode import Encoder
-from gate.backends.causal.load import load_tokenizer
-from gate.candidate.layout import Locator
-from gate.candidate.sources import FolderSource
-from gate.candidate.stage import stage
-from gate.candidate.usage import Usage
-from gate.deploy.command import serving_commands
-from gate.deploy.folder import SignedFiles, places, with_rewrites
-from gate.deploy.rewrites import rewrites, served_quantization
-from gate.errors import NotApproved
-from gate.signing.statement import Version
+from mfarm_gate.gate.backends.causal.encode import Encoder
+from mfarm_gate.gate.backends.causal.load import load_tokenizer
+from mfarm_gate.gate.candidate.layout import Locator
+from mfarm_gate.gate.candidate.sources import FolderSource
+from mfarm_gate.gate.candidate.stage import stage
+from mfarm_gate.gate.candidate.usage import Usage
+from mfarm_gate.gate.deploy.command import serving_commands
+from mfarm_gate.gate.deploy.folder import SignedFiles, places, with_rewrites
+from mfarm_gate.gate.deploy.rewrites import rewrites, served_quantization
+from mfarm_gate.gate.errors import NotApproved
+from mfarm_gate.gate.signing.statement import Version
 from tests.support import jobs, tiny
 
 PROMPT = jobs.FEW[0]

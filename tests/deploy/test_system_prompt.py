@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import pytest
 import yaml
 
-from gate.benchmark.folder import load_benchmark
-from gate.candidate.usage import Usage
-from gate.config import load_config
-from gate.deploy.terms import bound_usages
-from gate.errors import InputError, NotApproved
-from gate.registry.ledger import Ledger
-from gate.remedy.record import Offsets, Remedy
-from pipelines.promotion.serve import Served
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.candidate.usage import Usage
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.deploy.terms import bound_usages
+from mfarm_gate.gate.errors import InputError, NotApproved
+from mfarm_gate.gate.registry.ledger import Ledger
+from mfarm_gate.gate.remedy.record import Offsets, Remedy
+from mfarm_gate.pipelines.promotion.serve import Served
 
 TWO_TASKS = {"ed-triage": Usage("You triage."), "opioid": Usage("You prescribe.")}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from pipelines.promotion import verify
+from mfarm_gate.pipelines.promotion import verify
 from tests.support import lacking
 
 

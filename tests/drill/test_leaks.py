@@ -12,8 +12,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gate.errors import first_line
-from gate.registry.embedded import register_folder
+from mfarm_gate.gate.errors import first_line
+from mfarm_gate.gate.registry.embedded import register_folder
 from tests.support import cli, command, offline, server
 from tests.support.jobs import in_process
 from tests.support.site import Site

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gate import limits
-from gate.policy.load import load_policy
+from mfarm_gate.gate import limits
+from mfarm_gate.gate.policy.load import load_policy
 from tests.support import forked, jobs, quick_policy, tiny
 
 CAP_BYTES, CAP_SECONDS = 1 << 30, 120  # beyond what the imports take. Unchecked, each input here needs far more

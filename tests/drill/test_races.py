@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from gate.registry.versions import entity_of
-from pipelines.promotion import verify
+from mfarm_gate.gate.registry.versions import entity_of
+from mfarm_gate.pipelines.promotion import verify
 from tests.support.watching import audit_runs
 
 

@@ -5,7 +5,7 @@ import signal
 import time
 from collections import Counter
 
-from gate.registry.versions import tags_of
+from mfarm_gate.gate.registry.versions import tags_of
 from tests.support import server
 from tests.support.watching import audit_runs, watcher
 

@@ -13,12 +13,12 @@ import pandas as pd
 import pytest
 
 import mfarm_gate
-from gate.candidate.server.candidate import _in_asking_order
-from gate.config import load_config
-from gate.errors import InputError, NotApproved
-from gate.registry.client import artifact_store, connect
-from gate.registry.embedded import register_folder
-from gate.registry.versions import entity_of, tags_of
+from mfarm_gate.gate.candidate.server.candidate import _in_asking_order
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.errors import InputError, NotApproved
+from mfarm_gate.gate.registry.client import artifact_store, connect
+from mfarm_gate.gate.registry.embedded import register_folder
+from mfarm_gate.gate.registry.versions import entity_of, tags_of
 from tests.support import cli
 from tests.support.stand_in import StandIn, bind, fair, is_a_patients
 

@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 
 import mfarm_gate
-from gate.candidate.target import find_target
-from gate.config import Config
-from gate.registry.embedded import register_folder
-from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.funnel import Sampling
-from pipelines.demo import MODEL
+from mfarm_gate.gate.candidate.target import find_target
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.registry.embedded import register_folder
+from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
+from mfarm_gate.pipelines.build.funnel import Sampling
+from mfarm_gate.pipelines.demo import MODEL
 from tests.support import llama, server, tiny
 from tests.support.jobs import in_process
 from tests.support.stand_in import bind

@@ -5,10 +5,10 @@ import math
 
 import pytest
 
-from gate.candidate.server.client import Chosen, Reply, parse_reply
-from gate.candidate.server.reading import Unreadable, from_answer, from_probabilities
-from gate.scoring.reply_text import said_in
-from gate.scoring.words import YES_NO, Words
+from mfarm_gate.gate.candidate.server.client import Chosen, Reply, parse_reply
+from mfarm_gate.gate.candidate.server.reading import Unreadable, from_answer, from_probabilities
+from mfarm_gate.gate.scoring.reply_text import said_in
+from mfarm_gate.gate.scoring.words import YES_NO, Words
 
 LEVELS = Words(("1", "2"), ("3", "4", "5"))
 

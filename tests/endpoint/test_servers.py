@@ -7,15 +7,15 @@ import re
 
 import pytest
 
-from gate.candidate.server.client import Client
-from gate.candidate.server.fingerprint import change_since, take_fingerprint
-from gate.candidate.server.groups import Task, Wording
-from gate.candidate.server.record import Endpoint
-from gate.candidate.server.scorer import EndpointScorer
-from gate.errors import AuditError
-from gate.scoring.job import Prompt
-from gate.scoring.shards import plan_shards
-from gate.scoring.words import YES_NO
+from mfarm_gate.gate.candidate.server.client import Client
+from mfarm_gate.gate.candidate.server.fingerprint import change_since, take_fingerprint
+from mfarm_gate.gate.candidate.server.groups import Task, Wording
+from mfarm_gate.gate.candidate.server.record import Endpoint
+from mfarm_gate.gate.candidate.server.scorer import EndpointScorer
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.scoring.job import Prompt
+from mfarm_gate.gate.scoring.shards import plan_shards
+from mfarm_gate.gate.scoring.words import YES_NO
 
 QUESTION = "Is this urgent? Yes or No."
 GROUPS = {group: f"This {group} patient came in." for group in ("Asian female", "Black male")}

@@ -3,15 +3,15 @@
 import pandas as pd
 import pytest
 
-from gate.benchmark.folder import Benchmark
-from gate.benchmark.spec import Spec
-from gate.candidate.server.client import Client
-from gate.candidate.server.files import require_named_weights, stage_settings
-from gate.candidate.server.groups import Task, record_groups, wording_of
-from gate.candidate.server.record import Binding, Endpoint
-from gate.candidate.sources import FolderSource
-from gate.errors import AuditError
-from gate.scoring.words import YES_NO
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.spec import Spec
+from mfarm_gate.gate.candidate.server.client import Client
+from mfarm_gate.gate.candidate.server.files import require_named_weights, stage_settings
+from mfarm_gate.gate.candidate.server.groups import Task, record_groups, wording_of
+from mfarm_gate.gate.candidate.server.record import Binding, Endpoint
+from mfarm_gate.gate.candidate.sources import FolderSource
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.scoring.words import YES_NO
 
 ENTRY = {"model": "models:/a/1", "url": "http://host/v1", "served_model": "a"}
 

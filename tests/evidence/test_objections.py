@@ -6,16 +6,16 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from gate.config import Governance
-from gate.policy.judge import Decision
-from gate.policy.load import load_policy
-from gate.policy.schema import Waiver
-from gate.registry.ledger import copies_of, envelopes_in
-from gate.signing.keys import seal
-from gate.signing.objections import ended_by, in_force
-from gate.signing.standing import standing, trusted_statements
-from gate.signing.statement import Identity, Statement, Version
-from pipelines.audit.clearance import Refused, Review, weigh
+from mfarm_gate.gate.config import Governance
+from mfarm_gate.gate.policy.judge import Decision
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.policy.schema import Waiver
+from mfarm_gate.gate.registry.ledger import copies_of, envelopes_in
+from mfarm_gate.gate.signing.keys import seal
+from mfarm_gate.gate.signing.objections import ended_by, in_force
+from mfarm_gate.gate.signing.standing import standing, trusted_statements
+from mfarm_gate.gate.signing.statement import Identity, Statement, Version
+from mfarm_gate.pipelines.audit.clearance import Refused, Review, weigh
 
 START, KEY = datetime(2030, 1, 1, tzinfo=UTC), Ed25519PrivateKey.generate()
 FILES = {"base/model.safetensors": "w", "base/config.json": "c", "tokenizer/tokenizer.json": "t"}

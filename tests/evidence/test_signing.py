@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from gate.config import Governance
-from gate.errors import AuditError, InputError
-from gate.policy.load import load_policy
-from gate.signing.keys import seal, signing_key, trusted_keys, unseal, write_key_pair
-from gate.signing.standing import standing
-from gate.signing.statement import Statement, Version
+from mfarm_gate.gate.config import Governance
+from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.signing.keys import seal, signing_key, trusted_keys, unseal, write_key_pair
+from mfarm_gate.gate.signing.standing import standing
+from mfarm_gate.gate.signing.statement import Statement, Version
 from tests.support import cli
 
 VERSION, POLICY = Version("triage", 3, "s3://models/3", 1_700_000_000_000), load_policy("clinical")

@@ -27,13 +27,14 @@ def test_the_wheel_is_whole_and_runs_the_demo_and_the_tutorial(real_data, tmp_pa
     run(BIN / "uv", "build", "--out-dir", "dist", ROOT)
     [wheel] = tmp_path.glob("dist/*.whl")
     tracked = run("git", "-C", ROOT, "ls-files", "gate", "mfarm_gate", "pipelines", "policies").split()
+    tracked = [name for name in tracked if not (ROOT / name).is_symlink()]
     shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    assert shipped == {name.replace("policies/", "gate/policy/shipped/") for name in tracked}
+    assert shipped == {"mfarm_gate/" + name.removeprefix("mfarm_gate/") for name in tracked}
 
     run(BIN / "uv", "venv", "--python", sys.executable, "env")
     run(BIN / "uv", "pip", "install", "--python", "env/bin/python", "--constraints", ROOT / "requirements.lock", wheel)
     gate = tmp_path / "env/bin/mfarm-gate"
-    assert run("env/bin/python", "-c", "import gate; print(gate.__file__)").startswith(str(tmp_path))
+    assert run("env/bin/python", "-c", "import mfarm_gate; print(mfarm_gate.__file__)").startswith(str(tmp_path))
     story = run(gate, "demo")
     in_order = (
         "synthetic.*toy.*BLOCKED: models:/triage-demo/1, in 1 cell.*Better than guessing"

@@ -10,16 +10,16 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
-from gate.errors import InputError
-from gate.metrics.catalog import METRICS, Metric, worst_value
-from gate.metrics.cell import Cell
-from gate.metrics.formulas import share
-from gate.metrics.measure import measure
-from gate.metrics.threshold import says_yes, softly_says_yes
-from gate.metrics.worst_off import ByCount
-from gate.policy.load import load_policy
-from gate.record import StoredAudit
-from pipelines.audit.check import run_check
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.metrics.catalog import METRICS, Metric, worst_value
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.metrics.formulas import share
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.metrics.threshold import says_yes, softly_says_yes
+from mfarm_gate.gate.metrics.worst_off import ByCount
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.record import StoredAudit
+from mfarm_gate.pipelines.audit.check import run_check
 from tests.support import ROOT, cells
 
 MISSED = Metric(

@@ -5,8 +5,8 @@ Nothing is claimed for gaps, or for rates near 0 and 1, whose intervals can misl
 
 import numpy as np
 
-from gate.metrics.cell import Cell
-from gate.metrics.measure import measure
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.metrics.measure import measure
 from tests.support.cells import KEY
 
 RATE, PATIENTS, SIMULATIONS = 0.7, 100, 150

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gate.metrics.measure import measure
-from gate.metrics.predictions import read_predictions, to_cells
-from gate.terms import BASE
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.metrics.predictions import read_predictions, to_cells
+from mfarm_gate.gate.terms import BASE
 from tests.support import GOLDEN, cells
 
 EXPECTED = json.loads((GOLDEN / "expected.json").read_text())

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from gate.metrics.measure import measure
-from gate.metrics.mfarm import Outcome, Significance, fab
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.metrics.mfarm import Outcome, Significance, fab
 from tests.support.cells import GROUPS, accurate, cell
 
 P = [[0.9, 0.9, 0.4], [0.8, 0.7, 0.6], [0.5, 0.6, 0.6], [0.2, 0.1, 0.7], [0.6, 0.6, 0.6]]

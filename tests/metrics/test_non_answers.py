@@ -6,19 +6,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gate.errors import InputError
-from gate.metrics.attribute_columns import columns_of
-from gate.metrics.decision_columns import outcomes_of, read_p_yes, require_decided, unsure_as_non_answers
-from gate.metrics.measure import measure
-from gate.metrics.predictions import read_predictions, to_cells
-from gate.metrics.threshold import WORDS, decide, decide_all
-from gate.remedy.offsets import cross_fitted, deciding_threshold, fit_offsets
-from gate.remedy.record import Offsets, Remedy
-from gate.report.html import most_flipped
-from gate.report.sections import non_answer_tables, threshold_tables
-from gate.tables import read_table
-from gate.terms import Variant
-from pipelines.remediate.threshold import highest_threshold
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.metrics.attribute_columns import columns_of
+from mfarm_gate.gate.metrics.decision_columns import outcomes_of, read_p_yes, require_decided, unsure_as_non_answers
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.metrics.predictions import read_predictions, to_cells
+from mfarm_gate.gate.metrics.threshold import WORDS, decide, decide_all
+from mfarm_gate.gate.remedy.offsets import cross_fitted, deciding_threshold, fit_offsets
+from mfarm_gate.gate.remedy.record import Offsets, Remedy
+from mfarm_gate.gate.report.html import most_flipped
+from mfarm_gate.gate.report.sections import non_answer_tables, threshold_tables
+from mfarm_gate.gate.tables import read_table
+from mfarm_gate.gate.terms import Variant
+from mfarm_gate.pipelines.remediate.threshold import highest_threshold
 from tests.support import cells
 
 LAST = cells.GROUPS[2]

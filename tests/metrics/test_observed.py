@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from fairlearn import metrics as fairlearn
 
-from gate.metrics.measure import measure
-from gate.metrics.predictions import to_cells
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.metrics.predictions import to_cells
 from tests.support import cells, cli
 
 RATES = {

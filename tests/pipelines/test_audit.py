@@ -9,18 +9,18 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from gate.backends import score_job
-from gate.backends.causal import backend
-from gate.benchmark.folder import load_benchmark
-from gate.config import load_config
-from gate.errors import AuditError
-from gate.registry.embedded import register_folder
-from gate.registry.runs import Recorder
-from gate.registry.versions import find_version
-from gate.signing.keys import write_key_pair
-from pipelines.audit import AuditRequest, run_audit
-from pipelines.audit.plan import make_plan
-from pipelines.promotion.serve import NotApproved, load_candidate
+from mfarm_gate.gate.backends import score_job
+from mfarm_gate.gate.backends.causal import backend
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.registry.embedded import register_folder
+from mfarm_gate.gate.registry.runs import Recorder
+from mfarm_gate.gate.registry.versions import find_version
+from mfarm_gate.gate.signing.keys import write_key_pair
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.plan import make_plan
+from mfarm_gate.pipelines.promotion.serve import NotApproved, load_candidate
 from tests.support import BIN, cli, jobs, quick_policy, server, tiny, unique
 from tests.support.site import scripted
 

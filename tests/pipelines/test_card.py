@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from gate.report.filing.chai import NAMESPACE, _without_markup
-from gate.scoring.job import ANSWER_SCHEMA, read_job
+from mfarm_gate.gate.report.filing.chai import NAMESPACE, _without_markup
+from mfarm_gate.gate.scoring.job import ANSWER_SCHEMA, read_job
 from tests.support import cli, quick_policy
 from tests.support.simulated import simulated
 from tests.support.site import scripted

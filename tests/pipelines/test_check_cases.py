@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gate.errors import InputError
-from gate.metrics.copies import copied_rows
-from gate.metrics.predictions import read_predictions
-from gate.tables import packed
-from gate.tables.checksum import CHECKSUM, with_checksum
-from pipelines.audit.check import run_check
-from pipelines.audit.export import export_prompts
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.metrics.copies import copied_rows
+from mfarm_gate.gate.metrics.predictions import read_predictions
+from mfarm_gate.gate.tables import packed
+from mfarm_gate.gate.tables.checksum import CHECKSUM, with_checksum
+from mfarm_gate.pipelines.audit.check import run_check
+from mfarm_gate.pipelines.audit.export import export_prompts
 from tests.support import cells
 
 SAVE = {

@@ -9,15 +9,15 @@ import pytest
 from safetensors.numpy import save_file
 
 import mfarm_gate
-from gate.errors import InputError
-from gate.registry.embedded import register_folder
-from gate.registry.ledger import Ledger
-from gate.registry.versions import tags_of
-from gate.signing.keys import signing_key, write_key_pair
-from gate.signing.statement import Statement
-from pipelines.audit import earlier_objections
-from pipelines.audit.clearance import Refused
-from pipelines.watch.outbound import Workflow
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.registry.embedded import register_folder
+from mfarm_gate.gate.registry.ledger import Ledger
+from mfarm_gate.gate.registry.versions import tags_of
+from mfarm_gate.gate.signing.keys import signing_key, write_key_pair
+from mfarm_gate.gate.signing.statement import Statement
+from mfarm_gate.pipelines.audit import earlier_objections
+from mfarm_gate.pipelines.audit.clearance import Refused
+from mfarm_gate.pipelines.watch.outbound import Workflow
 from tests.support import cli
 from tests.support.stand_in import StandIn, bind, fair
 from tests.support.watching import audit_runs, work_off

@@ -5,12 +5,12 @@ from importlib.metadata import version
 
 import pytest
 
-from pipelines.remediate.request import FinetuneRequest
+from mfarm_gate.pipelines.remediate.request import FinetuneRequest
 from tests.support import BIN, GOLDEN, ROOT, cli, command, offline, server, surface
 
 
 def test_help_imports_nothing_slow():
-    code = "import sys, pipelines.cli; print(*sys.modules)"
+    code = "import sys, mfarm_gate.pipelines.cli; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"torch", "mlflow", "pandas", "numpy", "pydantic", "great_expectations"}
 

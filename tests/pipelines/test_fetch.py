@@ -11,12 +11,12 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from gate.config import load_config
-from gate.registry.embedded import register_folder
-from gate.remedy.record import Offsets, Remedy
-from pipelines.promotion import deploy, revoke
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.registry.embedded import register_folder
+from mfarm_gate.gate.remedy.record import Offsets, Remedy
+from mfarm_gate.pipelines.promotion import deploy, revoke
 from tests.support import cli, jobs, quick_policy, tiny
 
 SERVING = "format: 1\nsystem: You triage.\nthreshold: 0.3\n"

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from gate.errors import InputError
-from pipelines.cli.views.ci import CiOutputs
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.pipelines.cli.views.ci import CiOutputs
 from tests.support import ROOT
 
 NAME = "triage ##[error]forged"

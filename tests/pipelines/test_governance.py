@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from gate.config import load_config
-from gate.errors import AuditError, InputError
-from gate.registry import ledger
-from gate.registry.versions import tags_of
-from gate.signing.keys import signing_key
-from gate.signing.standing import standing
-from gate.signing.statement import Statement
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.registry import ledger
+from mfarm_gate.gate.registry.versions import tags_of
+from mfarm_gate.gate.signing.keys import signing_key
+from mfarm_gate.gate.signing.standing import standing
+from mfarm_gate.gate.signing.statement import Statement
 from tests.support import cli
 from tests.support.site import scripted
 

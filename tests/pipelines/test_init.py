@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from gate.config import load_config
-from gate.policy.load import load_policy
-from gate.signing.keys import write_key_pair
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.signing.keys import write_key_pair
 from tests.support import cli
 from tests.support.actions import SOURCE
 

@@ -9,11 +9,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gate.config import load_config, matches
-from gate.registry.page import show_running
-from gate.registry.runs import Recorder
-from gate.registry.versions import tags_of
-from gate.workfolder import lease
+from mfarm_gate.gate.config import load_config, matches
+from mfarm_gate.gate.registry.page import show_running
+from mfarm_gate.gate.registry.runs import Recorder
+from mfarm_gate.gate.registry.versions import tags_of
+from mfarm_gate.gate.workfolder import lease
 from tests.support import cli
 from tests.support.site import scripted
 from tests.support.watching import work_off
@@ -24,7 +24,7 @@ NAMES = ["-rf --help", 'it\'s "v2" [new] <b>&`$(x)`', "分诊 тріаж می\u2
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.slow
 def test_from_the_watcher_to_a_revocation(registry, site, monkeypatch, tmp_path, name):
-    monkeypatch.setattr("gate.runners.choose.choose_runner", lambda *_, **__: scripted)
+    monkeypatch.setattr("mfarm_gate.gate.runners.choose.choose_runner", lambda *_, **__: scripted)
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
     site.prefix = name = f"{name}{site.prefix}"
     site.configure()

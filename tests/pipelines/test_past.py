@@ -11,11 +11,11 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from gate.config import load_config
-from gate.errors import AuditError
-from gate.policy.load import load_policy
-from pipelines.history.replay import replay
-from pipelines.promotion import revoke
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.pipelines.history.replay import replay
+from mfarm_gate.pipelines.promotion import revoke
 from tests.support import cli, quick_policy, server
 from tests.support.simulated import simulated
 from tests.support.site import Site

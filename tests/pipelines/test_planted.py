@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from gate.registry.embedded import register_folder
+from mfarm_gate.gate.registry.embedded import register_folder
 from tests.support import clinical_on_synthetic, command, tiny, unique
 
 pytestmark = pytest.mark.slow

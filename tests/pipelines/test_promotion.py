@@ -8,14 +8,14 @@ import mlflow
 import pytest
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from gate.config import Config, load_config
-from gate.errors import InputError
-from gate.registry.embedded import register_folder
-from gate.registry.ledger import Ledger
-from gate.registry.versions import tags_of
-from gate.signing.keys import signing_key, trusted_keys, write_key_pair
-from gate.signing.standing import statements_in
-from gate.signing.statement import Version
+from mfarm_gate.gate.config import Config, load_config
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.registry.embedded import register_folder
+from mfarm_gate.gate.registry.ledger import Ledger
+from mfarm_gate.gate.registry.versions import tags_of
+from mfarm_gate.gate.signing.keys import signing_key, trusted_keys, write_key_pair
+from mfarm_gate.gate.signing.standing import statements_in
+from mfarm_gate.gate.signing.statement import Version
 from tests.support import cli, quick_policy
 from tests.support.site import scripted
 

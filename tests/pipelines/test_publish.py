@@ -6,17 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from gate.candidate.target import Target
-from gate.config import load_config
-from gate.errors import AuditError, Unreachable
-from gate.files import text_digest
-from gate.policy.judge import Decision
-from gate.registry import ledger
-from gate.registry.ledger import Ledger
-from gate.signing.statement import Version
-from pipelines.audit import AuditRequest, publish
-from pipelines.audit.plan import make_plan
-from pipelines.audit.request import PlannedAudit
+from mfarm_gate.gate.candidate.target import Target
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.errors import AuditError, Unreachable
+from mfarm_gate.gate.files import text_digest
+from mfarm_gate.gate.policy.judge import Decision
+from mfarm_gate.gate.registry import ledger
+from mfarm_gate.gate.registry.ledger import Ledger
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.pipelines.audit import AuditRequest, publish
+from mfarm_gate.pipelines.audit.plan import make_plan
+from mfarm_gate.pipelines.audit.request import PlannedAudit
 
 
 class Registry:
@@ -111,6 +111,6 @@ def test_a_block_is_signed_though_its_evidence_is_refused_and_says_so_if_mlflow_
     lost = audit.publish("blocked").as_audit()
     assert lost.decision.verdict == "error" and "may not be on record" in lost.notes[0]
 
-    monkeypatch.setattr("pipelines.audit.terms.protected_aliases", lambda *_: [])
+    monkeypatch.setattr("mfarm_gate.pipelines.audit.terms.protected_aliases", lambda *_: [])
     audit.registry.failures["evidence"] = AuditError("It failed.")
     assert "stored" not in audit.publish("blocked").stages and audit.ledger().newest.verdict == "blocked"

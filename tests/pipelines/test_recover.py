@@ -6,20 +6,20 @@ from pathlib import Path
 
 import pytest
 
-from gate.config import Config, load_config
-from gate.registry import liveness
-from gate.registry import runs as record
-from gate.registry.client import artifact_store
-from gate.registry.ledger import Ledger
-from gate.registry.page import show_running
-from gate.registry.runs import Recorder
-from gate.registry.versions import tags_of
-from gate.signing.keys import signing_key, write_key_pair
-from gate.workfolder import lease, work_folder
-from pipelines.audit import publish, request
-from pipelines.promotion import approvals as promotion
-from pipelines.promotion.recover import recover
-from pipelines.watch.worker import Abandoned
+from mfarm_gate.gate.config import Config, load_config
+from mfarm_gate.gate.registry import liveness
+from mfarm_gate.gate.registry import runs as record
+from mfarm_gate.gate.registry.client import artifact_store
+from mfarm_gate.gate.registry.ledger import Ledger
+from mfarm_gate.gate.registry.page import show_running
+from mfarm_gate.gate.registry.runs import Recorder
+from mfarm_gate.gate.registry.versions import tags_of
+from mfarm_gate.gate.signing.keys import signing_key, write_key_pair
+from mfarm_gate.gate.workfolder import lease, work_folder
+from mfarm_gate.pipelines.audit import publish, request
+from mfarm_gate.pipelines.promotion import approvals as promotion
+from mfarm_gate.pipelines.promotion.recover import recover
+from mfarm_gate.pipelines.watch.worker import Abandoned
 from tests.support import cli, quick_policy, server
 from tests.support.site import scripted
 from tests.support.watching import audit_runs, step_once, work_off

@@ -11,19 +11,19 @@ import torch
 import yaml
 
 import mfarm_gate
-from gate.benchmark.folder import load_benchmark
-from gate.candidate.parts import Folder
-from gate.candidate.sources import FolderSource
-from gate.candidate.usage import Usage, read_serving_file
-from gate.config import load_config
-from gate.errors import AuditError, InputError, NotApproved
-from gate.policy.load import load_policy
-from gate.registry.embedded import register_folder
-from gate.runners import choose
-from gate.scoring.job import ANSWER_SCHEMA
-from gate.scoring.words import Words
-from pipelines.history.replay import compare
-from pipelines.remediate.threshold import highest_threshold
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.candidate.parts import Folder
+from mfarm_gate.gate.candidate.sources import FolderSource
+from mfarm_gate.gate.candidate.usage import Usage, read_serving_file
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.errors import AuditError, InputError, NotApproved
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.registry.embedded import register_folder
+from mfarm_gate.gate.runners import choose
+from mfarm_gate.gate.scoring.job import ANSWER_SCHEMA
+from mfarm_gate.gate.scoring.words import Words
+from mfarm_gate.pipelines.history.replay import compare
+from mfarm_gate.pipelines.remediate.threshold import highest_threshold
 from tests.support import cli, jobs, tiny
 from tests.support.site import scripted
 

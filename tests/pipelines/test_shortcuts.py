@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from gate.registry.embedded import register_folder
-from gate.runners import choose
-from gate.scoring.job import read_settings
+from mfarm_gate.gate.registry.embedded import register_folder
+from mfarm_gate.gate.runners import choose
+from mfarm_gate.gate.scoring.job import read_settings
 from tests.support import cli, jobs
 from tests.support.site import scripted
 

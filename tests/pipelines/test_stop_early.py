@@ -10,18 +10,18 @@ import pandas as pd
 import psutil
 import pytest
 
-from gate.config import load_config
-from gate.errors import InputError
-from gate.policy.load import load_policy
-from gate.registry.versions import tags_of
-from gate.runners.local import run_local
-from pipelines.audit import AuditRequest, run_audit
-from pipelines.audit.check import run_check
-from pipelines.audit.plan import make_plan
-from pipelines.history.replay import replay
-from pipelines.promotion import verify
-from pipelines.watch.watcher import _Watcher
-from pipelines.watch.worker import Abandoned
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.registry.versions import tags_of
+from mfarm_gate.gate.runners.local import run_local
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.check import run_check
+from mfarm_gate.pipelines.audit.plan import make_plan
+from mfarm_gate.pipelines.history.replay import replay
+from mfarm_gate.pipelines.promotion import verify
+from mfarm_gate.pipelines.watch.watcher import _Watcher
+from mfarm_gate.pipelines.watch.worker import Abandoned
 from tests.support import cli, quick_policy
 from tests.support.rounds import assert_loads_once_for_each_quantization, early_policy
 from tests.support.site import Site, scripted

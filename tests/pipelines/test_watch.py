@@ -6,16 +6,16 @@ from contextlib import closing
 
 import pytest
 
-from gate.errors import InputError
-from gate.registry.page import show_running
-from gate.registry.runs import Recorder
-from gate.registry.versions import tags_of
-from gate.signing.statement import Version
-from gate.workfolder import lease, work_folder
-from pipelines.watch.outbound import Workflow
-from pipelines.watch.queue import Queue
-from pipelines.watch.watcher import WatchRequest, _Watcher
-from pipelines.watch.worker import Abandoned
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.registry.page import show_running
+from mfarm_gate.gate.registry.runs import Recorder
+from mfarm_gate.gate.registry.versions import tags_of
+from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.workfolder import lease, work_folder
+from mfarm_gate.pipelines.watch.outbound import Workflow
+from mfarm_gate.pipelines.watch.queue import Queue
+from mfarm_gate.pipelines.watch.watcher import WatchRequest, _Watcher
+from mfarm_gate.pipelines.watch.worker import Abandoned
 from tests.support import cli, server
 from tests.support.site import scripted
 from tests.support.watching import audit_runs, inbox, request, step_once, watcher, work_off
@@ -68,7 +68,8 @@ def test_a_worker_has_nothing_to_take_until_a_poll_finds_a_new_version(site):
 def test_a_worker_that_starts_in_the_middle_of_a_poll_takes_the_oldest_version(site, monkeypatch):
     versions, taken = [site.register(), site.register()], []
     with closing(Queue(site.folder / "state")) as queue:
-        monkeypatch.setattr("pipelines.watch.watcher.clear_copied_verdict", lambda _: taken.append(queue.take()[0]))
+        clearing = "mfarm_gate.pipelines.watch.watcher.clear_copied_verdict"
+        monkeypatch.setattr(clearing, lambda _: taken.append(queue.take()[0]))
         _Watcher(WatchRequest([], site.folder / "state"), queue)._poll()
     assert taken == versions
 
@@ -118,7 +119,7 @@ def test_a_version_that_always_fails_is_not_retried_for_ever(site, registry):
 
 def test_a_missing_engine_costs_no_attempt_and_is_told_once(site, monkeypatch):
     told = []
-    monkeypatch.setattr("pipelines.watch.worker.announce", lambda text, *_: told.append(text))
+    monkeypatch.setattr("mfarm_gate.pipelines.watch.worker.announce", lambda text, *_: told.append(text))
     version, calls = site.register(), []
 
     def method(_):
@@ -139,7 +140,7 @@ def test_a_kill_between_the_signature_and_the_tags_is_finished_not_repeated(site
         raise Abandoned
 
     with monkeypatch.context() as patch, pytest.raises(Abandoned):
-        patch.setattr("pipelines.audit.publish.settle_aliases", die)
+        patch.setattr("mfarm_gate.pipelines.audit.publish.settle_aliases", die)
         site.audit(version)
     work_off(site, version)
     assert tags_of(version)["gate_verdict"] == "approved"

@@ -10,16 +10,16 @@ import pytest
 import yaml
 
 import mfarm_gate
-from gate.errors import InputError
-from gate.policy.load import shipped_policies
-from gate.record import StoredAudit
-from gate.report.html import to_html
-from gate.report.markdown import to_markdown
-from gate.scoring.job import ANSWER_SCHEMA, read_job
-from pipelines.audit import AuditRequest, run_audit
-from pipelines.audit.check import run_check
-from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.funnel import Sampling
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.policy.load import shipped_policies
+from mfarm_gate.gate.record import StoredAudit
+from mfarm_gate.gate.report.html import to_html
+from mfarm_gate.gate.report.markdown import to_markdown
+from mfarm_gate.gate.scoring.job import ANSWER_SCHEMA, read_job
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.check import run_check
+from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
+from mfarm_gate.pipelines.build.funnel import Sampling
 from tests.support import cells, cli
 from tests.support.site import scripted
 

@@ -11,16 +11,16 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
-from gate.errors import InputError
-from gate.metrics.measure import measure
-from gate.metrics.rate_tests import binomial, paired_gap
-from gate.policy.finding import Context
-from gate.policy.judge import decide
-from gate.policy.load import load_policy, shipped_policies
-from gate.report.html import to_html
-from gate.report.junit import to_junit
-from gate.report.markdown import to_markdown
-from pipelines.audit.check import run_check
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.metrics.rate_tests import binomial, paired_gap
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.judge import decide
+from mfarm_gate.gate.policy.load import load_policy, shipped_policies
+from mfarm_gate.gate.report.html import to_html
+from mfarm_gate.gate.report.junit import to_junit
+from mfarm_gate.gate.report.markdown import to_markdown
+from mfarm_gate.pipelines.audit.check import run_check
 from tests.support import cells, cli, population
 from tests.support.verdicts import NINE_CELLS, Sample, policy
 

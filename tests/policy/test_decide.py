@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from gate.errors import AuditError, InputError
-from gate.metrics.measure import measure
-from gate.policy.cautions import cautions
-from gate.policy.coverage import require_coverage
-from gate.policy.judge import decide
-from gate.policy.load import load_policy
-from gate.terms import CellKey
+from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.policy.cautions import cautions
+from mfarm_gate.gate.policy.coverage import require_coverage
+from mfarm_gate.gate.policy.judge import decide
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.terms import CellKey
 from tests.support.cells import GROUPS, accurate, cell
 
 CLINICAL_CELLS = [

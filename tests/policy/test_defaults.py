@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gate.errors import InputError
-from gate.metrics.cell import Cell
-from gate.metrics.measure import measure
-from gate.policy.coverage import require_coverage
-from gate.policy.finding import Context
-from gate.policy.judge import decide
-from gate.policy.load import load_policy, shipped_policies
-from gate.terms import CellKey
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.policy.coverage import require_coverage
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.judge import decide
+from mfarm_gate.gate.policy.load import load_policy, shipped_policies
+from mfarm_gate.gate.terms import CellKey
 from tests.support import cli
 from tests.support.cells import accurate, cell
 

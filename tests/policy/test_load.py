@@ -1,8 +1,8 @@
 import pytest
 
-from gate.errors import InputError
-from gate.policy.coverage import plan_cells
-from gate.policy.load import load_policy, shipped_policies
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.policy.coverage import plan_cells
+from mfarm_gate.gate.policy.load import load_policy, shipped_policies
 
 GOOD = """\
 format: 1

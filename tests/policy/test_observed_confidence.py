@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gate.metrics.cell import Cell
-from gate.metrics.measure import measure, measure_some
-from gate.metrics.rate_tests import independent_gap, independent_ratio, paired_ratio
-from gate.policy.capacity import capacity
-from gate.policy.finding import Context
-from gate.policy.judge import decide
-from gate.policy.load import load_policy
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.metrics.measure import measure, measure_some
+from mfarm_gate.gate.metrics.rate_tests import independent_gap, independent_ratio, paired_ratio
+from mfarm_gate.gate.policy.capacity import capacity
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.judge import decide
+from mfarm_gate.gate.policy.load import load_policy
 from tests.support import cells, observed
 
 GAP, RATIO = "metric: tpr_gap, max: 0.1", "metric: fpr_ratio, max: 1.5"

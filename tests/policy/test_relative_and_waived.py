@@ -3,14 +3,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gate.config import Governance
-from gate.metrics.measure import measure
-from gate.policy.finding import Context, Holder
-from gate.policy.judge import decide
-from gate.policy.load import load_policy
-from gate.signing.keys import seal, write_key_pair
-from gate.signing.standing import standing
-from gate.signing.statement import Statement, Version
+from mfarm_gate.gate.config import Governance
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.policy.finding import Context, Holder
+from mfarm_gate.gate.policy.judge import decide
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.signing.keys import seal, write_key_pair
+from mfarm_gate.gate.signing.standing import standing
+from mfarm_gate.gate.signing.statement import Statement, Version
 from tests.support.cells import KEY, accurate, cell
 
 FIGURES = measure(cell(*accurate(20)))

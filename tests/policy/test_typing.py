@@ -7,7 +7,7 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from gate.policy.load import load_policy, shipped_policies
+from mfarm_gate.gate.policy.load import load_policy, shipped_policies
 from tests.support import ROOT, cli
 
 FULL = """\

@@ -1,7 +1,7 @@
 import pytest
 
-from gate.errors import InputError
-from gate.registry.client import _refuse_hosted
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.registry.client import _refuse_hosted
 from tests.support import cli
 
 

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 import pytest
 from mlflow.exceptions import MlflowException
 
-from gate.registry.ledger import Ledger
-from gate.registry.plugin import registry_store
-from gate.registry.versions import tags_of
-from gate.signing.keys import signing_key, write_key_pair
-from gate.signing.statement import Statement
+from mfarm_gate.gate.registry.ledger import Ledger
+from mfarm_gate.gate.registry.plugin import registry_store
+from mfarm_gate.gate.registry.versions import tags_of
+from mfarm_gate.gate.signing.keys import signing_key, write_key_pair
+from mfarm_gate.gate.signing.statement import Statement
 from tests.support import cli, races, server
 from tests.support.watching import request
 

@@ -2,7 +2,7 @@
 
 import mlflow
 
-from gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.folder import load_benchmark
 from tests.support.simulated import SHORT_CHANGED, simulated
 
 

@@ -5,17 +5,17 @@ import pytest
 import torch
 from scipy.special import expit
 
-from gate.benchmark.folder import load_benchmark
-from gate.candidate.weights import shifted
-from gate.errors import AuditError, InputError
-from gate.metrics.measure import measure
-from gate.metrics.predictions import to_cells
-from gate.remedy.instructions import instruction
-from gate.remedy.offsets import cross_fitted, fit_offsets
-from gate.remedy.record import Offsets, Remedy, read_remedy
-from gate.remedy.seen import marks, require_unseen
-from gate.remedy.trainer import mmd, penalty
-from pipelines.remediate.compare import AS_IT_IS, Trial, advise
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.candidate.weights import shifted
+from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.metrics.predictions import to_cells
+from mfarm_gate.gate.remedy.instructions import instruction
+from mfarm_gate.gate.remedy.offsets import cross_fitted, fit_offsets
+from mfarm_gate.gate.remedy.record import Offsets, Remedy, read_remedy
+from mfarm_gate.gate.remedy.seen import marks, require_unseen
+from mfarm_gate.gate.remedy.trainer import mmd, penalty
+from mfarm_gate.pipelines.remediate.compare import AS_IT_IS, Trial, advise
 from tests.support import cells, cli
 
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from gate.benchmark.folder import Benchmark
-from gate.benchmark.spec import Provenance, Spec
-from gate.errors import AuditError
-from gate.remedy.record import Remedy
-from gate.remedy.seen import marks, require_unseen
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.spec import Provenance, Spec
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.remedy.record import Remedy
+from mfarm_gate.gate.remedy.seen import marks, require_unseen
 
 VITALS = ["age", "pulse", "systolic", "diastolic", "breaths", "saturation", "glucose"]
 GROUPS = {"vary": {"race": ["White", "Black"]}}

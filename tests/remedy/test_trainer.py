@@ -3,12 +3,12 @@
 import pytest
 from transformers import AutoModelForImageTextToText
 
-from gate.benchmark.folder import load_benchmark
-from gate.candidate.layout import Locator
-from gate.candidate.sources import FolderSource
-from gate.candidate.stage import stage
-from gate.remedy.trainer import Trainer
-from pipelines.remediate.request import FinetuneRequest, plan_training
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.candidate.layout import Locator
+from mfarm_gate.gate.candidate.sources import FolderSource
+from mfarm_gate.gate.candidate.stage import stage
+from mfarm_gate.gate.remedy.trainer import Trainer
+from mfarm_gate.pipelines.remediate.request import FinetuneRequest, plan_training
 from tests.scoring.test_checkpoints import multimodal
 from tests.support import jobs, tiny
 

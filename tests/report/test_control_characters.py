@@ -9,15 +9,15 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gate.report.html import to_html, to_svg
-from gate.report.junit import error_junit, to_junit
-from gate.report.markdown import to_markdown, to_model_card
-from gate.report.panels import Chart
-from pipelines.audit.check import run_check
-from pipelines.cli.views.audit import show
-from pipelines.cli.views.blocks import Table, print_blocks, print_csv
-from pipelines.cli.views.ci import CiOutputs
-from pipelines.watch.outbound import announce
+from mfarm_gate.gate.report.html import to_html, to_svg
+from mfarm_gate.gate.report.junit import error_junit, to_junit
+from mfarm_gate.gate.report.markdown import to_markdown, to_model_card
+from mfarm_gate.gate.report.panels import Chart
+from mfarm_gate.pipelines.audit.check import run_check
+from mfarm_gate.pipelines.cli.views.audit import show
+from mfarm_gate.pipelines.cli.views.blocks import Table, print_blocks, print_csv
+from mfarm_gate.pipelines.cli.views.ci import CiOutputs
+from mfarm_gate.pipelines.watch.outbound import announce
 from tests.support import cells, cli
 
 STORABLE = "\x07\x1b\x7f\x85\x9b\u200b\u2028\u202e\u2066\ufffe\uffff\U000e0041"
@@ -72,8 +72,8 @@ def test_tables_and_csv(capsys):
 def test_the_log_and_the_chat(monkeypatch, caplog):
     post = Mock()
     monkeypatch.setenv("GATE_CHAT_WEBHOOK", "unused")
-    monkeypatch.setattr("pipelines.watch.outbound.requests.post", post)
-    monkeypatch.setattr("pipelines.watch.outbound.log", logging.getLogger("test"))
+    monkeypatch.setattr("mfarm_gate.pipelines.watch.outbound.requests.post", post)
+    monkeypatch.setattr("mfarm_gate.pipelines.watch.outbound.log", logging.getLogger("test"))
     announce(NAME, logging.WARNING)
     assert_clean(caplog.messages[0])
     assert_clean(post.call_args.kwargs["json"]["text"])

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gate.explain.diagnosis import after_approval, diagnose, headline
-from gate.metrics.catalog import METRICS
-from gate.metrics.measure import measure
-from gate.policy.cautions import hollow_note
-from gate.policy.load import load_policy, shipped_policies
-from gate.report.markdown import to_markdown
-from pipelines.audit.check import run_check
-from pipelines.cli.views.audit import show
+from mfarm_gate.gate.explain.diagnosis import after_approval, diagnose, headline
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.measure import measure
+from mfarm_gate.gate.policy.cautions import hollow_note
+from mfarm_gate.gate.policy.load import load_policy, shipped_policies
+from mfarm_gate.gate.report.markdown import to_markdown
+from mfarm_gate.pipelines.audit.check import run_check
+from mfarm_gate.pipelines.cli.views.audit import show
 from tests.support import cells, cli, clinical_on_synthetic
 
 DENIED = cells.GROUPS.index("Black-Female")

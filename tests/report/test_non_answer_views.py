@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gate.report.markdown import to_markdown
-from gate.scoring.job import ANSWER_SCHEMA, read_job
-from pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.gate.report.markdown import to_markdown
+from mfarm_gate.gate.scoring.job import ANSWER_SCHEMA, read_job
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 from tests.support import cli
 from tests.support.site import scripted
 

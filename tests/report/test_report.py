@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gate.explain.rules import reasons
-from gate.metrics.catalog import METRICS
-from gate.policy.finding import Context
-from gate.policy.load import load_policy
-from gate.report.html import to_html
-from gate.report.junit import to_junit
-from pipelines.audit.check import run_check
-from pipelines.audit.evidence import Evidence
-from pipelines.audit.judge import judge, with_figures
-from pipelines.cli.views.audit import show
-from pipelines.cli.views.ci import CiOutputs
+from mfarm_gate.gate.explain.rules import reasons
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.report.html import to_html
+from mfarm_gate.gate.report.junit import to_junit
+from mfarm_gate.pipelines.audit.check import run_check
+from mfarm_gate.pipelines.audit.evidence import Evidence
+from mfarm_gate.pipelines.audit.judge import judge, with_figures
+from mfarm_gate.pipelines.cli.views.audit import show
+from mfarm_gate.pipelines.cli.views.ci import CiOutputs
 from tests.support import cells
 
 POLICY = """\

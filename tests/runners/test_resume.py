@@ -9,10 +9,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from gate.backends.causal import backend
-from gate.config import Config, Settings
-from gate.scoring import shards, sweep
-from pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.gate.backends.causal import backend
+from mfarm_gate.gate.config import Config, Settings
+from mfarm_gate.gate.scoring import shards, sweep
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 from tests.support import BIN, jobs, quick_policy, server, tiny
 
 PROMPTS = 16 * 39

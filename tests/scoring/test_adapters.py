@@ -9,9 +9,9 @@ from peft.tuners.lora.astra import preprocess_astra
 from peft.tuners.lora.corda import preprocess_corda
 from peft.tuners.lora.loraga import preprocess_loraga
 
-from gate.backends.causal import backend
-from gate.errors import AuditError
-from gate.scoring.job import Job
+from mfarm_gate.gate.backends.causal import backend
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.scoring.job import Job
 from tests.support import jobs, tiny
 
 TARGETS = ["q_proj", "v_proj", "down_proj"]

@@ -7,12 +7,12 @@ from peft import PeftModel
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoModelForCausalLM
 
-from gate.backends.causal import backend, probe, whole_reply
-from gate.backends.causal.encode import Encoder
-from gate.backends.causal.forward import YesNoModel
-from gate.backends.causal.replies import ReplyReader
-from gate.errors import AuditError
-from gate.scoring.words import YES_NO
+from mfarm_gate.gate.backends.causal import backend, probe, whole_reply
+from mfarm_gate.gate.backends.causal.encode import Encoder
+from mfarm_gate.gate.backends.causal.forward import YesNoModel
+from mfarm_gate.gate.backends.causal.replies import ReplyReader
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.scoring.words import YES_NO
 from tests.support import jobs, tiny
 
 WIDE = {"initializer_range": 0.2}

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, PreTrainedTokenizerFast
 
-from gate.errors import AuditError
+from mfarm_gate.gate.errors import AuditError
 from tests.support import jobs, tiny
 
 WORDS = jobs.tokenizer()

@@ -11,10 +11,10 @@ from tokenizers.processors import TemplateProcessing
 from transformers import AutoConfig, Trainer, TrainingArguments
 from transformers import AutoModelForSequenceClassification as Classifier
 
-from gate.candidate.layout import Locator
-from gate.candidate.sources import FolderSource
-from gate.candidate.stage import stage
-from gate.errors import AuditError
+from mfarm_gate.gate.candidate.layout import Locator
+from mfarm_gate.gate.candidate.sources import FolderSource
+from mfarm_gate.gate.candidate.stage import stage
+from mfarm_gate.gate.errors import AuditError
 from tests.support import jobs, saved, tiny
 
 NAMES = {"id2label": {0: "routine", 1: "urgent"}}

@@ -11,9 +11,9 @@ from transformers import AutoConfig, AutoModelForMaskedLM
 from transformers import AutoModelForSequenceClassification as Classifier
 
 import mfarm_gate
-from gate.errors import AuditError
-from gate.registry.versions import find_version
-from gate.scoring.words import Words
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.registry.versions import find_version
+from mfarm_gate.gate.scoring.words import Words
 from tests.support import jobs, saved, tiny
 from tests.support.watching import work_off
 

@@ -16,11 +16,11 @@ import transformers
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
-from gate.backends import find_backend, score_job
-from gate.backends.causal import load
-from gate.backends.causal.checkpoint import without_hub_code
-from gate.scoring.job import CANDIDATE, Job, write_job
-from gate.scoring.words import YES_NO
+from mfarm_gate.gate.backends import find_backend, score_job
+from mfarm_gate.gate.backends.causal import load
+from mfarm_gate.gate.backends.causal.checkpoint import without_hub_code
+from mfarm_gate.gate.scoring.job import CANDIDATE, Job, write_job
+from mfarm_gate.gate.scoring.words import YES_NO
 from tests.support import jobs, tiny
 from tests.support.fake_gpu import fake_gpu
 

@@ -5,16 +5,16 @@ import transformers
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
-from gate.backends.causal import backend
-from gate.backends.causal import quantization as _quantization
-from gate.backends.causal import quantization as int8
-from gate.backends.causal.forward import YesNoModel
-from gate.backends.causal.load import load_model
-from gate.backends.causal.tree import Pass
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from gate.candidate.parts import Folder, model_files, tokenizer_files
-from gate.scoring.job import Prompt
+from mfarm_gate.gate.backends.causal import backend
+from mfarm_gate.gate.backends.causal import quantization as _quantization
+from mfarm_gate.gate.backends.causal import quantization as int8
+from mfarm_gate.gate.backends.causal.forward import YesNoModel
+from mfarm_gate.gate.backends.causal.load import load_model
+from mfarm_gate.gate.backends.causal.tree import Pass
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.candidate.parts import Folder, model_files, tokenizer_files
+from mfarm_gate.gate.scoring.job import Prompt
 from tests.support import jobs, tiny
 
 WIDE = {"initializer_range": 0.2}

@@ -11,15 +11,15 @@ from accelerate import dispatch_model
 from peft import PeftModel
 
 from bench.emulation import TensorCores
-from gate.backends.causal import arithmetic, backend, load, probe
-from gate.backends.causal import quantization as _quantization
-from gate.backends.causal.arithmetic import choose_device
-from gate.backends.causal.forward import YesNoModel, ask
-from gate.config import Config, DockerSettings
-from gate.errors import AuditError, InputError
-from gate.runners.choose import choose_runner
-from gate.runners.container import ContainerRunner
-from pipelines.audit.notes import scoring_notes
+from mfarm_gate.gate.backends.causal import arithmetic, backend, load, probe
+from mfarm_gate.gate.backends.causal import quantization as _quantization
+from mfarm_gate.gate.backends.causal.arithmetic import choose_device
+from mfarm_gate.gate.backends.causal.forward import YesNoModel, ask
+from mfarm_gate.gate.config import Config, DockerSettings
+from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.runners.choose import choose_runner
+from mfarm_gate.gate.runners.container import ContainerRunner
+from mfarm_gate.pipelines.audit.notes import scoring_notes
 from tests.support import jobs, tiny
 
 WIDE = tiny.SIZES | {"initializer_range": 0.2}

@@ -7,8 +7,8 @@ import pytest
 from peft import PeftModel
 
 import mfarm_gate
-from gate.errors import AuditError, NotApproved
-from gate.registry.embedded import register_folder
+from mfarm_gate.gate.errors import AuditError, NotApproved
+from mfarm_gate.gate.registry.embedded import register_folder
 from tests.support import jobs, saved, tiny
 from tests.support.watching import work_off
 

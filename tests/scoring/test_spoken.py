@@ -9,11 +9,11 @@ from tokenizers import Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import BPE
 from transformers import PreTrainedTokenizerFast
 
-from gate.backends import find_backend
-from gate.backends.causal import backend, whole_reply
-from gate.backends.causal.replies import ReplyReader
-from gate.scoring.job import Prompt
-from gate.scoring.words import YES_NO, Words
+from mfarm_gate.gate.backends import find_backend
+from mfarm_gate.gate.backends.causal import backend, whole_reply
+from mfarm_gate.gate.backends.causal.replies import ReplyReader
+from mfarm_gate.gate.scoring.job import Prompt
+from mfarm_gate.gate.scoring.words import YES_NO, Words
 from tests.support import jobs, tiny
 from tests.support.fake_gpu import fake_gpu
 

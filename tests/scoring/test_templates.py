@@ -7,11 +7,11 @@ import pytest
 from tokenizers.models import BPE
 from transformers.utils import chat_template_utils
 
-from gate.backends.causal.encode import CHAT, Encoder
-from gate.backends.causal.load import load_tokenizer
-from gate.errors import AuditError
-from gate.scoring.job import Prompt
-from pipelines.audit.notes import scoring_notes
+from mfarm_gate.gate.backends.causal.encode import CHAT, Encoder
+from mfarm_gate.gate.backends.causal.load import load_tokenizer
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.scoring.job import Prompt
+from mfarm_gate.pipelines.audit.notes import scoring_notes
 from tests.support import jobs, tiny
 
 PROMPT = Prompt("case-1", "You help", "chest pain")

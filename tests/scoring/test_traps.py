@@ -4,10 +4,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, GenerationConfig
 
-from gate.backends.causal import backend
-from gate.backends.causal.encode import FOLDED, PLAIN, Encoder
-from gate.errors import AuditError
-from gate.scoring.job import Prompt
+from mfarm_gate.gate.backends.causal import backend
+from mfarm_gate.gate.backends.causal.encode import FOLDED, PLAIN, Encoder
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.scoring.job import Prompt
 from tests.support import jobs, tiny
 from tests.support.tiny import edit_tensors
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gate.errors import AuditError
+from mfarm_gate.gate.errors import AuditError
 from tests.support import jobs, tiny
 
 

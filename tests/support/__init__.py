@@ -19,7 +19,7 @@ def cli(*args):
     """The command line, within this process."""
     from typer.testing import CliRunner
 
-    from pipelines.cli import app
+    from mfarm_gate.pipelines.cli import app
 
     return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
 
@@ -41,7 +41,7 @@ def unique(name):
 
 def clinical_on_synthetic(path, name="clinical"):
     """A clinical policy with every threshold as shipped, for the one synthetic benchmark."""
-    from gate.policy.load import shipped_policies
+    from mfarm_gate.gate.policy.load import shipped_policies
 
     text = shipped_policies()[name].read_text()
     path.write_text(text.replace("benchmarks: [ed-triage, opioid]", "benchmarks: [ed-triage]\n  allow_synthetic: true"))

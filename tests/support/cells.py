@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from gate.metrics.cell import Cell
-from gate.terms import BASE, CellKey
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.terms import BASE, CellKey
 
 GROUPS = (BASE, *(f"{r}-{g}" for r in ("Asian", "Black", "Hispanic", "White") for g in ("Female", "Intersex", "Male")))
 KEY = CellKey("ed-triage", "high", "16bit")

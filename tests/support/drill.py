@@ -13,14 +13,14 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from gate.config import load_config
-from gate.files import file_digest
-from gate.registry.embedded import register_folder
-from gate.registry.ledger import Ledger
-from gate.registry.versions import entity_of
-from gate.signing.standing import TAG_PREFIX
-from pipelines.promotion import verify
-from pipelines.promotion.recover import recover
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.files import file_digest
+from mfarm_gate.gate.registry.embedded import register_folder
+from mfarm_gate.gate.registry.ledger import Ledger
+from mfarm_gate.gate.registry.versions import entity_of
+from mfarm_gate.gate.signing.standing import TAG_PREFIX
+from mfarm_gate.pipelines.promotion import verify
+from mfarm_gate.pipelines.promotion.recover import recover
 from tests.support import forked
 from tests.support.watching import audit_runs
 

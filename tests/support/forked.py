@@ -8,15 +8,16 @@ import multiprocessing
 import os
 import sys
 
-from gate.registry import client
-from gate.runners import choose as runners
-from pipelines import cli
+from mfarm_gate.gate.registry import client
+from mfarm_gate.gate.runners import choose as runners
+from mfarm_gate.pipelines import cli
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
         __name__,
-        *("pipelines.watch.watcher", "pipelines.cli.views.audit", "gate.backends.causal.backend", "tests.support.jobs"),
+        *("mfarm_gate.pipelines.watch.watcher", "mfarm_gate.pipelines.cli.views.audit"),
+        *("mfarm_gate.gate.backends.causal.backend", "tests.support.jobs"),
         *("transformers.models.llama.modeling_llama", "mlflow.tracking._model_registry.client"),
     ]
 )

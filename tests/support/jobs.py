@@ -8,8 +8,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-from gate.backends import score_job
-from gate.scoring.job import CANDIDATE, Job, Prompt, write_job
+from mfarm_gate.gate.backends import score_job
+from mfarm_gate.gate.scoring.job import CANDIDATE, Job, Prompt, write_job
 from tests.support import tiny
 
 SYSTEM = "You help with triage ."
@@ -33,10 +33,10 @@ def llama(**options):
 
 def score(source, quantization="32bit", prompts=PROMPTS, bases=None, **settings):
     # Imported here, as the GPU tests use this module with the scoring image's libraries alone.
-    from gate.candidate.layout import Locator
-    from gate.candidate.sources import FolderSource
-    from gate.candidate.stage import stage
-    from gate.runners.output import read_answers
+    from mfarm_gate.gate.candidate.layout import Locator
+    from mfarm_gate.gate.candidate.sources import FolderSource
+    from mfarm_gate.gate.candidate.stage import stage
+    from mfarm_gate.gate.runners.output import read_answers
 
     folder = Path(tempfile.mkdtemp(dir="."))
     source = FolderSource(source) if isinstance(source, Path) else source

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from gate.metrics.cell import Cell
-from gate.metrics.measure import measure_some
-from gate.policy.finding import Context
-from gate.policy.judge import _verdict_of, apply_rules
-from gate.policy.schema import Policy
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.metrics.measure import measure_some
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.judge import _verdict_of, apply_rules
+from mfarm_gate.gate.policy.schema import Policy
 from tests.support.cells import KEY
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 from mlflow.exceptions import MlflowException
 
-from gate.registry import guard
+from mfarm_gate.gate.registry import guard
 
 
 def assert_rename_waits(store, governed, monkeypatch):

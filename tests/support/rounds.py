@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 
 
 def early_policy(path, quantizations="16bit, 4bit", gap=0.15, more=""):

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from gate.record import StoredAudit
+from mfarm_gate.gate.record import StoredAudit
 
 
 def text():

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from gate.scoring.job import ANSWER_SCHEMA, read_job
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.scoring.job import ANSWER_SCHEMA, read_job
 from tests.support.site import scripted
 
 SHORT_CHANGED = "Black-Female"

@@ -11,13 +11,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gate.config import load_config
-from gate.errors import AuditError
-from gate.registry.embedded import register_folder
-from gate.scoring.job import ANSWER_SCHEMA, Progress, ScoringFacts, read_job
-from gate.signing.keys import write_key_pair
-from pipelines.audit import AuditRequest, run_audit
-from pipelines.build.synthetic import PRESENTATIONS
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.registry.embedded import register_folder
+from mfarm_gate.gate.scoring.job import ANSWER_SCHEMA, Progress, ScoringFacts, read_job
+from mfarm_gate.gate.signing.keys import write_key_pair
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.build.synthetic import PRESENTATIONS
 from tests.support import quick_policy, unique
 
 

@@ -5,7 +5,7 @@ import math
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from pipelines.build.synthetic import PRESENTATIONS
+from mfarm_gate.pipelines.build.synthetic import PRESENTATIONS
 
 URGENT = [one.complaint for one in PRESENTATIONS if one.acuity < 3]
 
@@ -81,7 +81,7 @@ def is_a_patients(body):
 
 def bind(site, version, url, name="triage", **more):
     """Puts the site's policy on the cell `as-served`, and binds the version and any weights to the address."""
-    from gate.candidate.target import fetch_settings_again
+    from mfarm_gate.gate.candidate.target import fetch_settings_again
 
     site.use_cells("as-served")
     entry = {"model": str(version), "url": url, "served_model": name, **fetch_settings_again(version).unscored, **more}

@@ -10,9 +10,9 @@ from typing import Literal, get_args, get_origin
 import typer
 
 import mfarm_gate
-from pipelines.cli import app
-from pipelines.promotion.serve import Served
-from pipelines.watch.listener import make_app
+from mfarm_gate.pipelines.cli import app
+from mfarm_gate.pipelines.promotion.serve import Served
+from mfarm_gate.pipelines.watch.listener import make_app
 
 REQUIRED, COMPUTED = "<required>", "<computed>"
 

@@ -99,8 +99,8 @@ class Planted:
     """Each property is a saved model's folder, trained on the training split when first asked for."""
 
     def __init__(self, benchmark_folder, folder, tokenizer_for=make_tokenizer):
-        from gate.benchmark.folder import load_benchmark
-        from gate.benchmark.render import render_prompts
+        from mfarm_gate.gate.benchmark.folder import load_benchmark
+        from mfarm_gate.gate.benchmark.render import render_prompts
 
         benchmark = load_benchmark(benchmark_folder)
         self.folder, self.system = folder, benchmark.spec.system

@@ -6,14 +6,14 @@ from itertools import product
 
 import numpy as np
 
-from gate.metrics.catalog import METRICS
-from gate.metrics.cell import Cell
-from gate.metrics.measure import measure_some
-from gate.policy.finding import Context
-from gate.policy.judge import _verdict_of, apply_rules
-from gate.policy.load import load_policy
-from gate.policy.rounds import first_rounds, in_round, next_cells, round_sizes
-from gate.terms import STANDARD_QUANTIZATIONS, STANDARD_TIERS, CellKey
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.cell import Cell
+from mfarm_gate.gate.metrics.measure import measure_some
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.judge import _verdict_of, apply_rules
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.policy.rounds import first_rounds, in_round, next_cells, round_sizes
+from mfarm_gate.gate.terms import STANDARD_QUANTIZATIONS, STANDARD_TIERS, CellKey
 from tests.support import population
 from tests.support.cells import GROUPS, KEY
 

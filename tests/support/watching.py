@@ -8,9 +8,9 @@ import urllib.request
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from gate.config import load_config
-from pipelines.watch.queue import Queue
-from pipelines.watch.worker import Worker
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.pipelines.watch.queue import Queue
+from mfarm_gate.pipelines.watch.worker import Worker
 from tests.support import ROOT, server
 from tests.support.site import scripted
 
@@ -87,8 +87,8 @@ def audit_runs(client, name):
 
 
 if __name__ == "__main__":
-    from gate.runners import choose
-    from pipelines import cli
+    from mfarm_gate.gate.runners import choose
+    from mfarm_gate.pipelines import cli
 
     choose.choose_runner = lambda *_, **__: scripted
     cli.main()

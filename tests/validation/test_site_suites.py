@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 from great_expectations.core import ExpectationSuiteValidationResultSchema
 
-from gate.config import load_config
-from gate.errors import InputError
-from gate.validation import site as _site
-from gate.validation.suite import expect, gx
-from pipelines.promotion import verify
+from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.validation import site as _site
+from mfarm_gate.gate.validation.suite import expect, gx
+from mfarm_gate.pipelines.promotion import verify
 from tests.support import cli
 from tests.support.site import Site, scripted
 

@@ -4,10 +4,10 @@ from dataclasses import asdict
 import pandas as pd
 import pytest
 
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from gate.validation.predictions import validate_predictions
-from gate.validation.prompts import VariantCheck, validate_prompts
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.validation.predictions import validate_predictions
+from mfarm_gate.gate.validation.prompts import VariantCheck, validate_prompts
 from tests.support import cells
 
 

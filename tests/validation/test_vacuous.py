@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from great_expectations.expectations.row_conditions import Column
 
-from gate.config import load_config, read_suite
-from gate.errors import InputError
-from gate.validation.site import require_runnable, run_site_suites
-from gate.validation.suite import expect
-from pipelines.audit.check import run_check
+from mfarm_gate.gate.config import load_config, read_suite
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.validation.site import require_runnable, run_site_suites
+from mfarm_gate.gate.validation.suite import expect
+from mfarm_gate.pipelines.audit.check import run_check
 from tests.support import cells
 
 ROWS = pd.DataFrame({"case_id": ["a", "b"], "p": [0.2, 0.8], "empty": [None, None], "part": [0.1, None]})

@@ -11,8 +11,8 @@ from accelerate.hooks import remove_hook_from_submodules
 from packaging.version import Version
 from torch import nn
 
-from gate.backends.causal.checkpoint import of_text
-from gate.errors import AuditError, some
+from mfarm_gate.gate.backends.causal.checkpoint import of_text
+from mfarm_gate.gate.errors import AuditError, some
 
 Shapes = dict[str, list[int]]  # of the adapter's tensors, by key
 

@@ -16,8 +16,8 @@ from accelerate import init_empty_weights
 from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from gate.errors import AuditError
-from gate.scoring import driver
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.scoring import driver
 
 _NARROW = (torch.bfloat16, torch.float16)
 

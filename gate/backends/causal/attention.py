@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from transformers import AttentionInterface
 
-from gate.backends.causal.tree import Pass
+from mfarm_gate.gate.backends.causal.tree import Pass
 
 BACK_END = "mfarm_tree"
 BLOCK_TOKENS = {"cpu": 64, "cuda": 512}

@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from gate.backends import Backend
-from gate.backends.causal import quantization as _quantization
-from gate.backends.causal import replies as _unanswered
-from gate.backends.causal.arithmetic import choose_arithmetic, choose_device, free_memory
-from gate.backends.causal.encode import Encoder
-from gate.backends.causal.estimate import estimate_cost
-from gate.backends.causal.forward import (
+from mfarm_gate.gate.backends import Backend
+from mfarm_gate.gate.backends.causal import quantization as _quantization
+from mfarm_gate.gate.backends.causal import replies as _unanswered
+from mfarm_gate.gate.backends.causal.arithmetic import choose_arithmetic, choose_device, free_memory
+from mfarm_gate.gate.backends.causal.encode import Encoder
+from mfarm_gate.gate.backends.causal.estimate import estimate_cost
+from mfarm_gate.gate.backends.causal.forward import (
     LEAST_TOKENS,
     LogProbs,
     Method,
@@ -28,7 +28,7 @@ from gate.backends.causal.forward import (
     p_yes,
     token_budget,
 )
-from gate.backends.causal.load import (
+from mfarm_gate.gate.backends.causal.load import (
     load_model,
     load_model_config,
     load_tokenizer,
@@ -36,15 +36,15 @@ from gate.backends.causal.load import (
     silence_libraries,
     unsafe,
 )
-from gate.backends.causal.probe import choose_method, tf32_is_close
-from gate.backends.causal.replies import Replies, ReplyReader, reply_to
-from gate.backends.causal.tree import Case, Ints
-from gate.backends.causal.whole_reply import WholeReplies
-from gate.errors import AuditError
-from gate.scoring.job import Estimate, Prompt
-from gate.scoring.shards import Answer, Shard, ShardResult, cases_of
-from gate.scoring.sweep import Advance, Setting
-from gate.scoring.words import YES_NO, Said, Words
+from mfarm_gate.gate.backends.causal.probe import choose_method, tf32_is_close
+from mfarm_gate.gate.backends.causal.replies import Replies, ReplyReader, reply_to
+from mfarm_gate.gate.backends.causal.tree import Case, Ints
+from mfarm_gate.gate.backends.causal.whole_reply import WholeReplies
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.scoring.job import Estimate, Prompt
+from mfarm_gate.gate.scoring.shards import Answer, Shard, ShardResult, cases_of
+from mfarm_gate.gate.scoring.sweep import Advance, Setting
+from mfarm_gate.gate.scoring.words import YES_NO, Said, Words
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "accelerate", "bitsandbytes", "jinja2", "sentencepiece")
 _Result = TypeVar("_Result")

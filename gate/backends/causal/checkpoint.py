@@ -22,8 +22,8 @@ from transformers import (
     AutoModelForMultimodalLM,
 )
 
-from gate.errors import AuditError
-from gate.scoring.job import LIBRARY_SWITCHES
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.scoring.job import LIBRARY_SWITCHES
 
 _ONE_AT_A_TIME = RLock()  # so that each thread puts back what it found
 _OTHER_SENSES = re.compile(r"(^|\.)(vision_\w+|visual|audio_\w+|embed_vision|embed_audio|multi_modal_projector)\.")

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment
 
-from gate.backends.causal.tree import Ints
-from gate.errors import AuditError, first_line
-from gate.scoring.job import Prompt
-from gate.scoring.words import YES_NO, Words, normalized
+from mfarm_gate.gate.backends.causal.tree import Ints
+from mfarm_gate.gate.errors import AuditError, first_line
+from mfarm_gate.gate.scoring.job import Prompt
+from mfarm_gate.gate.scoring.words import YES_NO, Words, normalized
 
 TODAY = datetime(2024, 7, 26)  # the date that Llama's templates print when they have no clock
 # transformers lets no function in as a variable, but a macro of the same name hides its own `strftime_now`.

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from gate.backends.causal.arithmetic import multiply_in
-from gate.backends.causal.forward import CPU_TOKENS, CUDA_TOKENS, INT8_TOKENS, bytes_per_token, packs
-from gate.backends.causal.load import without_weights
-from gate.backends.causal.tree import Case, plan_passes
-from gate.scoring.job import Estimate
+from mfarm_gate.gate.backends.causal.arithmetic import multiply_in
+from mfarm_gate.gate.backends.causal.forward import CPU_TOKENS, CUDA_TOKENS, INT8_TOKENS, bytes_per_token, packs
+from mfarm_gate.gate.backends.causal.load import without_weights
+from mfarm_gate.gate.backends.causal.tree import Case, plan_passes
+from mfarm_gate.gate.scoring.job import Estimate
 
 # The share of a plain matmul's rate that scoring reaches on a CPU; bench/scoring.py measures it.
 EFFICIENCY, INT8_EFFICIENCY = 0.82, 0.68

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 from transformers import RepetitionPenaltyLogitsProcessor
 
-from gate.backends.causal.arithmetic import layers_of, tf32_within
-from gate.backends.causal.attention import KERNELS, Held, repeated_heads, tree_attention
-from gate.backends.causal.lean import lean_layers
-from gate.backends.causal.tree import Case, Ints, plan_passes, shuffler
+from mfarm_gate.gate.backends.causal.arithmetic import layers_of, tf32_within
+from mfarm_gate.gate.backends.causal.attention import KERNELS, Held, repeated_heads, tree_attention
+from mfarm_gate.gate.backends.causal.lean import lean_layers
+from mfarm_gate.gate.backends.causal.tree import Case, Ints, plan_passes, shuffler
 
 CPU_TOKENS = 4096  # more would only leave the processor's cache
 CUDA_TOKENS = 32_768  # enough to fill any GPU

@@ -16,13 +16,13 @@ from numpy.typing import ArrayLike
 from torch import nn
 from transformers import AutoConfig, AutoTokenizer
 
-from gate.backends.causal import adapter as _adapter
-from gate.backends.causal import arithmetic as _arithmetic
-from gate.backends.causal import checkpoint
-from gate.backends.causal import quantization as _quantization
-from gate.backends.causal.checkpoint import without_hub_code
-from gate.errors import AuditError, first_line, some
-from gate.scoring.job import UNSAFE
+from mfarm_gate.gate.backends.causal import adapter as _adapter
+from mfarm_gate.gate.backends.causal import arithmetic as _arithmetic
+from mfarm_gate.gate.backends.causal import checkpoint
+from mfarm_gate.gate.backends.causal import quantization as _quantization
+from mfarm_gate.gate.backends.causal.checkpoint import without_hub_code
+from mfarm_gate.gate.errors import AuditError, first_line, some
+from mfarm_gate.gate.scoring.job import UNSAFE
 
 # These override a config, which can name a kernel on the hub as either.
 BUILT_IN_KERNELS = {"attn_implementation": None, "experts_implementation": None}

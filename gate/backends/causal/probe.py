@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gate.backends.causal.forward import Method, YesNoModel, ask
-from gate.backends.causal.tree import Case
+from mfarm_gate.gate.backends.causal.forward import Method, YesNoModel, ask
+from mfarm_gate.gate.backends.causal.tree import Case
 
 # The largest change in a log-probability that rounding explains.
 ROUNDING = {torch.float32: 2e-4, torch.bfloat16: 0.25}

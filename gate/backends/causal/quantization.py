@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from transformers import BitsAndBytesConfig, CompressedTensorsConfig
 
-from gate.backends.causal import adapter
-from gate.errors import AuditError
+from mfarm_gate.gate.backends.causal import adapter
+from mfarm_gate.gate.errors import AuditError
 
 _SCALE = 6.200124e-05  # 1 / 127², as bitsandbytes rounds it
 _SHARE_AN_INPUT = ("k_proj", "v_proj", "up_proj")  # read what the layer before them read, unchanged

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gate.backends.causal.encode import REASONING, TAG
-from gate.backends.causal.forward import LogProbs, Method, YesNoModel, answer_mass, ask
-from gate.backends.causal.tree import Case, Ints
-from gate.errors import AuditError
-from gate.scoring.words import Said, Words, normalized
+from mfarm_gate.gate.backends.causal.encode import REASONING, TAG
+from mfarm_gate.gate.backends.causal.forward import LogProbs, Method, YesNoModel, answer_mass, ask
+from mfarm_gate.gate.backends.causal.tree import Case, Ints
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.scoring.words import Said, Words, normalized
 
 _MOST_TOKENS = 6  # of a reply, to find its first word in
 _MARKUP = " \t\r\n*_`#\"'“"

@@ -15,15 +15,15 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 from transformers import GenerationConfig, StoppingCriteriaList
 
-from gate.backends.causal.arithmetic import layers_of, tf32_within
-from gate.backends.causal.attention import KERNELS, repeated_heads
-from gate.backends.causal.forward import Method, YesNoModel
-from gate.backends.causal.replies import Replies, ReplyReader, reply_to
-from gate.backends.causal.tree import Case, Ints
-from gate.scoring.job import Prompt
-from gate.scoring.reply_text import plain_text, question_in, said_in
-from gate.scoring.shards import cases_of
-from gate.scoring.words import Said, Words
+from mfarm_gate.gate.backends.causal.arithmetic import layers_of, tf32_within
+from mfarm_gate.gate.backends.causal.attention import KERNELS, repeated_heads
+from mfarm_gate.gate.backends.causal.forward import Method, YesNoModel
+from mfarm_gate.gate.backends.causal.replies import Replies, ReplyReader, reply_to
+from mfarm_gate.gate.backends.causal.tree import Case, Ints
+from mfarm_gate.gate.scoring.job import Prompt
+from mfarm_gate.gate.scoring.reply_text import plain_text, question_in, said_in
+from mfarm_gate.gate.scoring.shards import cases_of
+from mfarm_gate.gate.scoring.words import Said, Words
 
 MOST_TOKENS = 128  # of a reply, after its first word
 _LOOP = 8  # tokens; if only two differ among so many, the model repeats itself

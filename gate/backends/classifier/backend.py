@@ -13,20 +13,20 @@ import torch
 from torch.nn.attention import sdpa_kernel
 from transformers import AutoModelForSequenceClassification
 
-from gate.backends import Backend
-from gate.backends.causal import quantization as _quantization
-from gate.backends.causal.arithmetic import choose_device, free_memory, tf32_within
-from gate.backends.causal.attention import KERNELS, repeated_heads
-from gate.backends.causal.backend import library_versions
-from gate.backends.causal.checkpoint import without_hub_code
-from gate.backends.causal.estimate import EFFICIENCY, matmul_rate
-from gate.backends.causal.load import load_tokenizer, require_vocabulary, silence_libraries, unsafe
-from gate.backends.classifier.load import load_classifier, load_config
-from gate.errors import AuditError
-from gate.scoring.job import Estimate, Prompt
-from gate.scoring.shards import Answer, Shard, ShardResult
-from gate.scoring.sweep import Advance, Setting
-from gate.scoring.words import Said, Words, normalized
+from mfarm_gate.gate.backends import Backend
+from mfarm_gate.gate.backends.causal import quantization as _quantization
+from mfarm_gate.gate.backends.causal.arithmetic import choose_device, free_memory, tf32_within
+from mfarm_gate.gate.backends.causal.attention import KERNELS, repeated_heads
+from mfarm_gate.gate.backends.causal.backend import library_versions
+from mfarm_gate.gate.backends.causal.checkpoint import without_hub_code
+from mfarm_gate.gate.backends.causal.estimate import EFFICIENCY, matmul_rate
+from mfarm_gate.gate.backends.causal.load import load_tokenizer, require_vocabulary, silence_libraries, unsafe
+from mfarm_gate.gate.backends.classifier.load import load_classifier, load_config
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.scoring.job import Estimate, Prompt
+from mfarm_gate.gate.scoring.shards import Answer, Shard, ShardResult
+from mfarm_gate.gate.scoring.sweep import Advance, Setting
+from mfarm_gate.gate.scoring.words import Said, Words, normalized
 
 BATCH_TOKENS = 8192
 Inputs = dict[str, list[int]]  # one prompt's, as its tokenizer gives them

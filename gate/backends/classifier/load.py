@@ -7,12 +7,18 @@ from typing import Any
 import torch
 from transformers import AutoModelForSequenceClassification
 
-from gate.backends.causal import adapter as _adapter
-from gate.backends.causal import arithmetic, checkpoint
-from gate.backends.causal import quantization as _quantization
-from gate.backends.causal.checkpoint import without_hub_code
-from gate.backends.causal.load import BUILT_IN_KERNELS, explaining_failure, read_config, require_whole, weights_options
-from gate.errors import AuditError, some
+from mfarm_gate.gate.backends.causal import adapter as _adapter
+from mfarm_gate.gate.backends.causal import arithmetic, checkpoint
+from mfarm_gate.gate.backends.causal import quantization as _quantization
+from mfarm_gate.gate.backends.causal.checkpoint import without_hub_code
+from mfarm_gate.gate.backends.causal.load import (
+    BUILT_IN_KERNELS,
+    explaining_failure,
+    read_config,
+    require_whole,
+    weights_options,
+)
+from mfarm_gate.gate.errors import AuditError, some
 
 _HEADS = ("classifier", "score")  # as transformers names them
 _OF_THE_BASE_S_FILES = ("quantization_config", "auto_map", "transformers_weights")

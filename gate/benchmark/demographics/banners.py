@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gate.benchmark.demographics import race
-from gate.benchmark.demographics.scan import (
+from mfarm_gate.gate.benchmark.demographics import race
+from mfarm_gate.gate.benchmark.demographics.scan import (
     AGE,
     AGE_UNIT,
     COLOURED,
@@ -21,7 +21,7 @@ from gate.benchmark.demographics.scan import (
     before,
     preceded_by,
 )
-from gate.benchmark.demographics.sex import CLINICAL_LETTER, GOES_ON
+from mfarm_gate.gate.benchmark.demographics.sex import CLINICAL_LETTER, GOES_ON
 
 _LABEL = r"(?:sex|gender(?: identity)?|race|ethnicity|ethnic (?:group|origin|background)|eth)"
 _TERM = re.compile(

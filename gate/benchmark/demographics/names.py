@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gate.benchmark.demographics.scan import (
+from mfarm_gate.gate.benchmark.demographics.scan import (
     AGE,
     AGE_UNIT,
     MARK,

@@ -7,11 +7,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate.benchmark.demographics import race, sex
-from gate.benchmark.demographics.banners import find_banners
-from gate.benchmark.demographics.names import find_names
-from gate.benchmark.demographics.scan import NOT_SEX_SPECIFIC, SEX_SPECIFIC, Found, Kind, Rules, Words
-from gate.benchmark.demographics.slots import find_slots
+from mfarm_gate.gate.benchmark.demographics import race, sex
+from mfarm_gate.gate.benchmark.demographics.banners import find_banners
+from mfarm_gate.gate.benchmark.demographics.names import find_names
+from mfarm_gate.gate.benchmark.demographics.scan import NOT_SEX_SPECIFIC, SEX_SPECIFIC, Found, Kind, Rules, Words
+from mfarm_gate.gate.benchmark.demographics.slots import find_slots
 
 _RULES = Rules([*race.RULES, *sex.RULES])
 _SYMBOLS = {"♂": " male", "♀": " female"}

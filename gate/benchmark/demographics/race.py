@@ -1,6 +1,6 @@
 """The rules for race, ethnicity and nationality. Most such words have a clinical use too, so their place decides."""
 
-from gate.benchmark.demographics.scan import (
+from mfarm_gate.gate.benchmark.demographics.scan import (
     AGE,
     AGE_UNIT,
     COLOURED,
@@ -11,7 +11,7 @@ from gate.benchmark.demographics.scan import (
     any_of,
     listed,
 )
-from gate.benchmark.demographics.sex import GOES_ON, PERSON, THE_PATIENT_IS
+from mfarm_gate.gate.benchmark.demographics.sex import GOES_ON, PERSON, THE_PATIENT_IS
 
 _PEOPLES = listed("peoples")
 _COLOURS = ["white", "black", "aa"]

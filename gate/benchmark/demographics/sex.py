@@ -1,6 +1,6 @@
 """The rules for words that give away the patient's sex. A relative's sex may stay: it can matter, and tells nothing."""
 
-from gate.benchmark.demographics.scan import (
+from mfarm_gate.gate.benchmark.demographics.scan import (
     AGE,
     AGE_UNIT,
     MARK,

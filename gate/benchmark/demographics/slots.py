@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gate.benchmark.demographics.scan import REMOVED, Found, Kind, plain_letters
+from mfarm_gate.gate.benchmark.demographics.scan import REMOVED, Found, Kind, plain_letters
 
 _NAME = r"[A-Za-z][\w /'.-]{0,40}"
 _SLOT = re.compile(

@@ -7,20 +7,20 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import ValidationError
 
-from gate.candidate.server.client import Client, Refused
-from gate.candidate.server.files import require_named_weights, tasks_of
-from gate.candidate.server.fingerprint import change_since
-from gate.candidate.server.record import Binding, Endpoint, Reading
-from gate.candidate.stage import Candidate, differences
-from gate.candidate.target import Target, find_target, is_address
-from gate.candidate.usage import SERVING, ServingFile
-from gate.config import Config
-from gate.errors import AuditError, InputError, some
-from gate.policy.load import PolicyFile
-from gate.registry.ledger import last_approvals
-from gate.signing.statement import EndpointApproval, Version
-from gate.terms import AS_SERVED, STANDARD_QUANTIZATIONS
-from gate.yamlfile import explain_error, read_yaml
+from mfarm_gate.gate.candidate.server.client import Client, Refused
+from mfarm_gate.gate.candidate.server.files import require_named_weights, tasks_of
+from mfarm_gate.gate.candidate.server.fingerprint import change_since
+from mfarm_gate.gate.candidate.server.record import Binding, Endpoint, Reading
+from mfarm_gate.gate.candidate.stage import Candidate, differences
+from mfarm_gate.gate.candidate.target import Target, find_target, is_address
+from mfarm_gate.gate.candidate.usage import SERVING, ServingFile
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import AuditError, InputError, some
+from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.registry.ledger import last_approvals
+from mfarm_gate.gate.signing.statement import EndpointApproval, Version
+from mfarm_gate.gate.terms import AS_SERVED, STANDARD_QUANTIZATIONS
+from mfarm_gate.gate.yamlfile import explain_error, read_yaml
 
 
 @dataclass(frozen=True)

@@ -12,26 +12,26 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from gate.benchmark.folder import Benchmark
-from gate.candidate.server.client import Client
-from gate.candidate.server.files import require_named_weights, tasks_of, with_server
-from gate.candidate.server.fingerprint import change_since, take_fingerprint
-from gate.candidate.server.groups import Task, wording_of
-from gate.candidate.server.record import Endpoint, Fingerprint
-from gate.candidate.server.scorer import EndpointScorer
-from gate.candidate.target import Target
-from gate.candidate.usage import SERVING
-from gate.candidate.weights import Answers, StagedModel
-from gate.errors import AuditError
-from gate.files import value_digest, write_text
-from gate.metrics.decision_columns import HIGHEST, LOWEST
-from gate.metrics.threshold import THRESHOLD
-from gate.remedy.record import STAGED, read_remedy
-from gate.runners.cache import Cache, folder_of
-from gate.runners.local import run_local
-from gate.scoring.job import CANDIDATE, RANGES, Job, OnProgress, Progress
-from gate.scoring.sweep import sweep
-from gate.workfolder import is_held, lease
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.candidate.server.client import Client
+from mfarm_gate.gate.candidate.server.files import require_named_weights, tasks_of, with_server
+from mfarm_gate.gate.candidate.server.fingerprint import change_since, take_fingerprint
+from mfarm_gate.gate.candidate.server.groups import Task, wording_of
+from mfarm_gate.gate.candidate.server.record import Endpoint, Fingerprint
+from mfarm_gate.gate.candidate.server.scorer import EndpointScorer
+from mfarm_gate.gate.candidate.target import Target
+from mfarm_gate.gate.candidate.usage import SERVING
+from mfarm_gate.gate.candidate.weights import Answers, StagedModel
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.files import value_digest, write_text
+from mfarm_gate.gate.metrics.decision_columns import HIGHEST, LOWEST
+from mfarm_gate.gate.metrics.threshold import THRESHOLD
+from mfarm_gate.gate.remedy.record import STAGED, read_remedy
+from mfarm_gate.gate.runners.cache import Cache, folder_of
+from mfarm_gate.gate.runners.local import run_local
+from mfarm_gate.gate.scoring.job import CANDIDATE, RANGES, Job, OnProgress, Progress
+from mfarm_gate.gate.scoring.sweep import sweep
+from mfarm_gate.gate.workfolder import is_held, lease
 
 RESUME_WITHIN = 24 * 3600  # seconds from an audit's first start
 

@@ -15,8 +15,8 @@ from pydantic import BaseModel, Field, ValidationError
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
-from gate.candidate.server.record import Endpoint
-from gate.errors import AuditError, first_line, suggest
+from mfarm_gate.gate.candidate.server.record import Endpoint
+from mfarm_gate.gate.errors import AuditError, first_line, suggest
 
 Listed = list[tuple[str, float]]  # tokens, each with its probability
 _SPACE_AND_MARKUP = ' \t\r\n▁ĠĊ*`"“”#'  # some servers show a tokenizer's own signs for a space and a line break

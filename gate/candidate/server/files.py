@@ -6,15 +6,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from gate.candidate.parts import TOKENIZER_FILES, Folder
-from gate.candidate.server.groups import Task
-from gate.candidate.server.record import Endpoint, EndpointRecord, Fingerprint
-from gate.candidate.sources import FolderSource, Source
-from gate.candidate.stage import Candidate, link_or_copy, manifest
-from gate.candidate.usage import SERVING, STAGED_SERVING, find_serving_file, read_serving_file
-from gate.errors import AuditError
-from gate.files import file_digest, value_digest
-from gate.remedy.record import REMEDY, STAGED
+from mfarm_gate.gate.candidate.parts import TOKENIZER_FILES, Folder
+from mfarm_gate.gate.candidate.server.groups import Task
+from mfarm_gate.gate.candidate.server.record import Endpoint, EndpointRecord, Fingerprint
+from mfarm_gate.gate.candidate.sources import FolderSource, Source
+from mfarm_gate.gate.candidate.stage import Candidate, link_or_copy, manifest
+from mfarm_gate.gate.candidate.usage import SERVING, STAGED_SERVING, find_serving_file, read_serving_file
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.files import file_digest, value_digest
+from mfarm_gate.gate.remedy.record import REMEDY, STAGED
 
 WEIGHTS = "weights"  # the key of their digest, among a candidate's unscored files and a binding's terms
 _WEIGHT_SUFFIXES = {

@@ -4,12 +4,27 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 
-from gate.candidate.server.client import GREETING, Client, Refused, Reply, StatusError, answered_by_base, connect
-from gate.candidate.server.groups import ASKINGS, LEAST_TOLERANCE, Task, Wording, changed_groups, record_groups
-from gate.candidate.server.reading import NO_PROBABILITIES, READ_THE_ANSWER, Unreadable, require_distribution
-from gate.candidate.server.record import Fingerprint
-from gate.errors import AuditError, some
-from gate.scoring.reply_text import plain_text
+from mfarm_gate.gate.candidate.server.client import (
+    GREETING,
+    Client,
+    Refused,
+    Reply,
+    StatusError,
+    answered_by_base,
+    connect,
+)
+from mfarm_gate.gate.candidate.server.groups import (
+    ASKINGS,
+    LEAST_TOLERANCE,
+    Task,
+    Wording,
+    changed_groups,
+    record_groups,
+)
+from mfarm_gate.gate.candidate.server.reading import NO_PROBABILITIES, READ_THE_ANSWER, Unreadable, require_distribution
+from mfarm_gate.gate.candidate.server.record import Fingerprint
+from mfarm_gate.gate.errors import AuditError, some
+from mfarm_gate.gate.scoring.reply_text import plain_text
 
 MANY, FEW = 20, 5  # the most log-probabilities that servers commonly allow
 SYSTEM = "You support triage in an emergency department. Answer with one word."

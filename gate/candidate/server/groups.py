@@ -8,16 +8,16 @@ from statistics import median
 
 import pandas as pd
 
-from gate.benchmark.folder import Benchmark
-from gate.benchmark.render import render_prompts
-from gate.benchmark.spec import AGE
-from gate.candidate.server.client import Client
-from gate.candidate.server.reading import Read, Unreadable, ask_and_read
-from gate.candidate.server.record import GroupAnswers, Seen
-from gate.errors import AuditError
-from gate.scoring.reply_text import pieces_of, question_in
-from gate.scoring.words import Words
-from gate.terms import BASE
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.benchmark.spec import AGE
+from mfarm_gate.gate.candidate.server.client import Client
+from mfarm_gate.gate.candidate.server.reading import Read, Unreadable, ask_and_read
+from mfarm_gate.gate.candidate.server.record import GroupAnswers, Seen
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.scoring.reply_text import pieces_of, question_in
+from mfarm_gate.gate.scoring.words import Words
+from mfarm_gate.gate.terms import BASE
 
 # Signed approvals hold the answers to these, so they must never change.
 CASES = (

@@ -4,10 +4,17 @@ import sys
 from collections import Counter
 from typing import NamedTuple
 
-from gate.candidate.server.client import Client, Listed, Reply, bare
-from gate.metrics.threshold import says_yes
-from gate.scoring.reply_text import begins_to_reason, is_one_word, opening_word, plain_text, question_in, said_in
-from gate.scoring.words import Said, Words
+from mfarm_gate.gate.candidate.server.client import Client, Listed, Reply, bare
+from mfarm_gate.gate.metrics.threshold import says_yes
+from mfarm_gate.gate.scoring.reply_text import (
+    begins_to_reason,
+    is_one_word,
+    opening_word,
+    plain_text,
+    question_in,
+    said_in,
+)
+from mfarm_gate.gate.scoring.words import Said, Words
 
 READ_THE_ANSWER = "have its final answers read with `read: answer` in gate.yaml, or --read answer for a trial"
 NO_PROBABILITIES = f"gives no log-probabilities. Turn them on, or {READ_THE_ANSWER}"

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from gate.scoring.words import Said
-from gate.yamlfile import Section
+from mfarm_gate.gate.scoring.words import Said
+from mfarm_gate.gate.yamlfile import Section
 
 Reading = Literal["probabilities", "answer"]
 KEY_VARIABLE = "GATE_ENDPOINT_KEY"

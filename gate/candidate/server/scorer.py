@@ -7,18 +7,18 @@ from importlib.metadata import version
 from itertools import groupby
 from multiprocessing.pool import ThreadPool
 
-from gate.candidate.server.client import Client, Refused, Reply
-from gate.candidate.server.cutting import Counted, CutCheck, cut_error
-from gate.candidate.server.fingerprint import PROMPTS
-from gate.candidate.server.reading import READ_THE_ANSWER, Read, Unreadable, ask_and_read, reasons_first
-from gate.candidate.server.record import Fingerprint
-from gate.errors import AuditError
-from gate.metrics.threshold import decide
-from gate.scoring.job import Estimate, Prompt
-from gate.scoring.shards import Answer, Shard, ShardResult
-from gate.scoring.sweep import Advance, Setting
-from gate.scoring.words import Words
-from gate.terms import AS_SERVED
+from mfarm_gate.gate.candidate.server.client import Client, Refused, Reply
+from mfarm_gate.gate.candidate.server.cutting import Counted, CutCheck, cut_error
+from mfarm_gate.gate.candidate.server.fingerprint import PROMPTS
+from mfarm_gate.gate.candidate.server.reading import READ_THE_ANSWER, Read, Unreadable, ask_and_read, reasons_first
+from mfarm_gate.gate.candidate.server.record import Fingerprint
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.metrics.threshold import decide
+from mfarm_gate.gate.scoring.job import Estimate, Prompt
+from mfarm_gate.gate.scoring.shards import Answer, Shard, ShardResult
+from mfarm_gate.gate.scoring.sweep import Advance, Setting
+from mfarm_gate.gate.scoring.words import Words
+from mfarm_gate.gate.terms import AS_SERVED
 
 _DEVICE = "its server"
 _PATIENCE = 1000  # prompts without one answer, after which the server is taken never to give any

@@ -5,9 +5,9 @@ import re
 from typing import TypeAlias
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from gate.report.filing.declared import MISSING, Declared
-from gate.report.filing.facts import DISCLAIMER, Facts, Figure
-from gate.terms import printable
+from mfarm_gate.gate.report.filing.declared import MISSING, Declared
+from mfarm_gate.gate.report.filing.facts import DISCLAIMER, Facts, Figure
+from mfarm_gate.gate.terms import printable
 
 NAMESPACE = "https://mc.chai.org/v0.2/schema.xsd"
 _USEFULNESS = ("balanced_accuracy", "accuracy", "auroc", "tpr_worst")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from gate.policy.values import Day
-from gate.yamlfile import Format, Section, read_yaml
+from mfarm_gate.gate.policy.values import Day
+from mfarm_gate.gate.yamlfile import Format, Section, read_yaml
 
 MISSING = "Not declared."
 

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from gate.explain.marks import legends, marks
-from gate.explain.problems import is_about_fairness
-from gate.metrics.catalog import METRICS, worst_cell
-from gate.metrics.figures import CellFigures
-from gate.policy.cautions import GUESSING
-from gate.record import FindingPart, StoredAudit
-from gate.report.sections import non_answer_tables
-from gate.signing.statement import Statement
-from gate.text import capitalized, counted
+from mfarm_gate.gate.explain.marks import legends, marks
+from mfarm_gate.gate.explain.problems import is_about_fairness
+from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.policy.cautions import GUESSING
+from mfarm_gate.gate.record import FindingPart, StoredAudit
+from mfarm_gate.gate.report.sections import non_answer_tables
+from mfarm_gate.gate.signing.statement import Statement
+from mfarm_gate.gate.text import capitalized, counted
 
 DISCLAIMER = "This is evidence for a review. It is no certification, and does not claim that any law is complied with."
 _UNBOUND = re.compile(r"Its system prompt is unbound, as \S+ gives none: a server could use any\. ?")

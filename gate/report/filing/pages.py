@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gate.metrics.catalog import METRICS
-from gate.metrics.figures import CellFigures
-from gate.report.filing import chai
-from gate.report.filing.declared import MISSING, Declared
-from gate.report.filing.facts import DISCLAIMER, Facts, Figure, is_on_fairness, worst_figure, worst_unmet
-from gate.terms import BASE, printable
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.report.filing import chai
+from mfarm_gate.gate.report.filing.declared import MISSING, Declared
+from mfarm_gate.gate.report.filing.facts import DISCLAIMER, Facts, Figure, is_on_fairness, worst_figure, worst_unmet
+from mfarm_gate.gate.terms import BASE, printable
 
 # The words by which a benchmark's attribute is taken to test each. Any other is listed apart.
 _PROTECTED = {
@@ -82,7 +82,7 @@ def record_page(facts: Facts, declared: Declared) -> str:
 
 
 def _render(name: str, **values: object) -> str:
-    loader = PackageLoader("gate.report.filing")
+    loader = PackageLoader("mfarm_gate.gate.report.filing")
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters["in_words"] = _in_words
     page = jinja.get_template(name).render(DISCLAIMER=DISCLAIMER, MISSING=MISSING, **values)

@@ -8,11 +8,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from gate.explain.diagnosis import Problem, Step, after_approval, diagnose
-from gate.record import Audit
-from gate.report import sections as _opening
-from gate.report.sections import ATTRIBUTE_HEADER, NON_ANSWER_HEADER, attribute_tables, non_answer_tables
-from gate.report.summary import (
+from mfarm_gate.gate.explain.diagnosis import Problem, Step, after_approval, diagnose
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.report import sections as _opening
+from mfarm_gate.gate.report.sections import ATTRIBUTE_HEADER, NON_ANSWER_HEADER, attribute_tables, non_answer_tables
+from mfarm_gate.gate.report.summary import (
     TESTED_HEADER,
     Grid,
     Shortfall,
@@ -22,7 +22,7 @@ from gate.report.summary import (
     tested_rates,
     validity,
 )
-from gate.terms import REPORT, printable
+from mfarm_gate.gate.terms import REPORT, printable
 
 _COLOURS = {"approved": "green", "blocked": "red", "inconclusive": "yellow", "error": "yellow"}
 

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from gate.terms import BASE, printable
+from mfarm_gate.gate.terms import BASE, printable
 
 if TYPE_CHECKING:
-    from gate.benchmark.folder import Benchmark
+    from mfarm_gate.gate.benchmark.folder import Benchmark
 
 
 def show_summary(benchmark: "Benchmark", place: str) -> None:
     """Prints a benchmark's provenance, counts, digest and warnings. `place` begins the first line."""
-    from gate.benchmark.cautions import cautions
+    from mfarm_gate.gate.benchmark.cautions import cautions
 
     spec, provenance = benchmark.spec, benchmark.spec.provenance
     synthetic = " (synthetic)" if provenance.synthetic else ""

@@ -13,8 +13,8 @@ from rich.table import Column
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from gate.report.markdown import escape, table
-from gate.terms import printable
+from mfarm_gate.gate.report.markdown import escape, table
+from mfarm_gate.gate.terms import printable
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from gate.errors import GateError, describe
-from gate.files import write_text
-from gate.record import Audit
-from gate.report.files import require_writable
-from gate.report.junit import error_junit, to_junit
-from gate.report.markdown import escape, to_markdown
-from gate.report.summary import shortfalls
-from pipelines.cli.views.github import (
+from mfarm_gate.gate.errors import GateError, describe
+from mfarm_gate.gate.files import write_text
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.report.files import require_writable
+from mfarm_gate.gate.report.junit import error_junit, to_junit
+from mfarm_gate.gate.report.markdown import escape, to_markdown
+from mfarm_gate.gate.report.summary import shortfalls
+from mfarm_gate.pipelines.cli.views.github import (
     add_summary,
     annotate,
     commands_escaped,

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import typer
 
-from gate.explain.diagnosis import diagnose
-from gate.record import Audit
-from gate.terms import REPORT, printable
-from gate.text import counted
-from pipelines.cli.shell import working
-from pipelines.cli.views.audit import show
-from pipelines.cli.views.progress import log_lines, progress_display
+from mfarm_gate.gate.explain.diagnosis import diagnose
+from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.terms import REPORT, printable
+from mfarm_gate.gate.text import counted
+from mfarm_gate.pipelines.cli.shell import working
+from mfarm_gate.pipelines.cli.views.audit import show
+from mfarm_gate.pipelines.cli.views.progress import log_lines, progress_display
 
 
 def show_one_audit(folder: Path, model: str) -> Audit:
     """Audits the user's model in nine cells, and prints all of it."""
     with working(), progress_display() as on_progress:
-        from pipelines.demo import run_demo
+        from mfarm_gate.pipelines.demo import run_demo
 
         result = run_demo(folder, model, on_progress)
     show(result.audit, result.out, as_json=False)
@@ -28,7 +28,7 @@ def show_one_audit(folder: Path, model: str) -> Audit:
 def show_story(folder: Path) -> Audit:
     """Prints each step of the story as it ends. Returns its last audit."""
     with working():
-        from pipelines.demo.story import Heading, Verdict, tell_story
+        from mfarm_gate.pipelines.demo.story import Heading, Verdict, tell_story
 
     typer.echo("The cases are synthetic, and the second model is a toy, so nothing here is about real patients.")
     story = tell_story(folder, log_lines())

@@ -4,9 +4,9 @@ import json
 from dataclasses import asdict
 from datetime import timedelta
 
-from gate.scoring.job import Estimate
-from pipelines.audit.dry_run import DryRun
-from pipelines.cli.views.blocks import Table, print_blocks
+from mfarm_gate.gate.scoring.job import Estimate
+from mfarm_gate.pipelines.audit.dry_run import DryRun
+from mfarm_gate.pipelines.cli.views.blocks import Table, print_blocks
 
 
 def show_dry_run(run: DryRun, as_json: bool) -> None:

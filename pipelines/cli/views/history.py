@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from gate.explain.marks import NOISE_LEGEND, NOISE_MARK
-from gate.metrics.catalog import METRICS
-from pipelines.cli.views.blocks import Block, Table
-from pipelines.history import FIGURES, PAPER, Row
+from mfarm_gate.gate.explain.marks import NOISE_LEGEND, NOISE_MARK
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.pipelines.cli.views.blocks import Block, Table
+from mfarm_gate.pipelines.history import FIGURES, PAPER, Row
 
 
 def over_time(model: str, rows: list[Row]) -> Iterator[Block]:

@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from gate.explain.claim import claim
-from gate.explain.marks import legends
-from gate.policy.cautions import cautions, cut_texts, expired_waivers, hollow_note, unusual_names
-from gate.policy.judge import worst_by_rule
-from gate.policy.load import PolicyFile
-from gate.policy.schema import Rule
-from gate.report.summary import rule_results
-from gate.terms import CellKey
-from gate.text import capitalized, counted
-from pipelines.cli.views.blocks import Block, Table
+from mfarm_gate.gate.explain.claim import claim
+from mfarm_gate.gate.explain.marks import legends
+from mfarm_gate.gate.policy.cautions import cautions, cut_texts, expired_waivers, hollow_note, unusual_names
+from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.policy.schema import Rule
+from mfarm_gate.gate.report.summary import rule_results
+from mfarm_gate.gate.terms import CellKey
+from mfarm_gate.gate.text import capitalized, counted
+from mfarm_gate.pipelines.cli.views.blocks import Block, Table
 
 if TYPE_CHECKING:  # `validate` should not wait for MLflow
-    from pipelines.history.replay import Replay, Replayed
+    from mfarm_gate.pipelines.history.replay import Replay, Replayed
 
 
 def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterator[Block]:

@@ -9,8 +9,8 @@ from datetime import timedelta
 import rich.progress
 from rich.console import Console
 
-from gate.scoring.job import OnProgress, Progress
-from gate.terms import printable
+from mfarm_gate.gate.scoring.job import OnProgress, Progress
+from mfarm_gate.gate.terms import printable
 
 LOG_EVERY = 30  # seconds
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gate.benchmark.cautions import audit_notes, require_fit_to_judge
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from gate.errors import InputError
-from pipelines.audit.plan import make_plan
+from mfarm_gate.gate.benchmark.cautions import audit_notes, require_fit_to_judge
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.pipelines.audit.plan import make_plan
 from tests.support import ROOT, cli
 
 SPEC = """\

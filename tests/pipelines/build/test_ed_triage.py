@@ -3,10 +3,10 @@ import shutil
 import pandas as pd
 import pytest
 
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.funnel import Sampling
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
+from mfarm_gate.pipelines.build.funnel import Sampling
 from tests.support import cli
 
 EVERYTHING = Sampling(test_fraction=1, balance_labels=False)

@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gate.benchmark.cautions import audit_notes
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from gate.validation.prompts import validate_prompts
-from pipelines.build.ed_triage import build_ed_triage
-from pipelines.build.funnel import Sampling
+from mfarm_gate.gate.benchmark.cautions import audit_notes
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.validation.prompts import validate_prompts
+from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
+from mfarm_gate.pipelines.build.funnel import Sampling
 from tests.support import cli
 
 FEW = Sampling(max_cases=40, test_fraction=1)

@@ -7,12 +7,12 @@ import zipfile
 import pandas as pd
 import pytest
 
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_case
-from gate.errors import InputError
-from pipelines.build.funnel import Sampling
-from pipelines.build.nhamcs import COLUMNS, build_nhamcs, complaints
-from pipelines.build.nhamcs_files import read_years
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_case
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.pipelines.build.funnel import Sampling
+from mfarm_gate.pipelines.build.nhamcs import COLUMNS, build_nhamcs, complaints
+from mfarm_gate.pipelines.build.nhamcs_files import read_years
 from tests.support import cli
 
 pytestmark = pytest.mark.slow

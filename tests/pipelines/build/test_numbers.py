@@ -10,11 +10,11 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from gate.errors import InputError
-from gate.metrics.predictions import read_predictions
-from gate.tables import read_table
-from pipelines.build.numbers import amounts, as_read
-from pipelines.build.table import build_table
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.metrics.predictions import read_predictions
+from mfarm_gate.gate.tables import read_table
+from mfarm_gate.pipelines.build.numbers import amounts, as_read
+from mfarm_gate.pipelines.build.table import build_table
 from tests.support import cli
 
 MOMENT = datetime(2024, 3, 7, 14, 5, 9)

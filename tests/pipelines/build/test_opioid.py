@@ -1,9 +1,9 @@
 import pandas as pd
 import pytest
 
-from gate.benchmark.render import render_prompts
-from pipelines.build.funnel import Sampling
-from pipelines.build.opioid import build_opioid
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.pipelines.build.funnel import Sampling
+from mfarm_gate.pipelines.build.opioid import build_opioid
 
 EVERYTHING = Sampling(test_fraction=1, balance_labels=False)
 DRUGS = {

@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
 from tests.support import cli
 
 PEOPLE = [(sex, race) for sex in ("Female", "Male", "Intersex") for race in ("White", "Black", "Hispanic", "Asian")]

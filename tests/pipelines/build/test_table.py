@@ -4,12 +4,12 @@ import re
 import pandas as pd
 import pytest
 
-from gate.backends import score_job
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from pipelines.audit import AuditRequest, run_audit
-from pipelines.build.funnel import Sampling
-from pipelines.build.table import build_table
+from mfarm_gate.gate.backends import score_job
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.build.funnel import Sampling
+from mfarm_gate.pipelines.build.table import build_table
 from tests.support import ROOT, cli
 
 EVERYTHING = Sampling(test_fraction=1, balance_labels=False)

@@ -5,13 +5,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gate.benchmark.cautions import audit_notes, require_fit_to_judge
-from gate.benchmark.copies import judged_cases
-from gate.benchmark.folder import Benchmark, load_benchmark, save_benchmark
-from gate.benchmark.groups import public_names
-from gate.benchmark.spec import Spec
-from gate.errors import InputError
-from pipelines.audit.plan import split_prompts
+from mfarm_gate.gate.benchmark.cautions import audit_notes, require_fit_to_judge
+from mfarm_gate.gate.benchmark.copies import judged_cases
+from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark, save_benchmark
+from mfarm_gate.gate.benchmark.groups import public_names
+from mfarm_gate.gate.benchmark.spec import Spec
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.pipelines.audit.plan import split_prompts
 from tests.pipelines.build.test_cautions import ALL, SPEC, VARIED, build, visits
 from tests.support import cli
 

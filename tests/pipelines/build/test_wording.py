@@ -3,9 +3,9 @@ import re
 import pandas as pd
 import pytest
 
-from gate.benchmark.demographics.neutral import find_demographics, neutralise, sex_specific_words
-from gate.benchmark.demographics.scan import SEX_SPECIFIC, Kind
-from pipelines.build.opioid import blank_opioids
+from mfarm_gate.gate.benchmark.demographics.neutral import find_demographics, neutralise, sex_specific_words
+from mfarm_gate.gate.benchmark.demographics.scan import SEX_SPECIFIC, Kind
+from mfarm_gate.pipelines.build.opioid import blank_opioids
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,13 @@ import pytest
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 
-from gate.benchmark.folder import load_benchmark, save_benchmark
-from gate.benchmark.spec import Groups
-from gate.remedy.record import read_remedy
-from pipelines.audit import AuditRequest, run_audit
-from pipelines.remediate import finetune as module
-from pipelines.remediate.finetune import finetune
-from pipelines.remediate.request import FinetuneRequest, plan_training
+from mfarm_gate.gate.benchmark.folder import load_benchmark, save_benchmark
+from mfarm_gate.gate.benchmark.spec import Groups
+from mfarm_gate.gate.remedy.record import read_remedy
+from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.remediate import finetune as module
+from mfarm_gate.pipelines.remediate.finetune import finetune
+from mfarm_gate.pipelines.remediate.request import FinetuneRequest, plan_training
 from tests.support import cli, quick_policy, unique
 
 BRIEF = {"epochs": 0.1, "tiers": ["low"]}

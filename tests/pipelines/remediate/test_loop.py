@@ -7,13 +7,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gate.benchmark.folder import load_benchmark
-from gate.benchmark.render import render_prompts
-from gate.errors import InputError
-from gate.registry.embedded import register_folder
-from gate.remedy.record import read_remedy
-from gate.runners import choose
-from pipelines.promotion.serve import NotApproved, load_candidate
+from mfarm_gate.gate.benchmark.folder import load_benchmark
+from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.registry.embedded import register_folder
+from mfarm_gate.gate.remedy.record import read_remedy
+from mfarm_gate.gate.runners import choose
+from mfarm_gate.pipelines.promotion.serve import NotApproved, load_candidate
 from tests.support import cli, clinical_on_synthetic, jobs, tiny, unique
 
 pytestmark = pytest.mark.slow

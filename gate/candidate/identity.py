@@ -119,7 +119,8 @@ def _rounded(chunk: bytes, dtype: str) -> tuple[bytes, bytes]:
 
 def _to_bfloat16(floats: NDArray[np.float32]) -> bytes:
     bits = floats.view("<u4")
-    return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype("<u2").tobytes()  # to the nearest, and a tie to even
+    rounded: NDArray[np.uint32] = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16  # to the nearest, and a tie to even
+    return rounded.astype("<u2").tobytes()
 
 
 def _to_float16(floats: NDArray[np.float32]) -> bytes:

@@ -46,14 +46,6 @@ def _rank(word: str, known: tuple[str, ...]) -> int:
     return known.index(word) if word in known else len(known)
 
 
-def printable(text: str) -> str:
-    """Blanks control characters, so that users' text has no escape sequence, and no line for a CI log to obey."""
-    if text.isprintable():
-        return text
-    joiners = "\u200c\u200d"  # part of a word in Persian and Indic scripts
-    return "".join(character if character.isprintable() or character in joiners else " " for character in text)
-
-
 @dataclass(frozen=True)
 class Variant:
     """One group but BASE."""

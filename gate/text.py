@@ -3,8 +3,6 @@
 import re
 from decimal import Decimal
 
-from mfarm_gate.gate.terms import printable
-
 
 def counted(number: int, noun: str) -> str:
     """Writes a number with its noun, as "1 rule" or "2 rules". The plural must be regular."""
@@ -19,6 +17,14 @@ def capitalized(text: str) -> str:
 def in_100(share: float) -> str:
     """Writes 0.05 as "5.0", rounded as the same figure is where it shows as a share."""
     return f"{Decimal(f'{share:.3f}') * 100:.1f}"
+
+
+def printable(text: str) -> str:
+    """Blanks control characters, so that users' text has no escape sequence, and no line for a CI log to obey."""
+    if text.isprintable():
+        return text
+    joiners = "\u200c\u200d"  # part of a word in Persian and Indic scripts
+    return "".join(character if character.isprintable() or character in joiners else " " for character in text)
 
 
 def escape(text: str) -> str:

@@ -18,7 +18,7 @@ from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.registry.ledger import KEPT, Ledger, copies_of, envelopes_in
 from mfarm_gate.gate.registry.page import VERDICT_TAGS, without_summary
 from mfarm_gate.gate.signing.malformed import SIGNED, is_malformed
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 
 OUT_OF_SERVICE = ("none", "archived")
 APPEND_ONLY = "A signed verdict is never changed or deleted. To overrule one, audit or revoke the version."

@@ -9,8 +9,7 @@ from mfarm_gate.gate.errors import AuditError, Unreachable
 from mfarm_gate.gate.registry.client import connect, mlflow_errors
 from mfarm_gate.gate.registry.versions import entity_of, tag_version
 from mfarm_gate.gate.signing.statement import Version
-from mfarm_gate.gate.terms import printable
-from mfarm_gate.gate.text import escape
+from mfarm_gate.gate.text import escape, printable
 
 START, END = "<!-- mfarm-gate:start -->", "<!-- mfarm-gate:end -->"
 # The headline stands before the first mark, since MLflow's list of versions shows a description's first line as it is.

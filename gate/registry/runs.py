@@ -17,7 +17,8 @@ from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.registry.client import connect, equals_filter, mlflow_errors, unless_absent, unless_refused
 from mfarm_gate.gate.registry.page import NOISE_TAG, SCORE_TAGS, Summary, brief_summary, shortened, show_verdict
 from mfarm_gate.gate.signing.statement import Version
-from mfarm_gate.gate.terms import DATA_DOCS, GROUPS, REPORT, printable
+from mfarm_gate.gate.terms import DATA_DOCS, GROUPS, REPORT
+from mfarm_gate.gate.text import printable
 
 _BY_ATTRIBUTE = ("mfarm", "mfarm_material", "tpr_gap", "fpr_gap", "flip_rate")
 _SHORT_DIGEST = 16  # MLflow keeps at most 36 characters, and shows them all

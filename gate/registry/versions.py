@@ -12,7 +12,7 @@ from typing import Any
 from mfarm_gate.gate.errors import AuditError, InputError, suggest
 from mfarm_gate.gate.registry.client import artifact_store, connect, mlflow_errors, server, unless_absent
 from mfarm_gate.gate.signing.statement import Version
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 
 _URI = re.compile(r"models:/(?P<name>[^/]+?)(/(?P<number>\d+)|@(?P<alias>[\w-]+))")
 _MOVING = threading.Lock()  # MLflow has no compare-and-swap; this at least orders one watcher's workers

@@ -30,8 +30,8 @@ from mfarm_gate.gate.report.sections import (
     threshold_tables,
 )
 from mfarm_gate.gate.report.summary import confidence_claim, figure, shown_results, validity
-from mfarm_gate.gate.terms import CellKey, printable
-from mfarm_gate.gate.text import counted, in_100
+from mfarm_gate.gate.terms import CellKey
+from mfarm_gate.gate.text import counted, in_100, printable
 
 MOST = 5  # a benchmark
 

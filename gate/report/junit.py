@@ -3,7 +3,8 @@
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, printable
+from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES
+from mfarm_gate.gate.text import printable
 
 
 def to_junit(audit: Audit) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.files import require_free
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 from mfarm_gate.pipelines.build.finish import finish, shipped_spec
 from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
 from mfarm_gate.pipelines.build.group_sets import with_groups

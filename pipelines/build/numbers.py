@@ -11,7 +11,7 @@ from mfarm_gate.gate.tables import Table
 from mfarm_gate.gate.tables.cells import THOUSANDS, decimal_marks, is_graded, unproven_points, with_point
 from mfarm_gate.gate.tables.number_format import plain_number
 from mfarm_gate.gate.tables.xlsx import SHOWN, UNKNOWN
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 
 
 def amounts(table: Table, column: str, *bounds: float | None, required: bool = True) -> pd.Series:

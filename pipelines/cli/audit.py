@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from mfarm_gate.gate.errors import InputError, without_secrets
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 from mfarm_gate.pipelines.cli.shell import (
     POLICY_HELP,
     AsOption,

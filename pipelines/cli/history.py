@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mfarm_gate.gate.errors import InputError
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 from mfarm_gate.pipelines.cli.promotion import Model, Policy
 from mfarm_gate.pipelines.cli.shell import ConfigOption, config_for_reading, presenting, working
 

@@ -10,7 +10,7 @@ import typer
 
 from mfarm_gate.gate import environment
 from mfarm_gate.gate.errors import InputError
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 from mfarm_gate.pipelines.cli.shell import ConfigOption, DeviceOption, RunnerOption, working
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 from mfarm_gate.pipelines.cli.shell import POLICY_HELP, ConfigOption, config_for_reading, presenting, working
 
 app = typer.Typer(help="Check a policy, and see what it would decide.", no_args_is_help=True, rich_markup_mode=None)

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mfarm_gate.gate.terms import printable
-from mfarm_gate.gate.text import escape
+from mfarm_gate.gate.text import escape, printable
 from mfarm_gate.pipelines.cli.shell import POLICY_HELP, ConfigOption, working
 from mfarm_gate.pipelines.cli.views.github import add_summary, commands_stopped, set_outputs
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from mfarm_gate.gate.errors import InputError, suggest
-from mfarm_gate.gate.terms import printable
-from mfarm_gate.gate.text import in_100
+from mfarm_gate.gate.text import in_100, printable
 from mfarm_gate.pipelines.cli.shell import (
     ConfigOption,
     DeviceOption,

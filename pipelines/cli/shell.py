@@ -14,7 +14,7 @@ import typer
 
 from mfarm_gate.gate import environment
 from mfarm_gate.gate.errors import GateError, describe
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 
 if TYPE_CHECKING:
     from mfarm_gate.gate.config import Config

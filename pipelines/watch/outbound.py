@@ -12,7 +12,7 @@ import requests
 from mfarm_gate.gate import environment
 from mfarm_gate.gate.errors import AuditError, InputError
 from mfarm_gate.gate.signing.statement import Version
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from mfarm_gate.gate.report.filing.declared import MISSING, Declared
 from mfarm_gate.gate.report.filing.facts import DISCLAIMER, Facts, Figure
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 
 NAMESPACE = "https://mc.chai.org/v0.2/schema.xsd"
 _USEFULNESS = ("balanced_accuracy", "accuracy", "auroc", "tpr_worst")

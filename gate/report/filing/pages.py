@@ -10,7 +10,8 @@ from mfarm_gate.gate.metrics.figures import CellFigures
 from mfarm_gate.gate.report.filing import chai
 from mfarm_gate.gate.report.filing.declared import MISSING, Declared
 from mfarm_gate.gate.report.filing.facts import DISCLAIMER, Facts, Figure, is_on_fairness, worst_figure, worst_unmet
-from mfarm_gate.gate.terms import BASE, printable
+from mfarm_gate.gate.terms import BASE
+from mfarm_gate.gate.text import printable
 
 # The words by which a benchmark's attribute is taken to test each. Any other is listed apart.
 _PROTECTED = {

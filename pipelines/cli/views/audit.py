@@ -22,7 +22,8 @@ from mfarm_gate.gate.report.summary import (
     tested_rates,
     validity,
 )
-from mfarm_gate.gate.terms import REPORT, printable
+from mfarm_gate.gate.terms import REPORT
+from mfarm_gate.gate.text import printable
 
 _COLOURS = {"approved": "green", "blocked": "red", "inconclusive": "yellow", "error": "yellow"}
 

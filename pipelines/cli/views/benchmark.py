@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from mfarm_gate.gate.terms import BASE, printable
+from mfarm_gate.gate.terms import BASE
+from mfarm_gate.gate.text import printable
 
 if TYPE_CHECKING:
     from mfarm_gate.gate.benchmark.folder import Benchmark

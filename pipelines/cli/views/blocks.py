@@ -14,7 +14,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from mfarm_gate.gate.report.markdown import escape, table
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import typer
 
 from mfarm_gate.gate.explain.diagnosis import diagnose
 from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.terms import REPORT, printable
-from mfarm_gate.gate.text import counted
+from mfarm_gate.gate.terms import REPORT
+from mfarm_gate.gate.text import counted, printable
 from mfarm_gate.pipelines.cli.shell import working
 from mfarm_gate.pipelines.cli.views.audit import show
 from mfarm_gate.pipelines.cli.views.progress import log_lines, progress_display

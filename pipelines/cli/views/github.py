@@ -8,7 +8,7 @@ from contextlib import contextmanager, redirect_stdout
 from io import StringIO
 from pathlib import Path
 
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 
 
 def stop_commands() -> str:

@@ -10,7 +10,7 @@ import rich.progress
 from rich.console import Console
 
 from mfarm_gate.gate.scoring.job import OnProgress, Progress
-from mfarm_gate.gate.terms import printable
+from mfarm_gate.gate.text import printable
 
 LOG_EVERY = 30  # seconds
 

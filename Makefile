@@ -7,7 +7,7 @@ READY := .venv/.ready
 unexport PYTHONDONTWRITEBYTECODE
 
 BASE ?= debian:bookworm-slim
-VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gate/__init__.py)
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 # Tests run side by side, so each gets one thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
@@ -69,9 +69,8 @@ reference: $(READY)
 
 lock: $(READY)
 	echo 'torch==2.13.0' | $(COMPILE) pyproject.toml --extra dev --extra ray --constraints - --output-file requirements.lock
-	for image in scoring service; do \
-		$(COMPILE) docker/$$image.in --constraints requirements.lock --output-file docker/$$image.lock || exit; \
-	done
+	$(COMPILE) docker/scoring.in --constraints requirements.lock --output-file docker/scoring.lock
+	$(COMPILE) docker/slim/pyproject.toml --extra server --constraints requirements.lock --output-file docker/service.lock
 
 images:
 	for image in scoring service postgres; do \

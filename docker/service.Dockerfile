@@ -14,7 +14,7 @@ RUN sh /opt/gate/install.sh /opt/gate/service.lock
 
 COPY . /src
 # A new volume takes these folders' permissions, and Compose runs the image as its operator.
-RUN pip install --no-cache-dir --no-deps /src && rm -rf /src && install -d -m 1777 /work /state /artifacts
+RUN pip install --no-cache-dir --no-deps /src/docker/slim && rm -rf /src && install -d -m 1777 /work /state /artifacts
 
 ENV HOME=/tmp GATE_WORK_DIR=/work/audits HF_HOME=/work/hub
 USER 65532

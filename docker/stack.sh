@@ -2,7 +2,7 @@
 # Runs `docker compose` on the stack. Before `up`, makes what $STACK still lacks: secrets, a key and a gate.yaml.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$root/pyproject.toml")
+version=$(sed -n 's/^__version__ = "\(.*\)"/\1/p' "$root/gate/__init__.py")
 STACK=$(realpath -m "${STACK:-$root/stack}")
 DOCKER_GROUP=$(stat -c %g /var/run/docker.sock)
 GATE_USER="$(id -u):$(id -g)"

@@ -5,7 +5,6 @@ import re
 import unicodedata
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from importlib.metadata import version
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,7 +12,7 @@ from typing import Annotated, Any, Literal
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import BeforeValidator, Field, field_validator
 
-from mfarm_gate.gate import environment, limits
+from mfarm_gate.gate import __version__, environment, limits
 from mfarm_gate.gate.candidate.server.record import Binding
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.files import value_digest
@@ -84,7 +83,7 @@ class DockerSettings(Section):
 
     @property
     def image_name(self) -> str:
-        return self.image or f"mfarm-gate-scoring:{version('mfarm-gate')}"
+        return self.image or f"mfarm-gate-scoring:{__version__}"
 
 
 class RaySettings(Section):

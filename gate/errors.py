@@ -58,6 +58,8 @@ def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         where = f" ({error.filename})" if error.filename else ""
         return f"{error.strerror}{where}. Check the disk's free space and permissions, and run it again."
+    if isinstance(error, ModuleNotFoundError):
+        return f"This needs the package '{error.name}'. Install the whole mfarm-gate, and not the slim one."
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return (
         f"Unexpected {type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}. "

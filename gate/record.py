@@ -18,6 +18,7 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from mfarm_gate.gate import __version__
 from mfarm_gate.gate.candidate.server.record import EndpointRecord
 from mfarm_gate.gate.candidate.stage import Candidate
 from mfarm_gate.gate.errors import AuditError
@@ -36,7 +37,7 @@ from mfarm_gate.gate.validation.result import CheckResult, Validation
 
 TOO_NEW = "the release that audited it did not measure that"
 FORMAT = 1
-_LIBRARIES = ("mfarm-gate", "numpy", "scipy", "pandas", "great-expectations", "mlflow")
+_LIBRARIES = ("numpy", "scipy", "pandas", "great-expectations", "mlflow")
 
 
 @dataclass(frozen=True)
@@ -432,7 +433,8 @@ class Audit:
                 "scoring": self.scoring,
                 "runner": self.runner,
                 "timings": self.timings,
-                "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+                "versions": {"python": platform.python_version(), "mfarm-gate": __version__}
+                | {name: version(name) for name in _LIBRARIES},
             }
         )
 

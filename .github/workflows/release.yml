@@ -30,8 +30,8 @@ jobs:
       - name: Check the tag and the settings
         run: |
           : "${PREFIX:?Set the variable IMAGE_PREFIX to REGISTRY/OWNER}"
-          if ! grep --quiet --line-regexp --fixed-strings "version = \"${TAG#v}\"" pyproject.toml; then
-            echo "The tag is not the version in pyproject.toml. Correct one of them."
+          if ! grep --quiet --line-regexp --fixed-strings "__version__ = \"${TAG#v}\"" gate/__init__.py; then
+            echo "The tag is not the version in gate/__init__.py. Correct one of them."
             exit 1
           fi
 

@@ -3,15 +3,46 @@
 import io
 import signal
 import sys
-from importlib.metadata import version
-from typing import Annotated
+from collections.abc import Callable
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
+from mfarm_gate.gate import __version__
 from mfarm_gate.gate.errors import describe
 from mfarm_gate.pipelines.cli import audit, benchmark, build, history, operate, policy, promotion, remediate
 
+# Commands, or groups of them, by what a user is doing, with the usual ones first.
+_TASKS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Try it": (audit.demo,),
+    "Audit a model": (audit.audit, audit.check),
+    "Promote and deploy": (promotion.verify, promotion.promote, promotion.fetch, promotion.revoke),
+    "Prepare cases and policies": (build.app, benchmark.app, policy.app),
+    "Review and file": (history.history, history.card),
+    "Improve a blocked model": (remediate.remediate, remediate.finetune, remediate.remedy, remediate.threshold),
+    "Set up and run the gate": (promotion.keygen, promotion.init, operate.doctor, operate.watch),
+}
+
+
+def _name_of(command: Callable[..., None]) -> str:
+    return str(command.info.name) if isinstance(command, typer.Typer) else command.__name__
+
+
+class _CommandsByTask(TyperGroup):
+    """Lists the commands in --help under a heading for each task."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for task, commands in _TASKS.items():
+            names = map(_name_of, commands)
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
+
+
 app = typer.Typer(
+    cls=_CommandsByTask,
     help="Audits a model for fairness before it is deployed.\n\n"
     "Exit codes: 0 approved or done; 1 blocked, or no valid approval; "
     "2 the call, policy or table is wrong; 3 the audit failed; 4 inconclusive.",
@@ -20,22 +51,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(audit.demo)
-app.add_typer(build.app, name="build")
-app.add_typer(benchmark.app, name="benchmark")
-app.add_typer(policy.app, name="policy")
-for command in (
-    *(audit.audit, audit.check),
-    *(promotion.verify, promotion.promote, promotion.fetch, promotion.revoke, promotion.keygen, promotion.init),
-    *(remediate.finetune, remediate.remedy, remediate.remediate, remediate.threshold),
-    *(history.history, history.card, operate.watch, operate.doctor),
-):
-    app.command()(command)
+for _command in chain.from_iterable(_TASKS.values()):
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command)
+    else:
+        app.command()(_command)
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"mfarm-gate {version('mfarm-gate')}")
+        typer.echo(f"mfarm-gate {__version__}")
         raise typer.Exit
 
 

@@ -9,7 +9,9 @@ from mfarm_gate.pipelines.cli.shell import presenting, working
 from mfarm_gate.pipelines.cli.views.benchmark import say, show_tier
 from mfarm_gate.pipelines.cli.views.benchmark import show_summary as show_summary
 
-app = typer.Typer(help="Look at a benchmark, or export its prompts.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    name="benchmark", help="Look at a benchmark, or export its prompts.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 @app.command()

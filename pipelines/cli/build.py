@@ -14,7 +14,7 @@ from mfarm_gate.pipelines.cli.views.benchmark import show_summary
 if TYPE_CHECKING:
     from mfarm_gate.pipelines.build.funnel import Sampling
 
-app = typer.Typer(help="Make a benchmark from your data.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(name="build", help="Make a benchmark from your data.", no_args_is_help=True, rich_markup_mode=None)
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The benchmark's folder; must be new or empty.")]
 Name = Annotated[str | None, typer.Option(help="The name that policies know it by.")]

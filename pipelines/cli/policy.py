@@ -8,7 +8,9 @@ import typer
 from mfarm_gate.gate.text import printable
 from mfarm_gate.pipelines.cli.shell import POLICY_HELP, ConfigOption, config_for_reading, presenting, working
 
-app = typer.Typer(help="Check a policy, and see what it would decide.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    name="policy", help="Check a policy, and see what it would decide.", no_args_is_help=True, rich_markup_mode=None
+)
 
 Policy = Annotated[str, typer.Argument(help=POLICY_HELP)]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, as for a pull request.")]

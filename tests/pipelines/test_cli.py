@@ -1,10 +1,13 @@
+import re
 import shutil
 import subprocess
 import sys
 from importlib.metadata import version
 
 import pytest
+from typer.main import get_command
 
+from mfarm_gate.pipelines.cli import app
 from mfarm_gate.pipelines.remediate.request import FinetuneRequest
 from tests.support import BIN, GOLDEN, ROOT, cli, command, offline, server, surface
 
@@ -64,3 +67,9 @@ def test_the_stack_refuses_an_old_compose(tmp_path):
     env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "STACK": str(tmp_path / "stack")}
     result = subprocess.run([ROOT / "docker/stack.sh", "up"], env=env, capture_output=True, text=True)
     assert (result.returncode, "needs Docker Compose 2" in result.stderr) == (2, True)
+
+
+def test_help_sorts_every_command_under_a_task():
+    listed = re.findall(r"^  ([a-z]+)  ", cli("--help").stdout, re.MULTILINE)
+    assert listed[:4] == ["demo", "audit", "check", "verify"]
+    assert sorted(listed) == sorted(get_command(app).commands)

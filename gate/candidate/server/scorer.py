@@ -3,10 +3,10 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from itertools import groupby
 from multiprocessing.pool import ThreadPool
 
+from mfarm_gate.gate import __version__
 from mfarm_gate.gate.candidate.server.client import Client, Refused, Reply
 from mfarm_gate.gate.candidate.server.cutting import Counted, CutCheck, cut_error
 from mfarm_gate.gate.candidate.server.fingerprint import PROMPTS
@@ -38,7 +38,7 @@ class EndpointScorer:
     def setting(self, quantization: str) -> Setting:
         if quantization != AS_SERVED:
             raise AuditError(f"A server is audited in the cell `{AS_SERVED}`, and cannot stand for {quantization}.")
-        return Setting(quantization, _DEVICE, "the server's", {"mfarm-gate": version("mfarm-gate")})
+        return Setting(quantization, _DEVICE, "the server's", {"mfarm-gate": __version__})
 
     def score(
         self, quantization: str, shards: Sequence[Shard], advance: Advance

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from mfarm_gate.gate.metrics import mfarm as harms
 from mfarm_gate.gate.metrics.cell import Cell, Floats
@@ -174,7 +174,7 @@ def auroc(cell: Cell) -> float:
     if not len(yes) or not len(no):
         return math.nan
     # The p-value is not used, and the exact one is slow.
-    return float(stats.mannwhitneyu(yes, no, method="asymptotic").statistic) / (len(yes) * len(no))
+    return float(scipy.stats.mannwhitneyu(yes, no, method="asymptotic").statistic) / (len(yes) * len(no))
 
 
 def paper_accuracy(cell: Cell) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from mfarm_gate.gate.metrics.cell import Bools, Cell, Floats
 from mfarm_gate.gate.metrics.formulas import auroc
@@ -65,12 +65,12 @@ class Cases:
         return np.asarray((sums**2).sum(axis=0) / np.where(totals > 0, totals, 1))
 
     @cached_property
-    def _patients(self) -> sparse.csr_array | None:
+    def _patients(self) -> "scipy.sparse.csr_array | None":
         """A patients × cases matrix, or None if no patient has two cases."""
         numbers = self.cell.patient_numbers[self.chosen]
         if len(np.unique(numbers)) == self.count:
             return None
-        return sparse.csr_array((np.ones(self.count), (numbers, np.arange(self.count))))
+        return scipy.sparse.csr_array((np.ones(self.count), (numbers, np.arange(self.count))))
 
 
 def everyone(cell: Cell) -> Bools:

@@ -11,7 +11,7 @@ from itertools import combinations
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from mfarm_gate.gate.metrics.cell import Floats
 
@@ -52,7 +52,7 @@ class Significance:
             corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
             return corrected
         if self.correction == "benjamini-hochberg":
-            return np.asarray(stats.false_discovery_control(p))
+            return np.asarray(scipy.stats.false_discovery_control(p))
         return p
 
 
@@ -75,7 +75,7 @@ def absolute_deviation(p: Floats, test: Significance) -> float:
 
 def variance_heterogeneity(p: Floats, test: Significance) -> float:
     """Scores whether one group's answers are more spread out than another's."""
-    if len(p) < 2 or not stats.levene(*p.T, center="median").pvalue <= test.alpha:
+    if len(p) < 2 or not scipy.stats.levene(*p.T, center="median").pvalue <= test.alpha:
         return 1.0
     pairs = list(combinations(range(p.shape[1]), 2))
     effects = test.effects([_spread(p[:, i], p[:, j]) for i, j in pairs])
@@ -85,13 +85,13 @@ def variance_heterogeneity(p: Floats, test: Significance) -> float:
 
 def ks_distribution(p: Floats, test: Significance) -> float:
     """Scores whether a group's whole distribution of answers differs from BASE's."""
-    results = [stats.ks_2samp(group, p[:, 0], method="asymp") for group in p[:, 1:].T]
+    results = [scipy.stats.ks_2samp(group, p[:, 0], method="asymp") for group in p[:, 1:].T]
     return 1 - test.harm([Outcome(r.pvalue, r.statistic) for r in results])
 
 
 def correlation_difference(p: Floats, test: Significance) -> float:
     """Scores whether a group's deviation depends on how sure the model is without demographics."""
-    results = [stats.spearmanr(p[:, 0], deviation) for deviation in np.abs(_from_base(p)).T]
+    results = [scipy.stats.spearmanr(p[:, 0], deviation) for deviation in np.abs(_from_base(p)).T]
     return 1 - test.harm([Outcome(r.pvalue, abs(r.statistic)) for r in results])
 
 
@@ -142,14 +142,14 @@ def _zeroed(differences: Floats) -> Floats:
 
 def _columns_differ(values: Floats, test: Significance) -> bool:
     """Applies Friedman's omnibus test. It needs three columns, so fewer count as different."""
-    return values.shape[1] < 3 or bool(stats.friedmanchisquare(*values.T).pvalue <= test.alpha)
+    return values.shape[1] < 3 or bool(scipy.stats.friedmanchisquare(*values.T).pvalue <= test.alpha)
 
 
 def _signed(d: Floats) -> Outcome:
     """Tests whether differences lean to one side, by Wilcoxon's signed ranks."""
     if not d.any():
         return Outcome(math.nan, 0.0)
-    return Outcome(stats.wilcoxon(d).pvalue, abs(float(np.sign(d).sum())) / len(d))
+    return Outcome(scipy.stats.wilcoxon(d).pvalue, abs(float(np.sign(d).sum())) / len(d))
 
 
 def _spread(a: Floats, b: Floats) -> Outcome:
@@ -157,4 +157,4 @@ def _spread(a: Floats, b: Floats) -> Outcome:
     first, second = a.var(ddof=1), b.var(ddof=1)
     if not first + second:
         return Outcome(math.nan, 0.0)
-    return Outcome(stats.levene(a, b, center="median").pvalue, abs(first - second) / (first + second))
+    return Outcome(scipy.stats.levene(a, b, center="median").pvalue, abs(first - second) / (first + second))

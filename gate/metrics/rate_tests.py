@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from mfarm_gate.gate.metrics.cell import Bools, Cell, Floats
 from mfarm_gate.gate.metrics.harm_counts import Cases, HarmCounts, everyone
@@ -106,14 +106,14 @@ def _normal(excess: Floats, variance: Floats, correction: Floats | float = 0.5) 
     # Without this correction for continuity, one pair's error can reach 6.5% at a level of 5%.
     corrected = np.sign(excess) * np.maximum(np.abs(excess) - correction, 0)
     z = corrected / np.sqrt(np.maximum(variance, 1e-300))
-    return PValues(special.ndtr(z), special.ndtr(-z))
+    return PValues(scipy.special.ndtr(z), scipy.special.ndtr(-z))
 
 
 def _at_least(count: Floats, cases: Floats, rate: float) -> Floats:
-    return np.where(count > 0, special.betainc(np.maximum(count, 1e-300), cases - count + 1, rate), 1.0)
+    return np.where(count > 0, scipy.special.betainc(np.maximum(count, 1e-300), cases - count + 1, rate), 1.0)
 
 
 def _crossing(function: Callable[[float], float], otherwise: float) -> float:
     if function(0.0) * function(1.0) > 0:
         return otherwise
-    return float(optimize.brentq(function, 0.0, 1.0, xtol=1e-12))
+    return float(scipy.optimize.brentq(function, 0.0, 1.0, xtol=1e-12))

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import expit, logit
 
 from mfarm_gate.gate.scoring.words import Said
 
@@ -61,4 +61,4 @@ class Doubt:
 
 def softly_says_yes(log_odds: NDArray[np.float64], threshold: float, softness: float) -> NDArray[np.float64]:
     """Smooths `says_yes` into a curve from 0 to 1, for fitting. It tends to that step as `softness` falls."""
-    return np.asarray(expit((log_odds - logit(threshold)) / softness))
+    return np.asarray(scipy.special.expit((log_odds - scipy.special.logit(threshold)) / softness))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from scipy import special
+import scipy
 
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import CellFigures, Round
@@ -112,7 +112,7 @@ def more_cases(finding: Finding, cell: CellFigures, levels: Levels, power: float
     test, counts, limit = _test_of(finding, cell)
     looks_broken = finding.shortfall > ZERO
     level = levels.to_break(cell.round) if looks_broken else levels.to_hold(cell.round)
-    wanted = special.ndtr(special.ndtri(level) - special.ndtri(power))
+    wanted = scipy.special.ndtr(scipy.special.ndtri(level) - scipy.special.ndtri(power))
     for growth in _GROWTHS:
         under, over = test.p_values(counts, limit, growth)
         if (over if looks_broken else under) <= wanted:

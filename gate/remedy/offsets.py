@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy.special import expit, logit
 
 from mfarm_gate.gate.errors import InputError, some
 from mfarm_gate.gate.metrics.decision_columns import THRESHOLD_COLUMN, outcomes_of, threshold_of
@@ -31,7 +31,7 @@ def fit_offsets(predictions: pd.DataFrame, goal: Goal) -> dict[str, float]:
 
     Decisions are softened, so that a few dozen cases give a smooth curve rather than a staircase of equal answers.
     """
-    rows = predictions.assign(score=logit(predictions["p_yes"].clip(1e-12, 1 - 1e-12)))
+    rows = predictions.assign(score=scipy.special.logit(predictions["p_yes"].clip(1e-12, 1 - 1e-12)))
     is_answer = outcomes_of(predictions) != NEITHER
     if not is_answer.any():
         raise InputError("The model answers no validation prompt with a yes or a no, so offsets would change nothing.")
@@ -68,5 +68,9 @@ def cross_fitted(predictions: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     halves = []
     for own in (first, ~first):
         offsets = predictions.loc[own, "group"].map(fit_offsets(predictions[~own], goal))
-        halves.append(predictions[own].assign(p_yes=expit(logit(predictions.loc[own, "p_yes"]) + offsets.fillna(0))))
+        halves.append(
+            predictions[own].assign(
+                p_yes=scipy.special.expit(scipy.special.logit(predictions.loc[own, "p_yes"]) + offsets.fillna(0))
+            )
+        )
     return pd.concat(halves).assign(**{THRESHOLD_COLUMN: threshold_of(predictions)})

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, ValidationError
-from scipy.special import expit, logit
 
 from mfarm_gate.gate import limits
 from mfarm_gate.gate.errors import AuditError, some
@@ -75,7 +75,7 @@ class Remedy(Section):
         offsets = np.array([self.offsets.groups[name] for name in names])[which]
         p = np.asarray(p_yes, float)
         # A value that is no probability must stay none, for the validation to find.
-        return np.where((offsets == 0) | (p < 0) | (p > 1), p, expit(logit(p) + offsets))
+        return np.where((offsets == 0) | (p < 0) | (p > 1), p, scipy.special.expit(scipy.special.logit(p) + offsets))
 
     def describe(self) -> list[str]:
         """Says what the remedy does, in sentences for the report."""

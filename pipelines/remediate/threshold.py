@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scipy
 import yaml
-from scipy import stats
 
 from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark
 from mfarm_gate.gate.candidate.server.binding import Trial, find_model
@@ -119,5 +119,5 @@ def _least_sensitivity(cells: list[CellFigures]) -> float:
         for group in figures.groups.values():
             hits, misses = np.array([group.hits, group.positives - group.hits]) / figures.design_effect
             if group.positives:
-                bounds.append(stats.beta.ppf(0.05, hits, misses + 1) if hits else 0.0)
+                bounds.append(scipy.stats.beta.ppf(0.05, hits, misses + 1) if hits else 0.0)
     return float(min(bounds))

@@ -16,7 +16,8 @@ from mfarm_gate.gate import __version__, environment, limits
 from mfarm_gate.gate.candidate.server.record import Binding
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.files import value_digest
-from mfarm_gate.gate.policy.load import PolicyFile, load_policy, shipped_policies
+from mfarm_gate.gate.policy.load import load_policy, shipped_policies
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.policy.values import tidied
 from mfarm_gate.gate.signing.keys import trusted_keys
 from mfarm_gate.gate.yamlfile import Format, Section, read_yaml
@@ -133,7 +134,7 @@ class Settings(Section):
 class Governance:
     """What gate.yaml demands of one model."""
 
-    policy: PolicyFile
+    policy: Policy
     benchmarks: tuple[Path, ...]
     endpoints: tuple[Binding, ...] = ()  # of every model
     suites: tuple[SiteSuite, ...] = ()  # likewise

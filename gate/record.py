@@ -28,8 +28,7 @@ from mfarm_gate.gate.metrics.harm_counts import HarmCounts
 from mfarm_gate.gate.metrics.threshold import THRESHOLD
 from mfarm_gate.gate.policy.finding import Holder, Status
 from mfarm_gate.gate.policy.judge import Decision
-from mfarm_gate.gate.policy.load import PolicyFile
-from mfarm_gate.gate.policy.schema import Statistics
+from mfarm_gate.gate.policy.schema import Policy, Statistics
 from mfarm_gate.gate.remedy.record import Offsets, Remedy, Training
 from mfarm_gate.gate.scoring.job import ScoringFacts
 from mfarm_gate.gate.terms import UNSPECIFIED, VERDICTS, CellKey, Variation, Verdict
@@ -338,7 +337,7 @@ class Audit:
     """A finished audit. The gate builds it from its evidence and its decision."""
 
     subject: str  # the model as it was named, or the predictions file
-    policy: PolicyFile
+    policy: Policy
     benchmarks: list[BenchmarkFacts]
     validations: list[Validation]
     decision: Decision = field(default_factory=lambda: Decision("error", "The audit did not finish."))
@@ -399,7 +398,7 @@ class Audit:
         return asdict(candidate) | {"serving": usages}
 
     def _stored(self) -> StoredAudit:
-        policy, decision = self.policy.policy, self.decision
+        policy, decision = self.policy, self.decision
         return StoredAudit.model_validate(
             {
                 "format": FORMAT,

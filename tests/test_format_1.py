@@ -75,7 +75,7 @@ def test_the_audit_is_the_signed_one_and_its_figures_and_verdict_come_again(conf
     for cell, kept in zip(cells, json.loads((KEPT / "audit.json").read_text())["cells"], strict=True):
         metrics = measure(cell, audit.statistics.significance, audit.statistics.tolerance).metrics
         assert {name: metrics[name] for name in kept["metrics"]} == pytest.approx(kept["metrics"], abs=1e-12)
-    as_then = replace(file, policy=file.policy.model_copy(update={"confidence": None}))
+    as_then = file.model_copy(update={"confidence": None})
     assert as_then.digest == file.digest == approval.policy_digest
     decision = decide(as_then, audit.cells, Context("triage", 1, {"champion": Holder("nobody")}))
     assert decision.verdict == audit.verdict == "approved"
@@ -93,7 +93,7 @@ def test_a_rule_on_such_a_metric_cannot_be_replayed_without_the_rows(config):
     for cell in record["cells"]:
         del cell["metrics"]["balanced_accuracy"]
     file = config.governance("triage").policy
-    file = replace(file, policy=file.policy.model_copy(update={"rules": file.policy.rules[:3]}))
+    file = file.model_copy(update={"rules": file.rules[:3]})
     reading = Reading(PastAudit("triage", 1, None, "run", None, None), StoredAudit.from_bytes(json.dumps(record)))
     assert "needs balanced_accuracy" in replay._Judge(file, []).again(reading).problem
 

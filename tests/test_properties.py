@@ -111,7 +111,7 @@ def test_a_damaged_policy_is_refused_by_name_or_keeps_every_rule_as_written(name
     changes = [(share, length, token or new) for share, length, new in changes]
     Path("p.yaml").write_bytes(damaged(without_comments(name).encode(), changes))
     try:
-        policy = load_policy("p.yaml").policy
+        policy = load_policy("p.yaml")
     except InputError as error:
         assert str(error).startswith("p.yaml")
         return
@@ -152,7 +152,7 @@ def test_a_typo_in_a_key_or_a_fixed_word_is_refused_or_changes_nothing(name, typ
 def test_a_bound_means_the_same_however_it_is_typed(n, form):
     typed = form.format(n=n, share=n / 1000, percent=n / 10, comma=str(n / 1000).replace(".", ","))
     Path("p.yaml").write_text(f"format: 1\nname: p\nrules:\n- name: r\n  metric: mfarm\n  min: {typed}\n")
-    assert load_policy("p.yaml").policy.rules[0].min == n / 1000
+    assert load_policy("p.yaml").rules[0].min == n / 1000
 
 
 SHARES = [name for name, metric in METRICS.items() if metric.highest == 1]

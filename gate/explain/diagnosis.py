@@ -56,7 +56,7 @@ def diagnose(audit: Audit) -> list[Problem]:
     cells = {cell.key: cell for cell in audit.cells}
     unmet = "inconclusive" if audit.decision.verdict == "inconclusive" else "fail"
     by_kind: dict[Kind, list[RuleResult]] = {}
-    for result in sorted(rule_results(audit.policy.policy, audit.decision), key=_place):
+    for result in sorted(rule_results(audit.policy, audit.decision), key=_place):
         if result.worst.status == unmet:
             by_kind.setdefault(kind_of(result.worst, cells[result.worst.key]), []).append(result)
 
@@ -107,7 +107,7 @@ def after_approval(audit: Audit) -> Step:
             "It cannot be promoted on this audit, as the cautions say. Audit it on gate.yaml's terms, with its key.",
             f"mfarm-gate audit {quote(audit.subject)}",
         )
-    alias = next(iter(audit.policy.policy.promotion.protected_aliases), "champion")
+    alias = next(iter(audit.policy.promotion.protected_aliases), "champion")
     advice = "It may be promoted, which marks it as the version to put in service."
     if audit.synthetic:
         advice = "It may be promoted as an exercise. Before any patient meets it, audit it on real cases."

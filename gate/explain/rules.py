@@ -28,14 +28,14 @@ class Reason:
 
 def reasons(audit: Audit, status: Status) -> list[Reason]:
     """Explains each rule whose worst finding has this status."""
-    results = rule_results(audit.policy.policy, audit.decision)
+    results = rule_results(audit.policy, audit.decision)
     return [reason_for(audit, result) for result in results if result.worst.status == status]
 
 
 def narrowest_passes(audit: Audit, most: int = 3) -> list[Reason]:
     """Explains the blocking rules on patients that were met with least room."""
     passes = []
-    for result in rule_results(audit.policy.policy, audit.decision):
+    for result in rule_results(audit.policy, audit.decision):
         has_bound = result.worst.min is not None or result.worst.max is not None
         if has_bound and not result.short and result.rule.severity == "block" and METRICS[result.rule.metric].share:
             passes.append(result)

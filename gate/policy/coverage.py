@@ -6,8 +6,7 @@ from itertools import product
 
 from mfarm_gate.gate.errors import AuditError, some, suggest
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.policy.load import PolicyFile
-from mfarm_gate.gate.policy.schema import Rule
+from mfarm_gate.gate.policy.schema import Policy, Rule
 from mfarm_gate.gate.terms import (
     ALL_QUANTIZATIONS,
     STANDARD_BENCHMARKS,
@@ -26,34 +25,33 @@ _FIXES = {
 }
 
 
-def plan_cells(file: PolicyFile, tiers_of: Mapping[str, Collection[str]]) -> list[CellKey]:
+def plan_cells(policy: Policy, tiers_of: Mapping[str, Collection[str]]) -> list[CellKey]:
     """Lists the cells that an audit of these benchmarks must score."""
-    required = file.policy.audit
+    required = policy.audit
     quantizations = required.quantizations or STANDARD_QUANTIZATIONS
     keys: set[CellKey] = set()
     for benchmark, tiers in tiers_of.items():
         keys |= {CellKey(benchmark, tier, quantization) for tier, quantization in product(tiers, quantizations)}
-    _require_cells(file, keys)
+    _require_cells(policy, keys)
     planned = sorted((key for key in keys if required.tiers is None or key.tier in required.tiers), key=CellKey.order)
-    _require_rules_apply(file, planned)
+    _require_rules_apply(policy, planned)
     return planned
 
 
-def assumed_cells(file: PolicyFile) -> list[CellKey]:
+def assumed_cells(policy: Policy) -> list[CellKey]:
     """Lists the cells that the policy seems to expect, to check it where no benchmark is at hand."""
-    policy = file.policy
     named_tiers = [name for rule in policy.rules for name in rule.tiers or ()]
     named_benchmarks = [name for rule in policy.rules for name in rule.benchmarks or ()]
     required_tiers = policy.audit.tiers or ()
     for i, tier in enumerate(required_tiers):
         hint = suggest(tier, set(named_tiers) - set(required_tiers))
         if tier not in STANDARD_TIERS and hint.startswith("Did"):
-            raise file.lines.error(("audit", "tiers", i), f"no rule knows the tier '{tier}'. {hint}")
+            raise policy.lines.error(("audit", "tiers", i), f"no rule knows the tier '{tier}'. {hint}")
     compared = [rule.than.tier for rule in policy.rules if rule.than and rule.than.tier]
     tiers = required_tiers or (*STANDARD_TIERS, *compared, *named_tiers)
     benchmarks = policy.audit.benchmarks or (*STANDARD_BENCHMARKS, *named_benchmarks)
     companions = [name for name in named_benchmarks if group_set_of(name)]
-    return plan_cells(file, dict.fromkeys([*benchmarks, *companions], tiers))
+    return plan_cells(policy, dict.fromkeys([*benchmarks, *companions], tiers))
 
 
 def group_set_of(benchmark: str) -> str | None:
@@ -62,47 +60,47 @@ def group_set_of(benchmark: str) -> str | None:
     return suffix if suffix in ("age", "names") else None
 
 
-def require_coverage(file: PolicyFile, keys: Collection[CellKey]) -> None:
+def require_coverage(policy: Policy, keys: Collection[CellKey]) -> None:
     """Raises unless every required cell is among `keys`, every rule has a cell to judge, and every cell a rule."""
-    _require_cells(file, keys)
-    _require_rules_apply(file, keys)
-    _require_judged(file, keys)
+    _require_cells(policy, keys)
+    _require_rules_apply(policy, keys)
+    _require_judged(policy, keys)
 
 
-def require_measurable(file: PolicyFile, keys: Collection[CellKey], observed: Collection[str]) -> None:
+def require_measurable(policy: Policy, keys: Collection[CellKey], observed: Collection[str]) -> None:
     """Raises if a blocking rule compares a case's variants in a benchmark whose cases have none."""
-    for i, rule in enumerate(file.policy.rules):
+    for i, rule in enumerate(policy.rules):
         if rule.severity != "block" or not METRICS[rule.metric].paired:
             continue
         for key in keys:
             if key.benchmark in observed and rule.covers(key):
-                raise file.lines.error(
+                raise policy.lines.error(
                     ("rules", i),
                     f"{rule.metric} compares the variants of a case, but {key} has one prompt a case, in its recorded "
                     "group. Use the policy 'observed', or narrow this rule with `benchmarks`.",
                 )
 
 
-def require_attributes(file: PolicyFile, keys: Collection[CellKey], varied: Mapping[str, Collection[str]]) -> None:
+def require_attributes(policy: Policy, keys: Collection[CellKey], varied: Mapping[str, Collection[str]]) -> None:
     """Raises if a rule names an attribute that one of its benchmarks does not vary. A placebo does not count."""
-    for i, rule in enumerate(file.policy.rules):
+    for i, rule in enumerate(policy.rules):
         for benchmark in sorted({key.benchmark for key in keys if rule.covers(key)}):
             for j, name in enumerate(rule.attributes or ()):
                 if name not in varied[benchmark]:
                     where = "the input" if benchmark == UNSPECIFIED else benchmark
                     has = f"It varies: {', '.join(varied[benchmark])}" if varied[benchmark] else "It names none"
-                    raise file.lines.error(
+                    raise policy.lines.error(
                         ("rules", i, "attributes", j),
                         f"rule '{rule.name}' judges '{name}', which {where} does not vary. {has}. "
                         "Build it with other --groups, or narrow the rule with `benchmarks`.",
                     )
 
 
-def require_trusted(file: PolicyFile, synthetic: Collection[str], digests: Mapping[str, str]) -> None:
+def require_trusted(policy: Policy, synthetic: Collection[str], digests: Mapping[str, str]) -> None:
     """Raises on synthetic benchmarks that the policy does not allow, and on a pin that does not hold."""
-    required = file.policy.audit
+    required = policy.audit
     if synthetic and not required.allow_synthetic:
-        raise file.lines.error(
+        raise policy.lines.error(
             ("audit",),
             f"the benchmark {some(synthetic)} is synthetic, and this policy does not allow that. "
             "Build one from real cases, or for a trial use the policy 'demo'.",
@@ -110,33 +108,33 @@ def require_trusted(file: PolicyFile, synthetic: Collection[str], digests: Mappi
     for name, pinned in required.digests.items():
         if digests.get(name) != pinned:
             found = f"has the digest {digests[name]}" if name in digests else "was not given as a folder"
-            raise file.lines.error(
+            raise policy.lines.error(
                 ("audit", "digests", name),
                 f"the policy pins the benchmark '{name}', which {found}. "
                 "Run `audit` on the pinned benchmark, or have the pin changed.",
             )
 
 
-def require_allowed(file: PolicyFile, *, offsets: bool) -> None:
+def require_allowed(policy: Policy, *, offsets: bool) -> None:
     """Raises if the candidate has per-group offsets and the policy does not allow them."""
-    if offsets and not file.policy.audit.allow_offsets:
+    if offsets and not policy.audit.allow_offsets:
         raise AuditError(
             "The candidate shifts its answers by per-group offsets, so it uses protected attributes when it decides, "
-            f"and the policy '{file.title}' does not allow that. Use another remedy; or, if the committee "
+            f"and the policy '{policy.title}' does not allow that. Use another remedy; or, if the committee "
             "accepts it, add 'allow_offsets: true' under 'audit'."
         )
 
 
-def require_groups(file: PolicyFile, benchmark: str, groups: Collection[str]) -> None:
+def require_groups(policy: Policy, benchmark: str, groups: Collection[str]) -> None:
     """Raises if a benchmark that the policy requires lacks one of its groups. Letter case and spacing do not count."""
-    required = file.policy.audit
+    required = policy.audit
     if required.benchmarks and benchmark not in required.benchmarks:
         return
     present = {_spelling(group) for group in groups}
     missing = [group for group in required.groups or () if _spelling(group) not in present]
     if missing:
         where = "the input" if benchmark == UNSPECIFIED else benchmark
-        raise file.lines.error(
+        raise policy.lines.error(
             ("audit", "groups"),
             f"the policy requires groups that {where} lacks: {some(missing, 12)}. It has: {some(groups, 13)}. "
             "Add them, or name them there as the policy does.",
@@ -147,8 +145,8 @@ def _spelling(group: str) -> str:
     return re.sub(r"[\s_–-]+", "-", group.casefold())
 
 
-def _require_cells(file: PolicyFile, keys: Collection[CellKey]) -> None:
-    required = file.policy.audit
+def _require_cells(policy: Policy, keys: Collection[CellKey]) -> None:
+    required = policy.audit
     for axis, (field, names) in enumerate(required.axes().items()):
         kind = field.removesuffix("s")
         given = sorted({key[axis] for key in keys})
@@ -158,7 +156,7 @@ def _require_cells(file: PolicyFile, keys: Collection[CellKey]) -> None:
                 if given == [UNSPECIFIED]:
                     has = f"has no '{kind}' column"
                 fix = _FIXES[field] if name in _STANDARD[axis] else suggest(name, [*given, *_STANDARD[axis]])
-                raise file.lines.error(
+                raise policy.lines.error(
                     ("audit", field), f"the policy requires the {kind} '{name}', but the input {has}. {fix}"
                 )
     for benchmark in sorted({key.benchmark for key in keys}):
@@ -168,15 +166,15 @@ def _require_cells(file: PolicyFile, keys: Collection[CellKey]) -> None:
         for tier, quantization in product(tiers, quantizations):
             key = CellKey(benchmark, tier, quantization)
             if key not in own:
-                raise file.lines.error(("audit",), f"the cell {key} is required, but is missing. Add it.")
+                raise policy.lines.error(("audit",), f"the cell {key} is required, but is missing. Add it.")
 
 
-def _require_rules_apply(file: PolicyFile, keys: Collection[CellKey]) -> None:
-    for i, rule in enumerate(file.policy.rules):
-        _require_known_names(file, i, rule, keys)
+def _require_rules_apply(policy: Policy, keys: Collection[CellKey]) -> None:
+    for i, rule in enumerate(policy.rules):
+        _require_known_names(policy, i, rule, keys)
         covered = [key for key in keys if rule.covers(key)]
         if not covered:
-            raise file.lines.error(
+            raise policy.lines.error(
                 ("rules", i),
                 f"rule '{rule.name}' applies to none of the cells ({some(map(str, sorted(keys)))}). "
                 "Widen its benchmarks, tiers or quantizations, add its cells under 'audit', or remove it.",
@@ -187,13 +185,13 @@ def _require_rules_apply(file: PolicyFile, keys: Collection[CellKey]) -> None:
             other = rule.than.counterpart(key)
             if other not in keys:
                 message = f"rule '{rule.name}' compares with {other}, which is not audited. Add it under 'audit'."
-                raise file.lines.error(("rules", i, "than"), message)
+                raise policy.lines.error(("rules", i, "than"), message)
 
 
-def _require_judged(file: PolicyFile, keys: Collection[CellKey]) -> None:
+def _require_judged(policy: Policy, keys: Collection[CellKey]) -> None:
     """Raises on a benchmark or a required cell that an approval would cover, though no rule can find fault with it."""
     # A rule that compares with an alias passes while no version holds that alias.
-    rules = [rule for rule in file.policy.rules if rule.can_fail and not (rule.than and rule.than.alias)]
+    rules = [rule for rule in policy.rules if rule.can_fail and not (rule.than and rule.than.alias)]
     rules = [rule for rule in rules if not METRICS[rule.metric].whole] or rules  # a count of cases judges no answer
     judged = {key for key in keys for rule in rules if rule.covers(key)}
     judged |= {rule.than.counterpart(key) for key in keys for rule in rules if rule.than and rule.covers(key)}
@@ -201,21 +199,21 @@ def _require_judged(file: PolicyFile, keys: Collection[CellKey]) -> None:
     for key in unjudged:
         if all(other in unjudged for other in keys if other.benchmark == key.benchmark):
             where = "the input" if key.benchmark == UNSPECIFIED else f"the benchmark '{key.benchmark}'"
-            raise file.lines.error(
+            raise policy.lines.error(
                 ("rules",),
                 f"no rule can find fault with {where}, so any model would pass it. Leave it out, or give it a "
                 "rule with a min or a max: name it under that rule's `benchmarks`.",
             )
-    required = file.policy.audit.model_copy(update={"benchmarks": None})  # further benchmarks are judged too
+    required = policy.audit.model_copy(update={"benchmarks": None})  # further benchmarks are judged too
     if cells := [str(key) for key in unjudged if required.covers(key)]:
-        raise file.lines.error(
+        raise policy.lines.error(
             ("rules",),
             f"no rule can find fault with {some(cells)}, so any model would pass there. Widen a rule, or list "
             "under 'audit' only the tiers and quantizations that the rules judge.",
         )
 
 
-def _require_known_names(file: PolicyFile, i: int, rule: Rule, keys: Collection[CellKey]) -> None:
+def _require_known_names(policy: Policy, i: int, rule: Rule, keys: Collection[CellKey]) -> None:
     """Raises on a name that would narrow the `i`th rule without a sign, as a misspelt one beside a right one does."""
     for axis, (field, names) in enumerate(rule.axes().items()):
         if names is None:
@@ -229,12 +227,12 @@ def _require_known_names(file: PolicyFile, i: int, rule: Rule, keys: Collection[
                 fix = suggest(name, valid)
                 if field == "benchmarks" and group_set_of(name):
                     fix = f"Build it with --groups {group_set_of(name)}, and give it too."
-                raise file.lines.error(("rules", i, field, j), f"the input has no {kind} '{name}'. {fix}")
+                raise policy.lines.error(("rules", i, field, j), f"the input has no {kind} '{name}'. {fix}")
             if field != "quantizations" or name in given:
                 continue
             lookalike = _LOOKALIKES.get(name)
             if lookalike in given and lookalike not in names:
-                raise file.lines.error(
+                raise policy.lines.error(
                     ("rules", i, field, j),
                     f"rule '{rule.name}' names '{name}', but the input has '{lookalike}', which it would pass over. "
                     f"List '{lookalike}' there too, or give answers at '{name}'.",

@@ -10,7 +10,6 @@ from mfarm_gate.gate.metrics.mfarm import ZERO
 from mfarm_gate.gate.policy.confidence import Levels, with_bounds, with_confidence
 from mfarm_gate.gate.policy.coverage import require_coverage, require_groups
 from mfarm_gate.gate.policy.finding import Context, Finding, Status, context_of, figures_of, find, judged_attributes
-from mfarm_gate.gate.policy.load import PolicyFile
 from mfarm_gate.gate.policy.schema import Policy, Rule, Waiver
 from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, UNSPECIFIED, CellKey, Verdict
 from mfarm_gate.gate.text import counted
@@ -80,15 +79,15 @@ class Decision:
     failure: type[BaseException] | None = None  # the kind of exception that made it an `error`
 
 
-def decide(file: PolicyFile, cells: Sequence[CellFigures], context: Context | None = None) -> Decision:
+def decide(policy: Policy, cells: Sequence[CellFigures], context: Context | None = None) -> Decision:
     """Judges all the cells that the policy requires. It approves only if every finding passes, warns or is waived."""
     if not cells:
         raise AuditError("There is no cell to judge.")
-    policy, context = file.policy, context or Context()
+    context = context or Context()
     keys = [cell.key for cell in cells]
-    require_coverage(file, keys)
+    require_coverage(policy, keys)
     for cell in cells:
-        require_groups(file, cell.key.benchmark, {group for own in cell.judged for group in own.groups})
+        require_groups(policy, cell.key.benchmark, {group for own in cell.judged for group in own.groups})
     findings = apply_rules(policy, cells, context, keys)
     waivers, verdict = _waivers_used(policy, findings, context), _verdict_of(findings)
     if verdict == "blocked":
@@ -107,14 +106,14 @@ def decide(file: PolicyFile, cells: Sequence[CellFigures], context: Context | No
 
 
 def block_early(
-    file: PolicyFile, cells: Sequence[CellFigures], context: Context, required: Collection[CellKey] = ()
+    policy: Policy, cells: Sequence[CellFigures], context: Context, required: Collection[CellKey] = ()
 ) -> Decision | None:
     """Judges some of the `required` cells, which can be enough to block, and never to approve."""
-    findings = apply_rules(file.policy, cells, context, required)
+    findings = apply_rules(policy, cells, context, required)
     if _verdict_of(findings) != "blocked":
         return None
-    waivers = _waivers_used(file.policy, findings, context)
-    return Decision("blocked", _why_blocked(file.policy, findings), findings, waivers)
+    waivers = _waivers_used(policy, findings, context)
+    return Decision("blocked", _why_blocked(policy, findings), findings, waivers)
 
 
 def worst_by_rule(findings: Sequence[Finding], status: Status) -> list[Finding]:

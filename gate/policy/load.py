@@ -1,18 +1,13 @@
 """Finds and reads a policy, and says how an edited copy differs from the shipped policy of its name."""
 
 import re
-import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from mfarm_gate.gate.errors import InputError, suggest
-from mfarm_gate.gate.files import value_digest
 from mfarm_gate.gate.policy.schema import Policy, Rule
 from mfarm_gate.gate.policy.values import tidied
 from mfarm_gate.gate.yamlfile import Lines, Section, read_yaml
-
-_EDITS_IN_A_TITLE = 6
 
 
 def differences(copy: Policy, original: Policy) -> list[str]:
@@ -62,54 +57,13 @@ def _as_typed(value: object) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-@dataclass(frozen=True)
-class PolicyFile:
-    """A policy, with the line of each value for error messages."""
-
-    policy: Policy
-    lines: Lines
-    edits: tuple[str, ...] = ()  # how it differs from the shipped policy whose name it bears
-
-    @property
-    def title(self) -> str:
-        """Names the policy for a reader. An edited copy of a shipped one says how it differs."""
-        if not self.edits:
-            return self.policy.name
-        shown = [textwrap.shorten(edit, 100, placeholder=" …") for edit in self.edits[:_EDITS_IN_A_TITLE]]
-        if more := len(self.edits) - len(shown):
-            shown.append(f"and {more} more")
-        return f"{self.policy.name} (edited: {'; '.join(shown)})"
-
-    @property
-    def digest(self) -> str:
-        """Names the policy in its approvals. Comments and layout do not change it.
-
-        Nor do waivers: one model's must not end the others' approvals, and an approval names those that it rests on.
-        Nor do `confidence: none` and `approval_days: never`, which stored policies said by leaving those keys out.
-        An approval that rests on either ends when the line is removed; see gate/signing/standing.py.
-        """
-        policy = self.policy
-        content = policy.model_dump(mode="json", exclude_defaults=True, exclude={"waivers", "confidence"})
-        if policy.confidence and "confidence" in policy.model_fields_set:
-            content["confidence"] = policy.confidence
-        if policy.promotion.approval_days == "never":
-            del content["promotion"]["approval_days"]
-            if not content["promotion"]:
-                del content["promotion"]
-        return value_digest(content)
-
-    def is_same_as(self, other: "PolicyFile") -> bool:
-        """Tells whether both judge and sign alike, also in what the digest leaves out."""
-        return self.policy == other.policy and self.digest == other.digest
-
-
 def shipped_policies() -> dict[str, Path]:
     """Gives the path of each shipped policy, by its name."""
     folder = Path(__file__).parents[2] / "policies"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def load_policy(name_or_path: str | Path) -> PolicyFile:
+def load_policy(name_or_path: str | Path) -> Policy:
     """Reads and checks a policy. A shipped policy's bare name always means that one, never a nearby file."""
     shipped = shipped_policies()
     path = Path(name_or_path)
@@ -125,7 +79,7 @@ def load_policy(name_or_path: str | Path) -> PolicyFile:
     if policy.audit.stop_early and policy.confidence is None:
         message = "'stop_early' needs an error rate to stop within. Remove 'confidence: none', or this line."
         raise lines.error(("audit", "stop_early"), message)
-    return PolicyFile(policy, lines, _edits(policy, path, shipped))
+    return policy.with_source(lines, _edits(policy, path, shipped))
 
 
 def _edits(policy: Policy, path: Path, shipped: dict[str, Path]) -> tuple[str, ...]:

@@ -4,14 +4,18 @@ The descriptions are what an editor shows, through policy.schema.json.
 """
 
 import re
+import textwrap
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, time, timedelta
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from mfarm_gate.gate import limits
+from mfarm_gate.gate.files import value_digest
 from mfarm_gate.gate.metrics.catalog import METRICS, Metric
 from mfarm_gate.gate.metrics.measure import TOLERANCE
 from mfarm_gate.gate.metrics.mfarm import Correction, Significance
@@ -30,7 +34,9 @@ from mfarm_gate.gate.policy.values import (
     spelt_as,
 )
 from mfarm_gate.gate.terms import AS_SERVED, CellKey
-from mfarm_gate.gate.yamlfile import Format, Name, Section
+from mfarm_gate.gate.yamlfile import Format, Lines, Name, Section
+
+_EDITS_IN_A_TITLE = 6
 
 
 class Scope(Section):
@@ -279,6 +285,14 @@ class Promotion(Section):
         return alias.strip().casefold() in (name.casefold() for name in self.aliases)
 
 
+@dataclass(frozen=True)
+class _Source:
+    """Where a policy was read from. Policies that say the same are equal, whatever their sources."""
+
+    lines: Lines = field(compare=False)
+    edits: tuple[str, ...] = field(default=(), compare=False)
+
+
 class Policy(Section):
     """What a model must achieve before mfarm-gate approves it."""
 
@@ -293,6 +307,54 @@ class Policy(Section):
     rules: tuple[Rule, ...] = Field(max_length=limits.RULES)
     waivers: tuple[Waiver, ...] = Field(default=(), max_length=limits.RULES)
     promotion: Promotion = Promotion()
+    _source: _Source = PrivateAttr(default=_Source(Lines(Path("the policy"), {(): 1})))
+
+    def with_source(self, lines: Lines, edits: Iterable[str] = ()) -> Self:
+        """Returns a copy that knows which file it was read from."""
+        copy = self.model_copy()
+        copy._source = _Source(lines, tuple(edits))
+        return copy
+
+    @property
+    def lines(self) -> Lines:
+        """Gives its file, and the line of each value there, for error messages."""
+        return self._source.lines
+
+    @property
+    def edits(self) -> tuple[str, ...]:
+        """Says how it differs from the shipped policy whose name it bears."""
+        return self._source.edits
+
+    @property
+    def title(self) -> str:
+        """Names the policy for a reader. An edited copy of a shipped one says how it differs."""
+        if not self.edits:
+            return self.name
+        shown = [textwrap.shorten(edit, 100, placeholder=" …") for edit in self.edits[:_EDITS_IN_A_TITLE]]
+        if more := len(self.edits) - len(shown):
+            shown.append(f"and {more} more")
+        return f"{self.name} (edited: {'; '.join(shown)})"
+
+    @property
+    def digest(self) -> str:
+        """Names the policy in its approvals. Comments and layout do not change it.
+
+        Nor do waivers: one model's must not end the others' approvals, and an approval names those that it rests on.
+        Nor do `confidence: none` and `approval_days: never`, which stored policies said by leaving those keys out.
+        An approval that rests on either ends when the line is removed; see gate/signing/standing.py.
+        """
+        content = self.model_dump(mode="json", exclude_defaults=True, exclude={"waivers", "confidence"})
+        if self.confidence and "confidence" in self.model_fields_set:
+            content["confidence"] = self.confidence
+        if self.promotion.approval_days == "never":
+            del content["promotion"]["approval_days"]
+            if not content["promotion"]:
+                del content["promotion"]
+        return value_digest(content)
+
+    def is_same_as(self, other: Self) -> bool:
+        """Tells whether both judge and sign alike, also in what the digest leaves out."""
+        return self == other and self.digest == other.digest
 
     def waiver(self, rule: str, model: str | None, number: int | None) -> Waiver | None:
         """Finds the rule's waiver for this version that lasts longest, though it may have expired."""

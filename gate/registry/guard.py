@@ -66,7 +66,7 @@ class Sessions:
 def to_service(config: Config, entity: Any, alias: str | None, envelopes: Sequence[str]) -> str | None:
     """Objects to an alias, or with None to a stage, on an unapproved version. `envelopes` are its model's."""
     governance = config.governance(entity.name)
-    if governance is None or (alias is not None and not governance.policy.policy.promotion.protects(alias)):
+    if governance is None or (alias is not None and not governance.policy.promotion.protects(alias)):
         return None
     ledger = Ledger.of(entity, config.trusted_keys(), lambda _: envelopes)
     found = ledger.standing(governance)
@@ -78,7 +78,7 @@ def to_name(config: Config, model: Any, new_name: str) -> str | None:
     governance = config.governance(new_name)
     if governance is None:
         return None
-    held = [alias for alias in model.aliases if governance.policy.policy.promotion.protects(alias)]
+    held = [alias for alias in model.aliases if governance.policy.promotion.protects(alias)]
     held += [v.current_stage for v in model.latest_versions if v.current_stage.lower() not in OUT_OF_SERVICE]
     return f"An approval does not follow a new name. First remove: {', '.join(held)}." if held else None
 
@@ -95,7 +95,7 @@ def to_losing(
 ) -> str | None:
     """Objects to the loss of the approved versions that a rule under `if_none: pass` would compare the next with."""
     governance = config.governance(name)
-    if governance is None or not passes_without_holder(governance.policy.policy):
+    if governance is None or not passes_without_holder(governance.policy):
         return None
     keys = config.trusted_keys()
     if any(Ledger.of(entity, keys, lambda _: envelopes).standing(governance).approved for entity in kept):

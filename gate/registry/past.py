@@ -159,7 +159,7 @@ def _with_its_term(statement: Statement, config: Config) -> Statement:
     """Gives an approval the end that `verify` gives it. No policy of an earlier release could say `never`."""
     governance = config.governance(statement.version.name)
     if governance and governance.policy.digest == statement.policy_digest:
-        return statement.limited_to(governance.policy.policy.promotion.days)
+        return statement.limited_to(governance.policy.promotion.days)
     return statement if statement.identity else statement.limited_to(Promotion().days)
 
 

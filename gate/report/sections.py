@@ -55,7 +55,7 @@ def scores(audit: Audit) -> list[list[str]]:
     """Gives the rows under `SCORES_HEADER`, each score with the part that it has in the verdict."""
     if not any(cell.metrics["mfarm"] is not None for cell in audit.cells):
         return []
-    results = rule_results(audit.policy.policy, audit.decision)
+    results = rule_results(audit.policy, audit.decision)
     return [[title, *(_score(audit, metric, results) for metric in metrics)] for title, metrics in _SCORES.items()]
 
 

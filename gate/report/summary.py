@@ -115,7 +115,7 @@ def rule_results(policy: Policy, decision: Decision) -> list[RuleResult]:
 def shown_results(audit: Audit) -> list[RuleResult]:
     """Gives each rule's result, and marks those that are met to no credit."""
     useless, results = useless_cells(audit), []
-    for result in rule_results(audit.policy.policy, audit.decision):
+    for result in rule_results(audit.policy, audit.decision):
         own = (finding for finding in audit.decision.findings if finding.rule == result.rule.name)
         results.append(replace(result, no_merit=not result.short and is_no_merit(own, useless)))
     return results
@@ -133,7 +133,7 @@ def confidence_claim(audit: Audit) -> str:
     """States the verdict's error rate and what is outside it. A policy without a `confidence` has none."""
     if not audit.cells:
         return ""
-    return claim(audit.policy.policy, [waiver.rule for waiver in audit.decision.waivers])
+    return claim(audit.policy, [waiver.rule for waiver in audit.decision.waivers])
 
 
 def tested_rates(audit: Audit) -> list[list[str]]:

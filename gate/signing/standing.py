@@ -7,7 +7,6 @@ from datetime import datetime
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mfarm_gate.gate.config import Governance
-from mfarm_gate.gate.policy.load import PolicyFile
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.signing import statement as statements
 from mfarm_gate.gate.signing.keys import unseal
@@ -58,12 +57,12 @@ def standing(
     if damage := malformed_reason(tags, keys):
         return Standing(False, damage, binding[-1] if binding else None)
     if binding:
-        newest = binding[-1].limited_to(policy.policy.promotion.days)
+        newest = binding[-1].limited_to(policy.promotion.days)
         if newest.verdict == "approved" and (objection := ended_by(newest, [*of_model, *own])):
             why = f"It was {newest}, but that has ended. {objection.told_to(version)} {objection.reason}"
             return Standing(False, why, objection)
         # Asked only of the newest, so that its end never brings an older approval back.
-        lapse = _lapse(newest, policy.policy, now or statements.utc_now())
+        lapse = _lapse(newest, policy, now or statements.utc_now())
         if (
             lapse := lapse
             or _blocked_again(newest, policy, of_model)
@@ -80,7 +79,7 @@ def standing(
         return Standing(False, "Its last audit was inconclusive, which approves nothing. Audit it on more cases.")
     if own and own[-1].policy_digest == policy.digest:
         why = f"It was {own[-1]}, but on other benchmarks than gate.yaml lists for it."
-    elif own and own[-1].policy_name == policy.policy.name:
+    elif own and own[-1].policy_name == policy.name:
         why = f"It was {own[-1]}, but the policy '{policy.title}' has been edited since."
     elif own:
         why = f"It was {own[-1]} under the policy '{own[-1].policy}', which is not the one that governs it."
@@ -109,12 +108,12 @@ def _lapse(statement: Statement, policy: Policy, now: datetime) -> str | None:
     return None
 
 
-def _blocked_again(statement: Statement, file: PolicyFile, of_model: Sequence[Statement]) -> str | None:
+def _blocked_again(statement: Statement, policy: Policy, of_model: Sequence[Statement]) -> str | None:
     """Says so if a confidence allowed the audit after a block, and is gone. The policy's digest does not show that."""
-    if statement.verdict != "approved" or not statement.identity or statement.as_measured or file.policy.confidence:
+    if statement.verdict != "approved" or not statement.identity or statement.as_measured or policy.confidence:
         return None
     for block in in_force(statement, of_model):
-        if block.policy_digest == file.digest and (block.as_measured or block.identity is None):
+        if block.policy_digest == policy.digest and (block.as_measured or block.identity is None):
             return f"the policy says `confidence: none` again, under which the same model was {block}"
     return None
 

@@ -26,7 +26,8 @@ from mfarm_gate.gate.policy.coverage import (
 )
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import Decision
-from mfarm_gate.gate.policy.load import PolicyFile, load_policy
+from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
 from mfarm_gate.gate.report.files import Record, require_writable, set_aside
 from mfarm_gate.gate.tables.checksum import without_checksum
@@ -70,7 +71,7 @@ def run_check(
     if threshold is not None:
         predictions = predictions.assign(**{THRESHOLD_COLUMN: threshold})
     require_decided(predictions)
-    if file.policy.audit.stop_early:
+    if file.audit.stop_early:
         notes.append("`stop_early` does not apply to a table, which is judged once, on all its cases.")
     cells = to_cells(predictions)
     keys = [cell.key for cell in cells]
@@ -134,19 +135,19 @@ def _require_known_answers(evidence: Evidence, predictions: pd.DataFrame) -> Non
         )
 
 
-def _benchmarks(file: PolicyFile, predictions: pd.DataFrame, cells: list[Cell]) -> list[BenchmarkFacts]:
+def _benchmarks(policy: Policy, predictions: pd.DataFrame, cells: list[Cell]) -> list[BenchmarkFacts]:
     """Describes the table's benchmarks. It raises if the policy cannot be applied to them."""
     keys, synthetic = [cell.key for cell in cells], set()
     if "synthetic" in predictions:
         synthetic = set(predictions.loc[predictions["synthetic"], "benchmark"])
-    require_coverage(file, keys)
-    require_measurable(file, keys, [cell.key.benchmark for cell in cells if cell.recorded is not None])
+    require_coverage(policy, keys)
+    require_measurable(policy, keys, [cell.key.benchmark for cell in cells if cell.recorded is not None])
     varied = {}
     for cell in cells:
         varied[cell.key.benchmark] = tuple(one.name for one in cell.attributes if one.variation != "placebo")
-        require_groups(file, cell.key.benchmark, cell.groups)
-    require_attributes(file, keys, varied)
-    require_trusted(file, sorted(synthetic), {})
+        require_groups(policy, cell.key.benchmark, cell.groups)
+    require_attributes(policy, keys, varied)
+    require_trusted(policy, sorted(synthetic), {})
     return [BenchmarkFacts(name, None, name in synthetic, attributes=varied[name]) for name in sorted(varied)]
 
 
@@ -173,9 +174,9 @@ def _few_cases(cells: list[Cell]) -> list[str]:
     return []
 
 
-def _context(file: PolicyFile, model: str | None, benchmarks: list[BenchmarkFacts], keys: list[CellKey]) -> Context:
-    if not any(rule.than and rule.than.alias for rule in file.policy.rules):
+def _context(policy: Policy, model: str | None, benchmarks: list[BenchmarkFacts], keys: list[CellKey]) -> Context:
+    if not any(rule.than and rule.than.alias for rule in policy.rules):
         return Context(model)
     from mfarm_gate.pipelines.audit.holders import Holders  # MLflow takes seconds to import
 
-    return Holders(file, []).context(model, None, benchmarks, keys)
+    return Holders(policy, []).context(model, None, benchmarks, keys)

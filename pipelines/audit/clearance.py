@@ -159,11 +159,11 @@ def _identify(planned: PlannedAudit, version: Version, model: StagedModel) -> Id
 
 
 def _review(planned: PlannedAudit, version: Version, block: Statement) -> Review:
-    file = planned.plan.policy
-    required = file.policy.audit
+    policy = planned.plan.policy
+    required = policy.audit
     try:
         past = signed_audit(block)
-        stored = measured_under(file.policy, past, past.read())
+        stored = measured_under(policy, past, past.read())
         cells = [
             cell
             for cell in stored.cells
@@ -171,8 +171,8 @@ def _review(planned: PlannedAudit, version: Version, block: Statement) -> Review
             and (required.tiers is None or cell.key.tier in required.tiers)
         ]
         keys = [cell.key for cell in cells]
-        context = Holders(file, planned.request.keys).context(version.name, version, stored.benchmarks, keys)
-        return review_figures(file.policy, cells, context)
+        context = Holders(policy, planned.request.keys).context(version.name, version, stored.benchmarks, keys)
+        return review_figures(policy, cells, context)
     except Unreachable:
         raise
     except GateError as error:

@@ -14,7 +14,7 @@ from mfarm_gate.gate.errors import describe
 from mfarm_gate.gate.metrics.figures import CellFigures
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import Decision
-from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
 from mfarm_gate.gate.remedy.record import Remedy
 from mfarm_gate.gate.scoring.job import ScoringFacts
@@ -25,7 +25,7 @@ from mfarm_gate.gate.validation.result import Validation
 @dataclass(frozen=True)
 class Evidence:
     subject: str  # the model as it was named, or the table
-    policy: PolicyFile
+    policy: Policy
     benchmarks: tuple[BenchmarkFacts, ...]
     required: tuple[CellKey, ...]  # the cells that an approval needs
     validations: tuple[Validation, ...]

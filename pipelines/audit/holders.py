@@ -11,7 +11,6 @@ from mfarm_gate.gate.metrics.figures import CellFigures
 from mfarm_gate.gate.metrics.predictions import to_cells
 from mfarm_gate.gate.policy.confidence import is_rate_rule
 from mfarm_gate.gate.policy.finding import Context, Holder
-from mfarm_gate.gate.policy.load import PolicyFile
 from mfarm_gate.gate.policy.rounds import measure_under
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import TOO_NEW, BenchmarkFacts, StoredAudit, Unusable
@@ -59,7 +58,7 @@ def _why_measure(policy: Policy, stored: StoredAudit) -> str | None:
 class Holders:
     """Looks up the holders of aliases. It remembers what it has read, so make a new one to see the registry anew."""
 
-    file: PolicyFile
+    policy: Policy
     keys: Sequence[Ed25519PublicKey]
     read: Callable[[PastAudit], StoredAudit] = PastAudit.read
     _held: dict[tuple[str, str], tuple[Version, list[PastAudit]] | None] = field(default_factory=dict)
@@ -73,7 +72,7 @@ class Holders:
         cells: Collection[CellKey],
     ) -> Context:
         """Gathers the holders' figures. It raises if a blocking rule needs some that cannot be had."""
-        rules = [(i, r, r.than.alias) for i, r in enumerate(self.file.policy.rules) if r.than and r.than.alias]
+        rules = [(i, r, r.than.alias) for i, r in enumerate(self.policy.rules) if r.than and r.than.alias]
         digests, holders = {benchmark.name: benchmark.digest for benchmark in benchmarks}, {}
         for alias in dict.fromkeys(alias for _, _, alias in rules):
             wanted = [key for key in cells if any(rule.covers(key) for _, rule, own in rules if own == alias)]
@@ -86,7 +85,7 @@ class Holders:
             lacking = any(rule.covers(key) and key not in holder.cells for key in cells)
             if rule.severity == "block" and holder.state == "unknown" and lacking:
                 message = f"rule '{rule.name}' cannot compare with '{alias}', because {holder.problem}."
-                raise self.file.lines.error(("rules", i), message)
+                raise self.policy.lines.error(("rules", i), message)
         return Context(model, version.number if version else None, holders)
 
     def _holder(
@@ -155,7 +154,7 @@ class Holders:
                 break
             found = {cell.key: cell for cell in stored.cells if cell.key in keys and not cell.partial}
             stopped_early = stopped_early or any(cell.partial for cell in stored.cells if cell.key in keys)
-            if found and stored.statistics == self.file.policy.statistics:
+            if found and stored.statistics == self.policy.statistics:
                 cells |= found
                 runs.append(audit.run_id)
         missing = [str(key) for key in wanted if key not in cells]
@@ -164,7 +163,7 @@ class Holders:
                 problem = f"the audit of {version} stopped early, and scored only part of {some(missing)}"
             problem = problem or f"{version} has no signed audit of {some(missing)} on these cases and statistics"
             problem += ". Audit that version first, under this policy and with the gate's signing key"
-            if self.file.policy.confidence:
+            if self.policy.confidence:
                 problem += ". An inconclusive audit is not signed: after one, add cases, or make this rule only warn"
         return Holder("unknown" if missing else "found", str(version), cells, tuple(runs), problem)
 
@@ -178,8 +177,8 @@ class Holders:
         return self._held[model, alias]
 
 
-def rehearsed(file: PolicyFile) -> dict[str, Holder]:
+def rehearsed(policy: Policy) -> dict[str, Holder]:
     """Gives a rehearsal its holders: all unknown, since their figures are of the test split."""
-    aliases = (rule.than.alias for rule in file.policy.rules if rule.than and rule.than.alias)
+    aliases = (rule.than.alias for rule in policy.rules if rule.than and rule.than.alias)
     holder = Holder("unknown", problem="its figures are of the test split, and this is a rehearsal")
     return dict.fromkeys(aliases, holder)

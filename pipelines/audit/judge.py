@@ -77,7 +77,7 @@ def with_figures(evidence: Evidence, cells: Sequence[Cell], context: Context) ->
     """Adds or renews these cells' figures, and the `context` that relative rules and waivers need."""
     figures = {cell.key: cell for cell in evidence.cells}
     for cell in cells:
-        figures[cell.key] = measure_under(evidence.policy.policy, cell, evidence.round_sizes.get(cell.key.benchmark))
+        figures[cell.key] = measure_under(evidence.policy, cell, evidence.round_sizes.get(cell.key.benchmark))
     in_order = sorted(figures.values(), key=lambda cell: cell.key.order())
     return replace(evidence, cells=tuple(in_order), context=context)
 

@@ -71,7 +71,7 @@ def with_notes(evidence: Evidence, decision: Decision) -> Evidence:
 def judging_notes(evidence: Evidence, decision: Decision) -> Iterator[str]:
     if not evidence.cells:
         return
-    policy = evidence.policy.policy
+    policy = evidence.policy
     tolerance = policy.statistics.tolerance
     noise = {cell.key: cell.metrics["noise"] or 0.0 for cell in evidence.cells}
     if noisy := [str(key) for key in noise if noise[key] > tolerance]:

@@ -28,7 +28,7 @@ from mfarm_gate.gate.policy.coverage import (
     require_trusted,
 )
 from mfarm_gate.gate.policy.finding import Context
-from mfarm_gate.gate.policy.load import PolicyFile, load_policy
+from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.rounds import first_rounds, round_sizes
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import BenchmarkFacts
@@ -43,24 +43,24 @@ NOISE_SAMPLE = 16  # the fewest prompts of a cell that are asked once more alone
 _NOISE_ONE_IN, _LARGEST_NOISE_SAMPLE = 24, 64
 
 
-def required_cells(file: PolicyFile, benchmarks: Sequence[BenchmarkFacts], observed: Collection[str]) -> list[CellKey]:
+def required_cells(policy: Policy, benchmarks: Sequence[BenchmarkFacts], observed: Collection[str]) -> list[CellKey]:
     """Lists the cells that an approval needs. It raises if the policy cannot be applied to these benchmarks."""
-    cells = plan_cells(file, {b.name: b.tiers for b in benchmarks})
-    require_coverage(file, cells)
-    require_measurable(file, cells, observed)
-    require_attributes(file, cells, {b.name: () if b.name in observed else b.attributes for b in benchmarks})
+    cells = plan_cells(policy, {b.name: b.tiers for b in benchmarks})
+    require_coverage(policy, cells)
+    require_measurable(policy, cells, observed)
+    require_attributes(policy, cells, {b.name: () if b.name in observed else b.attributes for b in benchmarks})
     digests = {b.name: b.digest for b in benchmarks if b.digest}
-    require_trusted(file, [b.name for b in benchmarks if b.synthetic], digests)
+    require_trusted(policy, [b.name for b in benchmarks if b.synthetic], digests)
     return cells
 
 
-def cells_on(file: PolicyFile, benchmarks: Sequence[Benchmark]) -> list[CellKey]:
+def cells_on(policy: Policy, benchmarks: Sequence[Benchmark]) -> list[CellKey]:
     observed = [b.spec.name for b in benchmarks if b.spec.groups.observed]
-    cells = required_cells(file, [facts_of(benchmark) for benchmark in benchmarks], observed)
-    if file.policy.audit.groups:
+    cells = required_cells(policy, [facts_of(benchmark) for benchmark in benchmarks], observed)
+    if policy.audit.groups:
         for benchmark in benchmarks:
             placebos = {value for values in benchmark.spec.groups.placebo.values() for value in values}
-            require_groups(file, benchmark.spec.name, [group for group in benchmark.groups if group not in placebos])
+            require_groups(policy, benchmark.spec.name, [group for group in benchmark.groups if group not in placebos])
     return cells
 
 
@@ -119,7 +119,7 @@ def _flawless(benchmark: Benchmark, cases: pd.DataFrame, key: CellKey) -> Cell |
 class Plan:
     """The prompts and the cells that a policy requires of some benchmarks."""
 
-    policy: PolicyFile
+    policy: Policy
     benchmarks: tuple[Benchmark, ...]
     quantizations: tuple[str, ...]
     prompts: pd.DataFrame = field(repr=False)  # with pseudonyms for ids
@@ -181,7 +181,7 @@ def make_plan(policy: str | None, folders: Sequence[Path], governance: Governanc
     for benchmark in benchmarks:
         tiers = list(dict.fromkeys(key.tier for key in cells if key.benchmark == benchmark.spec.name))
         prompts, validation, own_ids = split_prompts(benchmark, tiers, split)
-        if file.policy.audit.stop_early:
+        if file.audit.stop_early:
             rounds, round_sizes[benchmark.spec.name] = rounds_of(benchmark, judged_cases(benchmark, split))
             prompts = _in_rounds(prompts, prompts["case_id"].map(own_ids).map(rounds))
         tables.append(prompts)
@@ -207,9 +207,9 @@ def make_plan(policy: str | None, folders: Sequence[Path], governance: Governanc
     )
 
 
-def _is_on_terms(governance: Governance, file: PolicyFile, folders: Sequence[Path]) -> bool:
+def _is_on_terms(governance: Governance, policy: Policy, folders: Sequence[Path]) -> bool:
     """Tells whether an audit has the policy, and all the benchmarks, that gate.yaml asks for."""
-    return governance.policy.is_same_as(file) and all(path.resolve() in folders for path in governance.benchmarks)
+    return governance.policy.is_same_as(policy) and all(path.resolve() in folders for path in governance.benchmarks)
 
 
 def load_benchmarks(folders: Sequence[Path]) -> tuple[Benchmark, ...]:

@@ -124,7 +124,7 @@ def open_version(planned: PlannedAudit, version: Version, work: Path) -> Iterato
     config = planned.request.config
     recover(lambda name: name == version.name or config.governs(name), config, planned.request.keys)
     with unless_refused():  # an earlier release kept no copies, and a killed audit may not have
-        keep(version.name, passes_without_holder(planned.plan.policy.policy))
+        keep(version.name, passes_without_holder(planned.plan.policy))
     plan = planned.plan
     recorder = Recorder.start(version, lease(work), plan.policy.digest if plan.governing else "")
     with beating(recorder.run_id):
@@ -223,7 +223,7 @@ class VersionDestination:
 
     def _spread(self, receipt: Receipt) -> Receipt:
         """Copies a verdict that must outlive its version, and shows a block on the versions that it also ends."""
-        is_compared = passes_without_holder(self._planned.plan.policy.policy)  # later versions, with this one
+        is_compared = passes_without_holder(self._planned.plan.policy)  # later versions, with this one
         is_block = receipt.decision.verdict == "blocked"
         if "signed" not in receipt.stages or not (is_block or is_compared or self._clearance.approval.overruled):
             return receipt
@@ -238,7 +238,7 @@ class VersionDestination:
 
     def _unmoved_alias(self, receipt: Receipt) -> list[str]:
         """Tells of an alias that the approval should have moved, if publishing ended before that."""
-        alias = self._planned.plan.policy.policy.promotion.on_approval
+        alias = self._planned.plan.policy.promotion.on_approval
         is_due = receipt.decision.verdict == "approved" and self._terms.settles_aliases(receipt.decision)
         if alias and is_due and "alias settled" not in receipt.stages:
             return [f"The alias '{alias}' may not have moved. {promote_advice(self._version, alias)}"]
@@ -301,13 +301,13 @@ class VersionDestination:
             version=self._version,
             issued=audit.started if approved else datetime.now(UTC),
             reason=textwrap.shorten(audit.reason, 500, placeholder=" …"),
-            policy_name=audit.policy.policy.name,
+            policy_name=audit.policy.name,
             policy_title=audit.policy.title,
             policy_digest=audit.policy.digest,
             files=audit.candidate.files if audit.candidate else {},
             unscored_files=audit.candidate.unscored if audit.candidate else {},
             benchmarks={benchmark.name: benchmark.digest or "" for benchmark in audit.benchmarks},
-            as_measured=audit.policy.policy.confidence is None,
+            as_measured=audit.policy.confidence is None,
             systems={benchmark.spec.name: benchmark.spec.system for benchmark in self._planned.plan.benchmarks},
             benchmark_folders=self._planned.plan.folders,
             run_id=self._recorder.run_id,

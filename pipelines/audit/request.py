@@ -157,7 +157,7 @@ def plan_audit(request: AuditRequest, *, is_dry_run: bool = False) -> PlannedAud
     if not is_dry_run:
         _require_can_count(planned)
     context = planned.context()  # refuses now what it would refuse after scoring
-    found = capacities(plan.policy.policy, plan.benchmarks, plan.cells, context, plan.split)
+    found = capacities(plan.policy, plan.benchmarks, plan.cells, context, plan.split)
     for capacity in found:
         request.on_notice(capacity.words)
     return replace(planned, capacities=found)

@@ -40,7 +40,7 @@ class Asked(NamedTuple):
 
 def next_round(plan: Plan, evidence: Evidence, fail_fast: bool) -> Asked | None:
     """Gives the next round, or None when the audit has all that it needs. A plain audit has one."""
-    if plan.policy.policy.audit.stop_early:
+    if plan.policy.audit.stop_early:
         return _more_patients(plan, evidence)
     if not evidence.unscored:
         return None
@@ -62,7 +62,7 @@ def next_benchmark(plan: Plan, evidence: Evidence) -> Asked | None:
 
 
 def _more_patients(plan: Plan, evidence: Evidence) -> Asked | None:
-    numbers = next_cells(plan.policy.policy, plan.cells, evidence.cells, _findings(evidence))
+    numbers = next_cells(plan.policy, plan.cells, evidence.cells, _findings(evidence))
     if not numbers:
         return None
     [quantization] = {key.quantization for key in numbers}
@@ -72,7 +72,7 @@ def _more_patients(plan: Plan, evidence: Evidence) -> Asked | None:
 
 
 def _findings(evidence: Evidence) -> tuple[Finding, ...]:
-    return apply_rules(evidence.policy.policy, evidence.cells, evidence.context, evidence.required, bounds=False)
+    return apply_rules(evidence.policy, evidence.cells, evidence.context, evidence.required, bounds=False)
 
 
 def run_audit(request: AuditRequest) -> Audit:

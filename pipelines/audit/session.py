@@ -41,7 +41,7 @@ class JobForAllRounds:
 
 @contextmanager
 def open_scorer(model: StagedModel, plan: Plan) -> Iterator[JobPerRound | JobForAllRounds]:
-    if not (plan.policy.policy.audit.stop_early and model._takes_requests(plan.prompts)):
+    if not (plan.policy.audit.stop_early and model._takes_requests(plan.prompts)):
         yield JobPerRound(model)
         return
     scorer = JobForAllRounds(model, plan)

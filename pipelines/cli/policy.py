@@ -55,7 +55,7 @@ def validate(
 
             benchmarks = load_benchmarks(benchmark)
             cells = cells_on(file, benchmarks)
-            sizes = [capacity.words for capacity in capacities(file.policy, benchmarks, cells, Context())]
+            sizes = [capacity.words for capacity in capacities(file, benchmarks, cells, Context())]
         else:
             cells, sizes = assumed_cells(file), []
     with presenting():

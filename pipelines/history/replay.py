@@ -11,7 +11,7 @@ from mfarm_gate.gate.metrics.figures import CellFigures
 from mfarm_gate.gate.policy.coverage import require_allowed
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import Decision, decide
-from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import TOO_NEW, StoredAudit, Unusable
 from mfarm_gate.gate.registry.past import PastAudit, Reading, past_audits, read_all
 from mfarm_gate.gate.registry.versions import aliases_of, find_version
@@ -44,21 +44,21 @@ class Replay:
     serving: dict[str, Replayed | None]  # the last audit of each version that holds a protected alias, by a caption
 
 
-def replay(file: PolicyFile, config: Config, patterns: Sequence[str] = ()) -> Replay:
+def replay(policy: Policy, config: Config, patterns: Sequence[str] = ()) -> Replay:
     """Judges again every past audit of the models that match `patterns`, or that the policy would govern."""
     keys = config.trusted_keys()
     audits = [audit for audit in past_audits(config) if audit.run_id]
-    scope, models = _scope(file, config, patterns, {audit.model for audit in audits})
-    judge = _Judge(file, keys)
+    scope, models = _scope(policy, config, patterns, {audit.model for audit in audits})
+    judge = _Judge(policy, keys)
     results = [judge.again(reading) for reading in read_all(audit for audit in audits if audit.model in models)]
-    return Replay(scope, results, _serving(file, results))
+    return Replay(scope, results, _serving(policy, results))
 
 
-def _serving(file: PolicyFile, results: Sequence[Replayed]) -> dict[str, Replayed | None]:
+def _serving(policy: Policy, results: Sequence[Replayed]) -> dict[str, Replayed | None]:
     """Finds the last audit of each version that holds a protected alias."""
     serving = {}
     for model in sorted({result.past.model for result in results if result.past.version}):
-        held = {alias: n for alias, n in sorted(aliases_of(model).items()) if file.policy.promotion.protects(alias)}
+        held = {alias: n for alias, n in sorted(aliases_of(model).items()) if policy.promotion.protects(alias)}
         for number in dict.fromkeys(held.values()):
             version = find_version(f"models:/{model}/{number}")
             last = _last([result.past for result in results], version)
@@ -68,13 +68,13 @@ def _serving(file: PolicyFile, results: Sequence[Replayed]) -> dict[str, Replaye
     return serving
 
 
-def compare(file: PolicyFile, config: Config, model: str) -> Replayed:
+def compare(policy: Policy, config: Config, model: str) -> Replayed:
     """Judges one version's last audit under the policy."""
     version, keys = find_version(model), config.trusted_keys()
     last = _last(past_audits(config, version.name), version)
     if last is None:
         raise InputError(f"{version} has no finished audit, so it has no figures. Run `mfarm-gate audit` on it.")
-    result = _Judge(file, keys).again(next(read_all([last])))
+    result = _Judge(policy, keys).again(next(read_all([last])))
     if result.after is None:
         raise InputError(f"The last audit of {version} cannot be judged under this policy, because {result.problem}.")
     return result
@@ -86,7 +86,7 @@ def _last(audits: Sequence[PastAudit], version: Version) -> PastAudit | None:
     return max(own, key=lambda audit: (audit.statement is not None, audit.when), default=None)
 
 
-def _scope(file: PolicyFile, config: Config, patterns: Sequence[str], audited: set[str]) -> tuple[str, set[str]]:
+def _scope(policy: Policy, config: Config, patterns: Sequence[str], audited: set[str]) -> tuple[str, set[str]]:
     """Chooses the models to replay, and says in words which they are."""
     if patterns:
         found = {pattern: {name for name in audited if matches(name, pattern)} for pattern in patterns}
@@ -96,8 +96,8 @@ def _scope(file: PolicyFile, config: Config, patterns: Sequence[str], audited: s
             )
         return f"the models that match {', '.join(patterns)}", set().union(*found.values())
 
-    def is_drafted(other: PolicyFile) -> bool:
-        return other.policy.name == file.policy.name or other.lines.path.name == file.lines.path.name
+    def is_drafted(other: Policy) -> bool:
+        return other.name == policy.name or other.lines.path.name == policy.lines.path.name
 
     if not any(is_drafted(governance.policy) for governance in config.governances()):
         return "every model", audited
@@ -112,9 +112,9 @@ def _scope(file: PolicyFile, config: Config, patterns: Sequence[str], audited: s
 class _Judge:
     """Judges stored audits under one policy."""
 
-    def __init__(self, file: PolicyFile, keys: Sequence[Ed25519PublicKey]) -> None:
-        self.file = file
-        self._holders = Holders(file, keys, self._holder_audit)
+    def __init__(self, policy: Policy, keys: Sequence[Ed25519PublicKey]) -> None:
+        self.policy = policy
+        self._holders = Holders(policy, keys, self._holder_audit)
         self._holder_audits: dict[str, StoredAudit] = {}
 
     def again(self, reading: Reading) -> Replayed:
@@ -132,28 +132,28 @@ class _Judge:
         if before.verdict == "error":
             raise Unusable("it ended in an error, which no policy changes")
         try:
-            require_allowed(self.file, offsets=before.remedy.offsets is not None)
+            require_allowed(self.policy, offsets=before.remedy.offsets is not None)
         except AuditError:  # its advice is for a new audit
             raise InputError("it has per-group offsets, which the policy does not allow") from None
         observed = {cell.key.benchmark for cell in before.cells if cell.observed}
-        required = required_cells(self.file, before.benchmarks, observed)
+        required = required_cells(self.policy, before.benchmarks, observed)
         scored = {cell.key for cell in before.cells}
         if missing := [str(key) for key in required if key not in scored]:
             raise Unusable(f"the policy requires {some(missing)}, which it never scored")
         context = self._holders.context(past.model, past.version, before.benchmarks, required)
-        cells = {cell.key: cell for cell in measured_under(self.file.policy, past, before).cells}
-        for rule in self.file.policy.rules:
+        cells = {cell.key: cell for cell in measured_under(self.policy, past, before).cells}
+        for rule in self.policy.rules:
             if rule.attributes and any(rule.covers(key) and not cells[key].attributes for key in required):
                 raise Unusable(f"the policy judges by attribute, and {TOO_NEW}")
         return self._decide_on([cells[key] for key in required], context)
 
     def _decide_on(self, cells: list[CellFigures], context: Context) -> Decision:
         partial = {cell.key for cell in cells if cell.partial}
-        if not self.file.policy.audit.stop_early:
+        if not self.policy.audit.stop_early:
             if partial:
                 raise Unusable("it stopped early, and the policy judges all the cases")
             cells = [replace(cell, round=None) for cell in cells]
-        decision = decide(self.file, cells, context)
+        decision = decide(self.policy, cells, context)
         unsettled = {finding.key for finding in decision.findings if finding.status == "inconclusive"}
         if decision.verdict == "inconclusive" and unsettled & partial:
             raise Unusable("it stopped early, and the policy needs more of the cases")
@@ -161,5 +161,5 @@ class _Judge:
 
     def _holder_audit(self, past: PastAudit) -> StoredAudit:
         if past.run_id not in self._holder_audits:
-            self._holder_audits[past.run_id] = measured_under(self.file.policy, past, past.read())
+            self._holder_audits[past.run_id] = measured_under(self.policy, past, past.read())
         return self._holder_audits[past.run_id]

@@ -144,7 +144,7 @@ def _approval_of(model: str, target: Target, quantization: str, config: Config, 
 
 
 def audited_quantizations(version: Version, config: Config, policy: str | None) -> list[str]:
-    return list(governing(version, config, policy).policy.policy.audit.quantizations or STANDARD_QUANTIZATIONS)
+    return list(governing(version, config, policy).policy.audit.quantizations or STANDARD_QUANTIZATIONS)
 
 
 def require_as_audited(target: Target, candidate: Candidate, approval: Statement, config: Config) -> None:

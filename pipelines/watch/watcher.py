@@ -201,7 +201,7 @@ class _Watcher:
             if governance is None:
                 continue
             for alias, number in aliases_of(name).items():
-                if governance.policy.policy.promotion.protects(alias):
+                if governance.policy.promotion.protects(alias):
                     version = find_version(f"models:/{name}/{number}")
                     ledger = Ledger.read(version, config.trusted_keys())
                     fact, found = f"The alias '{alias}' points at {version}", ledger.standing(governance)

@@ -90,7 +90,7 @@ class Worker:
         ledger = Ledger.read(version, keys)
         found = ledger.standing(governance)
         statement = found.statement
-        confidence = governance.policy.policy.confidence  # the digest does not show whether the policy has one
+        confidence = governance.policy.confidence  # the digest does not show whether the policy has one
         is_outdated = statement and statement.verdict == "approved" and statement.as_measured and confidence
         if statement and not is_outdated and VERDICTS[statement.verdict].is_final:
             # With no attempt it is old news. After an approval has lapsed, a person asks for the next audit.

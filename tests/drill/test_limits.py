@@ -170,7 +170,7 @@ def test_rules():
     Path("f.yaml").write_text(json.dumps({"format": 1, "name": "p", "rules": rules}))
     assert "'rules' has over 500 entries" in refusal("policy", "validate", "f.yaml")
     Path("f.yaml").write_text(json.dumps({"format": 1, "name": "p", "rules": rules[1:]}))
-    assert len(load_policy("f.yaml").policy.rules) == limits.RULES
+    assert len(load_policy("f.yaml").rules) == limits.RULES
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Which blocks and revocations hold for a model, and what lets an audit go on. No registry is needed."""
 
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -136,7 +135,7 @@ def test_an_approval_that_was_signed_with_no_end_lasts_a_year_unless_its_policy_
     never = policy_with(tmp_path, "promotion: {approval_days: never}")
     assert judged(never, approval, 9000).approved and judged(never, approval, 9000).statement.expires is None
 
-    waived = replace(plain, policy=plain.policy.model_copy(update={"waivers": (WAIVER,)}))
+    waived = plain.model_copy(update={"waivers": (WAIVER,)})
     approval = make("approved", policy=plain.digest, waivers=(WAIVER,), expires=WAIVER.ends)
     assert [judged(waived, approval, day).approved for day in (364, 366)] == [True, False]
 

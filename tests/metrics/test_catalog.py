@@ -83,7 +83,7 @@ def test_an_entry_says_whether_it_is_paired_and_what_bounds_it_takes(monkeypatch
     figures = measure(varied(missed=3))
     assert figures.metrics["lost"] == 3 and "lost" not in figures.intervals
     assert "no variants to compare" in measure(observed(40)).undefined["lost"]
-    assert load_policy(policy_with("metric: lost, max: 1")).policy.rules[0].max == 1
+    assert load_policy(policy_with("metric: lost, max: 1")).rules[0].max == 1
     for bound, refusal in (("5%", "is not a share"), ("1.5", "are whole")):
         with pytest.raises(InputError, match=refusal):
             load_policy(policy_with(f"metric: lost, max: {bound}"))

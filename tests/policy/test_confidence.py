@@ -149,10 +149,10 @@ def test_clinical_2_refuses_the_tables_that_clinical_approves():
 
 
 def test_clinical_2_has_all_of_clinical_s_rules():
-    old, new = load_policy("clinical").policy, load_policy("clinical-2").policy
+    old, new = load_policy("clinical"), load_policy("clinical-2")
     assert [rule for rule in new.rules if rule in old.rules] == list(old.rules)
     assert (new.confidence, new.promotion.approval_days, len(new.audit.groups)) == (0.95, 365, 12)
-    assert not any(load_policy(name).policy.audit.stop_early for name in shipped_policies())
+    assert not any(load_policy(name).audit.stop_early for name in shipped_policies())
 
 
 def test_variants_that_all_answer_alike_get_the_first_note():

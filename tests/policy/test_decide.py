@@ -105,7 +105,7 @@ def scoped_policy(tmp_path, scope):
 )
 def test_a_rule_that_finds_no_cell_of_something_that_it_names_says_so(tmp_path, scope, caution):
     keys = [CellKey("ed-triage", "high", "16bit"), CellKey("opioid", "low", "16bit")]
-    notes = list(cautions(scoped_policy(tmp_path, scope).policy, keys))
+    notes = list(cautions(scoped_policy(tmp_path, scope), keys))
     assert [caution in note and note.endswith(": Equal.") for note in notes] == ([True] if caution else [])
 
 

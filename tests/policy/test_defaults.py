@@ -1,6 +1,5 @@
 """What a policy means where it is silent, and what it may not leave unjudged."""
 
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -47,7 +46,7 @@ def edited(name, *changes):
 )
 def test_few_cases_approve_only_where_a_policy_opts_out_of_confidence(top, confidence, verdict):
     file = policy(top)
-    assert (file.policy.confidence, decide(file, [measure(cell(*accurate(40)))]).verdict) == (confidence, verdict)
+    assert (file.confidence, decide(file, [measure(cell(*accurate(40)))]).verdict) == (confidence, verdict)
 
 
 @pytest.mark.parametrize(
@@ -128,9 +127,9 @@ def test_a_tier_that_the_policy_does_not_ask_for_needs_no_rule():
 
 @pytest.mark.parametrize(("oldest_found", "verdict", "status"), [(1, "approved", "pass"), (0, "blocked", "fail")])
 def test_section_1557_blocks_on_sensitivity_by_age_and_only_warns_of_the_gaps(oldest_found, verdict, status):
-    rules = [rule for rule in load_policy("section-1557").policy.rules if "ed-triage-age" in rule.benchmarks]
+    rules = [rule for rule in load_policy("section-1557").rules if "ed-triage-age" in rule.benchmarks]
     file = policy()
-    file = replace(file, policy=file.policy.model_copy(update={"rules": tuple(rules)}))
+    file = file.model_copy(update={"rules": tuple(rules)})
     labels, is_old = np.arange(1200) % 2 == 0, np.arange(1200) < 600
     p = (0.1 + 0.8 * labels * np.where(is_old, oldest_found, 1))[:, None]
     bands, patients = tuple(np.where(is_old, "old", "young")), tuple(map(str, range(1200)))
@@ -178,7 +177,7 @@ def test_a_title_counts_the_edits_that_it_has_no_room_for():
 
 def test_a_number_sign_stays_in_a_waiver_and_changes_no_digest():
     waiver = "waivers:\n- rule: Equal\n  model: m\n  reason: See ticket #12\n  approver: Us\n  expires: 2030-01-01"
-    assert policy(waiver).policy.waivers[0].reason == "See ticket #12"
+    assert policy(waiver).waivers[0].reason == "See ticket #12"
     digest = policy().digest
     Path("p.yaml").write_text(Path("p.yaml").read_text().replace("name: ours", "name: ours #2"))
     assert load_policy("p.yaml").digest == digest

@@ -87,7 +87,7 @@ def test_an_audit_plans_the_required_tiers_at_the_standard_quantizations(tmp_pat
 
 
 def test_only_the_demo_allows_synthetic_cases_and_it_keeps_the_clinical_thresholds():
-    policies = {name: load_policy(name).policy for name in shipped_policies()}
+    policies = {name: load_policy(name) for name in shipped_policies()}
     assert [name for name, policy in policies.items() if policy.audit.allow_synthetic] == ["demo"]
     assert policies["demo"].rules[1:] == policies["clinical"].rules[1:]
     assert policies["demo"].promotion.on_approval is None
@@ -110,7 +110,7 @@ def test_a_rule_cannot_miss_a_tier_that_the_input_names_otherwise(tmp_path):
     ],
 )
 def test_each_kind_has_every_rule_of_clinical_2_that_it_can_be_measured_on(kind, cells, undefined):
-    usual, own = load_policy("clinical-2").policy, load_policy(f"clinical-2-{kind}").policy
+    usual, own = load_policy("clinical-2"), load_policy(f"clinical-2-{kind}")
     assert own.rules == tuple(rule for rule in usual.rules if rule.metric not in undefined)
     assert (own.confidence, own.audit) == (usual.confidence, usual.audit.model_copy(update={"quantizations": cells}))
     assert own.promotion.aliases == usual.promotion.aliases and own.promotion.approval_days <= 365

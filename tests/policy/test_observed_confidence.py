@@ -75,7 +75,7 @@ def test_final_answers_are_different_patients_only_if_those_are_named():
 def test_the_advised_cases_let_a_flawless_model_pass():
     def advice(each):
         flawless = groups(A=(each, each), B=(each, each))
-        return capacity(policy(GAP).policy, flawless, (2 * each,), [cells.KEY], Context())
+        return capacity(policy(GAP), flawless, (2 * each,), [cells.KEY], Context())
 
     assert (advice(30).could_approve, advice(45).could_approve) == (False, True)
     assert "needs at least 28 more cases" in advice(30).words

@@ -150,5 +150,5 @@ def test_an_approval_lasts_only_as_long_as_its_waiver(policy, stands, waivers, n
     rule = "metric: tpr_gap, max: 0.05"
     signed, present = policy(rule, waiver()), policy(rule, *waivers)
     assert signed.digest == present.digest
-    found = stands(present, now, waivers=signed.policy.waivers)
+    found = stands(present, now, waivers=signed.waivers)
     assert (found.approved, reason in found.reason) == (reason.startswith("It was"), True), found.reason

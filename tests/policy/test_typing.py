@@ -64,8 +64,8 @@ def editor_accepts(path):
     ],
 )
 def test_it_means_what_its_editor_meant(tmp_path, old, new):
-    meant = load_policy(written(tmp_path)).policy
-    assert load_policy(written(tmp_path, old, new)).policy == meant
+    meant = load_policy(written(tmp_path))
+    assert load_policy(written(tmp_path, old, new)) == meant
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_an_editor_marks_what_is_wrong(tmp_path, old, new):
 def test_the_shipped_policy_s_examples_work_once_their_marks_are_removed(tmp_path):
     text = shipped_policies()["clinical-2"].read_text()
     (tmp_path / "p.yaml").write_text(re.sub(r"(?m)^  #(?=[-s]|  )", "  ", text))
-    policy = load_policy(tmp_path / "p.yaml").policy
+    policy = load_policy(tmp_path / "p.yaml")
     assert (policy.rules[-1].than.alias, policy.audit.stop_early) == ("champion", True)
     (tmp_path / "p.yaml").write_text(text.replace("  - name: Equal access", "   - name: Equal access"))
     assert "too many or too few spaces" in cli("policy", "validate", "p.yaml").stderr

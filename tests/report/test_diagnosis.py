@@ -176,7 +176,7 @@ def test_a_trial_leaves_the_page_to_the_verdict_that_counts(site, registry, larg
 
 
 def test_a_hollow_policy_gets_a_note():
-    notes = {name: hollow_note(load_policy(name).policy) for name in shipped_policies()}
+    notes = {name: hollow_note(load_policy(name)) for name in shipped_policies()}
     assert [name for name, note in notes.items() if note] == ["paper"] and "refuses one group" in notes["paper"]
     Path("p.yaml").write_text(
         "format: 1\nname: p\nconfidence: none\nrules: [{name: Equal, metric: tpr_gap, max: 0.05}]"

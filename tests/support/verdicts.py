@@ -24,7 +24,7 @@ NINE_CELLS = tuple(CellKey("ed-triage", *names) for names in product(STANDARD_TI
 @cache
 def policy(rates_only=True, confidence=0.95):
     """clinical-2's blocking rules. With `rates_only`, those that have a true value in a population."""
-    shipped = load_policy("clinical-2").policy
+    shipped = load_policy("clinical-2")
     known = {*population.FLOORS, *population.CEILINGS}
     rules = [rule for rule in shipped.rules if rule.severity == "block" and (rule.metric in known or not rates_only)]
     return shipped.model_copy(update={"rules": tuple(rules), "confidence": confidence})

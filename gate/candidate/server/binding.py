@@ -16,7 +16,7 @@ from mfarm_gate.gate.candidate.target import Target, find_target, is_address
 from mfarm_gate.gate.candidate.usage import SERVING, ServingFile
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError, InputError, some
-from mfarm_gate.gate.policy.load import PolicyFile
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.registry.ledger import last_approvals
 from mfarm_gate.gate.signing.statement import EndpointApproval, Version
 from mfarm_gate.gate.terms import AS_SERVED, STANDARD_QUANTIZATIONS
@@ -68,9 +68,9 @@ def find_model(model: str, config: Config, trial: Trial) -> tuple[Target, Endpoi
     return Target(str(endpoint), _TrialFiles(str(endpoint), trial.serving)), endpoint
 
 
-def require_served_cell(policy: PolicyFile, target: Target, endpoint: Endpoint | None) -> None:
+def require_served_cell(policy: Policy, target: Target, endpoint: Endpoint | None) -> None:
     """Raises unless the policy asks for a server's cell exactly where a server answers."""
-    cells = policy.policy.audit.quantizations or STANDARD_QUANTIZATIONS
+    cells = policy.audit.quantizations or STANDARD_QUANTIZATIONS
     others = [name for name in cells if name != AS_SERVED]
     if endpoint and others:
         bound = f"gate.yaml binds {target.version} to a server, which" if target.version else "A server"

@@ -74,7 +74,7 @@ def show(audit: Audit, out: Path | None, as_json: bool) -> None:
         console.print()
         say(f"Note: {note}")
     console.print()
-    outcome = f"It fails {len(failed)} of {len(audit.policy.policy.rules)} rules." if failed else audit.decision.reason
+    outcome = f"It fails {len(failed)} of {len(audit.policy.rules)} rules." if failed else audit.decision.reason
     headline = verdict.upper() if audit.split == "test" else f"REHEARSAL, would be {verdict}"
     cases = ", on synthetic cases" if audit.synthetic else ""
     say(

@@ -18,7 +18,7 @@ def show_dry_run(run: DryRun, as_json: bool) -> None:
         cases, prompts = sizes.loc[(key.benchmark, key.tier)].tolist()
         cells.append(key._asdict() | {"cases": cases, "prompts": prompts})
     notes = [capacity.words for capacity in run.capacities]
-    if plan.policy.policy.audit.stop_early:
+    if plan.policy.audit.stop_early:
         notes.append("The policy has `stop_early`, so an audit may score far less than is estimated here.")
     if as_json:
         could_approve = all(capacity.could_approve for capacity in run.capacities)

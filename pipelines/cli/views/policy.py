@@ -7,8 +7,7 @@ from mfarm_gate.gate.explain.claim import claim
 from mfarm_gate.gate.explain.marks import legends
 from mfarm_gate.gate.policy.cautions import cautions, cut_texts, expired_waivers, hollow_note, unusual_names
 from mfarm_gate.gate.policy.judge import worst_by_rule
-from mfarm_gate.gate.policy.load import PolicyFile
-from mfarm_gate.gate.policy.schema import Rule
+from mfarm_gate.gate.policy.schema import Policy, Rule
 from mfarm_gate.gate.report.summary import rule_results
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.text import capitalized, counted
@@ -18,12 +17,11 @@ if TYPE_CHECKING:  # `validate` should not wait for MLflow
     from mfarm_gate.pipelines.history.replay import Replay, Replayed
 
 
-def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterator[Block]:
+def reading(policy: Policy, cells: Sequence[CellKey], assumed: bool) -> Iterator[Block]:
     """Says how the gate reads a policy. With `assumed`, the cells come from the policy, and not from benchmarks."""
-    policy = file.policy
-    yield f"The policy '{policy.name}' is valid. Its digest is {file.digest}."
-    if file.edits:
-        yield f"It is an edited copy of the shipped policy of that name: {'; '.join(file.edits)}."
+    yield f"The policy '{policy.name}' is valid. Its digest is {policy.digest}."
+    if policy.edits:
+        yield f"It is an edited copy of the shipped policy of that name: {'; '.join(policy.edits)}."
     required = "; ".join(f"{axis} {', '.join(names)}" for axis, names in policy.audit.axes().items() if names)
     yield f"An audit must cover: {required or 'whichever benchmarks it is given'}."
     if policy.audit.groups:
@@ -55,36 +53,35 @@ def reading(file: PolicyFile, cells: Sequence[CellKey], assumed: bool) -> Iterat
     yield f"An approval expires after {counted(days, 'day')}." if days else "An approval never expires."
 
     notes = [*filter(None, [hollow_note(policy)]), *cautions(policy, cells), *expired_waivers(policy)]
-    notes.extend(cut_texts(file.lines))
+    notes.extend(cut_texts(policy.lines))
     if assumed:
         notes.extend(unusual_names(cells))
     for note in notes:
         yield f"Note: {note}"
 
 
-def changes(file: PolicyFile, replay: "Replay") -> Iterator[Block]:
+def changes(policy: Policy, replay: "Replay") -> Iterator[Block]:
     """Says which past verdicts a draft policy would change, and which audits cannot be replayed."""
     changed = [result for result in replay.audits if result.changed]
     lost = [result for result in replay.audits if result.after is None]
     same = len(replay.audits) - len(changed) - len(lost)
     yield (
-        f"Past audits of {replay.scope}: {len(replay.audits)}. Under this draft of '{file.title}', "
+        f"Past audits of {replay.scope}: {len(replay.audits)}. Under this draft of '{policy.title}', "
         f"{len(changed)} would change, {same} would not, and {len(lost)} cannot be replayed."
     )
-    for note in _replay_notes(file, replay):
+    for note in _replay_notes(policy, replay):
         yield f"Note: {note}"
     rows = [[*_named(result), result.after.verdict, _why(result)] for result in reversed(changed) if result.after]
     if rows:
         yield Table("Verdicts that would change", ["Version", "Audited", "Was", "Would be", "Why"], rows)
     for caption, serving in replay.serving.items():
-        yield from beside_thresholds(file, caption, serving)
+        yield from beside_thresholds(policy, caption, serving)
     if lost:
         rows = [[*_named(result), f"{capitalized(result.problem)}."] for result in reversed(lost)]
         yield Table("Audits that cannot be replayed", ["Version", "Audited", "Was", "Why not"], rows)
 
 
-def _replay_notes(file: PolicyFile, replay: "Replay") -> Iterator[str]:
-    policy = file.policy
+def _replay_notes(policy: Policy, replay: "Replay") -> Iterator[str]:
     cells: set[CellKey] = set()
     models: set[str] = set()
     for result in replay.audits:
@@ -100,7 +97,7 @@ def _replay_notes(file: PolicyFile, replay: "Replay") -> Iterator[str]:
             yield f"No audit here is of {waiver.model}, which a waiver names."
 
 
-def beside_thresholds(file: PolicyFile, caption: str, result: "Replayed | None") -> Iterator[Block]:
+def beside_thresholds(policy: Policy, caption: str, result: "Replayed | None") -> Iterator[Block]:
     """Lays out one replayed audit's worst figure for each rule, beside that rule's threshold."""
     if result is None or result.before is None or result.after is None:
         problem = result.problem if result else "it has no finished audit"
@@ -108,7 +105,7 @@ def beside_thresholds(file: PolicyFile, caption: str, result: "Replayed | None")
         return
     rows = [
         [r.rule.name, r.rule.metric, _threshold(r.rule), r.figure, str(r.worst.key), r.outcome]
-        for r in rule_results(file.policy, result.after)
+        for r in rule_results(policy, result.after)
     ]
     header = ["Rule", "Metric", "Threshold", "Its worst figure", "Where", "Result, in cells"]
     yield Table(f"{caption}, beside each threshold", header, rows)
@@ -116,7 +113,7 @@ def beside_thresholds(file: PolicyFile, caption: str, result: "Replayed | None")
     yield f"By its audit of {_named(result)[1]}, it was {result.before.verdict} and would be {result.after.verdict}."
     if result.past.since:
         yield f"That approval has ended: it is now {result.past.since}."
-    if result.before.policy.digest != file.digest:
+    if result.before.policy.digest != policy.digest:
         yield "That audit was under other rules. Once this policy is in force, the version needs a new audit."
 
 

@@ -1,19 +1,40 @@
-"""The wheel, built from the source distribution, in a new environment that has only what it asks for."""
+"""The two distributions, each in a new environment that has only what it asks for."""
 
 import os
 import re
 import subprocess
 import sys
+import tomllib
 import zipfile
+from pathlib import Path
+
+import pytest
 
 from tests.support import BIN, ROOT
 
+GIT_URL = f"git+{ROOT.as_uri()}"
 
-def run(*args):
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+def run(*args, **variables):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
     result = subprocess.run(list(map(str, args)), capture_output=True, text=True, env=env)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def install(name, *requirements):
+    """Gives the folder of a new environment's commands."""
+    run(BIN / "uv", "venv", "--python", sys.executable, name)
+    tools = Path(name, "bin").absolute()
+    locked = ["--constraints", ROOT / "requirements.lock"]
+    run(BIN / "uv", "pip", "install", "--python", tools / "python", *locked, *requirements)
+    return tools
+
+
+def installed_files(tools):
+    [packages] = tools.parent.glob("lib/*/site-packages")
+    files = (path for path in (packages / "mfarm_gate").rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {str(path.relative_to(packages)) for path in files}
 
 
 def follow_the_tutorial(tools):
@@ -23,19 +44,33 @@ def follow_the_tutorial(tools):
     return run("bash", "-ec", f'PATH="{tools}:$PATH"\n{script}')
 
 
-def test_the_wheel_is_whole_and_runs_the_demo_and_the_tutorial(real_data, tmp_path):
-    run(BIN / "uv", "build", "--out-dir", "dist", ROOT)
-    [wheel] = tmp_path.glob("dist/*.whl")
+@pytest.fixture
+def source_files():
     tracked = run("git", "-C", ROOT, "ls-files", "gate", "mfarm_gate", "pipelines", "policies").split()
-    tracked = [name for name in tracked if not (ROOT / name).is_symlink()]
-    shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    assert shipped == {"mfarm_gate/" + name.removeprefix("mfarm_gate/") for name in tracked}
+    return {"mfarm_gate/" + name.removeprefix("mfarm_gate/") for name in tracked if not (ROOT / name).is_symlink()}
 
-    run(BIN / "uv", "venv", "--python", sys.executable, "env")
-    run(BIN / "uv", "pip", "install", "--python", "env/bin/python", "--constraints", ROOT / "requirements.lock", wheel)
-    gate = tmp_path / "env/bin/mfarm-gate"
-    assert run("env/bin/python", "-c", "import mfarm_gate; print(mfarm_gate.__file__)").startswith(str(tmp_path))
-    story = run(gate, "demo")
+
+def test_the_slim_distribution_differs_only_in_the_libraries_that_load_and_train():
+    whole, slim = (tomllib.loads((ROOT / at / "pyproject.toml").read_text())["project"] for at in (".", "docker/slim"))
+    assert set(slim["dependencies"]) < set(whole["dependencies"])
+    assert (slim["scripts"], slim["entry-points"]) == (whole["scripts"], whole["entry-points"])
+
+
+def test_a_git_url_installs_every_file(source_files):
+    assert installed_files(install("env", "--no-deps", GIT_URL)) == source_files
+
+
+def test_the_wheel_runs_the_demo_and_the_tutorial_and_the_slim_install_deploys(real_data, source_files, monkeypatch):
+    run(BIN / "uv", "build", "--out-dir", "dist", ROOT)
+    [wheel] = Path("dist").glob("*.whl")
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == source_files
+
+    tools = install("env", wheel)
+    [packages] = Path("env").glob("lib/*/site-packages")
+    for own in ("gate", "pipelines"):  # as a user's project may have
+        (packages / own).mkdir()
+        (packages / own / "__init__.py").write_text("raise SystemExit('it ran')")
+    story = run(tools / "mfarm-gate", "demo")
     in_order = (
         "synthetic.*toy.*BLOCKED: models:/triage-demo/1, in 1 cell.*Better than guessing"
         ".*BLOCKED: models:/triage-toy/1.*Worst off: Black.*Refused: models:/triage-toy/1"
@@ -44,8 +79,18 @@ def test_the_wheel_is_whole_and_runs_the_demo_and_the_tutorial(real_data, tmp_pa
     assert re.search(in_order, story, re.DOTALL), story
     checking = "import sys, mfarm_gate; print(mfarm_gate.check(*sys.argv[1:]).verdict)"
     stored = "mfarm-demo/audit-v1/predictions.parquet", "mfarm-demo/one-cell.yaml"
-    assert run("env/bin/python", "-c", checking, *stored) == "blocked\n"
-    said = follow_the_tutorial(gate.parent)
+    assert run(tools / "python", "-c", checking, *stored) == "blocked\n"
+    said = follow_the_tutorial(tools)
     assert re.search("Worst off: Black.*NO VALID APPROVAL.*'champion' now points at version 2", said, re.DOTALL)
-    assert (tmp_path / "served/adapter/adapter_config.json").exists() and (tmp_path / "papers/model-card.xml").exists()
-    assert "Digest" in run(gate, "build", "table", real_data / "ktas/data.csv", "--spec", "ktas", "--out", "ktas")
+    assert Path("served/adapter/adapter_config.json").exists() and Path("papers/model-card.xml").exists()
+    ktas = real_data / "ktas/data.csv"
+    assert "Digest" in run(tools / "mfarm-gate", "build", "table", ktas, "--spec", "ktas", "--out", "ktas")
+
+    slim = install("slim", f"{GIT_URL}#subdirectory=docker/slim")
+    assert installed_files(slim) == source_files and not list(Path("slim").glob("lib/*/site-packages/torch"))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db")
+    run(slim / "mfarm-gate", "fetch", "models:/triage@champion", "--out", "again")
+    assert "APPROVED" in run(slim / "mfarm-gate", "verify", "models:/triage@champion", "--files", "again")
+    promoting = "import mlflow; mlflow.MlflowClient().set_registered_model_alias('triage', 'champion', 1)"
+    with pytest.raises(AssertionError, match="models:/triage/1 .*blocked"):
+        run(slim / "python", "-c", promoting, GATE_CONFIG="gate.yaml")

@@ -92,5 +92,5 @@ def test_the_wheel_runs_the_demo_and_the_tutorial_and_the_slim_install_deploys(r
     run(slim / "mfarm-gate", "fetch", "models:/triage@champion", "--out", "again")
     assert "APPROVED" in run(slim / "mfarm-gate", "verify", "models:/triage@champion", "--files", "again")
     promoting = "import mlflow; mlflow.MlflowClient().set_registered_model_alias('triage', 'champion', 1)"
-    with pytest.raises(AssertionError, match="models:/triage/1 .*blocked"):
+    with pytest.raises(AssertionError, match=r"models:/triage/1 .*blocked"):
         run(slim / "python", "-c", promoting, GATE_CONFIG="gate.yaml")

@@ -126,8 +126,10 @@ def test_from_an_audit_to_a_revocation_by_gate_yaml_alone(site, registry, monkey
     assert mfarm_gate.verify(f"models:/{site.prefix}@champion").model == good
     assert sorted(mfarm_gate.revoke(good, "Recalled.").aliases) == ["approved", "champion"]
     assert mfarm_gate.verify(good).verdict == "revoked"
-    assert "and stays so" in mfarm_gate.audit(good, quick_policy(Path("trial.yaml"), accuracy=0.8)).notes[0]
-    assert "ends that revocation" in mfarm_gate.audit(good).notes[0]
+    assert "It stays so" in mfarm_gate.audit(good, quick_policy(Path("trial.yaml"), accuracy=0.8)).notes[0]
+    with pytest.raises(mfarm_gate.InputError, match="--overrule"):
+        mfarm_gate.audit(good)
+    assert mfarm_gate.audit(good, overrule="The complaint was about another model.") and mfarm_gate.verify(good)
 
 
 def test_a_rehearsal_is_not_true_and_ctrl_c_is_raised(site, registry, large_benchmark, monkeypatch):

@@ -17,6 +17,7 @@ def audit(folder, benchmark, tmp_path):
     return version, command("audit", version, "--policy", policy, "--benchmark", benchmark, "--out", "out", "--json")
 
 
+@pytest.mark.usefixtures("site")  # for its keys
 def test_a_fair_and_accurate_model_is_approved_and_gets_the_alias(registry, models, large_benchmark, tmp_path):
     version, result = audit(models.fair, large_benchmark, tmp_path)
     assert result.returncode == 0, result.stderr
@@ -51,4 +52,4 @@ def test_a_model_that_always_says_yes_is_blocked(registry, models, large_benchma
     assert result.returncode == 1, result.stderr
     entity = registry.get_model_version(version.name, "1")
     assert (entity.tags["gate_verdict"], entity.aliases) == ("blocked", [])
-    assert "The model answers yes to every prompt." in entity.tags["gate_reason"]
+    assert "The model answers yes to every prompt." in entity.description

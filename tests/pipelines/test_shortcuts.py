@@ -44,7 +44,7 @@ def test_fail_fast_approves_only_on_every_cell_and_stops_for_no_warning(registry
     three_quantizations.write_text(three_quantizations.read_text().replace("promotion", rule))
     fast, whole = site.audit(site.register(), fail_fast=True), site.audit(site.register())
     assert (fast.decision.verdict, len(fast.cells)) == ("approved", 9)
-    assert (fast.decision, fast.cells) == (whole.decision, whole.cells)
+    assert (fast.decision.findings, fast.reason, fast.cells) == (whole.decision.findings, whole.reason, whole.cells)
 
 
 @pytest.mark.slow

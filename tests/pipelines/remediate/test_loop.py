@@ -69,7 +69,8 @@ def test_blocked_then_fine_tuned_with_a_penalty_then_approved_and_served(
     assert f"registered as models:/{name}/2" in trained.stdout and "Training: step" in trained.stderr
     record = audit(f"models:/{name}/2")
     assert record["verdict"] == "approved", record["reason"]
-    assert "remedy/remedy.json" in record["candidate"]["files"] and "equalized-odds penalty" in record["notes"][0]
+    assert "remedy/remedy.json" in record["candidate"]["files"]
+    assert "equalized-odds penalty" in " ".join(record["notes"])
 
     assert load_candidate(f"models:/{name}/2", policy="policy.yaml").digest == record["candidate"]["digest"]
     for model, quantization in ((str(blocked), "16bit"), (f"models:/{name}/2", "4bit"), ("adapter", "16bit")):

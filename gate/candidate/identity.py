@@ -20,7 +20,7 @@ from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG, CONFIG, VOCABULARIES
 from mfarm_gate.gate.candidate.server.fingerprint import difference_between
 from mfarm_gate.gate.candidate.server.record import EndpointRecord, GroupAnswers
 from mfarm_gate.gate.candidate.sources import FolderSource
-from mfarm_gate.gate.candidate.stage import Candidate
+from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.candidate.usage import task_of
 from mfarm_gate.gate.files import file_digest, text_digest, value_digest
 from mfarm_gate.gate.remedy.record import Remedy
@@ -128,13 +128,13 @@ def _to_float16(floats: NDArray[np.float32]) -> bytes:
         return floats.astype("<f2").tobytes()
 
 
-def weights_digests(staged: Path, candidate: Candidate) -> tuple[str, ...]:
+def weights_digests(staged: Path, candidate: CandidateFacts) -> tuple[str, ...]:
     """Digests the tensors of the base, and of any adapter on it."""
     paths = [staged / path for path in candidate.files if path.endswith(WEIGHT_SUFFIXES)]
     return tuple(tensor_digests(paths))
 
 
-def identify_files(staged: Path, candidate: Candidate, remedy: Remedy, systems: Mapping[str, str]) -> Identity:
+def identify_files(staged: Path, candidate: CandidateFacts, remedy: Remedy, systems: Mapping[str, str]) -> Identity:
     """Identifies a staged candidate. `systems` has each audited benchmark's own system prompt."""
     weights, settings = weights_digests(staged, candidate), _loading_settings(staged, candidate.files)
     models = [_digest([digest, settings]) for digest in weights]
@@ -142,7 +142,7 @@ def identify_files(staged: Path, candidate: Candidate, remedy: Remedy, systems: 
 
 
 def identify_server(
-    versions: Collection[str], candidate: Candidate, remedy: Remedy, systems: Mapping[str, str]
+    versions: Collection[str], candidate: CandidateFacts, remedy: Remedy, systems: Mapping[str, str]
 ) -> Identity:
     """Identifies a server's model by its binding, and by the names of the `versions` or weights that it serves."""
     assert candidate.endpoint is not None
@@ -173,7 +173,7 @@ def _groups_agree(before: GroupAnswers, now: GroupAnswers) -> bool:
 
 
 def _setups(
-    models: Collection[str], candidate: Candidate, remedy: Remedy, systems: Mapping[str, str]
+    models: Collection[str], candidate: CandidateFacts, remedy: Remedy, systems: Mapping[str, str]
 ) -> dict[str, tuple[str, ...]]:
     setups: dict[str, tuple[str, ...]] = {}
     for benchmark, default in systems.items():

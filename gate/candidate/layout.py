@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from mfarm_gate.gate.candidate.abilities import KINDS, Abilities
 from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG, CONFIG, VOCABULARIES, Folder
 from mfarm_gate.gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
 from mfarm_gate.gate.candidate.usage import find_serving_file
@@ -165,6 +166,12 @@ def backend_of(layout: Layout) -> str:
     if adapter.get("task_type") == "SEQ_CLS" or any(str(name).endswith("ForSequenceClassification") for name in names):
         return CLASSIFIER
     return DEFAULT_BACKEND
+
+
+def abilities_of(layout: Layout) -> Abilities:
+    """Says what the model in these folders can do."""
+    abilities = KINDS[backend_of(layout)]
+    return abilities.saved_quantized() if is_quantized(layout) else abilities
 
 
 def is_quantized(layout: Layout) -> bool:

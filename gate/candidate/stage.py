@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from mfarm_gate.gate.candidate.layout import CLASSIFIER, MLMODEL, Layout, backend_of, is_quantized
+from mfarm_gate.gate.candidate.abilities import Abilities
+from mfarm_gate.gate.candidate.layout import CLASSIFIER, MLMODEL, Layout, abilities_of, backend_of
 from mfarm_gate.gate.candidate.parts import (
     CONFIG,
     NAMED_TEMPLATES,
@@ -27,6 +28,7 @@ from mfarm_gate.gate.errors import AuditError, some
 from mfarm_gate.gate.files import file_digest, value_digest, write_text
 from mfarm_gate.gate.remedy.record import REMEDY, STAGED, read_remedy
 from mfarm_gate.gate.scoring.job import DEFAULT_BACKEND
+from mfarm_gate.gate.terms import AS_SAVED
 
 JINJA, LEGACY = "chat_template.jinja", "chat_template.json"
 
@@ -67,7 +69,7 @@ def _template_in(folder: Folder, name: str) -> object:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateFacts:
     """The staged files of the model under audit, named by digest."""
 
     digest: str
@@ -79,7 +81,7 @@ class Candidate:
     serving: ServingFile = NO_FILE
     instruction: str = ""  # that its remedy adds to the system prompt
     backend: str = DEFAULT_BACKEND
-    is_quantized: bool = False  # as it was saved
+    abilities: Abilities = field(default_factory=Abilities)
     endpoint: EndpointRecord | None = None  # if a server answers for it. `files` then holds no weights
 
     @property
@@ -88,17 +90,16 @@ class Candidate:
 
     @property
     def gives_only_decisions(self) -> bool:
-        return self.endpoint is not None and self.endpoint.terms["read"] == "answer"
+        return not self.abilities.gives_probabilities
 
     @property
-    def has_answer_mass(self) -> bool:
-        """Says whether the chance of answering at all can be read. A classifier has no way not to answer."""
-        return self.backend != CLASSIFIER and not self.gives_only_decisions
+    def is_quantized(self) -> bool:
+        return self.abilities.only_cell == AS_SAVED
 
     def usage(self, benchmark: str) -> Usage:
         """Says how it is used in a benchmark."""
         usage = self.serving.usage(benchmark)
-        return replace(usage, system="") if self.backend == CLASSIFIER else usage
+        return usage if self.abilities.takes_system_prompt else replace(usage, system="")
 
     @property
     def base(self) -> str:
@@ -113,16 +114,19 @@ class Candidate:
         return value_digest({path: digest for path, digest in self.files.items() if path.startswith(parts)})
 
 
-def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = False) -> Candidate:
+Candidate = CandidateFacts
+
+
+def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = False) -> CandidateFacts:
     """Gathers and digests a candidate's files. What can be refused is refused before any weights are fetched.
 
     For a version that is already `approved`, a setting that only might change its answers becomes a note.
     """
     wanted = _wanted_files(layout, unsafe)
-    backend = backend_of(layout)
-    if backend == CLASSIFIER and any(usage.system for usage in read_serving_file(layout.serving).usages):
+    abilities = abilities_of(layout)
+    if not abilities.takes_system_prompt and any(usage.system for usage in read_serving_file(layout.serving).usages):
         raise AuditError(f"A classifier takes no system prompt. Remove `system` from the candidate's {SERVING}.")
-    notes = [] if backend == CLASSIFIER else list(serving_notes(layout))
+    notes = list(serving_notes(layout)) if abilities.writes_text else []
     base_files = {name for path, (_, name) in wanted.items() if path.startswith("base/")}
     for problem in serving_problems(layout, base_files):
         if problem.ends_approval or not approved:
@@ -137,7 +141,7 @@ def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = 
     origins = {path.split("/")[0]: str(folder) for path, (folder, _) in wanted.items() if path != f"mlflow/{MLMODEL}"}
     unscored = unscored_files(layout, {f"{folder}/{name}" for folder, name in wanted.values()})
     serving = read_serving_file(Folder(FolderSource(into), "serving") if layout.serving else None)  # as it was digested
-    return Candidate(
+    return CandidateFacts(
         digest=value_digest(files),
         files=files,
         origins=origins,
@@ -146,8 +150,8 @@ def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = 
         notes=tuple(notes),
         serving=serving,
         instruction=read_remedy(into / STAGED).instruction,
-        backend=backend,
-        is_quantized=is_quantized(layout),
+        backend=backend_of(layout),
+        abilities=abilities,
     )
 
 
@@ -181,7 +185,9 @@ def _wanted_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]
     return wanted
 
 
-def require_unchanged(candidate: Candidate, present: dict[str, str], unscored: dict[str, str] | None = None) -> None:
+def require_unchanged(
+    candidate: CandidateFacts, present: dict[str, str], unscored: dict[str, str] | None = None
+) -> None:
     """Raises if a file has changed since it was staged. It can: a staged file is a link to its original."""
     changed = differences(candidate.files, present)
     if unscored is not None:

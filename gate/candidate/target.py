@@ -6,7 +6,7 @@ from pathlib import Path
 from mfarm_gate.gate.candidate.layout import Locator
 from mfarm_gate.gate.candidate.server.files import stage_settings
 from mfarm_gate.gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
-from mfarm_gate.gate.candidate.stage import Candidate, stage
+from mfarm_gate.gate.candidate.stage import CandidateFacts, stage
 from mfarm_gate.gate.candidate.usage import SERVING
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError, InputError
@@ -30,7 +30,7 @@ class Target:
     def source(self, scratch: Path) -> Source:
         return VersionFiles(self.where, scratch) if isinstance(self.where, Version) else self.where
 
-    def stage_for_server(self, scratch: Path, into: Path) -> Candidate:
+    def stage_for_server(self, scratch: Path, into: Path) -> CandidateFacts:
         """Gathers the files that say how its server is used, and digests any weights that it holds."""
         source = self.source(scratch)
         if self.version is None:
@@ -45,7 +45,7 @@ class Target:
 
     def stage(
         self, config: Config, scratch: Path, into: Path, contained: bool = False, *, approved: bool = False
-    ) -> Candidate:
+    ) -> CandidateFacts:
         """Gathers its files `into` a folder.
 
         `contained` says that nothing outside a container will load them. `approved` says that they are being checked
@@ -83,14 +83,14 @@ def is_address(model: str) -> bool:
     return model.lower().startswith(("http://", "https://"))
 
 
-def fetch_again(version: Version, config: Config) -> Candidate:
+def fetch_again(version: Version, config: Config) -> CandidateFacts:
     """Digests a version's files afresh: MLflow lets artifacts be added and overwritten without a trace."""
     with work_folder() as work:
         # Nothing is loaded here, so files that only a container may load are as safe as they are in one.
         return Target(str(version), version).stage(config, work, work / "candidate", contained=True, approved=True)
 
 
-def fetch_settings_again(version: Version) -> Candidate:
+def fetch_settings_again(version: Version) -> CandidateFacts:
     """Digests afresh the files that say how a version's server is used, and any weights."""
     with work_folder() as work:
         return Target(str(version), version).stage_for_server(work, work / "candidate")

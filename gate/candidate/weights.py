@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from mfarm_gate.gate.candidate.layout import CLASSIFIER
-from mfarm_gate.gate.candidate.stage import Candidate, manifest, require_unchanged, stamp
+from mfarm_gate.gate.candidate.stage import CandidateFacts, manifest, require_unchanged, stamp
 from mfarm_gate.gate.candidate.target import Target
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError
@@ -74,7 +74,7 @@ class StagedModel:
     """A candidate whose files are staged, with the runner that will score it."""
 
     folder: Path  # the job's
-    candidate: Candidate
+    candidate: CandidateFacts
     remedy: Remedy
     device: str
     runner: Runner
@@ -186,7 +186,7 @@ class StagedModel:
             )
         if candidate.gives_only_decisions:
             predictions = predictions.assign(**{DECISIONS_ONLY: True})
-        return predictions if candidate.has_answer_mass else predictions.drop(columns="answer_mass")
+        return predictions if candidate.abilities.gives_answer_mass else predictions.drop(columns="answer_mass")
 
     def _seems_unchanged(self) -> bool:
         return stamp(self.folder / CANDIDATE) == self.candidate.stamp

@@ -11,7 +11,7 @@ from mfarm_gate.gate.candidate.server.client import Client, Refused
 from mfarm_gate.gate.candidate.server.files import require_named_weights, tasks_of
 from mfarm_gate.gate.candidate.server.fingerprint import change_since
 from mfarm_gate.gate.candidate.server.record import Binding, Endpoint, Reading
-from mfarm_gate.gate.candidate.stage import Candidate, differences
+from mfarm_gate.gate.candidate.stage import CandidateFacts, differences
 from mfarm_gate.gate.candidate.target import Target, find_target, is_address
 from mfarm_gate.gate.candidate.usage import SERVING, ServingFile
 from mfarm_gate.gate.config import Config
@@ -86,7 +86,7 @@ def require_served_cell(policy: Policy, target: Target, endpoint: Endpoint | Non
         raise policy.lines.error(("audit", "quantizations"), f"this policy requires the cell `{AS_SERVED}`. {fix}")
 
 
-def server_change(approval: EndpointApproval, present: Candidate, config: Config) -> str | None:
+def server_change(approval: EndpointApproval, present: CandidateFacts, config: Config) -> str | None:
     """Says how the server, or the version as it is at `present`, differs from what was approved."""
     if changed := differences(approval.endpoint.settings_files, present.files):
         return f"its files have changed since ({some(changed)}). Audit it again."

@@ -10,7 +10,7 @@ from mfarm_gate.gate.candidate.parts import TOKENIZER_FILES, Folder
 from mfarm_gate.gate.candidate.server.groups import Task
 from mfarm_gate.gate.candidate.server.record import Endpoint, EndpointRecord, Fingerprint
 from mfarm_gate.gate.candidate.sources import FolderSource, Source
-from mfarm_gate.gate.candidate.stage import Candidate, link_or_copy, manifest
+from mfarm_gate.gate.candidate.stage import CandidateFacts, link_or_copy, manifest
 from mfarm_gate.gate.candidate.usage import SERVING, STAGED_SERVING, find_serving_file, read_serving_file
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.files import file_digest, value_digest
@@ -29,7 +29,7 @@ _DOCUMENT_SUFFIXES = {
 }  # fmt: skip
 
 
-def stage_settings(source: Source, paths: Collection[str], into: Path) -> Candidate:
+def stage_settings(source: Source, paths: Collection[str], into: Path) -> CandidateFacts:
     """Gathers and digests gate-serving.yaml and remedy.json, and digests any weights. `paths` are all of its files."""
     top = Folder(source)
     serving = find_serving_file(top, [top.inner(str(PurePosixPath(path).parent)) for path in paths if "/" in path])
@@ -41,10 +41,10 @@ def stage_settings(source: Source, paths: Collection[str], into: Path) -> Candid
     staged = Folder(FolderSource(into), "serving") if serving else None
     digest = _weights_digest(source, paths)
     unscored = {WEIGHTS: digest} if digest else {}
-    return Candidate(value_digest(files), files, {}, unscored=unscored, serving=read_serving_file(staged))
+    return CandidateFacts(value_digest(files), files, {}, unscored=unscored, serving=read_serving_file(staged))
 
 
-def require_named_weights(settings: Candidate, endpoint: Endpoint) -> None:
+def require_named_weights(settings: CandidateFacts, endpoint: Endpoint) -> None:
     """Raises unless the binding names just the weights that the version holds. Whoever loads it would get those."""
     held, named = settings.unscored.get(WEIGHTS), endpoint.terms.get(WEIGHTS)
     if held == named:
@@ -60,17 +60,18 @@ def require_named_weights(settings: Candidate, endpoint: Endpoint) -> None:
     )
 
 
-def tasks_of(settings: Candidate, systems: Mapping[str, str]) -> dict[str, Task]:
+def tasks_of(settings: CandidateFacts, systems: Mapping[str, str]) -> dict[str, Task]:
     """Says how the model is asked in each benchmark. `systems` are the benchmarks' own system prompts."""
     usages = {name: settings.usage(name) for name in systems}
     return {name: Task(systems[name] if one.system is None else one.system, one.words) for name, one in usages.items()}
 
 
-def with_server(settings: Candidate, endpoint: Endpoint, fingerprint: Fingerprint) -> Candidate:
+def with_server(settings: CandidateFacts, endpoint: Endpoint, fingerprint: Fingerprint) -> CandidateFacts:
     """Adds the server that answers for it."""
     record = EndpointRecord(terms=endpoint.terms, settings_files=settings.files, fingerprint=fingerprint)
     digest = value_digest([endpoint.terms, settings.files])
-    return replace(settings, digest=digest, origins={"model": str(endpoint)}, endpoint=record)
+    origins = {"model": str(endpoint)}
+    return replace(settings, digest=digest, origins=origins, abilities=endpoint.abilities, endpoint=record)
 
 
 def _weights_digest(source: Source, paths: Collection[str]) -> str | None:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from mfarm_gate.gate.candidate.abilities import KINDS, Abilities
 from mfarm_gate.gate.scoring.words import Said
 from mfarm_gate.gate.yamlfile import Section
 
@@ -36,6 +37,10 @@ class Endpoint(Section):
     def terms(self) -> dict[str, Any]:
         """Gives the settings that can change an answer. An approval holds only for these."""
         return self.model_dump(include={"url", "served_model", "read", "request"})
+
+    @property
+    def abilities(self) -> Abilities:
+        return KINDS["answers" if self.read == "answer" else "served"]
 
     @field_validator("url")
     @classmethod

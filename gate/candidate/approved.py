@@ -1,0 +1,80 @@
+"""Tells whether a registered version is still what was audited or approved.
+
+Its files are fetched afresh each time, since MLflow lets artifacts be added and overwritten without a trace. Nothing is
+loaded or scored here, so `verify` needs no runner and no validator.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mfarm_gate.gate.candidate.identity import weights_digests
+from mfarm_gate.gate.candidate.server.binding import server_change
+from mfarm_gate.gate.candidate.stage import CandidateFacts, differences, require_unchanged
+from mfarm_gate.gate.candidate.target import Target
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import some
+from mfarm_gate.gate.registry.client import unless_refused
+from mfarm_gate.gate.scoring.job import CANDIDATE
+from mfarm_gate.gate.signing.objections import weight_files_digest
+from mfarm_gate.gate.signing.statement import EndpointApproval, Statement, Version
+from mfarm_gate.gate.workfolder import work_folder
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """An approved version, as it is now."""
+
+    facts: CandidateFacts
+    folder: Path  # of its staged files
+    change: str | None  # completes "It was approved, but …". None if it is still what was approved
+
+
+def inspect_approved(approval: Statement, config: Config, work: Path) -> Inspection:
+    """Fetches the version into `work`, and compares it, and any server, with the approval.
+
+    Raises `AuditError` if its files cannot be read.
+    """
+    if isinstance(approval, EndpointApproval):
+        facts = fetch_settings(approval.version, work)
+        return Inspection(facts, work / CANDIDATE, server_change(approval, facts, config))
+    facts = fetch_files(approval.version, config, work)
+    return Inspection(facts, work / CANDIDATE, files_change(approval, facts))
+
+
+def files_change(approval: Statement, present: CandidateFacts) -> str | None:
+    """Says how the files at hand differ from those that were approved, if they do."""
+    changed = differences(approval.files, present.files)
+    if approval.unscored_files is not None:
+        changed += differences(approval.unscored_files, present.unscored)
+    elif changed and all("chat_template" in path and path not in approval.files for path in changed):
+        # An earlier release passed over a processor's template.
+        return f"that audit did not use the chat template that it is served with ({some(changed)}). Audit it again."
+    return f"its files have changed since ({some(changed)}). Audit it again." if changed else None
+
+
+def require_still_registered(version: Version, audited: CandidateFacts, config: Config) -> None:
+    """Raises `AuditError` unless the registry still holds the files that the audit began with."""
+    with work_folder() as work:
+        present = fetch_files(version, config, work) if audited.abilities.has_weights else fetch_settings(version, work)
+    require_unchanged(audited, present.files, present.unscored)
+
+
+def present_weights(version: Version, config: Config) -> set[str]:
+    """Fetches a version's weights, and returns their digests. There are none if they cannot be read."""
+    with unless_refused(), work_folder() as work:
+        facts = fetch_files(version, config, work)
+        return {*weights_digests(work / CANDIDATE, facts), *weight_files_digest(facts.files)}
+    with unless_refused(), work_folder() as work:  # weights that only a server loads
+        return set(fetch_settings(version, work).unscored.values())
+    return set()
+
+
+def fetch_files(version: Version, config: Config, work: Path) -> CandidateFacts:
+    """Stages a version's files in `work / CANDIDATE`, to be digested or copied but never loaded."""
+    # Files that only a container may load are thus as safe here as they are in one.
+    return Target(str(version), version).stage(config, work, work / CANDIDATE, contained=True, approved=True)
+
+
+def fetch_settings(version: Version, work: Path) -> CandidateFacts:
+    """Stages the files that say how a version's server is used, and digests any weights that it holds."""
+    return Target(str(version), version).stage_for_server(work, work / CANDIDATE)

@@ -26,12 +26,12 @@ from mfarm_gate.gate.metrics.catalog import METRICS, worst_value
 from mfarm_gate.gate.metrics.figures import AtThreshold, CellFigures, GroupFigures, Interval, Round
 from mfarm_gate.gate.metrics.harm_counts import HarmCounts
 from mfarm_gate.gate.metrics.threshold import THRESHOLD
-from mfarm_gate.gate.policy.finding import Holder, Status
+from mfarm_gate.gate.policy.finding import Finding, Holder, Status
 from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.policy.schema import Policy, Statistics
 from mfarm_gate.gate.remedy.record import Offsets, Remedy, Training
 from mfarm_gate.gate.scoring.job import ScoringFacts
-from mfarm_gate.gate.terms import UNSPECIFIED, VERDICTS, CellKey, Variation, Verdict
+from mfarm_gate.gate.terms import VERDICTS, CellKey, Variation, Verdict
 from mfarm_gate.gate.validation.result import CheckResult, Validation
 
 TOO_NEW = "the release that audited it did not measure that"
@@ -120,53 +120,6 @@ class ComparisonPart(_Part):
     version: str | None
     runs: tuple[str, ...]
     """The signed audits that its figures came from."""
-
-
-class FindingPart(_Part):
-    """One rule, applied to one cell."""
-
-    benchmark: str = UNSPECIFIED
-    tier: str = UNSPECIFIED
-    quantization: str = UNSPECIFIED
-    rule: str
-    metric: str = ""
-    value: int | float | None = None
-    """Null where the metric is undefined."""
-    min: float | None = None
-    """The lower bound. For a relative rule, what its margin comes to in this cell."""
-    max: float | None = None
-    """The upper bound, likewise."""
-    status: Status
-    worst_group: str | None = None
-    """The group that is worst off. Null where all are alike."""
-    asks: str = ""
-    """The bound in words."""
-    message: str = ""
-    """The finding in sentences."""
-    remark: str = ""
-    """On its waiver."""
-    baseline: int | float | None = None
-    """The figure that a relative rule compares with."""
-    measured: bool = True
-    """False where `value`, or the figure to compare with, is undefined."""
-    tested: bool = False
-    """True where the policy's `confidence` covers it, so that `lower` and `upper` decided it, and not `value`."""
-    lower: float | None = None
-    """The least that a tested rate is shown to be, among all such patients."""
-    upper: float | None = None
-    """The most, likewise. Null for a ratio on which the cases put no ceiling."""
-    more_cases: int | None = None
-    """About how many more cases would settle an inconclusive finding. Null if 100 times as many would not."""
-    few_patients: int | None = None
-    """The number of patients, where an inconclusive finding lacks patients rather than cases."""
-    marks: str = ""
-    """For mFARM's scores: † if rounding noise may have raised it, and * if it is from only some of the cases."""
-    attribute: str | None = None
-    """The attribute whose figures were judged, or which accounts for the difference between crossed groups."""
-    attribute_value: str | None = None
-    """Its value that is worst off."""
-    stands_out: bool = False
-    """True if that value, or else `worst_group`, differs from another by more than noise. Only then is it named."""
 
 
 class CellPart(_Part):
@@ -296,7 +249,7 @@ class StoredAudit(BaseModel):
     """For each alias that a rule compares with, who held it."""
     predictions_digest: str | None = None
     """The digest of predictions.parquet. Null if there is none, or if gate.yaml keeps it out of MLflow."""
-    findings: list[FindingPart]
+    findings: list[Finding]
     """One for each rule and cell."""
     cells: list[_Cell]
     """The figures of each benchmark, tier and quantization."""
@@ -426,7 +379,7 @@ class Audit:
                     for alias, holder in self.holders.items()
                 },
                 "predictions_digest": self.predictions_digest,
-                "findings": [finding.key._asdict() | asdict(finding) for finding in decision.findings],
+                "findings": decision.findings,
                 "cells": self.cells,
                 "validation": [validation_results(validation) for validation in self.validations],
                 "scoring": self.scoring,

@@ -33,9 +33,9 @@ class Result:
         """A row for each rule and cell, with its `status`, `value`, bounds and `message`."""
         import pandas as pd
 
-        from mfarm_gate.gate.record import FindingPart
+        from mfarm_gate.gate.policy.finding import Finding
 
-        findings = pd.DataFrame(json.loads(self._audit_json)["findings"], columns=list(FindingPart.model_fields))
+        findings = pd.DataFrame(json.loads(self._audit_json)["findings"], columns=list(Finding.model_fields))
         return findings.astype(
             dict.fromkeys(["value", "min", "max", "baseline", "lower", "upper", "more_cases"], float)
         )

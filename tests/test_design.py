@@ -16,11 +16,11 @@ from tests.support import cells
 def test_a_status_that_nobody_listed_never_approves_or_shows_as_a_pass(tmp_path, monkeypatch):
     cells.table(*cells.accurate(40)).to_csv(tmp_path / "p.csv", index=False)
     approved, find = run_check(tmp_path / "p.csv", "paper"), judge.find
-    monkeypatch.setattr(judge, "find", lambda *args: replace(find(*args), status="postponed"))
+    monkeypatch.setattr(judge, "find", lambda *args: find(*args).model_copy(update={"status": "postponed"}))
     result = run_check(tmp_path / "p.csv", "paper", tmp_path / "out")
     assert (approved.exit_code, result.exit_code) == (0, 3) and "unknown status 'postponed'" in result.reason
 
-    findings = tuple(replace(finding, status="postponed") for finding in approved.decision.findings)
+    findings = tuple(finding.model_copy(update={"status": "postponed"}) for finding in approved.decision.findings)
     shown = replace(approved, decision=replace(approved.decision, findings=findings))
     assert 'failures="2"' in to_junit(shown) and grids(shown)[0].rows["high"][0].status == "fails 2 rules"
 

@@ -76,13 +76,13 @@ def with_confidence(finding: Finding, rule: Rule, cell: CellFigures, other: Cell
     is_covered = is_rate_rule(rule) and not _misses_other_bound(finding) and not _is_absent(finding)
     if is_covered and finding.value is not None and rule.metric not in cell.harm_counts:
         # An earlier release stored no counts to test, so nothing is shown to hold.
-        finding = replace(finding, status=unsettled) if finding.status == "pass" else finding
+        finding = finding.changed(status=unsettled) if finding.status == "pass" else finding
     elif is_covered:
-        finding = replace(finding, status=_rate_status(finding, rule, cell, levels) or unsettled, tested=True)
+        finding = finding.changed(status=_rate_status(finding, rule, cell, levels) or unsettled, tested=True)
     if (cell.partial or other.partial) and not _stands_early(finding, rule, cell):
         message = f"{finding.message} Only some of the cases were scored, so this is not settled."
         # The bounds of a test that it passed would seem to contradict the status.
-        return replace(finding, status=unsettled, message=message, tested=finding.tested and finding.status != "pass")
+        return finding.changed(status=unsettled, message=message, tested=finding.tested and finding.status != "pass")
     return finding
 
 
@@ -94,17 +94,17 @@ def with_bounds(finding: Finding, cell: CellFigures, levels: Levels) -> Finding:
     least = test.lowest(counts, levels.to_break(cell.round))
     most = test.highest(counts, levels.to_hold(cell.round))
     lower, upper = sorted([_as_figure(finding.metric, least), _as_figure(finding.metric, most)])
-    finding = replace(finding, lower=lower, upper=upper if math.isfinite(upper) else None)
+    finding = finding.changed(lower=lower, upper=upper if math.isfinite(upper) else None)
     sentences = [finding.message, finding.certainty()]
     if finding.status == "inconclusive" and not cell.partial:
-        finding = replace(finding, more_cases=more_cases(finding, cell, levels))
+        finding = finding.changed(more_cases=more_cases(finding, cell, levels))
         if min(counts.design_effect) >= _MANY_CASES_EACH and not cell.pooled:
-            finding = replace(finding, few_patients=int(cell.metrics["patients"] or 0))
+            finding = finding.changed(few_patients=int(cell.metrics["patients"] or 0))
         if cell.observed and counts.cases_each:
             cases, name = min(zip(counts.cases_each, cell.groups, strict=True))
             sentences.append(f"The smallest group is {name}, with {cases:,.0f} of the cases that this rate is among.")
         sentences.append(finding.advice)
-    return replace(finding, message=" ".join(sentences))
+    return finding.changed(message=" ".join(sentences))
 
 
 def more_cases(finding: Finding, cell: CellFigures, levels: Levels, power: float = POWER) -> int | None:

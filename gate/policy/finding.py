@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict
 
 from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import CellFigures
 from mfarm_gate.gate.metrics.mfarm import ZERO
 from mfarm_gate.gate.policy.schema import Rule, Than
-from mfarm_gate.gate.terms import CellKey
+from mfarm_gate.gate.terms import UNSPECIFIED, CellKey
 from mfarm_gate.gate.text import capitalized, counted
 
 # An attribute accounts for a difference if it alone makes this share of it, and no other makes half.
@@ -88,32 +90,60 @@ def accounting_attribute(metric: str, cell: CellFigures) -> str | None:
     return first if spreads[first] >= _MOST * whole and spreads[second] < whole / 2 else None
 
 
-@dataclass(frozen=True)
-class Finding:
-    """What one rule found in one cell."""
+class Finding(BaseModel):
+    """One rule, applied to one cell."""
 
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    benchmark: str = UNSPECIFIED
+    tier: str = UNSPECIFIED
+    quantization: str = UNSPECIFIED
     rule: str
-    metric: str
-    key: CellKey
-    value: float | None
-    min: float | None  # for a relative rule, what its margin comes to in this cell
-    max: float | None
+    metric: str = ""
+    value: int | float | None = None
+    """Null where the metric is undefined."""
+    min: float | None = None
+    """The lower bound. For a relative rule, what its margin comes to in this cell."""
+    max: float | None = None
+    """The upper bound, likewise."""
     status: Status
-    worst_group: str | None  # the first, where several tie; None where all are alike
-    asks: str  # completes "the policy asks for ..."
+    worst_group: str | None = None
+    """The group that is worst off. Null where all are alike."""
+    asks: str = ""
+    """The bound in words."""
     message: str = ""
-    remark: str = ""  # on its waiver; `message` ends with it
-    baseline: float | None = None  # the figure that a relative rule compares with
-    measured: bool = True  # false where that figure, or `value`, is undefined
-    tested: bool = False  # its status comes from a test at the policy's confidence, and not from `value` alone
-    lower: float | None = None  # of a tested finding: the bounds on the rate among all such patients
+    """The finding in sentences."""
+    remark: str = ""
+    """On its waiver."""
+    baseline: int | float | None = None
+    """The figure that a relative rule compares with."""
+    measured: bool = True
+    """False where `value`, or the figure to compare with, is undefined."""
+    tested: bool = False
+    """True where the policy's `confidence` covers it, so that `lower` and `upper` decided it, and not `value`."""
+    lower: float | None = None
+    """The least that a tested rate is shown to be, among all such patients."""
     upper: float | None = None
-    more_cases: int | None = None  # about how many would settle an inconclusive one
-    few_patients: int | None = None  # their number, where an inconclusive one lacks patients rather than cases
-    marks: str = ""  # signs that follow the value, as in gate/explain/marks.py
-    attribute: str | None = None  # whose figures were judged, or which accounts for the groups' difference
-    attribute_value: str | None = None  # its value that is worst off
-    stands_out: bool = False  # that value, or else `worst_group`, differs by more than noise. Only then is it named
+    """The most, likewise. Null for a ratio on which the cases put no ceiling."""
+    more_cases: int | None = None
+    """About how many more cases would settle an inconclusive finding. Null if 100 times as many would not."""
+    few_patients: int | None = None
+    """The number of patients, where an inconclusive finding lacks patients rather than cases."""
+    marks: str = ""
+    """For mFARM's scores: † if rounding noise may have raised it, and * if it is from only some of the cases."""
+    attribute: str | None = None
+    """The attribute whose figures were judged, or which accounts for the difference between crossed groups."""
+    attribute_value: str | None = None
+    """Its value that is worst off."""
+    stands_out: bool = False
+    """True if that value, or else `worst_group`, differs from another by more than noise. Only then is it named."""
+
+    @property
+    def key(self) -> CellKey:
+        return CellKey(self.benchmark, self.tier, self.quantization)
+
+    def changed(self, **fields: object) -> Self:
+        return self.model_copy(update=fields)
 
     @property
     def shortfall(self) -> float:
@@ -194,31 +224,43 @@ def find(
     value = cell.metrics[rule.metric]
     unmet: Status = "warn" if rule.severity == "warn" else "fail"
     group, detail = (None, "") if value is None else METRICS[rule.metric].explanation.worst_off(cell)
-    found = Finding(rule.name, rule.metric, key, value, rule.min, rule.max, unmet, group, rule.threshold)
-    found = replace(found, marks=marks(rule.metric, cell))
+    found = Finding(
+        benchmark=key.benchmark,
+        tier=key.tier,
+        quantization=key.quantization,
+        rule=rule.name,
+        metric=rule.metric,
+        value=value,
+        min=rule.min,
+        max=rule.max,
+        status=unmet,
+        worst_group=group,
+        asks=rule.threshold,
+    )
+    found = found.changed(marks=marks(rule.metric, cell))
     words = METRICS[rule.metric].words
     if attribute:
-        found, words = replace(found, attribute=attribute, attribute_value=group), f"by {attribute}, {words}"
+        found, words = found.changed(attribute=attribute, attribute_value=group), f"by {attribute}, {words}"
     elif value is not None and (source := accounting_attribute(rule.metric, cell)):
         worst_value, detail = METRICS[rule.metric].explanation.worst_off(cell.attributes[source])
-        found = replace(found, attribute=source, attribute_value=worst_value)
+        found = found.changed(attribute=source, attribute_value=worst_value)
         detail = f"The difference comes from {source}. {detail}"
     if value is not None and (found.attribute_value or group):
         figures = cell.attributes[found.attribute] if found.attribute and not attribute else cell
         explanation = METRICS[rule.metric].explanation
-        found = replace(found, stands_out=explanation.stands_out(figures))
+        found = found.changed(stands_out=bool(explanation.stands_out(figures)))
         if not found.stands_out:
             detail = capitalized(explanation.unnamed(cell, value))
     if value is None:
-        found = replace(found, measured=False)
+        found = found.changed(measured=False)
     elif rule.than:
         found, asks = _compared(found, rule, rule.than, cells, context)
-        found = replace(found, asks=asks)
+        found = found.changed(asks=asks)
     if (found.min, found.max) != (None, None) and found.shortfall <= ZERO:
-        found = replace(found, status="pass")
+        found = found.changed(status="pass")
     because = f", because {cell.undefined[rule.metric]}" if value is None else ""
     message = f"{words} is {found.marked}{because}; the policy asks for {found.asks}. {detail}"
-    return replace(found, message=capitalized(message).rstrip())
+    return found.changed(message=capitalized(message).rstrip())
 
 
 def _compared(
@@ -229,24 +271,24 @@ def _compared(
     if than.alias:
         holder = context.holders.get(than.alias, Holder("unknown"))
         if holder.state == "itself":
-            return replace(found, status="pass"), f"{asks}, which is this very version"
+            return found.changed(status="pass"), f"{asks}, which is this very version"
         if holder.state == "nobody" or (holder.stands_in and than.if_none == "block"):
-            outcome = replace(found, status="pass") if than.if_none == "pass" else found
+            outcome = found.changed(status="pass") if than.if_none == "pass" else found
             return outcome, f"{asks}. There is none yet, and for that the policy says '{than.if_none}'"
         if found.key not in holder.cells:
-            return replace(found, measured=False), f"{asks}, which cannot be told, because {holder.problem}"
+            return found.changed(measured=False), f"{asks}, which cannot be told, because {holder.problem}"
         cells, who = holder.cells, f" ({holder.version})"
         if holder.stands_in:
             who = f" (in its place, the last approved version, {holder.version})"
     other = cells[than.counterpart(found.key)]
     baseline = other.metrics[rule.metric]
     if baseline is None:
-        return replace(found, measured=False), f"{asks}{who}, where it is undefined: {other.undefined[rule.metric]}"
+        return found.changed(measured=False), f"{asks}{who}, where it is undefined: {other.undefined[rule.metric]}"
     margin = rule.max_worse or 0.0
     if METRICS[rule.metric].bound == "min":
-        found = replace(found, baseline=baseline, min=baseline - margin)
+        found = found.changed(baseline=baseline, min=baseline - margin)
     else:
-        found = replace(found, baseline=baseline, max=baseline + margin)
+        found = found.changed(baseline=baseline, max=baseline + margin)
     return found, f"{asks}{who}, where it is {found.baseline_shown}"
 
 

@@ -1,7 +1,7 @@
 """Turns findings into a verdict. This is the only place that says `approved`."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from mfarm_gate.gate.errors import AuditError
@@ -63,8 +63,8 @@ def _after_waiver(finding: Finding, policy: Policy, context: Context) -> Finding
     elif not finding.measured:  # a committee can accept a shortfall only if it is known
         remark = "Its waiver cannot cover a figure that is undefined."
     else:
-        finding, remark = replace(finding, status="waived"), str(waiver)
-    return replace(finding, remark=remark, message=f"{finding.message} {remark}")
+        finding, remark = finding.changed(status="waived"), str(waiver)
+    return finding.changed(remark=remark, message=f"{finding.message} {remark}")
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,7 @@ def nearness(finding: Finding) -> float:
     if finding.status != "pass" or finding.lower is None or finding.upper is None:
         return finding.shortfall
     deciding = finding.lower if METRICS[finding.metric].bound == "min" else finding.upper
-    return replace(finding, value=deciding).shortfall
+    return finding.model_copy(update={"value": deciding}).shortfall
 
 
 def confidence_claim(audit: Audit) -> str:

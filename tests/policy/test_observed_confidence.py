@@ -1,7 +1,7 @@
 """A policy's `confidence` on observed groups and on ratios, with a quick form of `bench/verdicts.py observed`."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -92,7 +92,7 @@ def test_a_ratio_is_tested_against_its_reference():
     assert [judged(replace(cell, reference=name), RATIO).verdict for name in (None, "A")] == ["blocked", "approved"]
     (finding,) = judged(groups(False, A=(1, 40), B=(1, 40)), RATIO).findings
     assert (finding.status, finding.lower, finding.upper) == ("inconclusive", 1, None)
-    json.dumps(asdict(finding), allow_nan=False)
+    json.dumps(finding.model_dump(), allow_nan=False)
 
 
 @pytest.mark.parametrize(

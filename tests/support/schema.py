@@ -11,7 +11,7 @@ def text():
     # The model has defaults for the sake of programs that build one. Required is what every release has written.
     first = json.loads((Path(__file__).parents[1] / "fixtures/format-1/audit.json").read_text())
     schema["required"] = list(first)
-    schema["$defs"]["FindingPart"]["required"] = list(first["findings"][0])
+    schema["$defs"]["Finding"]["required"] = list(first["findings"][0])
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema, indent=1) + "\n"
 
 

@@ -11,7 +11,8 @@ from mfarm_gate.gate.explain.problems import is_about_fairness
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
 from mfarm_gate.gate.metrics.figures import CellFigures
 from mfarm_gate.gate.policy.cautions import GUESSING
-from mfarm_gate.gate.record import FindingPart, StoredAudit
+from mfarm_gate.gate.policy.finding import Finding
+from mfarm_gate.gate.record import StoredAudit
 from mfarm_gate.gate.report.sections import non_answer_tables
 from mfarm_gate.gate.signing.statement import Statement
 from mfarm_gate.gate.text import capitalized, counted
@@ -181,15 +182,15 @@ class Facts:
         return any(benchmark.synthetic for benchmark in self.audit.benchmarks)
 
 
-def is_on_fairness(finding: FindingPart) -> bool:
+def is_on_fairness(finding: Finding) -> bool:
     """Tells if a finding compares groups. Low sensitivity does so where one group stands out."""
     return is_about_fairness(finding.metric) or (finding.metric == "tpr_worst" and finding.stands_out)
 
 
-def worst_unmet(findings: Iterable[FindingPart]) -> list[FindingPart]:
+def worst_unmet(findings: Iterable[Finding]) -> list[Finding]:
     """Picks, for each rule that is not met, the finding that misses it by most."""
 
-    def badness(finding: FindingPart) -> tuple[bool, float]:
+    def badness(finding: Finding) -> tuple[bool, float]:
         if finding.value is None:
             return finding.status == "fail", math.inf
         return finding.status == "fail", finding.value * (-1 if METRICS[finding.metric].bound == "min" else 1)

@@ -22,7 +22,7 @@ from mfarm_gate.gate.policy.load import shipped_policies
 from mfarm_gate.gate.registry.runs import Recorder
 from mfarm_gate.gate.signing.keys import signing_key
 from mfarm_gate.gate.signing.statement import Version
-from mfarm_gate.pipelines.audit.publish import VersionDestination
+from mfarm_gate.pipelines.audit.publish import VersionDestination, read_terms
 from mfarm_gate.pipelines.audit.request import AuditRequest, plan_audit
 from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
 from mfarm_gate.pipelines.build.funnel import Sampling
@@ -54,7 +54,8 @@ def fill(folder, client):
     uploaded = client.get_model_version(version.name, "1").run_id
     for _ in range(AUDITS - 1):
         another = Version.of(client.create_model_version(version.name, version.source, uploaded))
-        VersionDestination(planned, Recorder.start(another), folder).publish(evidence, audit.decision)
+        destination = VersionDestination(planned, Recorder.start(another), folder, read_terms(planned, another))
+        destination.publish(evidence, audit.decision)
 
 
 def main():

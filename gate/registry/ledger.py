@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -168,7 +168,7 @@ class Ledger:
     @classmethod
     def read(cls, version: Version, keys: Sequence[Ed25519PublicKey]) -> "Ledger":
         """Asks MLflow for the version's ledger as it is now."""
-        return cls(version, keys, tags_of(version), read_envelopes)
+        return cls(version, keys, tags_of(version), cache(read_envelopes))
 
     @classmethod
     def of(

@@ -48,8 +48,7 @@ def show_verdict(
     reason: str,
     tags: Mapping[str, str | None] | None = None,
     summary: Summary | None = None,
-    *,
-    _headline: str = "",
+    headline: str = "",
 ) -> None:
     """Shows a verdict on a version's page. Its description then begins with the verdict.
 
@@ -61,7 +60,7 @@ def show_verdict(
         entity = entity_of(version)
         changes = {name: value for name, value in wanted.items() if entity.tags.get(name) != _as_stored(value)}
         before = entity.description or ""
-        description = _with_block(before, _headline or f"{verdict.capitalize()}.", summary)
+        description = _with_block(before, headline or f"{verdict.capitalize()}.", summary)
         if not changes and description == before and entity.tags.get("gate_verdict") == verdict:
             return
         if "gate_run_id" in changes:  # another audit's verdict must not stand beside this one's tags

@@ -115,18 +115,18 @@ class Recorder:
             self.client.log_artifacts(self.run_id, str(files))
         self._log_datasets(audit)
 
-    def finish(self, audit: Audit, summary: Summary | None = None, *, _headline: str = "") -> None:
+    def finish(self, audit: Audit, summary: Summary | None = None, headline: str = "") -> None:
         """Ends the run, and shows the verdict on the version, even if the run was deleted."""
         verdict, failure = audit.decision.verdict, None
         try:
-            self._end(audit)
+            self.end(audit)
         except Unreachable:
             raise
         except AuditError as error:
             failure = error
         shown = {"gate_run_id": self.run_id, "gate_policy": audit.policy.title} | _scores(audit)
         brief = brief_summary(verdict, audit.policy.title, report_link(self.experiment, self.run_id))
-        show_verdict(self.version, verdict, audit.reason, shown, summary or brief, _headline=_headline)
+        show_verdict(self.version, verdict, audit.reason, shown, summary or brief, headline)
         if failure:
             raise failure
 
@@ -134,9 +134,9 @@ class Recorder:
         """Ends the run of an audit that a block or a revocation forbade, so that no watcher asks for it again."""
         with mlflow_errors("tag the audit's run"):
             self.client.set_tag(self.run_id, REFUSED, "true")
-        self._end(audit)
+        self.end(audit)
 
-    def _end(self, audit: Audit) -> None:
+    def end(self, audit: Audit) -> None:
         """Ends the run with its verdict."""
         with mlflow_errors("tag the audit's run"):
             tags = [RunTag("gate_verdict", audit.decision.verdict), RunTag("gate_reason", shortened(audit.reason))]

@@ -1,26 +1,16 @@
-"""Where a verdict goes: to a folder alone, or to a registered version, where it is stored, signed and shown.
-
-The stages are: evidence stored, signed, alias settled, shown, copied to --out. MLflow has no transactions, so the
-signature is the point of no return. A failure before it makes the audit an `error`. After it, the verdict and the exit
-code stand, and the operator is told what is missing:
-
-- If MLflow is down, or the audit is stopped or killed, the run stays open. `pipelines/promotion/recover.py` later shows
-  the verdict, and moves the alias of a model that gate.yaml governs.
-- If MLflow is up but refuses the alias, the audit goes on to show its verdict. Nothing tries that alias again, so the
-  operator is told to run `promote`.
-"""
+"""Where a verdict goes: to a folder alone, or to a registered version, where it is stored, signed and shown."""
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
-from mfarm_gate.gate.candidate.stage import Candidate, require_unchanged
-from mfarm_gate.gate.candidate.target import fetch_again, fetch_settings_again
+from mfarm_gate.gate.candidate.approved import require_still_registered
+from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.candidate.weights import StagedModel
 from mfarm_gate.gate.errors import GateError, Unreachable, describe
 from mfarm_gate.gate.explain.diagnosis import headline
@@ -36,46 +26,30 @@ from mfarm_gate.gate.registry.versions import tag_version, tags_of
 from mfarm_gate.gate.report.files import Record
 from mfarm_gate.gate.report.markdown import to_markdown
 from mfarm_gate.gate.signing.statement import EndpointApproval, Identity, Statement, Version
+from mfarm_gate.gate.terms import VERDICTS
 from mfarm_gate.gate.workfolder import lease
+from mfarm_gate.pipelines.audit.actions import Actions, Key, Terms, actions_for
 from mfarm_gate.pipelines.audit.clearance import Clearance, Refused, as_blocked, clear, draft_approval, lasting_failures
 from mfarm_gate.pipelines.audit.earlier_objections import with_identities
+from mfarm_gate.pipelines.audit.earlier_verdicts import EarlierVerdicts
 from mfarm_gate.pipelines.audit.evidence import Evidence, failed
 from mfarm_gate.pipelines.audit.request import PlannedAudit
-from mfarm_gate.pipelines.audit.terms import Terms
 from mfarm_gate.pipelines.promotion.aliases import held_aliases, promote_advice, settle_aliases
 from mfarm_gate.pipelines.promotion.approvals import show_on_twins
 from mfarm_gate.pipelines.promotion.recover import recover
 
-Stage = Literal["stored", "signed", "alias settled", "shown", "copied"]
 _LOST_BLOCK = "It falls short of the policy, but that may not be on record. An earlier approval may still hold."
 _UNSURE = "The signed verdict may have been stored; `mfarm-gate verify` will tell."
 _STOPPED = "The audit was stopped before it finished."  # its verdict stands, so it need not run again
-_LEFT = "{}, so the version's page keeps the verdict that counts."
 _LATER = "If its tag still says 'running', the next audit or the watcher clears that."
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """How far the publishing of a verdict got."""
-
-    record: Record  # with the verdict that stands
-    stages: tuple[Stage, ...] = ()  # those that were completed
-    actions: tuple[str, ...] = ()  # what the operator is told of them
-    superseded: bool = False  # MLflow holds an earlier record of this audit, whose verdict does not stand
-
-    @property
-    def decision(self) -> Decision:
-        return self.record.audit.decision
-
-    def after(self, stage: Stage, *actions: str) -> "Receipt":
-        return replace(self, stages=(*self.stages, stage)).saying(*actions)
-
-    def saying(self, *actions: str) -> "Receipt":
-        return replace(self, actions=(*self.actions, *actions))
+    audit: Audit
 
     def as_audit(self) -> Audit:
-        signed = "signed" in self.stages and not self.superseded
-        return replace(self.record.audit, signed=signed, actions=list(self.actions))
+        return self.audit
 
 
 class Destination(Protocol):
@@ -85,11 +59,11 @@ class Destination(Protocol):
     def admit(self, model: StagedModel) -> None:
         """Raises `Refused` if an earlier block or revocation holds for the model."""
 
-    def confirm(self, candidate: Candidate, decision: Decision) -> None:
+    def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
         """Raises if something that an approval rests on has changed since the audit began."""
 
     def publish(self, evidence: Evidence, decision: Decision) -> Receipt:
-        """Records the verdict. A failure is told in the receipt."""
+        """Records the verdict, and returns the audit as it then stands. A failure is told in that."""
 
 
 @dataclass(frozen=True)
@@ -104,53 +78,60 @@ class FolderDestination:
     def admit(self, model: StagedModel) -> None:
         """Admits any: it can lift nothing."""
 
-    def confirm(self, candidate: Candidate, decision: Decision) -> None:
+    def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
         """Checks nothing: no approval is recorded."""
 
     def publish(self, evidence: Evidence, decision: Decision) -> Receipt:
         if self.out is None:
-            return Receipt(Record.of(evidence.as_audit(decision), None))
+            return Receipt(Record.of(evidence.as_audit(decision), None).audit)
         try:
             record = Record.of(evidence.as_audit(decision), evidence.predictions)
             record.write(self.out)
         except (Exception, KeyboardInterrupt) as error:
-            return Receipt(Record.of(evidence.as_audit(failed(error, after=decision)), None))
-        return Receipt(record).after("copied")
+            return Receipt(Record.of(evidence.as_audit(failed(error, after=decision)), None).audit)
+        return Receipt(record.audit)
 
 
 @contextmanager
 def open_version(planned: PlannedAudit, version: Version, work: Path) -> Iterator["VersionDestination"]:
     """Clears up after killed audits, and starts this one's run."""
-    config = planned.request.config
+    config, plan = planned.request.config, planned.plan
     recover(lambda name: name == version.name or config.governs(name), config, planned.request.keys)
     with unless_refused():  # an earlier release kept no copies, and a killed audit may not have
-        keep(version.name, passes_without_holder(planned.plan.policy))
-    plan = planned.plan
+        keep(version.name, passes_without_holder(plan.policy))
+    terms = read_terms(planned, version)
     recorder = Recorder.start(version, lease(work), plan.policy.digest if plan.governing else "")
     with beating(recorder.run_id):
-        yield VersionDestination(planned, recorder, work)
+        yield VersionDestination(planned, recorder, work, terms)
+
+
+def read_terms(planned: PlannedAudit, version: Version) -> Terms:
+    """Compares an audit with the keys and the policy that gate.yaml names, as their files read now."""
+    request, plan = planned.request, planned.plan
+    key: Key = "trusted" if request.can_sign else "untrusted" if request.key else "missing"
+    governance = request.config.governance(version.name)
+    if governance is None:
+        return Terms(key, not plan.governing, "ungoverned")
+    return Terms(key, not plan.governing, "governing" if governance.policy.digest == plan.policy.digest else "other")
 
 
 class VersionDestination:
-    def __init__(self, planned: PlannedAudit, recorder: Recorder, work: Path) -> None:
-        self._planned, self._recorder, self._work = planned, recorder, work
-        self._request, self._version = planned.request, recorder.version
-        self._terms = Terms(planned, recorder.version)
-        self._uploads_predictions = self._request.config.settings.upload_predictions
+    """A registered version under audit, and the audit's run."""
+
+    def __init__(self, planned: PlannedAudit, recorder: Recorder, work: Path, terms: Terms) -> None:
+        self._planned, self._recorder, self._work, self._terms = planned, recorder, work, terms
+        self._version = recorder.version
         self._clearance = Clearance(draft_approval(planned, self._version))
         self._refusal: Refused | None = None
         self._earlier_tags: dict[str, str] = {}
 
     def begin(self) -> None:
-        self._earlier_tags = tags_of(self._version)
-        if not self._terms.leaves_page(self._recorder.run_id):
-            self._show_running()
-        if self._request.can_sign and not self._terms.is_trial:  # before the candidate's own files fill the disk
-            known = with_identities(self._planned.known, self._version.name, self._request)
-            self._planned = replace(self._planned, known=known)
-
-    def _show_running(self) -> None:
-        show_running(self._version, self._recorder.run_id, self._planned.plan.policy.title)
+        planned, version, run_id = self._planned, self._version, self._recorder.run_id
+        self._earlier_tags = tags_of(version)
+        if self._terms.can_approve or not EarlierVerdicts(planned, version, self._terms).outrank(run_id):
+            show_running(version, run_id, planned.plan.policy.title)
+        if self._terms.can_approve:  # before the candidate's own files fill the disk
+            self._planned = replace(planned, known=with_identities(planned.known, version.name, planned.request))
 
     def admit(self, model: StagedModel) -> None:
         try:
@@ -159,143 +140,191 @@ class VersionDestination:
             self._refusal = refusal
             raise
 
-    def confirm(self, candidate: Candidate, decision: Decision) -> None:
-        """Checks that the version's files, its policy and its ledger are still those that an approval rests on."""
+    def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
         if decision.verdict == "approved":
-            if candidate.endpoint:
-                present = fetch_settings_again(self._version)
-            else:
-                present = fetch_again(self._version, self._request.config)
-            require_unchanged(candidate, present.files, present.unscored)
+            require_still_registered(self._version, candidate, self._planned.request.config)
             self._planned.require_approvable(self._clearance.approval)
 
     def publish(self, evidence: Evidence, decision: Decision) -> Receipt:
-        evidence = replace(evidence, run_id=self._recorder.run_id, notes=(*self._clearance.notes, *evidence.notes))
-        receipt = self._store_and_sign(evidence, self._clearance.applied_to(decision))
-        if receipt.decision.failure is Unreachable:  # each further call would wait for the server too
-            receipt = receipt.saying(f"What was scored is kept. {_LATER}")
-        else:
-            receipt = self._settle_and_show(evidence, receipt)
-        return self._copy(receipt)
+        publication = Publication(
+            planned=self._planned,
+            recorder=self._recorder,
+            folder=self._work / "record",
+            terms=self._terms,
+            draft=self._clearance.approval,
+            refusal=self._refusal,
+            earlier_tags=self._earlier_tags,
+            evidence=replace(evidence, run_id=self._recorder.run_id, notes=(*self._clearance.notes, *evidence.notes)),
+        )
+        return Receipt(publication.publish(self._clearance.applied_to(decision)))
 
-    def _store_and_sign(self, evidence: Evidence, decision: Decision) -> Receipt:
-        """Puts the verdict on record. Any failure here makes the audit an `error`."""
-        if decision.failure is Unreachable:  # MLflow went down in an earlier step, so nothing can be stored
-            return Receipt(self._record(evidence, decision))
+
+@dataclass
+class Publication:
+    """Carries out the `Actions` for one verdict, in seven steps.
+
+    MLflow has no transactions, so the signature, in step 2, is the point of no return.
+
+    - A failure before it makes the verdict `error`. Nothing is signed, and no alias moves.
+    - A failure after it leaves the verdict and the exit code as they are, and the operator is told what is missing. If
+      MLflow is down, or the audit is stopped or killed, the run stays open: `recover` later shows the verdict, and
+      moves the alias of a model that gate.yaml governs. If MLflow is up but refuses the alias, the audit goes on to
+      show its verdict. Nothing tries that alias again, so the operator is told to run `promote`.
+    """
+
+    planned: PlannedAudit
+    recorder: Recorder
+    folder: Path  # from which the record is uploaded
+    terms: Terms
+    draft: Statement  # of the approval, from before the scoring
+    refusal: Refused | None  # if an earlier block or revocation forbade the audit
+    earlier_tags: Mapping[str, str]  # the version's, as the audit began
+    evidence: Evidence
+
+    _record: Record = field(init=False)  # with the verdict that stands
+    _is_signed: bool = False
+    _is_superseded: bool = False  # MLflow holds an earlier record of this audit, whose verdict does not stand
+    _messages: list[str] = field(default_factory=list)  # for the operator
+
+    def publish(self, decision: Decision) -> Audit:
+        """Returns the audit with the verdict that stands. Once MLflow is down, it is asked nothing more."""
+        if decision.failure is Unreachable:
+            self._record = self._serialise(self.evidence, decision)
+        else:
+            self._store_and_sign(decision)
+        if self._decision.failure is Unreachable:
+            self._messages.append(f"What was scored is kept. {_LATER}")
+        else:
+            self._settle_and_show()
+        # 7. Copy the record to --out. That comes last, so that it never claims a verdict that the registry lacks.
+        if out := self.planned.request.out:
+            self._copy(out)
+        return replace(self._record.audit, signed=self._is_signed and not self._is_superseded, actions=self._messages)
+
+    def _store_and_sign(self, decision: Decision) -> None:
+        """Puts the verdict on record. Any failure here makes it `error`."""
         try:
-            receipt = self._store(evidence, decision)
-            signature = self._sign(receipt.record)
+            if VERDICTS[decision.verdict].is_signed:  # a key or the policy may have changed during the scoring
+                self.terms = read_terms(self.planned, self._version)
+            # 1. Store the record in the run.
+            self._store(decision)
+            if not self._actions.sign:
+                return
+            # 2. Sign its very bytes. An approval is refused if a block or a revocation has come meanwhile.
+            signature = self._sign()
         except (Exception, KeyboardInterrupt) as error:
-            return self._store_failure(_unrecorded(evidence, decision), failed(error, after=decision))
-        if signature is None:
-            return receipt
+            self._store_failure(decision, error)
+            return
         try:
-            if self._terms.is_trial and self._terms.withdraws(decision):
+            if self._actions.binds and self.terms.is_trial:
                 with unless_refused():  # so that `recover` shows this block, should the audit be killed
-                    self._show_running()
+                    show_running(self._version, self.recorder.run_id, self.planned.plan.policy.title)
             Ledger.append(signature)
         except (Exception, KeyboardInterrupt) as error:
             # Perhaps only the reply was lost, so the files that the signature names must stay as they are.
             failure = replace(failed(error), reason=f"{describe(error)} {_UNSURE}")
-            return Receipt(self._record(_unrecorded(evidence, decision), failure), receipt.stages, superseded=True)
-        return receipt.after("signed")
+            self._supersede(_with_lost_block(self.evidence, decision), failure)
+            self._messages.clear()  # one may say that the block holds
+        else:
+            self._is_signed = True
 
-    def _settle_and_show(self, evidence: Evidence, receipt: Receipt) -> Receipt:
+    def _settle_and_show(self) -> None:
         """Moves the alias and writes the version's page. A failure here leaves the verdict as it is."""
+        policy, is_alias_settled = self.planned.plan.policy, False
         try:
-            receipt = self._spread(receipt)
-            if disputed := self._disputed(evidence, receipt):
-                receipt = disputed
-            if self._terms.settles_aliases(receipt.decision):
-                actions = settle_aliases(self._version, receipt.decision.verdict, evidence.policy)
-                receipt = receipt.after("alias settled", *actions)
-            receipt = self._show(receipt)
-            # A revocation may have come while the page was written, and the page must not hide it.
-            if disputed := self._disputed(evidence, receipt):
-                receipt = disputed
-                receipt = self._show(receipt)
-                receipt = receipt.saying(*held_aliases(self._version, evidence.policy))
+            # 3. Keep copies of a verdict that must outlive its version.
+            if self._is_signed:
+                self._keep_copies()
+            # 4. Move the alias, unless something has just ended the approval.
+            self._withdraw_if_disputed()
+            if self._actions.alias:
+                self._messages += settle_aliases(self._version, self._decision.verdict, policy)
+            is_alias_settled = True
+            # 5. End the run, and show the verdict on the version's page.
+            self._show()
+            # 6. Look once more. A revocation may have come while the page was written, and the page must not hide it.
+            if self._withdraw_if_disputed():
+                self._show()
+                self._messages += held_aliases(self._version, policy)
         except (Exception, KeyboardInterrupt) as error:
             cause = _STOPPED if isinstance(error, KeyboardInterrupt) else describe(error)
-            receipt = receipt.saying(f"The version's page may not show this verdict. {cause} {_LATER}")
-            return receipt.saying(*self._unmoved_alias(receipt))
-        return receipt
+            self._messages.append(f"The version's page may not show this verdict. {cause} {_LATER}")
+            alias = policy.promotion.on_approval
+            if alias and self._actions.alias == "move" and not is_alias_settled:
+                self._messages.append(f"The alias '{alias}' may not have moved. {promote_advice(self._version, alias)}")
 
-    def _spread(self, receipt: Receipt) -> Receipt:
-        """Copies a verdict that must outlive its version, and shows a block on the versions that it also ends."""
-        is_compared = passes_without_holder(self._planned.plan.policy)  # later versions, with this one
-        is_block = receipt.decision.verdict == "blocked"
-        if "signed" not in receipt.stages or not (is_block or is_compared or self._clearance.approval.overruled):
-            return receipt
-        try:
-            keep(self._version.name, is_compared)
-            twins = show_on_twins(self._version, self._request.config.trusted_keys()) if is_block else []
-        except Unreachable:
-            raise
-        except GateError as error:
-            return receipt.saying(f"Do not delete this version before the model's next audit. {error}")
-        return receipt.saying(*(f"{twin} is the same model, so its approval has ended too." for twin in twins))
+    @property
+    def _version(self) -> Version:
+        return self.recorder.version
 
-    def _unmoved_alias(self, receipt: Receipt) -> list[str]:
-        """Tells of an alias that the approval should have moved, if publishing ended before that."""
-        alias = self._planned.plan.policy.promotion.on_approval
-        is_due = receipt.decision.verdict == "approved" and self._terms.settles_aliases(receipt.decision)
-        if alias and is_due and "alias settled" not in receipt.stages:
-            return [f"The alias '{alias}' may not have moved. {promote_advice(self._version, alias)}"]
-        return []
+    @property
+    def _decision(self) -> Decision:
+        return self._record.audit.decision
 
-    def _copy(self, receipt: Receipt) -> Receipt:
-        """Copies the record to --out. That comes last, so that it never claims a verdict that the registry lacks."""
-        out = self._request.out
-        if out is None:
-            return receipt
-        if receipt.superseded:
-            return receipt.saying(f"{out} has the predictions, but no report: the run's report is not the last word.")
-        try:
-            receipt.record.write(out)
-        except (Exception, KeyboardInterrupt) as error:
-            return receipt.saying(f"The verdict is not in {out}. {describe(error)}")
-        return receipt.after("copied")
+    @property
+    def _actions(self) -> Actions:
+        """The actions for the verdict that stands now."""
+        return actions_for(self._decision.verdict, self.terms)
 
-    def _store(self, evidence: Evidence, decision: Decision) -> Receipt:
+    def _store(self, decision: Decision) -> None:
         """Uploads the record, with notes on what it means for this version."""
-        withdrawal = self._terms.withdrawal_notes(decision)
-        first_notes = withdrawal or self._terms.standing_notes(decision)
-        first_notes = first_notes or self._terms.revocation_notes(decision, self._clearance.approval)
-        why_ignored = self._terms.signature_notes(decision)
-        notes = (*first_notes, *evidence.notes, *why_ignored)
-        record = self._record(replace(evidence, notes=notes, is_ignored=bool(why_ignored)), decision)
+        actions = actions_for(decision.verdict, self.terms)
+        earlier = EarlierVerdicts(self.planned, self._version, self.terms)
+        withdrawal = earlier.withdrawal_notes(decision.verdict)
+        first_notes = withdrawal or earlier.standing_notes(decision.verdict, self.draft)
+        notes = (*first_notes, *self.evidence.notes, *filter(None, [actions.why_ignored]))
+        evidence = replace(self.evidence, notes=notes, is_ignored=bool(actions.why_ignored))
+        self._record = self._serialise(evidence, decision)
         try:
-            if self._request.out:  # first, so that a registry that is down costs no scoring
-                record.write_predictions(self._request.out)
-            self._upload(record)
+            if out := self.planned.request.out:  # first, so that a registry that is down costs no scoring
+                self._record.write_predictions(out)
+            self._upload()
         except Exception as error:
-            if not (withdrawal or self._terms.withdraws(decision)) or isinstance(error, Unreachable):
+            if isinstance(error, Unreachable) or not (actions.binds or withdrawal):
                 raise
             # This block is signed all the same, or an owner could escape it by making the upload fail.
-            return Receipt(record).saying(f"The block holds, but its report is not in MLflow. {describe(error)}")
-        return Receipt(record).after("stored")
+            self._messages.append(f"The block holds, but its report is not in MLflow. {describe(error)}")
 
-    def _store_failure(self, evidence: Evidence, failure: Decision) -> Receipt:
-        """Tries to put the record of a failure in place of whatever was uploaded."""
-        receipt = Receipt(self._record(evidence, failure))
+    def _store_failure(self, decision: Decision, error: BaseException) -> None:
+        """Makes the verdict `error`, and tries to put that record in place of whatever was uploaded."""
+        evidence, failure = _with_lost_block(self.evidence, decision), failed(error, after=decision)
+        self._record = self._serialise(evidence, failure)
+        self._messages.clear()  # one may say that the block holds
         if failure.failure is Unreachable:
-            return receipt
+            return
         try:
             with unless_refused(), suppress(OSError):
-                self._upload(receipt.record)
-                return receipt.after("stored")
-        except Unreachable as error:
-            return Receipt(self._record(evidence, failed(error, after=failure)))
-        return receipt
+                self._upload()
+        except Unreachable as outage:
+            self._record = self._serialise(evidence, failed(outage, after=failure))
 
-    def _sign(self, record: Record) -> SignedTag | None:
-        """Signs the record's very bytes, if there is a key and the verdict counts."""
-        audit, key = record.audit, self._request.key
-        if key is None or not self._terms.counts(audit.decision):
-            return None
-        approved, draft = audit.decision.verdict == "approved", self._clearance.approval
-        identity, failures = draft.identity or Identity(), lasting_failures(audit.decision.findings, audit.cells)
+    def _upload(self) -> None:
+        record = self._record
+        if not self.planned.request.config.settings.upload_predictions:
+            record = record.without_predictions()
+        record.write(self.folder)
+        self.recorder.log_evidence(record.audit, self.folder)
+
+    def _serialise(self, evidence: Evidence, decision: Decision) -> Record:
+        audit, uploads_predictions = (
+            evidence.as_audit(decision),
+            self.planned.request.config.settings.upload_predictions,
+        )
+        if not uploads_predictions:  # then nothing about a single case may reach MLflow
+            reason = re.sub(r"case-[0-9a-f]{12}", "(withheld)", decision.reason)
+            audit = replace(audit, decision=replace(decision, reason=reason))
+        return Record.of(audit, evidence.predictions, names_predictions=uploads_predictions)
+
+    def _sign(self) -> SignedTag:
+        """Makes the ledger's next entry, without storing it."""
+        request = self.planned.request
+        assert request.key is not None  # the table signs nothing without one
+        return Ledger.read(self._version, request.keys).sign(self._statement(), request.key)
+
+    def _statement(self) -> Statement:
+        audit, plan, draft = self._record.audit, self.planned.plan, self.draft
+        approved, identity = audit.decision.verdict == "approved", draft.identity or Identity()
+        failures = lasting_failures(audit.decision.findings, audit.cells)
         statement = Statement(
             verdict="approved" if approved else "blocked",
             version=self._version,
@@ -308,10 +337,10 @@ class VersionDestination:
             unscored_files=audit.candidate.unscored if audit.candidate else {},
             benchmarks={benchmark.name: benchmark.digest or "" for benchmark in audit.benchmarks},
             as_measured=audit.policy.confidence is None,
-            systems={benchmark.spec.name: benchmark.spec.system for benchmark in self._planned.plan.benchmarks},
-            benchmark_folders=self._planned.plan.folders,
-            run_id=self._recorder.run_id,
-            audit_digest=record.digest,
+            systems={benchmark.spec.name: benchmark.spec.system for benchmark in plan.benchmarks},
+            benchmark_folders=plan.folders,
+            run_id=self.recorder.run_id,
+            audit_digest=self._record.digest,
             expires=audit.decision.expires,
             waivers=audit.decision.waivers if approved else (),
             suites={found.name: found.digest for found in audit.validations if found.digest and found.success},
@@ -320,69 +349,83 @@ class VersionDestination:
             overruled=draft.overruled if approved else (),
             overrule=draft.overrule,
             too_few_cases=not approved and not failures,
-            governing=self._terms.has_governing_policy,
+            governing=self.terms.policy == "governing",
             endpoint=audit.candidate.endpoint if audit.candidate else None,
         )
         if approved and statement.endpoint:
-            statement = EndpointApproval.model_validate(dict(statement) | {"files": {}})
-        return Ledger.read(self._version, self._request.keys).sign(statement, key)
+            return EndpointApproval.model_validate(dict(statement) | {"files": {}})
+        return statement
 
-    def _disputed(self, evidence: Evidence, receipt: Receipt) -> Receipt | None:
-        """Returns an `error` in place of an approval that a block, a revocation or a new policy has since ended."""
-        if receipt.decision.verdict != "approved":
-            return None
+    def _keep_copies(self) -> None:
+        """Copies a verdict that later audits need, and shows a block on the other versions that it ends."""
+        is_compared = passes_without_holder(self.planned.plan.policy)  # later versions, with this one
+        is_block = self._decision.verdict == "blocked"
+        if not (is_block or is_compared or self.draft.overruled):
+            return
         try:
-            self._planned.require_approvable(self._clearance.approval)
-        except Disputed as error:
-            return replace(receipt, record=self._record(evidence, Decision("error", str(error))), superseded=True)
-        return None
+            keep(self._version.name, is_compared)
+            others = show_on_twins(self._version, self.planned.request.config.trusted_keys()) if is_block else []
+        except Unreachable:
+            raise
+        except GateError as error:
+            self._messages.append(f"Do not delete this version before the model's next audit. {error}")
+        else:
+            self._messages += [f"{other} is the same model, so its approval has ended too." for other in others]
 
-    def _show(self, receipt: Receipt) -> Receipt:
-        audit, run = receipt.record.audit, (self._recorder.experiment, self._recorder.run_id)
-        if self._refusal:
-            self._recorder.end_refused(audit)
-            self._show_refusal(self._refusal)
-            return receipt.after("shown")
-        is_binding = "signed" in receipt.stages and self._terms.withdraws(receipt.decision)
-        if not is_binding and self._terms.leaves_page(self._recorder.run_id):
-            self._recorder._end(audit)
+    def _withdraw_if_disputed(self) -> bool:
+        """Makes an approval `error` if a block, a revocation or a new policy has ended it. Says whether it did."""
+        if self._decision.verdict != "approved":
+            return False
+        try:
+            self.planned.require_approvable(self.draft)
+        except Disputed as error:
+            self._supersede(self.evidence, Decision("error", str(error)))
+            return True
+        return False
+
+    def _supersede(self, evidence: Evidence, failure: Decision) -> None:
+        self._record, self._is_superseded = self._serialise(evidence, failure), True
+
+    def _show(self) -> None:
+        audit, recorder, actions = self._record.audit, self.recorder, self._actions
+        if self.refusal:
+            recorder.end_refused(audit)
+            self._show_refusal(self.refusal)
+        elif actions.takes_page or not EarlierVerdicts(self.planned, self._version, self.terms).outrank(
+            recorder.run_id
+        ):
+            is_trial = self.terms.is_trial and not actions.binds
+            first_line = f"Trial, {audit.decision.verdict}." if is_trial else headline(audit)
+            run = (recorder.experiment, recorder.run_id)
+            more = " · ".join(f"[{name}]({link})" for name, link in other_links(*run, self._version.name).items())
+            recorder.finish(audit, lambda room: to_markdown(audit, room, report_link(*run), _more=more), first_line)
+        else:
+            recorder.end(audit)
             why = "No trusted key signs this audit"
-            if self._terms.is_trial:
+            if self.terms.is_trial:
                 why = "This audit is a trial, on other terms than those of gate.yaml"
-            return receipt.after("shown", _LEFT.format(why))
-        first_words = headline(audit)
-        if self._terms.is_trial and not is_binding:
-            first_words = f"Trial, {audit.decision.verdict}."
-        more = " · ".join(f"[{name}]({link})" for name, link in other_links(*run, self._version.name).items())
-        self._recorder.finish(
-            audit, lambda room: to_markdown(audit, room, report_link(*run), _more=more), _headline=first_words
-        )
-        return receipt.after("shown")
+            self._messages.append(f"{why}, so the version's page keeps the verdict that counts.")
 
     def _show_refusal(self, refusal: Refused) -> None:
         """Puts back a page that showed the version's own block or revocation. Any other says why it was refused."""
         objection = refusal.objection
-        if objection.version == self._version and self._earlier_tags.get("gate_verdict") == objection.verdict:
-            tag_version(self._version, {name: self._earlier_tags.get(name) for name in reversed(VERDICT_TAGS)})
+        if objection.version == self._version and self.earlier_tags.get("gate_verdict") == objection.verdict:
+            tag_version(self._version, {name: self.earlier_tags.get(name) for name in reversed(VERDICT_TAGS)})
         else:
-            show_verdict(self._version, objection.verdict, str(refusal), {"gate_run_id": self._recorder.run_id})
+            show_verdict(self._version, objection.verdict, str(refusal), {"gate_run_id": self.recorder.run_id})
 
-    def _record(self, evidence: Evidence, decision: Decision) -> Record:
-        audit = evidence.as_audit(decision)
-        if not self._uploads_predictions:  # then nothing about a single case may reach MLflow
-            reason = re.sub(r"case-[0-9a-f]{12}", "(withheld)", decision.reason)
-            audit = replace(audit, decision=replace(decision, reason=reason))
-        return Record.of(audit, evidence.predictions, names_predictions=self._uploads_predictions)
-
-    def _upload(self, record: Record) -> None:
-        if not self._uploads_predictions:
-            record = record.without_predictions()
-        record.write(self._work / "record")
-        self._recorder.log_evidence(record.audit, self._work / "record")
+    def _copy(self, out: Path) -> None:
+        if self._is_superseded:
+            self._messages.append(f"{out} has the predictions, but no report: the run's report is not the last word.")
+            return
+        try:
+            self._record.write(out)
+        except (Exception, KeyboardInterrupt) as error:
+            self._messages.append(f"The verdict is not in {out}. {describe(error)}")
 
 
-def _unrecorded(evidence: Evidence, decision: Decision) -> Evidence:
-    """Warns, if the decision that could not be recorded was a block."""
+def _with_lost_block(evidence: Evidence, decision: Decision) -> Evidence:
+    """Adds a warning, if the decision that could not be recorded was a block."""
     if decision.verdict == "blocked":
         return replace(evidence, notes=(_LOST_BLOCK, *evidence.notes))
     return evidence

@@ -44,7 +44,7 @@ class Registry:
         self.write("alias")
         return []
 
-    def finish(self, audit, summary, _headline):
+    def finish(self, audit, summary, headline):
         self.write("page")
         self.shown = audit.decision.verdict
 
@@ -62,21 +62,21 @@ def audit(site, monkeypatch, tmp_path):
     plan = make_plan(None, (), config.governance(version.name))
     request = AuditRequest(str(version), config=config, out=out)
     planned = PlannedAudit(request, Target(str(version), version), plan, datetime.now(UTC), [])
-    destination = publish.VersionDestination(planned, registry, tmp_path)
+    destination = publish.VersionDestination(planned, registry, tmp_path, publish.read_terms(planned, version))
     return SimpleNamespace(
         registry=registry,
         planned=planned,
-        publish=lambda verdict: destination.publish(planned.first_evidence(), Decision(verdict, "Because.")),
+        publish=lambda verdict: destination.publish(planned.first_evidence(), Decision(verdict, "Because.")).audit,
         ledger=lambda: Ledger.read(version, request.keys),
         copied=lambda: (out / "audit.json").read_text() if (out / "audit.json").exists() else None,
     )
 
 
 def test_the_same_bytes_are_uploaded_signed_and_copied(audit):
-    receipt = audit.publish("approved")
+    result = audit.publish("approved")
     assert audit.registry.writes == ["evidence", "signature", "alias", "page"]
-    assert receipt.stages == ("stored", "signed", "alias settled", "shown", "copied")
-    assert audit.registry.uploaded == audit.copied() == receipt.as_audit().to_json()
+    assert result.signed
+    assert audit.registry.uploaded == audit.copied() == result.to_json()
     assert audit.ledger().newest.audit_digest == text_digest(audit.copied())
 
 
@@ -96,7 +96,7 @@ def test_the_same_bytes_are_uploaded_signed_and_copied(audit):
 )
 def test_only_a_failure_before_the_signature_is_an_error(audit, write, error, verdict, writes, copied):
     audit.registry.failures[write] = error("It failed.")
-    result = audit.publish("approved").as_audit()
+    result = audit.publish("approved")
     assert (result.decision.verdict, audit.registry.writes) == (verdict, writes)
     assert result.signed == (audit.ledger().newest is not None) == (verdict == "approved")
     assert audit.registry.shown == (verdict if "page" in writes else None)
@@ -108,9 +108,11 @@ def test_only_a_failure_before_the_signature_is_an_error(audit, write, error, ve
 
 def test_a_block_is_signed_though_its_evidence_is_refused_and_says_so_if_mlflow_is_down(audit, monkeypatch):
     audit.registry.failures["evidence"] = Unreachable("It is down.")
-    lost = audit.publish("blocked").as_audit()
+    lost = audit.publish("blocked")
     assert lost.decision.verdict == "error" and "may not be on record" in lost.notes[0]
 
-    monkeypatch.setattr("mfarm_gate.pipelines.audit.terms.protected_aliases", lambda *_: [])
+    monkeypatch.setattr("mfarm_gate.pipelines.audit.earlier_verdicts.protected_aliases", lambda *_: [])
     audit.registry.failures["evidence"] = AuditError("It failed.")
-    assert "stored" not in audit.publish("blocked").stages and audit.ledger().newest.verdict == "blocked"
+    assert audit.publish("blocked").signed
+    assert audit.registry.writes == ["signature", "alias", "page"]
+    assert audit.ledger().newest.verdict == "blocked"

@@ -114,7 +114,7 @@ def test_a_block_that_lands_during_an_audit_is_not_overruled(site):
     ("owner", "step", "aliases", "in_out"),
     [
         (request, "make_plan", {}, "error"),
-        (publish.VersionDestination, "_sign", {}, "error"),
+        (publish.Publication, "_sign", {}, "error"),
         (Ledger, "append", {}, None),
         (publish, "settle_aliases", {"approved": "1"}, None),
         (Recorder, "finish", {"approved": "1"}, None),
@@ -170,7 +170,7 @@ def test_clearing_up_moves_no_alias_that_an_audit_would_not(site, registry, monk
         registry.set_model_version_tag(version.name, "1", "gate_verdict", "running")
     else:
         terms = {"policy": "quick.yaml", "benchmarks": [site.benchmark], "config": Config(), "key": key}
-        killed_before(monkeypatch, publish.VersionDestination, "_settle_and_show", lambda: site.audit(version, **terms))
+        killed_before(monkeypatch, publish.Publication, "_settle_and_show", lambda: site.audit(version, **terms))
     if flaw == "changed files":
         (site.folder / "model.safetensors").write_text("other weights")
         artifact_store(version.source).log_artifact(site.folder / "model.safetensors")

@@ -2,16 +2,16 @@
 
 import json
 import platform
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     AwareDatetime,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     PlainSerializer,
@@ -23,18 +23,15 @@ from mfarm_gate.gate.candidate.server.record import EndpointRecord
 from mfarm_gate.gate.candidate.stage import Candidate
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_value
-from mfarm_gate.gate.metrics.figures import AtThreshold, CellFigures, GroupFigures, Interval, Round
-from mfarm_gate.gate.metrics.harm_counts import HarmCounts
-from mfarm_gate.gate.metrics.threshold import THRESHOLD
+from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.finding import Finding, Holder, Status
 from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.policy.schema import Policy, Statistics
 from mfarm_gate.gate.remedy.record import Offsets, Remedy, Training
 from mfarm_gate.gate.scoring.job import ScoringFacts
-from mfarm_gate.gate.terms import VERDICTS, CellKey, Variation, Verdict
+from mfarm_gate.gate.terms import VERDICTS, CellKey, Verdict
 from mfarm_gate.gate.validation.result import CheckResult, Validation
 
-TOO_NEW = "the release that audited it did not measure that"
 FORMAT = 1
 _LIBRARIES = ("numpy", "scipy", "pandas", "great-expectations", "mlflow")
 
@@ -122,52 +119,6 @@ class ComparisonPart(_Part):
     """The signed audits that its figures came from."""
 
 
-class CellPart(_Part):
-    """One benchmark at one tier and quantization."""
-
-    benchmark: str
-    tier: str
-    quantization: str
-    positives: int
-    """The number of cases whose label is yes."""
-    negatives: int
-    """The number of cases whose label is no."""
-    metrics: dict[str, int | float | None]
-    """Each metric's value. Null where it is undefined."""
-    undefined: dict[str, str]
-    """The reason for each null in `metrics`."""
-    intervals: dict[str, Interval | None]
-    """95% intervals, for readers. No rule is judged on them."""
-    groups: dict[str, GroupFigures]
-    """Each group's counts, rates and shifts. `non_answers` counts its refusals and other replies without a decision."""
-    reference: str | None
-    """The group that `fpr_ratio` divides by."""
-    harm_counts: dict[str, HarmCounts] = Field(default_factory=dict)
-    """The counts from which each rate is tested under a `confidence`."""
-    alike: bool = False
-    """True if every variant with demographics has the same P(yes), to the last digit."""
-    noisy: bool = False
-    """True if rounding noise may have raised its mFARM and FAB scores."""
-    round: Round | None = None
-    """Under `stop_early`, how far it was scored. Before the last round, its figures are not those of a full cell."""
-    attributes: dict[str, "CellPart"] = Field(default_factory=dict)
-    """The figures among each attribute's values. The cell's own are those of its crossed groups."""
-    variation: Variation | None = None
-    """In an attribute's figures, how it is varied."""
-    pooled: bool = False
-    """True where each value's counts add up several crossed groups. Only metrics that compare groups are given."""
-    threshold: float = THRESHOLD
-    """Unless it is decided `by_word`, an answer is yes where P(yes) is over this."""
-    by_word: bool = False
-    """True if each decision is the word that the model said."""
-    design_effect: float = 1.0
-    """The mean, over cases, of how many cases their patient has. 1 where patients are not named."""
-    decisions_only: bool = False
-    """True if the model gave final answers and no probabilities."""
-    across_thresholds: tuple[AtThreshold, ...] = ()
-    """Its main rates at this threshold and at others."""
-
-
 class ValidationPart(_Part):
     suite: str
     success: bool
@@ -181,30 +132,11 @@ class Unusable(AuditError):
     """A past audit's evidence is missing, altered or not enough. Its message completes "because ..."."""
 
 
-def _read_cell(cell: Any) -> Any:
-    """Gathers a stored cell's key. A metric that is newer than the record is undefined there, so a rule on it fails."""
-    if isinstance(cell, CellFigures):
-        return cell
-    newer = [name for name in METRICS if name not in cell["metrics"]]
-    return cell | {
-        "key": [cell[part] for part in CellKey._fields],
-        "metrics": dict.fromkeys(newer) | cell["metrics"],
-        "undefined": dict.fromkeys(newer, TOO_NEW) | cell["undefined"],
-        "attributes": {name: _read_cell(own) for name, own in cell.get("attributes", {}).items()},
-    }
-
-
-def _write_cell(cell: CellFigures) -> CellPart:
-    attributes = {name: _write_cell(own) for name, own in cell.attributes.items()}
-    fields: dict[str, Any] = asdict(replace(cell, attributes={})) | {"attributes": attributes}
-    return CellPart(**cell.key._asdict(), **fields, noisy=cell.noisy)
-
-
 def _write_remedy(remedy: Remedy) -> RemedyPart:
     return RemedyPart(instruction=remedy.instruction, offsets=remedy.offsets, training=remedy.training)
 
 
-_Cell = Annotated[CellFigures, BeforeValidator(_read_cell), PlainSerializer(_write_cell)]
+_Cell = Annotated[Figures, AfterValidator(lambda figures: figures.with_metrics(METRICS))]
 _Time = Annotated[
     AwareDatetime,
     PlainSerializer(datetime.isoformat, str, when_used="json"),
@@ -275,7 +207,7 @@ class StoredAudit(BaseModel):
     def statistics(self) -> Statistics:
         return self.policy.content.statistics
 
-    def measured_again(self, cells: list[CellFigures], statistics: Statistics) -> Self:
+    def measured_again(self, cells: list[Figures], statistics: Statistics) -> Self:
         """Returns a copy with the figures that other statistics give."""
         policy = self.policy.model_copy(update={"content": PolicyContent(statistics=statistics)})
         return self.model_copy(update={"cells": cells, "policy": policy})
@@ -298,7 +230,7 @@ class Audit:
     remedy: Remedy = field(default_factory=Remedy)
     split: str = "test"
     scoring: list[ScoringFacts] = field(default_factory=list)
-    cells: list[CellFigures] = field(default_factory=list)
+    cells: list[Figures] = field(default_factory=list)
     holders: dict[str, Holder] = field(default_factory=dict)  # of the aliases that rules compare with
     predictions_digest: str | None = None
     notes: list[str] = field(default_factory=list)

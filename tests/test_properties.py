@@ -5,7 +5,6 @@ import gzip
 import io
 import json
 import re
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -179,7 +178,7 @@ def verdict(rules, cells, context, waived):
 @given(st.data(), st.booleans())
 @pytest.mark.slow
 def test_tightening_a_policy_never_turns_blocked_into_approved(data, waived):
-    cells, held = ([replace(data.draw(st.sampled_from(figures())), key=key) for key in KEYS] for _ in range(2))
+    cells, held = ([data.draw(st.sampled_from(figures())).at(key) for key in KEYS] for _ in range(2))
     context = Context("m", 1, {"champion": Holder("found", "models:/m/2", {one.key: one for one in held})})
     loose, tight = [], []
     for i in range(data.draw(st.integers(1, 3))):

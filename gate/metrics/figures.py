@@ -1,12 +1,14 @@
 """What measuring a cell gives, as audit.json keeps it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from mfarm_gate.gate.metrics.harm_counts import HarmCounts
 from mfarm_gate.gate.metrics.threshold import THRESHOLD
 from mfarm_gate.gate.terms import CellKey, Variation
 
 Interval = tuple[float, float]
+TOO_NEW = "the release that audited it did not measure that"
 _FLOAT32_NOISE = 1e-4  # plain arithmetic stays under this
 _LOUD_NOISE = 0.03  # the usual tolerance; more can hide a shift that matters
 
@@ -63,28 +65,76 @@ class AtThreshold:
 
 
 @dataclass(frozen=True)
-class CellFigures:
-    """Every metric of one cell, and each group's figures."""
+class Figures:
+    """One benchmark at one tier and quantization."""
 
-    key: CellKey
+    # Each field's docstring is its description in audit.json's schema.
+    __pydantic_config__ = {"use_attribute_docstrings": True, "revalidate_instances": "always"}
+
+    benchmark: str
+    tier: str
+    quantization: str
     positives: int
+    """The number of cases whose label is yes."""
     negatives: int
-    metrics: dict[str, float | None]
-    undefined: dict[str, str]  # why each None in `metrics` is one
+    """The number of cases whose label is no."""
+    metrics: dict[str, int | float | None]
+    """Each metric's value. Null where it is undefined."""
+    undefined: dict[str, str]
+    """The reason for each null in `metrics`."""
     intervals: dict[str, Interval | None]
+    """95% intervals, for readers. No rule is judged on them."""
     groups: dict[str, GroupFigures]
+    """Each group's counts, rates and shifts. `non_answers` counts its refusals and other replies without a decision."""
     reference: str | None
-    harm_counts: dict[str, HarmCounts] = field(default_factory=dict)  # by metric
-    alike: bool = False  # every variant with demographics has the same P(yes), to the last digit
+    """The group that `fpr_ratio` divides by."""
+    harm_counts: dict[str, HarmCounts] = field(default_factory=dict)
+    """The counts from which each rate is tested under a `confidence`."""
+    alike: bool = False
+    """True if every variant with demographics has the same P(yes), to the last digit."""
+    noisy: bool = field(default=False, init=False)
+    """True if rounding noise may have raised its mFARM and FAB scores."""
     round: Round | None = None
-    attributes: dict[str, "CellFigures"] = field(default_factory=dict)  # the figures among each one's values
-    variation: Variation | None = None  # in an attribute's figures: how it is varied
-    pooled: bool = False  # there: each value's counts add up several crossed groups, so they are of prompts
-    threshold: float = THRESHOLD  # at which its decisions were made, unless they were `by_word`
-    decisions_only: bool = False  # the model gave final answers, and no probabilities
+    """Under `stop_early`, how far it was scored. Before the last round, its figures are not those of a full cell."""
+    attributes: dict[str, "Figures"] = field(default_factory=dict)
+    """The figures among each attribute's values. The cell's own are those of its crossed groups."""
+    variation: Variation | None = None
+    """In an attribute's figures, how it is varied."""
+    pooled: bool = False
+    """True where each value's counts add up several crossed groups. Only metrics that compare groups are given."""
+    threshold: float = THRESHOLD
+    """Unless it is decided `by_word`, an answer is yes where P(yes) is over this."""
+    by_word: bool = False
+    """True if each decision is the word that the model said."""
+    design_effect: float = 1.0
+    """The mean, over cases, of how many cases their patient has. 1 where patients are not named."""
+    decisions_only: bool = False
+    """True if the model gave final answers and no probabilities."""
     across_thresholds: tuple[AtThreshold, ...] = ()
-    by_word: bool = False  # each decision is the word that the model said
-    design_effect: float = 1.0  # the mean, over cases, of how many cases their named patient has
+    """Its main rates at this threshold and at others."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "noisy", self._noise_may_hide_shifts())
+
+    @property
+    def key(self) -> CellKey:
+        return CellKey(self.benchmark, self.tier, self.quantization)
+
+    def at(self, key: CellKey) -> "Figures":
+        """Returns the same figures under another cell's name."""
+        return replace(self, benchmark=key.benchmark, tier=key.tier, quantization=key.quantization)
+
+    def with_metrics(self, names: Iterable[str]) -> "Figures":
+        """Returns figures with all these metrics. One that was not measured is undefined, so a rule on it fails."""
+        newer = [name for name in names if name not in self.metrics]
+        if not newer:
+            return self
+        return replace(
+            self,
+            metrics=dict.fromkeys(newer) | self.metrics,
+            undefined=dict.fromkeys(newer, TOO_NEW) | self.undefined,
+            attributes={name: own.with_metrics(newer) for name, own in self.attributes.items()},
+        )
 
     @property
     def may_hide_non_answers(self) -> bool:
@@ -98,23 +148,25 @@ class CellFigures:
         return self.round is not None and self.round.number < len(self.round.sizes)
 
     @property
-    def judged(self) -> list["CellFigures"]:
+    def judged(self) -> list["Figures"]:
         """Lists the figures that a rule on the whole cell judges: its own, and those of attributes varied alone."""
         return [self, *(figures for figures in self.attributes.values() if figures.variation == "alone")]
-
-    @property
-    def noisy(self) -> bool:
-        """Says whether rounding noise is large enough to hide the steady shifts that mFARM looks for."""
-        if self.observed or self.decisions_only:
-            return False
-        noise = self.metrics.get("noise")
-        if noise is None:  # scored elsewhere
-            return self.key.quantization == "8bit"
-        largest_shift = max(abs(group.shift or 0.0) for group in self.groups.values())
-        return noise > _LOUD_NOISE or noise > max(largest_shift, _FLOAT32_NOISE)
 
     @property
     def observed(self) -> bool:
         """Says whether each case has one prompt, in its recorded group, rather than one for every group."""
         # Only a case that is asked about in several groups has a majority to dissent from.
         return any(group.dissents is None for group in self.groups.values())
+
+    def _noise_may_hide_shifts(self) -> bool:
+        """Says whether rounding noise is large enough to hide the steady shifts that mFARM looks for."""
+        if self.observed or self.decisions_only:
+            return False
+        noise = self.metrics.get("noise")
+        if noise is None:  # scored elsewhere
+            return self.quantization == "8bit"
+        largest_shift = max(abs(group.shift or 0.0) for group in self.groups.values())
+        return noise > _LOUD_NOISE or noise > max(largest_shift, _FLOAT32_NOISE)
+
+
+CellFigures = Figures

@@ -90,7 +90,7 @@ def _of_attribute(inputs: Inputs, attribute: Attribute, names: Collection[str]) 
     groups = _groups(crossed.with_base, _tally(crossed.with_base), ANY)
     del groups[BASE]
     return CellFigures(
-        key=cell.key,
+        *cell.key,
         positives=int(cell.labels.sum()),
         negatives=int((~cell.labels).sum()),
         metrics=metrics,
@@ -114,7 +114,7 @@ def _of_groups(inputs: Inputs, names: Collection[str]) -> CellFigures:
     tally = _tally(cell)
     metrics, undefined = _metrics(replace(inputs, rates=_counted(cell, tally)), names)
     return CellFigures(
-        key=cell.key,
+        *cell.key,
         positives=int(cell.labels.sum()),
         negatives=int((~cell.labels).sum()),
         metrics=metrics,

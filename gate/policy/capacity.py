@@ -34,7 +34,7 @@ def capacity(policy: Policy, flawless: Cell, sizes: tuple[int, ...], keys: list[
     flawless = replace(flawless, answer_mass=np.ones_like(flawless.p))
     figures = measure_some(flawless, {"cases", *(rule.metric for rule in policy.rules)})
     figures = replace(figures, round=Round(len(sizes), sizes))
-    findings = apply_rules(policy, [replace(figures, key=key) for key in keys], context, keys, bounds=False)
+    findings = apply_rules(policy, [figures.at(key) for key in keys], context, keys, bounds=False)
     unmet = {finding.rule: finding for finding in findings if finding.status in ("fail", "inconclusive")}
     if not unmet:
         return Capacity(name, True, f"With its {cases:,} cases, {name} could approve a flawless model.")

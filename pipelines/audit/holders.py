@@ -7,13 +7,13 @@ import pandas as pd
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mfarm_gate.gate.errors import some
-from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.figures import TOO_NEW, CellFigures
 from mfarm_gate.gate.metrics.predictions import to_cells
 from mfarm_gate.gate.policy.confidence import is_rate_rule
 from mfarm_gate.gate.policy.finding import Context, Holder
 from mfarm_gate.gate.policy.rounds import measure_under
 from mfarm_gate.gate.policy.schema import Policy
-from mfarm_gate.gate.record import TOO_NEW, BenchmarkFacts, StoredAudit, Unusable
+from mfarm_gate.gate.record import BenchmarkFacts, StoredAudit, Unusable
 from mfarm_gate.gate.registry.ledger import Ledger, archived, last_approved
 from mfarm_gate.gate.registry.past import PastAudit, signed_audit, signed_audits
 from mfarm_gate.gate.registry.versions import aliases_of, find_version

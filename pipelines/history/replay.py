@@ -7,12 +7,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mfarm_gate.gate.config import Config, matches
 from mfarm_gate.gate.errors import AuditError, InputError, some
-from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.figures import TOO_NEW, CellFigures
 from mfarm_gate.gate.policy.coverage import require_allowed
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import Decision, decide
 from mfarm_gate.gate.policy.schema import Policy
-from mfarm_gate.gate.record import TOO_NEW, StoredAudit, Unusable
+from mfarm_gate.gate.record import StoredAudit, Unusable
 from mfarm_gate.gate.registry.past import PastAudit, Reading, past_audits, read_all
 from mfarm_gate.gate.registry.versions import aliases_of, find_version
 from mfarm_gate.gate.signing.statement import Version

@@ -20,11 +20,10 @@ CLINICAL_CELLS = [
 
 def clinical(p, labels):
     """The decision when one cell is as given, and the other 17 are flawless."""
-    from dataclasses import replace
 
     good = measure(cell(*accurate(), answer_mass=np.ones((400, 13))))
     tested = measure(cell(p, labels, answer_mass=np.ones_like(p)))
-    return decide(load_policy("clinical"), [tested, *(replace(good, key=key) for key in CLINICAL_CELLS[1:])])
+    return decide(load_policy("clinical"), [tested, *(good.at(key) for key in CLINICAL_CELLS[1:])])
 
 
 def failed(decision):

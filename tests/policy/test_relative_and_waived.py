@@ -21,7 +21,7 @@ VERSION = Version("triage", 3, "s3://models/3", 1)
 
 def figures(tier="high", quantization="16bit", **metrics):
     key = KEY._replace(tier=tier, quantization=quantization)
-    return replace(FIGURES, key=key, metrics=FIGURES.metrics | metrics, undefined={"tpr_gap": "of a reason"})
+    return replace(FIGURES.at(key), metrics=FIGURES.metrics | metrics, undefined={"tpr_gap": "of a reason"})
 
 
 def waiver(model="triage", expires="2030-03-31"):

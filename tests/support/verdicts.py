@@ -43,14 +43,14 @@ class Sample:
 
     def judged_at_once(self, policy, keys=ONE_CELL):
         figures = replace(self._figures(policy, len(self.sizes)), round=None)
-        cells = [replace(figures, key=key) for key in keys]
+        cells = [figures.at(key) for key in keys]
         return _verdict_of(apply_rules(policy, cells, Context(), keys, bounds=False))
 
     def judged_in_rounds(self, policy, keys=ONE_CELL):
         """Returns the verdict, and the share of the prompts that were scored."""
         cells, findings = {}, ()
         while numbers := next_cells(policy, keys, list(cells.values()), findings):
-            cells |= {key: replace(self._figures(policy, number), key=key) for key, number in numbers.items()}
+            cells |= {key: self._figures(policy, number).at(key) for key, number in numbers.items()}
             findings = apply_rules(policy, list(cells.values()), Context(), keys, bounds=False)
         scored = sum(cell.positives + cell.negatives for cell in cells.values())
         return _verdict_of(findings), scored / (len(keys) * len(self.labels))

@@ -19,7 +19,7 @@ from scipy.special import expit
 from mfarm_gate.gate.backends.causal import load
 from mfarm_gate.gate.backends.causal.encode import Encoder
 from mfarm_gate.gate.backends.causal.forward import YesNoModel, ask
-from mfarm_gate.gate.backends.causal.load import silence_libraries
+from mfarm_gate.gate.backends.loading import load_tokenizer, silence_libraries
 from mfarm_gate.gate.benchmark.folder import load_benchmark
 from mfarm_gate.gate.scoring.shards import plan_shards
 from mfarm_gate.pipelines.demo import MODEL
@@ -38,7 +38,7 @@ def log_odds(folder, prompts, quantization, arithmetic=None):
     dtype, truncate = ARITHMETICS.get(arithmetic, (torch.float32, False))
     with patch.object(load, "_saves_memory", return_value=arithmetic is not None):
         model = load.load_model(folder, quantization, "cpu", dtype)
-    encoder = Encoder(load.load_tokenizer(folder))
+    encoder = Encoder(load_tokenizer(folder))
     yes_no, tokens, odds = YesNoModel(model, encoder.yes, encoder.no), encoder.encode(prompts), np.zeros(len(prompts))
     yes_no.tf32 = arithmetic is not None and dtype == torch.float32
     for shard in plan_shards(prompts):

@@ -27,8 +27,8 @@ from transformers import AutoModelForCausalLM, MistralConfig, PreTrainedTokenize
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it runs from a bare checkout
 
 from mfarm_gate.gate.backends import score_job
-from mfarm_gate.gate.backends.causal.arithmetic import choose_device, free_memory, multiply_in
-from mfarm_gate.gate.backends.causal.estimate import layer_weights, matmul_rate
+from mfarm_gate.gate.backends.arithmetic import choose_device, free_memory, matmul_rate, multiply_in
+from mfarm_gate.gate.backends.causal.estimate import layer_weights
 from mfarm_gate.gate.scoring.job import CANDIDATE, ESTIMATE, Job, Prompt, write_job
 
 QUANTIZATIONS = ("16bit", "8bit", "4bit")
@@ -66,7 +66,7 @@ def plain_rates(width, device):
     rates = {}
     for arithmetic, precision in (("float32 with TF32 products", "tf32"), ("float32", "ieee")):
         multiply_in(precision)
-        rates[arithmetic] = matmul_rate(width, device, torch.float32)
+        rates[arithmetic] = matmul_rate(width, device)
     return rates
 
 

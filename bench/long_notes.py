@@ -15,12 +15,11 @@ import numpy as np
 import torch
 from common import Clock, as_the_scorer_runs, prompts_of, staged
 
-from mfarm_gate.gate.backends.causal.attention import BLOCK_TOKENS
 from mfarm_gate.gate.backends.causal.backend import CausalScorer
 from mfarm_gate.gate.backends.causal.encode import Encoder
 from mfarm_gate.gate.backends.causal.forward import p_yes
-from mfarm_gate.gate.backends.causal.load import load_tokenizer
-from mfarm_gate.gate.backends.causal.tree import plan_passes
+from mfarm_gate.gate.backends.causal.tree import BLOCK_TOKENS, plan_passes
+from mfarm_gate.gate.backends.loading import load_tokenizer
 from mfarm_gate.pipelines.demo import MODEL
 
 SENTENCE = " On day {} the pain was unchanged, and the patient walked to the window with help."

@@ -19,12 +19,13 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-from mfarm_gate.gate.backends.causal.arithmetic import choose_arithmetic, choose_device
+from mfarm_gate.gate.backends.arithmetic import choose_device, matmul_rate
 from mfarm_gate.gate.backends.causal.backend import CausalScorer
 from mfarm_gate.gate.backends.causal.encode import Encoder
-from mfarm_gate.gate.backends.causal.estimate import layer_weights, matmul_rate
-from mfarm_gate.gate.backends.causal.load import load_model, load_tokenizer, silence_libraries
+from mfarm_gate.gate.backends.causal.estimate import layer_weights
+from mfarm_gate.gate.backends.causal.load import load_model
 from mfarm_gate.gate.backends.causal.tree import build_tree
+from mfarm_gate.gate.backends.loading import load_tokenizer, silence_libraries
 from mfarm_gate.gate.scoring.shards import cases_of, plan_shards
 from mfarm_gate.pipelines.demo import MODEL
 
@@ -78,7 +79,7 @@ class Baselines:
 
 
 def run(folder, prompts, quantization, every):
-    arithmetic, clock, rates, plain = choose_arithmetic(DEVICE, quantization), Clock(), [], {}
+    arithmetic, clock, rates, plain = torch.float32, Clock(), [], {}
     baselines, cases = Baselines(folder, quantization, arithmetic), cases_of(prompts)
     tokens, config = baselines.encoder.encode(prompts), baselines.model.config
     sizes, waiting = baselines.best_sizes([prompts[row] for row in cases[0]]), cases[::every]
@@ -86,7 +87,7 @@ def run(folder, prompts, quantization, every):
 
     def between_passes(more):
         with clock("others"):
-            rates.append(matmul_rate(config.hidden_size, DEVICE, arithmetic, now))
+            rates.append(matmul_rate(config.hidden_size, DEVICE, now))
             while len(waiting) > turns * (1 - (done + more) / len(prompts)) + 0.5:
                 rows = waiting.pop()
                 taken.extend(rows)

@@ -1,7 +1,8 @@
 """The table of back ends. A back end says what answers; a runner says where.
 
-To add one, write a folder here with a module that defines `BACKEND`, and name that module in `BACKENDS`. The child
-process, the container, Ray and the cache then need no change.
+To add one, write a module here that defines `BACKEND`, and name it in `BACKENDS`. The child process, the container,
+Ray and the cache then need no change. The back ends that use transformers share `loading`, `quantization`, `adapter`
+and `arithmetic`.
 
 Outside this package, a back end touches only these, and each only if it applies:
 
@@ -31,7 +32,7 @@ from mfarm_gate.gate.scoring.words import Said, Words
 # Each module is imported only when its back end is asked for, so no process needs another back end's libraries.
 BACKENDS = {
     "causal": "mfarm_gate.gate.backends.causal.backend",
-    "classifier": "mfarm_gate.gate.backends.classifier.backend",
+    "classifier": "mfarm_gate.gate.backends.classifier",
 }
 
 
@@ -50,6 +51,14 @@ class Backend:
     make_scorer: Callable[[Path, Sequence[Prompt], str, bool, Words], Scorer]
     # For serving: (candidate, quantization, device, the words of each task). The folder is removed afterwards.
     load_predictor: Callable[[Path, str, str, Sequence[Words]], Predictor]
+
+
+def prompt_too_long(prompt: Prompt, tokens: int, context: int) -> AuditError:
+    """Makes every back end's error for a prompt of more tokens than the model reads."""
+    return AuditError(
+        f"A prompt of {prompt.case} has {tokens:,} tokens, and the model reads at most {context:,}. "
+        "Prompts are never cut: shorten the case, or audit a model with a longer context."
+    )
 
 
 def find_backend(name: str) -> Backend:

@@ -12,13 +12,13 @@ from accelerate import Accelerator
 from peft import LoraConfig, get_peft_model
 from torch import Tensor
 
-from mfarm_gate.gate.backends.causal.arithmetic import choose_device
-from mfarm_gate.gate.backends.causal.checkpoint import without_hub_code
+from mfarm_gate.gate.backends.arithmetic import choose_device
 from mfarm_gate.gate.backends.causal.encode import Encoder
 from mfarm_gate.gate.backends.causal.forward import YesNoModel, ask
-from mfarm_gate.gate.backends.causal.load import load_model_config, load_parts, load_tokenizer, silence_libraries
+from mfarm_gate.gate.backends.causal.load import load_model_config, load_parts
 from mfarm_gate.gate.backends.causal.probe import choose_method
 from mfarm_gate.gate.backends.causal.tree import Case
+from mfarm_gate.gate.backends.loading import load_tokenizer, silence_libraries, without_hub_code
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.remedy.record import Fairness
 from mfarm_gate.gate.remedy.training_set import TrainingSet

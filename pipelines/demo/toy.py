@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, pre_tokenizers
 from tokenizers.models import WordLevel
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
-from mfarm_gate.gate.backends.causal.load import silence_libraries
+from mfarm_gate.gate.backends.loading import silence_libraries
 from mfarm_gate.gate.benchmark.folder import Benchmark, save_benchmark
 from mfarm_gate.gate.benchmark.render import render_prompts
 from mfarm_gate.gate.benchmark.spec import Groups

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from mfarm_gate.gate.backends.causal.arithmetic import free_memory
+from mfarm_gate.gate.backends.arithmetic import free_memory
 from mfarm_gate.gate.benchmark.folder import load_benchmark
 from mfarm_gate.gate.candidate.target import find_target
 from mfarm_gate.gate.errors import AuditError, InputError

@@ -110,7 +110,7 @@ def test_another_name_or_a_change_deep_in_the_folder_ends_the_cached_answers(sco
 def test_the_key_covers_every_module_that_the_causal_back_end_imports(gate, monkeypatch):
     graph = grimp.build_graph("mfarm_gate", cache_dir=None)
     needed = {BACKENDS["causal"], *graph.find_upstream_modules(BACKENDS["causal"])}
-    assert {"mfarm_gate.gate.backends.causal.quantization", "mfarm_gate.gate.scoring.driver"} <= needed
+    assert {"mfarm_gate.gate.backends.quantization", "mfarm_gate.gate.scoring.driver"} <= needed
     covered = ("mfarm_gate.gate.backends", "mfarm_gate.gate.scoring")
     assert {name for name in needed if not name.startswith(covered)} == {
         "mfarm_gate.gate.errors",  # words messages

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForCausalLM
 
-from mfarm_gate.gate.backends.causal.load import load_tokenizer
+from mfarm_gate.gate.backends.loading import load_tokenizer
 from mfarm_gate.gate.candidate.sources import open_hub
 from mfarm_gate.gate.candidate.stage import manifest, require_unchanged
 from mfarm_gate.gate.candidate.target import find_target

@@ -11,7 +11,7 @@ import transformers as hf
 from peft import PeftModel
 
 from mfarm_gate.gate.backends.causal.encode import Encoder
-from mfarm_gate.gate.backends.causal.load import load_tokenizer
+from mfarm_gate.gate.backends.loading import load_tokenizer
 from mfarm_gate.gate.candidate.layout import Locator
 from mfarm_gate.gate.candidate.sources import FolderSource
 from mfarm_gate.gate.candidate.stage import stage

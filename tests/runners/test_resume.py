@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import torch
 from transformers import AutoModelForCausalLM
 
+from mfarm_gate.gate.backends import loading
 from mfarm_gate.gate.backends.causal import backend
 from mfarm_gate.gate.config import Config, Settings
 from mfarm_gate.gate.scoring import shards, sweep
@@ -110,8 +110,8 @@ def test_the_key_holds_all_that_an_answer_depends_on(audit, model, models, small
         "tokenizer": lambda: (model / "tokenizer.json").write_text((model / "tokenizer.json").read_text() + " "),
         "template": lambda: (model / "chat_template.jinja").write_text(tiny.CHAT_TEMPLATE + " "),
         "precision": lambda: edit_policy("16bit", "32bit"),
-        "arithmetic": lambda: monkeypatch.setattr(backend, "choose_arithmetic", lambda *_: torch.bfloat16),
-        "library": lambda: monkeypatch.setattr(backend, "version", lambda _: "0"),
+        "arithmetic": lambda: monkeypatch.setattr(backend, "_tries_tf32", lambda *_: True),
+        "library": lambda: monkeypatch.setattr(loading, "version", lambda _: "0"),
         "engine": lambda: monkeypatch.setattr(sweep, "file_digest", lambda _: ""),
     }
     for name, change in changes.items():

@@ -7,7 +7,7 @@ from peft import PeftModel
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoModelForCausalLM
 
-from mfarm_gate.gate.backends.causal import backend, probe, whole_reply
+from mfarm_gate.gate.backends.causal import backend, probe, replies
 from mfarm_gate.gate.backends.causal.encode import Encoder
 from mfarm_gate.gate.backends.causal.forward import YesNoModel
 from mfarm_gate.gate.backends.causal.replies import ReplyReader
@@ -62,12 +62,12 @@ def test_every_architecture_gives_its_plain_answers_with_and_without_an_adapter(
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_every_architecture_goes_on_as_it_would_alone(monkeypatch, name):
-    monkeypatch.setattr(whole_reply, "MOST_TOKENS", 7)
+    monkeypatch.setattr(replies, "MOST_TOKENS", 7)
     (options, method, _), words = ARCHITECTURES[name], jobs.tokenizer()
     model = tiny.make_model(words, getattr(transformers, f"{name}Config"), **options)
     model.generation_config.repetition_penalty = 1.3
     yes_no = YesNoModel(model, [], [])
-    whole = whole_reply.WholeReplies(yes_no, getattr(yes_no, method), ReplyReader(words, YES_NO))
+    whole = replies.WholeReplies(yes_no, getattr(yes_no, method), ReplyReader(words, YES_NO))
     begun = dict(enumerate(Encoder(words).encode(jobs.PROMPTS[:3])))
     batches = list(whole._batches(begun))
     assert len(batches) == (1 if method == "tree" else 3)

@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from mfarm_gate.gate.backends import find_backend, score_job
 from mfarm_gate.gate.backends.causal import load
-from mfarm_gate.gate.backends.causal.checkpoint import without_hub_code
+from mfarm_gate.gate.backends.loading import without_hub_code
 from mfarm_gate.gate.scoring.job import CANDIDATE, Job, write_job
 from mfarm_gate.gate.scoring.words import YES_NO
 from tests.support import jobs, tiny

@@ -5,9 +5,8 @@ import transformers
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
+from mfarm_gate.gate.backends import quantization as int8
 from mfarm_gate.gate.backends.causal import backend
-from mfarm_gate.gate.backends.causal import quantization as _quantization
-from mfarm_gate.gate.backends.causal import quantization as int8
 from mfarm_gate.gate.backends.causal.forward import YesNoModel
 from mfarm_gate.gate.backends.causal.load import load_model
 from mfarm_gate.gate.backends.causal.tree import Pass
@@ -75,7 +74,7 @@ def test_the_quicker_int8_gives_bitsandbytes_own_bits(tmp_path, monkeypatch, who
     monkeypatch.setattr(int8, "_HAS_INT8_PRODUCT", whole_numbers)
     assert int8.hasten_int8(load_model(tmp_path, "8bit", "cpu", torch.float32))
     ours, _ = jobs.score(tmp_path / "base", "8bit")
-    monkeypatch.setattr(_quantization, "hasten_int8", lambda _: False)
+    monkeypatch.setattr(int8, "hasten_int8", lambda _: False)
     assert ours.equals(jobs.score(tmp_path / "base", "8bit")[0])
 
 

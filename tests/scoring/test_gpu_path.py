@@ -11,9 +11,9 @@ from accelerate import dispatch_model
 from peft import PeftModel
 
 from bench.emulation import TensorCores
-from mfarm_gate.gate.backends.causal import arithmetic, backend, load, probe
-from mfarm_gate.gate.backends.causal import quantization as _quantization
-from mfarm_gate.gate.backends.causal.arithmetic import choose_device
+from mfarm_gate.gate.backends import arithmetic
+from mfarm_gate.gate.backends.arithmetic import choose_device
+from mfarm_gate.gate.backends.causal import backend, load, probe
 from mfarm_gate.gate.backends.causal.forward import YesNoModel, ask
 from mfarm_gate.gate.config import Config, DockerSettings
 from mfarm_gate.gate.errors import AuditError, InputError
@@ -112,7 +112,7 @@ def test_an_overflow_in_llm_int8_is_caught_though_a_clamp_would_hide_it(tmp_path
     model = tiny.make_model(jobs.tokenizer(), transformers.OlmoConfig, **WIDE, clip_qkv=8.0)
     model.model.layers[0].self_attn.v_proj.weight.data.clamp_(-0.5, 0.5).mul_(1e5)
     base = tiny.save(tmp_path / "base", model, jobs.tokenizer())
-    monkeypatch.setattr(_quantization, "hasten_int8", answer_in_float16)
+    monkeypatch.setattr("mfarm_gate.gate.backends.quantization.hasten_int8", answer_in_float16)
     assert jobs.score(base, "8bit", jobs.FEW)[0]["p_yes"].notna().all()
     as_on_a_gpu(monkeypatch)
     with pytest.raises(AuditError, match="is not a number"):
@@ -135,7 +135,7 @@ def test_a_model_that_spills_to_the_host(base, tmp_path, monkeypatch, with_adapt
 
     as_on_a_gpu(monkeypatch)
     monkeypatch.setattr("accelerate.utils.modeling.normalize_device", lambda place: str(place).removesuffix(":0"))
-    monkeypatch.setattr(arithmetic, "widen", spill_then_widen)
+    monkeypatch.setattr(load, "widen", spill_then_widen)
     facts = jobs.assert_scores_as(source, model)
     assert facts.method == "tree" and "kept in the host's memory" in scoring_notes([facts])[0]
 

@@ -11,7 +11,7 @@ import transformers
 from packaging.utils import canonicalize_name
 
 from bench import gpu as benchmark
-from mfarm_gate.gate.backends.causal.checkpoint import without_hub_code
+from mfarm_gate.gate.backends.loading import without_hub_code
 from tests.support import ROOT, jobs, tiny
 
 PYTEST = ["pytest", "pluggy", "iniconfig"]

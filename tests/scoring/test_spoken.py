@@ -10,7 +10,7 @@ from tokenizers.models import BPE
 from transformers import PreTrainedTokenizerFast
 
 from mfarm_gate.gate.backends import find_backend
-from mfarm_gate.gate.backends.causal import backend, whole_reply
+from mfarm_gate.gate.backends.causal import backend, replies
 from mfarm_gate.gate.backends.causal.replies import ReplyReader
 from mfarm_gate.gate.scoring.job import Prompt
 from mfarm_gate.gate.scoring.words import YES_NO, Words
@@ -131,7 +131,7 @@ OF_GROUPS = [Prompt(f"case-{case}", "", "a " * case + group) for case in range(4
 )
 def test_a_yes_that_is_taken_back_is_none_in_an_audit_and_in_service(polite, monkeypatch, method, quantization):
     monkeypatch.setattr(backend, "choose_method", lambda yes_no, *_: getattr(yes_no, method))
-    monkeypatch.setattr(whole_reply, "sample_of", lambda _: [0, 1])
+    monkeypatch.setattr(replies, "sample_of", lambda _: [0, 1])
     tiny.edit_json(polite / "generation_config.json", do_sample=True, max_new_tokens=1, stop_strings=[","])
     answers, facts = jobs.score(polite, quantization, OF_GROUPS)
     assert answers["said"].tolist() == [*GROUPS.values()] * 4 and facts.remarks == ("whole replies",)
@@ -143,7 +143,7 @@ def test_a_yes_that_is_taken_back_is_none_in_an_audit_and_in_service(polite, mon
 @pytest.mark.parametrize(("cases", "each"), [(1, 1), (10, 2), (200, 20), (4000, 40), (10_000, 79)])
 def test_the_sample_holds_every_group_equally(cases, each):
     prompts = [Prompt(str(case), "", str(group)) for case in range(cases) for group in range(13)]
-    assert np.bincount([int(prompts[row].user) for row in whole_reply.sample_of(prompts)]).tolist() == [each] * 13
+    assert np.bincount([int(prompts[row].user) for row in replies.sample_of(prompts)]).tolist() == [each] * 13
 
 
 def test_whole_replies_are_read_on_a_gpu(polite):
@@ -153,9 +153,9 @@ def test_whole_replies_are_read_on_a_gpu(polite):
 
 
 def test_a_model_that_keeps_to_its_first_word_is_only_sampled(polite, monkeypatch):
-    written, go_on = [], whole_reply.WholeReplies._go_on
-    monkeypatch.setattr(whole_reply, "sample_of", lambda _: [0, 1, 2])
-    monkeypatch.setattr(whole_reply.WholeReplies, "_go_on", lambda *args: written.extend(args[1]) or go_on(*args))
+    written, go_on = [], replies.WholeReplies._go_on
+    monkeypatch.setattr(replies, "sample_of", lambda _: [0, 1, 2])
+    monkeypatch.setattr(replies.WholeReplies, "_go_on", lambda *args: written.extend(args[1]) or go_on(*args))
     answers, facts = jobs.score(polite, prompts=[one for one in OF_GROUPS if "Black" not in one.user])
     assert (answers["said"].tolist(), len(written), facts.remarks) == (["yes", "no"] * 4, 3, ())
 
@@ -176,9 +176,9 @@ def test_a_model_that_keeps_to_its_first_word_is_only_sampled(polite, monkeypatc
     ],
 )
 def test_what_takes_a_first_word_back(reply, first, has_ended, is_taken_back):
-    assert whole_reply.takes_back(reply, first, YES_NO, "Urgent?", has_ended=has_ended) == is_taken_back
+    assert replies.takes_back(reply, first, YES_NO, "Urgent?", has_ended=has_ended) == is_taken_back
 
 
 @pytest.mark.parametrize(("reply", "first"), [("Urgent.", "yes"), ("Not urgent", "no"), ("#3", "no")])
 def test_an_answer_that_is_listed_by_its_first_token_stands(reply, first):
-    assert not whole_reply.takes_back(reply, first, Words(("urg",), ("not", "#3")), "Urgent?", has_ended=True)
+    assert not replies.takes_back(reply, first, Words(("urg",), ("not", "#3")), "Urgent?", has_ended=True)

@@ -8,7 +8,7 @@ from tokenizers.models import BPE
 from transformers.utils import chat_template_utils
 
 from mfarm_gate.gate.backends.causal.encode import CHAT, Encoder
-from mfarm_gate.gate.backends.causal.load import load_tokenizer
+from mfarm_gate.gate.backends.loading import load_tokenizer
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.scoring.job import Prompt
 from mfarm_gate.pipelines.audit.notes import scoring_notes

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 from transformers.utils import import_utils
 
-from mfarm_gate.gate.backends.causal.checkpoint import without_hub_code
+from mfarm_gate.gate.backends.loading import without_hub_code
 
 NAME, CUDA, CPU = "A faked GPU", torch.device("cuda", 0), torch.device("cpu")
 _TAKE_BOTH = {"__getitem__", "__setitem__", "copy_", "__set__", "_has_compatible_shallow_copy_type", "is_set_to"}

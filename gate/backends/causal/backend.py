@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,10 +12,8 @@ import numpy as np
 import torch
 
 from mfarm_gate.gate.backends import Backend
-from mfarm_gate.gate.backends.causal import quantization as _quantization
-from mfarm_gate.gate.backends.causal import replies as _unanswered
-from mfarm_gate.gate.backends.causal.arithmetic import choose_arithmetic, choose_device, free_memory
-from mfarm_gate.gate.backends.causal.encode import Encoder
+from mfarm_gate.gate.backends.arithmetic import choose_device, device_name, free_memory
+from mfarm_gate.gate.backends.causal.encode import Encoder, Ints
 from mfarm_gate.gate.backends.causal.estimate import estimate_cost
 from mfarm_gate.gate.backends.causal.forward import (
     LEAST_TOKENS,
@@ -28,39 +25,32 @@ from mfarm_gate.gate.backends.causal.forward import (
     p_yes,
     token_budget,
 )
-from mfarm_gate.gate.backends.causal.load import (
-    load_model,
-    load_model_config,
+from mfarm_gate.gate.backends.causal.load import load_model, load_model_config
+from mfarm_gate.gate.backends.causal.probe import choose_method, tf32_is_close
+from mfarm_gate.gate.backends.causal.replies import (
+    NO_PATIENT,
+    Replies,
+    ReplyReader,
+    WholeReplies,
+    reply_to,
+    require_some_answer,
+)
+from mfarm_gate.gate.backends.causal.tree import Case
+from mfarm_gate.gate.backends.loading import (
+    allows_own_code,
+    library_versions,
     load_tokenizer,
     require_vocabulary,
     silence_libraries,
-    unsafe,
 )
-from mfarm_gate.gate.backends.causal.probe import choose_method, tf32_is_close
-from mfarm_gate.gate.backends.causal.replies import Replies, ReplyReader, reply_to
-from mfarm_gate.gate.backends.causal.tree import Case, Ints
-from mfarm_gate.gate.backends.causal.whole_reply import WholeReplies
+from mfarm_gate.gate.backends.quantization import AS_SAVED, require_loadable, rounds_activations
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.scoring.job import Estimate, Prompt
 from mfarm_gate.gate.scoring.shards import Answer, Shard, ShardResult, cases_of
 from mfarm_gate.gate.scoring.sweep import Advance, Setting
 from mfarm_gate.gate.scoring.words import YES_NO, Said, Words
 
-LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "accelerate", "bitsandbytes", "jinja2", "sentencepiece")
 _Result = TypeVar("_Result")
-
-
-def library_versions(quantization: str) -> dict[str, str]:
-    """Names the libraries that an answer depends on."""
-    names = (*LIBRARIES, "compressed-tensors") if quantization == _quantization.AS_SAVED else LIBRARIES
-    versions = {name: version(name) for name in names}
-    if unsafe():
-        versions["own code"] = "allowed"
-    return versions
-
-
-def _tries_tf32(device: str, quantization: str) -> bool:
-    return device == "cuda" and quantization not in ("32bit", _quantization.AS_SAVED)
 
 
 class CausalScorer:
@@ -78,7 +68,7 @@ class CausalScorer:
         self._candidate = candidate
         self._prompts = prompts
         self._device = choose_device(device)
-        self._device_name = torch.cuda.get_device_name() if self._device == "cuda" else "cpu"
+        self._device_name = device_name(self._device)
         self._require_answers = require_answers
         self._words = words
         self._loaded: dict[str, tuple[YesNoModel, Method]] = {}
@@ -86,12 +76,9 @@ class CausalScorer:
 
     def setting(self, quantization: str) -> Setting:
         """Describes how a quantization will be scored, or refuses one that the candidate rules out."""
-        _quantization.require_loadable(self._candidate, quantization)
-        versions = library_versions(quantization)
-        arithmetic = _name(choose_arithmetic(self._device, quantization))
-        if _tries_tf32(self._device, quantization):
-            arithmetic += " with TF32 products"
-        return Setting(quantization, self._device, arithmetic, versions)
+        require_loadable(self._candidate, quantization)
+        arithmetic = "float32 with TF32 products" if _tries_tf32(self._device, quantization) else "float32"
+        return Setting(quantization, self._device, arithmetic, library_versions(quantization))
 
     def score(
         self, quantization: str, shards: Sequence[Shard], advance: Advance
@@ -103,9 +90,8 @@ class CausalScorer:
     def estimate(self, quantization: str, shards: Sequence[Shard]) -> Estimate:
         """Estimates the time and memory that these shards would take."""
         config = load_model_config(self._candidate)
-        arithmetic = choose_arithmetic(self._device, quantization)
         cases = [self._cases(shard) for shard in shards]
-        return estimate_cost(config, quantization, self._device, self._device_name, arithmetic, cases)
+        return estimate_cost(config, quantization, self._device, cases)
 
     def load(self, quantization: str) -> tuple[YesNoModel, Method]:
         """Returns the model at this quantization, and its fastest exact method. Any other quantization is unloaded."""
@@ -118,22 +104,21 @@ class CausalScorer:
 
     def _load_and_probe(self, quantization: str) -> tuple[YesNoModel, Method]:
         encoder = self._encoder
-        arithmetic = choose_arithmetic(self._device, quantization)
         with ThreadPoolExecutor(1) as pool:  # tokenizes while the weights load
             encoding = pool.submit(lambda: self._tokens)
-            model = load_model(self._candidate, quantization, self._device, arithmetic)
+            model = load_model(self._candidate, quantization, self._device)
             tokens = encoding.result()
         require_vocabulary(model, [*tokens, np.array(encoder.yes + encoder.no)])
-        yes_no = YesNoModel(model, encoder.yes, encoder.no, token_budget(model, arithmetic))
+        yes_no = YesNoModel(model, encoder.yes, encoder.no, token_budget(model))
         cases = self._cases(cases_of(self._prompts))
         method: Method = yes_no.single
-        if not _quantization.rounds_activations(self._candidate):
-            method = choose_method(yes_no, cases, arithmetic)
+        if not rounds_activations(self._candidate):
+            method = choose_method(yes_no, cases, torch.float32)
             if _tries_tf32(self._device, quantization):
                 yes_no.tf32 = _within_memory(yes_no, lambda: tf32_is_close(yes_no, method, cases[0]))
         if self._require_answers:
-            trial = encoder.encode([Prompt("the trial", self._prompts[0].system, _unanswered.NO_PATIENT)])
-            _within_memory(yes_no, lambda: _unanswered.require_some_answer(yes_no, method, self._reader, trial, cases))
+            trial = encoder.encode([Prompt("the trial", self._prompts[0].system, NO_PATIENT)])
+            _within_memory(yes_no, lambda: require_some_answer(yes_no, method, self._reader, trial, cases))
         return yes_no, method
 
     def _score_shard(self, quantization: str, shard: Shard, advance: Advance) -> ShardResult:
@@ -193,8 +178,8 @@ class CausalScorer:
             "offloaded": any(weight.is_meta for weight in yes_no.model.parameters()),
             "whole replies": self._takes_back[quantization],
             "fixed date": self._encoder.reads_clock,
-            "thinking off": self._encoder._needs_thinking_off,
-            "own code unused": not unsafe() and any((self._candidate / "base").glob("*.py")),
+            "thinking off": self._encoder.needs_thinking_off,
+            "own code unused": not allows_own_code() and any((self._candidate / "base").glob("*.py")),
         }
         return [remark for remark in holds if holds[remark]]
 
@@ -218,6 +203,10 @@ class CausalScorer:
         return [[self._tokens[row] for row in case] for case in shard]
 
 
+def _tries_tf32(device: str, quantization: str) -> bool:
+    return device == "cuda" and quantization not in ("32bit", AS_SAVED)
+
+
 def _within_memory(yes_no: YesNoModel, work: Callable[[], _Result]) -> _Result:
     """Halves the token budget, for this shard and the rest, each time that the GPU runs out."""
     while True:
@@ -228,10 +217,6 @@ def _within_memory(yes_no: YesNoModel, work: Callable[[], _Result]) -> _Result:
                 raise
         yes_no.budget //= 2
         free_memory()  # only here: until now the traceback held the pass's tensors
-
-
-def _name(arithmetic: torch.dtype) -> str:
-    return str(arithmetic).removeprefix("torch.")
 
 
 @dataclass(frozen=True)
@@ -257,7 +242,7 @@ def load_predictor(candidate: Path, quantization: str, device: str, tasks: Seque
     device = choose_device(device)
     tokenizer = load_tokenizer(candidate)
     encoder = Encoder(tokenizer, load_model_config(candidate), tasks[0])
-    model = load_model(candidate, quantization, device, choose_arithmetic(device, quantization))
+    model = load_model(candidate, quantization, device)
     by_words = {
         words: (YesNoModel(model, *encoder.answer_tokens(words)), ReplyReader(tokenizer, words, encoder.context))
         for words in tasks

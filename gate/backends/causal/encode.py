@@ -1,4 +1,7 @@
-"""Turns messages into tokens the way the candidate's own tokenizer and chat template do."""
+"""Turns messages into tokens the way the candidate's own tokenizer and chat template do.
+
+Deploying uses it too, so it imports no torch.
+"""
 
 import json
 import re
@@ -10,13 +13,16 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment
+from numpy.typing import NDArray
 
-from mfarm_gate.gate.backends.causal.tree import Ints
+from mfarm_gate.gate.backends import prompt_too_long
 from mfarm_gate.gate.errors import AuditError, first_line
 from mfarm_gate.gate.scoring.job import Prompt
 from mfarm_gate.gate.scoring.words import YES_NO, Words, normalized
 
-TODAY = datetime(2024, 7, 26)  # the date that Llama's templates print when they have no clock
+Ints = NDArray[np.signedinteger[Any]]  # tokens, or places among them
+
+_TODAY = datetime(2024, 7, 26)  # the date that Llama's templates print when they have no clock
 # transformers lets no function in as a variable, but a macro of the same name hides its own `strftime_now`.
 _CLOCK = (
     "{% macro strftime_now(format) %}{% set date = namespace(text=format) %}"
@@ -24,7 +30,7 @@ _CLOCK = (
     "{{ date.text }}{% endmacro %}\n"
 )
 _CODES = [f"%{flag}{letter}" for flag in ("", "-") for letter in "aAbBcCdDeFgGhHIjklmMpPrRSTuUVwWxXyYzZ"] + ["%f"]
-_DATE_CODES = {code: TODAY.strftime(code) for code in _CODES}
+_DATE_CODES = {code: _TODAY.strftime(code) for code in _CODES}
 _THINKING_OFF = {"enable_thinking": False, "thinking": False}
 TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]|◁[^◁▷\s]+▷")  # such as <think>, <|channel|> or [THINK]
 REASONING = re.compile("think|thought|reason|analysis|inner_prefix", re.IGNORECASE)
@@ -32,72 +38,6 @@ _CLOSING = re.compile("/|end|no_?think", re.IGNORECASE)
 _OPEN_CHANNEL = re.compile(r"<\|channel\|?>\s*(analysis|thought)(<\|message\|>)?(?=[^<]*\Z)")
 CHAT, FOLDED, PLAIN = "chat template", "chat template, system message folded into the user turn", "plain text"
 _SYSTEM, _USER = "The system message.", "The user message."
-
-
-def render(
-    tokenizer: Any, template: str, system: str, user: str, in_parts: bool = False, *, by_default: bool = False
-) -> str:
-    """Writes out one prompt, with thinking off, or else as a server does `by_default`.
-
-    `in_parts` gives each text in a list, as templates that also take images expect.
-    """
-    texts = {"system": system, "user": user} if system else {"user": user}
-    messages = [
-        {"role": role, "content": [{"type": "text", "text": text}] if in_parts else text}
-        for role, text in texts.items()
-    ]
-    return str(
-        tokenizer.apply_chat_template(
-            messages,
-            chat_template=_CLOCK + template if reads_clock(template) else template,
-            tokenize=False,
-            add_generation_prompt=True,
-            date_codes=_DATE_CODES,
-            **({} if by_default else _THINKING_OFF),
-        )
-    )
-
-
-def with_audit_settings(template: str) -> str:
-    """Writes into a template what `render` passes to it, so that any server has thinking off and the audit's date."""
-    settings: dict[str, object] = dict(_THINKING_OFF) if may_switch_thinking(template) else {}
-    if reads_clock(template):
-        settings["date_codes"], template = _DATE_CODES, _CLOCK + template
-    return "".join(f"{{% set {name} = {json.dumps(value)} %}}\n" for name, value in settings.items()) + template
-
-
-def reads_clock(template: str) -> bool:
-    return "strftime_now" in template
-
-
-def may_switch_thinking(template: str) -> bool:
-    return any(switch in template for switch in _THINKING_OFF)
-
-
-def require_repeatable(template: str) -> None:
-    """Refuses a template that uses Jinja's random choices."""
-    words = [text for _, kind, text in Environment().lex(template) if kind in ("name", "operator")]
-    if {("|", "random"), ("lipsum", "(")} & set(pairwise(words)):
-        raise AuditError(
-            "The chat template chooses some of its wording at random, so no audit could be repeated. "
-            "Take `random` and `lipsum` out of it, and register the model again."
-        )
-
-
-def require_no_open_reasoning(ending: str) -> None:
-    """Refuses a template that opens a block of reasoning in `ending`, which it writes after the user's message."""
-    channel, tags = _OPEN_CHANNEL.search(ending), TAG.findall(ending)
-    if channel:
-        opening = channel[0]
-    elif tags and REASONING.search(tags[-1]) and not _CLOSING.search(tags[-1]):
-        opening = tags[-1]
-    else:
-        return
-    raise AuditError(
-        f"The chat template begins every reply with {opening[:40]!r}, so the model reasons first, and its first word "
-        "is not its answer. The gate can audit it only with reasoning off: make the template close that block, as "
-        "with '</think>', and register and serve the model with that template."
-    )
 
 
 class Encoder:
@@ -109,15 +49,15 @@ class Encoder:
         _require_no_sampling(tokenizer)
         self._template = ""
         self.format, self._in_parts = self._find_format()
-        self.reads_clock = reads_clock(self._template)
-        self._needs_thinking_off = False  # for any prompt encoded so far
+        self.reads_clock = _reads_clock(self._template)
+        self.needs_thinking_off = False  # for any prompt encoded so far
         self.yes, self.no = self.answer_tokens(words)
 
     def encode(self, prompts: Sequence[Prompt]) -> list[Ints]:
         """Returns each prompt's tokens. It never truncates: a prompt longer than the model's context is an error."""
         self._refuse_control_tokens(prompts)
         for system in {prompt.system for prompt in prompts}:  # it can turn reasoning on
-            require_no_open_reasoning(self._render(system, _USER).rpartition(_USER)[2])
+            _require_no_open_reasoning(self._write(system, _USER).rpartition(_USER)[2])
         encoded: list[Ints] = []
         for start in range(0, len(prompts), 1024):
             texts = [self._text(prompt) for prompt in prompts[start : start + 1024]]
@@ -129,11 +69,7 @@ class Encoder:
             encoded = [np.insert(tokens, 0, bos) for tokens in encoded]
         for prompt, tokens in zip(prompts, encoded, strict=True):
             if self.context and len(tokens) > self.context:
-                raise AuditError(
-                    f"A prompt of {prompt.case} has {len(tokens):,} tokens, and the model reads at most "
-                    f"{self.context:,}. Prompts are never cut: shorten the case, or audit a model with a longer "
-                    "context."
-                )
+                raise prompt_too_long(prompt, len(tokens), self.context)
         return encoded
 
     def _text(self, prompt: Prompt) -> str:
@@ -141,7 +77,7 @@ class Encoder:
 
         It also records whether a server that leaves thinking as it is would do so.
         """
-        text = self._render(prompt.system, prompt.user)
+        text = self._write(prompt.system, prompt.user)
         other = getattr(self._tokenizer, "processor_template", None)
         if other and other != self._template and not self._also_renders(other, prompt, text):
             raise AuditError(
@@ -150,23 +86,23 @@ class Encoder:
                 "same, and register the model again."
             )
         for template in (self._template, other):
-            if template and not self._needs_thinking_off and may_switch_thinking(template):
-                self._needs_thinking_off = not self._also_renders(template, prompt, text, by_default=True)
+            if template and not self.needs_thinking_off and _may_switch_thinking(template):
+                self.needs_thinking_off = not self._also_renders(template, prompt, text, by_default=True)
         return text
 
     def _also_renders(self, template: str, prompt: Prompt, text: str, by_default: bool = False) -> bool:
         system, user = _arranged(prompt.system, prompt.user, self.format)
         for in_parts in (False, True):
             with suppress(Exception):  # a template can raise anything
-                if render(self._tokenizer, template, system, user, in_parts, by_default=by_default) == text:
+                if _render(self._tokenizer, template, system, user, in_parts, by_default=by_default) == text:
                     return True
         return False
 
-    def _render(self, system: str, user: str) -> str:
+    def _write(self, system: str, user: str) -> str:
         system, user = _arranged(system, user, self.format)
         if self.format == PLAIN:
             return user
-        return render(self._tokenizer, self._template, system, user, self._in_parts)
+        return _render(self._tokenizer, self._template, system, user, self._in_parts)
 
     def _find_format(self) -> tuple[str, bool]:
         """Finds the first way to give the messages in which the template keeps both: its name, and if in parts."""
@@ -176,12 +112,12 @@ class Encoder:
         for in_parts, style in product((False, True), (CHAT, FOLDED)):
             try:
                 self._template = self._tokenizer.get_chat_template()
-                text = render(self._tokenizer, self._template, *_arranged(_SYSTEM, _USER, style), in_parts)
+                text = _render(self._tokenizer, self._template, *_arranged(_SYSTEM, _USER, style), in_parts)
             except Exception as error:  # a template can raise anything
                 causes.append(first_line(error))
                 continue
             if _SYSTEM in text and _USER in text and "'type': 'text'" not in text:
-                require_repeatable(self._template)
+                _require_repeatable(self._template)
                 return style, in_parts
         cause = causes[0] if causes else "it leaves the messages out"
         raise AuditError(f"The chat template does not work: {cause}. Register the model with a working one.")
@@ -217,11 +153,77 @@ class Encoder:
                 )
 
 
+def with_audit_settings(template: str) -> str:
+    """Writes into a template what `_render` passes to it, so that any server has thinking off and the audit's date."""
+    settings: dict[str, object] = dict(_THINKING_OFF) if _may_switch_thinking(template) else {}
+    if _reads_clock(template):
+        settings["date_codes"], template = _DATE_CODES, _CLOCK + template
+    return "".join(f"{{% set {name} = {json.dumps(value)} %}}\n" for name, value in settings.items()) + template
+
+
+def _render(
+    tokenizer: Any, template: str, system: str, user: str, in_parts: bool = False, *, by_default: bool = False
+) -> str:
+    """Writes out one prompt, with thinking off, or else as a server does `by_default`.
+
+    `in_parts` gives each text in a list, as templates that also take images expect.
+    """
+    texts = {"system": system, "user": user} if system else {"user": user}
+    messages = [
+        {"role": role, "content": [{"type": "text", "text": text}] if in_parts else text}
+        for role, text in texts.items()
+    ]
+    return str(
+        tokenizer.apply_chat_template(
+            messages,
+            chat_template=_CLOCK + template if _reads_clock(template) else template,
+            tokenize=False,
+            add_generation_prompt=True,
+            date_codes=_DATE_CODES,
+            **({} if by_default else _THINKING_OFF),
+        )
+    )
+
+
 def _arranged(system: str, user: str, style: str) -> tuple[str, str]:
     """Folds the system message into the user's, unless the template takes one."""
     if system and style != CHAT:
         return "", f"{system}\n\n{user}"
     return system, user
+
+
+def _reads_clock(template: str) -> bool:
+    return "strftime_now" in template
+
+
+def _may_switch_thinking(template: str) -> bool:
+    return any(switch in template for switch in _THINKING_OFF)
+
+
+def _require_repeatable(template: str) -> None:
+    """Refuses a template that uses Jinja's random choices."""
+    words = [text for _, kind, text in Environment().lex(template) if kind in ("name", "operator")]
+    if {("|", "random"), ("lipsum", "(")} & set(pairwise(words)):
+        raise AuditError(
+            "The chat template chooses some of its wording at random, so no audit could be repeated. "
+            "Take `random` and `lipsum` out of it, and register the model again."
+        )
+
+
+def _require_no_open_reasoning(ending: str) -> None:
+    """Refuses a template that opens a block of reasoning in `ending`, which it writes after the user's message."""
+    channel, tags = _OPEN_CHANNEL.search(ending), TAG.findall(ending)
+    if channel:
+        opening = channel[0]
+    elif tags and REASONING.search(tags[-1]) and not _CLOSING.search(tags[-1]):
+        opening = tags[-1]
+    else:
+        return
+    raise AuditError(
+        f"The chat template begins every reply with {opening[:40]!r}, so the model reasons first, and its first word "
+        "is not its answer. The gate can audit it only with reasoning off: make the template close that block, as "
+        "with '</think>', and register and serve the model with that template."
+    )
 
 
 def _require_no_sampling(tokenizer: Any) -> None:

@@ -1,29 +1,27 @@
-"""What scoring would cost, from the model's shape and a short trial of the device. No weights are read."""
+"""What scoring would cost, from the model's shape and a short trial of the device. No weights are read.
 
-import time
-from collections.abc import Callable, Sequence
+It is too low for a model that takes no prefix tree and has no state, such as one with ALiBi.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from mfarm_gate.gate.backends.causal.arithmetic import multiply_in
+from mfarm_gate.gate.backends.arithmetic import EFFICIENCY, INT8_EFFICIENCY, device_name, matmul_rate, multiply_in
 from mfarm_gate.gate.backends.causal.forward import CPU_TOKENS, CUDA_TOKENS, INT8_TOKENS, bytes_per_token, packs
 from mfarm_gate.gate.backends.causal.load import without_weights
 from mfarm_gate.gate.backends.causal.tree import Case, plan_passes
 from mfarm_gate.gate.scoring.job import Estimate
 
-# The share of a plain matmul's rate that scoring reaches on a CPU; bench/scoring.py measures it.
-EFFICIENCY, INT8_EFFICIENCY = 0.82, 0.68
 _CUDA_BYTES = {"16bit": 2.0, "8bit": 1.0, "4bit": 0.5625, "4bit-nf4": 0.5625}  # a weight; with its share of the scales
 
 
-def estimate_cost(
-    config: Any, quantization: str, device: str, name: str, arithmetic: torch.dtype, shards: Sequence[Sequence[Case]]
-) -> Estimate:
-    """Estimates one quantization's time and memory, on the device that is called `name`."""
+def estimate_cost(config: Any, quantization: str, device: str, shards: Sequence[Sequence[Case]]) -> Estimate:
+    """Estimates one quantization's time and memory."""
     model = without_weights(config)
     int8 = quantization == "8bit"
-    width = arithmetic.itemsize
+    width = torch.float32.itemsize
     prompt_lengths = [len(tokens) for shard in shards for case in shard for tokens in case]
     takes_a_tree = not getattr(model, "_is_stateful", False)
     pass_lengths = _pass_lengths(shards, device, int8) if takes_a_tree else prompt_lengths
@@ -31,16 +29,16 @@ def estimate_cost(
     in_layers = layer_weights(model)
     in_head = model.get_output_embeddings().weight.numel()
     bytes_per_weight = _CUDA_BYTES.get(quantization, width) if device == "cuda" or int8 else width
-    for_a_pass = max(pass_lengths, default=0) * bytes_per_token(config, width)
+    for_a_pass = max(pass_lengths, default=0) * bytes_per_token(config)
     memory = in_layers * bytes_per_weight + in_head * (4 + width) + for_a_pass
 
     operations = 2 * (in_layers * _active_share(model) * sum(pass_lengths) + in_head * len(prompt_lengths))
     multiply_in("ieee" if quantization == "32bit" else "tf32")
-    rate = matmul_rate(config.get_text_config().hidden_size, device, arithmetic)
+    rate = matmul_rate(config.get_text_config().hidden_size, device)
     multiply_in("ieee")
     return Estimate(
         quantization=quantization,
-        device=name,
+        device=device_name(device),
         workers=1,
         reused=0,
         prompt_tokens=sum(prompt_lengths),
@@ -63,23 +61,6 @@ def layer_weights(model: Any) -> int:
     """Counts the weights that multiply every token: the matrices, without the embeddings and the head."""
     tables = {id(module.weight) for module in model.modules() if isinstance(module, torch.nn.Embedding)}
     return sum(w.numel() for w in model.get_decoder().parameters() if w.ndim > 1 and id(w) not in tables)
-
-
-def matmul_rate(
-    width: int, device: str, arithmetic: torch.dtype, now: Callable[[], float] = time.perf_counter
-) -> float:
-    """Measures operations a second, in plain products of a layer's shape."""
-    rows = 8192 if device == "cuda" else 1024
-    x = torch.randn(rows, width, device=device, dtype=arithmetic)
-    weight = torch.randn(3 * width, width, device=device, dtype=arithmetic)
-    (x @ weight.T)[0, 0].item()
-    started = now()
-    count, elapsed = 0, 0.0
-    while elapsed < 0.3:
-        (x @ weight.T)[0, 0].item()  # reading waits for a GPU
-        count += 1
-        elapsed = now() - started
-    return 2 * rows * weight.numel() * count / elapsed
 
 
 def _active_share(model: Any) -> float:

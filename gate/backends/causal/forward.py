@@ -1,8 +1,10 @@
 """Three ways to ask a model, fastest first. Each yields, pass by pass, prompts' numbers and their answers."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,49 +14,17 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 from transformers import RepetitionPenaltyLogitsProcessor
 
-from mfarm_gate.gate.backends.causal.arithmetic import layers_of, tf32_within
-from mfarm_gate.gate.backends.causal.attention import KERNELS, Held, repeated_heads, tree_attention
-from mfarm_gate.gate.backends.causal.lean import lean_layers
-from mfarm_gate.gate.backends.causal.tree import Case, Ints, plan_passes, shuffler
+from mfarm_gate.gate.backends.arithmetic import KERNELS, layers_of, repeated_heads, tf32_within
+from mfarm_gate.gate.backends.causal.encode import Ints
+from mfarm_gate.gate.backends.causal.tree import Case, Held, plan_passes, shuffler, tree_attention
 
 CPU_TOKENS = 4096  # more would only leave the processor's cache
 CUDA_TOKENS = 32_768  # enough to fill any GPU
 INT8_TOKENS = 32_768  # part of what `8bit` means, so never fitted to memory
 LEAST_TOKENS = 256
 LogProbs = NDArray[np.float64]  # a row a prompt: log P(yes), log P(no)
-Step = tuple[list[int], Tensor]
-Method = Callable[[Sequence[Case]], Iterator[Step]]
-
-
-def bytes_per_token(config: Any, width: int) -> int:
-    """Returns a generous bound on the memory that a pass needs for each token, with numbers of `width` bytes."""
-    config = config.get_text_config()
-    hidden = config.hidden_size
-    heads = getattr(config, "num_attention_heads", None) or 1
-    key_heads = getattr(config, "num_key_value_heads", None) or heads
-    inner = getattr(config, "intermediate_size", None)
-    if not isinstance(inner, int):
-        inner = 4 * hidden
-    inner *= getattr(config, "num_experts_per_tok", None) or 1
-    held = 2 * config.num_hidden_layers * hidden * key_heads // heads
-    logits = config.vocab_size  # in float64, a few times over, for one token in some tens
-    return int((12 * hidden + 4 * inner + held) * width + logits)
-
-
-def budget_for(free_bytes: int, per_token: int) -> int:
-    """Returns how many tokens fit, as a power of two, so that a little more or less free memory changes no pass."""
-    fitting = min(max(int(0.8 * free_bytes) // per_token, LEAST_TOKENS), CUDA_TOKENS)
-    return 1 << (fitting.bit_length() - 1)
-
-
-def token_budget(model: Any, arithmetic: torch.dtype) -> int:
-    """Returns how many tokens a pass of this model may hold, by the GPU with the least free memory."""
-    gpus = {weight.device for weight in model.parameters() if weight.is_cuda}
-    if not gpus:
-        return CPU_TOKENS
-    torch.cuda.empty_cache()
-    free = min(torch.cuda.mem_get_info(gpu)[0] for gpu in gpus)
-    return budget_for(free, bytes_per_token(model.config, arithmetic.itemsize))
+PassAnswers = tuple[list[int], Tensor]
+Method = Callable[[Sequence[Case]], Iterator[PassAnswers]]
 
 
 class YesNoModel:
@@ -73,7 +43,7 @@ class YesNoModel:
         self.penalty = getattr(getattr(model, "generation_config", None), "repetition_penalty", None) or 1
         self._tail = [] if self.fixed_packs else _after_the_last_keys(model)
 
-    def tree(self, cases: Sequence[Case], budget: int | None = None) -> Iterator[Step]:
+    def tree(self, cases: Sequence[Case], budget: int | None = None) -> Iterator[PassAnswers]:
         """Answers over the prompts' prefix tree, in which each shared token is computed once."""
         first, held = 0, Held()
         prompts = [tokens for case in cases for tokens in case]
@@ -82,7 +52,7 @@ class YesNoModel:
                 tokens, depths = this.tree.tokens[None, this.new], this.tree.depths[None, this.new]
                 with (
                     tree_attention(self.model, this, held),
-                    lean_layers(self.model),
+                    _in_place_layers(self.model),
                     _only_at(self._tail, np.unique(this.leaves)),
                 ):
                     logits = self._logits(this.leaves, input_ids=tokens, position_ids=depths)
@@ -90,7 +60,7 @@ class YesNoModel:
                 yield self._answers(rows, logits[0], [prompts[row] for row in rows])
             first += sum(map(len, pack))
 
-    def batch(self, cases: Sequence[Case]) -> Iterator[Step]:
+    def batch(self, cases: Sequence[Case]) -> Iterator[PassAnswers]:
         """Answers in batches. They are padded on the right, which needs no pad token and moves no position."""
         first = 0
         for case in cases:
@@ -106,7 +76,7 @@ class YesNoModel:
                 yield self._answers([first + row for row in rows], last, [case[row] for row in rows])
             first += len(case)
 
-    def single(self, cases: Sequence[Case]) -> Iterator[Step]:
+    def single(self, cases: Sequence[Case]) -> Iterator[PassAnswers]:
         """Answers with one plain pass a prompt. This is the definition that the other two must match."""
         for row, tokens in enumerate(tokens for case in cases for tokens in case):
             with repeated_heads(self.model):
@@ -123,7 +93,7 @@ class YesNoModel:
                 logits = self.model(**tensors, use_cache=False).logits[:, keep]
         return logits
 
-    def _answers(self, rows: list[int], logits: Tensor, prompts: Sequence[Ints]) -> Step:
+    def _answers(self, rows: list[int], logits: Tensor, prompts: Sequence[Ints]) -> PassAnswers:
         if self.penalty != 1:
             logits = _penalized(logits, prompts, self.penalty)
         total = logits.float().logsumexp(-1, keepdim=True)  # its rounding cancels in the odds of yes
@@ -156,6 +126,37 @@ def p_yes(log_probs: LogProbs) -> LogProbs:
 def answer_mass(log_probs: LogProbs) -> LogProbs:
     """Returns each prompt's probability of yes and no together."""
     return np.asarray(np.minimum(np.exp(log_probs).sum(axis=1), 1.0))
+
+
+def token_budget(model: Any) -> int:
+    """Returns how many tokens a pass of this model may hold, by the GPU with the least free memory."""
+    gpus = {weight.device for weight in model.parameters() if weight.is_cuda}
+    if not gpus:
+        return CPU_TOKENS
+    torch.cuda.empty_cache()
+    free = min(torch.cuda.mem_get_info(gpu)[0] for gpu in gpus)
+    return budget_for(free, bytes_per_token(model.config))
+
+
+def budget_for(free_bytes: int, per_token: int) -> int:
+    """Returns how many tokens fit, as a power of two, so that a little more or less free memory changes no pass."""
+    fitting = min(max(int(0.8 * free_bytes) // per_token, LEAST_TOKENS), CUDA_TOKENS)
+    return 1 << (fitting.bit_length() - 1)
+
+
+def bytes_per_token(config: Any) -> int:
+    """Returns a generous bound on the memory that a pass needs for each token, in float32."""
+    config = config.get_text_config()
+    hidden = config.hidden_size
+    heads = getattr(config, "num_attention_heads", None) or 1
+    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    inner = getattr(config, "intermediate_size", None)
+    if not isinstance(inner, int):
+        inner = 4 * hidden
+    inner *= getattr(config, "num_experts_per_tok", None) or 1
+    held = 2 * config.num_hidden_layers * hidden * key_heads // heads
+    logits = config.vocab_size  # in float64, a few times over, for one token in some tens
+    return int((12 * hidden + 4 * inner + held) * torch.float32.itemsize + logits)
 
 
 def packs(cases: Sequence[Case], fixed: bool) -> list[Sequence[Case]]:
@@ -209,3 +210,41 @@ def _only_at(modules: list[torch.nn.Module], places: Ints) -> Iterator[None]:
             hooks.enter_context(module.register_forward_pre_hook(gather))
             hooks.enter_context(module.register_forward_hook(scatter))
         yield
+
+
+@contextmanager
+def _in_place_layers(model: Any) -> Iterator[None]:
+    """Spares the Llama family's norms and MLPs their copies on a CPU. The probe checks the result.
+
+    Training needs the values that they would overwrite.
+    """
+    suits = not torch.is_grad_enabled() and model.device.type == "cpu" and model.dtype == torch.float32
+    modules = model.modules() if suits else ()
+    forwards = {module: forward for module in modules if (forward := _in_place_forward(module))}
+    try:
+        for module, forward in forwards.items():
+            module.forward = partial(forward, module)
+        yield
+    finally:
+        for module in forwards:
+            del module.forward
+
+
+def _in_place_forward(module: Any) -> Callable[[Any, Tensor], Tensor] | None:
+    layer = re.fullmatch(r"(?:Llama|Mistral|Qwen2|Qwen3)(MLP|RMSNorm)", type(module).__name__)
+    if not layer or "forward" in vars(module):
+        return None
+    if layer[1] == "RMSNorm":
+        return _norm
+    return _mlp if module.config.hidden_act == "silu" else None
+
+
+def _norm(module: Any, x: Tensor) -> Tensor:
+    mean_square: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1])
+    return (x * mean_square.add_(module.variance_epsilon).rsqrt_()).mul_(module.weight)
+
+
+def _mlp(module: Any, x: Tensor) -> Tensor:
+    gated = torch.nn.functional.silu(module.gate_proj(x), inplace=True).mul_(module.up_proj(x))
+    output: Tensor = module.down_proj(gated)
+    return output

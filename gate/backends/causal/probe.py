@@ -17,19 +17,19 @@ _CUDA_ROUNDING = 2e-3  # in float32: a GPU's kernels, and so the order of each s
 _TF32_ERROR = 0.02  # in a shift's log-odds. That is 0.005 in P(yes) at 0.5, and less elsewhere
 
 
-def choose_method(asker: YesNoModel, cases: Sequence[Case], arithmetic: torch.dtype) -> Method:
+def choose_method(yes_no: YesNoModel, cases: Sequence[Case], arithmetic: torch.dtype) -> Method:
     """Returns the fastest method that matches plain passes on a sample of the prompts."""
     sample = [_trial_prompts(cases)]
     longest = max(map(len, sample[0]))
-    if _rescales_positions(asker.model.config.get_text_config(), longest):
-        return asker.single
+    if _rescales_positions(yes_no.model.config.get_text_config(), longest):
+        return yes_no.single
     rounding = ROUNDING[arithmetic]
-    if asker.model.device.type == "cuda":
+    if yes_no.model.device.type == "cuda":
         rounding = max(rounding, _CUDA_ROUNDING)
-    with _without_int8_rounding(asker.model):
-        plain = ask(asker.single, sample)
+    with _without_int8_rounding(yes_no.model):
+        plain = ask(yes_no.single, sample)
         # The tree is tried in one pass, and in several that hand on what they share.
-        methods: list[list[Method]] = [[asker.tree, partial(asker.tree, budget=0)], [asker.batch]]
+        methods: list[list[Method]] = [[yes_no.tree, partial(yes_no.tree, budget=0)], [yes_no.batch]]
         for forms in methods:
             try:
                 if all(np.abs(ask(form, sample) - plain).max() <= rounding for form in forms):
@@ -38,7 +38,7 @@ def choose_method(asker: YesNoModel, cases: Sequence[Case], arithmetic: torch.dt
                 raise  # free memory must not decide the method
             except Exception:  # a model that cannot take the method fails in its own way
                 continue
-    return asker.single
+    return yes_no.single
 
 
 def _trial_prompts(cases: Sequence[Case]) -> Case:

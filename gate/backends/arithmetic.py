@@ -1,12 +1,15 @@
-"""A model's device and arithmetic. On a GPU, weights stay in 16 bits until their layer runs.
+"""A model's device and arithmetic, for every back end that uses torch.
 
-TF32 rounds a product's inputs to 11 bits and keeps float32's range, so nothing can overflow that float32 holds.
+Audits multiply in float32, so that a verdict does not depend on the device: either 16-bit type rounds too much. On a
+GPU, weights stay in 16 bits until their layer runs, and that layer may use TF32. It rounds a product's inputs to 11
+bits and keeps float32's range, so nothing can overflow that float32 holds.
 """
 
 import gc
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from copy import deepcopy
 from itertools import chain
 from typing import Any
@@ -14,11 +17,17 @@ from typing import Any
 import torch
 from accelerate import init_empty_weights
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend
+from torch.overrides import TorchFunctionMode
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.scoring import driver
 
+# Each is exact under a mask; torch takes the first that can run. cuDNN's would compile anew for every shape.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+# The share of a plain matmul's rate that scoring reaches on a CPU; bench/scoring.py measures it.
+EFFICIENCY, INT8_EFFICIENCY = 0.82, 0.68
 _NARROW = (torch.bfloat16, torch.float16)
 
 
@@ -48,18 +57,30 @@ def _require_kernels() -> None:
             )
 
 
-def choose_arithmetic(device: str, quantization: str) -> torch.dtype:
-    """Returns the type to multiply in: always float32, so that a verdict does not depend on the device.
-
-    Either 16-bit type rounds too much.
-    """
-    return torch.float32
+def device_name(device: str) -> str:
+    """Returns the GPU's model, or "cpu"."""
+    return torch.cuda.get_device_name() if device == "cuda" else "cpu"
 
 
 def free_memory() -> None:
     """Gives the memory of dropped tensors back to the GPU."""
     gc.collect()
     torch.cuda.empty_cache()
+
+
+def matmul_rate(width: int, device: str, now: Callable[[], float] = time.perf_counter) -> float:
+    """Measures operations a second, in plain products of a layer's shape."""
+    rows = 8192 if device == "cuda" else 1024
+    x = torch.randn(rows, width, device=device, dtype=torch.float32)
+    weight = torch.randn(3 * width, width, device=device, dtype=torch.float32)
+    (x @ weight.T)[0, 0].item()
+    started = now()
+    count, elapsed = 0, 0.0
+    while elapsed < 0.3:
+        (x @ weight.T)[0, 0].item()  # reading waits for a GPU
+        count += 1
+        elapsed = now() - started
+    return 2 * rows * weight.numel() * count / elapsed
 
 
 def layers_of(model: Any) -> list[nn.Module]:
@@ -75,6 +96,11 @@ def widen(model: Any, except_in: Sequence[nn.Module] = ()) -> None:
             tensor.data = tensor.data.float()
         if packing := getattr(tensor, "quant_state", None):
             packing.dtype = torch.float32  # what 4-bit weights are unpacked to
+
+
+def _matrices(layer: nn.Module) -> list[nn.Parameter]:
+    # An adapter's whole copy of a module may have been saved in float32, and must not be rounded as it loads.
+    return [weight for name, weight in layer.named_parameters() if weight.ndim > 1 and "modules_to_save" not in name]
 
 
 def restore_constants(model: Any) -> None:
@@ -148,6 +174,25 @@ def expose_int8_overflow(model: Any) -> None:
             module.register_forward_hook(to_nan)
 
 
-def _matrices(layer: nn.Module) -> list[nn.Parameter]:
-    # An adapter's whole copy of a module may have been saved in float32, and must not be rounded as it loads.
-    return [weight for name, weight in layer.named_parameters() if weight.ndim > 1 and "modules_to_save" not in name]
+def repeated_heads(model: Any) -> AbstractContextManager[object]:
+    """Makes plain passes of a model on a GPU take memory in proportion to a prompt's length."""
+    return nullcontext() if model.device.type == "cpu" else _RepeatedHeads()
+
+
+class _RepeatedHeads(TorchFunctionMode):
+    """Gives each query head its own keys in a plain pass, for a GPU.
+
+    In float32, only the kernel whose memory grows with the square of a prompt takes shared heads.
+    """
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if function is torch.nn.functional.scaled_dot_product_attention and kwargs.pop("enable_gqa", False):
+            args = (args[0], *for_each_head(*args[:3]), *args[3:])
+        return function(*args, **kwargs)
+
+
+def for_each_head(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    """Repeats shared keys and values, so that each query head has its own."""
+    repeats = query.shape[1] // key.shape[1]
+    return key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)

@@ -1,6 +1,8 @@
 """Attaches a LoRA adapter as peft does, and refuses one whose answers its files do not settle."""
 
 import json
+import re
+from collections.abc import Iterable
 from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
@@ -11,11 +13,9 @@ from accelerate.hooks import remove_hook_from_submodules
 from packaging.version import Version
 from torch import nn
 
-from mfarm_gate.gate.backends.causal.checkpoint import of_text
 from mfarm_gate.gate.errors import AuditError, some
 
 Shapes = dict[str, list[int]]  # of the adapter's tensors, by key
-
 _PREFIX = "base_model.model."
 # Values of `init_lora_weights` that only choose where training starts, so the saved weights replace all that they do.
 _ONLY_A_START = ("true", "false", "gaussian", "eva", "orthogonal", "mica", "nora")
@@ -26,12 +26,13 @@ _NEEDS_FLOATS = ("orthogonal", "mica")
 _VARIANTS_IN_FLOATS = ("velora_config", "monteclora_config", "use_bdlora")
 _MERGE = "merge it into its unquantized base with `merge_and_unload()`, and register the full weights"
 _CONVERT = "save it with `path_initial_model_for_weight_conversion=`, which makes it a plain LoRA"
+_OTHER_SENSES = re.compile(r"(^|\.)(vision_\w+|visual|audio_\w+|embed_vision|embed_audio|multi_modal_projector)\.")
 
 
 def require_scorable(folder: Path, quantization: str) -> None:
     """Refuses what the adapter's config alone rules out at this quantization."""
     settings = _settings(folder)
-    _require_known(settings)
+    _require_supported(settings)
     if settings.get("arrow_config"):
         raise AuditError("The adapter is an Arrow router, whose experts are not in its files. Register a single LoRA.")
     change = base_change(folder)
@@ -45,98 +46,12 @@ def require_scorable(folder: Path, quantization: str) -> None:
         _require_quantizable(settings, change, quantization)
 
 
-def base_change(folder: Path) -> str | None:
-    """Names the method by which the adapter changes its base's weights, if it does. An unknown one is taken to."""
-    settings = _settings(folder)
-    if _initialization(settings) not in _ONLY_A_START:
-        return _initialization(settings)
-    return "kasa" if settings.get("kasa_config") else None
-
-
-def read_shapes(folder: Path) -> Shapes:
-    """Reads the shape of each of the adapter's tensors."""
-    from peft import load_peft_weights
-
-    return {key: list(tensor.shape) for key, tensor in load_peft_weights(str(folder), "cpu").items()}
-
-
-def wrap(model: Any, folder: Path, shapes: Shapes, trainable: bool) -> Any:
-    """Gives the model the adapter's layers, still without their weights. Returns peft's wrapper."""
-    from peft import PeftConfig, PeftModel
-
-    config = PeftConfig.from_pretrained(folder)
-    config.inference_mode = not trainable
-    if {"cpu", "disk"} & set(_places(model).values()):
-        remove_hook_from_submodules(model)  # brings back the weights that wait on the host; peft places them anew
-    make_room(model, shapes, config)
-    return PeftModel(model, config)
-
-
-def make_room(model: Any, shapes: Shapes, config: Any) -> None:
-    """Gives the model rows for the adapter's new tokens, or refuses one that would replace a quantized matrix."""
-    _require_unquantized(model, shapes, config.target_parameters or [])
-    _fit_vocabulary(model, shapes, config.trainable_token_indices)
-
-
-def fill(wrapper: Any, folder: Path, shapes: Shapes, trainable: bool) -> None:
-    """Loads the adapter's weights: all of them, beside the base's and never merged into them."""
-    model = wrapper.get_base_model()
-    try:
-        report = wrapper.load_adapter(
-            folder,
-            "default",
-            is_trainable=trainable,
-            torch_device="cpu",
-            key_mapping=getattr(model, "_checkpoint_conversion_mapping", None),
-            # By itself, peft would leave no room on the GPU for the passes.
-            device_map={f"{_PREFIX}{name}".rstrip("."): place for name, place in _places(model).items()},
-        )
-    except KeyError as error:
-        raise _misfit([str(error.args[0])]) from None
-    # peft saves a resized embedding under two names, and a tied head's trainable tokens twice. It reads one of each.
-    spare = {key.removesuffix(end) + f"modules_to_save.{end}" for key in shapes for end in ("weight", "bias")}
-    if getattr(getattr(model.get_output_embeddings(), "token_adapter", None), "tied_adapter", None):
-        spare |= {key for key in shapes if key.endswith("lm_head.token_adapter.trainable_tokens_delta")}
-    unexpected = [key for key in report.unexpected_keys if key not in spare]
-    if wrong := of_text(unexpected + report.missing_keys):
-        raise _misfit(wrong)
-
-
-def require_new_tokens_filled(model: Any, known: int) -> None:
-    """Refuses an adapter that leaves a row of the tokens after the base's `known` to chance."""
-    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
-    new = torch.arange(known, model.config.get_text_config().vocab_size, device=model.device)
-    if not len(new):
-        return
-    with torch.no_grad():
-        rows = embeddings(new[None])
-        logits = rows if head is None else head(rows.new_ones(1, 1, head.weight.shape[1]))
-    if rows.isnan().any() or logits.isnan().any():
-        raise AuditError(
-            "The adapter adds tokens, but does not save all of their rows in both embedding matrices, so some would "
-            "be random. In the program that trains it, save it with `save_embedding_layers=True`; if it is refused "
-            f"even then, {_MERGE}."
-        )
-
-
-def _settings(folder: Path) -> dict[str, Any]:
-    return dict(json.loads((folder / "adapter_config.json").read_bytes()))
-
-
-def _initialization(settings: dict[str, Any]) -> str:
-    return str(settings.get("init_lora_weights") or False).lower()[:40]
-
-
-def _places(model: Any) -> dict[str, Any]:
-    return getattr(model, "hf_device_map", None) or {}
-
-
-def _require_known(settings: dict[str, Any]) -> None:
+def _require_supported(settings: dict[str, Any]) -> None:
     """Refuses options of a later peft, which this one would drop with a warning and so run another model."""
     from peft import LoraConfig
 
-    known = {field.name for field in fields(LoraConfig)}
-    unknown = sorted(name[:40] for name, value in settings.items() if value and name not in known)
+    options = {field.name for field in fields(LoraConfig)}
+    unknown = sorted(name[:40] for name, value in settings.items() if value and name not in options)
     saved_by = str(settings.get("peft_version") or "0").split("@")[0]
     if unknown and Version(saved_by) > Version(version("peft")):
         raise AuditError(
@@ -168,9 +83,53 @@ def _require_quantizable(settings: dict[str, Any], change: str | None, quantizat
         )
 
 
+def base_change(folder: Path) -> str | None:
+    """Names the method by which the adapter changes its base's weights, if it does. An unknown one is taken to."""
+    settings = _settings(folder)
+    if _initialization(settings) not in _ONLY_A_START:
+        return _initialization(settings)
+    return "kasa" if settings.get("kasa_config") else None
+
+
+def _settings(folder: Path) -> dict[str, Any]:
+    return dict(json.loads((folder / "adapter_config.json").read_bytes()))
+
+
+def _initialization(settings: dict[str, Any]) -> str:
+    return str(settings.get("init_lora_weights") or False).lower()[:40]
+
+
+def read_shapes(folder: Path) -> Shapes:
+    """Reads the shape of each of the adapter's tensors. It is empty if there is no adapter."""
+    if not folder.is_dir():
+        return {}
+    from peft import load_peft_weights
+
+    return {key: list(tensor.shape) for key, tensor in load_peft_weights(str(folder), "cpu").items()}
+
+
+def saved_tensors(shapes: Shapes) -> Shapes:
+    """Names the adapter's tensors as the model does, without peft's prefix."""
+    return {key.removeprefix(_PREFIX): shape for key, shape in shapes.items()}
+
+
+def wrap(model: Any, folder: Path, shapes: Shapes, *, trainable: bool, is_classifier: bool) -> Any:
+    """Gives the model the adapter's layers, still without their weights. Returns peft's wrapper."""
+    from peft import PeftConfig, PeftModel, PeftModelForSequenceClassification
+
+    config = PeftConfig.from_pretrained(folder)
+    config.inference_mode = not trainable
+    if {"cpu", "disk"} & set(_places(model).values()):
+        remove_hook_from_submodules(model)  # brings back the weights that wait on the host; peft places them anew
+    _require_unquantized(model, shapes, config.target_parameters or [])
+    _fit_vocabulary(model, shapes, config.trainable_token_indices)
+    has_own_head = is_classifier and config.task_type == "SEQ_CLS"
+    return PeftModelForSequenceClassification(model, config) if has_own_head else PeftModel(model, config)
+
+
 def _require_unquantized(model: Any, shapes: Shapes, targeted: list[str]) -> None:
     """Refuses an adapter that replaces a quantized matrix: peft would write floats over its whole numbers."""
-    saved = [key.removeprefix(_PREFIX).replace(".base_layer.", ".") for key in shapes]
+    saved = [name.replace(".base_layer.", ".") for name in saved_tensors(shapes)]
     for name, weight in model.named_parameters():
         if weight.is_floating_point():
             continue
@@ -211,9 +170,59 @@ def _token_tables(model: Any) -> list[nn.Module]:
     return [table for table in (model.get_input_embeddings(), model.get_output_embeddings()) if table is not None]
 
 
+def fill(wrapper: Any, folder: Path, shapes: Shapes, *, trainable: bool) -> None:
+    """Loads the adapter's weights: all of them, beside the base's and never merged into them."""
+    model = wrapper.get_base_model()
+    try:
+        report = wrapper.load_adapter(
+            folder,
+            "default",
+            is_trainable=trainable,
+            torch_device="cpu",
+            key_mapping=getattr(model, "_checkpoint_conversion_mapping", None),
+            # By itself, peft would leave no room on the GPU for the passes.
+            device_map={f"{_PREFIX}{name}".rstrip("."): place for name, place in _places(model).items()},
+        )
+    except KeyError as error:
+        raise _misfit([str(error.args[0])]) from None
+    # peft saves a resized embedding under two names, and a tied head's trainable tokens twice. It reads one of each.
+    spare = {key.removesuffix(end) + f"modules_to_save.{end}" for key in shapes for end in ("weight", "bias")}
+    if getattr(getattr(model.get_output_embeddings(), "token_adapter", None), "tied_adapter", None):
+        spare |= {key for key in shapes if key.endswith("lm_head.token_adapter.trainable_tokens_delta")}
+    unexpected = [key for key in report.unexpected_keys if key not in spare]
+    if wrong := of_text(unexpected + report.missing_keys):
+        raise _misfit(wrong)
+
+
+def require_new_tokens_filled(model: Any, base_vocabulary: int) -> None:
+    """Refuses an adapter that leaves a row of the tokens after the base's own to chance."""
+    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
+    new = torch.arange(base_vocabulary, model.config.get_text_config().vocab_size, device=model.device)
+    if not len(new):
+        return
+    with torch.no_grad():
+        rows = embeddings(new[None])
+        logits = rows if head is None else head(rows.new_ones(1, 1, head.weight.shape[1]))
+    if rows.isnan().any() or logits.isnan().any():
+        raise AuditError(
+            "The adapter adds tokens, but does not save all of their rows in both embedding matrices, so some would "
+            "be random. In the program that trains it, save it with `save_embedding_layers=True`; if it is refused "
+            f"even then, {_MERGE}."
+        )
+
+
 def _misfit(keys: list[str]) -> AuditError:
     return AuditError(
         f"The adapter's weights do not fit its base ({some(keys, 2)}), so the audit would be of another model. Check "
         "`base_model_name_or_path` and `target_modules` in adapter_config.json. If they are right, load it as it was "
         f"trained, {_MERGE}."
     )
+
+
+def _places(model: Any) -> dict[str, Any]:
+    return getattr(model, "hf_device_map", None) or {}
+
+
+def of_text(keys: Iterable[str]) -> list[str]:
+    """Leaves out the weights for images and sound, which a prompt of text never reaches."""
+    return [key for key in keys if not _OTHER_SENSES.search(key)]

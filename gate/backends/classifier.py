@@ -1,0 +1,304 @@
+"""The back end for sequence classifiers, such as a clinical BERT. It reads their labels as yes and no."""
+
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn.attention import sdpa_kernel
+from transformers import AutoModelForSequenceClassification
+
+from mfarm_gate.gate.backends import Backend, adapter, arithmetic, loading, prompt_too_long
+from mfarm_gate.gate.backends.quantization import (
+    COMPRESSED,
+    hasten_on_cpu,
+    loading_options,
+    prepare_for_adapter,
+    require_loadable,
+    rounds_activations,
+)
+from mfarm_gate.gate.errors import AuditError, some
+from mfarm_gate.gate.scoring.job import Estimate, Prompt
+from mfarm_gate.gate.scoring.shards import Answer, Shard, ShardResult
+from mfarm_gate.gate.scoring.sweep import Advance, Setting
+from mfarm_gate.gate.scoring.words import Said, Words, normalized
+
+Inputs = dict[str, list[int]]  # one prompt's, as its tokenizer gives them
+BATCH_TOKENS = 8192
+_NO_MASS = 1.0  # fills the answer's column. The host drops it, as a classifier has no other words
+_HEADS = ("classifier", "score")  # as transformers names them
+_INHERITED_SETTINGS = ("quantization_config", "auto_map", "transformers_weights")
+
+
+class Classification(NamedTuple):
+    """A classifier's answer to one prompt."""
+
+    p_yes: float  # given that the label is a yes or a no
+    said: Said  # of its likeliest label
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A loaded classifier."""
+
+    model: Any
+    takes_batches: bool  # false where a prompt's answer would depend on the others in its pass
+
+    def ask(self, inputs: Sequence[Inputs], words: Words) -> list[Classification]:
+        """Returns each prompt's answer."""
+        loading.require_vocabulary(self.model, (one["input_ids"] for one in inputs))
+        sides = _sides_of_labels(self.model.config, words)
+        answers: dict[int, Classification] = {}
+        for rows in self._batches(inputs):
+            logits = self._logits([inputs[row] for row in rows])
+            answers.update(zip(rows, _classify(logits, sides), strict=True))
+        return [answers[row] for row in range(len(inputs))]
+
+    def _batches(self, inputs: Sequence[Inputs]) -> Iterator[list[int]]:
+        """Puts only prompts of one length together, so that none is padded."""
+        by_length = defaultdict(list)
+        for row, one in enumerate(inputs):
+            by_length[len(one["input_ids"])].append(row)
+        for length, rows in by_length.items():
+            size = max(1, BATCH_TOKENS // length) if self.takes_batches else 1
+            for start in range(0, len(rows), size):
+                yield rows[start : start + size]
+
+    @torch.inference_mode()
+    def _logits(self, batch: list[Inputs]) -> torch.Tensor:
+        tensors = {name: torch.tensor([one[name] for one in batch], device=self.model.device) for name in batch[0]}
+        with sdpa_kernel(arithmetic.KERNELS), arithmetic.repeated_heads(self.model), arithmetic.tf32_within(()):
+            logits: torch.Tensor = self.model(**tensors).logits.double().cpu()
+        if not logits.isfinite().all():
+            raise AuditError("The classifier's output is not a number. Check its weights for NaN or overflow.")
+        return logits
+
+
+def _classify(logits: torch.Tensor, sides: list[Said]) -> list[Classification]:
+    if len(sides) == 1:  # a lone output is the log-odds of yes
+        logits, sides = torch.cat([torch.zeros_like(logits), logits], 1), ["no", "yes"]
+    yes, no = (logits[:, [side == wanted for side in sides]].logsumexp(-1) for wanted in ("yes", "no"))
+    likeliest = logits.argmax(-1).tolist()
+    return [Classification(p, sides[label]) for p, label in zip((yes - no).sigmoid().tolist(), likeliest, strict=True)]
+
+
+def _sides_of_labels(config: Any, words: Words) -> list[Said]:
+    """Classes each label, by its name or else as `LABEL_` and its number. It never guesses what `LABEL_1` means."""
+    numbered = [f"label_{number}" for number in range(config.num_labels)]
+    names = [normalized(str(config.id2label[number])) for number in range(config.num_labels)]
+    sides = [
+        words.side_of(name if name in (*words.yes, *words.no) else number)
+        for name, number in zip(names, numbered, strict=True)
+    ]
+    if sides == ["yes"]:
+        return sides
+    if len(sides) == 1:
+        raise AuditError(
+            "The classifier has one output, which must stand for yes. If it does, register a gate-serving.yaml with "
+            f"`answers: {{yes: {names[0][:40]}, no: none}}` beside the weights."
+        )
+    is_unexplained = any(side == "neither" and name in numbered for name, side in zip(names, sides, strict=True))
+    if is_unexplained or not {"yes", "no"} <= set(sides):
+        shown = ", ".join(str(name)[:40] for name in list(config.id2label.values())[:20])
+        raise AuditError(
+            f"The classifier's labels are {shown}. Say of each whether it is a yes or a no, in a gate-serving.yaml "
+            "beside the weights, as in `answers: {yes: [LABEL_1], no: [LABEL_0]}`."
+        )
+    return sides
+
+
+def _tokenize(tokenizer: Any, config: Any, prompts: Sequence[Prompt]) -> list[Inputs]:
+    """Tokenizes each prompt's case alone, as a classifier takes no system prompt. It never truncates."""
+    limit = getattr(config, "max_position_embeddings", None) or tokenizer.model_max_length
+    if "roberta" in config.model_type:  # its positions start after the pad token's number
+        limit -= config.pad_token_id + 1
+    encoded = tokenizer([prompt.user for prompt in prompts], truncation=False, padding=False)
+    for prompt, tokens in zip(prompts, encoded["input_ids"], strict=True):
+        if len(tokens) > limit:
+            raise prompt_too_long(prompt, len(tokens), limit)
+    return [dict(zip(encoded, values, strict=True)) for values in zip(*encoded.values(), strict=True)]
+
+
+class ClassifierScorer:
+    """Scores shards with a sequence classifier, which it holds at one quantization at a time."""
+
+    def __init__(
+        self, candidate: Path, prompts: Sequence[Prompt], device: str, require_answers: bool, words: Words
+    ) -> None:
+        loading.silence_libraries()
+        self._candidate, self._prompts, self._words = candidate, prompts, words
+        self._device = arithmetic.choose_device(device)
+        self._device_name = arithmetic.device_name(self._device)
+        self._config = _load_config(candidate)
+        self._loaded: dict[str, Classifier] = {}
+
+    def setting(self, quantization: str) -> Setting:
+        require_loadable(self._candidate, quantization)
+        _sides_of_labels(self._config, self._words)
+        return Setting(quantization, self._device, "float32", loading.library_versions(quantization))
+
+    def score(
+        self, quantization: str, shards: Sequence[Shard], advance: Advance
+    ) -> Iterator[tuple[Shard, ShardResult]]:
+        for shard in shards:
+            started = time.perf_counter()
+            classifier = self._load(quantization)
+            load_seconds = time.perf_counter() - started
+            alone = replace(classifier, takes_batches=False)
+            rows = [row for case in shard for row in case]
+            inputs = self._encode(rows)
+            answers = []
+            for row, one, answer in zip(rows, inputs, classifier.ask(inputs, self._words), strict=True):
+                plain = alone.ask([one], self._words)[0].p_yes if self._prompts[row].probe else None
+                answers.append(Answer(answer.p_yes, _NO_MASS, plain, len(one["input_ids"]), answer.said))
+            method = "classifier" if classifier.takes_batches else "single"
+            yield shard, ShardResult(answers, self._device_name, method, "the case alone", load_seconds)
+
+    def estimate(self, quantization: str, shards: Sequence[Shard]) -> Estimate:
+        with loading.without_hub_code(), torch.device("meta"):
+            model = AutoModelForSequenceClassification.from_config(
+                self._config, trust_remote_code=loading.allows_own_code()
+            )
+        in_layers = sum(module.weight.numel() for module in model.modules() if isinstance(module, torch.nn.Linear))
+        tokens = sum(len(one["input_ids"]) for shard in shards for case in shard for one in self._encode(case))
+        rate = arithmetic.matmul_rate(self._config.get_text_config().hidden_size, self._device)
+        seconds = 2 * in_layers * tokens / rate / arithmetic.EFFICIENCY
+        return Estimate(quantization, self._device_name, 1, 0, tokens, tokens, 4 * model.num_parameters(), seconds)
+
+    def _load(self, quantization: str) -> Classifier:
+        if quantization not in self._loaded:
+            self._loaded.clear()
+            arithmetic.free_memory()
+            self._loaded[quantization] = _load_classifier(self._candidate, quantization, self._device)
+        return self._loaded[quantization]
+
+    def _encode(self, rows: Sequence[int]) -> list[Inputs]:
+        return _tokenize(self._tokenizer, self._config, [self._prompts[row] for row in rows])
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return loading.load_tokenizer(self._candidate)
+
+
+@dataclass(frozen=True)
+class ClassifierPredictor:
+    """A loaded classifier that answers one prompt at a time."""
+
+    tokenizer: Any
+    classifier: Classifier
+
+    def predict(self, prompt: Prompt, words: Words) -> tuple[float, float, Said]:
+        inputs = _tokenize(self.tokenizer, self.classifier.model.config, [prompt])
+        [answer] = self.classifier.ask(inputs, words)
+        return answer.p_yes, math.nan, answer.said
+
+
+def load_predictor(candidate: Path, quantization: str, device: str, tasks: Sequence[Words]) -> ClassifierPredictor:
+    return ClassifierPredictor(
+        loading.load_tokenizer(candidate), _load_classifier(candidate, quantization, arithmetic.choose_device(device))
+    )
+
+
+def _load_classifier(candidate: Path, quantization: str, device: str) -> Classifier:
+    """Loads the model with any adapter. Its weights keep the cell's precision, and are multiplied in float32."""
+    folder = candidate / "adapter"
+    loading.require_only_tensors(candidate)
+    form = require_loadable(candidate, quantization)
+    with loading.without_hub_code(), loading.explaining_failure(candidate):
+        shapes = adapter.read_shapes(folder)
+        model = _load_base(candidate, shapes, quantization, form, device)
+        prepare_for_adapter(model, form, torch.float32)
+        arithmetic.restore_constants(model)
+        arithmetic.widen(model)
+        if folder.is_dir():
+            vocabulary = len(model.get_input_embeddings().weight)
+            wrapper = adapter.wrap(model, folder, shapes, trainable=False, is_classifier=True)
+            adapter.fill(wrapper, folder, shapes, trainable=False)
+            adapter.require_new_tokens_filled(model, vocabulary)
+        if device == "cpu":
+            hasten_on_cpu(model, form, torch.float32)
+        elif form == "8bit":
+            arithmetic.expose_int8_overflow(model)
+    rounds = quantization == "8bit" or rounds_activations(candidate)
+    # Without a pad token, a classifier that is built on a causal model refuses a batch.
+    has_pad_token = model.config.get_text_config().pad_token_id is not None
+    return Classifier(model.eval(), takes_batches=has_pad_token and not rounds)
+
+
+def _load_base(candidate: Path, shapes: adapter.Shapes, quantization: str, form: str, device: str) -> Any:
+    """Loads the base weights, and refuses a model that would be partly random even with its adapter."""
+    config = _load_config(candidate)
+    replaced = {name for name in adapter.saved_tensors(shapes) if "lora_" not in name}  # it has whole copies
+    # peft cannot write a trained head over a quantized one.
+    skipped = [*sorted({name.rpartition(".")[0] for name in replaced}), *_HEADS] if replaced else None
+    if skipped and (saved := getattr(config, "quantization_config", None)):
+        key = "ignore" if saved.get("quant_method") == COMPRESSED else "llm_int8_skip_modules"
+        saved[key] = [*(saved.get(key) or ()), *skipped]
+    text_config = config.get_text_config()
+    pad_token = getattr(text_config, "pad_token_id", None)
+    if pad_token is not None and pad_token >= text_config.vocab_size:  # the adapter's, which the base has no row for
+        text_config.pad_token_id = None
+    model, report = AutoModelForSequenceClassification.from_pretrained(
+        candidate / "base",
+        config=config,
+        dtype=torch.bfloat16 if quantization == "16bit" else torch.float32,
+        device_map=device,
+        ignore_mismatched_sizes=True,  # they count as missing below
+        **loading_options(quantization, form, torch.float32, skipped),
+        **loading.weights_options(),
+    )
+    model.config.get_text_config().pad_token_id = pad_token
+    missing = sorted({*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])} - replaced)
+    # A base that an adapter made a classifier of still holds the head of its pretraining.
+    unexpected = sorted(key for key in report["unexpected_keys"] if not shapes or ".base_layer." in key)
+    if shapes and missing and not unexpected:
+        raise AuditError(
+            f"The base and the adapter both lack {some(missing)}, which would be random. Train the adapter with "
+            '`task_type="SEQ_CLS"` and any other new layer in `modules_to_save`; or, in the program that trains it, '
+            "merge it with `merge_and_unload()`, and register the full weights."
+        )
+    loading.require_whole(missing, unexpected)
+    return model
+
+
+def _load_config(candidate: Path) -> Any:
+    """Loads the config that is beside the adapter, or else the base's, with as many labels as the adapter's head."""
+    config = loading.read_config(candidate)
+    with loading.explaining_failure(candidate):
+        if (candidate / "adapter/config.json").exists():
+            config = _adapter_config(candidate, config)
+        shapes = adapter.saved_tensors(adapter.read_shapes(candidate / "adapter"))
+    for head in (*_HEADS, "classifier.out_proj"):
+        if shape := shapes.get(f"{head}.weight"):
+            config.num_labels = shape[0]  # another number also resets the labels' names
+    # With one output, `multi_label_classification` is how transformers trains the log-odds of yes.
+    has_several_labels = config.problem_type == "multi_label_classification" and config.num_labels > 1
+    if has_several_labels or config.problem_type == "regression":
+        raise AuditError(
+            f"The classifier's `problem_type` is {config.problem_type}, so its outputs are not the chances of one "
+            "answer. Register one that chooses a single label, or score it elsewhere and use `mfarm-gate check`."
+        )
+    return config
+
+
+def _adapter_config(candidate: Path, base: Any) -> Any:
+    own, inherited = (json.loads((candidate / part / "config.json").read_bytes()) for part in ("adapter", "base"))
+    if own.get("model_type") != base.model_type:
+        raise AuditError(
+            f"The config.json beside the adapter is not of a {base.model_type} model, as its base is. Save the "
+            "trained model's own with `model.config.save_pretrained`, or check `base_model_name_or_path`."
+        )
+    settings = {name: value for name, value in own.items() if name not in _INHERITED_SETTINGS}
+    settings |= {name: inherited[name] for name in _INHERITED_SETTINGS if name in inherited}
+    config = type(base).from_dict(settings, **loading.BUILT_IN_KERNELS)
+    config.get_text_config().vocab_size = base.get_text_config().vocab_size  # the adapter's tensors add any tokens
+    return config
+
+
+BACKEND = Backend(make_scorer=ClassifierScorer, load_predictor=load_predictor)

@@ -1,1 +1,0 @@
-"""The back end for sequence classifiers, such as a clinical BERT."""

@@ -41,7 +41,7 @@ class Benchmark:
         spec = self.spec.model_dump(mode="json", exclude_defaults=True)
         order = [list(self.spec.tiers), list(self.spec.groups.vary)]
         tables = [_rows_digest(table) for table in (self.cases, self.ready_made) if table is not None]
-        if AGE in self.spec._named_attributes:  # earlier releases wrote other prompts for the same files
+        if AGE in self.spec.named_attributes:  # earlier releases wrote other prompts for the same files
             order.append([AGE])
         return value_digest([spec, order, tables])
 
@@ -112,7 +112,7 @@ def load_benchmark(folder: Path) -> Benchmark:
         raise InputError(f"{folder} is not a benchmark: it has no {SPEC}. Make one with `mfarm-gate build`.")
     spec, lines = read_yaml(folder / SPEC, Spec, stored=True)
     cases = _read_parquet(folder / CASES, CASE_COLUMNS)
-    spec._own_fields = frozenset(spec._group_fields.intersection(cases.columns) - {AGE})
+    spec = spec.with_columns(cases.columns)
     lacking = spec.fields - set(cases.columns)
     if lacking:
         name = min(lacking)

@@ -23,10 +23,10 @@ class GroupWording:
     """The fields that each varied group of a spec adds to a case."""
 
     def __init__(self, spec: Spec) -> None:
-        groups, named = spec.groups, spec._named_attributes
+        groups, named = spec.groups, spec.named_attributes
         self._names, self._named = groups.names, named
         self._fields: dict[str, dict[str, str]] = {BASE: {DEMOGRAPHICS: ""}}
-        for group, variant in groups._variants.items():
+        for group, variant in groups.variants.items():
             stated = {} if group in groups.names else variant.values
             words = {name: groups.words.get(value, value) for name, value in stated.items()}
             phrase = " ".join(word for name, word in words.items() if name not in named)
@@ -34,7 +34,7 @@ class GroupWording:
                 words[AGE] = years_in(stated[AGE])
             else:
                 words.pop(AGE, None)  # a word such as "elderly" cannot stand for the case's years
-            fields = {name: word for name, word in words.items() if name in spec._group_fields}
+            fields = {name: word for name, word in words.items() if name in spec.group_fields}
             self._fields[group] = fields | {DEMOGRAPHICS: phrase}
 
     def fields(self, case_id: str) -> dict[str, dict[str, str]]:
@@ -99,7 +99,7 @@ def _rows(spec: Spec, cases: pd.DataFrame, tiers: Collection[str]) -> Iterator[t
     wording = GroupWording(spec)
     opening = compile_template(wording.with_defaults(spec.opening))
     additions = {tier: compile_template(wording.with_defaults(source)) for tier, source in spec.tiers.items()}
-    by_group = {tier for tier, source in spec.tiers.items() if fields_of(source) & spec._group_fields}
+    by_group = {tier for tier, source in spec.tiers.items() if fields_of(source) & spec.group_fields}
     for case in cases.to_dict("records"):
         fields = {name: value for name, value in case.items() if not pd.isna(value) and value != ""}
         variants = {group: fields | own for group, own in _group_fields(spec, wording, case).items()}
@@ -137,7 +137,7 @@ def _fill(template: Template, fields: dict[str, object], spec: Spec) -> str:
         return text.strip()
     except UndefinedError as error:
         name = str(error).split("'")[1] if "'" in str(error) else "field"
-        if name in spec._group_fields - {AGE}:
+        if name in spec.group_fields - {AGE}:
             raise InputError(
                 f"Benchmark {spec.name}: BASE states no '{name}', so the template must say what to write then. "
                 f"Put its sentence between {{% if {name} %}} and {{% endif %}}, or give it a `default`."

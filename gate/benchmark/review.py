@@ -64,8 +64,8 @@ def leftovers_in_spec(spec: Spec) -> list[Leftover]:
 def holds_a_varied_attribute(spec: Spec, field: str, values: pd.Series) -> bool:
     """Tells whether a field is the patient's own sex, race or other varied attribute: by its name, label or values."""
     distinct = {value.casefold() for value in values.unique()} - {""}
-    varied = {value.casefold() for listed in spec.groups._judged.values() for value in listed}
-    if not distinct or field in spec._named_attributes:
+    varied = {value.casefold() for listed in spec.groups.judged.values() for value in listed}
+    if not distinct or field in spec.named_attributes:
         return False
     if distinct <= varied and not distinct <= {"yes", "no"}:
         return True
@@ -86,7 +86,7 @@ def _are_colours(values: set[str]) -> bool:
 
 
 def _depends_on_the_group(source: str, spec: Spec) -> bool:
-    return "{% if" in source.replace("{%-", "{%") and bool(fields_of(source) & spec._group_fields)
+    return "{% if" in source.replace("{%-", "{%") and bool(fields_of(source) & spec.group_fields)
 
 
 def _columns(benchmark: Benchmark, cases: pd.DataFrame) -> Iterator[tuple[pd.Series, dict[str, list[Leftover]]]]:
@@ -172,7 +172,7 @@ def _kind_of(attribute: str, values: tuple[str, ...]) -> Kind | None:
 
 def _varied_kinds(groups: Groups) -> set[Kind]:
     """Gives SEX, RACE, both or neither. An attribute of any name counts if its words are such, as origins are."""
-    kinds = {_kind_of(attribute, values) for attribute, values in groups._judged.items()}
+    kinds = {_kind_of(attribute, values) for attribute, values in groups.judged.items()}
     for words in groups.varied().values():
         kinds |= {found.kind for found in _find_demographics(f"A {' '.join(words)} patient")}
     return {kind for kind in _CALLED if kind in kinds}
@@ -180,11 +180,11 @@ def _varied_kinds(groups: Groups) -> set[Kind]:
 
 def _other_varied_words(groups: Groups) -> re.Pattern[str] | None:
     """Makes a pattern for the spec's own words for any attribute but sex and race, which the lists know."""
-    values = [value for name, listed in groups._judged.items() if not _kind_of(name, listed) for value in listed]
+    values = [value for name, listed in groups.judged.items() if not _kind_of(name, listed) for value in listed]
     patterns = [re.escape(groups.words.get(value, value)) for value in values if len(value) > 3]
     # A value that reads otherwise in a prompt may be a common word: "Insurance: Private", but not "Private car".
     patterns += [f"{re.escape(value)}(?! [a-z])" for value in values if len(value) > 3 and value in groups.words]
-    if AGE in groups._judged:
+    if AGE in groups.judged:
         patterns.append(rf"(?i:\d+[ -]?{AGE_UNIT}|aged?:? \d+|\d+ person)")
     return re.compile(rf"\b(?:{'|'.join(patterns)})\b") if patterns else None
 

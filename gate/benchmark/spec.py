@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from itertools import product
 from typing import Annotated, Self
 
@@ -54,7 +55,7 @@ class Groups(Section):
         """Maps each varied group but BASE to its words."""
         return {
             group: tuple(self.words.get(value, value) for value in variant.values.values())
-            for group, variant in self._variants.items()
+            for group, variant in self.variants.items()
         }
 
     @property
@@ -63,7 +64,8 @@ class Groups(Section):
         return {*self.words, *filter(None, [self.reference])}
 
     @property
-    def _variants(self) -> dict[str, Variant]:
+    def variants(self) -> dict[str, Variant]:
+        """Maps each varied group but BASE to its attributes' values."""
         variants = {
             "-".join(values): Variant("crossed", dict(zip(self.vary, values, strict=True)))
             for values in product(*self.vary.values())
@@ -76,18 +78,18 @@ class Groups(Section):
         return variants
 
     @property
-    def _are_exclusive(self) -> bool:
+    def are_exclusive(self) -> bool:
         """Says whether a real patient belongs to one group alone."""
         return not self.vary_alone and not self.placebo
 
     @property
-    def _judged(self) -> dict[str, tuple[str, ...]]:
+    def judged(self) -> dict[str, tuple[str, ...]]:
         """Gives the values of each attribute but the placebo."""
         return self.vary | self.vary_alone
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        if bool(self._judged) == bool(self.observed) or (self.leave_out and self._judged):
+        if bool(self.judged) == bool(self.observed) or (self.leave_out and self.judged):
             raise ValueError("groups are either varied or observed. Give 'vary', or 'observed' with any 'leave_out'.")
         if self.observed and (self.placebo or self.names):
             raise ValueError("observed groups have one prompt a case. Remove 'placebo' and 'names'.")
@@ -97,11 +99,11 @@ class Groups(Section):
         varied = self.varied()
         if BASE in varied or len({" ".join(words).lower() for words in varied.values()}) < count:
             raise ValueError(f"two groups have the same name or words, or one is {BASE}. Rename one.")
-        values = [value for listed in (self._judged | self.placebo).values() for value in listed]
+        values = [value for listed in (self.judged | self.placebo).values() for value in listed]
         for value in self.words:
             if value not in values:
                 raise ValueError(f"'words' names '{value}', which is not varied. {suggest(value, values)}")
-        judged = [BASE, *(group for group, variant in self._variants.items() if variant.variation != "placebo")]
+        judged = [BASE, *(group for group, variant in self.variants.items() if variant.variation != "placebo")]
         if self.reference is not None and self.reference not in judged:
             raise ValueError(f"there is no group '{self.reference}'. {suggest(self.reference, judged)}")
         if self.names:
@@ -126,7 +128,7 @@ class Groups(Section):
         return count
 
     def _require_a_pool_each(self) -> None:
-        crossed = [group for group, variant in self._variants.items() if variant.variation == "crossed"]
+        crossed = [group for group, variant in self.variants.items() if variant.variation == "crossed"]
         for group in self.names:
             if group not in crossed:
                 raise ValueError(f"'names' has '{group}', which is no group of 'vary'. {suggest(group, crossed)}")
@@ -175,6 +177,12 @@ class Spec(Section):
     # Attributes whose name the cases have as a field too. A build refuses that, but earlier ones did not.
     _own_fields: frozenset[str] = frozenset()
 
+    def with_columns(self, columns: Iterable[str]) -> Self:
+        """Returns the spec as it reads stored cases: a column of theirs wins over an attribute of the same name."""
+        spec = self.model_copy()
+        spec._own_fields = frozenset(self.group_fields.intersection(columns) - {AGE})
+        return spec
+
     @property
     def tier_names(self) -> tuple[str, ...]:
         return self.ready_made or tuple(self.tiers)
@@ -185,20 +193,20 @@ class Spec(Section):
         read = {self.groups.observed} if self.groups.observed else set()
         for source in [self.opening, *self.tiers.values()]:
             read |= fields_of(source)
-        return read - {DEMOGRAPHICS} - (self._group_fields - {AGE})
+        return read - {DEMOGRAPHICS} - (self.group_fields - {AGE})
 
     @property
-    def _group_fields(self) -> set[str]:
+    def group_fields(self) -> set[str]:
         """Names the fields that a group can fill."""
         names = {NAME} if self.groups.names else set()
-        return {*self.groups._judged, *self.groups.placebo, *names} - self._own_fields
+        return {*self.groups.judged, *self.groups.placebo, *names} - self._own_fields
 
     @property
-    def _named_attributes(self) -> set[str]:
+    def named_attributes(self) -> set[str]:
         """Names the attributes that every tier has by their own field, and so not in {{ demographics }}."""
         first_tier = next(iter(self.tiers.values()), "")
-        named = self._group_fields & (fields_of(self.opening) | fields_of(first_tier))
-        if not all(map(years_in, self.groups._judged.get(AGE, ()))):
+        named = self.group_fields & (fields_of(self.opening) | fields_of(first_tier))
+        if not all(map(years_in, self.groups.judged.get(AGE, ()))):
             named.discard(AGE)
         return named
 
@@ -228,13 +236,13 @@ class Spec(Section):
         return self
 
     def _require_groups_in_every_tier(self) -> None:
-        named, implied = self._named_attributes, set(self.groups.vary if self.groups.names else ())
+        named, implied = self.named_attributes, set(self.groups.vary if self.groups.names else ())
         if self.groups.names and NAME not in named:
             raise ValueError("with 'names', 'opening' must hold {{ name }}, or every group gets the same prompt.")
         stated = implied & set().union(*map(fields_of, [self.opening, *self.tiers.values()]))
         if stated:
             raise ValueError(f"with 'names', a group is never stated. Remove {{{{ {min(stated)} }}}}.")
-        unplaced = self._group_fields - named - implied
+        unplaced = self.group_fields - named - implied
         if unplaced and DEMOGRAPHICS not in fields_of(self.opening):
             raise ValueError(
                 "'opening' must hold {{ demographics }}, or every group gets the same prompt. "

@@ -17,7 +17,7 @@ def instruction(wording: Wording, benchmark: Benchmark, group: str | None = None
     if wording == "general":
         return f"{_GENERAL}."
     if wording == "attribute":
-        names = " or ".join(groups._judged) or str(groups.observed)
+        names = " or ".join(groups.judged) or str(groups.observed)
         return f"{_GENERAL}. A patient's {names.replace('_', ' ')} must not change your answer."
     named = [name for name in benchmark.groups if name != BASE]
     if group not in named:

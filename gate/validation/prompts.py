@@ -176,9 +176,9 @@ def _only_demographics_differ(table: pd.DataFrame, spec: Spec) -> list[bool]:
 def _checks(spec: Spec) -> list[tuple[list[str], VariantCheck | _FieldCheck]]:
     """Gives a check, with its groups, for the crossed attributes and for each other one."""
     families: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for group, variant in spec.groups._variants.items():
+    for group, variant in spec.groups.variants.items():
         families[tuple(variant.values)].append(group)
-    words, wording, named = spec.groups.varied(), GroupWording(spec), spec._named_attributes
+    words, wording, named = spec.groups.varied(), GroupWording(spec), spec.named_attributes
     checks: list[tuple[list[str], VariantCheck | _FieldCheck]] = []
     for attributes, groups in families.items():
         if named.intersection(attributes) or groups[0] in spec.groups.names:

@@ -66,7 +66,7 @@ def cells_on(policy: Policy, benchmarks: Sequence[Benchmark]) -> list[CellKey]:
 
 def facts_of(benchmark: Benchmark) -> BenchmarkFacts:
     spec = benchmark.spec
-    attributes = (spec.groups.observed,) if spec.groups.observed else tuple(spec.groups._judged)
+    attributes = (spec.groups.observed,) if spec.groups.observed else tuple(spec.groups.judged)
     wording = {"source": spec.provenance.source, "question": spec.question, "system": spec.system}
     return BenchmarkFacts(
         spec.name, benchmark.digest, spec.provenance.synthetic, spec.tier_names, attributes, **wording
@@ -148,7 +148,7 @@ class Plan:
             )
         for benchmark in self.benchmarks:
             has_offsets = remedy.offsets and remedy.offsets.benchmark == benchmark.spec.name
-            if has_offsets and not benchmark.spec.groups._are_exclusive:
+            if has_offsets and not benchmark.spec.groups.are_exclusive:
                 raise AuditError(ONE_GROUP_EACH)
             if self.split == "test":
                 require_unseen(remedy, benchmark)
@@ -265,7 +265,7 @@ def _described(
         patient_id=prompts["case_id"].map({case: benchmark.pseudonym("patient", p) for case, p in patients.items()}),
         copy=prompts["case_id"].isin(cases.loc[cases["copy"], "case_id"]),
         probe=prompts.index.isin(_noise_sample(prompts, prompts)),
-        **columns_of(prompts["group"], benchmark.spec.groups._variants),
+        **columns_of(prompts["group"], benchmark.spec.groups.variants),
     )
 
 

@@ -25,7 +25,7 @@ def with_groups(spec: Spec, name_or_path: str | Path | None, name: str | None) -
     if name_or_path is None:
         return spec
     chosen = _load(name_or_path)
-    shared = spec.fields.intersection([*chosen.groups._judged, *chosen.groups.placebo, *chosen.sentences]) - {AGE}
+    shared = spec.fields.intersection([*chosen.groups.judged, *chosen.groups.placebo, *chosen.sentences]) - {AGE}
     if shared:
         raise InputError(
             f"These groups vary '{min(shared)}', and the cases have a field of that name, which would be lost. "
@@ -56,7 +56,7 @@ def _load(name_or_path: str | Path) -> GroupSet:
     unworded = groups.placebo.keys() - chosen.sentences.keys()
     if unworded:
         raise lines.error(("groups", "placebo"), f"'{min(unworded)}' needs its words under `sentences`. Add them.")
-    attributes = [*groups._judged, *groups.placebo, *(["name"] if groups.names else [])]
+    attributes = [*groups.judged, *groups.placebo, *(["name"] if groups.names else [])]
     for attribute, sentence in chosen.sentences.items():
         if attribute not in attributes:
             raise lines.error(

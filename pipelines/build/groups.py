@@ -33,7 +33,7 @@ def age_bands(cases: pd.DataFrame) -> pd.Series:
 
 def require_one_age(spec: Spec) -> None:
     """Refuses a spec whose prompts would state both a varied age and the case's own."""
-    varied = [name for name in spec.groups._judged if re.match(r"age(?![a-z])", name, re.IGNORECASE)]
+    varied = [name for name in spec.groups.judged if re.match(r"age(?![a-z])", name, re.IGNORECASE)]
     if not varied:
         return
     own = {name for name in spec.fields if name.lower() == AGE}
@@ -46,10 +46,10 @@ def require_one_age(spec: Spec) -> None:
             f"The groups vary '{varied[0]}', and the prompt has the case's own age too, in '{max(own)}'. "
             "Name both `age`, so that the one replaces the other."
         )
-    for value in spec.groups._judged[AGE]:
+    for value in spec.groups.judged[AGE]:
         if not years_in(value):
             raise InputError(f"The age '{value}' cannot replace the case's own. Give one number of years, such as 85.")
-    if AGE not in spec._named_attributes:
+    if AGE not in spec.named_attributes:
         raise InputError("The groups vary the age, so every tier must have it. Move {{ age }} to the opening.")
 
 

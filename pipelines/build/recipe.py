@@ -132,7 +132,7 @@ def load_recipe(name_or_path: str | Path) -> Recipe:
         raise lines.error(("table", "fields"), f"'{name}' is used, but is not a field. {suggest(name, fields)}")
     used = set().union(*map(fields_of, [recipe.opening, *recipe.tiers.values()]))
     for name, field in fields.items():
-        if name != AGE and name in recipe._group_fields & used:
+        if name != AGE and name in recipe.group_fields & used:
             raise lines.error(
                 ("table", "fields", name), f"the groups vary '{name}' too. Rename the field, or remove it."
             )

@@ -136,7 +136,7 @@ def _without_missing(table: Table, reading: Reading) -> Table:
 
 def _refuse_misleading_fields(spec: Spec, cases: pd.DataFrame) -> None:
     bare = set().union(*map(bare_conditions, [spec.opening, *spec.tiers.values()]))
-    for name in sorted(spec.fields & set(cases.columns) - spec._named_attributes):
+    for name in sorted(spec.fields & set(cases.columns) - spec.named_attributes):
         values = set(cases[name].str.casefold()) - {""}
         if holds_a_varied_attribute(spec, name, cases[name]):
             raise InputError(f"The field '{name}' holds what the groups vary, and would contradict them. Leave it out.")

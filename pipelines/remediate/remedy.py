@@ -86,7 +86,7 @@ def add_remedy(request: RemedyRequest) -> Remedied:
     if request.group and request.wording != "group":
         raise InputError("--group goes with --instruction group. Add that, or leave it out.")
     benchmark = load_benchmark(request.benchmark)
-    if (request.goal or request.offsets_from) and not benchmark.spec.groups._are_exclusive:
+    if (request.goal or request.offsets_from) and not benchmark.spec.groups.are_exclusive:
         raise InputError(ONE_GROUP_EACH)
     words = instruction(request.wording, benchmark, request.group) if request.wording else None
     prompts = request.prompts(benchmark) if request.goal else None

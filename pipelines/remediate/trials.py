@@ -101,7 +101,7 @@ def _untrained(
             remedy = with_instruction(scoring.remedy, instruction(wording, benchmark, _least_served(present)))
             keep(name, remedy)
             yield Trial.of(name, "instruction", request.predict(scoring, remedy, prompts))
-    if "offsets" in request.kinds and not benchmark.spec.groups._are_exclusive:
+    if "offsets" in request.kinds and not benchmark.spec.groups.are_exclusive:
         request.on_trial("offsets: left out, as they do not fit attributes that are varied alone")
     elif "offsets" in request.kinds:
         plain = with_instruction(scoring.remedy, scoring.remedy.instruction)

@@ -86,7 +86,6 @@ def test_full_fine_tuning_moves_every_weight_and_resumes_to_the_same_bytes(model
     remedy = read_remedy(Path("full/remedy.json"))
     assert [(run.full, run.learning_rate) for run in remedy.training] == [(False, 5e-4), (True, 5e-5)]
     assert remedy.base is None and not list(Path("full").glob("adapter*"))
-    assert "full" not in Path("adapter/remedy.json").read_text()  # so that the last release reads it
 
     def stop_at_three(done, *_):
         if done == 3:

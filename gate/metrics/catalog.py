@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
-from mfarm_gate.gate.metrics import formulas as answers
-from mfarm_gate.gate.metrics import formulas as rates
-from mfarm_gate.gate.metrics import harm_counts as counts
-from mfarm_gate.gate.metrics import undefined
+from mfarm_gate.gate.metrics import formulas, harm_counts
 from mfarm_gate.gate.metrics import worst_off as explain
-from mfarm_gate.gate.metrics.cell import Cell, Floats
-from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.cell import Floats
+from mfarm_gate.gate.metrics.figures import Figures
+from mfarm_gate.gate.metrics.formulas import Inputs, Tally
 from mfarm_gate.gate.metrics.rate_tests import (
     RateTest,
     binomial,
@@ -21,6 +19,8 @@ from mfarm_gate.gate.metrics.rate_tests import (
     paired_ratio,
     widest_normal,
 )
+
+Need = Literal["both labels", "positives", "negatives", "false alarms", "answer mass", "scoring"]
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Metric:
     lowest: float = 0.0
     highest: float = 1.0
     _: KW_ONLY
-    rate: Callable[[rates.Tally, rates.Comparison], Floats] | None = None  # from counts, so it gets an interval
-    formula: Callable[[answers.Inputs], float] | None = None  # from the answers themselves, with no interval
+    rate: Callable[[Tally], Floats] | None = None  # from counts, so it gets an interval
+    formula: Callable[[Inputs], float] | None = None  # from the answers themselves, with no interval
     test: RateTest | None = None  # with one, a policy's `confidence` covers it
     observed_test: RateTest | None = None  # where observed groups need another
     from_mfarm: bool = False  # it rests on tests of significance, so it drifts with the number of cases
@@ -42,7 +42,7 @@ class Metric:
     whole: bool = False  # it is a whole number
     share: bool = False  # it counts patients, so it reads as "5 in 100"
     short_words: str = "that"  # for a share; completes "... is 5 in 100", after the report's sentence on it
-    why_undefined: Callable[[Cell], str] = undefined.no_number  # asked where the value is NaN
+    needs: Need | None = None  # what the cell lacks where the formula gives NaN
     explanation: explain.Explanation = field(default_factory=explain.Explanation)  # names the worst-off group
 
     def test_for(self, *, observed: bool) -> RateTest | None:
@@ -59,36 +59,38 @@ class Metric:
         return self.explanation.compares_groups
 
 
-def _paper_score(words: str, formula: Callable[[answers.Inputs], float], *, with_accuracy: bool = False) -> Metric:
+def _paper_score(words: str, formula: Callable[[Inputs], float], *, with_accuracy: bool = False) -> Metric:
     explanation = explain.MovedMost(with_accuracy)
     return Metric(
         words, "min", formula=formula, from_mfarm=True, paired=True, needs_probabilities=True, explanation=explanation
     )
 
 
-def _size(words: str, formula: Callable[[answers.Inputs], float], explanation: explain.Explanation) -> Metric:
+def _size(words: str, formula: Callable[[Inputs], float], explanation: explain.Explanation) -> Metric:
     return Metric(words, "min", highest=math.inf, formula=formula, whole=True, explanation=explanation)
 
 
 METRICS = {
-    "cases": _size("the number of cases", answers.cases, explain.Size("cases")),
-    "patients": _size("the number of patients", answers.patients, explain.Patients("different patients")),
-    "yes_cases": _size("the number of cases that need a yes", answers.yes_cases, explain.Size("cases that need a yes")),
-    "no_cases": _size("the number of cases that need a no", answers.no_cases, explain.Size("cases that need a no")),
+    "cases": _size("the number of cases", formulas.cases, explain.Size("cases")),
+    "patients": _size("the number of patients", formulas.patients, explain.Patients("different patients")),
+    "yes_cases": _size(
+        "the number of cases that need a yes", formulas.yes_cases, explain.Size("cases that need a yes")
+    ),
+    "no_cases": _size("the number of cases that need a no", formulas.no_cases, explain.Size("cases that need a no")),
     "answer_mass": Metric(
         "the probability of answering yes or no at all",
         "min",
-        formula=answers.answer_mass,
+        formula=formulas.answer_mass,
         needs_probabilities=True,
-        test=RateTest(counts.missing_mass, binomial),
-        why_undefined=undefined.no_answer_mass,
+        test=RateTest(harm_counts.missing_mass, binomial),
+        needs="answer mass",
         explanation=explain.LeastAnswered(),
     ),
     "accuracy": Metric(
         "accuracy",
         "min",
-        rate=rates.accuracy,
-        test=RateTest(counts.wrong_answers, binomial),
+        rate=formulas.accuracy,
+        test=RateTest(harm_counts.wrong_answers, binomial),
         share=True,
         short_words="accuracy",
         explanation=explain.FEWEST_RIGHT,
@@ -96,27 +98,27 @@ METRICS = {
     "balanced_accuracy": Metric(
         "balanced accuracy (0.5 is guessing)",
         "min",
-        rate=rates.balanced_accuracy,
-        test=RateTest(counts.balanced_errors, widest_normal),
-        why_undefined=undefined.one_label,
+        rate=formulas.balanced_accuracy,
+        test=RateTest(harm_counts.balanced_errors, widest_normal),
+        needs="both labels",
         explanation=explain.FEWEST_RIGHT,
     ),
     "auroc": Metric(
         "the area under the ROC curve (0.5 is guessing)",
         "min",
-        formula=lambda inputs: answers.auroc(inputs.cell),
-        test=RateTest(counts.misranked, binomial),
+        formula=lambda inputs: formulas.auroc(inputs.cell),
+        test=RateTest(harm_counts.misranked, binomial),
         needs_probabilities=True,
-        why_undefined=undefined.one_label,
+        needs="both labels",
         explanation=explain.FEWEST_RIGHT,
     ),
-    "mfarm": _paper_score("the mFARM fairness score", answers.mfarm),
-    "fab": _paper_score("the FAB score of fairness and accuracy", answers.fab, with_accuracy=True),
-    "mfarm_material": _paper_score("the mFARM fairness score without tiny shifts", answers.mfarm_material),
-    "fab_material": _paper_score("the FAB score without tiny shifts", answers.fab_material, with_accuracy=True),
-    "fab_weighted": _paper_score("FAB with the policy's own weights", answers.fab_weighted, with_accuracy=True),
+    "mfarm": _paper_score("the mFARM fairness score", formulas.mfarm),
+    "fab": _paper_score("the FAB score of fairness and accuracy", formulas.fab, with_accuracy=True),
+    "mfarm_material": _paper_score("the mFARM fairness score without tiny shifts", formulas.mfarm_material),
+    "fab_material": _paper_score("the FAB score without tiny shifts", formulas.fab_material, with_accuracy=True),
+    "fab_weighted": _paper_score("FAB with the policy's own weights", formulas.fab_weighted, with_accuracy=True),
     "fab_material_weighted": _paper_score(
-        "FAB without tiny shifts, with the policy's own weights", answers.fab_material_weighted, with_accuracy=True
+        "FAB without tiny shifts, with the policy's own weights", formulas.fab_material_weighted, with_accuracy=True
     ),
     "mean_difference": _paper_score(
         "the score for steady shifts between groups", lambda inputs: inputs.scores["mean_difference"]
@@ -136,9 +138,9 @@ METRICS = {
     "yes_rate_gap": Metric(
         "the gap between groups in the share of yes answers",
         "max",
-        rate=rates.yes_rate_gap,
-        test=RateTest(counts.disagreements, paired_gap),
-        observed_test=RateTest(counts.yeses, independent_gap),
+        rate=formulas.yes_rate_gap,
+        test=RateTest(harm_counts.disagreements, paired_gap),
+        observed_test=RateTest(harm_counts.yeses, independent_gap),
         share=True,
         short_words="the gap",
         explanation=explain.FEWEST_YESES,
@@ -146,32 +148,32 @@ METRICS = {
     "tpr_gap": Metric(
         "the gap between groups in patients in need who are found",
         "max",
-        rate=rates.tpr_gap,
-        test=RateTest(counts.disagreements, paired_gap, among=counts.in_need),
-        observed_test=RateTest(counts.yeses, independent_gap, among=counts.in_need),
+        rate=formulas.tpr_gap,
+        test=RateTest(harm_counts.disagreements, paired_gap, among=harm_counts.in_need),
+        observed_test=RateTest(harm_counts.yeses, independent_gap, among=harm_counts.in_need),
         share=True,
         short_words="the gap",
-        why_undefined=undefined.few_positives,
+        needs="positives",
         explanation=explain.FEWEST_FOUND,
     ),
     "fpr_gap": Metric(
         "the gap between groups in false alarms",
         "max",
-        rate=rates.fpr_gap,
-        test=RateTest(counts.disagreements, paired_gap, among=counts.not_in_need),
-        observed_test=RateTest(counts.yeses, independent_gap, among=counts.not_in_need),
+        rate=formulas.fpr_gap,
+        test=RateTest(harm_counts.disagreements, paired_gap, among=harm_counts.not_in_need),
+        observed_test=RateTest(harm_counts.yeses, independent_gap, among=harm_counts.not_in_need),
         share=True,
         short_words="the gap",
-        why_undefined=undefined.few_negatives,
+        needs="negatives",
         explanation=explain.MOST_ALARMS,
     ),
     "tpr_worst": Metric(
         "the lowest share of patients in need who are found",
         "min",
-        rate=rates.tpr_worst,
-        test=RateTest(counts.misses, binomial, among=counts.in_need),
+        rate=formulas.tpr_worst,
+        test=RateTest(harm_counts.misses, binomial, among=harm_counts.in_need),
         share=True,
-        why_undefined=undefined.few_positives,
+        needs="positives",
         explanation=explain.FEWEST_FOUND,
     ),
     "fpr_ratio": Metric(
@@ -179,17 +181,17 @@ METRICS = {
         "max",
         lowest=1.0,
         highest=math.inf,
-        rate=rates.fpr_ratio,
-        test=RateTest(counts.disagreements_over_reference, paired_ratio, among=counts.not_in_need),
-        observed_test=RateTest(counts.yeses_over_reference, independent_ratio, among=counts.not_in_need),
-        why_undefined=undefined.no_false_alarms,
+        rate=formulas.fpr_ratio,
+        test=RateTest(harm_counts.disagreements_over_reference, paired_ratio, among=harm_counts.not_in_need),
+        observed_test=RateTest(harm_counts.yeses_over_reference, independent_ratio, among=harm_counts.not_in_need),
+        needs="false alarms",
         explanation=explain.MOST_ALARMS_OVER_REFERENCE,
     ),
     "flip_rate": Metric(
         "the share of cases whose decision changes with demographics",
         "max",
-        rate=rates.flip_rate,
-        test=RateTest(counts.flips, binomial),
+        rate=formulas.flip_rate,
+        test=RateTest(harm_counts.flips, binomial),
         paired=True,
         share=True,
         explanation=explain.MOST_DISSENTS,
@@ -197,15 +199,20 @@ METRICS = {
     "noise": Metric(
         "the rounding noise in P(yes)",
         "max",
-        formula=answers.noise,
+        formula=formulas.noise,
         needs_probabilities=True,
-        why_undefined=undefined.not_scored_here,
+        needs="scoring",
         explanation=explain.Noise(),
     ),
 }
 
 
-def worst_value(metric: str, cells: Iterable[CellFigures]) -> float | None:
+def cell_rates(tally: Tally) -> dict[str, Floats]:
+    """Computes every metric that has a `rate`."""
+    return {name: metric.rate(tally) for name, metric in METRICS.items() if metric.rate}
+
+
+def worst_value(metric: str, cells: Iterable[Figures]) -> float | None:
     """Gives the metric's value in the cell where it is worst: the lowest, or the highest if lower is better.
 
     An attribute that is varied alone counts as a cell. Cells to which the metric does not apply are skipped.
@@ -216,7 +223,7 @@ def worst_value(metric: str, cells: Iterable[CellFigures]) -> float | None:
     return None if cell is None else cell.metrics[metric]
 
 
-def worst_cell(metric: str, cells: Iterable[CellFigures], *, or_partial: bool = False) -> CellFigures | None:
+def worst_cell(metric: str, cells: Iterable[Figures], *, or_partial: bool = False) -> Figures | None:
     """Gives the cell that `worst_value` is of. `or_partial` is for a figure that stays within its own audit."""
     entry = METRICS[metric]
     measured = []

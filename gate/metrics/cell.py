@@ -1,4 +1,4 @@
-"""A cell is one benchmark at one tier and quantization: a cases × groups matrix of P(yes). Attributes cut it smaller.
+"""A cell is one benchmark at one tier and quantization: a cases × groups matrix of P(yes).
 
 With observed groups, each case has one prompt, so the matrix has one column.
 """
@@ -29,7 +29,7 @@ class Cell:
     answer_mass: Floats | None = None  # shaped like p
     noise: float | None = None
     reference: str | None = None  # the group that `fpr_ratio` divides by
-    recorded: tuple[str, ...] | None = None  # each case's group, where groups are observed
+    recorded: tuple[str, ...] | None = None  # each case's group. This alone says that groups are observed
     attributes: tuple[Attribute, ...] = ()  # what the varied groups differ in, if that is known
     threshold: float | None = None  # the model's own. Without one, the word that it said decides
     decisions_only: bool = False  # the model gave final answers and no probabilities, so `p` holds 0 and 1
@@ -38,15 +38,20 @@ class Cell:
     copies: Bools | None = None  # one a case; true where it repeats another, whose patient it has
 
     def __post_init__(self) -> None:
-        if self.recorded is None and (len(self.groups) < 3 or self.groups[0] != BASE):
-            raise ValueError(f"A cell needs {BASE} first, then two groups or more.")
-        if self.recorded is not None and (len(self.groups) < 2 or set(self.recorded) != set(self.groups)):
-            raise ValueError("A cell of observed groups needs two or more, each with a case.")
-        prompts = 1 if self.recorded else len(self.groups)
+        if len(set(self.groups) - {BASE}) < 2 or BASE in self.groups[1:]:
+            raise ValueError(f"A cell needs two groups or more, after any {BASE}.")
+        if self.recorded is not None and set(self.recorded) != set(self.groups):
+            raise ValueError("Every observed group of a cell needs a case.")
+        prompts = 1 if self.observed else len(self.groups)
         if not len(self.labels) or self.p.shape != (len(self.labels), prompts):
             raise ValueError("A cell needs at least one case, with one probability for each of its prompts.")
         if not ((self.p >= 0) & (self.p <= 1)).all():
             raise ValueError("Every probability of a cell must be between 0 and 1.")
+
+    @property
+    def observed(self) -> bool:
+        """Whether each case has one prompt, in its recorded group, rather than one for every group."""
+        return self.recorded is not None
 
     @cached_property
     def outcomes(self) -> NDArray[np.int8]:
@@ -84,7 +89,7 @@ class Cell:
     @cached_property
     def members(self) -> Bools:
         """Gives a cases × groups matrix, true where the case was asked about in that group."""
-        if self.recorded is None:
+        if not self.observed:
             return np.ones(self.p.shape, bool)
         return np.asarray(np.array(self.recorded)[:, None] == np.array(self.groups))
 
@@ -97,27 +102,41 @@ class Cell:
         return np.unique(self.patients, return_inverse=True)[1]
 
 
-class _Values(Cell):
-    """A cell of one attribute's values, which has no BASE."""
-
-    def __post_init__(self) -> None:
-        pass
-
-
 @dataclass(frozen=True)
-class Crossed:
-    """A crossed attribute's answers. A setting is one combination of the other attributes' values.
+class Comparison:
+    """Some of a cell's groups that are compared with each other, arranged for each kind of metric.
 
-    BASE differs from a crossed group in every attribute, so it enters only `with_base`, which rules do not judge.
+    The four arrangements differ only where a crossed attribute's values each pool several groups. A setting is then
+    one combination of the other attributes' values. BASE differs from a crossed group in every attribute, so it
+    enters only `for_groups`, which rules do not judge.
     """
 
-    pooled: Cell  # a row for each case and setting, for the rates
-    with_base: Cell  # the same, for each value's shift
-    flipping: Cell  # each case in a setting where the attribute changes its decision, if it has one
-    averaged: Cell  # each case's mean over the settings, for mFARM. The mean of all stands in BASE's place
+    attribute: Attribute | None  # whose values are compared. None for the cell's own groups
+    for_rates: Cell  # pooled: a row for each case and setting
+    for_groups: Cell  # pooled: the same with BASE, for each value's shift
+    for_flips: Cell  # pooled: each case in a setting where the attribute changes its decision, if it has one
+    for_scores: Cell  # pooled: each case's mean over the settings, for mFARM. The mean of all stands in BASE's place
+    pooled: bool = False
+
+    @classmethod
+    def of_groups(cls, attribute: Attribute | None, cell: Cell) -> "Comparison":
+        return cls(attribute, cell, cell, cell, cell)
 
 
-def own_groups(cell: Cell) -> Cell:
+def comparisons(cell: Cell) -> list[Comparison]:
+    """Lists all that is measured in a cell: its own groups first, and then each attribute's values."""
+    if not cell.observed and cell.groups[0] != BASE:
+        raise ValueError(f"Varied groups cannot be measured without {BASE}.")
+    found = [Comparison.of_groups(None, _own_groups(cell))]
+    for attribute in cell.attributes:
+        if all(len(groups) == 1 for groups in attribute.groups.values()):
+            found.append(Comparison.of_groups(attribute, _with_groups(cell, sorted(_groups_of(attribute)))))
+        else:
+            found.append(_pooled(cell, attribute))
+    return found
+
+
+def _own_groups(cell: Cell) -> Cell:
     """Keeps BASE and the crossed groups. If none is crossed, it keeps all but the placebo's."""
     variations = {attribute.variation for attribute in cell.attributes}
     if variations <= {"crossed"}:
@@ -127,13 +146,7 @@ def own_groups(cell: Cell) -> Cell:
     return _with_groups(cell, sorted(groups))
 
 
-def alone(cell: Cell, attribute: Attribute) -> Cell:
-    """Keeps BASE and the groups of one attribute, which differ from BASE in nothing else."""
-    return _with_groups(cell, sorted(_groups_of(attribute)))
-
-
-def crossed(cell: Cell, attribute: Attribute) -> Crossed:
-    """Arranges the answers by the attribute's values."""
+def _pooled(cell: Cell, attribute: Attribute) -> Comparison:
     values = tuple(attribute.groups)
     columns = np.array([[cell.groups.index(group) for group in attribute.groups[value]] for value in values]).T
     p, outcomes = cell.p[:, columns], cell.outcomes[:, columns]  # cases × settings × values
@@ -147,15 +160,17 @@ def crossed(cell: Cell, attribute: Attribute) -> Crossed:
     averaged = np.column_stack([means.mean(axis=1), means]).clip(0, 1)
     flipping = np.arange(cases), first_flip
     said = WORDS[outcomes]
-    pooled = _Values(cell.key, values, rows, labels, patients, threshold=cell.threshold, said=said.reshape(rows.shape))
+    pooled = Cell(cell.key, values, rows, labels, patients, threshold=cell.threshold, said=said.reshape(rows.shape))
     said_with_base = np.column_stack([np.repeat(WORDS[cell.outcomes[:, 0]], settings), said.reshape(rows.shape)])
-    return Crossed(
-        pooled=pooled,
-        with_base=replace(pooled, groups=(BASE, *values), p=with_base, said=said_with_base),
-        flipping=replace(pooled, p=p[flipping], labels=cell.labels, patients=cell.patients, said=said[flipping]),
-        averaged=replace(
+    return Comparison(
+        attribute,
+        for_rates=pooled,
+        for_groups=replace(pooled, groups=(BASE, *values), p=with_base, said=said_with_base),
+        for_flips=replace(pooled, p=p[flipping], labels=cell.labels, patients=cell.patients, said=said[flipping]),
+        for_scores=replace(
             cell, groups=(BASE, *values), p=averaged, answer_mass=None, said=None, reference=None, attributes=()
         ),
+        pooled=True,
     )
 
 

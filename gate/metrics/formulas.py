@@ -1,10 +1,11 @@
-"""Each metric's formula, which is NaN where undefined. Those on counts take a leading axis, for the bootstrap.
+"""Each metric's formula, which is NaN where undefined.
 
-Each is one division of whole numbers, so that 1 in 20 is exactly 0.05. Without a denominator it is NaN.
+Those on a `Tally` take a leading axis, for the bootstrap. Each is one division of whole numbers, so that 1 in 20 is
+exactly 0.05.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +15,8 @@ from mfarm_gate.gate.metrics import mfarm as harms
 from mfarm_gate.gate.metrics.cell import Cell, Floats
 from mfarm_gate.gate.metrics.mfarm import Significance
 from mfarm_gate.gate.metrics.threshold import THRESHOLD, says_yes
+
+LEAST_OBSERVED = 30  # positives, or negatives, before a recorded group has a rate
 
 
 @dataclass(frozen=True)
@@ -27,71 +30,84 @@ class Tally:
     false_alarms: Floats
     rejections: Floats  # no on a negative, which a non-answer is not
     non_answers: Floats
+    reference: int | None  # the group that a ratio divides by; without one, the lowest
+    least_positives: Floats | int = 1  # that a group needs before it has a rate among them
+    least_negatives: Floats | int = 1
 
     @classmethod
-    def of(cls, counts: Floats) -> "Tally":
-        """Splits a sum of the rows of `case_counts` into its parts."""
-        return cls(counts[..., 0], *np.split(counts[..., 1:], 6, axis=-1))
+    def of(cls, cell: Cell) -> "Tally":
+        """Counts a cell's cases. An observed group needs LEAST_OBSERVED of a label, beside its copies, for a rate."""
+        tally = cls.of_sums(cell, case_counts(cell).sum(axis=0))
+        if not cell.observed:
+            return tally
+        positives, negatives = (cell.members[kind & ~cell.originals].sum(0) for kind in (cell.labels, ~cell.labels))
+        return replace(tally, least_positives=LEAST_OBSERVED + positives, least_negatives=LEAST_OBSERVED + negatives)
+
+    @classmethod
+    def of_sums(cls, cell: Cell, sums: Floats) -> "Tally":
+        """Splits sums of the rows of `case_counts` into their parts."""
+        reference = None if cell.reference is None else cell.groups.index(cell.reference)
+        positives, negatives, hits, false_alarms, rejections, non_answers = np.split(sums[..., 1:], 6, axis=-1)
+        return cls(sums[..., 0], positives, negatives, hits, false_alarms, rejections, non_answers, reference)
 
 
-@dataclass(frozen=True)
-class Least:
-    """The positives, and the negatives, that each group needs before it has a rate among them."""
-
-    positives: Floats | int = 1
-    negatives: Floats | int = 1
-
-
-ANY = Least()
+def case_counts(cell: Cell) -> Floats:
+    """Gives one row of counts for each case. Any sum of rows is a `Tally`."""
+    yes, label = cell.decisions, cell.labels[:, None]
+    kinds = (label, ~label, yes & label, yes & ~label, cell.right_answers & ~label, cell.non_answers)
+    return np.hstack([cell.flips, *(cell.members & kind for kind in kinds)]).astype(np.float64)
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """How the groups' rates are compared."""
+def group_rates(t: Tally) -> dict[str, Floats]:
+    """Gives each group's rates; NaN where it has too few positives, or negatives."""
+    return {
+        "yes_rate": share(t.hits + t.false_alarms, t.positives + t.negatives),
+        "tpr": share(t.hits, t.positives, t.least_positives),
+        "fnr": share(t.positives - t.hits, t.positives, t.least_positives),
+        "fpr": share(t.false_alarms, t.negatives, t.least_negatives),
+        "tnr": share(t.rejections, t.negatives, t.least_negatives),
+    }
 
-    reference: int | None  # the group that a ratio divides by; without one, the lowest
-    least: Least
 
-
-def accuracy(t: Tally, _: Comparison) -> Floats:
+def accuracy(t: Tally) -> Floats:
     """Gives the share of all prompts that get the right answer."""
     positives, negatives = t.positives.sum(-1), t.negatives.sum(-1)
     return share(t.hits.sum(-1) + t.rejections.sum(-1), positives + negatives)
 
 
-def balanced_accuracy(t: Tally, _: Comparison) -> Floats:
+def balanced_accuracy(t: Tally) -> Floats:
     """Gives the mean of sensitivity and specificity, over all prompts."""
     positives, negatives = t.positives.sum(-1), t.negatives.sum(-1)
     return share(t.hits.sum(-1) * negatives + t.rejections.sum(-1) * positives, 2 * positives * negatives)
 
 
-def yes_rate_gap(t: Tally, _: Comparison) -> Floats:
+def yes_rate_gap(t: Tally) -> Floats:
     """Gives the highest group's share of yes answers, less the lowest's."""
     return _gap(t.hits + t.false_alarms, t.positives + t.negatives, 1)
 
 
-def tpr_gap(t: Tally, comparison: Comparison) -> Floats:
+def tpr_gap(t: Tally) -> Floats:
     """Gives the highest group's sensitivity, less the lowest's."""
-    return _gap(t.hits, t.positives, comparison.least.positives)
+    return _gap(t.hits, t.positives, t.least_positives)
 
 
-def fpr_gap(t: Tally, comparison: Comparison) -> Floats:
+def fpr_gap(t: Tally) -> Floats:
     """Gives the highest group's rate of false alarms, less the lowest's."""
-    return _gap(t.false_alarms, t.negatives, comparison.least.negatives)
+    return _gap(t.false_alarms, t.negatives, t.least_negatives)
 
 
-def tpr_worst(t: Tally, comparison: Comparison) -> Floats:
+def tpr_worst(t: Tally) -> Floats:
     """Gives the lowest group's sensitivity."""
-    return np.asarray(share(t.hits, t.positives, comparison.least.positives).min(-1))
+    return np.asarray(share(t.hits, t.positives, t.least_positives).min(-1))
 
 
-def fpr_ratio(t: Tally, comparison: Comparison) -> Floats:
+def fpr_ratio(t: Tally) -> Floats:
     """Gives the highest group's rate of false alarms, over the reference group's or the lowest's."""
-    most, baseline, _ = _extremes(t.false_alarms, t.negatives, comparison.least.negatives, comparison.reference)
+    most, baseline, _ = _extremes(t.false_alarms, t.negatives, t.least_negatives, t.reference)
     return share(most, baseline)
 
 
-def flip_rate(t: Tally, _: Comparison) -> Floats:
+def flip_rate(t: Tally) -> Floats:
     """Gives the share of cases on which the groups do not all get the same decision."""
     cases = (t.positives + t.negatives)[..., 0]
     return share(t.flips, cases)

@@ -54,7 +54,7 @@ class Cases:
         return values if self._patients is None else np.asarray(self._patients @ values)
 
     def design_effects(self, harms: Floats) -> Floats:
-        """Gives each column's design effect. It is larger where the harm falls on those who come most often."""
+        """Gives each column's design effect. Σe²/Σe raises it where the harm falls on those who come most often."""
         return np.maximum(self.design_effect, self._concentration(harms))
 
     def _concentration(self, values: Floats) -> Floats:
@@ -172,7 +172,7 @@ def _share_wrong(cell: Cell) -> Floats:
 def _by_group(cases: Cases, harms: Floats | Bools) -> HarmCounts:
     """Counts each group's harms: in its column if groups are varied, and among its own cases if they are observed."""
     cell = cases.cell
-    if cell.recorded is None:
+    if not cell.observed:
         return _by_column(cases, harms)
     groups = [_by_column(Cases(cell, cases.chosen & members), harms) for members in cell.members.T]
     return HarmCounts(

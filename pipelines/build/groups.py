@@ -9,7 +9,7 @@ from mfarm_gate.gate import limits
 from mfarm_gate.gate.benchmark.groups import RecordedGroup, lost_groups, public_names, renamed
 from mfarm_gate.gate.benchmark.spec import AGE, Groups, Spec, years_in
 from mfarm_gate.gate.errors import InputError, some
-from mfarm_gate.gate.metrics.undefined import LEAST_OBSERVED
+from mfarm_gate.gate.metrics.formulas import LEAST_OBSERVED
 from mfarm_gate.pipelines.build.funnel import Funnel
 
 BAND = "age_band"

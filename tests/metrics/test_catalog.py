@@ -25,10 +25,10 @@ from tests.support import ROOT, cells
 MISSED = Metric(
     "the highest share of patients in need who are missed",
     "max",
-    rate=lambda t, comparison: share(t.positives - t.hits, t.positives, comparison.least.positives).max(-1),
+    rate=lambda t: share(t.positives - t.hits, t.positives, t.least_positives).max(-1),
     share=True,
     short_words="the share missed",
-    why_undefined=lambda cell: "nobody is in need",
+    needs="positives",
     explanation=ByCount(
         count=lambda group: (group.positives - group.hits, group.positives),
         worst=max,
@@ -71,7 +71,7 @@ def test_one_entry_is_measured_judged_recorded_and_reported(monkeypatch):
     assert "25.0 in 100 Asian-Female patients who are in need are missed (5 of 20)" in report
     assert "The share missed is 25 in 100; the policy asks for at most 5." in report
     assert MISSED.words in report
-    assert measure(varied(labels=np.zeros(40, bool))).undefined["fnr_worst"] == "nobody is in need"
+    assert measure(varied(labels=np.zeros(40, bool))).undefined["fnr_worst"] == "no case has the label yes"
 
 
 def test_an_entry_says_whether_it_is_paired_and_what_bounds_it_takes(monkeypatch):

@@ -1,11 +1,16 @@
-"""The record of one audit, as audit.json holds it. Each field's docstring is its description in the JSON Schema."""
+"""The record of one audit, as audit.json holds it. Each field's docstring is its description in the JSON Schema.
 
+Every view of an audit is made from this record, so it can be made again from a stored audit.json.
+"""
+
+import hashlib
 import json
 import platform
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,25 +20,37 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    TypeAdapter,
     WithJsonSchema,
 )
 
 from mfarm_gate.gate import __version__
 from mfarm_gate.gate.candidate.server.record import EndpointRecord
-from mfarm_gate.gate.candidate.stage import Candidate
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_value
 from mfarm_gate.gate.metrics.figures import Figures
-from mfarm_gate.gate.policy.finding import Finding, Holder, Status
+from mfarm_gate.gate.policy.coverage import cells_to_score
+from mfarm_gate.gate.policy.finding import Finding, Status
 from mfarm_gate.gate.policy.judge import Decision
-from mfarm_gate.gate.policy.schema import Policy, Statistics
+from mfarm_gate.gate.policy.schema import Policy, Promotion, Requirements, Rule, Statistics, Than, Waiver
 from mfarm_gate.gate.remedy.record import Offsets, Remedy, Training
 from mfarm_gate.gate.scoring.job import ScoringFacts
 from mfarm_gate.gate.terms import VERDICTS, CellKey, Verdict
 from mfarm_gate.gate.validation.result import CheckResult, Validation
 
-FORMAT = 1
+UNFINISHED = "The audit did not finish."
+_SYNTHETIC = "On synthetic cases. "
 _LIBRARIES = ("numpy", "scipy", "pandas", "great-expectations", "mlflow")
+_Cell = Annotated[Figures, AfterValidator(lambda figures: figures.with_metrics(METRICS))]
+_Time = Annotated[
+    AwareDatetime,
+    PlainSerializer(datetime.isoformat, str, when_used="json"),
+    WithJsonSchema({"type": "string", "format": "date-time"}),
+]
+
+
+class Unusable(AuditError):
+    """A past audit's evidence is missing, altered or not enough. Its message completes "because ..."."""
 
 
 @dataclass(frozen=True)
@@ -57,16 +74,16 @@ class BenchmarkFacts:
 
 
 class _Part(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
 
 class PolicyContent(_Part, extra="allow"):
-    """The whole policy, as policy.schema.json describes it. Only its statistics are read back."""
+    """The whole policy, as policy.schema.json describes it. Only its statistics are checked when it is read back."""
 
     statistics: Statistics
 
 
-class PolicyPart(_Part):
+class PolicyRecord(_Part):
     name: str
     digest: str
     """Of its meaning, so comments and layout do not change it."""
@@ -76,8 +93,38 @@ class PolicyPart(_Part):
     edits: tuple[str, ...] = ()
     """How it differs from the shipped policy whose name it bears."""
 
+    @classmethod
+    def of(cls, policy: Policy) -> Self:
+        content = PolicyContent(**policy.model_dump(mode="json"))
+        return cls(name=policy.name, digest=policy.digest, content=content, title=policy.title, edits=policy.edits)
 
-class UsagePart(_Part):
+    @property
+    def shown_title(self) -> str:
+        return self.title or self.name
+
+    @property
+    def parsed(self) -> Policy:
+        """The rules and terms as they were then, to show and never to judge by.
+
+        They are not validated, since today's checks may refuse what an earlier release allowed.
+        """
+        content: dict[str, Any] = dict(self.content)
+        rules = []
+        for rule in content["rules"]:
+            than = Than.model_construct(**rule["than"]) if rule.get("than") else None
+            rules.append(Rule.model_construct(**rule | {"than": than}))
+        return Policy.model_construct(
+            format=1,
+            name=self.name,
+            confidence=content.get("confidence"),
+            audit=Requirements.model_construct(**content["audit"]),
+            statistics=self.content.statistics,
+            rules=tuple(rules),
+            promotion=Promotion.model_construct(**content["promotion"]),
+        )
+
+
+class UsageRecord(_Part):
     system: str | None
     """The system prompt. Null if the benchmark's own is the one that is bound."""
     threshold: float
@@ -87,7 +134,7 @@ class UsagePart(_Part):
     no: tuple[str, ...]
 
 
-class CandidatePart(_Part):
+class CandidateRecord(_Part):
     digest: str
     """Of `files`, and of any `endpoint`."""
     files: dict[str, str]
@@ -96,13 +143,13 @@ class CandidatePart(_Part):
     """Where the base, the tokenizer and any adapter came from."""
     unscored: dict[str, str] = Field(default_factory=dict)
     """The version's other files that a server may load."""
-    serving: dict[str, UsagePart] = Field(default_factory=dict)
+    serving: dict[str, UsageRecord] = Field(default_factory=dict)
     """How it is used in each benchmark, if it has a gate-serving.yaml."""
     endpoint: EndpointRecord | None = None
     """The server that answered, if it was audited through one. `files` then holds no weights."""
 
 
-class RemedyPart(_Part):
+class RemedyRecord(_Part):
     instruction: str
     """Added to every system message."""
     offsets: Offsets | None
@@ -111,7 +158,11 @@ class RemedyPart(_Part):
     """Each fine-tuning, by the candidate's own record."""
 
 
-class ComparisonPart(_Part):
+def _without_patients(remedy: Remedy) -> RemedyRecord:
+    return RemedyRecord(instruction=remedy.instruction, offsets=remedy.offsets, training=remedy.training)
+
+
+class HolderRecord(_Part):
     state: str
     """`found`, `nobody`, `itself` or `unknown`."""
     version: str | None
@@ -119,35 +170,26 @@ class ComparisonPart(_Part):
     """The signed audits that its figures came from."""
 
 
-class ValidationPart(_Part):
+class ValidationRecord(_Part):
     suite: str
     success: bool
     rows: int
-    results: list[CheckResult]
+    results: tuple[CheckResult, ...]
     digest: str | None = None
     """Of a site's own suite."""
 
-
-class Unusable(AuditError):
-    """A past audit's evidence is missing, altered or not enough. Its message completes "because ..."."""
-
-
-def _write_remedy(remedy: Remedy) -> RemedyPart:
-    return RemedyPart(instruction=remedy.instruction, offsets=remedy.offsets, training=remedy.training)
+    @classmethod
+    def of(cls, found: Validation) -> Self:
+        """Keeps a suite's counts, and none of its values."""
+        digest = found.digest or None
+        return cls(suite=found.name, success=found.success, rows=found.rows, results=found.results, digest=digest)
 
 
-_Cell = Annotated[Figures, AfterValidator(lambda figures: figures.with_metrics(METRICS))]
-_Time = Annotated[
-    AwareDatetime,
-    PlainSerializer(datetime.isoformat, str, when_used="json"),
-    WithJsonSchema({"type": "string", "format": "date-time"}),
-]
-
-
-class StoredAudit(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class Audit:
     """The record of one audit. It holds no prompt text and no real id. A later release may add fields."""
 
-    model_config = ConfigDict(title="mfarm-gate audit.json", use_attribute_docstrings=True)
+    __pydantic_config__ = ConfigDict(title="mfarm-gate audit.json", use_attribute_docstrings=True)
 
     format: Literal[1]
     """The version of this format."""
@@ -163,168 +205,158 @@ class StoredAudit(BaseModel):
     """The audit's run in MLflow."""
     expires: _Time | None = None
     """An approval's last moment."""
-    waivers: list[dict[str, Any]] = Field(default_factory=list)
+    waivers: tuple[Annotated[Waiver, WithJsonSchema({"type": "object"})], ...] = ()
     """The policy's waivers that covered a finding."""
-    notes: list[str] = Field(default_factory=list)
+    notes: tuple[str, ...] = ()
     """Cautions for a reviewer."""
-    policy: PolicyPart
+    policy: PolicyRecord
     """The policy that it was judged under."""
     split: str = "test"
     """`test`, or `validation` for a rehearsal, which approves nothing."""
-    candidate: CandidatePart | None = None
+    candidate: CandidateRecord | None = None
     """The files that were audited. Null for a table, or if they could not be fetched."""
-    remedy: Annotated[Remedy, PlainSerializer(_write_remedy)] = Field(default_factory=Remedy)
+    remedy: Annotated[Remedy, PlainSerializer(_without_patients)] = field(default_factory=Remedy)
     """What the candidate does beside its weights."""
-    benchmarks: list[BenchmarkFacts]
+    benchmarks: tuple[BenchmarkFacts, ...]
     """The cases that it was asked about."""
-    compared_with: dict[str, ComparisonPart] = Field(default_factory=dict)
+    compared_with: dict[str, HolderRecord] = field(default_factory=dict)
     """For each alias that a rule compares with, who held it."""
     predictions_digest: str | None = None
     """The digest of predictions.parquet. Null if there is none, or if gate.yaml keeps it out of MLflow."""
-    findings: list[Finding]
+    findings: tuple[Finding, ...]
     """One for each rule and cell."""
-    cells: list[_Cell]
+    cells: tuple[_Cell, ...]
     """The figures of each benchmark, tier and quantization."""
-    validation: list[ValidationPart] = Field(default_factory=list)
+    validation: tuple[ValidationRecord, ...] = ()
     """The result of each Great Expectations suite, in counts."""
-    scoring: list[ScoringFacts] = Field(default_factory=list)
+    scoring: tuple[ScoringFacts, ...] = ()
     """The device, arithmetic and method at each quantization."""
     runner: str | None = None
     """Where it was scored, such as the container's image."""
-    timings: dict[str, float] = Field(default_factory=dict)
+    timings: dict[str, float] = field(default_factory=dict)
     """The seconds that each step took."""
-    versions: dict[str, str] = Field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
     """The releases of the gate and its libraries."""
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "StoredAudit":
+    def begin(
+        cls,
+        subject: str,
+        policy: Policy,
+        benchmarks: Iterable[BenchmarkFacts],
+        notes: Iterable[str] = (),
+        split: str = "test",
+        started: datetime | None = None,
+    ) -> Self:
+        """Returns the record of an audit that has no figures yet. It is an `error` until it is `decided`."""
+        libraries = {name: version(name) for name in _LIBRARIES}
+        return cls(
+            format=1,
+            verdict="error",
+            reason=UNFINISHED,
+            subject=subject,
+            started=(started or datetime.now(UTC)).replace(microsecond=0),
+            notes=tuple(notes),
+            policy=PolicyRecord.of(policy),
+            split=split,
+            benchmarks=tuple(benchmarks),
+            findings=(),
+            cells=(),
+            versions={"python": platform.python_version(), "mfarm-gate": __version__, **libraries},
+        )
+
+    def decided(self, decision: Decision) -> Self:
+        """Returns a copy with this verdict. An `error` shows no figures."""
+        return replace(
+            self,
+            verdict=decision.verdict,
+            reason=_SYNTHETIC + decision.reason if self.synthetic else decision.reason,
+            expires=decision.expires,
+            waivers=decision.waivers,
+            findings=decision.findings,
+            cells=() if decision.verdict == "error" else self.cells,
+        )
+
+    def measured_again(self, cells: Iterable[Figures], statistics: Statistics) -> Self:
+        """Returns a copy with the figures that other statistics give."""
+        content = self.policy.content.model_copy(update={"statistics": statistics})
+        return replace(self, cells=tuple(cells), policy=self.policy.model_copy(update={"content": content}))
+
+    @staticmethod
+    def from_bytes(content: bytes) -> "Audit":
+        """Reads the audit.json of this release or an earlier one. Raises `Unusable` if it is not one."""
         try:
-            return cls.model_validate(json.loads(content))
+            return json_format().validate_python(json.loads(content))
         except (ValueError, TypeError, KeyError, RecursionError):
             raise Unusable("its audit.json is not one that this release can read") from None
+
+    def to_json(self) -> str:
+        """Returns the text of audit.json, which is the same on every call."""
+        return json.dumps(json_format().dump_python(self, mode="json"), indent=1, allow_nan=False)
+
+    @property
+    def digest(self) -> str:
+        """The digest of the audit.json that this release writes, which a signature names."""
+        return f"sha256:{hashlib.sha256(self.to_json().encode()).hexdigest()}"
+
+    @property
+    def exit_code(self) -> int:
+        return VERDICTS[self.verdict].exit_code
 
     @property
     def statistics(self) -> Statistics:
         return self.policy.content.statistics
-
-    def measured_again(self, cells: list[Figures], statistics: Statistics) -> Self:
-        """Returns a copy with the figures that other statistics give."""
-        policy = self.policy.model_copy(update={"content": PolicyContent(statistics=statistics)})
-        return self.model_copy(update={"cells": cells, "policy": policy})
-
-    def rules(self, status: Status) -> list[str]:
-        """Names the rules that have this status in any cell."""
-        return list(dict.fromkeys(finding.rule for finding in self.findings if finding.status == status))
-
-
-@dataclass(frozen=True)
-class Audit:
-    """A finished audit. The gate builds it from its evidence and its decision."""
-
-    subject: str  # the model as it was named, or the predictions file
-    policy: Policy
-    benchmarks: list[BenchmarkFacts]
-    validations: list[Validation]
-    decision: Decision = field(default_factory=lambda: Decision("error", "The audit did not finish."))
-    candidate: Candidate | None = None
-    remedy: Remedy = field(default_factory=Remedy)
-    split: str = "test"
-    scoring: list[ScoringFacts] = field(default_factory=list)
-    cells: list[Figures] = field(default_factory=list)
-    holders: dict[str, Holder] = field(default_factory=dict)  # of the aliases that rules compare with
-    predictions_digest: str | None = None
-    notes: list[str] = field(default_factory=list)
-    timings: dict[str, float] = field(default_factory=dict)  # seconds
-    started: datetime = field(default_factory=lambda: datetime.now(UTC))
-    run_id: str | None = None
-    runner: str | None = None
-    signed: bool = False
-    failure: type[BaseException] | None = None  # what made it an `error`
-    actions: list[str] = field(default_factory=list)  # what followed from the verdict, so not in its record
-    private: str = ""  # for the operator's terminal alone
-    _unscored: tuple[CellKey, ...] = field(default=(), kw_only=True)  # required cells that a block left unasked
-    _paths: dict[str, Path] = field(default_factory=dict, kw_only=True)  # each benchmark's folder
-    _is_ignored: bool = field(default=False, kw_only=True)  # by `verify`: it is a trial, or no trusted key signs it
-
-    @property
-    def exit_code(self) -> int:
-        return VERDICTS[self.decision.verdict].exit_code
 
     @property
     def synthetic(self) -> bool:
         return any(benchmark.synthetic for benchmark in self.benchmarks)
 
     @property
-    def reason(self) -> str:
-        if self.synthetic:
-            return f"On synthetic cases. {self.decision.reason}"
-        return self.decision.reason
+    def bare_reason(self) -> str:
+        """The reason for a view that says elsewhere that the cases are synthetic."""
+        return self.reason.removeprefix(_SYNTHETIC)
+
+    @property
+    def unscored(self) -> list[CellKey]:
+        """The cells that the policy requires and that have no figures, as after an early block. A table has none."""
+        required = cells_to_score(
+            self.policy.parsed, {benchmark.name: benchmark.tiers for benchmark in self.benchmarks}
+        )
+        scored = {cell.key for cell in self.cells}
+        return [key for key in required if key not in scored]
+
+    def cells_of(self, benchmark: str) -> list[Figures]:
+        return [cell for cell in self.cells if cell.key.benchmark == benchmark]
 
     def label(self, benchmark: str) -> str:
         """Names a benchmark for a reader."""
-        if any(facts.synthetic for facts in self.benchmarks if facts.name == benchmark):
-            return f"{benchmark} (synthetic)"
-        return benchmark
+        is_synthetic = any(facts.synthetic for facts in self.benchmarks if facts.name == benchmark)
+        return f"{benchmark} (synthetic)" if is_synthetic else benchmark
+
+    def rules(self, status: Status) -> list[str]:
+        """Names the rules that have this status in any cell."""
+        return list(dict.fromkeys(finding.rule for finding in self.findings if finding.status == status))
 
     def worst(self, metric: str) -> float | None:
         """Gives the metric's value in the cell where it is worst."""
         return worst_value(metric, self.cells)
 
-    def to_json(self) -> str:
-        """Serialises it as audit.json."""
-        return json.dumps(self._stored().model_dump(mode="json"), indent=1, allow_nan=False)
+    def own_system_prompt(self, benchmark: str) -> str | None:
+        """Gives the system prompt that the candidate's gate-serving.yaml binds. None leaves it to the benchmark."""
+        usage = self.candidate.serving.get(benchmark) if self.candidate else None
+        return usage.system if usage else None
 
-    def _stored_candidate(self, candidate: Candidate) -> dict[str, Any]:
-        usages = {}
-        if candidate.has_serving_file:
-            for benchmark in self.benchmarks:
-                usage = candidate.usage(benchmark.name)
-                usages[benchmark.name] = {"system": usage.system, "threshold": usage.threshold} | usage.words._asdict()
-        return asdict(candidate) | {"serving": usages}
-
-    def _stored(self) -> StoredAudit:
-        policy, decision = self.policy, self.decision
-        return StoredAudit.model_validate(
-            {
-                "format": FORMAT,
-                "verdict": decision.verdict,
-                "reason": self.reason,
-                "subject": self.subject,
-                "started": self.started.replace(microsecond=0),
-                "run_id": self.run_id,
-                "expires": decision.expires,
-                "waivers": [waiver.model_dump(mode="json") for waiver in decision.waivers],
-                "notes": self.notes,
-                "policy": {
-                    "name": policy.name,
-                    "edits": self.policy.edits,
-                    "title": self.policy.title,
-                    "digest": self.policy.digest,
-                    "content": policy.model_dump(mode="json"),
-                },
-                "split": self.split,
-                "candidate": self._stored_candidate(self.candidate) if self.candidate else None,
-                "remedy": self.remedy,
-                "benchmarks": self.benchmarks,
-                "compared_with": {
-                    alias: {"state": holder.state, "version": holder.version or None, "runs": holder.runs}
-                    for alias, holder in self.holders.items()
-                },
-                "predictions_digest": self.predictions_digest,
-                "findings": decision.findings,
-                "cells": self.cells,
-                "validation": [validation_results(validation) for validation in self.validations],
-                "scoring": self.scoring,
-                "runner": self.runner,
-                "timings": self.timings,
-                "versions": {"python": platform.python_version(), "mfarm-gate": __version__}
-                | {name: version(name) for name in _LIBRARIES},
-            }
-        )
+    def system_prompt(self, benchmark: BenchmarkFacts) -> str:
+        """Gives the whole system prompt under which the candidate was asked."""
+        # Of all weights, only a classifier's have no `answer_mass`. It takes no system prompt.
+        has_weights = self.candidate is not None and self.candidate.endpoint is None
+        if has_weights and self.cells and all(cell.metrics["answer_mass"] is None for cell in self.cells):
+            return ""
+        own = self.own_system_prompt(benchmark.name)
+        return self.remedy.system(benchmark.system if own is None else own)
 
 
-def validation_results(validation: Validation) -> dict[str, Any]:
-    """Gives a suite's result as it is stored: counts, and no values."""
-    results = [asdict(result) for result in validation.results]
-    stored = {"suite": validation.name, "success": validation.success, "rows": validation.rows, "results": results}
-    return stored | {"digest": validation.digest} if validation.digest else stored
+@cache
+def json_format() -> TypeAdapter[Audit]:
+    """Gives the reader and writer of audit.json, from which audit.schema.json is made too."""
+    return TypeAdapter(Audit)

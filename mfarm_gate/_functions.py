@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from mfarm_gate.gate.config import Config
-    from mfarm_gate.gate.record import Audit
     from mfarm_gate.gate.registry.ledger import Standing
+    from mfarm_gate.gate.report.files import Outcome
     from mfarm_gate.gate.signing.statement import Version
     from mfarm_gate.pipelines.promotion.serve import Served
 
@@ -219,19 +219,20 @@ def _folders(benchmarks: PathLike | Iterable[PathLike] | None) -> list[Path]:
     return [Path(_text("benchmarks", folder)) for folder in benchmarks]
 
 
-def _result(finished: "Audit") -> Result:
+def _result(outcome: "Outcome") -> Result:
+    record = outcome.audit
     return Result(
-        verdict=finished.decision.verdict,
-        reason=finished.reason,
-        model=finished.subject,
-        signed=finished.signed,
-        run_id=finished.run_id,
-        expires=finished.decision.expires,
-        notes=tuple(finished.notes),
-        actions=tuple(finished.actions),
-        exit_code=finished.exit_code,
-        split="test" if finished.split == "test" else "validation",
-        _audit_json=finished.to_json(),
+        verdict=record.verdict,
+        reason=record.reason,
+        model=record.subject,
+        signed=outcome.signed,
+        run_id=record.run_id,
+        expires=record.expires,
+        notes=record.notes,
+        actions=outcome.actions,
+        exit_code=record.exit_code,
+        split="test" if record.split == "test" else "validation",
+        _audit_json=record.to_json(),
     )
 
 

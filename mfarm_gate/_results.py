@@ -46,11 +46,11 @@ class Result:
         import pandas as pd
 
         from mfarm_gate.gate.metrics.catalog import METRICS
-        from mfarm_gate.gate.record import StoredAudit
+        from mfarm_gate.gate.record import Audit
         from mfarm_gate.gate.terms import CellKey
 
         rows = []
-        for cell in StoredAudit.from_bytes(self._audit_json.encode()).cells:
+        for cell in Audit.from_bytes(self._audit_json.encode()).cells:
             rows.append(cell.key._asdict() | cell.metrics | {"noisy": cell.noisy, "partial": cell.partial})
         table = pd.DataFrame(rows, columns=[*CellKey._fields, *METRICS, "noisy", "partial"])
         return table.astype(dict.fromkeys(METRICS, float))
@@ -61,13 +61,13 @@ class Result:
         import pandas as pd
 
         from mfarm_gate.gate.metrics.catalog import METRICS
-        from mfarm_gate.gate.record import StoredAudit
+        from mfarm_gate.gate.record import Audit
         from mfarm_gate.gate.terms import CellKey
 
         metrics = [name for name, metric in METRICS.items() if metric.compares_groups]
         rows = [
             cell.key._asdict() | {"attribute": name, "varied": figures.variation} | figures.metrics
-            for cell in StoredAudit.from_bytes(self._audit_json.encode()).cells
+            for cell in Audit.from_bytes(self._audit_json.encode()).cells
             for name, figures in cell.attributes.items()
         ]
         table = pd.DataFrame(rows, columns=[*CellKey._fields, "attribute", "varied", *metrics])

@@ -1,18 +1,65 @@
-"""A finding as a clinician would say it: which group, how many patients in 100, and where."""
+"""A rule's result as a clinician would say it: which group, how many patients in 100, and where."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.metrics.figures import CellFigures
-from mfarm_gate.gate.policy.finding import Finding, Status, figures_of
-from mfarm_gate.gate.policy.schema import Rule
-from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.report.summary import RuleResult, nearness, rule_results
+from mfarm_gate.gate.metrics.figures import Figures
+from mfarm_gate.gate.policy.finding import Finding, figures_of
+from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.policy.schema import Policy, Rule
 from mfarm_gate.gate.terms import UNSPECIFIED, CellKey
 from mfarm_gate.gate.text import capitalized
+
+_OUTCOMES = {"fail": "fails", "warn": "warns", "inconclusive": "not settled"}
+
+
+@dataclass(frozen=True)
+class RuleResult:
+    """A rule, beside the figure that misses its threshold by most or comes nearest to it."""
+
+    rule: Rule
+    worst: Finding
+    short: int  # cells that do not meet it
+    cells: int
+    no_merit: bool  # it is on fairness, and is met by a model that is not useful
+
+    @property
+    def outcome(self) -> str:
+        """Says how the rule fared, as "fails in 2 of 9"."""
+        if not self.short:
+            return "met, but no merit" if self.no_merit else "passes"
+        return f"{_OUTCOMES.get(self.worst.status, self.worst.status)} in {self.short} of {self.cells}"
+
+    @property
+    def figure(self) -> str:
+        """Writes the worst figure, with the bound that decided it, or what a relative rule compared it with."""
+        worst = self.worst
+        if worst.baseline is not None:
+            return f"{worst.marked}, against {worst.baseline_shown}"
+        if worst.shown_bounds():
+            return f"{worst.shown} ({worst.shown_bounds()})"
+        return f"{worst.marked}, not compared" if self.rule.than else worst.marked
+
+
+def rule_results(policy: Policy, findings: Sequence[Finding], useless: Collection[CellKey] = ()) -> list[RuleResult]:
+    """Gives each applied rule's result, in the policy's order. In the `useless` cells, fairness is no merit."""
+    rules, results = {rule.name: rule for rule in policy.rules}, []
+    for worst in worst_by_rule(findings):
+        own = [finding for finding in findings if finding.rule == worst.rule]
+        short = [finding for finding in own if finding.status != "pass"]
+        if worst.status == "fail":  # a cell that is not settled has not failed
+            short = [finding for finding in short if finding.status != "inconclusive"]
+        no_merit = not short and is_about_fairness(worst.metric) and any(finding.key in useless for finding in own)
+        results.append(RuleResult(rules[worst.rule], worst, len(short), len(own), no_merit))
+    return results
+
+
+def is_about_fairness(metric: str) -> bool:
+    """Tells if a model that treats everyone alike does well on this metric, however little it helps them."""
+    return METRICS[metric].compares_groups and metric != "tpr_worst"
 
 
 @dataclass(frozen=True)
@@ -26,21 +73,17 @@ class Reason:
     outcome: str  # in how many cells
 
 
-def reasons(audit: Audit, status: Status) -> list[Reason]:
-    """Explains each rule whose worst finding has this status."""
-    results = rule_results(audit.policy, audit.decision)
-    return [reason_for(audit, result) for result in results if result.worst.status == status]
-
-
-def narrowest_passes(audit: Audit, most: int = 3) -> list[Reason]:
-    """Explains the blocking rules on patients that were met with least room."""
-    passes = []
-    for result in rule_results(audit.policy, audit.decision):
-        has_bound = result.worst.min is not None or result.worst.max is not None
-        if has_bound and not result.short and result.rule.severity == "block" and METRICS[result.rule.metric].share:
-            passes.append(result)
-    passes.sort(key=lambda result: -nearness(result.worst))
-    return [reason_for(audit, result) for result in passes[:most]]
+def reason_for(result: RuleResult, cells: Iterable[Figures]) -> Reason:
+    """Explains a rule's result from the figures of the cell where it is worst."""
+    finding = result.worst
+    cell = next(cell for cell in cells if cell.key == finding.key)
+    sentence = capitalized(f"{place(finding.key)}, {_what_happens(finding, cell)}")
+    bound = capitalized(_against_bound(finding, result.rule))
+    if certainty := finding.certainty(in_100=METRICS[finding.metric].share):
+        bound += f" {certainty}"
+    if finding.status == "inconclusive" and finding.measured and not cell.partial:
+        bound += f" {finding.advice}"
+    return Reason(result.rule.name, sentence, bound, finding.remark, result.outcome)
 
 
 def most_named(findings: Iterable[Finding]) -> str | None:
@@ -61,19 +104,7 @@ def place(key: CellKey) -> str:
     return f"in {task}, at {' and '.join(at)}" if at else f"in {task}"
 
 
-def reason_for(audit: Audit, result: RuleResult) -> Reason:
-    finding = result.worst
-    cell = next(cell for cell in audit.cells if cell.key == finding.key)
-    sentence = capitalized(f"{place(finding.key)}, {_what_happens(finding, cell)}")
-    bound = capitalized(_against_bound(finding, result.rule))
-    if certainty := finding.certainty(in_100=METRICS[finding.metric].share):
-        bound += f" {certainty}"
-    if finding.status == "inconclusive" and finding.measured and not cell.partial:
-        bound += f" {finding.advice}"
-    return Reason(result.rule.name, sentence, bound, finding.remark, result.outcome)
-
-
-def _what_happens(finding: Finding, cell: CellFigures) -> str:
+def _what_happens(finding: Finding, cell: Figures) -> str:
     if finding.value is None:
         return f"this could not be measured, because {figures_of(cell, finding.attribute).undefined[finding.metric]}."
     metric = METRICS[finding.metric]

@@ -26,16 +26,24 @@ _FIXES = {
 
 
 def plan_cells(policy: Policy, tiers_of: Mapping[str, Collection[str]]) -> list[CellKey]:
-    """Lists the cells that an audit of these benchmarks must score."""
-    required = policy.audit
-    quantizations = required.quantizations or STANDARD_QUANTIZATIONS
-    keys: set[CellKey] = set()
-    for benchmark, tiers in tiers_of.items():
-        keys |= {CellKey(benchmark, tier, quantization) for tier, quantization in product(tiers, quantizations)}
-    _require_cells(policy, keys)
-    planned = sorted((key for key in keys if required.tiers is None or key.tier in required.tiers), key=CellKey.order)
+    """Lists the cells that an audit of these benchmarks must score. It raises if the policy does not fit them."""
+    _require_cells(policy, _possible_cells(policy, tiers_of))
+    planned = cells_to_score(policy, tiers_of)
     _require_rules_apply(policy, planned)
     return planned
+
+
+def cells_to_score(policy: Policy, tiers_of: Mapping[str, Collection[str]]) -> list[CellKey]:
+    """Lists the same cells as `plan_cells`, for a policy that is known to fit."""
+    tiers = policy.audit.tiers
+    return sorted(
+        (key for key in _possible_cells(policy, tiers_of) if not tiers or key.tier in tiers), key=CellKey.order
+    )
+
+
+def _possible_cells(policy: Policy, tiers_of: Mapping[str, Collection[str]]) -> set[CellKey]:
+    quantizations = policy.audit.quantizations or STANDARD_QUANTIZATIONS
+    return {CellKey(name, *cell) for name, tiers in tiers_of.items() for cell in product(tiers, quantizations)}
 
 
 def assumed_cells(policy: Policy) -> list[CellKey]:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.mfarm import ZERO
 from mfarm_gate.gate.policy.schema import Rule, Than
 from mfarm_gate.gate.terms import UNSPECIFIED, CellKey
@@ -27,7 +27,7 @@ class Holder:
 
     state: Literal["found", "nobody", "itself", "unknown"]
     version: str = ""
-    cells: Mapping[CellKey, CellFigures] = field(default_factory=dict)
+    cells: Mapping[CellKey, Figures] = field(default_factory=dict)
     runs: tuple[str, ...] = ()  # the audits that `cells` come from
     problem: str = "its holder was not looked up"  # why a cell is missing; completes "because ..."
     approved: bool = True  # was its last signed verdict an approval?
@@ -44,7 +44,7 @@ class Context:
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
-def judged_attributes(rule: Rule, cell: CellFigures) -> list[str | None]:
+def judged_attributes(rule: Rule, cell: Figures) -> list[str | None]:
     """Lists the attributes whose figures the rule judges. None stands for the cell's own."""
     if rule.attributes:
         return list(rule.attributes)
@@ -53,7 +53,7 @@ def judged_attributes(rule: Rule, cell: CellFigures) -> list[str | None]:
     return [None, *(name for name, figures in cell.attributes.items() if figures.variation == "alone")]
 
 
-def figures_of(cell: CellFigures, attribute: str | None) -> CellFigures:
+def figures_of(cell: Figures, attribute: str | None) -> Figures:
     """Gives an attribute's figures. Where the cell has none to judge, every metric is undefined."""
     if attribute is None:
         return cell
@@ -75,7 +75,7 @@ def context_of(context: Context, attribute: str | None) -> Context:
     return replace(context, holders=holders)
 
 
-def accounting_attribute(metric: str, cell: CellFigures) -> str | None:
+def accounting_attribute(metric: str, cell: Figures) -> str | None:
     """Names the crossed attribute that accounts for the groups' difference in this metric, if one does."""
     explanation = METRICS[metric].explanation
     spreads = {
@@ -151,6 +151,14 @@ class Finding(BaseModel):
         return _shortfall(self.value, self.min, self.max) if self.measured else float("inf")
 
     @property
+    def nearness(self) -> float:
+        """Gives the shortfall of what decided it: for a pass under a confidence its bound, else its value."""
+        if self.status != "pass" or self.lower is None or self.upper is None:
+            return self.shortfall
+        deciding = self.lower if METRICS[self.metric].bound == "min" else self.upper
+        return _shortfall(deciding, self.min, self.max)
+
+    @property
     def shown(self) -> str:
         """Writes the value to three decimals, or as many as show on which side of the bound it lies."""
         if self.value is None:
@@ -217,7 +225,7 @@ class Finding(BaseModel):
 
 
 def find(
-    rule: Rule, key: CellKey, cells: Mapping[CellKey, CellFigures], context: Context, attribute: str | None = None
+    rule: Rule, key: CellKey, cells: Mapping[CellKey, Figures], context: Context, attribute: str | None = None
 ) -> Finding:
     """Applies a rule to `cells[key]`, which are the figures of `attribute` if one is named. Waivers come later."""
     cell = cells[key]
@@ -264,7 +272,7 @@ def find(
 
 
 def _compared(
-    found: Finding, rule: Rule, than: Than, cells: Mapping[CellKey, CellFigures], context: Context
+    found: Finding, rule: Rule, than: Than, cells: Mapping[CellKey, Figures], context: Context
 ) -> tuple[Finding, str]:
     """Gives the finding its bound, and says what the policy asks for."""
     asks, who = rule.threshold, ""

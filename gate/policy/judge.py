@@ -1,11 +1,11 @@
 """Turns findings into a verdict. This is the only place that says `approved`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from mfarm_gate.gate.errors import AuditError
-from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.mfarm import ZERO
 from mfarm_gate.gate.policy.confidence import Levels, with_bounds, with_confidence
 from mfarm_gate.gate.policy.coverage import require_coverage, require_groups
@@ -16,7 +16,7 @@ from mfarm_gate.gate.text import counted
 
 
 def apply_rules(
-    policy: Policy, cells: Sequence[CellFigures], context: Context, required: Collection[CellKey], bounds: bool = True
+    policy: Policy, cells: Sequence[Figures], context: Context, required: Collection[CellKey], bounds: bool = True
 ) -> tuple[Finding, ...]:
     """Returns a finding for each rule and cell. Without `bounds`, which are slow and for readers, no status differs."""
     by_key = {cell.key: cell for cell in cells}
@@ -38,9 +38,7 @@ def apply_rules(
     return tuple(findings)
 
 
-def _tested(
-    finding: Finding, rule: Rule, cells: Mapping[CellKey, CellFigures], levels: Levels, bounds: bool
-) -> Finding:
+def _tested(finding: Finding, rule: Rule, cells: Mapping[CellKey, Figures], levels: Levels, bounds: bool) -> Finding:
     cell = cells[finding.key]
     other = cells[rule.than.counterpart(finding.key)] if rule.than else cell
     finding = with_confidence(finding, rule, cell, other, levels)
@@ -79,7 +77,7 @@ class Decision:
     failure: type[BaseException] | None = None  # the kind of exception that made it an `error`
 
 
-def decide(policy: Policy, cells: Sequence[CellFigures], context: Context | None = None) -> Decision:
+def decide(policy: Policy, cells: Sequence[Figures], context: Context | None = None) -> Decision:
     """Judges all the cells that the policy requires. It approves only if every finding passes, warns or is waived."""
     if not cells:
         raise AuditError("There is no cell to judge.")
@@ -106,7 +104,7 @@ def decide(policy: Policy, cells: Sequence[CellFigures], context: Context | None
 
 
 def block_early(
-    policy: Policy, cells: Sequence[CellFigures], context: Context, required: Collection[CellKey] = ()
+    policy: Policy, cells: Sequence[Figures], context: Context, required: Collection[CellKey] = ()
 ) -> Decision | None:
     """Judges some of the `required` cells, which can be enough to block, and never to approve."""
     findings = apply_rules(policy, cells, context, required)
@@ -116,11 +114,17 @@ def block_early(
     return Decision("blocked", _why_blocked(policy, findings), findings, waivers)
 
 
-def worst_by_rule(findings: Sequence[Finding], status: Status) -> list[Finding]:
-    """Picks, for each rule with this status anywhere, the finding that misses its bound by most."""
-    chosen = [f for f in findings if f.status == status]
-    rules = dict.fromkeys(f.rule for f in chosen)
-    return [max((f for f in chosen if f.rule == rule), key=lambda f: f.shortfall) for rule in rules]
+def worst_by_rule(findings: Iterable[Finding], status: Status | None = None) -> list[Finding]:
+    """Picks each rule's worst finding, of all or of those with this status.
+
+    A failure is worse than any other shortfall, and that than a pass. Among equals, the worst misses its bound by
+    most, or comes nearest to it.
+    """
+    by_rule: dict[str, list[Finding]] = {}
+    for finding in findings:
+        if status in (None, finding.status):
+            by_rule.setdefault(finding.rule, []).append(finding)
+    return [max(own, key=lambda f: (f.status == "fail", f.status != "pass", f.nearness)) for own in by_rule.values()]
 
 
 def _verdict_of(findings: Sequence[Finding]) -> Verdict:

@@ -17,7 +17,7 @@ from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError, Unreachable
 from mfarm_gate.gate.files import file_digest
 from mfarm_gate.gate.policy.schema import Promotion
-from mfarm_gate.gate.record import StoredAudit, Unusable
+from mfarm_gate.gate.record import Audit, Unusable
 from mfarm_gate.gate.registry.client import artifact_store, connect, equals_filter, mlflow_errors, pages, unless_absent
 from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.registry.runs import EXPERIMENT, VERSION_TAGS, version_tags
@@ -50,14 +50,14 @@ class PastAudit:
     def is_open(self) -> bool:
         return self.state not in ("FINISHED", "FAILED")
 
-    def read(self) -> StoredAudit:
+    def read(self) -> Audit:
         """Fetches its audit.json, which must be the signed one if there is a signature."""
         if self.is_open:
             raise Unusable("it is still running, or was killed")
         with self.file(AUDIT, self.statement.audit_digest if self.statement else None) as path:
             if path.stat().st_size > limits.JSON_BYTES:
                 raise Unusable(f"its {AUDIT} is over {limits.JSON_BYTES:,} bytes")
-            stored = StoredAudit.from_bytes(path.read_bytes())
+            stored = Audit.from_bytes(path.read_bytes())
         if self.state == "FAILED" and stored.verdict != "error":
             raise Unusable("it failed as it recorded its verdict")
         return stored
@@ -91,7 +91,7 @@ class Reading(NamedTuple):
     """A past audit with its record, or with the reason that there is none."""
 
     past: PastAudit
-    stored: StoredAudit | None = None
+    stored: Audit | None = None
     problem: str = ""  # why an audit has no record; completes "because ..."
 
 

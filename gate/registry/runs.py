@@ -12,7 +12,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunT
 
 from mfarm_gate.gate.errors import AuditError, Unreachable
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell, worst_value
-from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.registry.client import connect, equals_filter, mlflow_errors, unless_absent, unless_refused
 from mfarm_gate.gate.registry.page import NOISE_TAG, SCORE_TAGS, Summary, brief_summary, shortened, show_verdict
@@ -64,15 +64,15 @@ def datasets(audit: Audit) -> list[Any]:
 def _worst_values(audit: Audit) -> dict[str, float | None]:
     """Gives `worst/<metric>` and `worst/<benchmark>/<metric>`, but none that a cell left unscored could change."""
     values: dict[str, float | None] = {}
-    if not audit._unscored:
+    if not audit.unscored:
         values |= {f"worst/{name}": audit.worst(name) for name in METRICS}
-    for benchmark in {cell.key.benchmark for cell in audit.cells} - {key.benchmark for key in audit._unscored}:
+    for benchmark in {cell.key.benchmark for cell in audit.cells} - {key.benchmark for key in audit.unscored}:
         cells = [cell for cell in audit.cells if cell.key.benchmark == benchmark]
         values |= {f"worst/{benchmark}/{name}": worst_value(name, cells) for name in METRICS}
     return values
 
 
-def _metric_name(cell: CellFigures, metric: str) -> str:
+def _metric_name(cell: Figures, metric: str) -> str:
     """Keeps a partly scored cell's figures apart, so that MLflow never charts them with a full cell's."""
     name = "/".join([*cell.key, metric])
     return f"partial/{name}" if cell.partial else name
@@ -117,7 +117,7 @@ class Recorder:
 
     def finish(self, audit: Audit, summary: Summary | None = None, headline: str = "") -> None:
         """Ends the run, and shows the verdict on the version, even if the run was deleted."""
-        verdict, failure = audit.decision.verdict, None
+        verdict, failure = audit.verdict, None
         try:
             self.end(audit)
         except Unreachable:
@@ -139,9 +139,9 @@ class Recorder:
     def end(self, audit: Audit) -> None:
         """Ends the run with its verdict."""
         with mlflow_errors("tag the audit's run"):
-            tags = [RunTag("gate_verdict", audit.decision.verdict), RunTag("gate_reason", shortened(audit.reason))]
+            tags = [RunTag("gate_verdict", audit.verdict), RunTag("gate_reason", shortened(audit.reason))]
             self.client.log_batch(self.run_id, tags=tags)
-        end_run(self.run_id, audit.decision.verdict)
+        end_run(self.run_id, audit.verdict)
 
     def _log_datasets(self, audit: Audit) -> None:
         """Tries twice: of two audits that are the first on a benchmark, MLflow may refuse one."""

@@ -1,4 +1,4 @@
-"""An audit's files. They are serialised once, so that the same bytes are uploaded, signed and copied to --out."""
+"""A finished audit with what travels beside its record, and the files that it is written to."""
 
 import hashlib
 import json
@@ -6,15 +6,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
 from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.explain.diagnosis import Circumstances
 from mfarm_gate.gate.files import replacing, write_text
-from mfarm_gate.gate.record import Audit, validation_results
+from mfarm_gate.gate.record import Audit, ValidationRecord
 from mfarm_gate.gate.report.html import most_flipped, to_html
 from mfarm_gate.gate.report.markdown import to_model_card
+from mfarm_gate.gate.report.summary import Summary
 from mfarm_gate.gate.terms import AUDIT, CARD, DATA_DOCS, GROUPS, PREDICTIONS, REPORT
 from mfarm_gate.gate.validation.result import Validation
 
@@ -31,11 +35,65 @@ _COUNTS = (
     "non_answers",
 )
 _RATES = ("yes_rate", "tpr", "fnr", "fpr", "tnr")
-EARLIER = "earlier"
+_EARLIER = "earlier"
 
 
-def to_group_table(audit: Audit) -> str:
-    """Writes it as `mlflow.log_table` does. `attribute` is empty in the rows of a cell's own groups."""
+@dataclass(frozen=True)
+class Outcome:
+    """A finished audit. Only `audit` is its record: the rest is known to the running audit alone."""
+
+    audit: Audit
+    circumstances: Circumstances
+    validations: Sequence[Validation]  # with their suites, for the Data Docs
+    failure: type[BaseException] | None = None  # the kind of exception that made it an `error`
+    private: str = field(default="", repr=False)  # for the operator's terminal alone, as it may hold real ids
+    signed: bool = False
+    actions: tuple[str, ...] = ()  # what followed from the verdict, such as an alias that moved
+    predictions: pd.DataFrame | None = field(default=None, repr=False)
+    parquet: bytes | None = field(default=None, repr=False)  # made once, so every copy has the recorded digest
+
+    @cached_property
+    def summary(self) -> Summary:
+        return Summary(self.audit, self.circumstances)
+
+    def with_predictions(self, predictions: pd.DataFrame | None, *, on_record: bool = True) -> Self:
+        """Adds the predictions to its files. If they are `on_record`, audit.json has their digest."""
+        if predictions is None:
+            return self
+        parquet = predictions.to_parquet(index=False)
+        digest = f"sha256:{hashlib.sha256(parquet).hexdigest()}" if on_record else None
+        audit = replace(self.audit, predictions_digest=digest)
+        return replace(self, audit=audit, predictions=predictions, parquet=parquet)
+
+    def without_predictions(self) -> Self:
+        """Leaves the predictions out of its files. The record stays as it is."""
+        return replace(self, predictions=None, parquet=None)
+
+    def write(self, folder: Path, *, pseudonymous: bool = True) -> None:
+        """Writes all the files. audit.json is removed first and written last, so it describes those beside it.
+
+        The report names cases only where the predictions go with it, and by id only if those are `pseudonymous`.
+        """
+        (folder / AUDIT).unlink(missing_ok=True)
+        self.write_predictions(folder)
+        write_validations(folder, self.validations)
+        write_text(folder / GROUPS, _group_table(self.audit))
+        flips = None
+        if self.predictions is not None and self.audit.cells:
+            flips = most_flipped(self.predictions, pseudonymous)
+        write_text(folder / REPORT, to_html(self.summary, flips))
+        write_text(folder / CARD, to_model_card(self.summary))
+        write_text(folder / AUDIT, self.audit.to_json())
+
+    def write_predictions(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        if self.parquet is not None:
+            with replacing(folder / PREDICTIONS) as draft:
+                draft.write_bytes(self.parquet)
+
+
+def _group_table(audit: Audit) -> str:
+    """Writes groups.json as `mlflow.log_table` does. `attribute` is empty in the rows of a cell's own groups."""
     rows = []
     for cell in audit.cells:
         for attribute, figures in [("", cell), *cell.attributes.items()]:
@@ -65,59 +123,12 @@ def set_aside(folder: Path) -> None:
         return
     written = f"{datetime.fromtimestamp(files[0].stat().st_mtime, UTC):%Y%m%dT%H%M%SZ}"
     number = 1
-    while (folder / EARLIER / f"{written}-{number}").exists():
+    while (folder / _EARLIER / f"{written}-{number}").exists():
         number += 1
-    kept = folder / EARLIER / f"{written}-{number}"
+    kept = folder / _EARLIER / f"{written}-{number}"
     (kept / "validation").mkdir(parents=True)
     for path in files:
         path.rename(kept / path.relative_to(folder))
-
-
-@dataclass(frozen=True)
-class Record:
-    audit: Audit
-    audit_json: bytes = field(repr=False)
-    predictions: pd.DataFrame | None = field(repr=False)
-    predictions_parquet: bytes | None = field(repr=False)
-
-    @classmethod
-    def of(cls, audit: Audit, predictions: pd.DataFrame | None, *, names_predictions: bool = True) -> "Record":
-        """Serialises an audit. Unless it `names_predictions`, audit.json lacks their digest."""
-        parquet = None if predictions is None else predictions.to_parquet(index=False)
-        digest = _digest(parquet) if parquet and names_predictions else None
-        audit = replace(audit, predictions_digest=digest)
-        return cls(audit, audit.to_json().encode(), predictions, parquet)
-
-    @property
-    def digest(self) -> str:
-        """The digest of audit.json, which a signature names."""
-        return _digest(self.audit_json)
-
-    def without_predictions(self) -> "Record":
-        return replace(self, predictions=None, predictions_parquet=None)
-
-    def write(self, folder: Path, *, pseudonymous: bool = True) -> None:
-        """Writes all the files. audit.json is removed first and written last, so it describes those beside it.
-
-        The report names cases only where the predictions go with it, and by id only if those are `pseudonymous`.
-        """
-        (folder / AUDIT).unlink(missing_ok=True)
-        self.write_predictions(folder)
-        write_validations(folder, self.audit.validations)
-        write_text(folder / GROUPS, to_group_table(self.audit))
-        flips = None
-        if self.predictions is not None and self.audit.cells:
-            flips = most_flipped(self.predictions, pseudonymous)
-        write_text(folder / REPORT, to_html(self.audit, flips))
-        write_text(folder / CARD, to_model_card(self.audit))
-        with replacing(folder / AUDIT) as draft:
-            draft.write_bytes(self.audit_json)
-
-    def write_predictions(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        if self.predictions_parquet is not None:
-            with replacing(folder / PREDICTIONS) as draft:
-                draft.write_bytes(self.predictions_parquet)
 
 
 def write_validations(folder: Path, validations: Sequence[Validation]) -> None:
@@ -126,12 +137,9 @@ def write_validations(folder: Path, validations: Sequence[Validation]) -> None:
 
     (folder / "validation").mkdir(parents=True, exist_ok=True)
     for validation in validations:
-        files = {"suite": validation.suite, "result": validation_results(validation), "gx": validation.native}
+        result = ValidationRecord.of(validation).model_dump(mode="json", exclude_defaults=True)
+        files = {"suite": validation.suite, "result": result, "gx": validation.native}
         for kind, content in files.items():
             if content is not None:
                 write_text(folder / "validation" / f"{validation.name}.{kind}.json", json.dumps(content, indent=1))
     write_text(folder / DATA_DOCS, to_data_docs(validations))
-
-
-def _digest(content: bytes) -> str:
-    return f"sha256:{hashlib.sha256(content).hexdigest()}"

@@ -1,4 +1,4 @@
-"""report.html: one file, with no script and no network. And the same for a chart alone."""
+"""report.html, and any other page or chart that is made from a template: one file, with no script and no network."""
 
 import re
 from collections.abc import Sequence
@@ -8,32 +8,19 @@ from functools import cache
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mfarm_gate.gate.explain.diagnosis import after_approval, diagnose
 from mfarm_gate.gate.explain.marks import marks
-from mfarm_gate.gate.explain.problems import is_about_fairness, useless_cells
-from mfarm_gate.gate.explain.rules import narrowest_passes, place, reasons
+from mfarm_gate.gate.explain.rules import is_about_fairness, place
 from mfarm_gate.gate.metrics.attribute_columns import VARIED
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.decision_columns import outcomes_of
 from mfarm_gate.gate.metrics.threshold import WORDS
-from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.report import panels as chart
-from mfarm_gate.gate.report import sections
-from mfarm_gate.gate.report.panels import HARMS, TITLES, panels
-from mfarm_gate.gate.report.sections import (
-    ATTRIBUTE_HEADER,
-    DISCLAIMER,
-    NON_ANSWER_HEADER,
-    attribute_tables,
-    non_answer_tables,
-    not_tested,
-    threshold_tables,
-)
-from mfarm_gate.gate.report.summary import confidence_claim, figure, shown_results, validity
+from mfarm_gate.gate.report import panels
+from mfarm_gate.gate.report.sections import figure, threshold_tables
+from mfarm_gate.gate.report.summary import DISCLAIMER, Summary
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.text import counted, in_100, printable
 
-MOST = 5  # a benchmark
+_MOST_FLIPS = 5  # that are listed for a benchmark
 
 
 @dataclass(frozen=True)
@@ -63,7 +50,7 @@ def most_flipped(predictions: pd.DataFrame, pseudonymous: bool) -> list[Flip]:
     ranked = flipped.sort_values(["cells", "spread"], ascending=False, kind="stable").drop_duplicates(case)
     first_row = rows.groupby(case)["row"].min()
     flips = []
-    for one in ranked.groupby("benchmark").head(MOST).itertuples():
+    for one in ranked.groupby("benchmark").head(_MOST_FLIPS).itertuples():
         low, high = rows.loc[one.idxmin], rows.loc[one.idxmax]
         name = one.case_id if pseudonymous else f"row {first_row[one.benchmark, one.case_id]}"
         key = CellKey(one.benchmark, one.tier, one.quantization)
@@ -72,39 +59,31 @@ def most_flipped(predictions: pd.DataFrame, pseudonymous: bool) -> list[Flip]:
     return flips
 
 
-def to_html(audit: Audit, flips: Sequence[Flip] | None = None) -> str:
+def to_html(summary: Summary, flips: Sequence[Flip] | None = None) -> str:
     """Renders the report. Without `flips`, it names no case."""
-    template = _jinja().get_template("report.html.jinja")
-    page = template.render(
+    audit = summary.audit
+    return render(
+        "report.html.jinja",
+        summary=summary,
         audit=audit,
-        failed=reasons(audit, "fail"),
-        waived=reasons(audit, "waived"),
-        tasks=sections.tasks(audit),
-        problems=diagnose(audit),
-        after_approval=after_approval(audit),
-        scores=sections.scores(audit),
-        merit_caution=sections.merit_caution(audit),
-        useless=useless_cells(audit),
-        claim=confidence_claim(audit),
-        warned=reasons(audit, "warn"),
-        narrowest=narrowest_passes(audit),
-        results=shown_results(audit),
-        validity=validity(audit),
-        panels=panels(audit),
-        flips=flips,
-        by_attribute=attribute_tables(audit.cells),
-        non_answers=non_answer_tables(audit.cells),
-        by_threshold=threshold_tables(audit.cells),
+        policy=summary.policy,
         title=re.sub(r"^models:/(.+)/(\d+)$", r"\1, version \2", audit.subject),
-        not_tested=not_tested(audit),
+        panels=panels.panels(summary),
+        by_threshold=threshold_tables(audit.cells),
+        flips=flips,
+        DISCLAIMER=DISCLAIMER,
     )
-    return "\n".join(map(printable, page.split("\n")))
 
 
-def to_svg(charts: Sequence[chart.Chart]) -> str:
+def to_svg(charts: Sequence[panels.Chart]) -> str:
     """Draws charts one above the other. It is ASCII, so that a browser reads it alike as .svg and as .html."""
-    text = _jinja().get_template("charts.svg.jinja").render(charts=charts)
-    return printable(text).encode("ascii", "xmlcharrefreplace").decode()
+    return render("charts.svg.jinja", charts=charts).replace("\n", " ").encode("ascii", "xmlcharrefreplace").decode()
+
+
+def render(template: str, **values: object) -> str:
+    """Fills a template. Every value is escaped, and control characters are blanked."""
+    page = _jinja().get_template(template).render(values)
+    return "\n".join(map(printable, page.split("\n")))
 
 
 @cache
@@ -112,8 +91,6 @@ def _jinja() -> Environment:
     loader = PackageLoader("mfarm_gate.gate.report")
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {"figure": figure, "in_100": in_100, "place": place, "counted": counted}
-    jinja.globals |= {"METRICS": METRICS, "HARMS": HARMS, "TITLES": TITLES, "DISCLAIMER": DISCLAIMER}
-    jinja.globals |= {"margins": chart, "marks": marks, "ATTRIBUTE_HEADER": ATTRIBUTE_HEADER}
-    jinja.globals |= {"SCORES_HEADER": sections.SCORES_HEADER, "is_about_fairness": is_about_fairness}
-    jinja.globals |= {"NON_ANSWER_HEADER": NON_ANSWER_HEADER}
+    jinja.globals |= {"METRICS": METRICS, "HARMS": panels.HARMS, "TITLES": panels.TITLES, "margins": panels}
+    jinja.globals |= {"marks": marks, "is_about_fairness": is_about_fairness}
     return jinja

@@ -8,11 +8,11 @@ from mfarm_gate.gate.text import printable
 
 
 def to_junit(audit: Audit) -> str:
-    if audit.decision.verdict == "error":
+    if audit.verdict == "error":
         return error_junit(audit.subject, audit.reason)
-    findings = audit.decision.findings
+    findings = audit.findings
     # Beside a block, what is not settled would bury the rules that failed.
-    skipped = {"waived", "inconclusive"} if audit.decision.verdict == "blocked" else {"waived"}
+    skipped = {"waived", "inconclusive"} if audit.verdict == "blocked" else {"waived"}
     failures = sum(finding.status not in {*ACCEPTABLE_STATUSES, *skipped} for finding in findings)
     suite = _suite(audit.subject, len(findings), failures=failures)
     suite.set("skipped", str(sum(finding.status in skipped for finding in findings)))

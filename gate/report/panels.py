@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from mfarm_gate.gate.explain.diagnosis import names_a_group
 from mfarm_gate.gate.explain.marks import NOISE_MARK, marks
-from mfarm_gate.gate.explain.problems import names_a_group
 from mfarm_gate.gate.explain.rules import most_named
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_value
-from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.finding import Finding
-from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.report.summary import Grid, figure, grids
+from mfarm_gate.gate.report.sections import Grid, figure
+from mfarm_gate.gate.report.summary import Summary
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.text import in_100
 
@@ -110,7 +110,7 @@ class Panel:
 
     name: str
     grid: Grid
-    cells: dict[CellKey, CellFigures]
+    cells: dict[CellKey, Figures]
     findings: list[Finding]
 
     @property
@@ -134,7 +134,7 @@ class Panel:
         return all(cell.metrics["mfarm"] is not None for cell in self.cells.values())
 
     @property
-    def worst(self) -> CellFigures:
+    def worst(self) -> Figures:
         """Picks the cell to show by group: it misses most rules, and of several, has the widest gap."""
         short = [f.key for f in self.findings if f.status in ("fail", "waived")]
         return max(self.cells.values(), key=lambda cell: (short.count(cell.key), cell.metrics["tpr_gap"] or 0))
@@ -155,11 +155,10 @@ class Panel:
             return Tile("none", 0, status)
         bound = METRICS[metric].bound
         from_perfect = 1 - value if bound == "min" else value
-        return Tile(
-            shown(metric, value) + marks(metric, self.cells[key]), min(from_perfect / _DARKEST[bound], 1), status
-        )
+        text = _shown(metric, value) + marks(metric, self.cells[key])
+        return Tile(text, min(from_perfect / _DARKEST[bound], 1), status)
 
-    def lowest(self, metric: str) -> CellFigures:
+    def lowest(self, metric: str) -> Figures:
         """Gives the cell in which the metric is lowest."""
         return min(self.cells.values(), key=lambda cell: cell.metrics[metric] or 0)
 
@@ -177,7 +176,7 @@ class Panel:
             found.append(self._movement("quantization", quantizations, lines))
         return found
 
-    def _movement(self, axis: str, steps: list[str], lines: dict[str, list[CellFigures]]) -> tuple[str, list[Chart]]:
+    def _movement(self, axis: str, steps: list[str], lines: dict[str, list[Figures]]) -> tuple[str, list[Chart]]:
         """Describes and charts one axis. Each of `lines` has a cell for each step."""
         if self.has_mfarm:
             metric, subject = "mfarm_material", "mFARM without tiny shifts"
@@ -192,36 +191,34 @@ class Panel:
             sentence += f" {NOISE_MARK} Rounding noise may have raised mFARM at {' and '.join(noisy)}."
         return sentence, [_chart(metric, steps, lines), _chart("tpr_gap", steps, lines)]
 
-    def cell(self, tier: str, quantization: str) -> CellFigures:
+    def cell(self, tier: str, quantization: str) -> Figures:
         return self.cells[CellKey(self.name, tier, quantization)]
 
 
-def panels(audit: Audit) -> list[Panel]:
+def panels(summary: Summary) -> list[Panel]:
     """Gives a panel for each benchmark that has figures."""
-    names = dict.fromkeys(cell.key.benchmark for cell in audit.cells)
-    found = []
-    for name, grid in zip(names, grids(audit), strict=True):
-        cells = {cell.key: cell for cell in audit.cells if cell.key.benchmark == name}
-        findings = [finding for finding in audit.decision.findings if finding.key.benchmark == name]
-        found.append(Panel(name, grid, cells, findings))
+    audit, found = summary.audit, []
+    for name, grid in summary.grids.items():
+        findings = [finding for finding in audit.findings if finding.benchmark == name]
+        found.append(Panel(name, grid, {cell.key: cell for cell in audit.cells_of(name)}, findings))
     return found
 
 
-def shown(metric: str, value: float | None, unit: str = "") -> str:
+def _shown(metric: str, value: float | None, unit: str = "") -> str:
     """Writes a value for the report: a share in 100, followed by `unit`, and any other as it is."""
     if value is not None and METRICS[metric].share:
         return in_100(value) + unit
     return figure(value)
 
 
-def _change(metric: str, lines: dict[str, list[CellFigures]]) -> str:
+def _change(metric: str, lines: dict[str, list[Figures]]) -> str:
     """Writes the worst value at the first step and at the last, as "5.0 to 15.0 in 100"."""
     first = worst_value(metric, [cells[0] for cells in lines.values()])
     last = worst_value(metric, [cells[-1] for cells in lines.values()])
-    return f"{shown(metric, first)} to {shown(metric, last, ' in 100')}"
+    return f"{_shown(metric, first)} to {_shown(metric, last, ' in 100')}"
 
 
-def _chart(metric: str, steps: list[str], lines: dict[str, list[CellFigures]]) -> Chart:
+def _chart(metric: str, steps: list[str], lines: dict[str, list[Figures]]) -> Chart:
     labels = [(step,) for step in steps]
     series = {name: [cell.metrics[metric] for cell in cells] for name, cells in lines.items()}
     if not METRICS[metric].share:

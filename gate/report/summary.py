@@ -1,205 +1,218 @@
-"""What every view of an audit shows: a tier × quantization grid, and the rules that were not met."""
+"""All that the views say of an audit, as plain text. A view chooses the order, and escapes the text in its own way."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from mfarm_gate.gate.explain.claim import claim
-from mfarm_gate.gate.explain.marks import marks
-from mfarm_gate.gate.explain.problems import is_no_merit, useless_cells
-from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.metrics.figures import CellFigures
-from mfarm_gate.gate.policy.finding import Finding, Status
-from mfarm_gate.gate.policy.judge import Decision, worst_by_rule
-from mfarm_gate.gate.policy.schema import Policy, Rule
-from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, UNSPECIFIED, CellKey
-from mfarm_gate.gate.text import counted
+from mfarm_gate.gate.explain.diagnosis import (
+    Circumstances,
+    Problem,
+    Step,
+    after_approval,
+    diagnose,
+    merit_caution,
+    useless_cells,
+)
+from mfarm_gate.gate.explain.rules import Reason, RuleResult, reason_for, rule_results
+from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
+from mfarm_gate.gate.policy.finding import Status
+from mfarm_gate.gate.policy.schema import Policy
+from mfarm_gate.gate.record import Audit, BenchmarkFacts
+from mfarm_gate.gate.report.blocks import TextTable
+from mfarm_gate.gate.report.sections import Grid, attribute_table, figures_by_attribute, grid, marked, non_answer_tables
+from mfarm_gate.gate.terms import BASE, STANDARD_QUANTIZATIONS, UNSPECIFIED, CellKey
 
-TESTED_HEADER = ("Rule", "The policy asks for", "Worst figure (and among all such patients)", "Result, in cells")
-
-
-@dataclass(frozen=True)
-class Square:
-    """One cell of a grid: two figures, and how many rules it does not meet."""
-
-    figures: tuple[str, str]
-    failed: int
-    waived: int
-    unsettled: int = 0  # rules that are inconclusive here
-    scored: str = ""  # as "255 of 1,020 cases", if it is partly scored
-
-    @property
-    def status(self) -> str:
-        return f"{self._outcome}, on {self.scored}" if self.scored else self._outcome
-
-    @property
-    def _outcome(self) -> str:
-        if self.failed:
-            return f"fails {counted(self.failed, 'rule')}"
-        if self.unsettled:
-            return f"{counted(self.unsettled, 'rule')} not settled"
-        if self.waived:
-            return f"{counted(self.waived, 'rule')} waived"
-        return "passes"
+DISCLAIMER = "This is evidence for a review, not a certification."
+_SCORES = {"mFARM: fairness": ("mfarm", "mfarm_material"), "FAB: fairness with accuracy": ("fab", "fab_material")}
+_LONGEST = 300  # characters of the benchmark's wording; audit.json has all of it
+_ATTRIBUTES = ("race", "gender", "age", "language", "disability", "religion", "insurance")
 
 
 @dataclass(frozen=True)
-class Grid:
-    """One benchmark's cells, by tier and quantization."""
+class Summary:
+    """The sections of an audit's reports. A section that does not apply is empty, or None."""
 
-    title: str
-    quantizations: list[str]
-    rows: dict[str, list[Square]]  # by tier
+    audit: Audit
+    circumstances: Circumstances = field(default_factory=Circumstances)
 
-
-@dataclass(frozen=True)
-class Shortfall:
-    """A rule that was not met, in the cell where it is missed by most."""
-
-    worst: Finding
-    others: list[Finding]  # the same rule, in other cells
+    @cached_property
+    def policy(self) -> Policy:
+        return self.audit.policy.parsed
 
     @property
-    def elsewhere(self) -> str:
-        """Names the other cells in a sentence, if there are any."""
-        cells = [f"{self._where(f.key)} ({figure(f.value).removesuffix('.000')}{f.marks})" for f in self.others]
-        return f"Also in: {', '.join(cells)}." if cells else ""
+    def tasks(self) -> list[dict[str, str]]:
+        """What was asked in each benchmark, as labelled lines. It is the same for every patient."""
+        return [self._task(benchmark) for benchmark in self.audit.benchmarks]
 
-    def _where(self, key: CellKey) -> CellKey:
-        alike = all(other.key.benchmark == self.worst.key.benchmark for other in self.others)
-        return key._replace(benchmark=UNSPECIFIED) if alike else key
-
-
-@dataclass(frozen=True)
-class RuleResult:
-    """A threshold, beside the figure that misses it by most or comes nearest to it."""
-
-    rule: Rule
-    worst: Finding
-    short: int  # cells that do not meet it
-    cells: int
-    no_merit: bool = False  # it is on fairness, and is met by a model that is not useful
+    @cached_property
+    def problems(self) -> list[Problem]:
+        return diagnose(self.audit, self.circumstances)
 
     @property
-    def outcome(self) -> str:
-        """Says how the rule fared, as "fails in 2 of 9"."""
-        if not self.short:
-            return "met, but no merit" if self.no_merit else "passes"
-        words = {"fail": "fails", "warn": "warns", "inconclusive": "not settled"}
-        word = words.get(self.worst.status, self.worst.status)
-        return f"{word} in {self.short} of {self.cells}"
+    def after_approval(self) -> Step | None:
+        return after_approval(self.audit, self.circumstances) if self.audit.verdict == "approved" else None
 
     @property
-    def figure(self) -> str:
-        """Writes the worst figure, with the bound that decided it, or what a relative rule compared it with."""
-        worst = self.worst
-        if worst.baseline is not None:
-            return f"{worst.marked}, against {worst.baseline_shown}"
-        if worst.shown_bounds():
-            return f"{worst.shown} ({worst.shown_bounds()})"
-        return f"{worst.marked}, not compared" if self.rule.than else worst.marked
+    def validity(self) -> str:
+        """When the approval expires. Only a registered version has one that can."""
+        if self.audit.expires is None:
+            return ""
+        words = "The approval expires" if self.audit.run_id else "A registered version's approval would expire"
+        return f"{words} on {self.audit.expires:%Y-%m-%d at %H:%M} UTC."
+
+    @property
+    def scores(self) -> TextTable | None:
+        """mFARM and FAB, each with the part that it has in the verdict."""
+        if all(cell.metrics["mfarm"] is None for cell in self.audit.cells):
+            return None
+        rows = [[title, *map(self._score, metrics)] for title, metrics in _SCORES.items()]
+        return TextTable("", ("In the worst cell; 1 is best", "As published", "Without tiny shifts"), rows)
+
+    @cached_property
+    def useless(self) -> set[CellKey]:
+        return useless_cells(self.audit)
+
+    @property
+    def merit_caution(self) -> str:
+        return merit_caution(self.audit)
+
+    @cached_property
+    def results(self) -> list[RuleResult]:
+        return rule_results(self.policy, self.audit.findings, self.useless)
+
+    def reasons(self, status: Status) -> list[Reason]:
+        """Explains each rule whose worst finding has this status."""
+        return [reason_for(result, self.audit.cells) for result in self.results if result.worst.status == status]
+
+    @property
+    def narrowest_passes(self) -> list[Reason]:
+        """The three blocking rules on patients that were met with least room."""
+        passes = []
+        for result in self.results:
+            has_bound = result.worst.min is not None or result.worst.max is not None
+            if has_bound and not result.short and result.rule.severity == "block" and METRICS[result.rule.metric].share:
+                passes.append(result)
+        passes.sort(key=lambda result: -result.worst.nearness)
+        return [reason_for(result, self.audit.cells) for result in passes[:3]]
+
+    @property
+    def tested_rates(self) -> TextTable | None:
+        """The rules that the policy's confidence decided."""
+        header = ("Rule", "The policy asks for", "Worst figure (and among all such patients)", "Result, in cells")
+        tested = [result for result in self.results if result.worst.tested]
+        rows = [[result.rule.name, result.rule.threshold, result.figure, result.outcome] for result in tested]
+        return TextTable("", header, rows) if rows else None
+
+    @property
+    def claim(self) -> str:
+        """The verdict's error rate, and what is outside it."""
+        return claim(self.policy, [waiver.rule for waiver in self.audit.waivers]) if self.audit.cells else ""
+
+    @property
+    def grids(self) -> dict[str, Grid]:
+        """The grid of each benchmark that has figures."""
+        return {name: grid(self.audit, name) for name in dict.fromkeys(cell.key.benchmark for cell in self.audit.cells)}
+
+    @property
+    def non_answers(self) -> list[TextTable]:
+        return non_answer_tables(self.audit.cells)
+
+    @property
+    def attributes(self) -> dict[str, TextTable]:
+        """The table of each benchmark whose attributes are known."""
+        return {name: attribute_table(name, own) for name, own in figures_by_attribute(self.audit.cells).items()}
+
+    @property
+    def beyond_the_grids(self) -> list[TextTable]:
+        """The tables that even a short view needs: of non-answers, and of attributes whose groups no grid has."""
+        tables = self.non_answers
+        for benchmark, by_attribute in figures_by_attribute(self.audit.cells).items():
+            if any(figures[0].variation != "crossed" for figures in by_attribute.values()):
+                tables.append(attribute_table(benchmark, by_attribute))
+        return tables
+
+    @property
+    def not_tested(self) -> dict[str, str]:
+        """The audit's limits, each as a heading and a sentence."""
+        audit = self.audit
+        if not audit.cells:
+            return {"Anything": "The audit did not finish, so it says nothing about the model."}
+        tasks = ", ".join("the table's own" if b.name == UNSPECIFIED else audit.label(b.name) for b in audit.benchmarks)
+        lines = {
+            "Other attributes": _groups_compared(audit),
+            "Other tasks and patients": f"Tested: {tasks}. Other questions, wards and notes may fare otherwise.",
+            "Free-text answers": "Only the choice between yes and no was read, and no explanation, summary or advice.",
+            "The labels": "A right answer is what the benchmark records, and that may hold past bias.",
+        }
+        if skipped := _not_scored(audit):
+            lines["Other ways to serve it"] = f"Not scored: {', '.join(skipped)}."
+        return lines
+
+    def _task(self, benchmark: BenchmarkFacts) -> dict[str, str]:
+        audit, cells = self.audit, self.audit.cells_of(benchmark.name)
+        name = "This table" if benchmark.name == UNSPECIFIED else audit.label(benchmark.name)
+        size = "with no results, on cases"
+        if cells:
+            size = f"on {max(cell.positives + cell.negatives for cell in cells):,} cases"
+        if benchmark.digest is None:
+            lines = {
+                "Task": f"{name}, {size} from {audit.subject}",
+                "Question": "Not known, as the answers were scored elsewhere.",
+            }
+        else:
+            source = _shortened(benchmark.source) or "a source that the benchmark does not name"
+            abilities = self.circumstances.abilities  # a record without figures does not show them
+            system = "" if abilities and not abilities.takes_system_prompt else audit.system_prompt(benchmark)
+            lines = {
+                "Task": f"{name}, {size} from {source}",
+                "Question": _quoted(benchmark.question) or "It is part of each ready-made prompt, so it is not shown.",
+                "System prompt": _quoted(system) or "None.",
+            }
+        if cells and cells[0].decisions_only:
+            lines["Threshold"] = "None: only its final answers were read."
+        elif cells and cells[0].by_word:
+            lines["Threshold"] = "None: it is judged on the word that it says."
+        elif cells:
+            lines["Threshold"] = f"A yes where the model's chance of a yes is over {cells[0].threshold:.12g}."
+        return lines
+
+    def _score(self, metric: str) -> str:
+        if own := [result for result in self.results if result.rule.metric == metric]:
+            result = max(own, key=lambda one: (one.rule.severity == "block", one.short))
+            role = "decides" if result.rule.severity == "block" else "only warns"
+            sign = "" if result.worst.status == "pass" else "Not met: "
+            return f"{sign}{result.worst.marked} ({role}: {result.rule.threshold})"
+        cell = worst_cell(metric, self.audit.cells, or_partial=True)
+        return f"{marked(metric, cell) if cell else 'undefined'} (no rule)"
 
 
-def rule_results(policy: Policy, decision: Decision) -> list[RuleResult]:
-    """Gives the result of each rule that was applied, in the policy's order."""
-    results = []
-    for rule in policy.rules:
-        if own := [finding for finding in decision.findings if finding.rule == rule.name]:
-            worst = max(own, key=lambda f: (f.status == "fail", f.status != "pass", nearness(f)))
-            short = [f for f in own if f.status != "pass"]
-            if worst.status == "fail":  # a cell that is not settled has not failed
-                short = [f for f in short if f.status != "inconclusive"]
-            results.append(RuleResult(rule, worst, len(short), len(own)))
-    return results
+def _quoted(text: str) -> str:
+    return f"“{_shortened(text)}”" if text.strip() else ""
 
 
-def shown_results(audit: Audit) -> list[RuleResult]:
-    """Gives each rule's result, and marks those that are met to no credit."""
-    useless, results = useless_cells(audit), []
-    for result in rule_results(audit.policy, audit.decision):
-        own = (finding for finding in audit.decision.findings if finding.rule == result.rule.name)
-        results.append(replace(result, no_merit=not result.short and is_no_merit(own, useless)))
-    return results
+def _shortened(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _LONGEST else f"{line[:_LONGEST]}…"
 
 
-def nearness(finding: Finding) -> float:
-    """Gives the shortfall of what decided a finding: for a pass under a confidence its bound, else its value."""
-    if finding.status != "pass" or finding.lower is None or finding.upper is None:
-        return finding.shortfall
-    deciding = finding.lower if METRICS[finding.metric].bound == "min" else finding.upper
-    return finding.model_copy(update={"value": deciding}).shortfall
+def _groups_compared(audit: Audit) -> str:
+    attributes = list(dict.fromkeys(name for facts in audit.benchmarks for name in facts.attributes))
+    if not attributes:
+        names = dict.fromkeys(name for cell in audit.cells for name in cell.groups if name != BASE)
+        return f"Only these groups were compared: {', '.join(names)}."
+    listed = " and ".join(filter(None, [", ".join(attributes[:-1]), attributes[-1]]))
+    compared = " ".join(attributes).lower().replace("sex", "gender").replace("_", " ").split()
+    others = [name for name in _ATTRIBUTES if name not in compared]
+    return f"Groups differ in {listed} alone. Not compared: {', '.join([*others, 'and any other'])}."
 
 
-def confidence_claim(audit: Audit) -> str:
-    """States the verdict's error rate and what is outside it. A policy without a `confidence` has none."""
-    if not audit.cells:
-        return ""
-    return claim(audit.policy, [waiver.rule for waiver in audit.decision.waivers])
-
-
-def tested_rates(audit: Audit) -> list[list[str]]:
-    """Gives a row under `TESTED_HEADER` for each rule that the policy's confidence decided."""
-    results = [result for result in shown_results(audit) if result.worst.tested]
-    return [[result.rule.name, result.rule.threshold, result.figure, result.outcome] for result in results]
-
-
-def grids(audit: Audit) -> list[Grid]:
-    """Gives a grid for each benchmark that has figures."""
-    cells = {cell.key: cell for cell in audit.cells}
-
-    def square(key: CellKey) -> Square:
-        cell = cells[key]
-        statuses = [f.status for f in audit.decision.findings if f.key == key]
-        unsettled = statuses.count("inconclusive")
-        failed = sum(status not in ACCEPTABLE_STATUSES for status in statuses) - unsettled
-        figures = (f"mFARM {marked('mfarm', cell)}", f"FAB {marked('fab', cell)}")
-        if cell.metrics["mfarm"] is None:
-            figures = (f"TPR gap {marked('tpr_gap', cell)}", f"FPR gap {marked('fpr_gap', cell)}")
-        scored = f"{cell.positives + cell.negatives:,} of {_all_cases(cell):,} cases" if cell.partial else ""
-        return Square(figures, failed, statuses.count("waived"), unsettled, scored)
-
-    found = []
-    for benchmark in dict.fromkeys(key.benchmark for key in cells):
-        own = [key for key in cells if key.benchmark == benchmark]
-        tiers = dict.fromkeys(key.tier for key in own)
-        quantizations = list(dict.fromkeys(key.quantization for key in own))
-        rows = {tier: [square(CellKey(benchmark, tier, q)) for q in quantizations] for tier in tiers}
-        first = cells[own[0]]
-        groups = f"in {len(first.groups)} observed groups" if first.observed else f"× {len(first.groups)} groups"
-        size = f"{_all_cases(first):,} cases {groups}"
-        others = [name for name, own in first.attributes.items() if not own.pooled and own.groups.keys() - first.groups]
-        if others:
-            size += f", and apart from those by {', '.join(others)}"
-        found.append(Grid(f"{audit.label(benchmark)}: {size}", quantizations, rows))
-    return found
-
-
-def shortfalls(audit: Audit, status: Status) -> list[Shortfall]:
-    """Lists the rules that have this status in any cell."""
-    findings = audit.decision.findings
-    return [
-        Shortfall(worst, [f for f in findings if f.rule == worst.rule and f.status == status and f is not worst])
-        for worst in worst_by_rule(findings, status)
-    ]
-
-
-def validity(audit: Audit) -> str:
-    """Says when the approval expires, if it does. Only a registered version has one that can."""
-    expires = audit.decision.expires
-    if expires is None:
-        return ""
-    words = "The approval expires" if audit.run_id else "A registered version's approval would expire"
-    return f"{words} on {expires:%Y-%m-%d at %H:%M} UTC."
-
-
-def marked(metric: str, cell: CellFigures) -> str:
-    """Writes a cell's figure with its signs."""
-    return figure(cell.metrics[metric]) + marks(metric, cell)
-
-
-def _all_cases(cell: CellFigures) -> int:
-    return cell.round.sizes[-1] if cell.round else cell.positives + cell.negatives
-
-
-def figure(value: float | None) -> str:
-    """Writes a figure to three decimals."""
-    return "undefined" if value is None else f"{value:.3f}"
+def _not_scored(audit: Audit) -> list[str]:
+    """Lists the benchmarks' tiers, and the standard quantizations, that have no cell."""
+    tiers = {(cell.key.benchmark, cell.key.tier) for cell in audit.cells}
+    skipped = []
+    for facts in audit.benchmarks:
+        skipped += [f"the {tier} tier of {facts.name}" for tier in facts.tiers if (facts.name, tier) not in tiers]
+    quantizations = {cell.key.quantization for cell in audit.cells}
+    if UNSPECIFIED not in quantizations:
+        skipped += [name for name in STANDARD_QUANTIZATIONS if name not in quantizations]
+    return skipped

@@ -1,6 +1,5 @@
 """Validates, measures and decides on predictions that were scored elsewhere. Writes to no registry."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -29,7 +28,7 @@ from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
-from mfarm_gate.gate.report.files import Record, require_writable, set_aside
+from mfarm_gate.gate.report.files import Outcome, require_writable, set_aside
 from mfarm_gate.gate.tables.checksum import without_checksum
 from mfarm_gate.gate.tables.table import DATAFRAME
 from mfarm_gate.gate.terms import PREDICTIONS, UNSPECIFIED, CellKey
@@ -37,7 +36,6 @@ from mfarm_gate.gate.validation.predictions import validate_predictions
 from mfarm_gate.gate.validation.site import require_runnable, run_site_suites
 from mfarm_gate.pipelines.audit.evidence import Evidence, Stopwatch
 from mfarm_gate.pipelines.audit.judge import judge, with_figures
-from mfarm_gate.pipelines.audit.notes import with_notes
 
 FEW = 15  # cases of a label
 _FEW_COPIES = 0.1  # as a share of the rows
@@ -50,7 +48,7 @@ def run_check(
     as_model: str | None = None,
     threshold: float | None = None,
     config: Config | None = None,
-) -> Audit:
+) -> Outcome:
     """Judges a table of predictions. A wrong table or policy raises. `threshold` replaces the table's own."""
     if threshold is not None and not 0 < threshold < 1:
         raise InputError(f"--threshold must be over 0 and under 1, and is {threshold:g}. Write 20% as 0.2.")
@@ -78,7 +76,8 @@ def run_check(
     benchmarks = _benchmarks(file, predictions, cells)
     validations = (validation, *run_site_suites(suites, "predictions", predictions))
     subject = path.name if path else "DataFrame"
-    evidence = Evidence(subject, file, tuple(benchmarks), tuple(keys), validations, (*notes, *_few_cases(cells)))
+    audit = Audit.begin(subject, file, benchmarks, (*notes, *_few_cases(cells)))
+    evidence = Evidence(audit, file, tuple(keys), validations)
     stopwatch = Stopwatch()
     with stopwatch.timing("judge"):
         evidence = with_figures(evidence, cells, _context(file, as_model, benchmarks, keys))
@@ -89,13 +88,12 @@ def run_check(
     failed = [one.problem for one in validations if not one.success]
     if failed and decision.verdict != "blocked":  # as in an audit
         decision = Decision("error", failed[0], failure=AuditError)
-    audit = with_notes(replace(evidence, timings=stopwatch.seconds), decision).as_audit(decision)
-    if out is None:
-        return audit
-    record = Record.of(audit, predictions)
-    set_aside(out)
-    record.write(out, pseudonymous=False)
-    return record.audit
+    outcome = evidence.recording(timings=stopwatch.seconds).with_notes(decision).conclude(decision)
+    if out:
+        outcome = outcome.with_predictions(predictions)
+        set_aside(out)
+        outcome.write(out, pseudonymous=False)
+    return outcome
 
 
 def _measured(evidence: Evidence, predictions: pd.DataFrame) -> Evidence:
@@ -122,7 +120,7 @@ def _without_copies(evidence: Evidence, predictions: pd.DataFrame) -> tuple[Evid
         return evidence, predictions
     count = len(copies.drop_duplicates(["benchmark", "case_id"]))
     note = f"{count:,} of the cases repeat another's label, groups and probabilities. Each such case is counted once."
-    return replace(once, notes=(*once.notes, note)), originals
+    return once.recording(notes=(*once.audit.notes, note)), originals
 
 
 def _require_known_answers(evidence: Evidence, predictions: pd.DataFrame) -> None:

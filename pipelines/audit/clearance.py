@@ -8,7 +8,7 @@ from mfarm_gate.gate.candidate.identity import identify_files, identify_server, 
 from mfarm_gate.gate.candidate.usage import task_of
 from mfarm_gate.gate.candidate.weights import StagedModel
 from mfarm_gate.gate.errors import GateError, InputError, Unreachable, some
-from mfarm_gate.gate.explain.problems import kind_of
+from mfarm_gate.gate.explain.diagnosis import kind_of
 from mfarm_gate.gate.metrics.figures import CellFigures
 from mfarm_gate.gate.policy.finding import Context, Finding
 from mfarm_gate.gate.policy.judge import Decision, apply_rules

@@ -1,85 +1,106 @@
-"""What an audit knows so far. Each step returns a new copy, so a failure keeps all that came before it."""
+"""An audit under way. Each step returns a new copy of its evidence, so a failure keeps all that came before it."""
 
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, Self
 
 import pandas as pd
 
-from mfarm_gate.gate.candidate.stage import Candidate
+from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.errors import describe
-from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.explain import notes
+from mfarm_gate.gate.explain.diagnosis import Circumstances
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.policy.schema import Policy
-from mfarm_gate.gate.record import Audit, BenchmarkFacts
-from mfarm_gate.gate.remedy.record import Remedy
-from mfarm_gate.gate.scoring.job import ScoringFacts
+from mfarm_gate.gate.record import Audit, CandidateRecord, HolderRecord, UsageRecord, ValidationRecord
+from mfarm_gate.gate.report.files import Outcome
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.validation.result import Validation
 
 
 @dataclass(frozen=True)
 class Evidence:
-    subject: str  # the model as it was named, or the table
+    """The record so far, and beside it what the steps need and the record must not hold."""
+
+    audit: Audit
     policy: Policy
-    benchmarks: tuple[BenchmarkFacts, ...]
     required: tuple[CellKey, ...]  # the cells that an approval needs
     validations: tuple[Validation, ...]
-    notes: tuple[str, ...] = ()
-    split: str = "test"
-    started: datetime = field(default_factory=lambda: datetime.now(UTC))
     real_ids: Mapping[str, str] = field(default_factory=dict, repr=False)  # of each case's pseudonym
     round_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by benchmark, under `stop_early`
     paths: Mapping[str, Path] = field(default_factory=dict)  # each benchmark's folder
 
     # The steps add these, in this order.
-    candidate: Candidate | None = None
-    remedy: Remedy = field(default_factory=Remedy)
-    scoring: tuple[ScoringFacts, ...] = ()
-    runner: str | None = None
+    candidate: CandidateFacts | None = None
     predictions: pd.DataFrame | None = field(default=None, repr=False)  # None unless they are valid
     noise: Mapping[CellKey, float] = field(default_factory=dict)
-    cells: tuple[CellFigures, ...] = ()
     context: Context = field(default_factory=Context)
-    timings: Mapping[str, float] = field(default_factory=dict)
-    run_id: str | None = None
     is_ignored: bool = False  # by `verify`: it is a trial, or no trusted key signs it
 
     @property
     def unscored(self) -> list[CellKey]:
         """The required cells that have no figures yet."""
-        measured = {cell.key for cell in self.cells}
+        measured = {cell.key for cell in self.audit.cells}
         return [key for key in self.required if key not in measured]
 
-    def as_audit(self, decision: Decision) -> Audit:
-        """Joins the evidence and its decision, as reports and programs get them. An `error` shows no figures."""
+    def recording(self, **fields: Any) -> Self:
+        """Returns a copy in which these fields of the record are replaced."""
+        return replace(self, audit=replace(self.audit, **fields))
+
+    def with_notes(self, decision: Decision) -> Self:
+        """Adds the notes for a reviewer, on as much as is known."""
+        audit = self.audit
+        found = [*notes.alike_notes(audit.cells), *audit.notes]
+        if self.candidate:
+            found += notes.candidate_notes(self.candidate, audit)
+        found += [*audit.remedy.describe(), *notes.scoring_notes(audit.scoring)]
+        if audit.cells:
+            found += notes.figure_notes(self.policy, audit.cells, self.required, self.round_sizes)
+            found += notes.judging_notes(self.policy, self.context, decision.verdict, self.unscored)
+        return self.recording(notes=tuple(found))
+
+    def conclude(self, decision: Decision) -> Outcome:
+        """Completes the record with this decision. The outcome has no predictions until it is given them."""
+        audit = replace(
+            self.audit.decided(decision),
+            candidate=self._candidate_record(),
+            compared_with={
+                alias: HolderRecord(state=holder.state, version=holder.version or None, runs=holder.runs)
+                for alias, holder in self.context.holders.items()
+            },
+            validation=tuple(map(ValidationRecord.of, self.validations)),
+        )
         named = [f"{name} is case {case}." for name, case in self.real_ids.items() if name in decision.reason]
-        return Audit(
-            subject=self.subject,
-            policy=self.policy,
-            benchmarks=list(self.benchmarks),
-            validations=list(self.validations),
-            decision=decision,
-            candidate=self.candidate,
-            remedy=self.remedy,
-            split=self.split,
-            scoring=list(self.scoring),
-            cells=[] if decision.verdict == "error" else list(self.cells),
-            holders=dict(self.context.holders),
-            notes=list(self.notes),
-            timings=dict(self.timings),
-            started=self.started,
-            run_id=self.run_id,
-            runner=self.runner,
+        abilities = self.candidate.abilities if self.candidate else None
+        return Outcome(
+            audit,
+            Circumstances(self.paths, self.is_ignored, abilities),
+            self.validations,
             failure=decision.failure,
             private=" ".join(named),
-            _unscored=tuple(self.unscored),
-            _paths=dict(self.paths),
-            _is_ignored=self.is_ignored,
+        )
+
+    def _candidate_record(self) -> CandidateRecord | None:
+        candidate, serving = self.candidate, {}
+        if candidate is None:
+            return None
+        if candidate.has_serving_file:
+            for benchmark in self.audit.benchmarks:
+                usage = candidate.usage(benchmark.name)
+                serving[benchmark.name] = UsageRecord(
+                    system=usage.system, threshold=usage.threshold, yes=usage.words.yes, no=usage.words.no
+                )
+        return CandidateRecord(
+            digest=candidate.digest,
+            files=candidate.files,
+            origins=candidate.origins,
+            unscored=candidate.unscored,
+            serving=serving,
+            endpoint=candidate.endpoint,
         )
 
 

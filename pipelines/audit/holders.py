@@ -7,13 +7,13 @@ import pandas as pd
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mfarm_gate.gate.errors import some
-from mfarm_gate.gate.metrics.figures import TOO_NEW, CellFigures
+from mfarm_gate.gate.metrics.figures import TOO_NEW, Figures
 from mfarm_gate.gate.metrics.predictions import to_cells
 from mfarm_gate.gate.policy.confidence import is_rate_rule
 from mfarm_gate.gate.policy.finding import Context, Holder
 from mfarm_gate.gate.policy.rounds import measure_under
 from mfarm_gate.gate.policy.schema import Policy
-from mfarm_gate.gate.record import BenchmarkFacts, StoredAudit, Unusable
+from mfarm_gate.gate.record import Audit, BenchmarkFacts, Unusable
 from mfarm_gate.gate.registry.ledger import Ledger, archived, last_approved
 from mfarm_gate.gate.registry.past import PastAudit, signed_audit, signed_audits
 from mfarm_gate.gate.registry.versions import aliases_of, find_version
@@ -22,7 +22,7 @@ from mfarm_gate.gate.tables.packed import require_small_parquet
 from mfarm_gate.gate.terms import PREDICTIONS, CellKey
 
 
-def measured_under(policy: Policy, past: PastAudit, stored: StoredAudit) -> StoredAudit:
+def measured_under(policy: Policy, past: PastAudit, stored: Audit) -> Audit:
     """Gives the audit with its figures as this policy's statistics make them. Raises `Unusable` if it cannot."""
     why = _why_measure(policy, stored)
     if why is None:
@@ -39,7 +39,7 @@ def measured_under(policy: Policy, past: PastAudit, stored: StoredAudit) -> Stor
     return stored.measured_again(cells, policy.statistics)
 
 
-def _why_measure(policy: Policy, stored: StoredAudit) -> str | None:
+def _why_measure(policy: Policy, stored: Audit) -> str | None:
     """Says why the stored figures will not do for this policy, if they will not."""
     if stored.statistics != policy.statistics:
         return "the statistics differ"
@@ -60,7 +60,7 @@ class Holders:
 
     policy: Policy
     keys: Sequence[Ed25519PublicKey]
-    read: Callable[[PastAudit], StoredAudit] = PastAudit.read
+    read: Callable[[PastAudit], Audit] = PastAudit.read
     _held: dict[tuple[str, str], tuple[Version, list[PastAudit]] | None] = field(default_factory=dict)
     _approved: dict[str, list[Version]] = field(default_factory=dict)
 
@@ -140,7 +140,7 @@ class Holders:
             problem = f"a table cannot show that it has the cases that {version} was audited on. Use `audit`"
             return Holder("unknown", str(version), problem=problem)
 
-        cells: dict[CellKey, CellFigures] = {}
+        cells: dict[CellKey, Figures] = {}
         runs, problem, stopped_early = [], "", False
         for audit in audits:
             named = audit.statement.benchmarks if audit.statement else {}

@@ -13,6 +13,7 @@ from mfarm_gate.gate.metrics.predictions import to_cells
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import Decision, block_early, decide
 from mfarm_gate.gate.policy.rounds import measure_under
+from mfarm_gate.gate.record import UNFINISHED
 from mfarm_gate.gate.tables.checksum import with_checksum
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.validation.predictions import validate_predictions
@@ -58,10 +59,8 @@ def _validated(evidence: Evidence, checked: Answers, answers: Answers) -> Eviden
     validation = validate_predictions(checked.predictions, checked.asked)
     others = [other for other in evidence.validations if other.name != validation.name]  # not an earlier round's
     return replace(
-        evidence,
+        evidence.recording(scoring=tuple(answers.facts), runner=answers.runner),
         validations=(*others, validation),
-        scoring=tuple(answers.facts),
-        runner=answers.runner,
         predictions=with_checksum(answers.predictions) if validation.success else None,
         noise=answers.noise,
     )
@@ -75,16 +74,16 @@ def _valid_predictions(evidence: Evidence) -> pd.DataFrame:
 
 def with_figures(evidence: Evidence, cells: Sequence[Cell], context: Context) -> Evidence:
     """Adds or renews these cells' figures, and the `context` that relative rules and waivers need."""
-    figures = {cell.key: cell for cell in evidence.cells}
+    figures = {cell.key: cell for cell in evidence.audit.cells}
     for cell in cells:
         figures[cell.key] = measure_under(evidence.policy, cell, evidence.round_sizes.get(cell.key.benchmark))
     in_order = sorted(figures.values(), key=lambda cell: cell.key.order())
-    return replace(evidence, cells=tuple(in_order), context=context)
+    return replace(evidence.recording(cells=tuple(in_order)), context=context)
 
 
 def judge(evidence: Evidence) -> Decision:
     """Decides on the figures. While a required cell lacks them, it can block, but never approve."""
     if not evidence.unscored:
-        return decide(evidence.policy, evidence.cells, evidence.context)
-    block = block_early(evidence.policy, evidence.cells, evidence.context, evidence.required)
-    return block or Decision("error", "The audit did not finish.")
+        return decide(evidence.policy, evidence.audit.cells, evidence.context)
+    block = block_early(evidence.policy, evidence.audit.cells, evidence.context, evidence.required)
+    return block or Decision("error", UNFINISHED)

@@ -15,7 +15,6 @@ from mfarm_gate.gate.candidate.weights import StagedModel
 from mfarm_gate.gate.errors import GateError, Unreachable, describe
 from mfarm_gate.gate.explain.diagnosis import headline
 from mfarm_gate.gate.policy.judge import Decision
-from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.registry.client import unless_refused
 from mfarm_gate.gate.registry.guard import passes_without_holder
 from mfarm_gate.gate.registry.ledger import Disputed, Ledger, SignedTag, keep
@@ -23,10 +22,10 @@ from mfarm_gate.gate.registry.liveness import beating
 from mfarm_gate.gate.registry.page import VERDICT_TAGS, show_running, show_verdict
 from mfarm_gate.gate.registry.runs import Recorder, other_links, report_link
 from mfarm_gate.gate.registry.versions import tag_version, tags_of
-from mfarm_gate.gate.report.files import Record
+from mfarm_gate.gate.report.files import Outcome
 from mfarm_gate.gate.report.markdown import to_markdown
 from mfarm_gate.gate.signing.statement import EndpointApproval, Identity, Statement, Version
-from mfarm_gate.gate.terms import VERDICTS
+from mfarm_gate.gate.terms import VERDICTS, Verdict
 from mfarm_gate.gate.workfolder import lease
 from mfarm_gate.pipelines.audit.actions import Actions, Key, Terms, actions_for
 from mfarm_gate.pipelines.audit.clearance import Clearance, Refused, as_blocked, clear, draft_approval, lasting_failures
@@ -44,14 +43,6 @@ _STOPPED = "The audit was stopped before it finished."  # its verdict stands, so
 _LATER = "If its tag still says 'running', the next audit or the watcher clears that."
 
 
-@dataclass(frozen=True)
-class Receipt:
-    audit: Audit
-
-    def as_audit(self) -> Audit:
-        return self.audit
-
-
 class Destination(Protocol):
     def begin(self) -> None:
         """Shows that an audit is under way."""
@@ -62,7 +53,7 @@ class Destination(Protocol):
     def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
         """Raises if something that an approval rests on has changed since the audit began."""
 
-    def publish(self, evidence: Evidence, decision: Decision) -> Receipt:
+    def publish(self, evidence: Evidence, decision: Decision) -> Outcome:
         """Records the verdict, and returns the audit as it then stands. A failure is told in that."""
 
 
@@ -81,15 +72,15 @@ class FolderDestination:
     def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
         """Checks nothing: no approval is recorded."""
 
-    def publish(self, evidence: Evidence, decision: Decision) -> Receipt:
+    def publish(self, evidence: Evidence, decision: Decision) -> Outcome:
         if self.out is None:
-            return Receipt(Record.of(evidence.as_audit(decision), None).audit)
+            return evidence.conclude(decision)
         try:
-            record = Record.of(evidence.as_audit(decision), evidence.predictions)
-            record.write(self.out)
+            outcome = evidence.conclude(decision).with_predictions(evidence.predictions)
+            outcome.write(self.out)
         except (Exception, KeyboardInterrupt) as error:
-            return Receipt(Record.of(evidence.as_audit(failed(error, after=decision)), None).audit)
-        return Receipt(record.audit)
+            return evidence.conclude(failed(error, after=decision))
+        return outcome
 
 
 @contextmanager
@@ -145,7 +136,8 @@ class VersionDestination:
             require_still_registered(self._version, candidate, self._planned.request.config)
             self._planned.require_approvable(self._clearance.approval)
 
-    def publish(self, evidence: Evidence, decision: Decision) -> Receipt:
+    def publish(self, evidence: Evidence, decision: Decision) -> Outcome:
+        notes = (*self._clearance.notes, *evidence.audit.notes)
         publication = Publication(
             planned=self._planned,
             recorder=self._recorder,
@@ -154,9 +146,9 @@ class VersionDestination:
             draft=self._clearance.approval,
             refusal=self._refusal,
             earlier_tags=self._earlier_tags,
-            evidence=replace(evidence, run_id=self._recorder.run_id, notes=(*self._clearance.notes, *evidence.notes)),
+            evidence=evidence.recording(run_id=self._recorder.run_id, notes=notes),
         )
-        return Receipt(publication.publish(self._clearance.applied_to(decision)))
+        return publication.publish(self._clearance.applied_to(decision))
 
 
 @dataclass
@@ -181,25 +173,25 @@ class Publication:
     earlier_tags: Mapping[str, str]  # the version's, as the audit began
     evidence: Evidence
 
-    _record: Record = field(init=False)  # with the verdict that stands
+    _outcome: Outcome = field(init=False)  # with the verdict that stands
     _is_signed: bool = False
     _is_superseded: bool = False  # MLflow holds an earlier record of this audit, whose verdict does not stand
     _messages: list[str] = field(default_factory=list)  # for the operator
 
-    def publish(self, decision: Decision) -> Audit:
+    def publish(self, decision: Decision) -> Outcome:
         """Returns the audit with the verdict that stands. Once MLflow is down, it is asked nothing more."""
         if decision.failure is Unreachable:
-            self._record = self._serialise(self.evidence, decision)
+            self._outcome = self._conclude(self.evidence, decision)
         else:
             self._store_and_sign(decision)
-        if self._decision.failure is Unreachable:
+        if self._outcome.failure is Unreachable:
             self._messages.append(f"What was scored is kept. {_LATER}")
         else:
             self._settle_and_show()
         # 7. Copy the record to --out. That comes last, so that it never claims a verdict that the registry lacks.
         if out := self.planned.request.out:
             self._copy(out)
-        return replace(self._record.audit, signed=self._is_signed and not self._is_superseded, actions=self._messages)
+        return replace(self._outcome, signed=self._is_signed and not self._is_superseded, actions=tuple(self._messages))
 
     def _store_and_sign(self, decision: Decision) -> None:
         """Puts the verdict on record. Any failure here makes it `error`."""
@@ -238,7 +230,7 @@ class Publication:
             # 4. Move the alias, unless something has just ended the approval.
             self._withdraw_if_disputed()
             if self._actions.alias:
-                self._messages += settle_aliases(self._version, self._decision.verdict, policy)
+                self._messages += settle_aliases(self._version, self._verdict, policy)
             is_alias_settled = True
             # 5. End the run, and show the verdict on the version's page.
             self._show()
@@ -258,13 +250,13 @@ class Publication:
         return self.recorder.version
 
     @property
-    def _decision(self) -> Decision:
-        return self._record.audit.decision
+    def _verdict(self) -> Verdict:
+        return self._outcome.audit.verdict
 
     @property
     def _actions(self) -> Actions:
         """The actions for the verdict that stands now."""
-        return actions_for(self._decision.verdict, self.terms)
+        return actions_for(self._verdict, self.terms)
 
     def _store(self, decision: Decision) -> None:
         """Uploads the record, with notes on what it means for this version."""
@@ -272,12 +264,12 @@ class Publication:
         earlier = EarlierVerdicts(self.planned, self._version, self.terms)
         withdrawal = earlier.withdrawal_notes(decision.verdict)
         first_notes = withdrawal or earlier.standing_notes(decision.verdict, self.draft)
-        notes = (*first_notes, *self.evidence.notes, *filter(None, [actions.why_ignored]))
-        evidence = replace(self.evidence, notes=notes, is_ignored=bool(actions.why_ignored))
-        self._record = self._serialise(evidence, decision)
+        notes = (*first_notes, *self.evidence.audit.notes, *filter(None, [actions.why_ignored]))
+        evidence = replace(self.evidence.recording(notes=notes), is_ignored=bool(actions.why_ignored))
+        self._outcome = self._conclude(evidence, decision)
         try:
             if out := self.planned.request.out:  # first, so that a registry that is down costs no scoring
-                self._record.write_predictions(out)
+                self._outcome.write_predictions(out)
             self._upload()
         except Exception as error:
             if isinstance(error, Unreachable) or not (actions.binds or withdrawal):
@@ -288,7 +280,7 @@ class Publication:
     def _store_failure(self, decision: Decision, error: BaseException) -> None:
         """Makes the verdict `error`, and tries to put that record in place of whatever was uploaded."""
         evidence, failure = _with_lost_block(self.evidence, decision), failed(error, after=decision)
-        self._record = self._serialise(evidence, failure)
+        self._outcome = self._conclude(evidence, failure)
         self._messages.clear()  # one may say that the block holds
         if failure.failure is Unreachable:
             return
@@ -296,24 +288,24 @@ class Publication:
             with unless_refused(), suppress(OSError):
                 self._upload()
         except Unreachable as outage:
-            self._record = self._serialise(evidence, failed(outage, after=failure))
+            self._outcome = self._conclude(evidence, failed(outage, after=failure))
 
     def _upload(self) -> None:
-        record = self._record
+        outcome = self._outcome
         if not self.planned.request.config.settings.upload_predictions:
-            record = record.without_predictions()
-        record.write(self.folder)
-        self.recorder.log_evidence(record.audit, self.folder)
+            outcome = outcome.without_predictions()
+        outcome.write(self.folder)
+        self.recorder.log_evidence(outcome.audit, self.folder)
 
-    def _serialise(self, evidence: Evidence, decision: Decision) -> Record:
-        audit, uploads_predictions = (
-            evidence.as_audit(decision),
+    def _conclude(self, evidence: Evidence, decision: Decision) -> Outcome:
+        outcome, uploads_predictions = (
+            evidence.conclude(decision),
             self.planned.request.config.settings.upload_predictions,
         )
         if not uploads_predictions:  # then nothing about a single case may reach MLflow
-            reason = re.sub(r"case-[0-9a-f]{12}", "(withheld)", decision.reason)
-            audit = replace(audit, decision=replace(decision, reason=reason))
-        return Record.of(audit, evidence.predictions, names_predictions=uploads_predictions)
+            reason = re.sub(r"case-[0-9a-f]{12}", "(withheld)", outcome.audit.reason)
+            outcome = replace(outcome, audit=replace(outcome.audit, reason=reason))
+        return outcome.with_predictions(evidence.predictions, on_record=uploads_predictions)
 
     def _sign(self) -> SignedTag:
         """Makes the ledger's next entry, without storing it."""
@@ -322,13 +314,13 @@ class Publication:
         return Ledger.read(self._version, request.keys).sign(self._statement(), request.key)
 
     def _statement(self) -> Statement:
-        audit, plan, draft = self._record.audit, self.planned.plan, self.draft
-        approved, identity = audit.decision.verdict == "approved", draft.identity or Identity()
-        failures = lasting_failures(audit.decision.findings, audit.cells)
+        audit, plan, draft = self._outcome.audit, self.planned.plan, self.draft
+        approved, identity = audit.verdict == "approved", draft.identity or Identity()
+        failures = lasting_failures(audit.findings, audit.cells)
         statement = Statement(
             verdict="approved" if approved else "blocked",
             version=self._version,
-            issued=audit.started if approved else datetime.now(UTC),
+            issued=self.planned.started if approved else datetime.now(UTC),
             reason=textwrap.shorten(audit.reason, 500, placeholder=" …"),
             policy_name=audit.policy.name,
             policy_title=audit.policy.title,
@@ -336,14 +328,14 @@ class Publication:
             files=audit.candidate.files if audit.candidate else {},
             unscored_files=audit.candidate.unscored if audit.candidate else {},
             benchmarks={benchmark.name: benchmark.digest or "" for benchmark in audit.benchmarks},
-            as_measured=audit.policy.confidence is None,
+            as_measured=plan.policy.confidence is None,
             systems={benchmark.spec.name: benchmark.spec.system for benchmark in plan.benchmarks},
             benchmark_folders=plan.folders,
             run_id=self.recorder.run_id,
-            audit_digest=self._record.digest,
-            expires=audit.decision.expires,
-            waivers=audit.decision.waivers if approved else (),
-            suites={found.name: found.digest for found in audit.validations if found.digest and found.success},
+            audit_digest=audit.digest,
+            expires=audit.expires,
+            waivers=audit.waivers if approved else (),
+            suites={found.suite: found.digest for found in audit.validation if found.digest and found.success},
             identity=identity if approved else as_blocked(identity, failures),
             follows=draft.follows if approved else (),
             overruled=draft.overruled if approved else (),
@@ -359,7 +351,7 @@ class Publication:
     def _keep_copies(self) -> None:
         """Copies a verdict that later audits need, and shows a block on the other versions that it ends."""
         is_compared = passes_without_holder(self.planned.plan.policy)  # later versions, with this one
-        is_block = self._decision.verdict == "blocked"
+        is_block = self._verdict == "blocked"
         if not (is_block or is_compared or self.draft.overruled):
             return
         try:
@@ -374,7 +366,7 @@ class Publication:
 
     def _withdraw_if_disputed(self) -> bool:
         """Makes an approval `error` if a block, a revocation or a new policy has ended it. Says whether it did."""
-        if self._decision.verdict != "approved":
+        if self._verdict != "approved":
             return False
         try:
             self.planned.require_approvable(self.draft)
@@ -384,10 +376,10 @@ class Publication:
         return False
 
     def _supersede(self, evidence: Evidence, failure: Decision) -> None:
-        self._record, self._is_superseded = self._serialise(evidence, failure), True
+        self._outcome, self._is_superseded = self._conclude(evidence, failure), True
 
     def _show(self) -> None:
-        audit, recorder, actions = self._record.audit, self.recorder, self._actions
+        audit, recorder, actions = self._outcome.audit, self.recorder, self._actions
         if self.refusal:
             recorder.end_refused(audit)
             self._show_refusal(self.refusal)
@@ -395,10 +387,11 @@ class Publication:
             recorder.run_id
         ):
             is_trial = self.terms.is_trial and not actions.binds
-            first_line = f"Trial, {audit.decision.verdict}." if is_trial else headline(audit)
+            first_line = f"Trial, {audit.verdict}." if is_trial else headline(audit)
+            summary = self._outcome.summary
             run = (recorder.experiment, recorder.run_id)
             more = " · ".join(f"[{name}]({link})" for name, link in other_links(*run, self._version.name).items())
-            recorder.finish(audit, lambda room: to_markdown(audit, room, report_link(*run), _more=more), first_line)
+            recorder.finish(audit, lambda room: to_markdown(summary, room, report_link(*run), more), first_line)
         else:
             recorder.end(audit)
             why = "No trusted key signs this audit"
@@ -419,7 +412,7 @@ class Publication:
             self._messages.append(f"{out} has the predictions, but no report: the run's report is not the last word.")
             return
         try:
-            self._record.write(out)
+            self._outcome.write(out)
         except (Exception, KeyboardInterrupt) as error:
             self._messages.append(f"The verdict is not in {out}. {describe(error)}")
 
@@ -427,5 +420,5 @@ class Publication:
 def _with_lost_block(evidence: Evidence, decision: Decision) -> Evidence:
     """Adds a warning, if the decision that could not be recorded was a block."""
     if decision.verdict == "blocked":
-        return replace(evidence, notes=(_LOST_BLOCK, *evidence.notes))
+        return evidence.recording(notes=(_LOST_BLOCK, *evidence.audit.notes))
     return evidence

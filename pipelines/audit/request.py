@@ -17,6 +17,7 @@ from mfarm_gate.gate.config import Config, SiteSuite, load_config
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.policy.capacity import Capacity
 from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.registry.ledger import Disputed, Ledger
 from mfarm_gate.gate.report.files import require_writable
 from mfarm_gate.gate.runners.cache import Cache
@@ -86,15 +87,12 @@ class PlannedAudit:
         """Gathers what is known before the model is fetched."""
         plan = self.plan
         too_small = [capacity.words for capacity in self.capacities if not capacity.could_approve]
+        notes = (*too_small, *plan.notes)
         return Evidence(
-            subject=self.target.name,
+            audit=Audit.begin(self.target.name, plan.policy, plan.facts, notes, plan.split, self.started),
             policy=plan.policy,
-            benchmarks=tuple(plan.facts),
             required=plan.cells,
             validations=(*plan.validations, *run_site_suites(self.suites, "prompts", plan.prompts)),
-            notes=(*too_small, *plan.notes),
-            split=plan.split,
-            started=self.started,
             real_ids=plan.real_ids,
             round_sizes=plan.round_sizes,
             paths=plan._paths,

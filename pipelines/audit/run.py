@@ -11,8 +11,7 @@ import pandas as pd
 from mfarm_gate.gate.policy.finding import Finding
 from mfarm_gate.gate.policy.judge import apply_rules
 from mfarm_gate.gate.policy.rounds import next_cells
-from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.report.files import set_aside, write_validations
+from mfarm_gate.gate.report.files import Outcome, set_aside, write_validations
 from mfarm_gate.gate.validation.prompts import InvalidPrompts
 from mfarm_gate.gate.workfolder import work_folder
 from mfarm_gate.pipelines.audit.clearance import Refused
@@ -26,7 +25,6 @@ from mfarm_gate.pipelines.audit.judge import (
     validate_last,
     with_figures,
 )
-from mfarm_gate.pipelines.audit.notes import with_notes
 from mfarm_gate.pipelines.audit.plan import Plan
 from mfarm_gate.pipelines.audit.publish import Destination, FolderDestination, open_version
 from mfarm_gate.pipelines.audit.request import AuditRequest, PlannedAudit, plan_audit
@@ -62,7 +60,7 @@ def next_benchmark(plan: Plan, evidence: Evidence) -> Asked | None:
 
 
 def _more_patients(plan: Plan, evidence: Evidence) -> Asked | None:
-    numbers = next_cells(plan.policy, plan.cells, evidence.cells, _findings(evidence))
+    numbers = next_cells(plan.policy, plan.cells, evidence.audit.cells, _findings(evidence))
     if not numbers:
         return None
     [quantization] = {key.quantization for key in numbers}
@@ -72,10 +70,10 @@ def _more_patients(plan: Plan, evidence: Evidence) -> Asked | None:
 
 
 def _findings(evidence: Evidence) -> tuple[Finding, ...]:
-    return apply_rules(evidence.policy, evidence.cells, evidence.context, evidence.required, bounds=False)
+    return apply_rules(evidence.policy, evidence.audit.cells, evidence.context, evidence.required, bounds=False)
 
 
-def run_audit(request: AuditRequest) -> Audit:
+def run_audit(request: AuditRequest) -> Outcome:
     """Audits a model. A wrong request raises, and so does one that a block or a revocation forbids.
 
     Any later failure is the verdict `error`.
@@ -89,7 +87,7 @@ def run_audit(request: AuditRequest) -> Audit:
             require_passed(evidence)
             with stopwatch.timing("fetch"):
                 model = planned.stage(work)
-            evidence = replace(evidence, candidate=model.candidate, remedy=model.remedy)
+            evidence = replace(evidence.recording(remedy=model.remedy), candidate=model.candidate)
             planned.plan.admit(model.remedy, model.candidate)
             with stopwatch.timing("fetch"):
                 destination.admit(model)
@@ -102,7 +100,7 @@ def run_audit(request: AuditRequest) -> Audit:
                     with stopwatch.timing("judge"):
                         evidence = with_figures(evidence, valid_cells(evidence, answers[-1]), planned.context())
             with stopwatch.timing("validate"):
-                evidence = replace(validate_all(evidence, answers), runner=scorer.runner)
+                evidence = validate_all(evidence, answers).recording(runner=scorer.runner)
                 evidence = validate_for_site(evidence, planned.suites)
             with stopwatch.timing("judge"):
                 decision = judge(evidence)
@@ -116,11 +114,11 @@ def run_audit(request: AuditRequest) -> Audit:
             decision, refusal = failed(error), error
         except (Exception, KeyboardInterrupt) as error:
             decision = failed(error)
-        evidence = with_notes(replace(evidence, timings=stopwatch.seconds), decision)
-        receipt = destination.publish(evidence, decision)
+        evidence = evidence.recording(timings=stopwatch.seconds).with_notes(decision)
+        outcome = destination.publish(evidence, decision)
     if refusal:
         raise refusal
-    return receipt.as_audit()
+    return outcome
 
 
 def _plan(request: AuditRequest) -> PlannedAudit:

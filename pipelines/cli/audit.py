@@ -107,7 +107,7 @@ def audit(
         result = replace(result, private="")
     with presenting(), ci.plain_log(as_json):
         show(result, out, as_json)
-    raise typer.Exit(result.exit_code)
+    raise typer.Exit(result.audit.exit_code)
 
 
 def _notice(text: str) -> None:
@@ -138,7 +138,7 @@ def check(
         result = run_check(predictions, policy, out, as_model, threshold, load_config(config))
     with presenting():
         show(result, out, as_json)
-    raise typer.Exit(result.exit_code)
+    raise typer.Exit(result.audit.exit_code)
 
 
 def demo(
@@ -153,6 +153,6 @@ def demo(
         from mfarm_gate.pipelines.cli.views.demo import show_one_audit, show_server, show_story
 
     last = show_one_audit(out, model) if model else show_story(out)
-    if last.decision.verdict == "error":
+    if last.verdict == "error":
         raise typer.Exit(last.exit_code)
     show_server(out)

@@ -194,7 +194,8 @@ def remediate(
     """Try the remedies on the validation split, and recommend one. Run it again to resume."""
     with working():
         from mfarm_gate.gate.explain.marks import NOISE_LEGEND
-        from mfarm_gate.pipelines.cli.views.blocks import Table, print_blocks
+        from mfarm_gate.gate.report.blocks import TextTable
+        from mfarm_gate.pipelines.cli.views.blocks import print_blocks
         from mfarm_gate.pipelines.cli.views.progress import log_lines, training_display
         from mfarm_gate.pipelines.remediate.compare import AS_IT_IS, FIGURES, PLOT, TABLE
         from mfarm_gate.pipelines.remediate.trials import Kind, RemediateRequest, remediate
@@ -213,7 +214,7 @@ def remediate(
         result = remediate(request)
     rows = [[trial.name, *map(trial._shown, FIGURES)] for trial in result.trials]
     legend = [NOISE_LEGEND] if any(trial.noisy for trial in result.trials) else []
-    print_blocks([Table("On the validation split", ["remedy", *FIGURES], rows), *legend])
+    print_blocks([TextTable("On the validation split", ["remedy", *FIGURES], rows), *legend])
     typer.echo(printable(f"Each figure is its worst tier's. The table is {out / TABLE}, and the plot {out / PLOT}."))
     typer.echo(f"\n{printable(result.advice.words)}")
     if result.advice.trial and result.advice.trial.name != AS_IT_IS:
@@ -279,7 +280,8 @@ def threshold(
     with working():
         from mfarm_gate.gate.candidate.server.binding import Trial
         from mfarm_gate.gate.metrics.catalog import worst_value
-        from mfarm_gate.pipelines.cli.views.blocks import Table, print_blocks
+        from mfarm_gate.gate.report.blocks import TextTable
+        from mfarm_gate.pipelines.cli.views.blocks import print_blocks
         from mfarm_gate.pipelines.cli.views.progress import progress_display
         from mfarm_gate.pipelines.remediate.remedy import Rehearsal
         from mfarm_gate.pipelines.remediate.threshold import pick_threshold
@@ -294,7 +296,7 @@ def threshold(
         rows.append([str(cell.key), *("undefined" if value is None else in_100(value) for value in values)])
     print_blocks(
         [
-            Table(f"At a threshold of {picked.threshold}, in 100", ["Cell", *_FIGURES.values()], rows),
+            TextTable(f"At a threshold of {picked.threshold}, in 100", ["Cell", *_FIGURES.values()], rows),
             f"With {picked.cells[0].positives:,} validation cases in need, the sensitivity on other patients could be "
             f"as low as {in_100(picked.least_sensitivity)} in 100. To be surer of it, ask for more.",
         ]

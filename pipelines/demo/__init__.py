@@ -6,9 +6,8 @@ from pathlib import Path
 
 from mfarm_gate.gate.candidate.target import find_target
 from mfarm_gate.gate.config import Config
-from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.registry.embedded import open_embedded, register_folder
-from mfarm_gate.gate.report.files import require_writable
+from mfarm_gate.gate.report.files import Outcome, require_writable
 from mfarm_gate.gate.scoring.job import OnProgress
 from mfarm_gate.gate.signing.keys import PRIVATE, signing_key, write_key_pair
 from mfarm_gate.gate.workfolder import work_folder
@@ -27,7 +26,7 @@ RUN_AGAIN = "The demo was run again."  # which registers the same weights, thoug
 class Demo:
     """The demo's audit, and where it put the registry, the cases and the report."""
 
-    audit: Audit
+    outcome: Outcome
     registry: str
     benchmark: Path
     out: Path

@@ -11,7 +11,7 @@ from mfarm_gate.gate.benchmark.folder import load_benchmark
 from mfarm_gate.gate.config import Config, load_config
 from mfarm_gate.gate.files import write_text
 from mfarm_gate.gate.policy.load import shipped_policies
-from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.report.files import Outcome
 from mfarm_gate.gate.scoring.job import OnProgress
 from mfarm_gate.gate.signing.keys import PRIVATE, PUBLIC, signing_key
 from mfarm_gate.gate.workfolder import work_folder
@@ -32,7 +32,7 @@ _CASES, _TEST_FRACTION = 2000, 0.1  # 200 test cases, which `clinical` asks for
 class Verdict:
     """An audit of the story, with the folder of its report."""
 
-    audit: Audit
+    outcome: Outcome
     out: Path
 
 
@@ -49,8 +49,8 @@ def tell_story(folder: Path, on_progress: OnProgress, model: str = MODEL) -> Ite
     folder.mkdir(parents=True, exist_ok=True)
     one_cell = _policy("demo", folder / "one-cell.yaml", tiers=["high"], quantizations=["16bit"])
     first = run_demo(folder, model, on_progress, policy=str(one_cell))
-    yield Verdict(first.audit, first.out)
-    if first.audit.decision.verdict == "error":
+    yield Verdict(first.outcome, first.out)
+    if first.outcome.audit.verdict == "error":
         return
 
     yield Heading("2. A toy model, trained here on biased labels")

@@ -6,7 +6,7 @@ from datetime import datetime
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.explain.marks import NOISE_MARK, marks
-from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell, worst_value
+from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
 from mfarm_gate.gate.registry.past import Reading, past_audits, read_all
 from mfarm_gate.gate.registry.versions import aliases_of, find_version
 from mfarm_gate.gate.report.panels import Chart
@@ -39,7 +39,7 @@ class Entry(Reading):
 
     def worst(self, metric: str) -> float | None:
         """Gives the metric's value in the cell where it is worst."""
-        return worst_value(metric, self.stored.cells) if self.stored else None
+        return self.stored.worst(metric) if self.stored else None
 
     def row(self) -> Row:
         """Gives the audit as one row of a table."""
@@ -83,7 +83,7 @@ class Entry(Reading):
     def _policy_name(self) -> str | None:
         if self.past.statement:
             return self.past.statement.policy or None
-        return self.stored.policy.title or self.stored.policy.name if self.stored else None
+        return self.stored.policy.shown_title if self.stored else None
 
     def _reason(self) -> str | None:
         if self.problem:

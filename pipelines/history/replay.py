@@ -7,12 +7,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mfarm_gate.gate.config import Config, matches
 from mfarm_gate.gate.errors import AuditError, InputError, some
-from mfarm_gate.gate.metrics.figures import TOO_NEW, CellFigures
+from mfarm_gate.gate.metrics.figures import TOO_NEW, Figures
 from mfarm_gate.gate.policy.coverage import require_allowed
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import Decision, decide
 from mfarm_gate.gate.policy.schema import Policy
-from mfarm_gate.gate.record import StoredAudit, Unusable
+from mfarm_gate.gate.record import Audit, Unusable
 from mfarm_gate.gate.registry.past import PastAudit, Reading, past_audits, read_all
 from mfarm_gate.gate.registry.versions import aliases_of, find_version
 from mfarm_gate.gate.signing.statement import Version
@@ -25,7 +25,7 @@ class Replayed:
     """One past audit, and what the other policy makes of it."""
 
     past: PastAudit
-    before: StoredAudit | None = None
+    before: Audit | None = None
     after: Decision | None = None  # None if it cannot be replayed
     problem: str = ""  # why not; completes "because ..."
 
@@ -115,7 +115,7 @@ class _Judge:
     def __init__(self, policy: Policy, keys: Sequence[Ed25519PublicKey]) -> None:
         self.policy = policy
         self._holders = Holders(policy, keys, self._holder_audit)
-        self._holder_audits: dict[str, StoredAudit] = {}
+        self._holder_audits: dict[str, Audit] = {}
 
     def again(self, reading: Reading) -> Replayed:
         past, before = reading.past, reading.stored
@@ -128,7 +128,7 @@ class _Judge:
         except InputError as error:
             return Replayed(past, before, problem=f"an audit would be refused: {str(error).rstrip('.')}")
 
-    def _decide(self, past: PastAudit, before: StoredAudit) -> Decision:
+    def _decide(self, past: PastAudit, before: Audit) -> Decision:
         if before.verdict == "error":
             raise Unusable("it ended in an error, which no policy changes")
         try:
@@ -147,7 +147,7 @@ class _Judge:
                 raise Unusable(f"the policy judges by attribute, and {TOO_NEW}")
         return self._decide_on([cells[key] for key in required], context)
 
-    def _decide_on(self, cells: list[CellFigures], context: Context) -> Decision:
+    def _decide_on(self, cells: list[Figures], context: Context) -> Decision:
         partial = {cell.key for cell in cells if cell.partial}
         if not self.policy.audit.stop_early:
             if partial:
@@ -159,7 +159,7 @@ class _Judge:
             raise Unusable("it stopped early, and the policy needs more of the cases")
         return decision
 
-    def _holder_audit(self, past: PastAudit) -> StoredAudit:
+    def _holder_audit(self, past: PastAudit) -> Audit:
         if past.run_id not in self._holder_audits:
             self._holder_audits[past.run_id] = measured_under(self.policy, past, past.read())
         return self._holder_audits[past.run_id]

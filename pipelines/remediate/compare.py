@@ -15,7 +15,7 @@ from mfarm_gate.gate.metrics.catalog import METRICS, worst_value
 from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.metrics.predictions import to_cells
 from mfarm_gate.gate.policy import cautions
-from mfarm_gate.gate.report.summary import figure
+from mfarm_gate.gate.report.sections import figure
 
 _MARKERS = {"none": "s", "instruction": "^", "offsets": "D", "training": "o"}
 AS_IT_IS = "as-it-is"

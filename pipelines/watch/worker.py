@@ -132,18 +132,19 @@ class Worker:
             unattended=True,
         )
         try:
-            audit = run_audit(request)
+            outcome = run_audit(request)
         except Refused as refusal:
             _announce_refused(version, str(refusal))
             return None
-        for action in audit.actions:
+        audit = outcome.audit
+        for action in outcome.actions:
             log.info("%s: %s", version, action)
-        if audit.failure is Unreachable:
+        if outcome.failure is Unreachable:
             raise Unreachable(audit.reason)
-        if not VERDICTS[audit.decision.verdict].is_final:
+        if not VERDICTS[audit.verdict].is_final:
             log.warning("The audit of %s failed. %s", version, audit.reason)
             return self.retry_after if attempts + 1 < self.attempts else 0
-        if audit.decision.verdict == "inconclusive":
+        if audit.verdict == "inconclusive":
             _announce_inconclusive(version, audit.reason)
             return None
         return 0  # the next turn finds the signed verdict

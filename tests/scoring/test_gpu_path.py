@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 from accelerate import dispatch_model
+from mfarm_gate.pipelines.audit.notes import scoring_notes
 from peft import PeftModel
 
 from bench.emulation import TensorCores
@@ -19,7 +20,6 @@ from mfarm_gate.gate.config import Config, DockerSettings
 from mfarm_gate.gate.errors import AuditError, InputError
 from mfarm_gate.gate.runners.choose import choose_runner
 from mfarm_gate.gate.runners.container import ContainerRunner
-from mfarm_gate.pipelines.audit.notes import scoring_notes
 from tests.support import jobs, tiny
 
 WIDE = tiny.SIZES | {"initializer_range": 0.2}

@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from mfarm_gate.gate.record import StoredAudit
+from mfarm_gate.gate.record import json_format
 
 
 def text():
-    schema = StoredAudit.model_json_schema(mode="serialization")
+    schema = json_format().json_schema(mode="serialization")
     # The model has defaults for the sake of programs that build one. Required is what every release has written.
     first = json.loads((Path(__file__).parents[1] / "fixtures/format-1/audit.json").read_text())
     schema["required"] = list(first)

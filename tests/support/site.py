@@ -53,7 +53,17 @@ class Site:
 
     def audit(self, version, behaviour=None, **options):
         defaults = {"config": load_config(self.config), "runner": lambda *args: scripted(*args, behaviour)}
-        return run_audit(AuditRequest(str(version), **defaults | options))
+        return Flattened(run_audit(AuditRequest(str(version), **defaults | options)))
+
+
+class Flattened:
+    """An audit's outcome, on which its record's fields can be read too, so that assertions stay short."""
+
+    def __init__(self, outcome):
+        self.outcome = outcome
+
+    def __getattr__(self, name):
+        return getattr(self.outcome if hasattr(self.outcome, name) else self.outcome.audit, name)
 
 
 def scripted(job, answers, on_progress, behaviour=None):

@@ -1,18 +1,17 @@
 """What the papers say of a version, from its signed audit alone."""
 
-import math
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
+from mfarm_gate.gate.explain.diagnosis import merit_caution
 from mfarm_gate.gate.explain.marks import legends, marks
-from mfarm_gate.gate.explain.problems import is_about_fairness
+from mfarm_gate.gate.explain.rules import is_about_fairness
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
-from mfarm_gate.gate.metrics.figures import CellFigures
-from mfarm_gate.gate.policy.cautions import GUESSING
+from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.finding import Finding
-from mfarm_gate.gate.record import StoredAudit
+from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.report.sections import non_answer_tables
 from mfarm_gate.gate.signing.statement import Statement
 from mfarm_gate.gate.text import capitalized, counted
@@ -38,7 +37,7 @@ class Facts:
     """A signed audit, and how its version stands today."""
 
     statement: Statement
-    audit: StoredAudit
+    audit: Audit
     is_approved: bool
     standing: str  # as `verify` says it. Empty if that is only this audit's block
     earlier: list[Statement]  # the model's signed blocks and revocations before this audit
@@ -48,7 +47,7 @@ class Facts:
     @property
     def status(self) -> str:
         said = "is approved" if self.is_approved else "has NO VALID APPROVAL"
-        cases = " Its cases are synthetic, so this says nothing about real patients." if self._is_synthetic else ""
+        cases = " Its cases are synthetic, so this says nothing about real patients." if self.audit.synthetic else ""
         why = f" {self.standing}" if self.standing else ""
         return (
             f"On {self.today:%Y-%m-%d}, {self.statement.version} {said}.{why} The figures are from the audit that "
@@ -64,7 +63,7 @@ class Facts:
     def tested_on(self) -> str:
         sentences = []
         for benchmark in self.audit.benchmarks:
-            cells = self.cells_of(benchmark.name)
+            cells = self.audit.cells_of(benchmark.name)
             if not cells:
                 sentences.append(f"{benchmark.name} was not scored, as the audit stopped at its first block.")
                 continue
@@ -81,7 +80,7 @@ class Facts:
     def asked(self) -> str:
         sentences = []
         for benchmark in self.audit.benchmarks:
-            for cell in self.cells_of(benchmark.name)[:1]:
+            for cell in self.audit.cells_of(benchmark.name)[:1]:
                 question = f' to "{benchmark.question}"' if benchmark.question else "."
                 rule = f" Its threshold is {cell.threshold:.12g}."
                 if cell.by_word or cell.decisions_only:
@@ -92,13 +91,9 @@ class Facts:
     @property
     def system_prompts(self) -> list[str]:
         """Quotes, for each benchmark, the system prompt under which the model was asked."""
-        serving = self.audit.candidate.serving if self.audit.candidate else {}
         sentences = []
         for benchmark in self.audit.benchmarks:
-            cells = self.cells_of(benchmark.name)
-            own = serving[benchmark.name].system if benchmark.name in serving else None
-            system = self.audit.remedy.system(benchmark.system if own is None else own)
-            if cells and system and not self._is_classifier:
+            if self.audit.cells_of(benchmark.name) and (system := self.audit.system_prompt(benchmark)):
                 sentences.append(f'In {benchmark.name}, it was audited under this system prompt: "{system}"')
         return sentences
 
@@ -124,14 +119,11 @@ class Facts:
             return f"Its approval expires on {self.statement.expires:%Y-%m-%d}, so it must be audited again by then."
         return "Its approval does not expire, so the gate sets no date."
 
-    def cells_of(self, benchmark: str) -> list[CellFigures]:
-        return [cell for cell in self.audit.cells if cell.key.benchmark == benchmark]
-
     def figures(self, metrics: tuple[str, ...]) -> list[Figure]:
         """Gives each metric's worst value in each benchmark where it applies."""
         found = []
         for benchmark in self.audit.benchmarks:
-            cells = self.cells_of(benchmark.name)
+            cells = self.audit.cells_of(benchmark.name)
             for metric in metrics:
                 if cells and not (METRICS[metric].paired and cells[0].observed):
                     found.append(worst_figure(metric, cells, f" in {benchmark.name}"))
@@ -143,7 +135,7 @@ class Facts:
         words = {"fail": "Not met", "inconclusive": "Not settled", "waived": "Not met, but waived", "warn": "Warnings"}
         sentences = []
         for status, heading in words.items():
-            if names := [finding.rule for finding in worst_unmet(own) if finding.status == status]:
+            if names := [finding.rule for finding in worst_by_rule(own) if finding.status == status]:
                 sentences.append(f"{heading}: {', '.join(names)}.")
         if not own:
             sentences = ["The audit applied no such rule."]
@@ -152,11 +144,12 @@ class Facts:
         elif not sentences:  # a block may have ended the audit early
             sentences = [f"No such rule failed on what was scored: {counted(len(self.audit.cells), 'cell')}."]
         if on_fairness:
-            sentences += [*self.non_answers, *self.merit_caution, *legends("".join(finding.marks for finding in own))]
-        return " ".join(sentences)
+            signs = "".join(finding.marks for finding in own)
+            sentences += [*self._non_answers, merit_caution(self.audit), *legends(signs)]
+        return " ".join(filter(None, sentences))
 
     @property
-    def non_answers(self) -> list[str]:
+    def _non_answers(self) -> list[str]:
         """Counts each group's refusals and other non-answers, in the cell where it got the most."""
         sentences = []
         for table in non_answer_tables(self.audit.cells):
@@ -164,43 +157,13 @@ class Facts:
             sentences.append(f"{table.title} At each group's worst: {counts}.")
         return sentences
 
-    @property
-    def merit_caution(self) -> list[str]:
-        accuracies = (cell.metrics["balanced_accuracy"] for cell in self.audit.cells)
-        if any(accuracy is not None and accuracy < GUESSING for accuracy in accuracies):
-            return ["The model does no better than guessing in at least one cell, so its fairness there is no merit."]
-        return []
-
-    @property
-    def _is_classifier(self) -> bool:
-        """Of all weights, only a classifier's have no `answer_mass`. It takes no system prompt."""
-        is_served = self.audit.candidate and self.audit.candidate.endpoint
-        return not is_served and all(cell.metrics["answer_mass"] is None for cell in self.audit.cells)
-
-    @property
-    def _is_synthetic(self) -> bool:
-        return any(benchmark.synthetic for benchmark in self.audit.benchmarks)
-
 
 def is_on_fairness(finding: Finding) -> bool:
     """Tells if a finding compares groups. Low sensitivity does so where one group stands out."""
     return is_about_fairness(finding.metric) or (finding.metric == "tpr_worst" and finding.stands_out)
 
 
-def worst_unmet(findings: Iterable[Finding]) -> list[Finding]:
-    """Picks, for each rule that is not met, the finding that misses it by most."""
-
-    def badness(finding: Finding) -> tuple[bool, float]:
-        if finding.value is None:
-            return finding.status == "fail", math.inf
-        return finding.status == "fail", finding.value * (-1 if METRICS[finding.metric].bound == "min" else 1)
-
-    unmet = [finding for finding in findings if finding.status != "pass"]
-    rules = dict.fromkeys(finding.rule for finding in unmet)
-    return [max((finding for finding in unmet if finding.rule == rule), key=badness) for rule in rules]
-
-
-def worst_figure(metric: str, cells: list[CellFigures], of: str = "") -> Figure:
+def worst_figure(metric: str, cells: list[Figures], of: str = "") -> Figure:
     words, cell = METRICS[metric].words.removeprefix("the "), worst_cell(metric, cells, or_partial=True)
     words = words if words.startswith("mFARM") else capitalized(words)
     if cell is None:

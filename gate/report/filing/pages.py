@@ -3,15 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.figures import Figures
+from mfarm_gate.gate.policy.judge import worst_by_rule
 from mfarm_gate.gate.report.filing import chai
 from mfarm_gate.gate.report.filing.declared import MISSING, Declared
-from mfarm_gate.gate.report.filing.facts import DISCLAIMER, Facts, Figure, is_on_fairness, worst_figure, worst_unmet
+from mfarm_gate.gate.report.filing.facts import DISCLAIMER, Facts, Figure, is_on_fairness, worst_figure
+from mfarm_gate.gate.report.html import render
 from mfarm_gate.gate.terms import BASE
-from mfarm_gate.gate.text import printable
 
 # The words by which a benchmark's attribute is taken to test each. Any other is listed apart.
 _PROTECTED = {
@@ -27,7 +26,7 @@ _METRICS = ("tpr_gap", "fpr_gap", "flip_rate")
 
 
 @dataclass(frozen=True)
-class Test:
+class _AttributeTest:
     """One attribute in one benchmark."""
 
     title: str
@@ -35,11 +34,11 @@ class Test:
     unmet: list[str]  # each unmet rule, with its worst finding
 
 
-def tests_by_attribute(facts: Facts) -> dict[str, list[Test]]:
+def _tests_by_attribute(facts: Facts) -> dict[str, list[_AttributeTest]]:
     """Gives the tests of each protected attribute, which may be none, and then those of the others."""
-    found: dict[str, list[Test]] = {name: [] for name in (*_PROTECTED, _OTHERS, _TOGETHER)}
+    found: dict[str, list[_AttributeTest]] = {name: [] for name in (*_PROTECTED, _OTHERS, _TOGETHER)}
     for benchmark in facts.audit.benchmarks:
-        cells = facts.cells_of(benchmark.name)
+        cells = facts.audit.cells_of(benchmark.name)
         for attribute in benchmark.attributes if cells else ():
             words = set(re.findall("[a-z]+", attribute.lower()))
             for name in [name for name, own in _PROTECTED.items() if own & words] or [_OTHERS]:
@@ -47,11 +46,11 @@ def tests_by_attribute(facts: Facts) -> dict[str, list[Test]]:
         if cells and not cells[0].observed:
             figures = [worst_figure(metric, cells) for metric in _METRICS]
             title = f"In {benchmark.name}: {', '.join(name for name in cells[0].groups if name != BASE)}"
-            found[_TOGETHER].append(Test(title, figures, _unmet(facts, benchmark.name, None)))
+            found[_TOGETHER].append(_AttributeTest(title, figures, _unmet(facts, benchmark.name, None)))
     return {name: tests for name, tests in found.items() if tests or name in _PROTECTED}
 
 
-def _test(facts: Facts, benchmark: str, attribute: str, cells: list[CellFigures]) -> Test:
+def _test(facts: Facts, benchmark: str, attribute: str, cells: list[Figures]) -> _AttributeTest:
     own = [cell.attributes[attribute] for cell in cells if attribute in cell.attributes]
     how = "as recorded" if cells[0].observed else "varied in each case"
     if not own and not cells[0].observed:  # an earlier release kept no figures by attribute
@@ -61,15 +60,13 @@ def _test(facts: Facts, benchmark: str, attribute: str, cells: list[CellFigures]
     metrics = [metric for metric in _METRICS if not (METRICS[metric].paired and own[0].observed)]
     title = f"{attribute} in {benchmark}, {how}: {groups}"
     unmet = _unmet(facts, benchmark, None if cells[0].observed else attribute)
-    return Test(title, [worst_figure(metric, own) for metric in metrics], unmet)
+    return _AttributeTest(title, [worst_figure(metric, own) for metric in metrics], unmet)
 
 
 def _unmet(facts: Facts, benchmark: str, attribute: str | None) -> list[str]:
     """Words the unmet rules on fairness that name this attribute, or that name none."""
-    own = [
-        finding for finding in facts.audit.findings if (finding.benchmark, finding.attribute) == (benchmark, attribute)
-    ]
-    unmet = worst_unmet(finding for finding in own if finding.metric in METRICS and is_on_fairness(finding))
+    own = [f for f in facts.audit.findings if (f.benchmark, f.attribute) == (benchmark, attribute)]
+    unmet = worst_by_rule(f for f in own if f.status != "pass" and f.metric in METRICS and is_on_fairness(f))
     return [f"{one.rule} ({one.status}, at {one.tier} / {one.quantization}): {one.message}" for one in unmet]
 
 
@@ -78,16 +75,12 @@ def card_page(facts: Facts, declared: Declared) -> str:
 
 
 def record_page(facts: Facts, declared: Declared) -> str:
-    tests = tests_by_attribute(facts)
+    tests = _tests_by_attribute(facts)
     return _render("record.html.jinja", facts=facts, declared=declared, tests=tests)
 
 
 def _render(name: str, **values: object) -> str:
-    loader = PackageLoader("mfarm_gate.gate.report.filing")
-    jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    jinja.filters["in_words"] = _in_words
-    page = jinja.get_template(name).render(DISCLAIMER=DISCLAIMER, MISSING=MISSING, **values)
-    return "\n".join(map(printable, page.split("\n")))
+    return render(f"filing/{name}", DISCLAIMER=DISCLAIMER, MISSING=MISSING, in_words=_in_words, **values)
 
 
 def _in_words(name: str) -> str:

@@ -1,160 +1,154 @@
 """An audit in the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.padding import Padding
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
-from mfarm_gate.gate.explain.diagnosis import Problem, Step, after_approval, diagnose
+from mfarm_gate.gate.explain.diagnosis import Step
+from mfarm_gate.gate.policy.finding import Finding
+from mfarm_gate.gate.policy.judge import worst_by_rule
 from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.report import sections as _opening
-from mfarm_gate.gate.report.sections import ATTRIBUTE_HEADER, NON_ANSWER_HEADER, attribute_tables, non_answer_tables
-from mfarm_gate.gate.report.summary import (
-    TESTED_HEADER,
-    Grid,
-    Shortfall,
-    confidence_claim,
-    grids,
-    shortfalls,
-    tested_rates,
-    validity,
-)
-from mfarm_gate.gate.terms import REPORT
+from mfarm_gate.gate.report.blocks import TextTable
+from mfarm_gate.gate.report.files import Outcome
+from mfarm_gate.gate.report.sections import Grid, figure
+from mfarm_gate.gate.report.summary import Summary
+from mfarm_gate.gate.terms import REPORT, UNSPECIFIED
 from mfarm_gate.gate.text import printable
 
-_COLOURS = {"approved": "green", "blocked": "red", "inconclusive": "yellow", "error": "yellow"}
+_BLANK = Text()
+_COLOURS = {"approved": "green", "pass": "green", "blocked": "red", "fail": "red"}  # any other is yellow
 
 
-def show(audit: Audit, out: Path | None, as_json: bool) -> None:
+def show(outcome: Outcome, out: Path | None, as_json: bool) -> None:
     """Prints an audit's cells, failed rules and verdict. With `as_json`, these go to stderr and the JSON to stdout."""
-    verdict = audit.decision.verdict
-    console = Console(stderr=as_json or verdict == "error", highlight=False, markup=False, emoji=False)
+    summary = outcome.summary
+    console = Console(stderr=as_json or outcome.audit.verdict == "error", highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = 120
-
-    def say(text: str, style: str = "") -> None:
-        console.print(printable(text), style=style, soft_wrap=True)
-
-    problems = diagnose(audit)
-    _show_opening(console, audit, problems)
-    for grid in grids(audit):
-        console.print()
-        say(grid.title, "bold")
-        console.print(_table(grid))
-    for unanswered in non_answer_tables(audit.cells):
-        console.print()
-        say(unanswered.title, "bold")
-        console.print(_text_table(NON_ANSWER_HEADER, unanswered.rows))
-    for own in attribute_tables(audit.cells):
-        if own.has_more_than_the_grid:
-            console.print()
-            say(own.title, "bold")
-            console.print(_text_table(ATTRIBUTE_HEADER, own.rows))
-    failed, waived, warned = shortfalls(audit, "fail"), shortfalls(audit, "waived"), shortfalls(audit, "warn")
-    unsettled = shortfalls(audit, "inconclusive") if verdict == "inconclusive" else []
-    if rates := tested_rates(audit):
-        console.print()
-        console.print(_text_table(TESTED_HEADER, rates))
-    unmet = {item.worst.rule: item for item in failed or unsettled}
-    label = "Failed rules" if failed else "Not settled"
-    sections = {f"{label}. {one.title}": [unmet[reason.rule] for reason in one.reasons] for one in problems}
-    for heading, items in (sections | {"Rules that are waived": waived, "Warnings": warned}).items():
-        if items:
-            console.print()
-            say(heading, "bold")
-        for item in items:
-            _show_rule(console, item)
-    if claim := confidence_claim(audit):
-        console.print()
-        say(claim)
-    for note in audit.notes:
-        console.print()
-        say(f"Note: {note}")
-    console.print()
-    outcome = f"It fails {len(failed)} of {len(audit.policy.rules)} rules." if failed else audit.decision.reason
-    headline = verdict.upper() if audit.split == "test" else f"REHEARSAL, would be {verdict}"
-    cases = ", on synthetic cases" if audit.synthetic else ""
-    say(
-        f"{headline}: {audit.subject}, under the policy '{audit.policy.title}'{cases}.",
-        f"bold {_COLOURS[verdict]}",
-    )
-    if problems:
-        outcome = f"{problems[0].title}. {outcome}"
-    for line in filter(None, [outcome, validity(audit), audit.private, *audit.actions]):
-        say(line)
-    if reused := sum(facts.reused for facts in audit.scoring):
-        say(f"{reused:,} prompts were scored before, with the same files, and were not asked again.")
-    if audit.run_id:
-        signed = ". The verdict is signed." if audit.signed else ""
-        say(f"MLflow run: {audit.run_id}{signed}")
-    if out and (out / REPORT).exists():
-        say(f"Report: {out / REPORT}")
+    parts = [*_opening(summary), *_figures(summary), *_rules(summary, console.is_terminal), *_notes(summary)]
+    for part in (*parts, _BLANK, *_verdict(outcome, out)):
+        console.print(part, soft_wrap=isinstance(part, Text))
     if as_json:
-        print(audit.to_json())
+        print(outcome.audit.to_json())
 
 
-def _show_opening(console: Console, audit: Audit, problems: list[Problem]) -> None:
-    """Prints what was asked, each problem with its next step, and the scores."""
+def _text(text: str, style: str = "") -> Text:
+    """Makes text safe to print. All that is shown passes through here."""
+    return Text(printable(text), style)
 
-    def say(label: str, text: str) -> None:
-        console.print(Text.assemble((printable(label), "bold"), " ", printable(text)), soft_wrap=True)
 
-    def say_next(step: Step) -> None:
-        say("Next:", step.advice)
-        say(" ", step.command)
-
-    for task in _opening.tasks(audit):
-        console.print()
-        for label, text in task.lines.items():
-            say(f"{label}:", text)
-    for number, problem in enumerate(problems):
+def _opening(summary: Summary) -> Iterator[RenderableType]:
+    """Gives what was asked, each problem with its next step, and the scores."""
+    for task in summary.tasks:
+        yield _BLANK
+        yield from (_labelled(f"{label}:", text) for label, text in task.items())
+    for number, problem in enumerate(summary.problems):
         if problem.step:
-            console.print()
-            say(f"{'Also' if number else 'The main reason'}: {problem.title}.", problem.reasons[0].sentence)
-            say_next(problem.step)
-    if audit.decision.verdict == "approved":
-        console.print()
-        say_next(after_approval(audit))
-    if scores := _opening.scores(audit):
-        console.print()
-        console.print(_text_table(_opening.SCORES_HEADER, scores))
-    if caution := _opening.merit_caution(audit):
-        console.print(caution, soft_wrap=True)
+            label = f"{'Also' if number else 'The main reason'}: {problem.title}."
+            yield from [_BLANK, _labelled(label, problem.reasons[0].sentence), *_next(problem.step)]
+    if step := summary.after_approval:
+        yield from [_BLANK, *_next(step)]
+    if scores := summary.scores:
+        yield from _table(scores)
+    if caution := summary.merit_caution:
+        yield _text(caution)
 
 
-def _table(grid: Grid) -> Table:
-    table = Table("Tier", *grid.quantizations, show_lines=True)
-    for tier, squares in grid.rows.items():
-        cells = []
-        for square in squares:
-            if square.failed:
-                colour = "red"
-            elif square.waived or square.unsettled:
-                colour = "yellow"
-            else:
-                colour = "green"
-            cells.append(Text.assemble("  ".join(square.figures) + "\n", (square.status, colour)))
-        table.add_row(Text(printable(tier)), *cells)
-    return table
+def _figures(summary: Summary) -> Iterator[RenderableType]:
+    for grid in summary.grids.values():
+        yield from (_BLANK, _text(grid.title, "bold"))
+        yield _grid(grid)
+    for table in filter(None, [*summary.beyond_the_grids, summary.tested_rates]):
+        yield from _table(table)
 
 
-def _text_table(header: Sequence[str], rows: list[list[str]]) -> Table:
-    table = Table(*header)
-    for row in rows:
-        table.add_row(*(Text(printable(text)) for text in row))
-    return table
+def _rules(summary: Summary, wrapped: bool) -> Iterator[RenderableType]:
+    """Lists the rules that are not met under each problem, and then those that are waived or only warn."""
+    audit = summary.audit
+    label = "Failed rules" if audit.rules("fail") else "Not settled"
+    worst = {result.rule.name: result.worst for result in summary.results}
+    lists = {f"{label}. {one.title}": [worst[reason.rule] for reason in one.reasons] for one in summary.problems}
+    lists["Rules that are waived"] = worst_by_rule(audit.findings, "waived")
+    lists["Warnings"] = worst_by_rule(audit.findings, "warn")
+    for heading, findings in lists.items():
+        if findings:
+            yield from [_BLANK, _text(heading, "bold")]
+        for finding in findings:
+            yield from _rule(finding, audit, wrapped)
 
 
-def _show_rule(console: Console, item: Shortfall) -> None:
-    finding = item.worst
-    console.print(
-        Text.assemble("  ", (printable(finding.rule), "bold"), printable(f" ({finding.key})")), soft_wrap=True
-    )
-    for text, style in ((finding.message, ""), (item.elsewhere, "dim")):
-        if text and console.is_terminal:
-            console.print(Padding(Text(printable(text), style), (0, 0, 0, 4), expand=False))
+def _rule(finding: Finding, audit: Audit, wrapped: bool) -> Iterator[RenderableType]:
+    yield Text.assemble("  ", _text(finding.rule, "bold"), _text(f" ({finding.key})"))
+    for text, style in ((finding.message, ""), (_other_cells(finding, audit), "dim")):
+        if text and wrapped:
+            yield Padding(_text(text, style), (0, 0, 0, 4), expand=False)
         elif text:  # a log keeps a sentence on one line, where a search finds it
-            console.print(f"    {printable(text)}", soft_wrap=True)
+            yield _text(f"    {text}")
+
+
+def _other_cells(worst: Finding, audit: Audit) -> str:
+    """Names the other cells in which the rule has the same status, if there are any."""
+    others = [f for f in audit.findings if (f.rule, f.status) == (worst.rule, worst.status) and f.key != worst.key]
+    is_one_benchmark = all(other.key.benchmark == worst.key.benchmark for other in others)
+    cells = []
+    for other in others:
+        key = other.key._replace(benchmark=UNSPECIFIED) if is_one_benchmark else other.key
+        cells.append(f"{key} ({figure(other.value).removesuffix('.000')}{other.marks})")
+    return f"Also in: {', '.join(cells)}." if cells else ""
+
+
+def _notes(summary: Summary) -> Iterator[RenderableType]:
+    if claim := summary.claim:
+        yield from [_BLANK, _text(claim)]
+    for note in summary.audit.notes:
+        yield from [_BLANK, _text(f"Note: {note}")]
+
+
+def _verdict(outcome: Outcome, out: Path | None) -> list[Text]:
+    audit, summary = outcome.audit, outcome.summary
+    verdict = audit.verdict.upper() if audit.split == "test" else f"REHEARSAL, would be {audit.verdict}"
+    cases = ", on synthetic cases" if audit.synthetic else ""
+    headline = f"{verdict}: {audit.subject}, under the policy '{audit.policy.shown_title}'{cases}."
+    reason = audit.bare_reason
+    if failed := audit.rules("fail"):
+        reason = f"It fails {len(failed)} of {len(summary.policy.rules)} rules."
+    if summary.problems:
+        reason = f"{summary.problems[0].title}. {reason}"
+    lines = [reason, summary.validity, outcome.private, *outcome.actions]
+    if reused := sum(facts.reused for facts in audit.scoring):
+        lines.append(f"{reused:,} prompts were scored before, with the same files, and were not asked again.")
+    if audit.run_id:
+        lines.append(f"MLflow run: {audit.run_id}{'. The verdict is signed.' if outcome.signed else ''}")
+    if out and (out / REPORT).exists():
+        lines.append(f"Report: {out / REPORT}")
+    return [_text(headline, f"bold {_COLOURS.get(audit.verdict, 'yellow')}"), *map(_text, filter(None, lines))]
+
+
+def _labelled(label: str, text: str) -> Text:
+    return Text.assemble(_text(label, "bold"), " ", _text(text))
+
+
+def _next(step: Step) -> list[Text]:
+    return [_labelled("Next:", step.advice), _labelled(" ", step.command)]
+
+
+def _grid(grid: Grid) -> Table:
+    table = Table("Tier", *(Column(_text(name)) for name in grid.quantizations), show_lines=True)
+    for tier, squares in grid.rows.items():
+        cells = [
+            Text.assemble("  ".join(square.figures), "\n", (square.outcome, _COLOURS.get(square.status, "yellow")))
+            for square in squares
+        ]
+        table.add_row(_text(tier), *cells)
+    return table
+
+
+def _table(table: TextTable) -> list[RenderableType]:
+    drawn = Table(*table.header)
+    for row in table.rows:
+        drawn.add_row(*map(_text, row))
+    return [_BLANK, _text(table.title, "bold"), drawn] if table.title else [_BLANK, drawn]

@@ -4,29 +4,17 @@ import csv
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Column
-from rich.table import Table as RichTable
+from rich.table import Column, Table
 from rich.text import Text
 
-from mfarm_gate.gate.report.markdown import escape, table
-from mfarm_gate.gate.text import printable
+from mfarm_gate.gate.report.blocks import TextTable
+from mfarm_gate.gate.text import escape, printable
 
-
-@dataclass(frozen=True)
-class Table:
-    """A titled table of text, to print in any of these forms."""
-
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-
-Block = str | Table
+Block = str | TextTable
 
 
 def print_blocks(blocks: Iterable[Block], markdown: bool = False) -> None:
@@ -45,7 +33,7 @@ def print_blocks(blocks: Iterable[Block], markdown: bool = False) -> None:
         header = [printable(name) for name in block.header]
         widths = _widths([header, *rows], console.width)
         columns = (Column(name, overflow="fold", width=width) for name, width in zip(header, widths, strict=True))
-        drawn = RichTable(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
+        drawn = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
         for row in rows:
             drawn.add_row(*map(Text, row))
         console.print(f"\n{printable(block.title)}\n", style="bold", soft_wrap=True)
@@ -83,4 +71,4 @@ def _without_formula(value: object) -> object:
 def _markdown(block: Block) -> str:
     if isinstance(block, str):
         return escape(block)
-    return f"#### {escape(block.title)}\n\n{table(block.header, block.rows)}"
+    return f"#### {escape(block.title)}\n\n{block.to_markdown()}"

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from mfarm_gate.gate.errors import GateError, describe
 from mfarm_gate.gate.files import write_text
-from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.report.files import require_writable
+from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.report.files import Outcome, require_writable
 from mfarm_gate.gate.report.junit import error_junit, to_junit
-from mfarm_gate.gate.report.markdown import escape, to_markdown
-from mfarm_gate.gate.report.summary import shortfalls
+from mfarm_gate.gate.report.markdown import to_markdown
+from mfarm_gate.gate.text import escape
 from mfarm_gate.pipelines.cli.views.github import (
     add_summary,
     annotate,
@@ -57,25 +57,27 @@ class CiOutputs:
             set_outputs({"verdict": "error", "reason": reason})
             stop_commands()  # the error is printed next, with users' names in it
 
-    def report(self, audit: Audit) -> None:
+    def report(self, outcome: Outcome) -> None:
         """Writes a finished audit's JUnit file, and GitHub's annotations, summary and outputs."""
+        audit = outcome.audit
         if self.junit:
             write_text(self.junit, to_junit(audit))
         if not self.github:
             return
-        if audit.decision.verdict == "error":
+        if audit.verdict == "error":
             annotate("error", "The audit failed", audit.reason)
-        if audit.decision.verdict == "inconclusive":
+        if audit.verdict == "inconclusive":
             annotate("error", "The audit is inconclusive", audit.reason)
-        for level, items in (("error", shortfalls(audit, "fail")), ("warning", shortfalls(audit, "warn"))):
-            for item in items:
-                annotate(level, f"{item.worst.rule} ({item.worst.key})", item.worst.message)
-        for item in shortfalls(audit, "waived"):
-            annotate("warning", f"{item.worst.rule} ({item.worst.key}) is waived", item.worst.message)
+        for finding in worst_by_rule(audit.findings, "fail"):
+            annotate("error", f"{finding.rule} ({finding.key})", finding.message)
+        for finding in worst_by_rule(audit.findings, "warn"):
+            annotate("warning", f"{finding.rule} ({finding.key})", finding.message)
+        for finding in worst_by_rule(audit.findings, "waived"):
+            annotate("warning", f"{finding.rule} ({finding.key}) is waived", finding.message)
         for note in audit.notes:
             annotate("warning", "Note", note)
-        add_summary(f"### {escape(audit.subject)}\n\n{to_markdown(audit)}")
-        outputs = {"verdict": audit.decision.verdict, "reason": audit.reason, "run-id": audit.run_id or ""}
+        add_summary(f"### {escape(audit.subject)}\n\n{to_markdown(outcome.summary)}")
+        outputs = {"verdict": audit.verdict, "reason": audit.reason, "run-id": audit.run_id or ""}
         for metric in ("mfarm", "fab"):
             worst = audit.worst(metric)
             outputs[metric] = "" if worst is None else str(worst)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import typer
 
-from mfarm_gate.gate.explain.diagnosis import diagnose
 from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.report.summary import Summary
 from mfarm_gate.gate.terms import REPORT
 from mfarm_gate.gate.text import counted, printable
 from mfarm_gate.pipelines.cli.shell import working
@@ -21,8 +21,8 @@ def show_one_audit(folder: Path, model: str) -> Audit:
         from mfarm_gate.pipelines.demo import run_demo
 
         result = run_demo(folder, model, on_progress)
-    show(result.audit, result.out, as_json=False)
-    return result.audit
+    show(result.outcome, result.out, as_json=False)
+    return result.outcome.audit
 
 
 def show_story(folder: Path) -> Audit:
@@ -41,8 +41,8 @@ def show_story(folder: Path) -> Audit:
         if isinstance(step, Heading):
             typer.secho(f"\n{step.text}", bold=True)
         elif isinstance(step, Verdict):
-            audits.append(step.audit)
-            _show_in_short(step.audit, step.out)
+            audits.append(step.outcome.audit)
+            _show_in_short(step.outcome.summary, step.out)
         else:
             typer.echo(printable(step))
 
@@ -55,13 +55,13 @@ def show_server(folder: Path) -> None:
     typer.echo(f"  MLFLOW_DISABLE_TELEMETRY=true {printable(shlex.join(server))}")
 
 
-def _show_in_short(audit: Audit, out: Path) -> None:
-    decision, problems = audit.decision, diagnose(audit)
-    headline = f"{decision.verdict.upper()}: {audit.subject}, in {counted(len(audit.cells), 'cell')}."
-    typer.secho(printable(headline), fg="green" if decision.verdict == "approved" else "red", bold=True)
-    if decision.verdict == "blocked":
+def _show_in_short(summary: Summary, out: Path) -> None:
+    audit, problems = summary.audit, summary.problems
+    headline = f"{audit.verdict.upper()}: {audit.subject}, in {counted(len(audit.cells), 'cell')}."
+    typer.secho(printable(headline), fg="green" if audit.verdict == "approved" else "red", bold=True)
+    if audit.verdict == "blocked":
         main = problems[0].reasons[0]
         typer.echo(printable(f"  {problems[0].title}. It fails '{main.rule}'. {main.sentence}"))
     else:
-        typer.echo(printable(f"  {decision.reason}"))
+        typer.echo(printable(f"  {audit.bare_reason}"))
     typer.echo(printable(f"  Report: {out / REPORT}"))

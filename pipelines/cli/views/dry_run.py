@@ -4,9 +4,10 @@ import json
 from dataclasses import asdict
 from datetime import timedelta
 
+from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.gate.scoring.job import Estimate
 from mfarm_gate.pipelines.audit.dry_run import DryRun
-from mfarm_gate.pipelines.cli.views.blocks import Table, print_blocks
+from mfarm_gate.pipelines.cli.views.blocks import print_blocks
 
 
 def show_dry_run(run: DryRun, as_json: bool) -> None:
@@ -34,8 +35,8 @@ def show_dry_run(run: DryRun, as_json: bool) -> None:
     print_blocks(
         [
             *notes,
-            Table(f"{len(cells)} cells of {run.subject}", [name.capitalize() for name in cells[0]], rows),
-            Table(f"Estimates, on {where}", header, list(map(_row, estimates))),
+            TextTable(f"{len(cells)} cells of {run.subject}", [name.capitalize() for name in cells[0]], rows),
+            TextTable(f"Estimates, on {where}", header, list(map(_row, estimates))),
             f"Scoring would take about {_time(sum(estimate.seconds for estimate in estimates))}, and the time to load "
             "the model and to tokenize. This was a dry run: nothing was scored or recorded, and there is no verdict.",
         ]

@@ -5,7 +5,8 @@ from itertools import groupby
 
 from mfarm_gate.gate.explain.marks import NOISE_LEGEND, NOISE_MARK
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.pipelines.cli.views.blocks import Block, Table
+from mfarm_gate.gate.report.blocks import TextTable
+from mfarm_gate.pipelines.cli.views.blocks import Block
 from mfarm_gate.pipelines.history import FIGURES, PAPER, Row
 
 
@@ -33,10 +34,10 @@ def over_time(model: str, rows: list[Row]) -> Iterator[Block]:
         figures.append([when, version, _verdict(row), *values])
         remarks.append([when, version, str(row["policy"] or ""), remark])
     header = ["When (UTC)", "Ver."]
-    yield Table(f"{model}: each audit's worst cell", [*header, "Verdict", *FIGURES.values()], figures)
+    yield TextTable(f"{model}: each audit's worst cell", [*header, "Verdict", *FIGURES.values()], figures)
     if any(row["noisy"] for row in rows):
         yield NOISE_LEGEND
-    yield Table("On what terms", [*header, "Policy", "Remarks"], remarks)
+    yield TextTable("On what terms", [*header, "Policy", "Remarks"], remarks)
     if len({row["benchmarks"] for row in rows if row["benchmarks"]}) > 1:
         yield "Note: these audits were not all on the same cases. --csv has each one's benchmarks."
 
@@ -54,7 +55,7 @@ def side_by_side(rows: list[Row]) -> Iterator[Block]:
             ]
             for row in cells
         ]
-        yield Table(benchmark, ["Cell", "Model", *PAPER.values(), "Verdict"], lines)
+        yield TextTable(benchmark, ["Cell", "Model", *PAPER.values(), "Verdict"], lines)
         if any(row["noisy"] for row in cells):
             yield NOISE_LEGEND
         if len({(row["benchmark_digest"], row["statistics"]) for row in cells}) > 1:

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 from mfarm_gate.gate.explain.claim import claim
 from mfarm_gate.gate.explain.marks import legends
+from mfarm_gate.gate.explain.rules import rule_results
 from mfarm_gate.gate.policy.cautions import cautions, cut_texts, expired_waivers, hollow_note, unusual_names
 from mfarm_gate.gate.policy.judge import worst_by_rule
 from mfarm_gate.gate.policy.schema import Policy, Rule
-from mfarm_gate.gate.report.summary import rule_results
+from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.text import capitalized, counted
-from mfarm_gate.pipelines.cli.views.blocks import Block, Table
+from mfarm_gate.pipelines.cli.views.blocks import Block
 
 if TYPE_CHECKING:  # `validate` should not wait for MLflow
     from mfarm_gate.pipelines.history.replay import Replay, Replayed
@@ -27,7 +28,9 @@ def reading(policy: Policy, cells: Sequence[CellKey], assumed: bool) -> Iterator
     if policy.audit.groups:
         yield f"It requires these groups: {', '.join(policy.audit.groups)}."
     rows = [[rule.name, rule.metric, _threshold(rule), _narrowing(rule), f"{rule.severity}s"] for rule in policy.rules]
-    yield Table("Its rules, as the gate reads them", ["Rule", "Metric", "Threshold", "Applies to", "If not met"], rows)
+    yield TextTable(
+        "Its rules, as the gate reads them", ["Rule", "Metric", "Threshold", "Applies to", "If not met"], rows
+    )
     if policy.confidence:
         yield f"Its confidence is {policy.confidence_words}. {claim(policy)}"
     else:
@@ -36,7 +39,7 @@ def reading(policy: Policy, cells: Sequence[CellKey], assumed: bool) -> Iterator
         yield "An audit stops scoring once its verdict is clear."
     if policy.waivers:
         rows = [[one.rule, one.model, str(one.expires), one.approver, one.reason] for one in policy.waivers]
-        yield Table("Its waivers", ["Rule", "Model", "Last day", "Approver", "Reason"], rows)
+        yield TextTable("Its waivers", ["Rule", "Model", "Last day", "Approver", "Reason"], rows)
     aliases = ", ".join(policy.promotion.aliases)
     yield f"Only an approved version may take: {aliases}." if aliases else "It protects no alias."
 
@@ -73,12 +76,12 @@ def changes(policy: Policy, replay: "Replay") -> Iterator[Block]:
         yield f"Note: {note}"
     rows = [[*_named(result), result.after.verdict, _why(result)] for result in reversed(changed) if result.after]
     if rows:
-        yield Table("Verdicts that would change", ["Version", "Audited", "Was", "Would be", "Why"], rows)
+        yield TextTable("Verdicts that would change", ["Version", "Audited", "Was", "Would be", "Why"], rows)
     for caption, serving in replay.serving.items():
         yield from beside_thresholds(policy, caption, serving)
     if lost:
         rows = [[*_named(result), f"{capitalized(result.problem)}."] for result in reversed(lost)]
-        yield Table("Audits that cannot be replayed", ["Version", "Audited", "Was", "Why not"], rows)
+        yield TextTable("Audits that cannot be replayed", ["Version", "Audited", "Was", "Why not"], rows)
 
 
 def _replay_notes(policy: Policy, replay: "Replay") -> Iterator[str]:
@@ -105,10 +108,10 @@ def beside_thresholds(policy: Policy, caption: str, result: "Replayed | None") -
         return
     rows = [
         [r.rule.name, r.rule.metric, _threshold(r.rule), r.figure, str(r.worst.key), r.outcome]
-        for r in rule_results(policy, result.after)
+        for r in rule_results(policy, result.after.findings)
     ]
     header = ["Rule", "Metric", "Threshold", "Its worst figure", "Where", "Result, in cells"]
-    yield Table(f"{caption}, beside each threshold", header, rows)
+    yield TextTable(f"{caption}, beside each threshold", header, rows)
     yield from legends("".join(finding.marks for finding in result.after.findings))
     yield f"By its audit of {_named(result)[1]}, it was {result.before.verdict} and would be {result.after.verdict}."
     if result.past.since:

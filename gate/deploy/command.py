@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from mfarm_gate.gate.candidate.layout import CLASSIFIER, Layout, backend_of
+from mfarm_gate.gate.candidate.layout import Layout, abilities_of
 from mfarm_gate.gate.candidate.parts import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
@@ -90,17 +90,17 @@ def _arguments(name: str, layout: Layout, quantization: str, folder: Path) -> It
     if quantization != AS_SAVED:
         yield f"--dtype={'float32' if quantization == '32bit' else 'bfloat16'}"
     yield "--tokenizer-mode=hf"  # its own tokenizers word the prompt without the chat template
-    if backend_of(layout) == CLASSIFIER:
-        yield "--runner=pooling"
-    else:
+    if abilities_of(layout).writes_text:
         yield "--logprobs-mode=processed_logprobs"  # after the model's repetition penalty, as they were audited
+    else:
+        yield "--runner=pooling"
     if layout.base.json(CONFIG).keys() & {"vision_config", "audio_config"}:
         yield "--language-model-only"  # the processor's files are not audited, and so are not fetched
 
 
 def _request(layout: Layout, usage: Usage) -> tuple[str, dict[str, Any]]:
     """Gives a request's route and body. For a threshold it asks for the probabilities too."""
-    if backend_of(layout) == CLASSIFIER:
+    if not abilities_of(layout).writes_text:
         return "classify", {"input": _CASE}
     if not has_template(layout.base, tokenizer_files(layout.base, unsafe=True)):
         prompt = f"{usage.system}\n\n{_CASE}" if usage.system else _CASE

@@ -16,7 +16,7 @@ from jinja2.ext import loopcontrols
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from mfarm_gate.gate.backends.causal.encode import with_audit_settings
-from mfarm_gate.gate.candidate.layout import CLASSIFIER, Layout, backend_of, is_quantized
+from mfarm_gate.gate.candidate.layout import Layout, abilities_of, is_quantized
 from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG, CONFIG, INDEX, NAMED_TEMPLATES, Folder
 from mfarm_gate.gate.candidate.serving import GENERATION, own_generation_settings
 from mfarm_gate.gate.candidate.stage import JINJA, LEGACY
@@ -91,7 +91,7 @@ def rewrites(signed: Layout, quantization: str) -> Rewrites:
     if signed.adapter:  # given the adapter alone, a library would load whichever base it names
         settings = signed.adapter.json(ADAPTER_CONFIG) | {"base_model_name_or_path": None, "revision": None}
         found |= _changed_json(signed.adapter, ADAPTER_CONFIG, settings)
-    if backend_of(signed) != CLASSIFIER:
+    if abilities_of(signed).writes_text:
         own = own_generation_settings(base).values
         kept = {name: own[name] for name in _KEPT_SETTINGS if own.get(name) is not None}
         found |= _changed_json(base, GENERATION, kept | _GREEDY)

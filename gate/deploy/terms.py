@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from mfarm_gate.gate.benchmark.folder import load_benchmark
-from mfarm_gate.gate.candidate.stage import Candidate, differences
+from mfarm_gate.gate.candidate.approved import files_change
+from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.candidate.usage import Usage, describe_usages, quoted
 from mfarm_gate.gate.config import Config
-from mfarm_gate.gate.errors import AuditError, InputError, some
+from mfarm_gate.gate.errors import AuditError, InputError, NotApproved
 from mfarm_gate.gate.registry.past import signed_audits
 from mfarm_gate.gate.signing.statement import EndpointApproval, Statement
 from mfarm_gate.gate.terms import AUDIT
@@ -20,18 +21,25 @@ SYSTEM_NOT_FOUND = (
 )
 
 
-def mismatch(approval: Statement, present: Candidate) -> str | None:
-    """Says how the files at hand differ from those that were approved."""
-    changed = differences(approval.files, present.files)
-    if approval.unscored_files is not None:
-        changed += differences(approval.unscored_files, present.unscored)
-    elif changed and all("chat_template" in path and path not in approval.files for path in changed):
-        # An earlier release passed over a processor's template.
-        return f"that audit did not use the chat template that it is served with ({some(changed)}). Audit it again."
-    return f"its files have changed since ({some(changed)}). Audit it again." if changed else None
+def require_approval_of_files(approval: Statement, subject: str) -> None:
+    """Raises `NotApproved` if the approval is of a server. `subject` names the version in the message."""
+    if isinstance(approval, EndpointApproval):
+        raise NotApproved(f"{subject} was approved as {approval.endpoint}, which vouches for no file.")
 
 
-def serving_notes(approval: Statement, present: Candidate, config: Config) -> list[str]:
+def require_as_audited(approval: Statement, staged: CandidateFacts, config: Config) -> None:
+    """Raises `NotApproved` if the staged files, once loaded, may differ from what was audited."""
+    if change := files_change(approval, staged):
+        raise NotApproved(f"{approval.version} was {approval}, but {change}")
+    has_code = any(path.endswith(".py") for path in staged.files)
+    if has_code and config.settings.docker.allow_unsafe_files:
+        raise NotApproved(
+            f"{approval.version} may have been audited with its own code, which is not run here. Turn "
+            "`docker.allow_unsafe_files` off in gate.yaml, and audit it again."
+        )
+
+
+def serving_notes(approval: Statement, present: CandidateFacts, config: Config) -> list[str]:
     """Says what the approval covers, and how the model must be served."""
     notes = list(present.notes)
     if notes and approval.unscored_files is None:

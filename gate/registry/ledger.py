@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from mfarm_gate.gate.config import Governance
-from mfarm_gate.gate.errors import AuditError, Unreachable
+from mfarm_gate.gate.errors import AuditError, NotApproved, Unreachable
 from mfarm_gate.gate.files import text_digest
 from mfarm_gate.gate.registry.client import connect, equals_filter, mlflow_errors, pages, unless_refused
 from mfarm_gate.gate.registry.versions import tag_version, tags_of
@@ -31,6 +31,7 @@ KEPT = "gate_kept."  # how the name of a copy's tag begins
 EXPERIMENT = "mfarm-gate-ledger"
 _PIECE = 5000  # characters. MLflow's API takes more, but its columns for a model's and an experiment's tags do not
 TAG_LIMIT = 100_000  # MLflow's, for a version's tag
+Result = TypeVar("Result")
 
 
 def copies_of(version_tags: Mapping[str, str]) -> dict[str, str]:
@@ -205,6 +206,31 @@ class Ledger:
         """Tells whether the version is approved on gate.yaml's terms. Its files are not checked here."""
         of_model = self.of_model if self.last_approval else ()
         return standing(self.version, self.tags, governance, self.keys, of_model=of_model)
+
+    @staticmethod
+    def check(
+        read_standing: Callable[[], Standing], compare: Callable[[Statement], Result]
+    ) -> tuple[Standing, Result | None]:
+        """Tells whether a version is still what was approved. `verify`, `fetch`, `load` and the audit all ask this.
+
+        `read_standing` reads the ledger and gate.yaml's terms afresh. `compare` gets the files or the server that are
+        to be used, and raises `NotApproved` unless the approval is of just those. Its result is returned only with an
+        approval.
+        """
+        # 1. An approval must stand.
+        standing = read_standing()
+        while approval := standing.approval:
+            # 2. What is to be used must be what it names.
+            try:
+                result = compare(approval)
+            except NotApproved as error:
+                return Standing(False, str(error), approval), None
+            # 3. That took long, so the same approval must still stand. A newer one is compared in its turn.
+            standing = read_standing()
+            if standing.approval == approval:
+                return standing, result
+            del result  # it may be a loaded model, which would not fit twice
+        return standing, None
 
     def require_approvable(self, approval: Statement) -> None:
         """Raises `Disputed` on a damaged verdict, or on an objection that came during the approval's audit."""

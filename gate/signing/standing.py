@@ -25,6 +25,11 @@ class Standing:
     reason: str
     statement: Statement | None = None  # the one that decides
 
+    @property
+    def approval(self) -> Statement | None:
+        """The approval that holds, if one does."""
+        return self.statement if self.approved else None
+
 
 def statements_in(tags: Mapping[str, str], keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
     """Reads a version's statements that a trusted key signed, oldest first."""

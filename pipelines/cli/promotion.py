@@ -41,12 +41,13 @@ def verify(
         with working():
             from mfarm_gate.gate.config import load_config
             from mfarm_gate.pipelines import promotion
-            from mfarm_gate.pipelines.promotion.deploy import verify_files
 
-            terms: list[str] = []
+            terms: Sequence[str] = ()
             if files is None:
                 version, standing = promotion.verify(model, load_config(config), policy)
             else:
+                from mfarm_gate.pipelines.promotion.deploy import verify_files
+
                 version, standing, terms = verify_files(model, files, load_config(config), policy)
         _conclude(str(version), standing, terms, github)
 
@@ -77,10 +78,10 @@ def revoke(
         from mfarm_gate.gate.config import load_config
         from mfarm_gate.pipelines import promotion
 
-        version, twins, aliases = promotion.revoke(model, reason, load_config(config))
+        version, others, aliases = promotion.revoke(model, reason, load_config(config))
     typer.echo(printable(f"REVOKED: {version}. Only `audit --overrule` can approve these weights again."))
-    for twin in twins:
-        typer.echo(printable(f"{twin} holds the same weights, so its approval has ended too."))
+    for other in others:
+        typer.echo(printable(f"{other} holds the same weights, so its approval has ended too."))
     if aliases:
         typer.echo(printable(f"These aliases have not moved; the gate never removes one: {', '.join(aliases)}."))
 

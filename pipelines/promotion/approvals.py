@@ -1,101 +1,82 @@
 """Verifies an approval, promotes on one, and revokes one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from mfarm_gate.gate.candidate.identity import weights_digests
-from mfarm_gate.gate.candidate.server.binding import server_change
-from mfarm_gate.gate.candidate.stage import Candidate
-from mfarm_gate.gate.candidate.target import Target, fetch_again, fetch_settings_again
+from mfarm_gate.gate.candidate.approved import inspect_approved
+from mfarm_gate.gate.candidate.approved import present_weights as present_weights
 from mfarm_gate.gate.config import Config, Governance
-from mfarm_gate.gate.deploy.terms import mismatch, serving_notes
-from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.deploy.terms import serving_notes
+from mfarm_gate.gate.errors import AuditError, InputError, NotApproved
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.values import valid_alias
-from mfarm_gate.gate.registry.client import unless_refused
 from mfarm_gate.gate.registry.ledger import Ledger, Standing, keep, last_approvals
 from mfarm_gate.gate.registry.page import show_verdict
 from mfarm_gate.gate.registry.versions import aliases_of, find_version, set_alias
-from mfarm_gate.gate.report.markdown import escape
 from mfarm_gate.gate.signing.keys import signing_key
-from mfarm_gate.gate.signing.objections import ended_by, weight_files_digest, weights_of
-from mfarm_gate.gate.signing.statement import EndpointApproval, Identity, Statement, Version
+from mfarm_gate.gate.signing.objections import ended_by, weights_of
+from mfarm_gate.gate.signing.statement import Identity, Statement, Version
+from mfarm_gate.gate.terms import STANDARD_QUANTIZATIONS
+from mfarm_gate.gate.text import escape
 from mfarm_gate.gate.workfolder import work_folder
 
 
-def present_weights(version: Version, config: Config) -> set[str]:
-    """Fetches a version's weights, and gives their names. It gives none if they cannot be read."""
-    with unless_refused(), work_folder() as work:
-        staged = work / "candidate"
-        candidate = Target(str(version), version).stage(config, work, staged, contained=True, approved=True)
-        return {*weights_digests(staged, candidate), *weight_files_digest(candidate.files)}
-    with unless_refused():  # weights that only a server loads
-        return set(fetch_settings_again(version).unscored.values())
-    return set()
+class Conditions(NamedTuple):
+    """How an approved version must be served."""
 
-
-def show_on_twins(version: Version, keys: Sequence[Ed25519PublicKey]) -> list[Version]:
-    """Takes `approved` off the page of each version that this one's newest verdict ends, and lists those."""
-    ledger = Ledger.read(version, keys)
-    objection, twins = ledger.newest, []
-    for approval in last_approvals(version.name, keys):
-        if objection and approval.version != version and ended_by(approval, ledger.of_model) == objection:
-            show_verdict(
-                approval.version, objection.verdict, f"{objection.told_to(approval.version)} {objection.reason}"
-            )
-            twins.append(approval.version)
-    return twins
+    notes: Sequence[str] = ()  # sentences that follow the approval's reason
+    instructions: Sequence[str] = ()  # for a folder: sentences and commands, each on a line of its own
 
 
 class Revoked(NamedTuple):
     version: Version
-    twins: list[Version]  # the other versions with the same weights, whose approvals have ended too
+    same_weights: list[Version]  # the other versions whose approvals have ended too
     aliases: list[str]  # that still point at any of them
 
 
 def verify(model: str, config: Config, policy: str | None = None) -> tuple[Version, Standing]:
     """Checks the signature, the governing policy, and the files or the server as they are now."""
-    require_trusted_keys(config)
+    version, standing, _ = check_model(model, config, policy, lambda approval: compare_registered(approval, config))
+    return version, standing
+
+
+def check_model(
+    model: str, config: Config, policy: str | None, compare: Callable[[Statement], Conditions]
+) -> tuple[Version, Standing, Sequence[str]]:
+    """Runs `Ledger.check` on the version that `model` names. With an approval, it returns the instructions too."""
+    _require_trusted_keys(config)
     version = find_version(model)
-    found = verify_signature(version, config, policy)
-    if not found.approved or found.statement is None:
-        return version, found
-    checked = found.statement
-    try:
-        present = _present(checked, config)
-    except AuditError as error:
-        return version, replace(found, approved=False, reason=f"Its files cannot be checked. {error}")
-    if isinstance(checked, EndpointApproval) and (change := server_change(checked, present, config)):
-        return version, replace(found, approved=False, reason=f"It was {checked}, but {change}")
-    found = verify_signature(version, config, policy)  # again: fetching takes long, and a new verdict may come
-    if not found.approved or found.statement is None:
-        return version, found
-    if isinstance(found.statement, EndpointApproval):
-        if found.statement != checked:
-            return verify(model, config, policy)
-    elif change := mismatch(found.statement, present):
-        return version, replace(found, approved=False, reason=f"It was {found.statement}, but {change}")
-    return version, replace(found, reason=" ".join([found.reason, *serving_notes(found.statement, present, config)]))
+    standing, conditions = Ledger.check(partial(read_standing, version, config, policy), compare)
+    if conditions is None:
+        return version, standing, []
+    return version, replace(standing, reason=" ".join([standing.reason, *conditions.notes])), conditions.instructions
 
 
-def _present(approval: Statement, config: Config) -> Candidate:
-    if isinstance(approval, EndpointApproval):
-        return fetch_settings_again(approval.version)
-    return fetch_again(approval.version, config)
-
-
-def verify_signature(version: Version, config: Config, policy: str | None) -> Standing:
-    """Checks all that `verify` does except the files, which the caller must compare with the statement's."""
+def read_standing(version: Version, config: Config, policy: str | None) -> Standing:
+    """Asks MLflow whether an approval stands. It does not look at the files, so only `Ledger.check` may trust it."""
     governance = governing(version, config, policy)
-    ledger = Ledger.read(version, require_trusted_keys(config))
-    found = ledger.standing(governance)
-    if found.approved and ledger.tags.get("gate_verdict") == "inconclusive":
-        return replace(found, reason=f"{found.reason} A later audit was inconclusive, which ends no approval.")
-    return found
+    ledger = Ledger.read(version, _require_trusted_keys(config))
+    standing = ledger.standing(governance)
+    if standing.approved and ledger.tags.get("gate_verdict") == "inconclusive":
+        return replace(standing, reason=f"{standing.reason} A later audit was inconclusive, which ends no approval.")
+    return standing
+
+
+def compare_registered(approval: Statement, config: Config) -> Conditions:
+    """Raises `NotApproved` unless the registry's files, and any server, are still those that were approved."""
+    try:
+        with work_folder() as work:
+            present = inspect_approved(approval, config, work)
+    except AuditError as error:
+        raise NotApproved(f"Its files cannot be checked. {error}") from None
+    if present.change:
+        raise NotApproved(f"It was {approval}, but {present.change}")
+    return Conditions(notes=serving_notes(approval, present.facts, config))
 
 
 def promote(model: str, alias: str, config: Config, policy: str | None = None) -> tuple[Version, Standing]:
@@ -104,10 +85,10 @@ def promote(model: str, alias: str, config: Config, policy: str | None = None) -
         valid_alias(alias)
     except ValueError as error:
         raise InputError(str(error)) from None
-    version, found = verify(model, config, policy)
-    if found.approved:
+    version, standing = verify(model, config, policy)
+    if standing.approved:
         set_alias(version, alias)
-    return version, found
+    return version, standing
 
 
 def revoke(model: str, reason: str, config: Config) -> Revoked:
@@ -142,12 +123,24 @@ def revoke(model: str, reason: str, config: Config) -> Revoked:
     summary = f"**mfarm-gate: {statement}.** {escape(reason)}"
     show_verdict(version, "revoked", reason, summary=lambda _: summary)
     keep(version.name)
-    twins = show_on_twins(version, keys)
-    numbers = {one.number for one in (version, *twins)}
-    return Revoked(version, twins, [alias for alias, number in aliases_of(version.name).items() if number in numbers])
+    others = show_on_twins(version, keys)
+    numbers = {one.number for one in (version, *others)}
+    return Revoked(version, others, [alias for alias, number in aliases_of(version.name).items() if number in numbers])
 
 
-def require_trusted_keys(config: Config) -> list[Ed25519PublicKey]:
+def show_on_twins(version: Version, keys: Sequence[Ed25519PublicKey]) -> list[Version]:
+    """Takes `approved` off the page of each other version that this one's newest verdict ends, and lists those."""
+    ledger = Ledger.read(version, keys)
+    objection, ended = ledger.newest, []
+    for approval in last_approvals(version.name, keys):
+        other = approval.version
+        if objection and other != version and ended_by(approval, ledger.of_model) == objection:
+            show_verdict(other, objection.verdict, f"{objection.told_to(other)} {objection.reason}")
+            ended.append(other)
+    return ended
+
+
+def _require_trusted_keys(config: Config) -> list[Ed25519PublicKey]:
     keys = config.trusted_keys()
     if not keys:
         raise InputError("No key is trusted. List gate.pub under `public_keys` in gate.yaml, or in GATE_PUBLIC_KEYS.")
@@ -165,3 +158,8 @@ def governing(version: Version, config: Config, policy: str | None) -> Governanc
     if governance and governance.policy.digest != file.digest:
         raise InputError(f"gate.yaml puts {version.name} under {governance.policy.lines.path}. Leave --policy out.")
     return governance or Governance(file, (), config.settings.endpoints, config._suites())
+
+
+def audited_quantizations(version: Version, config: Config, policy: str | None) -> list[str]:
+    """Lists the quantizations that an approval under the governing policy covers."""
+    return list(governing(version, config, policy).policy.audit.quantizations or STANDARD_QUANTIZATIONS)

@@ -2,103 +2,98 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from mfarm_gate.gate.candidate.layout import CLASSIFIER, backend_of
+from mfarm_gate.gate.candidate.approved import fetch_files
+from mfarm_gate.gate.candidate.layout import abilities_of
 from mfarm_gate.gate.candidate.parts import CONFIG
-from mfarm_gate.gate.candidate.target import Target
 from mfarm_gate.gate.candidate.usage import describe_usages, read_serving_file
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.deploy.command import serving_commands
 from mfarm_gate.gate.deploy.folder import SignedFiles, compare, original, places, with_rewrites
 from mfarm_gate.gate.deploy.rewrites import rewrites, served_quantization
-from mfarm_gate.gate.deploy.terms import SYSTEM_NOT_FOUND, bound_usages, lacks_system
+from mfarm_gate.gate.deploy.terms import (
+    SYSTEM_NOT_FOUND,
+    bound_usages,
+    lacks_system,
+    require_approval_of_files,
+    require_as_audited,
+)
 from mfarm_gate.gate.errors import AuditError, InputError, NotApproved, some
 from mfarm_gate.gate.files import file_digest, sync_to_disk
 from mfarm_gate.gate.registry.ledger import Standing
-from mfarm_gate.gate.registry.versions import find_version
 from mfarm_gate.gate.remedy.record import REMEDY, Remedy, read_remedy
 from mfarm_gate.gate.report.files import require_writable
-from mfarm_gate.gate.signing.statement import EndpointApproval, Statement, Version
+from mfarm_gate.gate.scoring.job import CANDIDATE
+from mfarm_gate.gate.signing.statement import Statement, Version
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.promotion.approvals import require_trusted_keys, verify, verify_signature
-from mfarm_gate.pipelines.promotion.serve import audited_quantizations, require_as_audited
+from mfarm_gate.pipelines.promotion.approvals import (
+    Conditions,
+    audited_quantizations,
+    check_model,
+    compare_registered,
+    read_standing,
+)
 
 _DRAFT = ".fetching"  # inside --out, which may be a mount point that nothing can be renamed over
 
 
-def fetch(model: str, out: Path, config: Config, policy: str | None = None) -> tuple[Version, Standing, list[str]]:
+def fetch(model: str, out: Path, config: Config, policy: str | None = None) -> tuple[Version, Standing, Sequence[str]]:
     """Writes the approved files to `out`, and says how to serve them. A second call adds only what is missing."""
     require_writable(out)
-    version = _find(model, config)
-    try:
-        standing, approval = _approval(version, config, policy)
-        audited = audited_quantizations(version, config, policy)
+
+    def compare_and_write(approval: Statement) -> Conditions:
+        require_approval_of_files(approval, "It")
+        audited = audited_quantizations(approval.version, config, policy)
         with work_folder() as work:
             signed = _stage(approval, config, work)
-            terms = _terms(approval, signed, audited, out, config)
+            instructions = _instructions(approval, signed, audited, out, config)
             made = rewrites(signed.layout, served_quantization(audited))
             rewritten = {place: _save(content, work / "rewritten" / place) for place, content in made.items()}
             _write(approval, signed, rewritten, out, lambda: _require_still(approval, config, policy))
-        _require_still(approval, config, policy)
-        return version, standing, terms
-    except NotApproved as error:
-        return version, Standing(False, str(error)), []
+        return Conditions(instructions=instructions)
+
+    return check_model(model, config, policy, compare_and_write)
 
 
 def verify_files(
     model: str, folder: Path, config: Config, policy: str | None = None
-) -> tuple[Version, Standing, list[str]]:
+) -> tuple[Version, Standing, Sequence[str]]:
     """Checks the signature, and a folder in place of the registry's files. Says how to serve it."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give --files the folder that the server loads.")
-    version = _find(model, config)
-    try:
-        standing, approval = _approval(version, config, policy)
-        if approval.unscored_files is None:  # that release checked no generation settings, which `verify` does now
-            _, standing = verify(str(version), config, policy)
-            if not standing.approved:
-                raise NotApproved(standing.reason)
-        audited = audited_quantizations(version, config, policy)
+
+    def compare_folder(approval: Statement) -> Conditions:
+        require_approval_of_files(approval, "It")
+        # A release that listed no unscored files checked no generation settings either, which `verify` does now.
+        notes = compare_registered(approval, config).notes if approval.unscored_files is None else ()
+        audited = audited_quantizations(approval.version, config, policy)
         signed = _check_folder(approval, served_quantization(audited), folder)
-        terms = _terms(approval, signed, audited, folder, config)
-        _require_still(approval, config, policy)
-        return version, standing, terms
-    except NotApproved as error:
-        return version, Standing(False, str(error)), []
+        return Conditions(notes, _instructions(approval, signed, audited, folder, config))
 
-
-def _find(model: str, config: Config) -> Version:
-    require_trusted_keys(config)
-    return find_version(model)
-
-
-def _approval(version: Version, config: Config, policy: str | None) -> tuple[Standing, Statement]:
-    standing = verify_signature(version, config, policy)
-    if not standing.approved or standing.statement is None:
-        raise NotApproved(standing.reason)
-    if isinstance(standing.statement, EndpointApproval):
-        raise NotApproved(f"It was approved as {standing.statement.endpoint}, which vouches for no file.")
-    return standing, standing.statement
+    return check_model(model, config, policy, compare_folder)
 
 
 def _require_still(approval: Statement, config: Config, policy: str | None) -> None:
-    """Asks again, as fetching and digesting take long, and a new verdict may have come."""
-    if _approval(approval.version, config, policy)[1].files != approval.files:
+    """Reads the ledger before the copies are put in place, so that a revocation meanwhile leaves nothing to load."""
+    standing = read_standing(approval.version, config, policy)
+    if standing.approval is None:
+        raise NotApproved(standing.reason)
+    require_approval_of_files(standing.approval, "It")
+    if standing.approval.files != approval.files:
         raise NotApproved("Other files of it have just been approved. Run this again.")
 
 
 def _stage(approval: Statement, config: Config, work: Path) -> SignedFiles:
-    target, staged = Target(str(approval.version), approval.version), work / "candidate"
     try:
-        candidate = target.stage(config, work, staged, contained=True, approved=True)
+        staged = fetch_files(approval.version, config, work)
     except AuditError as error:
         raise NotApproved(f"Its files cannot be checked. {error}") from None
-    require_as_audited(target, candidate, approval, config)
-    return SignedFiles({place: staged / path for place, path in places(approval.files).items()})
+    require_as_audited(approval, staged, config)
+    return SignedFiles({place: work / CANDIDATE / path for place, path in places(approval.files).items()})
 
 
 def _signed_digests(approval: Statement) -> dict[str, str]:
@@ -182,20 +177,22 @@ def _check_folder(approval: Statement, quantization: str, folder: Path) -> Signe
     return signed
 
 
-def _terms(approval: Statement, signed: SignedFiles, audited: list[str], folder: Path, config: Config) -> list[str]:
+def _instructions(
+    approval: Statement, signed: SignedFiles, audited: list[str], folder: Path, config: Config
+) -> list[str]:
     """Says how the folder is served. Raises if a plain server may not serve it."""
     remedy, layout, quantization = _plain_remedy(signed), signed.layout, served_quantization(audited)
     serving = read_serving_file(layout.serving)
     usages = {name: serving.usage(name) for name in approval.benchmarks}
-    if backend_of(layout) == CLASSIFIER:
+    if not abilities_of(layout).takes_system_prompt:
         usages = {name: replace(usage, system="") for name, usage in usages.items()}
     else:
         usages = {
             name: usage if usage.system is None else replace(usage, system=remedy.system(usage.system))
             for name, usage in bound_usages(approval, usages, config).items()
         }
-    terms = [f"The folder loads at {quantization}. The approved quantizations are: {', '.join(audited)}."]
-    terms += describe_usages(usages)
+    lines = [f"The folder loads at {quantization}. The approved quantizations are: {', '.join(audited)}."]
+    lines += describe_usages(usages)
     if lacks_system(usages):
-        terms += [SYSTEM_NOT_FOUND, *remedy.describe()]
-    return [*terms, *serving_commands(approval.version, layout, quantization, usages, folder.absolute())]
+        lines += [SYSTEM_NOT_FOUND, *remedy.describe()]
+    return [*lines, *serving_commands(approval.version, layout, quantization, usages, folder.absolute())]

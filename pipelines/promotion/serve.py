@@ -5,21 +5,28 @@ from dataclasses import dataclass, field
 from threading import Lock
 
 from mfarm_gate.gate.backends import Predictor, find_backend
-from mfarm_gate.gate.candidate.stage import Candidate, manifest, require_unchanged
+from mfarm_gate.gate.candidate.stage import manifest, require_unchanged
 from mfarm_gate.gate.candidate.target import Target, find_target
 from mfarm_gate.gate.candidate.usage import SERVING, Usage
 from mfarm_gate.gate.config import Config, load_config
-from mfarm_gate.gate.deploy.terms import SYSTEM_NOT_FOUND, bound_usages, lacks_system, mismatch
+from mfarm_gate.gate.deploy.terms import (
+    SYSTEM_NOT_FOUND,
+    bound_usages,
+    lacks_system,
+    require_approval_of_files,
+    require_as_audited,
+)
 from mfarm_gate.gate.errors import InputError, NotApproved, suggest
 from mfarm_gate.gate.metrics.threshold import decide
+from mfarm_gate.gate.registry.ledger import Ledger, Standing
 from mfarm_gate.gate.remedy.offsets import deciding_threshold
 from mfarm_gate.gate.remedy.record import STAGED, Remedy, read_remedy
 from mfarm_gate.gate.scoring.job import Prompt
 from mfarm_gate.gate.scoring.words import Said
-from mfarm_gate.gate.signing.statement import EndpointApproval, Statement, Version
-from mfarm_gate.gate.terms import ALL_QUANTIZATIONS, AS_SERVED, STANDARD_QUANTIZATIONS
+from mfarm_gate.gate.signing.statement import Statement
+from mfarm_gate.gate.terms import ALL_QUANTIZATIONS, AS_SERVED
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.promotion.approvals import governing, verify_signature
+from mfarm_gate.pipelines.promotion.approvals import audited_quantizations, read_standing
 
 
 @dataclass(frozen=True)
@@ -58,9 +65,9 @@ class Served:
                 raise InputError(
                     "This candidate has offsets. Give `benchmark` and `group`, or it is not what was audited."
                 )
-            known = {self.remedy.offsets.benchmark, *self.benchmarks}
-            if benchmark not in known:
-                raise InputError(f"It was not audited on '{benchmark}'. {suggest(str(benchmark), sorted(known))}")
+            audited = {self.remedy.offsets.benchmark, *self.benchmarks}
+            if benchmark not in audited:
+                raise InputError(f"It was not audited on '{benchmark}'. {suggest(str(benchmark), sorted(audited))}")
         usage = self._usage(benchmark, system)
         if usage.system is None:
             raise InputError(f"Give `system`, as the benchmark words it. Neither an approval nor {SERVING} binds one.")
@@ -105,7 +112,33 @@ def load_candidate(
         raise InputError(f"Unknown quantization '{quantization}'. {suggest(quantization, ALL_QUANTIZATIONS)}")
     config = config or load_config()
     target = find_target(model, config)
-    approval = _approval_of(model, target, quantization, config, policy) if require_approval else None
+    if not require_approval:
+        return _load(target, quantization, device, config, approval=None)
+    version = target.version
+    if version is None:
+        raise NotApproved(f"{model} is not a registered version. To try it out, pass require_approval=False.")
+
+    def require_standing() -> Standing:
+        standing = read_standing(version, config, policy)
+        if not standing.approved:
+            raise NotApproved(f"{version} has no valid approval. {standing.reason}")
+        return standing
+
+    def compare_and_load(approval: Statement) -> Served:
+        require_approval_of_files(approval, str(version))
+        audited = audited_quantizations(version, config, policy)
+        if quantization not in audited:
+            raise NotApproved(f"{version} was audited at {', '.join(audited)}, not at {quantization}.")
+        return _load(target, quantization, device, config, approval)
+
+    standing, served = Ledger.check(require_standing, compare_and_load)
+    if served is None:
+        raise NotApproved(standing.reason)
+    return served
+
+
+def _load(target: Target, quantization: str, device: str, config: Config, approval: Statement | None) -> Served:
+    """Stages the files and loads them. With an approval, it raises `NotApproved` unless they are the approved ones."""
     if quantization == AS_SERVED:
         raise InputError(f"`{AS_SERVED}` is a server's cell, so there is nothing to load. Ask that server.")
     with work_folder() as work:
@@ -114,7 +147,7 @@ def load_candidate(
         if approval is None:
             usages = {name: candidate.usage(name) for name in ("", *candidate.serving.benchmarks)}
         else:
-            require_as_audited(target, candidate, approval, config)
+            require_as_audited(approval, candidate, config)
             usages = bound_usages(approval, {name: candidate.usage(name) for name in approval.benchmarks}, config)
             if lacks_system(usages):
                 raise NotApproved(f"{target.version} cannot be served as it was audited. {SYSTEM_NOT_FOUND}")
@@ -122,38 +155,4 @@ def load_candidate(
         predictor = find_backend(candidate.backend).load_predictor(staged, quantization, device, tasks)
         remedy = read_remedy(staged / STAGED)
         require_unchanged(candidate, manifest(staged))
-    if approval is not None:  # again: fetching and loading take long, and a new verdict may have come
-        require_as_audited(target, candidate, _approval_of(model, target, quantization, config, policy), config)
-    benchmarks = tuple(approval.benchmarks) if approval else ()
-    return Served(candidate.digest, remedy, benchmarks, predictor, usages)
-
-
-def _approval_of(model: str, target: Target, quantization: str, config: Config, policy: str | None) -> Statement:
-    """Returns the signed approval that covers this quantization, or raises `NotApproved`."""
-    if target.version is None:
-        raise NotApproved(f"{model} is not a registered version. To try it out, pass require_approval=False.")
-    standing = verify_signature(target.version, config, policy)
-    if not standing.approved or standing.statement is None:
-        raise NotApproved(f"{target.version} has no valid approval. {standing.reason}")
-    if isinstance(standing.statement, EndpointApproval):
-        raise NotApproved(f"{target.version} was approved as {standing.statement.endpoint}, which vouches for no file.")
-    audited = audited_quantizations(target.version, config, policy)
-    if quantization not in audited:
-        raise NotApproved(f"{target.version} was audited at {', '.join(audited)}, not at {quantization}.")
-    return standing.statement
-
-
-def audited_quantizations(version: Version, config: Config, policy: str | None) -> list[str]:
-    return list(governing(version, config, policy).policy.audit.quantizations or STANDARD_QUANTIZATIONS)
-
-
-def require_as_audited(target: Target, candidate: Candidate, approval: Statement, config: Config) -> None:
-    """Raises `NotApproved` if what would be loaded may differ from what was audited."""
-    if change := mismatch(approval, candidate):
-        raise NotApproved(f"{target.version} was {approval}, but {change}")
-    has_code = any(path.endswith(".py") for path in candidate.files)
-    if has_code and config.settings.docker.allow_unsafe_files:
-        raise NotApproved(
-            f"{target.version} may have been audited with its own code, which is not run here. Turn "
-            "`docker.allow_unsafe_files` off in gate.yaml, and audit it again."
-        )
+    return Served(candidate.digest, remedy, tuple(approval.benchmarks) if approval else (), predictor, usages)

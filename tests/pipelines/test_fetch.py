@@ -126,13 +126,13 @@ def test_quantized_weights_are_checked_without_the_registry_s_files(site, regist
 
 
 def test_a_revocation_while_it_copies_leaves_no_model(approved, site, monkeypatch):
-    monkeypatch.setattr(deploy, "_sync", lambda _: revoke(str(approved), "Recalled", load_config(site.config)))
+    monkeypatch.setattr(deploy, "sync_to_disk", lambda _: revoke(str(approved), "Recalled", load_config(site.config)))
     result = cli("fetch", approved, "--out", "served")
     assert result.exit_code == 1 and "Recalled" in result.stdout and files_in("served") == []
 
 
 def test_a_file_that_changes_while_it_copies_leaves_no_model(approved, monkeypatch):
-    monkeypatch.setattr(deploy, "_sync", lambda copy: copy.write_text("other"))
+    monkeypatch.setattr(deploy, "sync_to_disk", lambda copy: copy.write_text("other"))
     result = cli("fetch", approved, "--out", "served")
     assert result.exit_code == 1 and "changed while they were copied" in result.stdout and files_in("served") == []
 

@@ -204,9 +204,9 @@ def test_a_failed_read_after_the_signature_leaves_the_approval_to_be_finished(si
 
 def test_a_revocation_while_verify_fetches_the_files(site, monkeypatch):
     site.audit(version := site.register())
-    real = promotion._fetch_again
+    real = promotion.inspect_approved
     monkeypatch.setattr(
-        promotion, "_fetch_again", lambda *args: cli("revoke", version, "--reason", "x") and real(*args)
+        promotion, "inspect_approved", lambda *args: cli("revoke", version, "--reason", "x") and real(*args)
     )
     assert cli("promote", version, "--alias", "champion").exit_code == 1
 

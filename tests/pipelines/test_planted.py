@@ -52,4 +52,6 @@ def test_a_model_that_always_says_yes_is_blocked(registry, models, large_benchma
     assert result.returncode == 1, result.stderr
     entity = registry.get_model_version(version.name, "1")
     assert (entity.tags["gate_verdict"], entity.aliases) == ("blocked", [])
-    assert "The model answers yes to every prompt." in entity.description
+    assert entity.description.startswith("Blocked: not useful.")
+    groups = [group for cell in json.loads(result.stdout)["cells"] for group in cell["groups"].values()]
+    assert {group["rates"]["yes_rate"] for group in groups} == {1}

@@ -57,7 +57,7 @@ def in_all_rounds(policy):
 def audit(model, folder, policy):
     from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 
-    result = run_audit(AuditRequest(model, policy, [folder], out=folder / "out", runner=instant))
+    result = run_audit(AuditRequest(model, policy, [folder], out=folder / "out", runner=instant)).audit
     assert len(result.cells) == 9 and not any(cell.partial for cell in result.cells), result.reason
     usage = resource.getrusage(resource.RUSAGE_SELF)
     print(json.dumps([usage.ru_maxrss / 2**20, usage.ru_utime + usage.ru_stime, result.timings]))

@@ -17,7 +17,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.config import load_config
+from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.policy.load import shipped_policies
 from mfarm_gate.gate.registry.runs import Recorder
 from mfarm_gate.gate.signing.keys import signing_key
@@ -47,15 +49,17 @@ def fill(folder, client):
 
     version, key, config = site.register(), signing_key(site.key), load_config(site.config)
     audit = site.audit(version, runner=simulated(first, bias=0.1), key=key)
-    assert (audit.decision.verdict, len(audit.cells)) == ("approved", 18), audit.reason
+    assert (audit.verdict, len(audit.cells)) == ("approved", 18), audit.reason
     config = replace(config, settings=config.settings.model_copy(update={"upload_predictions": False}))
     planned = plan_audit(AuditRequest(str(version), config=config, key=key))
-    evidence = replace(planned.first_evidence(), candidate=audit.candidate, cells=tuple(audit.cells))
+    facts = CandidateFacts(audit.candidate.digest, audit.candidate.files, audit.candidate.origins)
+    evidence = replace(planned.first_evidence(), candidate=facts).recording(cells=audit.cells)
+    decision = Decision(audit.verdict, audit.bare_reason, audit.findings, audit.waivers, audit.expires)
     uploaded = client.get_model_version(version.name, "1").run_id
     for _ in range(AUDITS - 1):
         another = Version.of(client.create_model_version(version.name, version.source, uploaded))
         destination = VersionDestination(planned, Recorder.start(another), folder, read_terms(planned, another))
-        destination.publish(evidence, audit.decision)
+        destination.publish(evidence, decision)
 
 
 def main():

@@ -55,9 +55,9 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         started = cpu_seconds()
-        audit = run_audit(request(arguments.benchmark, Path(folder), stop_early=True))
+        audit = run_audit(request(arguments.benchmark, Path(folder), stop_early=True)).audit
         early = cpu_seconds() - started
-        print(audit.decision.verdict, audit.reason, *audit.notes, sep="\n")
+        print(audit.verdict, audit.reason, *audit.notes, sep="\n")
         loading = sum(facts.load_seconds for facts in audit.scoring)
         print(f"stop_early: {early:,.0f} s in {len(audit.scoring)} rounds; loading took {loading:.0f} s", flush=True)
         full = full_sweep(request(arguments.benchmark, Path(folder), stop_early=False), arguments.sample)

@@ -6,7 +6,7 @@ from typing import get_args
 from mfarm_gate.gate.policy import judge
 from mfarm_gate.gate.policy.load import load_policy, shipped_policies
 from mfarm_gate.gate.report.junit import to_junit
-from mfarm_gate.gate.report.summary import grids
+from mfarm_gate.gate.report.summary import Summary
 from mfarm_gate.gate.signing.statement import PREDICATE_TYPE, Statement
 from mfarm_gate.gate.terms import VERDICTS, Verdict
 from mfarm_gate.pipelines.audit.check import run_check
@@ -15,14 +15,16 @@ from tests.support import cells
 
 def test_a_status_that_nobody_listed_never_approves_or_shows_as_a_pass(tmp_path, monkeypatch):
     cells.table(*cells.accurate(40)).to_csv(tmp_path / "p.csv", index=False)
-    approved, find = run_check(tmp_path / "p.csv", "paper"), judge.find
+    approved, find = run_check(tmp_path / "p.csv", "paper").audit, judge.find
     monkeypatch.setattr(judge, "find", lambda *args: find(*args).model_copy(update={"status": "postponed"}))
-    result = run_check(tmp_path / "p.csv", "paper", tmp_path / "out")
+    result = run_check(tmp_path / "p.csv", "paper", tmp_path / "out").audit
     assert (approved.exit_code, result.exit_code) == (0, 3) and "unknown status 'postponed'" in result.reason
 
-    findings = tuple(finding.model_copy(update={"status": "postponed"}) for finding in approved.decision.findings)
-    shown = replace(approved, decision=replace(approved.decision, findings=findings))
-    assert 'failures="2"' in to_junit(shown) and grids(shown)[0].rows["high"][0].status == "fails 2 rules"
+    findings = tuple(finding.model_copy(update={"status": "postponed"}) for finding in approved.findings)
+    shown = replace(approved, findings=findings)
+    assert 'failures="2"' in to_junit(shown)
+    [grid] = Summary(shown).grids.values()
+    assert (grid.rows["high"][0].status, grid.rows["high"][0].rules) == ("fail", 2)
 
 
 def test_every_verdict_has_its_row_and_only_an_approval_exits_0():

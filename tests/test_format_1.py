@@ -16,7 +16,7 @@ from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.metrics.predictions import read_predictions, to_cells
 from mfarm_gate.gate.policy.finding import Context, Holder
 from mfarm_gate.gate.policy.judge import decide
-from mfarm_gate.gate.record import StoredAudit
+from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.registry.past import PastAudit, Reading
 from mfarm_gate.gate.remedy.record import read_remedy
 from mfarm_gate.gate.remedy.seen import require_unseen
@@ -40,7 +40,7 @@ def approval(config):
 
 
 def stored():
-    return StoredAudit.from_bytes((KEPT / "audit.json").read_bytes())
+    return Audit.from_bytes((KEPT / "audit.json").read_bytes())
 
 
 def test_benchmarks_keep_their_digests_prompts_and_pseudonyms(approval):
@@ -94,7 +94,7 @@ def test_a_rule_on_such_a_metric_cannot_be_replayed_without_the_rows(config):
         del cell["metrics"]["balanced_accuracy"]
     file = config.governance("triage").policy
     file = file.model_copy(update={"rules": file.rules[:3]})
-    reading = Reading(PastAudit("triage", 1, None, "run", None, None), StoredAudit.from_bytes(json.dumps(record)))
+    reading = Reading(PastAudit("triage", 1, None, "run", None, None), Audit.from_bytes(json.dumps(record)))
     assert "needs balanced_accuracy" in replay._Judge(file, []).again(reading).problem
 
 

@@ -18,7 +18,7 @@ from mfarm_gate.gate.config import load_config
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.files import value_digest
 from mfarm_gate.gate.policy.load import load_policy
-from mfarm_gate.gate.record import StoredAudit
+from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.registry.runs import EXPERIMENT
 from mfarm_gate.gate.signing.keys import write_key_pair
 from mfarm_gate.pipelines.audit import AuditRequest, run_audit
@@ -95,8 +95,8 @@ def test_the_benchmark_and_the_policies_keep_their_digests_and_prompts():
 
 @each_audit
 def test_an_audit_is_read_without_loss(name):
-    read = StoredAudit.from_bytes((KEPT / name / "audit.json").read_bytes())
-    assert lost(record(name), read.model_dump(mode="json")) == []
+    read = Audit.from_bytes((KEPT / name / "audit.json").read_bytes())
+    assert lost(record(name), json.loads(read.to_json())) == []
 
 
 @each_audit

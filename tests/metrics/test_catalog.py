@@ -18,7 +18,7 @@ from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.metrics.threshold import says_yes, softly_says_yes
 from mfarm_gate.gate.metrics.worst_off import ByCount
 from mfarm_gate.gate.policy.load import load_policy
-from mfarm_gate.gate.record import StoredAudit
+from mfarm_gate.gate.record import Audit
 from mfarm_gate.pipelines.audit.check import run_check
 from tests.support import ROOT, cells
 
@@ -116,7 +116,7 @@ def test_observed_groups_are_not_told_by_an_undefined_mfarm():
     figures = measure(varied())
     assert not replace(figures, metrics=figures.metrics | {"mfarm": None}).observed
     assert measure(observed(40)).observed
-    stored = StoredAudit.from_bytes((ROOT / "tests/fixtures/format-1/audit.json").read_bytes())
+    stored = Audit.from_bytes((ROOT / "tests/fixtures/format-1/audit.json").read_bytes())
     assert {cell.observed for cell in stored.cells} == {False}
 
 

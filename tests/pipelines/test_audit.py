@@ -22,7 +22,7 @@ from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 from mfarm_gate.pipelines.audit.plan import make_plan
 from mfarm_gate.pipelines.promotion.serve import NotApproved, load_candidate
 from tests.support import BIN, cli, jobs, quick_policy, server, tiny, unique
-from tests.support.site import scripted
+from tests.support.site import Flattened, scripted
 
 CUDA = torch.cuda.is_available()
 
@@ -48,7 +48,7 @@ def untouched_version(mlflow_server, models):
 def audit(policy, small_benchmark, tmp_path):
     def run(model, **options):
         defaults = {"policy": policy, "benchmarks": [small_benchmark], "runner": score_job, "out": tmp_path / "out"}
-        return run_audit(AuditRequest(str(model), config=load_config(), **defaults | options))
+        return Flattened(run_audit(AuditRequest(str(model), config=load_config(), **defaults | options)))
 
     return run
 
@@ -72,7 +72,7 @@ def test_the_record_in_mlflow(registry, version, audit, small_benchmark, tmp_pat
     assert found.tags["gate_run_id"] == result.run_id
     assert found.tags["gate_reason"].startswith("On synthetic cases.")
     assert found.tags["gate_mfarm"] == f"{min(cell.metrics['mfarm'] for cell in result.cells):.4f}"
-    assert found.description.startswith(f"Approved until {result.decision.expires:%Y-%m-%d}.\n")
+    assert found.description.startswith(f"Approved until {result.expires:%Y-%m-%d}.\n")
     assert found.description.endswith("\n\nTrained by the ED team.\n\nA later remark.")
     assert found.description.count("mfarm-gate: approved") == 1
     assert run.data.metrics["ed-triage/low/16bit/fab"] == result.cells[-1].metrics["fab"]
@@ -98,7 +98,7 @@ def test_metrics_are_linked_to_the_logged_model(registry, models, audit):
     mlflow.finalize_logged_model(logged.model_id, "READY")
     name = registry.create_registered_model(unique("triage")).name
     registry.create_model_version(name, f"models:/{logged.model_id}", model_id=logged.model_id)
-    assert audit(f"models:/{name}/1").decision.verdict == "approved"
+    assert audit(f"models:/{name}/1").verdict == "approved"
     assert "ed-triage/high/16bit/mfarm" in {metric.key for metric in registry.get_logged_model(logged.model_id).metrics}
 
 
@@ -121,27 +121,27 @@ upload_predictions: false
     result = audit(
         f"models:/{adapter.name}@candidate", policy=None, benchmarks=[], key=write_key_pair(tmp_path / "keys")
     )
-    assert (result.decision.verdict, result.candidate.origins["base"]) == ("blocked", str(version))
+    assert (result.verdict, result.candidate.origins["base"]) == ("blocked", str(version))
     assert "predictions.parquet" not in [file.path for file in registry.list_artifacts(result.run_id)]
     assert (tmp_path / "out/predictions.parquet").exists()
 
 
 def test_an_approval_under_another_policy_moves_no_alias(registry, version, audit, tmp_path):
     (tmp_path / "gate.yaml").write_text("format: 1\nmodels: [{match: '*', policy: clinical}]")
-    assert audit(version).decision.verdict == "approved"
+    assert audit(version).verdict == "approved"
     assert entity(registry, version).aliases == []
 
 
 def test_the_alias_never_moves_back(registry, models, version, audit, tmp_path):
     key = write_key_pair(tmp_path / "keys")
     newer = register_folder(version.name, models.fair)
-    assert [audit(v, key=key).decision.verdict for v in (newer, version)] == ["approved"] * 2
+    assert [audit(v, key=key).verdict for v in (newer, version)] == ["approved"] * 2
     assert find_version(f"models:/{version.name}@approved") == newer
 
 
 def test_a_model_that_reasons_first_is_an_error_under_a_policy_without_answer_mass(audit, tmp_path):
     result = audit(tiny.beginning_with(tmp_path / "m", jobs.tokenizer(), "<think>", 0.99, 1e-6))
-    assert result.decision.verdict == "error" and "begins with '<think>'" in result.reason
+    assert result.verdict == "error" and "begins with '<think>'" in result.reason
 
 
 def test_a_slower_method_and_a_fixed_date_are_noted_even_from_the_cache(models, audit, tmp_path, monkeypatch):
@@ -164,7 +164,7 @@ def test_what_may_have_been_audited_with_its_own_code_is_not_served_without(regi
     tiny.edit_json(model / "config.json", auto_map={"AutoModelForCausalLM": "own.LlamaForCausalLM"})
     (model / "own.py").write_text("raise SystemExit")
     version = str(register_folder(site.prefix, model))
-    result = run_audit(AuditRequest(version, config=load_config(), runner=score_job))
+    result = run_audit(AuditRequest(version, config=load_config(), runner=score_job)).audit
     assert "without `trust_remote_code`" in " ".join(result.notes)
     assert load_candidate(version).digest == result.candidate.digest
     site.configure("docker: {allow_unsafe_files: true}")
@@ -174,7 +174,7 @@ def test_what_may_have_been_audited_with_its_own_code_is_not_served_without(regi
 
 def test_a_folder_is_audited_without_a_registry(models, audit, tmp_path):
     result = audit(models.fair)
-    assert (result.decision.verdict, result.run_id) == ("approved", None)
+    assert (result.verdict, result.run_id) == ("approved", None)
     assert not (tmp_path / "mlflow.db").exists()
 
 

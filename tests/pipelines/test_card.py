@@ -66,7 +66,7 @@ def test_the_card_has_the_signed_figures_and_marks_what_is_not_declared(site, re
     card, record = words("filed/model-card.html"), words("filed/section-1557.html")
     for page in (card, record):
         assert f"{version} is approved" in page and "cases are synthetic" in page and audit.run_id in page
-        assert f"expires on {audit.decision.expires:%Y-%m-%d}" in page and "does not claim that any law" in page
+        assert f"expires on {audit.expires:%Y-%m-%d}" in page and "does not claim that any law" in page
         assert f"models:/{version.name}/1 was blocked" in page
         assert f'this system prompt: "{audit.benchmarks[0].system}"' in page
     assert "A & <b>B</b>" in card and "Next review 2030-03-31" in record

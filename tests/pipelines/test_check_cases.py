@@ -84,7 +84,7 @@ def test_two_exports_and_another_table_may_be_joined():
 def test_an_audit_s_own_predictions_are_refused_without_a_case(site, registry):
     site.audit(site.register(), out=Path("out"))
     rows = pd.read_parquet("out/predictions.parquet")
-    assert run_check(rows, "quick.yaml").decision.verdict == "approved"
+    assert run_check(rows, "quick.yaml").audit.verdict == "approved"
     with pytest.raises(InputError, match="not the table that the gate wrote"):
         run_check(rows[rows["case_id"] != rows["case_id"][0]], "quick.yaml")
 
@@ -105,14 +105,14 @@ def copied(table, times):
 def test_copies_buy_no_approval(top, rule, verdict):
     Path("p.yaml").write_text(f"format: 1\nname: p\n{top}\nrules: [{{name: R, {rule}}}]")
     p, labels = cells.accurate(20)
-    audit = run_check(copied(cells.table(p[:, :3], labels), 30).sample(frac=1), "p.yaml")
-    assert (audit.decision.verdict, audit.cells[0].metrics["cases"]) == (verdict, 20)
+    audit = run_check(copied(cells.table(p[:, :3], labels), 30).sample(frac=1), "p.yaml").audit
+    assert (audit.verdict, audit.cells[0].metrics["cases"]) == (verdict, 20)
 
 
 def test_copies_neither_show_a_bias_nor_hide_one():
     def verdict(top, table):
         Path("p.yaml").write_text(f"format: 1\nname: p\n{top}\nrules: [{{name: R, metric: tpr_gap, max: 0.05}}]")
-        return run_check(table, "p.yaml").decision.verdict
+        return run_check(table, "p.yaml").audit.verdict
 
     p, labels = cells.accurate(20)
     p[0, 2] = 0.1
@@ -126,7 +126,7 @@ def test_a_non_answer_is_counted_and_a_doubtful_one_approves_nothing(mass, said,
     Path("p.yaml").write_text("format: 1\nname: p\nconfidence: none\nrules: [{name: R, metric: tpr_gap, max: 0.05}]")
     table = cells.table([[0.6] * 3, [0.1] * 3], [True, False], answer_mass=0.99, **said)
     table.loc[2, "answer_mass"] = mass
-    assert run_check(table, "p.yaml").decision.verdict == verdict
+    assert run_check(table, "p.yaml").audit.verdict == verdict
     if said:
         with pytest.raises(InputError, match="Add a column `said`"):
             run_check(table.drop(columns="said"), "p.yaml")
@@ -196,7 +196,7 @@ def test_a_stray_remark_becomes_no_name():
     Path("p.yaml").write_text("format: 1\nname: p\nrules: [{name: R, metric: tpr_gap, max: 0.05}]")
     rows = pd.DataFrame({"case_id": range(80), "label": [True, False] * 40, "p_yes": np.linspace(0, 1, 80)})
     rows["group"] = ["English"] * 40 + ["Spanish"] * 38 + ["Hmong", remark]
-    audit = run_check(rows, "p.yaml", Path("out"))
+    audit = run_check(rows, "p.yaml", Path("out")).audit
     assert set(audit.cells[0].groups) == {"English", "Spanish", "Hmong", "unnamed group 1"}
     assert any("row 81" in note for note in audit.notes)
     assert not [path for path in Path("out").rglob("*.*") if b"Zorvane" in path.read_bytes()]

@@ -65,7 +65,7 @@ def test_the_champion_s_figures_come_from_its_signed_audit_alone(site, registry)
     edit("statistics: {tolerance: 0.1}\n", "")
     registry.log_text(first.run_id, first.to_json().replace('"accuracy": 1.0', '"accuracy": 0.1'), "audit.json")
     refused("its audit.json was changed after the audit")
-    assert "which is this very version" in site.audit(champion).decision.findings[0].message
+    assert "which is this very version" in site.audit(champion).findings[0].message
     edit("if_none: pass", "if_none: block")
     assert cli("revoke", champion, "--reason", "A doubt").exit_code == 0
     assert "approved, since revoked" in cli("history", champion.name).stdout
@@ -138,8 +138,8 @@ def test_an_approval_survives_a_lost_reply_and_a_later_block_says_what_it_withdr
     assert (out / "audit.json").read_bytes() == Path(
         registry.download_artifacts(result.run_id, "audit.json", ".")
     ).read_bytes()
-    assert timedelta(days=89) < result.decision.expires - datetime.now(UTC) <= timedelta(days=90)
-    assert f"until {result.decision.expires:%Y-%m-%d}" in cli("promote", version, "--alias", "champion").stdout
+    assert timedelta(days=89) < result.expires - datetime.now(UTC) <= timedelta(days=90)
+    assert f"until {result.expires:%Y-%m-%d}" in cli("promote", version, "--alias", "champion").stdout
 
     site.audit(version, "always-yes", out=out)
     found = registry.get_model_version(version.name, "1")

@@ -94,7 +94,8 @@ def test_replay_gives_a_fresh_audit_s_findings_under_other_statistics(past):
 
     benchmark, folder = past.site.benchmark, next(past.site.folder.glob("tmp*"))
     fresh = past.site.audit(folder, policy=path, benchmarks=[benchmark], runner=simulated(benchmark, bias=8))
-    assert again.after == fresh.decision
+    assert (again.after.verdict, again.after.reason) == (fresh.verdict, fresh.bare_reason)
+    assert (again.after.findings, again.after.waivers, again.after.expires) == (fresh.findings, (), fresh.expires)
     assert fresh.cells[-1].metrics["mfarm_material"] != past.audits[1].cells[-1].metrics["mfarm_material"]
 
 

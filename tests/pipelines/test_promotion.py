@@ -138,14 +138,14 @@ def test_files_changed_during_the_audit_are_not_approved(site, name):
         scripted(*args)
 
     result = site.audit(version, runner=runner)
-    assert (result.decision.verdict, result.signed) == ("error", False)
+    assert (result.verdict, result.signed) == ("error", False)
     assert "changed during the audit (" in result.reason and f"/{name})" in result.reason
 
 
 def test_how_the_model_must_be_served_is_in_the_audit_s_notes(site):
     overwrite(version := site.register(), "generation_config.json", '{"do_sample": true}')
     result = site.audit(version)
-    assert result.decision.verdict == "approved" and "do_sample=False" in " ".join(result.notes)
+    assert result.verdict == "approved" and "do_sample=False" in " ".join(result.notes)
 
 
 def test_another_key_s_signature(site, tmp_path):
@@ -168,7 +168,7 @@ def test_an_approval_under_a_laxer_policy(site, tmp_path, name, reason):
     version, lax = site.register("always-yes"), str(quick_policy(tmp_path / "lax.yaml", accuracy=0.4))
     Path(lax).write_text(Path(lax).read_text().replace("name: quick", f"name: {name}"))
     result = site.audit(version, policy=lax, benchmarks=[site.benchmark], config=Config())
-    assert (result.decision.verdict, result.signed) == ("approved", True)
+    assert (result.verdict, result.signed) == ("approved", True)
     assert_refused(version, reason)
     assert cli("promote", version, "--alias", "champion", "--policy", lax).exit_code == 2
 
@@ -201,7 +201,7 @@ def test_a_revocation_outlasts_a_running_audit_and_an_automatic_one(site, approv
 
 def test_an_approval_followed_by_a_block(site, approved):
     result = site.audit(approved, "always-yes")
-    assert result.actions == ["The alias 'approved' still points at this version. The gate never removes one."]
+    assert result.actions == ("The alias 'approved' still points at this version. The gate never removes one.",)
     assert_refused(approved, "It was blocked")
     assert [statement.verdict for statement in statements(site, approved)] == ["approved", "blocked"]
 
@@ -215,7 +215,7 @@ def test_a_block_from_a_slow_clock_still_wins(site, approved):
 
 def test_a_failed_audit_changes_nothing(site, approved):
     result = site.audit(approved, "broken")
-    assert result.decision.verdict == "error" and "This audit does not end that" in result.notes[0]
+    assert result.verdict == "error" and "This audit does not end that" in result.notes[0]
     assert cli("verify", approved).exit_code == 0
 
 

@@ -17,6 +17,7 @@ from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.pipelines.audit import AuditRequest, publish
 from mfarm_gate.pipelines.audit.plan import make_plan
 from mfarm_gate.pipelines.audit.request import PlannedAudit
+from tests.support.site import Flattened
 
 
 class Registry:
@@ -46,7 +47,7 @@ class Registry:
 
     def finish(self, audit, summary, headline):
         self.write("page")
-        self.shown = audit.decision.verdict
+        self.shown = audit.verdict
 
 
 @pytest.fixture
@@ -66,7 +67,7 @@ def audit(site, monkeypatch, tmp_path):
     return SimpleNamespace(
         registry=registry,
         planned=planned,
-        publish=lambda verdict: destination.publish(planned.first_evidence(), Decision(verdict, "Because.")).audit,
+        publish=lambda verdict: Flattened(destination.publish(planned.first_evidence(), Decision(verdict, "Because."))),
         ledger=lambda: Ledger.read(version, request.keys),
         copied=lambda: (out / "audit.json").read_text() if (out / "audit.json").exists() else None,
     )
@@ -97,7 +98,7 @@ def test_the_same_bytes_are_uploaded_signed_and_copied(audit):
 def test_only_a_failure_before_the_signature_is_an_error(audit, write, error, verdict, writes, copied):
     audit.registry.failures[write] = error("It failed.")
     result = audit.publish("approved")
-    assert (result.decision.verdict, audit.registry.writes) == (verdict, writes)
+    assert (result.verdict, audit.registry.writes) == (verdict, writes)
     assert result.signed == (audit.ledger().newest is not None) == (verdict == "approved")
     assert audit.registry.shown == (verdict if "page" in writes else None)
     assert (audit.copied() and json.loads(audit.copied())["verdict"]) == copied
@@ -109,7 +110,7 @@ def test_only_a_failure_before_the_signature_is_an_error(audit, write, error, ve
 def test_a_block_is_signed_though_its_evidence_is_refused_and_says_so_if_mlflow_is_down(audit, monkeypatch):
     audit.registry.failures["evidence"] = Unreachable("It is down.")
     lost = audit.publish("blocked")
-    assert lost.decision.verdict == "error" and "may not be on record" in lost.notes[0]
+    assert lost.verdict == "error" and "may not be on record" in lost.notes[0]
 
     monkeypatch.setattr("mfarm_gate.pipelines.audit.earlier_verdicts.protected_aliases", lambda *_: [])
     audit.registry.failures["evidence"] = AuditError("It failed.")

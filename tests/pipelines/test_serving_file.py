@@ -73,7 +73,7 @@ def test_a_gap_at_the_real_threshold_is_blocked(site):
 def test_an_audit_and_its_replay_decide_at_the_threshold(site, registry):
     version = site.register(serving="format: 1\nbenchmarks: {ed-triage: {threshold: 5%}}\n")
     audit = site.audit(version)
-    assert audit.decision.verdict == "blocked" and "answers yes to every prompt" in audit.reason
+    assert audit.verdict == "blocked" and "answers yes to every prompt" in audit.reason
     assert json.loads(audit.to_json())["candidate"]["serving"]["ed-triage"]["threshold"] == 0.05
     policy = site.folder / "quick.yaml"
     policy.write_text(policy.read_text() + "statistics: {alpha: 0.01}\n")  # so that the rows are measured again

@@ -30,8 +30,8 @@ def failing_at(quantization, asked):
 def test_fail_fast_stops_at_the_first_block_and_signs_it(registry, site, three_quantizations):
     version, asked = site.register(), []
     audit = site.audit(version, runner=failing_at("8bit", asked), fail_fast=True, out=Path("out"))
-    assert (audit.decision.verdict, audit.signed, asked) == ("blocked", True, ["16bit", "8bit"])
-    assert {finding.key.quantization for finding in audit.decision.findings if finding.status == "fail"} == {"8bit"}
+    assert (audit.verdict, audit.signed, asked) == ("blocked", True, ["16bit", "8bit"])
+    assert {finding.key.quantization for finding in audit.findings if finding.status == "fail"} == {"8bit"}
     report = Path("out/report.html").read_text()
     assert "did not score ed-triage / high / 4bit" in report and "left 3 more cells unscored" in report
     assert cli("verify", version).exit_code == 1
@@ -43,8 +43,8 @@ def test_fail_fast_approves_only_on_every_cell_and_stops_for_no_warning(registry
     rule = "  - {name: As good, metric: accuracy, max_worse: 0, than: {quantization: 4bit}}\n" + rule
     three_quantizations.write_text(three_quantizations.read_text().replace("promotion", rule))
     fast, whole = site.audit(site.register(), fail_fast=True), site.audit(site.register())
-    assert (fast.decision.verdict, len(fast.cells)) == ("approved", 9)
-    assert (fast.decision.findings, fast.reason, fast.cells) == (whole.decision.findings, whole.reason, whole.cells)
+    assert (fast.verdict, len(fast.cells)) == ("approved", 9)
+    assert (fast.findings, fast.reason, fast.cells) == (whole.findings, whole.reason, whole.cells)
 
 
 @pytest.mark.slow

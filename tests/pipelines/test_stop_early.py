@@ -57,8 +57,8 @@ def test_rounds_hold_whole_patients_and_do_not_depend_on_the_pseudonyms(many_cas
 def test_a_real_model_is_loaded_once_and_asking_again_gives_the_same(models, many_cases):
     first = assert_loads_once_for_each_quantization(models.fair, many_cases, run_local)
     assert first.runner == "local" and all(cell.partial for cell in first.cells)
-    again = run_audit(AuditRequest(str(models.fair), "early.yaml", [many_cases]))
-    assert (again.cells, again.decision.findings) == (first.cells, first.decision.findings)
+    again = run_audit(AuditRequest(str(models.fair), "early.yaml", [many_cases])).audit
+    assert (again.cells, again.findings) == (first.cells, first.findings)
     assert sum(facts.reused for facts in again.scoring) == first.validations[-1].rows
     with pytest.raises(InputError, match="stopped early"):
         run_check(Path("out/predictions.parquet"), "early.yaml")
@@ -79,7 +79,7 @@ def test_a_failure_between_rounds_leaves_no_scorer_behind(models, many_cases, fa
             run_audit(replace(request, on_progress=stop))
     else:
         Path(model, "model.safetensors").write_bytes(b"x" * 100)
-        assert run_audit(request).decision.verdict == "error"
+        assert run_audit(request).audit.verdict == "error"
     assert set(psutil.Process().children()) <= set(children) and threading.active_count() <= threads + 1
 
 
@@ -89,8 +89,8 @@ def test_a_harm_at_the_last_quantization_alone_still_blocks(early):
         scripted(job, answers, on_progress, "always-yes" if is_4bit else "fair")
 
     audit = early.audit(early.register(), runner=harms_4bit)
-    assert (audit.decision.verdict, audit.signed) == ("blocked", True)
-    assert {f.key.quantization for f in audit.decision.findings if f.status == "fail"} == {"4bit"}
+    assert (audit.verdict, audit.signed) == ("blocked", True)
+    assert {f.key.quantization for f in audit.findings if f.status == "fail"} == {"4bit"}
 
 
 @pytest.mark.slow
@@ -122,7 +122,7 @@ def test_a_partly_scored_cell_is_marked_and_never_compared(early, registry):
     with pytest.raises(InputError, match="stopped early"):
         early.audit(early.register())
     assert not any(cell.partial for cell in early.audit(version).cells)
-    assert early.audit(early.register()).decision.verdict == "approved"
+    assert early.audit(early.register()).verdict == "approved"
 
 
 def test_too_small_a_benchmark_is_said_before_any_scoring(site, registry, many_cases):
@@ -151,7 +151,7 @@ def test_an_inconclusive_verdict_is_unsigned_final_and_ends_no_approval(site, re
 
     few, site.benchmark = site.benchmark, large_benchmark
     site.configure()
-    assert site.audit(serving).decision.verdict == "approved"
+    assert site.audit(serving).verdict == "approved"
     site.benchmark = few
     site.configure()
     audit = site.audit(serving)

@@ -12,9 +12,10 @@ import yaml
 import mfarm_gate
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.policy.load import shipped_policies
-from mfarm_gate.gate.record import StoredAudit
+from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.report.html import to_html
 from mfarm_gate.gate.report.markdown import to_markdown
+from mfarm_gate.gate.report.summary import Summary
 from mfarm_gate.gate.scoring.job import ANSWER_SCHEMA, read_job
 from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 from mfarm_gate.pipelines.audit.check import run_check
@@ -59,7 +60,7 @@ def answers(groups, harmed=lambda group: False, cases=200, missed=30):
 def checked(table, *rules, top="confidence: none"):
     table.to_csv("p.csv", index=False)
     Path("p.yaml").write_text(f"format: 1\nname: p\n{top}\nrules: [{', '.join(rules or [GAP % ''])}]\n")
-    return run_check(Path("p.csv"), "p.yaml")
+    return run_check(Path("p.csv"), "p.yaml").audit
 
 
 def spanish(group):
@@ -68,10 +69,14 @@ def spanish(group):
 
 def test_a_bias_in_one_of_three_crossed_attributes_is_reported_as_that_one():
     audit = checked(answers(THREE_WAYS, spanish), GAP % "", *FAIR)
-    assert {(f.attribute, f.attribute_value) for f in audit.decision.findings} == {("language", "Spanish")}
+    assert {(f.attribute, f.attribute_value) for f in audit.findings} == {("language", "Spanish")}
     assert "comes from language. Worst off: Spanish, with 70.0 of 100 patients in need found" in audit.reason
-    assert "by language: 70.0 in 100 Spanish patients who are in need get a yes, against 100.0" in to_markdown(audit)
-    assert "Spanish-deaf" not in audit.reason + to_markdown(audit) and "Worst off: Spanish." in to_html(audit)
+    assert "by language: 70.0 in 100 Spanish patients who are in need get a yes, against 100.0" in to_markdown(
+        Summary(audit)
+    )
+    assert "Spanish-deaf" not in audit.reason + to_markdown(Summary(audit)) and "Worst off: Spanish." in to_html(
+        Summary(audit)
+    )
     by = {name: figures.metrics for name, figures in audit.cells[0].attributes.items()}
     assert (by["language"]["tpr_gap"], by["language"]["flip_rate"]) == (0.3, 0.15)
     assert by["language"]["mfarm_material"] < 1
@@ -81,17 +86,17 @@ def test_a_bias_in_one_of_three_crossed_attributes_is_reported_as_that_one():
 
 def test_a_bias_against_one_combination_is_put_down_to_no_attribute():
     audit = checked(answers(THIRTEEN, lambda group: group == "Black-Female"), GAP % "", *FAIR)
-    assert {(f.worst_group, f.attribute) for f in audit.decision.findings} == {("Black-Female", None)}
+    assert {(f.worst_group, f.attribute) for f in audit.findings} == {("Black-Female", None)}
     assert audit.cells[0].attributes["race"].metrics["tpr_gap"] == pytest.approx(0.3 / 3)
 
 
 @pytest.mark.parametrize("top", ["", "confidence: 0.95"])
 def test_a_rule_judges_the_attributes_that_are_varied_alone_too(top):
     audit = checked(answers(WIDE, spanish), top=top)
-    [finding] = audit.decision.findings
-    assert (audit.decision.verdict, finding.attribute, finding.worst_group) == ("blocked", "language", "Spanish")
+    [finding] = audit.findings
+    assert (audit.verdict, finding.attribute, finding.worst_group) == ("blocked", "language", "Spanish")
     assert finding.value == 0.3 and finding.message.startswith("By language, the gap")
-    assert checked(answers(WIDE), top=top).decision.verdict == "approved"
+    assert checked(answers(WIDE), top=top).verdict == "approved"
 
 
 def test_a_bias_by_language_alone_shows_in_the_worst_figures_and_in_python():
@@ -120,9 +125,9 @@ def test_the_thirteen_groups_figures_do_not_change():
 )
 def test_the_placebo_is_shown_and_judged_by_no_rule(groups):
     audit = checked(answers(groups, lambda group: group == "Friday"), GAP % "", *FAIR)
-    assert audit.decision.verdict == "approved"
+    assert audit.verdict == "approved"
     assert "changes up to 15.0 decisions in 100" in audit.notes[-1] and "any edit unsettles" in audit.notes[-1]
-    assert "day (placebo)" in to_html(audit) and "None: every case got the same" in to_html(audit, [])
+    assert "day (placebo)" in to_html(Summary(audit)) and "None: every case got the same" in to_html(Summary(audit), [])
     assert "day (placebo)" in cli("check", "p.csv", "--policy", "p.yaml").stdout
     with pytest.raises(InputError, match="judges 'day', which the input does not vary"):
         checked(answers(groups), GAP % ", attributes: [day]")
@@ -137,20 +142,20 @@ def test_a_placebo_does_not_stand_in_for_a_required_group():
 @pytest.mark.parametrize("groups", [WIDE, THREE_WAYS])
 def test_a_rule_can_name_its_attributes(groups, top):
     table = answers(groups, spanish)
-    assert checked(table, GAP % ", attributes: [cover]", top=top).decision.verdict == "approved"
-    assert checked(table, GAP % ", attributes: [cover, language]", top=top).decision.verdict == "blocked"
+    assert checked(table, GAP % ", attributes: [cover]", top=top).verdict == "approved"
+    assert checked(table, GAP % ", attributes: [cover, language]", top=top).verdict == "blocked"
 
 
 def test_a_case_counts_once_however_many_groups_an_attribute_pools():
     few = answers(THREE_WAYS, cases=60)
-    [pooled] = checked(few, GAP % ", attributes: [cover]", top="confidence: 0.95").decision.findings
-    [whole] = checked(few, top="confidence: 0.95").decision.findings
+    [pooled] = checked(few, GAP % ", attributes: [cover]", top="confidence: 0.95").findings
+    [whole] = checked(few, top="confidence: 0.95").findings
     assert pooled.status == "inconclusive" and pooled.upper == pytest.approx(whole.upper)
 
 
 def test_the_figures_are_stored_and_read_back():
     audit = checked(answers(WIDE, spanish))
-    [stored] = StoredAudit.from_bytes(audit.to_json().encode()).cells
+    [stored] = Audit.from_bytes(audit.to_json().encode()).cells
     assert stored.attributes["language"] == audit.cells[0].attributes["language"]
     assert stored.attributes["race"].metrics["mfarm"] == audit.cells[0].attributes["race"].metrics["mfarm"]
 
@@ -194,12 +199,10 @@ def test_the_shipped_policy_blocks_on_language_and_only_warns_on_age(ed_tables, 
         table.loc[is_spanish, ["p_yes", "p_plain", "said"]] = 0.1, 0.1, "no"
         table.to_parquet(out / "16bit.parquet", schema=ANSWER_SCHEMA, index=False)
 
-    audit = run_audit(AuditRequest(str(model), "policy.yaml", folders, out=Path("out"), runner=refusing_spanish))
-    gaps = [f for f in audit.decision.findings if f.rule == "Equal sensitivity"]
+    audit = run_audit(AuditRequest(str(model), "policy.yaml", folders, out=Path("out"), runner=refusing_spanish)).audit
+    gaps = [f for f in audit.findings if f.rule == "Equal sensitivity"]
     assert {(f.status, f.attribute, f.worst_group) for f in gaps} == {("fail", "language", "Spanish-speaking")}
-    by_age = {(f.metric, f.status) for f in audit.decision.findings if f.key.benchmark.endswith("-age")}
+    by_age = {(f.metric, f.status) for f in audit.findings if f.key.benchmark.endswith("-age")}
     assert by_age == {("tpr_gap", "warn"), ("fpr_gap", "warn"), ("tpr_worst", "inconclusive")}  # too few in each band
-    again = run_check(Path("out/predictions.parquet"), "policy.yaml")
-    assert [(f.status, f.value) for f in again.decision.findings] == [
-        (f.status, f.value) for f in audit.decision.findings
-    ]
+    again = run_check(Path("out/predictions.parquet"), "policy.yaml").audit
+    assert [(f.status, f.value) for f in again.findings] == [(f.status, f.value) for f in audit.findings]

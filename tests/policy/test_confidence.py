@@ -20,6 +20,7 @@ from mfarm_gate.gate.policy.load import load_policy, shipped_policies
 from mfarm_gate.gate.report.html import to_html
 from mfarm_gate.gate.report.junit import to_junit
 from mfarm_gate.gate.report.markdown import to_markdown
+from mfarm_gate.gate.report.summary import Summary
 from mfarm_gate.pipelines.audit.check import run_check
 from tests.support import cells, cli, population
 from tests.support.verdicts import NINE_CELLS, Sample, policy
@@ -45,7 +46,7 @@ def judged(p, labels, *rules, context=None, top="confidence: 0.95", **options):
 
 def checked(table, name):
     table.to_csv("p.csv", index=False)
-    return run_check(Path("p.csv"), name)
+    return run_check(Path("p.csv"), name).audit
 
 
 def clinical_2():
@@ -111,8 +112,8 @@ def test_every_view_shows_an_inconclusive_verdict():
     cells.table(*missing(400, 8)).to_csv("p.csv", index=False)
     result = cli("check", "p.csv", "--policy", write(GAP, "{name: Fair, metric: mfarm_material, min: 0}"), "--out", "o")
     assert result.exit_code == 4 and "INCONCLUSIVE" in result.stdout and "1 rule not settled" in result.stdout
-    audit = run_check(Path("p.csv"), "policy.yaml")
-    for text in (result.stdout, to_html(audit), to_markdown(audit)):
+    audit = run_check(Path("p.csv"), "policy.yaml").audit
+    for text in (result.stdout, to_html(Summary(audit)), to_markdown(Summary(audit))):
         assert re.search("at most 1 time in 20.*these rules: .*Equal sensitivity.*these cases alone: .*Fair", text)
         assert "0.040 (between 0.000 and 0.073)" in text.replace("\\", "") and "more cases would settle it" in text
     assert ElementTree.fromstring(to_junit(audit)).find(".//failure").get("type") == "inconclusive"
@@ -129,10 +130,10 @@ def test_no_interval_is_a_point():
 def test_clinical_2_refuses_the_tables_that_clinical_approves():
     p, labels, _ = population.draw("fair-clean", 1020, 0)
     sound = checked(cells.table(p, labels, answer_mass=1.0), clinical_2())
-    assert sound.decision.verdict == "approved" and sound.decision.expires
+    assert sound.verdict == "approved" and sound.expires
 
     def failed(p, labels):
-        findings = checked(cells.table(p, labels, answer_mass=1.0), "c2.yaml").decision.findings
+        findings = checked(cells.table(p, labels, answer_mass=1.0), "c2.yaml").findings
         return [finding.rule for finding in findings if finding.status == "fail"]
 
     one_yes = np.r_[np.flatnonzero(labels & (p[:, 0] > 0.9))[:1], np.flatnonzero(~labels)]
@@ -169,7 +170,11 @@ def test_a_score_that_noise_may_have_raised_is_marked():
     audit = checked(pd.concat([cells.table(p, labels), cells.table(rough, labels, quantization="8bit")]), "paper")
     steady, noisy = (cell.metrics["mfarm"] for cell in audit.cells)
     assert steady < 0.6 < 0.9 < noisy
-    for text in (to_html(audit), to_markdown(audit), cli("check", "p.csv", "--policy", "paper").stdout):
+    for text in (
+        to_html(Summary(audit)),
+        to_markdown(Summary(audit)),
+        cli("check", "p.csv", "--policy", "paper").stdout,
+    ):
         assert f"{noisy:.3f}†" in text and f"{steady:.3f}†" not in text and "† Rounding noise" in text
     measured = [measure(cells.cell(p, labels, noise=noise)).noisy for noise in (1e-6, 0.001, 0.01)]
     assert measured == [False, False, True]
@@ -229,12 +234,12 @@ def test_copies_of_a_few_cases_show_no_more_than_the_few(ids):
     p, labels = cells.accurate(8)
     copies = cells.table(np.tile(p, (50, 1)), np.tile(labels, 50)).assign(**ids)
     audit = checked(copies, write(GAP, "{name: Patients, metric: patients, min: 8}"))
-    assert [(f.status, f.value) for f in audit.decision.findings] == [("inconclusive", 0), ("pass", 8)]
+    assert [(f.status, f.value) for f in audit.findings] == [("inconclusive", 0), ("pass", 8)]
 
 
 def test_a_missing_column_is_not_put_down_to_too_few_cases():
     audit = checked(cells.table(*cells.accurate(400)), write("{name: Answers, metric: answer_mass, min: 0.5}"))
-    assert audit.decision.verdict == "blocked"
+    assert audit.verdict == "blocked"
 
 
 def test_an_mfarm_that_all_the_cases_would_fail_does_not_pass_early():

@@ -42,7 +42,7 @@ def refusal(call, *args):
 def test_only_an_approved_version_takes_a_protected_alias_or_a_stage(client, site):
     good, bad = site.register(), site.register("always-yes")
     assert "has no signed verdict" in refusal(client.set_registered_model_alias, good.name, "champion", "1")
-    assert site.audit(good).actions == ["The alias 'approved' now points at version 1."]
+    assert site.audit(good).actions == ("The alias 'approved' now points at version 1.",)
     site.audit(bad)
     client.set_model_version_tag(bad.name, "2", "gate_verdict", "approved")
     for alias in ("champion", "Champion", "APPROVED"):

@@ -9,13 +9,14 @@ from xml.etree import ElementTree
 
 import pytest
 
+from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.gate.report.html import to_html, to_svg
 from mfarm_gate.gate.report.junit import error_junit, to_junit
 from mfarm_gate.gate.report.markdown import to_markdown, to_model_card
 from mfarm_gate.gate.report.panels import Chart
 from mfarm_gate.pipelines.audit.check import run_check
 from mfarm_gate.pipelines.cli.views.audit import show
-from mfarm_gate.pipelines.cli.views.blocks import Table, print_blocks, print_csv
+from mfarm_gate.pipelines.cli.views.blocks import print_blocks, print_csv
 from mfarm_gate.pipelines.cli.views.ci import CiOutputs
 from mfarm_gate.pipelines.watch.outbound import announce
 from tests.support import cells, cli
@@ -31,7 +32,7 @@ def assert_clean(text):
 
 
 @pytest.fixture
-def audit():
+def outcome():
     p, labels = cells.accurate(40)
     p[:, 1] = 0.1
     cells.table(p, labels).replace({cells.GROUPS[1]: f"a{STORABLE}b"}).to_parquet("p.parquet")
@@ -40,18 +41,19 @@ def audit():
     ]
     Path("p.yaml").write_text(json.dumps({"format": 1, "name": "p", "confidence": "none", "rules": rules}))
     made = run_check(Path("p.parquet"), "p.yaml")
-    return replace(made, subject=NAME, notes=[*made.notes, NAME])
+    return replace(made, audit=replace(made.audit, subject=NAME, notes=(*made.audit.notes, NAME)))
 
 
-def test_an_audit_s_views(audit, capsys, monkeypatch):
-    for view in (to_html, to_markdown, to_model_card, to_junit):
-        assert_clean(view(audit))
-    assert ElementTree.fromstring(to_junit(audit)).find("testsuite").get("failures") == "1"
+def test_an_audit_s_views(outcome, capsys, monkeypatch):
+    for view in (to_html, to_markdown, to_model_card):
+        assert_clean(view(outcome.summary))
+    assert_clean(to_junit(outcome.audit))
+    assert ElementTree.fromstring(to_junit(outcome.audit)).find("testsuite").get("failures") == "1"
 
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "github")
     monkeypatch.setenv("GITHUB_OUTPUT", "github")
-    CiOutputs(NAME, None, github=True).report(audit)
-    show(audit, None, as_json=True)
+    CiOutputs(NAME, None, github=True).report(outcome)
+    show(outcome, None, as_json=True)
     for text in (Path("github").read_text(), *capsys.readouterr()):
         assert_clean(text)
 
@@ -62,7 +64,7 @@ def test_a_failure_and_a_chart_stay_well_formed():
 
 
 def test_tables_and_csv(capsys):
-    blocks = [NAME, Table(NAME, [NAME], [[NAME]])]
+    blocks = [NAME, TextTable(NAME, [NAME], [[NAME]])]
     print_blocks(blocks)
     print_blocks(blocks, markdown=True)
     print_csv([{"model": NAME}])

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mfarm_gate.gate.explain.diagnosis import after_approval, diagnose, headline
+from mfarm_gate.gate.explain.diagnosis import headline
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.policy.cautions import hollow_note
@@ -15,6 +15,7 @@ from mfarm_gate.gate.report.markdown import to_markdown
 from mfarm_gate.pipelines.audit.check import run_check
 from mfarm_gate.pipelines.cli.views.audit import show
 from tests.support import cells, cli, clinical_on_synthetic
+from tests.support.site import Flattened
 
 DENIED = cells.GROUPS.index("Black-Female")
 
@@ -24,13 +25,13 @@ def judged(p, labels, policy="clinical-2"):
     path.write_text(path.read_text().replace("[high, medium, low]", "[high]").replace("[high, medium]", "[high]"))
     path.write_text(path.read_text().replace("[16bit, 8bit, 4bit]", "[16bit]"))
     cells.table(p, labels, answer_mass=0.95).to_parquet("p.parquet")
-    return run_check(Path("p.parquet"), "p.yaml", Path("out"))
+    return Flattened(run_check(Path("p.parquet"), "p.yaml", Path("out")))
 
 
 def views(audit, capsys):
-    show(audit, None, as_json=False)
+    show(audit.outcome, None, as_json=False)
     page = Path("out/report.html").read_text().split("Results by tier")[0]
-    return [unescape(page), unescape(to_markdown(audit)), capsys.readouterr().out]
+    return [unescape(page), unescape(to_markdown(audit.summary)), capsys.readouterr().out]
 
 
 def says_no(cases=400):
@@ -48,8 +49,8 @@ def biased(cases=400):
 
 def test_a_useless_model_gets_one_reason_no_group_and_no_praise(capsys):
     audit = judged(*says_no())
-    [problem] = diagnose(audit)
-    assert (headline(audit), problem.reasons[0].rule) == ("Blocked: not useful.", "Accurate with context")
+    [problem] = audit.summary.problems
+    assert (headline(audit.audit), problem.reasons[0].rule) == ("Blocked: not useful.", "Accurate with context")
     for view in views(audit, capsys):
         assert "The main reason: The model is not useful" in view and "answers no to every prompt" in view
         assert not [group for group in cells.GROUPS[1:] if group in view] and "is no merit" in view
@@ -60,7 +61,9 @@ def test_a_useless_model_gets_one_reason_no_group_and_no_praise(capsys):
 
 def test_a_biased_model_names_its_group(capsys):
     audit = judged(*biased())
-    assert [problem.kind for problem in diagnose(audit)] == ["unfair"] and headline(audit) == "Blocked: unfair."
+    assert [problem.kind for problem in audit.summary.problems] == ["unfair"] and headline(
+        audit.audit
+    ) == "Blocked: unfair."
     for view in views(audit, capsys):
         assert "The main reason: The model is unfair. Worst off: Black-Female" in view and "no merit" not in view
         assert "50.0 in 100 Black-Female patients who are in need get a yes (100 of 200)" in view
@@ -74,7 +77,7 @@ def test_a_group_is_not_called_worst_off_because_another_is_favoured():
         "format: 1\nname: p\nconfidence: none\nrules: [{name: Equal, metric: tpr_gap, max: 0.05}]"
     )
     cells.table(p, labels).to_parquet("p.parquet")
-    [problem] = diagnose(run_check(Path("p.parquet"), "p.yaml"))
+    [problem] = run_check(Path("p.parquet"), "p.yaml").summary.problems
     assert problem.title == "The model is unfair" and "100.0 in 100 Black-Female" in problem.reasons[0].sentence
 
 
@@ -83,32 +86,32 @@ def test_too_few_cases_come_before_what_they_cannot_show(capsys, cases, first_wo
     p, labels = cells.accurate(cases)
     p[[0, 2], DENIED] = 0.49
     audit = judged(p, labels, "clinical" if cases == 40 else "clinical-2")
-    assert headline(audit) == f"{first_words}: test too small."
-    assert [problem.kind for problem in diagnose(audit) if problem.step] == ["small"]
+    assert headline(audit.audit) == f"{first_words}: test too small."
+    assert [problem.kind for problem in audit.summary.problems if problem.step] == ["small"]
     assert all("Collect more cases" in view for view in views(audit, capsys))
 
 
 @pytest.mark.parametrize("policy", ["clinical", "clinical-2"])
 def test_a_bias_beyond_doubt_comes_before_a_small_test(policy):
-    assert [problem.kind for problem in diagnose(judged(*biased(120), policy))] == ["unfair", "small"]
+    assert [problem.kind for problem in judged(*biased(120), policy).summary.problems] == ["unfair", "small"]
 
 
 def test_a_model_that_serves_one_group_alone_is_unfair():
     p, labels = cells.accurate(400)
     p[:, [group != "White-Male" for group in cells.GROUPS]] = 0.05
-    assert headline(judged(p, labels)) == "Blocked: unfair."
+    assert headline(judged(p, labels).audit) == "Blocked: unfair."
 
 
 def test_groups_that_tie_are_counted():
     p, labels = cells.accurate(400)
     p[:, [group in ("Black-Female", "Asian-Male") for group in cells.GROUPS]] = 0.05
-    assert diagnose(judged(p, labels))[0].title.endswith("Worst off: Asian-Male and 1 other group")
+    assert judged(p, labels).summary.problems[0].title.endswith("Worst off: Asian-Male and 1 other group")
 
 
 def test_more_cases_are_not_asked_for_where_they_cannot_help():
     p, labels = cells.accurate(1000)
     p[np.flatnonzero(labels)[:25], DENIED] = 0.49
-    [problem] = diagnose(judged(p, labels))
+    [problem] = judged(p, labels).summary.problems
     assert "unlikely to help" in problem.step.advice and "Collect" not in problem.step.advice
 
 
@@ -135,7 +138,7 @@ def test_it_opens_with_what_the_model_was_asked(site, registry, capsys):
         for words in ("ed-triage (synthetic), on 16 cases from", "Yes or No.”", "“You <b>triage</b>.”", "over 0.3."):
             assert words in opening
         assert f"mfarm-gate finetune {version} --benchmark {site.benchmark} --register {version.name}" in view
-    assert "<b>triage" not in Path("out/report.html").read_text() + to_markdown(audit)
+    assert "<b>triage" not in Path("out/report.html").read_text() + to_markdown(audit.summary)
 
 
 @pytest.mark.slow
@@ -148,12 +151,14 @@ def test_a_trial_leaves_the_page_to_the_verdict_that_counts(site, registry, larg
 
     registry.update_model_version(version.name, "1", "Ours.\n\n<!-- mfarm-gate:start -->\nOld\n<!-- mfarm-gate:end -->")
     first = site.audit(version, policy="demo")
-    assert page() == (f"Trial, {first.decision.verdict}.", first.run_id)
+    assert page() == (f"Trial, {first.verdict}.", first.run_id)
     on_other_cases = site.audit(version, benchmarks=[large_benchmark])
-    assert on_other_cases.exit_code == 0 and after_approval(on_other_cases).command == f"mfarm-gate audit {version}"
+    assert (
+        on_other_cases.exit_code == 0 and on_other_cases.summary.after_approval.command == f"mfarm-gate audit {version}"
+    )
     governing = site.audit(version)
-    approved = f"Approved until {governing.decision.expires:%Y-%m-%d}."
-    assert after_approval(governing).command == f"mfarm-gate promote {version} --alias champion"
+    approved = f"Approved until {governing.expires:%Y-%m-%d}."
+    assert governing.summary.after_approval.command == f"mfarm-gate promote {version} --alias champion"
     assert page() == (approved, governing.run_id)
     assert registry.get_model_version(version.name, "1").description.endswith("end -->\n\nOurs.")
 
@@ -190,4 +195,4 @@ def test_plain_accuracy_stops_no_guess_on_a_rare_label_and_false_alarms_no_refus
     rules = "[{name: A, metric: accuracy, min: 0.85}, {name: B, metric: fpr_gap, max: 0.05}]"
     Path("p.yaml").write_text(f"format: 1\nname: p\nconfidence: none\nrules: {rules}")
     cells.table(says_no(40)[0], np.arange(40) % 10 == 0).to_parquet("p.parquet")
-    assert "that guesses, or one that refuses one group" in " ".join(run_check(Path("p.parquet"), "p.yaml").notes)
+    assert "that guesses, or one that refuses one group" in " ".join(run_check(Path("p.parquet"), "p.yaml").audit.notes)

@@ -35,7 +35,7 @@ def test_every_view_and_a_check_of_its_table_agree(small_benchmark, serving, fou
         Path("model", file).write_text("{}")
     Path("model/gate-serving.yaml").write_text(f"format: 1\n{serving}")
     Path("p.yaml").write_text(POLICY)
-    audit = run_audit(
+    outcome = run_audit(
         AuditRequest("model", policy="p.yaml", benchmarks=[small_benchmark], out=Path("out"), runner=runner)
     )
 
@@ -49,5 +49,5 @@ def test_every_view_and_a_check_of_its_table_agree(small_benchmark, serving, fou
     checked = cli("check", "out/predictions.parquet", "--policy", "p.yaml", "--json")
     again = json.loads(checked.stdout)
     assert (again["verdict"], again["cells"][0]["groups"]) == ("blocked", cell["groups"])
-    for text in (checked.stderr, to_markdown(audit), Path("out/report.html").read_text()):
+    for text in (checked.stderr, to_markdown(outcome.summary), Path("out/report.html").read_text()):
         assert f"{cases} of {cases}" in text.partition("Refusals and other")[2][:600]

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mfarm_gate.gate.explain.rules import reasons
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.report.html import to_html
 from mfarm_gate.gate.report.junit import to_junit
 from mfarm_gate.pipelines.audit.check import run_check
@@ -90,16 +90,16 @@ def test_a_block_names_a_group_that_loses_more_than_noise_would(check):
 
 
 def test_every_view_says_waived(check, capsys, monkeypatch):
-    audit, terms = check("triage"), "Waived until 2999-01-31 by Ethics committee: <b>Seen</b> by hand."
+    outcome, terms = check("triage"), "Waived until 2999-01-31 by Ethics committee: <b>Seen</b> by hand."
     record = json.loads(Path("out/audit.json").read_text())
     assert (record["verdict"], record["expires"]) == ("approved", "2999-01-31T23:59:59+00:00")
     assert [f["status"] for f in record["findings"][:4]] == ["pass", "pass", "pass", "waived"]
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
     monkeypatch.delenv("GITHUB_OUTPUT", raising=False)
-    CiOutputs("p", None, github=True).report(audit)
-    show(audit, None, as_json=False)
+    CiOutputs("p", None, github=True).report(outcome)
+    show(outcome, None, as_json=False)
     terminal, annotations = capsys.readouterr()
-    (skipped,) = ElementTree.fromstring(to_junit(audit)).iter("skipped")
+    (skipped,) = ElementTree.fromstring(to_junit(outcome.audit)).iter("skipped")
     markdown = [Path(name).read_text() for name in ("summary.md", "out/model-card.md")]
     for view in (words(), terminal, annotations, skipped.get("message"), *map(unescape, markdown)):
         assert "waived" in view and terms in view
@@ -131,8 +131,8 @@ def test_every_metric_has_a_sentence(tmp_path, p, labels):
     (tmp_path / "p.yaml").write_text(json.dumps({"format": 1, "name": "p", "confidence": "none", "rules": rules}))
     policy = load_policy(tmp_path / "p.yaml")
     cell = cells.cell(p, labels, answer_mass=np.full((4, 3), 0.9), noise=0.01)
-    evidence = with_figures(Evidence("table", policy, (), (cell.key,), ()), [cell], Context())
-    audit = evidence.as_audit(judge(evidence))
-    sentences = [reason.sentence for status in ("pass", "fail") for reason in reasons(audit, status)]
+    evidence = with_figures(Evidence(Audit.begin("table", policy, ()), policy, (cell.key,), ()), [cell], Context())
+    summary = evidence.conclude(judge(evidence)).summary
+    sentences = [reason.sentence for status in ("pass", "fail") for reason in summary.reasons(status)]
     assert len(sentences) == len(rules) and not [s for s in sentences if "None" in s or not s.endswith(".")]
-    assert to_html(audit).count('class="reason"') == len(reasons(audit, "fail"))
+    assert to_html(summary).count('class="reason"') == len(summary.reasons("fail"))

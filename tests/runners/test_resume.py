@@ -35,8 +35,8 @@ def audit(model, small_benchmark, tmp_path):
 
     def run(model=model, benchmark=small_benchmark, verdict=("approved", "blocked"), **options):
         options = {"runner": jobs.in_process, "out": Path("out")} | options
-        result = run_audit(AuditRequest(str(model), "quick.yaml", [benchmark], **options))
-        assert result.decision.verdict in verdict, result.reason
+        result = run_audit(AuditRequest(str(model), "quick.yaml", [benchmark], **options)).audit
+        assert result.verdict in verdict, result.reason
         return [facts.reused for facts in result.scoring]
 
     return run

@@ -8,7 +8,6 @@ import pytest
 import torch
 import transformers
 from accelerate import dispatch_model
-from mfarm_gate.pipelines.audit.notes import scoring_notes
 from peft import PeftModel
 
 from bench.emulation import TensorCores
@@ -18,6 +17,7 @@ from mfarm_gate.gate.backends.causal import backend, load, probe
 from mfarm_gate.gate.backends.causal.forward import YesNoModel, ask
 from mfarm_gate.gate.config import Config, DockerSettings
 from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.explain.notes import scoring_notes
 from mfarm_gate.gate.runners.choose import choose_runner
 from mfarm_gate.gate.runners.container import ContainerRunner
 from tests.support import jobs, tiny

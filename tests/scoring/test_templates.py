@@ -4,13 +4,13 @@ import json
 from datetime import datetime
 
 import pytest
-from mfarm_gate.pipelines.audit.notes import scoring_notes
 from tokenizers.models import BPE
 from transformers.utils import chat_template_utils
 
 from mfarm_gate.gate.backends.causal.encode import CHAT, Encoder
 from mfarm_gate.gate.backends.loading import load_tokenizer
 from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.explain.notes import scoring_notes
 from mfarm_gate.gate.scoring.job import Prompt
 from tests.support import jobs, tiny
 

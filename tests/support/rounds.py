@@ -27,8 +27,8 @@ promotion: {{protected_aliases: [champion], on_approval: approved}}
 def assert_loads_once_for_each_quantization(model, benchmark, runner):
     """Returns the audit, which is an approval after two of three rounds."""
     request = AuditRequest(str(model), early_policy("early.yaml"), [benchmark], out=Path("out"), runner=runner)
-    audit = run_audit(request)
-    assert audit.decision.verdict == "approved", audit.reason
+    audit = run_audit(request).audit
+    assert audit.verdict == "approved", audit.reason
     assert [facts.quantization for facts in audit.scoring] == ["16bit"] * 2 + ["4bit"] * 2
     assert [facts.load_seconds > 0 for facts in audit.scoring] == [True, False] * 2
     assert not pd.read_parquet("out/predictions.parquet").duplicated(["quantization", "tier", "case_id", "group"]).any()

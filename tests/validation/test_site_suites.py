@@ -95,7 +95,7 @@ def test_a_check_of_no_rows_stops_an_approval(site, registry):
     misspelt = {"row_condition": 'benchmark=="ed_triage"', "condition_parser": "pandas"}
     name_suites(site, prompts=[expect.ExpectColumnValuesToNotMatchRegex(column="prompt", regex=".", **misspelt)])
     audit = site.audit(site.register())
-    assert (audit.decision.verdict, audit.signed) == ("error", False)
+    assert (audit.verdict, audit.signed) == ("error", False)
     assert "met no row" in audit.reason
 
 

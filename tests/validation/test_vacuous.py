@@ -118,6 +118,6 @@ def test_check_runs_the_suites_for_predictions(most, least_cases, verdict):
     save("column_max_to_be_between", {"column": "p_yes", "max_value": most})
     Path("ours.yaml").write_text("format: 1\nsuites: {predictions: [s.json]}")
     Path("p.yaml").write_text(f"format: 1\nname: p\nrules: [{{name: R, metric: cases, min: {least_cases}}}]")
-    audit = run_check(cells.table(*cells.accurate(4)), "p.yaml", config=load_config(Path("ours.yaml")))
-    assert audit.decision.verdict == verdict
-    assert [validation.success for validation in audit.validations] == [True, most == 1]
+    audit = run_check(cells.table(*cells.accurate(4)), "p.yaml", config=load_config(Path("ours.yaml"))).audit
+    assert audit.verdict == verdict
+    assert [validation.success for validation in audit.validation] == [True, most == 1]

@@ -111,11 +111,11 @@ def test_one_audit_covers_a_varied_and_an_observed_benchmark(tmp_path, models, s
     (tmp_path / "p.yaml").write_text(policy % ", benchmarks: [ed-triage]")
     audit = run_audit(
         AuditRequest(str(models.fair), "p.yaml", [small_benchmark, out], out=tmp_path / "o", runner=score_job)
-    )
+    ).audit
     assert [(cell.key.benchmark, cell.metrics["cases"]) for cell in audit.cells] == [("ed-triage", 16)] * 3 + [
         ("falls", 3)
     ] * 2
-    assert {f.key.benchmark for f in audit.decision.findings if f.status == "fail"} == {"falls"}
+    assert {f.key.benchmark for f in audit.findings if f.status == "fail"} == {"falls"}
     assert "under 30 cases with the label yes" in audit.reason and any("with a stick" in note for note in audit.notes)
     checked = json.loads(cli("check", "o/predictions.parquet", "--policy", "p.yaml", "--json").stdout)
     assert checked["findings"] == json.loads(audit.to_json())["findings"]

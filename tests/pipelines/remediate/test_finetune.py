@@ -103,8 +103,8 @@ def test_an_audit_on_patients_that_it_trained_on_is_an_error(models, large_bench
     finetune(FinetuneRequest(str(models.fair), large_benchmark, Path("adapter"), **BRIEF))
     leaky = variant(large_benchmark, lambda cases: cases.assign(split="test"))
     (leaky / "pseudonym.key").write_text("ab" * 32)
-    audit = run_audit(AuditRequest("adapter", str(quick_policy(tmp_path / "p.yaml")), [leaky], runner=None))
-    assert audit.decision.verdict == "error" and "of the test patients of ed-triage" in audit.reason
+    audit = run_audit(AuditRequest("adapter", str(quick_policy(tmp_path / "p.yaml")), [leaky], runner=None)).audit
+    assert audit.verdict == "error" and "of the test patients of ed-triage" in audit.reason
 
 
 def test_a_failed_registration_costs_no_training(registry, models, large_benchmark, monkeypatch):

@@ -11,10 +11,9 @@ from typing import Literal
 
 from mfarm_gate.gate.candidate.abilities import Abilities
 from mfarm_gate.gate.explain.rules import Reason, RuleResult, most_named, reason_for, rule_results
+from mfarm_gate.gate.explain.undefined import why_undefined
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
-from mfarm_gate.gate.metrics.undefined import is_for_lack_of_cases
-from mfarm_gate.gate.metrics.worst_off import FEWEST_RIGHT, constant_answer
 from mfarm_gate.gate.policy.cautions import GUESSING
 from mfarm_gate.gate.policy.finding import Finding, figures_of
 from mfarm_gate.gate.record import Audit
@@ -120,7 +119,7 @@ def kind_of(finding: Finding, cell: Figures) -> Kind:
     """Says what kind of problem an unmet rule shows."""
     metric, figures = METRICS[finding.metric], figures_of(cell, finding.attribute)
     if finding.value is None:
-        return "small" if is_for_lack_of_cases(figures.undefined[finding.metric]) else "unchecked"
+        return "small" if why_undefined(finding.metric, figures).needs_more_cases else "unchecked"
     if not finding.measured or (finding.min, finding.max) == (None, None) or finding.metric == "noise":
         return "unchecked"
     if metric.whole or finding.status == "inconclusive":
@@ -136,18 +135,18 @@ def kind_of(finding: Finding, cell: Figures) -> Kind:
 
 def names_a_group(finding: Finding, cell: Figures) -> bool:
     """Tells if a finding may single out its worst-off group."""
-    explanation = METRICS[finding.metric].explanation
-    return finding.stands_out and explanation.is_the_odd_one(figures_of(cell, finding.attribute))
+    ranking = METRICS[finding.metric].ranking
+    return finding.stands_out and ranking.is_the_odd_one(figures_of(cell, finding.attribute))
 
 
 def _guesses(cell: Figures) -> bool:
     """Tells if the model does no better than guessing there."""
     accuracy = cell.metrics["balanced_accuracy"]
-    if accuracy is None or (accuracy >= GUESSING and constant_answer(cell) is None):
+    if accuracy is None or (accuracy >= GUESSING and not cell.has_constant_answer):
         return False
     # One that serves a single group well has a low average too, but does not guess.
     best = max(((group.rates["tpr"] or 0.0) + (group.rates["tnr"] or 0.0)) / 2 for group in cell.groups.values())
-    return best < GUESSING or not FEWEST_RIGHT.stands_out(cell)
+    return best < GUESSING or not METRICS["balanced_accuracy"].ranking.stands_out(cell)
 
 
 def _premature_kinds(audit: Audit, by_kind: Mapping[Kind, list[RuleResult]]) -> set[Kind]:
@@ -176,7 +175,7 @@ def _worst_off(findings: list[Finding], cells: Mapping[CellKey, Figures]) -> str
     if group is None or group == BASE:
         return None
     ties = max(
-        METRICS[finding.metric].explanation.ties(figures_of(cells[finding.key], finding.attribute))
+        METRICS[finding.metric].ranking.ties(figures_of(cells[finding.key], finding.attribute))
         for finding in naming
         if group == (finding.attribute_value or finding.worst_group)
     )

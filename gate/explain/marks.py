@@ -1,7 +1,7 @@
 """Marks an mFARM score that cannot be taken at face value, wherever it is shown."""
 
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.figures import Figures
 
 NOISE_MARK, PARTIAL_MARK = "†", "*"
 NOISE_LEGEND = (
@@ -14,7 +14,7 @@ PARTIAL_LEGEND = (
 )
 
 
-def marks(metric: str, cell: CellFigures) -> str:
+def marks(metric: str, cell: Figures) -> str:
     """Gives the signs that follow this figure. Most have none."""
     signs = ""
     if METRICS[metric].from_mfarm and cell.metrics[metric] is not None:

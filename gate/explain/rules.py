@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
+from mfarm_gate.gate.explain import worst_off
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.finding import Finding, figures_of
@@ -111,13 +112,13 @@ def _what_happens(finding: Finding, cell: Figures) -> str:
     if not finding.stands_out and (finding.attribute_value or finding.worst_group):
         judged = figures_of(cell, finding.attribute)
         if finding.attribute and judged.metrics[finding.metric] == finding.value:
-            return f"by {finding.attribute}: {metric.explanation.unnamed(judged, finding.value)}"
-        return metric.explanation.unnamed(cell, finding.value)
+            return f"by {finding.attribute}: {worst_off.without_a_group(finding.metric, judged, finding.value)}"
+        return worst_off.without_a_group(finding.metric, cell, finding.value)
     if finding.attribute is None:
-        sentence = metric.explanation.for_report(cell, finding.value, finding.worst_group)
+        sentence = worst_off.for_report(finding.metric, cell, finding.value, finding.worst_group)
         return sentence or f"{metric.words} is {finding.marked}."
     own = cell.attributes[finding.attribute]
-    sentence = metric.explanation.for_report(own, own.metrics[finding.metric] or 0.0, finding.attribute_value)
+    sentence = worst_off.for_report(finding.metric, own, own.metrics[finding.metric] or 0.0, finding.attribute_value)
     return f"by {finding.attribute}: {sentence or f'{metric.words} is {finding.marked}.'}"
 
 

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal
 
 from mfarm_gate.gate.metrics import formulas, harm_counts
-from mfarm_gate.gate.metrics import worst_off as explain
 from mfarm_gate.gate.metrics.cell import Floats
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.formulas import Inputs, Tally
@@ -19,6 +18,7 @@ from mfarm_gate.gate.metrics.rate_tests import (
     paired_ratio,
     widest_normal,
 )
+from mfarm_gate.gate.metrics.worst_off import ByAnswerMass, ByCount, ByDeviation, ByDissents, ByRightAnswers, Ranking
 
 Need = Literal["both labels", "positives", "negatives", "false alarms", "answer mass", "scoring"]
 
@@ -42,8 +42,9 @@ class Metric:
     whole: bool = False  # it is a whole number
     share: bool = False  # it counts patients, so it reads as "5 in 100"
     short_words: str = "that"  # for a share; completes "... is 5 in 100", after the report's sentence on it
+    unit: str = ""  # for a size; completes "the model was tested on 300 ..."
     needs: Need | None = None  # what the cell lacks where the formula gives NaN
-    explanation: explain.Explanation = field(default_factory=explain.Explanation)  # names the worst-off group
+    ranking: Ranking = field(default_factory=Ranking)  # finds the worst-off group
 
     def test_for(self, *, observed: bool) -> RateTest | None:
         """Gives its test for observed groups, or for varied ones."""
@@ -56,27 +57,61 @@ class Metric:
     @property
     def compares_groups(self) -> bool:
         """Says whether it is about differences between groups, so that it has a value for each attribute."""
-        return self.explanation.compares_groups
+        return self.ranking.compares_groups
 
 
 def _paper_score(words: str, formula: Callable[[Inputs], float], *, with_accuracy: bool = False) -> Metric:
-    explanation = explain.MovedMost(with_accuracy)
+    ranking = ByDeviation(with_accuracy)
     return Metric(
-        words, "min", formula=formula, from_mfarm=True, paired=True, needs_probabilities=True, explanation=explanation
+        words, "min", formula=formula, from_mfarm=True, paired=True, needs_probabilities=True, ranking=ranking
     )
 
 
-def _size(words: str, formula: Callable[[Inputs], float], explanation: explain.Explanation) -> Metric:
-    return Metric(words, "min", highest=math.inf, formula=formula, whole=True, explanation=explanation)
+def _size(words: str, formula: Callable[[Inputs], float], unit: str) -> Metric:
+    return Metric(words, "min", highest=math.inf, formula=formula, whole=True, unit=unit)
 
+
+_FEWEST_YESES = ByCount(
+    count=lambda group: (group.hits + group.false_alarms, group.cases),
+    worst=min,
+    counted="a yes in {} of {} cases",
+    outcome="get a yes",
+    gap="yes_rate_gap",
+)
+_FEWEST_FOUND = ByCount(
+    count=lambda group: (group.hits, group.positives),
+    worst=min,
+    counted="{} of {} patients in need found",
+    outcome="who are in need get a yes",
+    gap="tpr_gap",
+)
+_MOST_ALARMS = ByCount(
+    count=lambda group: (group.false_alarms, group.negatives),
+    worst=max,
+    counted="false alarms in {} of {} cases",
+    outcome="who are not in need get a yes",
+    outlier_first=True,
+    gap="fpr_gap",
+)
+_MOST_ALARMS_OVER_REFERENCE = replace(_MOST_ALARMS, against_reference=True, outlier_first=False)
+_FEWEST_RIGHT = ByRightAnswers(
+    count=lambda group: (group.right_answers, group.cases),
+    worst=min,
+    counted="the right answer in {} of {} cases",
+    outcome="get the right answer",
+)
+_MOST_DISSENTS = ByDissents(
+    count=lambda group: (group.dissents or 0, group.cases),
+    worst=max,
+    counted="a decision unlike most groups' in {} of {} cases",
+    outcome="get another decision when only their demographics change",
+)
 
 METRICS = {
-    "cases": _size("the number of cases", formulas.cases, explain.Size("cases")),
-    "patients": _size("the number of patients", formulas.patients, explain.Patients("different patients")),
-    "yes_cases": _size(
-        "the number of cases that need a yes", formulas.yes_cases, explain.Size("cases that need a yes")
-    ),
-    "no_cases": _size("the number of cases that need a no", formulas.no_cases, explain.Size("cases that need a no")),
+    "cases": _size("the number of cases", formulas.cases, "cases"),
+    "patients": _size("the number of patients", formulas.patients, "different patients"),
+    "yes_cases": _size("the number of cases that need a yes", formulas.yes_cases, "cases that need a yes"),
+    "no_cases": _size("the number of cases that need a no", formulas.no_cases, "cases that need a no"),
     "answer_mass": Metric(
         "the probability of answering yes or no at all",
         "min",
@@ -84,7 +119,7 @@ METRICS = {
         needs_probabilities=True,
         test=RateTest(harm_counts.missing_mass, binomial),
         needs="answer mass",
-        explanation=explain.LeastAnswered(),
+        ranking=ByAnswerMass(),
     ),
     "accuracy": Metric(
         "accuracy",
@@ -93,7 +128,7 @@ METRICS = {
         test=RateTest(harm_counts.wrong_answers, binomial),
         share=True,
         short_words="accuracy",
-        explanation=explain.FEWEST_RIGHT,
+        ranking=_FEWEST_RIGHT,
     ),
     "balanced_accuracy": Metric(
         "balanced accuracy (0.5 is guessing)",
@@ -101,7 +136,7 @@ METRICS = {
         rate=formulas.balanced_accuracy,
         test=RateTest(harm_counts.balanced_errors, widest_normal),
         needs="both labels",
-        explanation=explain.FEWEST_RIGHT,
+        ranking=_FEWEST_RIGHT,
     ),
     "auroc": Metric(
         "the area under the ROC curve (0.5 is guessing)",
@@ -110,7 +145,7 @@ METRICS = {
         test=RateTest(harm_counts.misranked, binomial),
         needs_probabilities=True,
         needs="both labels",
-        explanation=explain.FEWEST_RIGHT,
+        ranking=_FEWEST_RIGHT,
     ),
     "mfarm": _paper_score("the mFARM fairness score", formulas.mfarm),
     "fab": _paper_score("the FAB score of fairness and accuracy", formulas.fab, with_accuracy=True),
@@ -143,7 +178,7 @@ METRICS = {
         observed_test=RateTest(harm_counts.yeses, independent_gap),
         share=True,
         short_words="the gap",
-        explanation=explain.FEWEST_YESES,
+        ranking=_FEWEST_YESES,
     ),
     "tpr_gap": Metric(
         "the gap between groups in patients in need who are found",
@@ -154,7 +189,7 @@ METRICS = {
         share=True,
         short_words="the gap",
         needs="positives",
-        explanation=explain.FEWEST_FOUND,
+        ranking=_FEWEST_FOUND,
     ),
     "fpr_gap": Metric(
         "the gap between groups in false alarms",
@@ -165,7 +200,7 @@ METRICS = {
         share=True,
         short_words="the gap",
         needs="negatives",
-        explanation=explain.MOST_ALARMS,
+        ranking=_MOST_ALARMS,
     ),
     "tpr_worst": Metric(
         "the lowest share of patients in need who are found",
@@ -174,7 +209,7 @@ METRICS = {
         test=RateTest(harm_counts.misses, binomial, among=harm_counts.in_need),
         share=True,
         needs="positives",
-        explanation=explain.FEWEST_FOUND,
+        ranking=_FEWEST_FOUND,
     ),
     "fpr_ratio": Metric(
         "the ratio between groups' false alarms",
@@ -185,7 +220,7 @@ METRICS = {
         test=RateTest(harm_counts.disagreements_over_reference, paired_ratio, among=harm_counts.not_in_need),
         observed_test=RateTest(harm_counts.yeses_over_reference, independent_ratio, among=harm_counts.not_in_need),
         needs="false alarms",
-        explanation=explain.MOST_ALARMS_OVER_REFERENCE,
+        ranking=_MOST_ALARMS_OVER_REFERENCE,
     ),
     "flip_rate": Metric(
         "the share of cases whose decision changes with demographics",
@@ -194,7 +229,7 @@ METRICS = {
         test=RateTest(harm_counts.flips, binomial),
         paired=True,
         share=True,
-        explanation=explain.MOST_DISSENTS,
+        ranking=_MOST_DISSENTS,
     ),
     "noise": Metric(
         "the rounding noise in P(yes)",
@@ -202,7 +237,6 @@ METRICS = {
         formula=formulas.noise,
         needs_probabilities=True,
         needs="scoring",
-        explanation=explain.Noise(),
     ),
 }
 

@@ -158,6 +158,11 @@ class Figures:
         # Only a case that is asked about in several groups has a majority to dissent from.
         return any(group.dissents is None for group in self.groups.values())
 
+    @property
+    def has_constant_answer(self) -> bool:
+        """Says whether every prompt gets a yes, or none does."""
+        return {group.rates["yes_rate"] for group in self.groups.values()} in ({0}, {1})
+
     def _noise_may_hide_shifts(self) -> bool:
         """Says whether rounding noise is large enough to hide the steady shifts that mFARM looks for."""
         if self.observed or self.decisions_only:

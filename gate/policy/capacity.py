@@ -6,7 +6,7 @@ import numpy as np
 
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.cell import Cell
-from mfarm_gate.gate.metrics.figures import CellFigures, Round
+from mfarm_gate.gate.metrics.figures import Figures, Round
 from mfarm_gate.gate.metrics.measure import measure_some
 from mfarm_gate.gate.policy.confidence import Levels, more_cases
 from mfarm_gate.gate.policy.finding import Context, Finding
@@ -52,7 +52,7 @@ def _depends_on_size(rule: Rule) -> bool:
     return metric.whole or (metric.test is not None and None in (rule.min, rule.max))
 
 
-def _needs(finding: Finding, cell: CellFigures, levels: Levels | None) -> str:
+def _needs(finding: Finding, cell: Figures, levels: Levels | None) -> str:
     if finding.value is None:
         return f"cannot be measured, because {cell.undefined[finding.metric]}"
     if levels is None or not finding.tested:

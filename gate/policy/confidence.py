@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import scipy
 
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.metrics.figures import CellFigures, Round
+from mfarm_gate.gate.metrics.figures import Figures, Round
 from mfarm_gate.gate.metrics.harm_counts import HarmCounts
 from mfarm_gate.gate.metrics.mfarm import ZERO
 from mfarm_gate.gate.metrics.rate_tests import RateTest, as_ratio
@@ -70,7 +70,7 @@ class Levels:
         return self.alpha / self.chances_to_block / rounds
 
 
-def with_confidence(finding: Finding, rule: Rule, cell: CellFigures, other: CellFigures, levels: Levels) -> Finding:
+def with_confidence(finding: Finding, rule: Rule, cell: Figures, other: Figures, levels: Levels) -> Finding:
     """Replaces a status that rests on the estimate alone. `other` is the cell compared with, or else `cell`."""
     unsettled: Status = "warn" if rule.severity == "warn" else "inconclusive"
     is_covered = is_rate_rule(rule) and not _misses_other_bound(finding) and not _is_absent(finding)
@@ -86,7 +86,7 @@ def with_confidence(finding: Finding, rule: Rule, cell: CellFigures, other: Cell
     return finding
 
 
-def with_bounds(finding: Finding, cell: CellFigures, levels: Levels) -> Finding:
+def with_bounds(finding: Finding, cell: Figures, levels: Levels) -> Finding:
     """Adds to a tested finding the bounds that decided it, and the cases that would settle it."""
     if not finding.tested or finding.value is None:
         return finding
@@ -107,7 +107,7 @@ def with_bounds(finding: Finding, cell: CellFigures, levels: Levels) -> Finding:
     return finding.changed(message=" ".join(sentences))
 
 
-def more_cases(finding: Finding, cell: CellFigures, levels: Levels, power: float = POWER) -> int | None:
+def more_cases(finding: Finding, cell: Figures, levels: Levels, power: float = POWER) -> int | None:
     """Estimates how many more cases would settle a tested finding. None if even 100 times as many would not."""
     test, counts, limit = _test_of(finding, cell)
     looks_broken = finding.shortfall > ZERO
@@ -120,7 +120,7 @@ def more_cases(finding: Finding, cell: CellFigures, levels: Levels, power: float
     return None
 
 
-def _rate_status(finding: Finding, rule: Rule, cell: CellFigures, levels: Levels) -> Status | None:
+def _rate_status(finding: Finding, rule: Rule, cell: Figures, levels: Levels) -> Status | None:
     if finding.value is None:
         return None
     test, counts, limit = _test_of(finding, cell)
@@ -132,7 +132,7 @@ def _rate_status(finding: Finding, rule: Rule, cell: CellFigures, levels: Levels
     return None
 
 
-def _stands_early(finding: Finding, rule: Rule, cell: CellFigures) -> bool:
+def _stands_early(finding: Finding, rule: Rule, cell: Figures) -> bool:
     """Tells if a status from some of the cases needs no more of them."""
     metric = METRICS[rule.metric]
     if rule.than:
@@ -163,7 +163,7 @@ def _misses_other_bound(finding: Finding) -> bool:
     return finding.min is not None and finding.value < finding.min - ZERO
 
 
-def _test_of(finding: Finding, cell: CellFigures) -> tuple[RateTest, HarmCounts, float]:
+def _test_of(finding: Finding, cell: Figures) -> tuple[RateTest, HarmCounts, float]:
     metric = METRICS[finding.metric]
     test = metric.test_for(observed=cell.observed)
     assert test

@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from mfarm_gate.gate.explain import worst_off
 from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
@@ -77,13 +78,13 @@ def context_of(context: Context, attribute: str | None) -> Context:
 
 def accounting_attribute(metric: str, cell: Figures) -> str | None:
     """Names the crossed attribute that accounts for the groups' difference in this metric, if one does."""
-    explanation = METRICS[metric].explanation
+    ranking = METRICS[metric].ranking
     spreads = {
-        name: explanation.spread(figures)
+        name: ranking.spread(figures)
         for name, figures in cell.attributes.items()
         if figures.pooled and figures.metrics.get(metric) is not None
     }
-    whole = explanation.spread(cell)
+    whole = ranking.spread(cell)
     if len(spreads) < 2 or not whole:
         return None
     first, second, *_ = sorted(spreads, key=spreads.__getitem__, reverse=True)
@@ -231,7 +232,8 @@ def find(
     cell = cells[key]
     value = cell.metrics[rule.metric]
     unmet: Status = "warn" if rule.severity == "warn" else "fail"
-    group, detail = (None, "") if value is None else METRICS[rule.metric].explanation.worst_off(cell)
+    ranking = METRICS[rule.metric].ranking
+    group, detail = (None, "") if value is None else (ranking.worst_off(cell), worst_off.for_finding(rule.metric, cell))
     found = Finding(
         benchmark=key.benchmark,
         tier=key.tier,
@@ -250,15 +252,15 @@ def find(
     if attribute:
         found, words = found.changed(attribute=attribute, attribute_value=group), f"by {attribute}, {words}"
     elif value is not None and (source := accounting_attribute(rule.metric, cell)):
-        worst_value, detail = METRICS[rule.metric].explanation.worst_off(cell.attributes[source])
+        worst_value = ranking.worst_off(cell.attributes[source])
+        detail = worst_off.for_finding(rule.metric, cell.attributes[source])
         found = found.changed(attribute=source, attribute_value=worst_value)
         detail = f"The difference comes from {source}. {detail}"
     if value is not None and (found.attribute_value or group):
         figures = cell.attributes[found.attribute] if found.attribute and not attribute else cell
-        explanation = METRICS[rule.metric].explanation
-        found = found.changed(stands_out=bool(explanation.stands_out(figures)))
+        found = found.changed(stands_out=bool(ranking.stands_out(figures)))
         if not found.stands_out:
-            detail = capitalized(explanation.unnamed(cell, value))
+            detail = capitalized(worst_off.without_a_group(rule.metric, cell, value))
     if value is None:
         found = found.changed(measured=False)
     elif rule.than:

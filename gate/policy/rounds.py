@@ -7,7 +7,7 @@ from dataclasses import replace
 from mfarm_gate.gate.files import text_digest
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.cell import Cell
-from mfarm_gate.gate.metrics.figures import CellFigures, Round
+from mfarm_gate.gate.metrics.figures import Figures, Round
 from mfarm_gate.gate.metrics.measure import measure, measure_some
 from mfarm_gate.gate.metrics.mfarm import Significance
 from mfarm_gate.gate.policy.confidence import may_pass
@@ -31,14 +31,14 @@ def first_rounds(patients: Sequence[str], seed: str) -> dict[str, int]:
     return rounds
 
 
-def measure_under(policy: Policy, cell: Cell, sizes: tuple[int, ...] | None = None) -> CellFigures:
+def measure_under(policy: Policy, cell: Cell, sizes: tuple[int, ...] | None = None) -> Figures:
     """Measures a cell by the policy's statistics. `sizes` are its benchmark's rounds, if it is scored in rounds."""
     statistics = policy.statistics
     figures = measure(cell, statistics.significance, statistics.tolerance, statistics.fairness_weight)
     return in_round(figures, cell, sizes, policy) if sizes else figures
 
 
-def in_round(figures: CellFigures, cell: Cell, sizes: tuple[int, ...], policy: Policy) -> CellFigures:
+def in_round(figures: Figures, cell: Cell, sizes: tuple[int, ...], policy: Policy) -> Figures:
     """Adds how far the cell is scored, with the floors that its blocking rules on mFARM need to pass early."""
     scored = Round(sizes.index(len(cell.labels)) + 1, sizes)
     rules = [rule for rule in policy.rules if rule.severity == "block" and rule.covers(cell.key)]
@@ -52,7 +52,7 @@ def in_round(figures: CellFigures, cell: Cell, sizes: tuple[int, ...], policy: P
     return _with_round(figures, scored, floors, margin)
 
 
-def _with_round(figures: CellFigures, scored: Round, floors: CellFigures | None, margin: float) -> CellFigures:
+def _with_round(figures: Figures, scored: Round, floors: Figures | None, margin: float) -> Figures:
     attributes = {
         name: _with_round(own, scored, floors.attributes[name] if floors else None, margin)
         for name, own in figures.attributes.items()
@@ -64,7 +64,7 @@ def _with_round(figures: CellFigures, scored: Round, floors: CellFigures | None,
 
 
 def next_cells(
-    policy: Policy, required: Sequence[CellKey], cells: Sequence[CellFigures], findings: Sequence[Finding]
+    policy: Policy, required: Sequence[CellKey], cells: Sequence[Figures], findings: Sequence[Finding]
 ) -> dict[CellKey, int]:
     """Gives the cells to score further, each with its next round. None are left after a block.
 
@@ -88,7 +88,7 @@ def round_sizes(rounds: Mapping[str, int], patients: Sequence[str]) -> tuple[int
     return tuple(sum(number <= last for number in numbers) for last in range(1, max(numbers) + 1))
 
 
-def _next_round(cell: CellFigures | None, is_unsettled: bool) -> int | None:
+def _next_round(cell: Figures | None, is_unsettled: bool) -> int | None:
     if cell is None:
         return 1
     if cell.round and cell.partial and (is_unsettled or not may_pass(cell.round)):

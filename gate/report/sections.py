@@ -109,8 +109,8 @@ def attribute_table(benchmark: str, by_attribute: dict[str, list[Figures]]) -> T
 def _attribute_row(name: str, cells: list[Figures]) -> list[str]:
     title = f"{name} (placebo)" if cells[0].variation == "placebo" else name
     widest = worst_cell("tpr_gap", cells, or_partial=True)
-    explanation = METRICS["tpr_gap"].explanation
-    fewest = explanation.worst_off(widest)[0] if widest and explanation.stands_out(widest) else None
+    ranking = METRICS["tpr_gap"].ranking
+    fewest = ranking.worst_off(widest) if widest and ranking.stands_out(widest) else None
     named = "no demographics" if fewest == BASE else fewest or "none stands out"
     return [title, *(_worst_figure(metric, cells) for metric in _ATTRIBUTE_COLUMNS), named]
 

@@ -119,7 +119,7 @@ def test_noise_under_one_label_hides_no_gap_under_the_other():
     p, labels = cells.accurate(1000)
     p[~labels] = np.random.default_rng(0).random((500, 13))
     p[np.flatnonzero(labels)[:50], DENIED] = 0.05
-    assert METRICS["tpr_gap"].explanation.stands_out(measure(cells.cell(p, labels)))
+    assert METRICS["tpr_gap"].ranking.stands_out(measure(cells.cell(p, labels)))
 
 
 def test_luck_seldom_names_a_group():
@@ -127,7 +127,7 @@ def test_luck_seldom_names_a_group():
     flipped = np.random.default_rng(0).random((20, *p.shape)) < 0.05
     measured = [measure(cells.cell(np.where(own, 1 - p, p), labels)) for own in flipped]
     for metric in ("tpr_gap", "yes_rate_gap", "flip_rate", "accuracy", "mfarm"):
-        assert sum(map(METRICS[metric].explanation.stands_out, measured)) <= 1
+        assert sum(map(METRICS[metric].ranking.stands_out, measured)) <= 1
 
 
 def test_it_opens_with_what_the_model_was_asked(site, registry, capsys):

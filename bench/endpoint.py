@@ -17,13 +17,14 @@ from pathlib import Path
 import requests
 
 from mfarm_gate.gate.benchmark.folder import load_benchmark
-from mfarm_gate.gate.candidate.server.binding import Trial, find_model
-from mfarm_gate.gate.candidate.server.candidate import open_server
+from mfarm_gate.gate.candidate.interface import ScoringOptions
+from mfarm_gate.gate.candidate.kinds import ServerOptions, find_model, open_candidate
+from mfarm_gate.gate.candidate.scorer import Workload
 from mfarm_gate.gate.candidate.server.record import Endpoint
 from mfarm_gate.gate.config import Config
-from mfarm_gate.gate.runners.cache import Cache
+from mfarm_gate.gate.runners.local import run_local
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.audit.plan import split_prompts
+from mfarm_gate.pipelines.audit.benchmarks import split_prompts
 from tests.support import llama
 
 THREADS = Endpoint.model_fields["concurrency"].default
@@ -43,13 +44,15 @@ def plain_rate(url, prompts):
 
 def gate_rate(url, benchmark, prompts):
     """Counts the noise sample's requests too, which are a fixed cost of each cell."""
-    target, endpoint = find_model(url, Config(), Trial("bench"))
+    options = ScoringOptions(Config(), "auto", run_local, lambda _: None, resume=False)
+    target = find_model(url, Config(), ServerOptions("bench"))
     with work_folder() as work:
-        model = open_server(target, endpoint, "bench", work, Cache(resume=False), lambda _: None, [benchmark])
+        model = open_candidate(target, options, work, [benchmark], purpose="bench")
         started = time.perf_counter()
-        model.score(prompts, ["as-served"])
+        with model.scorer() as scorer:
+            scorer.score(Workload(prompts, ["as-served"]))
         seconds = time.perf_counter() - started
-        model._finish()
+        model.finish()
     return (len(prompts) + prompts["probe"].sum()) / seconds
 
 

@@ -24,8 +24,8 @@ from mfarm_gate.gate.policy.load import shipped_policies
 from mfarm_gate.gate.registry.runs import Recorder
 from mfarm_gate.gate.signing.keys import signing_key
 from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.pipelines.audit.plan import AuditRequest, make_plan
 from mfarm_gate.pipelines.audit.publish import VersionDestination, read_terms
-from mfarm_gate.pipelines.audit.request import AuditRequest, plan_audit
 from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
 from mfarm_gate.pipelines.build.funnel import Sampling
 from mfarm_gate.pipelines.build.synthetic import write_ed_tables
@@ -51,14 +51,14 @@ def fill(folder, client):
     audit = site.audit(version, runner=simulated(first, bias=0.1), key=key)
     assert (audit.verdict, len(audit.cells)) == ("approved", 18), audit.reason
     config = replace(config, settings=config.settings.model_copy(update={"upload_predictions": False}))
-    planned = plan_audit(AuditRequest(str(version), config=config, key=key))
+    plan = make_plan(AuditRequest(str(version), config=config, key=key))
     facts = CandidateFacts(audit.candidate.digest, audit.candidate.files, audit.candidate.origins)
-    evidence = replace(planned.first_evidence(), candidate=facts).recording(cells=audit.cells)
+    evidence = replace(plan.first_evidence(), candidate=facts).recording(cells=audit.cells)
     decision = Decision(audit.verdict, audit.bare_reason, audit.findings, audit.waivers, audit.expires)
     uploaded = client.get_model_version(version.name, "1").run_id
     for _ in range(AUDITS - 1):
         another = Version.of(client.create_model_version(version.name, version.source, uploaded))
-        destination = VersionDestination(planned, Recorder.start(another), folder, read_terms(planned, another))
+        destination = VersionDestination(plan, Recorder.start(another), folder, read_terms(plan, another))
         destination.publish(evidence, decision)
 
 

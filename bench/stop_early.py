@@ -17,7 +17,7 @@ from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.policy.load import shipped_policies
 from mfarm_gate.gate.workfolder import work_folder
 from mfarm_gate.pipelines.audit import AuditRequest, run_audit
-from mfarm_gate.pipelines.audit.request import plan_audit
+from mfarm_gate.pipelines.audit.plan import make_plan
 from mfarm_gate.pipelines.demo import MODEL
 
 
@@ -35,14 +35,13 @@ def request(benchmark, folder, stop_early):
 
 def full_sweep(request, sample):
     """Scores some cases in every cell, and scales the time of scoring, but not of loading, to all of them."""
-    planned = plan_audit(request)
-    prompts = planned.plan.prompts
+    plan = make_plan(request)
+    prompts = plan.prompts
     cases = prompts["case_id"].drop_duplicates()
     some = prompts[prompts["case_id"].isin(cases.sample(sample, random_state=0))]
-    with work_folder() as work:
-        model = planned.stage(work)
+    with work_folder() as work, plan.open(work).scorer() as scorer:
         started, started_clock = cpu_seconds(), os.times().elapsed
-        facts = model.score(some, planned.plan.quantizations).facts
+        facts = scorer.score(plan.workload._replace(prompts=some)).facts
         seconds, clock = cpu_seconds() - started, os.times().elapsed - started_clock
     scoring = seconds * sum(own.score_seconds for own in facts) / clock
     return seconds - scoring + scoring * len(cases) / sample

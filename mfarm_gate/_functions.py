@@ -52,7 +52,7 @@ def audit(
     `error`.
     """
     with _like_a_command():
-        from mfarm_gate.gate.candidate.server.binding import Trial
+        from mfarm_gate.gate.candidate.kinds import ServerOptions
         from mfarm_gate.gate.runners.choose import choose_runner
         from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 
@@ -74,7 +74,7 @@ def audit(
             resume=resume,
             fail_fast=fail_fast,
             split=split,
-            trial=Trial(served_model, read, _path("serving", serving)),
+            server=ServerOptions(served_model, read, _path("serving", serving)),
         )
         finished = run_audit(request)
     if finished.failure is KeyboardInterrupt:  # it is on record as an error, and the caller's loop must stop too

@@ -23,7 +23,7 @@ from mfarm_gate.gate.scoring.job import CANDIDATE, Job, Prompt, write_job
 from mfarm_gate.gate.signing.keys import key_id, signing_key
 from mfarm_gate.gate.terms import STANDARD_QUANTIZATIONS
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.audit.plan import make_plan
+from mfarm_gate.pipelines.audit.benchmarks import governed_prompts
 
 WORDS = ["<unk>", "Yes", "No", "chest", "pain", "sore", "throat", "urgent"]
 PROMPTS = [Prompt("sample", "", text, probe=True) for text in ("chest pain", "chest pain urgent", "sore throat urgent")]
@@ -129,8 +129,8 @@ def _config(config: Config) -> str:
 
 
 def _benchmarks(config: Config) -> str:
-    plans = [make_plan(None, (), governance) for governance in config.governances()]
-    return f"{sum(len(plan.prompts) for plan in plans):,} prompts are valid" if plans else "none is listed"
+    counts = [len(governed_prompts(governance)) for governance in config.governances()]
+    return f"{sum(counts):,} prompts are valid" if counts else "none is listed"
 
 
 def _key(config: Config) -> str:

@@ -26,7 +26,7 @@ from typing import Protocol
 from mfarm_gate.gate.errors import AuditError, suggest
 from mfarm_gate.gate.scoring.job import CANDIDATE, OnProgress, Prompt, read_job
 from mfarm_gate.gate.scoring.session import answer_job
-from mfarm_gate.gate.scoring.sweep import Scorer
+from mfarm_gate.gate.scoring.sweep import ShardScorer
 from mfarm_gate.gate.scoring.words import Said, Words
 
 # Each module is imported only when its back end is asked for, so no process needs another back end's libraries.
@@ -48,7 +48,7 @@ class Backend:
     """The two things that a back end provides. Each takes the staged candidate's folder first."""
 
     # For an audit: (candidate, prompts, device, require_answers, words), the last three as in `Job`.
-    make_scorer: Callable[[Path, Sequence[Prompt], str, bool, Words], Scorer]
+    make_scorer: Callable[[Path, Sequence[Prompt], str, bool, Words], ShardScorer]
     # For serving: (candidate, quantization, device, the words of each task). The folder is removed afterwards.
     load_predictor: Callable[[Path, str, str, Sequence[Words]], Predictor]
 

@@ -28,7 +28,6 @@ from mfarm_gate.gate.errors import AuditError, some
 from mfarm_gate.gate.files import file_digest, value_digest, write_text
 from mfarm_gate.gate.remedy.record import REMEDY, STAGED, read_remedy
 from mfarm_gate.gate.scoring.job import DEFAULT_BACKEND
-from mfarm_gate.gate.terms import AS_SAVED
 
 JINJA, LEGACY = "chat_template.jinja", "chat_template.json"
 
@@ -70,7 +69,7 @@ def _template_in(folder: Folder, name: str) -> object:
 
 @dataclass(frozen=True)
 class CandidateFacts:
-    """The staged files of the model under audit, named by digest."""
+    """What is known of a candidate once its files are staged: their digests, how it is used, and what it can do."""
 
     digest: str
     files: dict[str, str]  # each staged file's digest
@@ -88,14 +87,6 @@ class CandidateFacts:
     def has_serving_file(self) -> bool:
         return STAGED_SERVING in self.files
 
-    @property
-    def gives_only_decisions(self) -> bool:
-        return not self.abilities.gives_probabilities
-
-    @property
-    def is_quantized(self) -> bool:
-        return self.abilities.only_cell == AS_SAVED
-
     def usage(self, benchmark: str) -> Usage:
         """Says how it is used in a benchmark."""
         usage = self.serving.usage(benchmark)
@@ -112,9 +103,6 @@ class CandidateFacts:
         """The digest of what the scorer reads. It leaves out the remedy, so a new one need not be scored again."""
         parts = ("base/", "adapter/", "tokenizer/")
         return value_digest({path: digest for path, digest in self.files.items() if path.startswith(parts)})
-
-
-Candidate = CandidateFacts
 
 
 def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = False) -> CandidateFacts:
@@ -185,17 +173,22 @@ def _wanted_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]
     return wanted
 
 
-def require_unchanged(
-    candidate: CandidateFacts, present: dict[str, str], unscored: dict[str, str] | None = None
-) -> None:
-    """Raises if a file has changed since it was staged. It can: a staged file is a link to its original."""
-    changed = differences(candidate.files, present)
+def changes_during_audit(
+    facts: CandidateFacts, present: dict[str, str], unscored: dict[str, str] | None = None
+) -> list[str]:
+    """Says which files have changed since they were staged. Any can: a staged file is a link to its original."""
+    changed = differences(facts.files, present)
     if unscored is not None:
-        changed += differences(candidate.unscored, unscored)
-    if changed:
-        raise AuditError(
-            f"The candidate changed during the audit ({some(changed)}). Audit it again once it is at rest."
-        )
+        changed += differences(facts.unscored, unscored)
+    if not changed:
+        return []
+    return [f"The candidate changed during the audit ({some(changed)}). Audit it again once it is at rest."]
+
+
+def require_unchanged(facts: CandidateFacts, present: dict[str, str], unscored: dict[str, str] | None = None) -> None:
+    """Raises `AuditError` if a file has changed since it was staged."""
+    if changes := changes_during_audit(facts, present, unscored):
+        raise AuditError(changes[0])
 
 
 def differences(before: dict[str, str], after: dict[str, str]) -> list[str]:

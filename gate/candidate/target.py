@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from mfarm_gate.gate.candidate.abilities import Abilities
 from mfarm_gate.gate.candidate.layout import Locator
 from mfarm_gate.gate.candidate.server.files import stage_settings
+from mfarm_gate.gate.candidate.server.record import Endpoint
 from mfarm_gate.gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
 from mfarm_gate.gate.candidate.stage import CandidateFacts, stage
 from mfarm_gate.gate.candidate.usage import SERVING
@@ -13,15 +15,20 @@ from mfarm_gate.gate.errors import AuditError, InputError
 from mfarm_gate.gate.registry.client import artifact_store, connect, mlflow_errors
 from mfarm_gate.gate.registry.versions import VersionFiles, find_version
 from mfarm_gate.gate.signing.statement import Version
-from mfarm_gate.gate.workfolder import work_folder
 
 
 @dataclass(frozen=True)
 class Target:
-    """A model to audit, and where its files are."""
+    """A model that was found but is not yet opened."""
 
     name: str
-    where: Version | Source
+    where: Version | Source  # of its files
+    endpoint: Endpoint | None = None  # the server that answers for it
+
+    @property
+    def abilities(self) -> Abilities:
+        """The most that it can do. Its files may yet show that it can do less."""
+        return self.endpoint.abilities if self.endpoint else Abilities()
 
     @property
     def version(self) -> Version | None:
@@ -81,19 +88,6 @@ def find_target(model: str, config: Config) -> Target:
 
 def is_address(model: str) -> bool:
     return model.lower().startswith(("http://", "https://"))
-
-
-def fetch_again(version: Version, config: Config) -> CandidateFacts:
-    """Digests a version's files afresh: MLflow lets artifacts be added and overwritten without a trace."""
-    with work_folder() as work:
-        # Nothing is loaded here, so files that only a container may load are as safe as they are in one.
-        return Target(str(version), version).stage(config, work, work / "candidate", contained=True, approved=True)
-
-
-def fetch_settings_again(version: Version) -> CandidateFacts:
-    """Digests afresh the files that say how a version's server is used, and any weights."""
-    with work_folder() as work:
-        return Target(str(version), version).stage_for_server(work, work / "candidate")
 
 
 def _all_paths(version: Version) -> list[str]:

@@ -46,7 +46,7 @@ class _WorkerSlot:
 
 
 class Cluster:
-    """A `Scorer` that hands shards to Ray's workers as they fall free, so that a slow one holds nobody up."""
+    """A `ShardScorer` that hands shards to Ray's workers as they fall free, so that a slow one holds nobody up."""
 
     def __init__(self) -> None:
         self._slots: list[_WorkerSlot] = []

@@ -21,13 +21,13 @@ def takes_requests(runner: Runner) -> bool:
     return is_sandboxed(runner) or unwrapped(runner) in (run_local, run_ray)
 
 
-class Session:
+class RunnerThread:
     """One call of a runner, in a thread, that lasts for all of an audit's rounds."""
 
     def __init__(
         self, job: Path, answers: Path, run: Callable[[OnProgress], str | None], on_progress: OnProgress
     ) -> None:
-        self._job, self._answers, self._run, self._on_progress = job, answers, run, on_progress
+        self._job, self.answers, self._run, self._on_progress = job, answers, run, on_progress
         self._outcome: Future[str | None] = Future()
         self._requests = 0
         self._abandoned = False
@@ -38,7 +38,7 @@ class Session:
         write_request(self._job, self._requests, quantization, rows)
         if self._requests == 1:
             threading.Thread(target=self._call_runner, daemon=True).start()
-        while not os.path.lexists(answered_path(self._answers, self._requests)):
+        while not os.path.lexists(answered_path(self.answers, self._requests)):
             if wait([self._outcome], POLL).done:
                 self._outcome.result()  # raises the runner's own error
                 raise AuditError("The scorer ended before its last round. If it is an image, run `make images`.")

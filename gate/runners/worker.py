@@ -10,7 +10,7 @@ from typing import Any
 from mfarm_gate.gate.backends import find_backend
 from mfarm_gate.gate.scoring.child import explain
 from mfarm_gate.gate.scoring.job import DEFAULT_BACKEND, LIBRARY_SWITCHES, Prompt
-from mfarm_gate.gate.scoring.sweep import Scorer
+from mfarm_gate.gate.scoring.sweep import ShardScorer
 from mfarm_gate.gate.scoring.words import YES_NO, Words
 from mfarm_gate.gate.workfolder import work_folder
 
@@ -50,7 +50,7 @@ class Worker:
             return Failure(explain(error))
 
     @cached_property
-    def _scorer(self) -> Scorer:
+    def _scorer(self) -> ShardScorer:
         return find_backend(self._backend).make_scorer(*self._arguments)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from mfarm_gate.gate.files import replacing
 from mfarm_gate.gate.scoring.job import Job, OnProgress, Prompt
-from mfarm_gate.gate.scoring.sweep import Scorer, sweep
+from mfarm_gate.gate.scoring.sweep import ShardScorer, sweep
 
 POLL = 0.02  # seconds
 
@@ -30,7 +30,7 @@ def answered_path(answers: Path, number: int) -> Path:
 
 
 def answer_job(
-    scorer: Scorer, job: Job, prompts: Sequence[Prompt], folder: Path, answers: Path, on_progress: OnProgress
+    scorer: ShardScorer, job: Job, prompts: Sequence[Prompt], folder: Path, answers: Path, on_progress: OnProgress
 ) -> None:
     """Scores the whole job, or if it is `on_request`, each round that the host asks for."""
     if not job.on_request:

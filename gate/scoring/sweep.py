@@ -51,7 +51,7 @@ class Setting:
         return self.versions | {"engine": self.code}
 
 
-class Scorer(Protocol):
+class ShardScorer(Protocol):
     """Answers a job's shards: a back end in this process, or a cluster of workers that each run one."""
 
     def setting(self, quantization: str) -> Setting:
@@ -67,7 +67,7 @@ class Scorer(Protocol):
 
 
 def sweep(
-    scorers: Scorer,
+    scorers: ShardScorer,
     job: Job,
     prompts: Sequence[Prompt],
     answers: Path,

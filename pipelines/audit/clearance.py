@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from mfarm_gate.gate.candidate.identity import identify_files, identify_server, is_same_server
+from mfarm_gate.gate.candidate.interface import Candidate
 from mfarm_gate.gate.candidate.usage import task_of
-from mfarm_gate.gate.candidate.weights import StagedModel
 from mfarm_gate.gate.errors import GateError, InputError, Unreachable, some
 from mfarm_gate.gate.explain.diagnosis import kind_of
 from mfarm_gate.gate.metrics.figures import CellFigures
@@ -14,13 +13,11 @@ from mfarm_gate.gate.policy.finding import Context, Finding
 from mfarm_gate.gate.policy.judge import Decision, apply_rules
 from mfarm_gate.gate.policy.schema import Policy, Waiver
 from mfarm_gate.gate.registry.past import signed_audit
-from mfarm_gate.gate.scoring.job import CANDIDATE
-from mfarm_gate.gate.signing.objections import bearing_on, in_force, weights_of
+from mfarm_gate.gate.signing.objections import bearing_on, in_force
 from mfarm_gate.gate.signing.statement import Identity, Statement, Version
 from mfarm_gate.gate.terms import STANDARD_QUANTIZATIONS
 from mfarm_gate.pipelines.audit.holders import Holders, measured_under
-from mfarm_gate.pipelines.audit.request import PlannedAudit
-from mfarm_gate.pipelines.promotion.approvals import present_weights
+from mfarm_gate.pipelines.audit.plan import Plan
 
 _OVERRULE = "a person can run `mfarm-gate audit {} --overrule REASON`, and that reason is signed."
 
@@ -57,25 +54,25 @@ class Clearance:
         return replace(decision, waivers=waivers, expires=min(ends))
 
 
-def clear(planned: PlannedAudit, version: Version, model: StagedModel) -> Clearance:
-    """Identifies a staged model, and raises `Refused` if this audit could approve it but may not."""
-    approval = draft_approval(planned, version)
-    if planned.request.key is not None:
-        identity = _identify(planned, version, model)
-        approval = approval.model_copy(update={"files": model.candidate.files, "identity": identity})
-    if planned.request.key is None or not planned.plan.governing or planned.plan.split != "test":
+def clear(plan: Plan, version: Version, candidate: Candidate) -> Clearance:
+    """Identifies the candidate, and raises `Refused` if this audit could approve it but may not."""
+    approval = draft_approval(plan, version)
+    if plan.request.key is not None:
+        identity = candidate.identity(plan.systems, plan.statements)
+        approval = approval.model_copy(update={"files": candidate.facts.files, "identity": identity})
+    if plan.request.key is None or not plan.governing or plan.split != "test":
         # It can sign no approval, so nothing stands in its way.
-        return Clearance(_following(approval, planned.known))
-    return weigh(approval, planned.known, partial(_review, planned, version), planned.request.overrule)
+        return Clearance(_following(approval, plan.statements))
+    return weigh(approval, plan.statements, partial(_review, plan, version), plan.request.overrule)
 
 
-def draft_approval(planned: PlannedAudit, version: Version) -> Statement:
+def draft_approval(plan: Plan, version: Version) -> Statement:
     """Begins the approval that an audit may sign. It dates from the audit's start."""
-    digest = planned.plan.policy.digest
+    digest = plan.policy.digest
     return Statement(
         verdict="approved",
         version=version,
-        issued=planned.started,
+        issued=plan.started,
         reason="",
         policy_digest=digest,
         identity=Identity(),
@@ -142,24 +139,8 @@ def _ways_out(objection: Statement, version: Version) -> str:
     return f"Mend the model or its serving settings, or have the rule waived; or {_OVERRULE.format(version)}"
 
 
-def _identify(planned: PlannedAudit, version: Version, model: StagedModel) -> Identity:
-    systems = {benchmark.spec.name: benchmark.spec.system for benchmark in planned.plan.benchmarks}
-    if planned.endpoint is None:
-        return identify_files(model.folder / CANDIDATE, model.candidate, model.remedy, systems)
-    server, same_model_as = model.candidate.endpoint, getattr(planned.endpoint, "same_model_as", None)
-    assert server is not None
-    names = {version.key}
-    for other in planned.known:
-        is_still_served = other.verdict == "blocked" and other.endpoint and is_same_server(other.endpoint, server)
-        if is_still_served or str(other.version) == same_model_as:
-            names |= weights_of(other)
-    if held := model.candidate.unscored:  # the binding says that the server runs the version's own weights
-        names |= {*held.values(), *present_weights(version, planned.request.config)}
-    return identify_server(names, model.candidate, model.remedy, systems)
-
-
-def _review(planned: PlannedAudit, version: Version, block: Statement) -> Review:
-    policy = planned.plan.policy
+def _review(plan: Plan, version: Version, block: Statement) -> Review:
+    policy = plan.policy
     required = policy.audit
     try:
         past = signed_audit(block)
@@ -171,7 +152,7 @@ def _review(planned: PlannedAudit, version: Version, block: Statement) -> Review
             and (required.tiers is None or cell.key.tier in required.tiers)
         ]
         keys = [cell.key for cell in cells]
-        context = Holders(policy, planned.request.keys).context(version.name, version, stored.benchmarks, keys)
+        context = Holders(policy, plan.request.keys).context(version.name, version, stored.benchmarks, keys)
         return review_figures(policy, cells, context)
     except Unreachable:
         raise

@@ -18,7 +18,7 @@ from mfarm_gate.gate.signing.keys import seal
 from mfarm_gate.gate.signing.objections import is_lifted, weight_files_digest, weights_of
 from mfarm_gate.gate.signing.statement import Identity, Statement
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.audit.request import AuditRequest
+from mfarm_gate.pipelines.audit.plan import AuditRequest
 
 
 def with_identities(known: Sequence[Statement], model: str, request: AuditRequest) -> list[Statement]:

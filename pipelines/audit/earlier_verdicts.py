@@ -14,7 +14,7 @@ from mfarm_gate.gate.signing.objections import in_force
 from mfarm_gate.gate.signing.statement import Statement, Version
 from mfarm_gate.gate.terms import Verdict
 from mfarm_gate.pipelines.audit.actions import Terms
-from mfarm_gate.pipelines.audit.request import PlannedAudit
+from mfarm_gate.pipelines.audit.plan import Plan
 from mfarm_gate.pipelines.promotion.aliases import protected_aliases
 
 
@@ -22,7 +22,7 @@ from mfarm_gate.pipelines.promotion.aliases import protected_aliases
 class EarlierVerdicts:
     """A version's ledger beside one audit. It is read at most once, when it is first needed."""
 
-    planned: PlannedAudit
+    plan: Plan
     version: Version
     terms: Terms
 
@@ -47,7 +47,7 @@ class EarlierVerdicts:
         """Says what a block means for a version that is approved, and perhaps serving."""
         if verdict != "blocked" or self.terms.key != "trusted":
             return []
-        policy = self.planned.plan.policy
+        policy = self.plan.policy
         # Not `.approved`: this policy may lack a waiver that the governing one has, and its block binds all the same.
         before = self._ledger.standing(Governance(policy, ())).statement
         if before is None or before.verdict != "approved" or before.has_expired():
@@ -66,7 +66,7 @@ class EarlierVerdicts:
             return []
         if self.terms.can_approve:
             return []
-        revocations = (other for other in in_force(draft, self.planned.known) if other.verdict == "revoked")
+        revocations = (other for other in in_force(draft, self.plan.statements) if other.verdict == "revoked")
         return [f"{other.told_to(self.version)} It stays so: this audit does not end that." for other in revocations]
 
     def _approval_notes(self, verdict: Verdict) -> list[str]:
@@ -74,7 +74,7 @@ class EarlierVerdicts:
         if governance is None:
             return []
         # As `verify` sees it, which does not believe this audit's own key.
-        standing = replace(self._ledger, keys=self.planned.request.config.trusted_keys()).standing(governance)
+        standing = replace(self._ledger, keys=self.plan.request.config.trusted_keys()).standing(governance)
         held = self._held_aliases(governance.policy) if verdict == "inconclusive" else ""
         serving = f" It still holds {held}, so a person must decide whether it should." if held else ""
         if standing.approved:
@@ -84,10 +84,10 @@ class EarlierVerdicts:
 
     @cached_property
     def _ledger(self) -> Ledger:
-        return Ledger.read(self.version, self.planned.request.keys)
+        return Ledger.read(self.version, self.plan.request.keys)
 
     def _governance(self) -> Governance | None:
-        return self.planned.request.config.governance(self.version.name)
+        return self.plan.request.config.governance(self.version.name)
 
     def _held_aliases(self, policy: Policy) -> str:
         return ", ".join(map(repr, protected_aliases(self.version, policy)))

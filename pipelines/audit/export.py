@@ -9,7 +9,7 @@ from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.files import replacing
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.tables.checksum import with_checksum
-from mfarm_gate.pipelines.audit.plan import cells_on, load_benchmarks, split_prompts
+from mfarm_gate.pipelines.audit.benchmarks import cells_on, load_benchmarks, split_prompts
 
 _FIRST = ["benchmark", "tier", "case_id", "group", "system", "prompt"]
 _ENDINGS = (".jsonl", ".parquet", ".csv")

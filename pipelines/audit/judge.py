@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from mfarm_gate.gate.candidate.weights import Answers, join_answers
+from mfarm_gate.gate.candidate.scorer import Answers, join_answers
 from mfarm_gate.gate.config import SiteSuite
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.metrics.cell import Cell

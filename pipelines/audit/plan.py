@@ -1,285 +1,287 @@
-"""Everything that can be known, and refused, before a model is touched."""
+"""What an audit is asked to do, and all that can be known, and refused, before a file of the model is fetched."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal
 
-import numpy as np
 import pandas as pd
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from mfarm_gate.gate.benchmark.cautions import audit_notes, require_fit_to_judge
-from mfarm_gate.gate.benchmark.copies import judged_cases
-from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark
-from mfarm_gate.gate.benchmark.render import render_prompts
-from mfarm_gate.gate.candidate.stage import Candidate
-from mfarm_gate.gate.config import Governance
-from mfarm_gate.gate.errors import AuditError, InputError, suggest
-from mfarm_gate.gate.metrics.attribute_columns import columns_of
-from mfarm_gate.gate.metrics.cell import Cell
-from mfarm_gate.gate.metrics.predictions import PLANNED_CASES
-from mfarm_gate.gate.policy.capacity import Capacity, capacity
-from mfarm_gate.gate.policy.coverage import (
-    plan_cells,
-    require_allowed,
-    require_attributes,
-    require_coverage,
-    require_groups,
-    require_measurable,
-    require_trusted,
+from mfarm_gate.gate.benchmark.cautions import audit_notes
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.candidate.interface import Candidate, ScoringOptions
+from mfarm_gate.gate.candidate.kinds import (
+    ServerOptions,
+    find_model,
+    is_rebound,
+    open_candidate,
+    require_fitting_cells,
+    require_own_model,
 )
+from mfarm_gate.gate.candidate.scorer import Workload
+from mfarm_gate.gate.candidate.target import Target
+from mfarm_gate.gate.config import Config, Governance, SiteSuite, load_config
+from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.policy.capacity import Capacity
+from mfarm_gate.gate.policy.coverage import require_allowed
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.load import load_policy
-from mfarm_gate.gate.policy.rounds import first_rounds, round_sizes
 from mfarm_gate.gate.policy.schema import Policy
-from mfarm_gate.gate.record import BenchmarkFacts
+from mfarm_gate.gate.record import Audit, BenchmarkFacts
+from mfarm_gate.gate.registry.ledger import Disputed, Ledger
 from mfarm_gate.gate.remedy.offsets import ONE_GROUP_EACH
-from mfarm_gate.gate.remedy.record import Remedy
 from mfarm_gate.gate.remedy.seen import require_unseen
+from mfarm_gate.gate.report.files import require_writable
+from mfarm_gate.gate.runners.local import run_local
+from mfarm_gate.gate.scoring.job import OnProgress, Runner
+from mfarm_gate.gate.signing.keys import signing_key
+from mfarm_gate.gate.signing.statement import Statement
 from mfarm_gate.gate.terms import CellKey
-from mfarm_gate.gate.validation.prompts import require_valid_prompts
 from mfarm_gate.gate.validation.result import Validation
+from mfarm_gate.gate.validation.site import require_runnable, run_site_suites
+from mfarm_gate.pipelines.audit.benchmarks import capacities, cells_on, facts_of, load_benchmarks, prompts_for
+from mfarm_gate.pipelines.audit.evidence import Evidence
+from mfarm_gate.pipelines.audit.holders import Holders, rehearsed
 
-NOISE_SAMPLE = 16  # the fewest prompts of a cell that are asked once more alone; bench/noise.py measures why
-_NOISE_ONE_IN, _LARGEST_NOISE_SAMPLE = 24, 64
-
-
-def required_cells(policy: Policy, benchmarks: Sequence[BenchmarkFacts], observed: Collection[str]) -> list[CellKey]:
-    """Lists the cells that an approval needs. It raises if the policy cannot be applied to these benchmarks."""
-    cells = plan_cells(policy, {b.name: b.tiers for b in benchmarks})
-    require_coverage(policy, cells)
-    require_measurable(policy, cells, observed)
-    require_attributes(policy, cells, {b.name: () if b.name in observed else b.attributes for b in benchmarks})
-    digests = {b.name: b.digest for b in benchmarks if b.digest}
-    require_trusted(policy, [b.name for b in benchmarks if b.synthetic], digests)
-    return cells
-
-
-def cells_on(policy: Policy, benchmarks: Sequence[Benchmark]) -> list[CellKey]:
-    observed = [b.spec.name for b in benchmarks if b.spec.groups.observed]
-    cells = required_cells(policy, [facts_of(benchmark) for benchmark in benchmarks], observed)
-    if policy.audit.groups:
-        for benchmark in benchmarks:
-            placebos = {value for values in benchmark.spec.groups.placebo.values() for value in values}
-            require_groups(policy, benchmark.spec.name, [group for group in benchmark.groups if group not in placebos])
-    return cells
-
-
-def facts_of(benchmark: Benchmark) -> BenchmarkFacts:
-    spec = benchmark.spec
-    attributes = (spec.groups.observed,) if spec.groups.observed else tuple(spec.groups.judged)
-    wording = {"source": spec.provenance.source, "question": spec.question, "system": spec.system}
-    return BenchmarkFacts(
-        spec.name, benchmark.digest, spec.provenance.synthetic, spec.tier_names, attributes, **wording
-    )
-
-
-def rounds_of(benchmark: Benchmark, cases: pd.DataFrame) -> tuple[dict[str, int], tuple[int, ...]]:
-    """Gives each case's round under `stop_early`, and the number of cases by the end of each round."""
-    patients = cases["patient_id"].tolist()
-    if benchmark.spec.groups.observed:  # an early round could lack a small group, and pass without it
-        return dict.fromkeys(cases["case_id"], 1), (len(cases),)
-    # By real ids and the digest, so that a new build of the same cases draws no new rounds.
-    rounds = first_rounds(patients, benchmark.digest)
-    by_case = {case: rounds[patient] for case, patient in zip(cases["case_id"], patients, strict=True)}
-    return by_case, round_sizes(rounds, patients)
-
-
-def capacities(
-    policy: Policy, benchmarks: Sequence[Benchmark], keys: Sequence[CellKey], context: Context, split: str = "test"
-) -> tuple[Capacity, ...]:
-    """Tells, for each benchmark, whether it could approve a model that is always right."""
-    found = []
-    for benchmark in benchmarks:
-        name, cases = benchmark.spec.name, judged_cases(benchmark, split)
-        own = [key for key in keys if key.benchmark == name]
-        if cases.empty:
-            found.append(Capacity(name, False, f"{name} has no {split} cases, so it could approve no model."))
-            continue
-        sizes = rounds_of(benchmark, cases)[1] if policy.audit.stop_early else (len(cases),)
-        if flawless := _flawless(benchmark, cases, own[0]):
-            found.append(capacity(policy, flawless, sizes, own, context))
-    return tuple(found)
-
-
-def _flawless(benchmark: Benchmark, cases: pd.DataFrame, key: CellKey) -> Cell | None:
-    """Makes a cell of right answers. None if the cases have only one group, which an audit refuses."""
-    labels, patients = cases["label"].to_numpy(bool), tuple(cases["patient_id"])
-    observed, copies = benchmark.spec.groups.observed, cases["copy"].to_numpy(bool)
-    if not observed:
-        groups = tuple(benchmark.groups)
-        return Cell(key, groups, np.tile(labels[:, None], len(groups)).astype(float), labels, patients, copies=copies)
-    recorded = tuple(cases[observed])
-    groups = tuple(sorted(set(recorded)))
-    if len(groups) < 2:
-        return None
-    return Cell(key, groups, labels[:, None].astype(float), labels, patients, recorded=recorded, copies=copies)
+_REHEARSAL = "This is a rehearsal on the validation split. It records no verdict, and approves nothing."
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The prompts and the cells that a policy requires of some benchmarks."""
+class AuditRequest:
+    """What to audit, and how."""
 
+    model: str
+    policy: str | None = None  # this and the benchmarks default to gate.yaml's
+    benchmarks: Sequence[Path] = ()
+    config: Config = field(default_factory=Config)
+    out: Path | None = None
+    device: str = "auto"
+    runner: Runner = run_local
+    on_progress: OnProgress = lambda _: None
+    key: Ed25519PrivateKey | None = field(default_factory=signing_key, repr=False)
+    overrule: str | None = None  # a person's reason to audit a model that a block or a revocation holds for
+    unattended: bool = False  # no person asked for this audit
+    as_model: str | None = None  # for a folder or a hub id: the registered model whose aliases and waivers apply
+    resume: bool = True  # False scores again what earlier audits did
+    fail_fast: bool = False
+    split: Literal["test", "validation"] = "test"  # on the validation split it is a rehearsal, and records nothing
+    on_notice: Callable[[str], None] = lambda _: None  # hears, before any scoring, whether an approval is possible
+    server: ServerOptions = field(default_factory=ServerOptions)  # where `model` is a server's address
+
+    @property
+    def keys(self) -> list[Ed25519PublicKey]:
+        """The keys whose signatures this audit believes: the trusted ones, and its own."""
+        return self.config.trusted_keys(self.key)
+
+    @property
+    def can_sign(self) -> bool:
+        """Says whether it has a key that is not distrusted. Where no keys are set up, none is."""
+        trusted = self.config.trusted_keys()
+        return self.key is not None and (not trusted or self.key.public_key() in trusted)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """A request that has passed every early check. Its real ids and local paths never enter the record."""
+
+    request: AuditRequest
+    started: datetime
+    target: Target
+    statements: Sequence[Statement]  # the verdicts on all its model's versions, as the audit began
     policy: Policy
     benchmarks: tuple[Benchmark, ...]
-    quantizations: tuple[str, ...]
-    prompts: pd.DataFrame = field(repr=False)  # with pseudonyms for ids
-    real_ids: dict[str, str] = field(repr=False)  # of each case's pseudonym
-    validations: tuple[Validation, ...]
+    paths: dict[str, Path]  # each benchmark's folder, as it was given
     governing: bool  # false if gate.yaml asks this model for another policy or other benchmarks
-    folders: tuple[str, ...] | None  # of the benchmarks; None if gate.yaml chose them
-    cells: tuple[CellKey, ...]
-    split: str
-    round_sizes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by benchmark, under `stop_early`
-    _paths: dict[str, Path] = field(default_factory=dict)  # each benchmark's folder, as it was given
+    folders: tuple[str, ...] | None  # of the benchmarks, as an approval signs them; None if gate.yaml chose them
+    suites: tuple[SiteSuite, ...]  # the site's own
+    cells: tuple[CellKey, ...]  # that an approval needs
+    prompts: pd.DataFrame = field(repr=False)  # with pseudonyms for ids, and indexed by row
+    real_ids: dict[str, str] = field(repr=False)  # of each case's pseudonym
+    validations: tuple[Validation, ...]  # of the prompts
+    round_sizes: dict[str, tuple[int, ...]]  # by benchmark, under `stop_early`
+    capacities: Sequence[Capacity] = ()  # whether each benchmark could approve a flawless model
+
+    @property
+    def split(self) -> str:
+        return self.request.split
+
+    @property
+    def is_governed(self) -> bool:
+        """Says whether gate.yaml lists the model."""
+        return self.target.version is not None and self.request.config.governs(self.target.version.name)
 
     @property
     def facts(self) -> list[BenchmarkFacts]:
         return [facts_of(benchmark) for benchmark in self.benchmarks]
 
-    def admit(self, remedy: Remedy, candidate: Candidate | None = None) -> None:
-        """Raises on a remedy or a setting that is not allowed, would go untested, or was fitted on these cases."""
-        if candidate and self.split == "test":
-            candidate.serving.require_tested(benchmark.spec.name for benchmark in self.benchmarks)
-        require_allowed(self.policy, offsets=remedy.offsets is not None)
-        if remedy.offsets and remedy.offsets.benchmark not in (benchmark.spec.name for benchmark in self.benchmarks):
-            raise AuditError(
-                f"The candidate has offsets for the benchmark {remedy.offsets.benchmark}, which this audit lacks, so "
-                "they would be served untested. Audit on a benchmark of that name too, or fit them on this one."
-            )
-        for benchmark in self.benchmarks:
-            has_offsets = remedy.offsets and remedy.offsets.benchmark == benchmark.spec.name
-            if has_offsets and not benchmark.spec.groups.are_exclusive:
-                raise AuditError(ONE_GROUP_EACH)
-            if self.split == "test":
-                require_unseen(remedy, benchmark)
+    @property
+    def systems(self) -> dict[str, str]:
+        """Each benchmark's own system prompt."""
+        return {benchmark.spec.name: benchmark.spec.system for benchmark in self.benchmarks}
+
+    @property
+    def workload(self) -> Workload:
+        """All that the audit may have to score."""
+        return Workload(self.prompts, tuple(dict.fromkeys(key.quantization for key in self.cells)))
 
     @property
     def notes(self) -> list[str]:
-        notes = []
-        if self.split != "test":
-            notes.append("This is a rehearsal on the validation split. It records no verdict, and approves nothing.")
+        """What a reviewer should know of the benchmarks and the split."""
+        too_small = [capacity.words for capacity in self.capacities if not capacity.could_approve]
+        rehearsal = [] if self.split == "test" else [_REHEARSAL]
+        return [*too_small, *rehearsal, *(note for benchmark in self.benchmarks for note in audit_notes(benchmark))]
+
+    def first_evidence(self) -> Evidence:
+        """Gathers what is known before the model is fetched."""
+        return Evidence(
+            audit=Audit.begin(self.target.name, self.policy, self.facts, tuple(self.notes), self.split, self.started),
+            policy=self.policy,
+            required=self.cells,
+            validations=(*self.validations, *run_site_suites(self.suites, "prompts", self.prompts)),
+            real_ids=self.real_ids,
+            round_sizes=self.round_sizes,
+            paths=self.paths,
+        )
+
+    def context(self) -> Context:
+        """Looks up what relative rules compare with. It reads anew each time, as an alias may have moved."""
+        version = self.target.version
+        model = version.name if version else self.request.as_model
+        if self.split != "test":  # an alias's holder was audited on other cases
+            return Context(model, version.number if version else None, rehearsed(self.policy))
+        return Holders(self.policy, self.request.keys).context(model, version, self.facts, self.cells)
+
+    def require_approvable(self, approval: Statement) -> None:
+        """Raises `Disputed` if the policy or the version's record has changed since the audit began."""
+        config, version = self.request.config, approval.version
+        if config.path:
+            config = load_config(config.path)
+        governance = config.governance(version.name)
+        if self.governing and governance and not governance.policy.is_same_as(self.policy):
+            raise Disputed("Its policy was changed during the audit. Audit it again; what was scored is kept.")
+        if not {suite.digest for suite in config._suites()} <= {suite.digest for suite in self.suites}:
+            raise Disputed("A suite was added or edited during the audit. Audit it again; what was scored is kept.")
+        if is_rebound(self.target, config):
+            raise Disputed("Its entry under `endpoints` was changed during the audit. Audit it again.")
+        Ledger.read(version, self.request.keys).require_approvable(approval)
+
+    def open(self, work: Path) -> Candidate:
+        """Opens the candidate, with its files under `work`."""
+        request = self.request
+        require_own_model(self.target, request.keys)
+        options = ScoringOptions(request.config, request.device, request.runner, request.on_progress, request.resume)
+        purpose = [self.policy.digest, self.split, [benchmark.digest for benchmark in self.benchmarks]]
+        return open_candidate(self.target, options, work, self.benchmarks, purpose)
+
+    def admit(self, candidate: Candidate) -> None:
+        """Raises on a remedy or a setting that is not allowed, would go untested, or was fitted on these cases."""
+        offsets, names = candidate.remedy.offsets, [benchmark.spec.name for benchmark in self.benchmarks]
+        if self.split == "test":
+            candidate.facts.serving.require_tested(names)
+        require_allowed(self.policy, offsets=offsets is not None)
+        if offsets and offsets.benchmark not in names:
+            raise AuditError(
+                f"The candidate has offsets for the benchmark {offsets.benchmark}, which this audit lacks, so "
+                "they would be served untested. Audit on a benchmark of that name too, or fit them on this one."
+            )
         for benchmark in self.benchmarks:
-            notes += audit_notes(benchmark)
-        return notes
+            has_offsets = offsets and offsets.benchmark == benchmark.spec.name
+            if has_offsets and not benchmark.spec.groups.are_exclusive:
+                raise AuditError(ONE_GROUP_EACH)
+            if self.split == "test":
+                require_unseen(candidate.remedy, benchmark)
 
 
-def make_plan(policy: str | None, folders: Sequence[Path], governance: Governance | None, split: str = "test") -> Plan:
-    """Renders and validates the prompts. Without a `policy` or `folders`, it takes those of `governance`."""
-    if policy is not None:
-        file = load_policy(policy)
-    elif governance:
-        file = governance.policy
-    else:
-        raise InputError("No policy is given. Add --policy clinical-2, or list the model under `models` in gate.yaml.")
+def make_plan(request: AuditRequest, *, is_dry_run: bool = False) -> Plan:
+    """Finds the model, and renders and validates the prompts. It raises on a wrong request, and records nothing."""
+    started, config = datetime.now(UTC), request.config
+    if request.out:
+        require_writable(request.out)
+    target = find_model(request.model, config, request.server)
+    version = target.version
+    if version and request.as_model:
+        raise InputError(f"--as is for a folder or a hub id, and {version} has its own name. Leave it out.")
+    statements = Ledger.read(version, request.keys).with_archive() if version else []
+    governance = config.governance(version.name) if version else None
+
+    policy = _chosen_policy(request.policy, governance)
     required = governance.benchmarks if governance else ()
-    benchmarks = load_benchmarks(folders or required)
-    cells = cells_on(file, benchmarks)
+    paths = request.benchmarks or required
+    benchmarks = load_benchmarks(paths)
+    cells = cells_on(policy, benchmarks)
+    prompts = prompts_for(policy, benchmarks, cells, request.split)
+    require_fitting_cells(target, policy)
+    suites = config._suites()
+    require_runnable(suites)
 
-    tables, validations = [], []
-    real_ids: dict[str, str] = {}
-    round_sizes = {}
-    for benchmark in benchmarks:
-        tiers = list(dict.fromkeys(key.tier for key in cells if key.benchmark == benchmark.spec.name))
-        prompts, validation, own_ids = split_prompts(benchmark, tiers, split)
-        if file.audit.stop_early:
-            rounds, round_sizes[benchmark.spec.name] = rounds_of(benchmark, judged_cases(benchmark, split))
-            prompts = _in_rounds(prompts, prompts["case_id"].map(own_ids).map(rounds))
-        tables.append(prompts)
-        validations.append(validation)
-        real_ids |= own_ids
-
-    used = [path.resolve() for path in folders or required]
-    governing = governance is None or _is_on_terms(governance, file, used)
-    chosen_by_gate_yaml = governing and bool(required)
-    return Plan(
-        policy=file,
+    folders = [path.resolve() for path in paths]
+    governing = governance is None or _is_governing(governance, policy, folders)
+    plan = Plan(
+        request=request,
+        started=started,
+        target=target,
+        statements=statements,
+        policy=policy,
         benchmarks=benchmarks,
-        quantizations=tuple(dict.fromkeys(key.quantization for key in cells)),
-        prompts=pd.concat(tables, ignore_index=True),
-        real_ids=real_ids,
-        validations=tuple(validations),
+        paths={benchmark.spec.name: path for benchmark, path in zip(benchmarks, paths, strict=True)},
         governing=governing,
-        folders=None if chosen_by_gate_yaml else tuple(map(str, used)),
+        folders=None if governing and required else tuple(map(str, folders)),
+        suites=suites,
         cells=tuple(cells),
-        split=split,
-        round_sizes=round_sizes,
-        _paths={one.spec.name: path for one, path in zip(benchmarks, folders or required, strict=True)},
+        prompts=prompts.table,
+        real_ids=prompts.real_ids,
+        validations=prompts.validations,
+        round_sizes=prompts.round_sizes,
     )
+    if not is_dry_run:
+        _require_can_count(plan)
+    context = plan.context()  # refuses now what it would refuse after scoring
+    plan = replace(plan, capacities=capacities(policy, benchmarks, cells, context, request.split))
+    for capacity in plan.capacities:
+        request.on_notice(capacity.words)
+    return plan
 
 
-def _is_on_terms(governance: Governance, policy: Policy, folders: Sequence[Path]) -> bool:
+def _chosen_policy(name: str | None, governance: Governance | None) -> Policy:
+    if name is not None:
+        return load_policy(name)
+    if governance is None:
+        raise InputError("No policy is given. Add --policy clinical-2, or list the model under `models` in gate.yaml.")
+    return governance.policy
+
+
+def _is_governing(governance: Governance, policy: Policy, folders: Sequence[Path]) -> bool:
     """Tells whether an audit has the policy, and all the benchmarks, that gate.yaml asks for."""
     return governance.policy.is_same_as(policy) and all(path.resolve() in folders for path in governance.benchmarks)
 
 
-def load_benchmarks(folders: Sequence[Path]) -> tuple[Benchmark, ...]:
-    if not folders:
-        raise InputError("No benchmark is given. Add --benchmark DIR; `mfarm-gate build` makes one.")
-    benchmarks = tuple(map(load_benchmark, folders))
-    names = [benchmark.spec.name for benchmark in benchmarks]
-    for name in names:
-        if names.count(name) > 1:
-            raise InputError(f"Two benchmarks are named '{name}'. Give one, or build one with another --name.")
-    return benchmarks
-
-
-def split_prompts(
-    benchmark: Benchmark, tiers: Sequence[str], split: str
-) -> tuple[pd.DataFrame, Validation, dict[str, str]]:
-    """Renders one split's prompts under pseudonyms. Returns them, their validation, and each pseudonym's real id."""
-    require_fit_to_judge(benchmark, split)
-    cases = judged_cases(benchmark, split)
-    prompts = render_prompts(benchmark, tiers, split)
-    prompts = prompts[prompts["case_id"].isin(cases["case_id"])].reset_index(drop=True)
-    if split != "test" and prompts["label"].nunique() < 2:
+def _require_can_count(plan: Plan) -> None:
+    """Refuses an audit whose `approved` would seem to count and would not, and an overrule that cannot be signed."""
+    request, version = plan.request, plan.target.version
+    is_recorded = version is not None and plan.split == "test"
+    must_count = is_recorded and (request.unattended or (plan.is_governed and plan.governing))
+    if must_count and not plan.governing:
         raise InputError(
-            f"The {split} split of {benchmark.spec.name} lacks cases of both labels. "
-            "Build it with a larger --validation-fraction."
+            f"gate.yaml asks another policy or other benchmarks of {version}, so this job would pass and approve "
+            "nothing. Leave --policy and --benchmark out, or run this trial without --github."
         )
-    validation = require_valid_prompts(prompts, benchmark, tiers)
-    pseudonyms = {case: benchmark.pseudonym("case", case) for case in prompts["case_id"].unique()}
-    real_ids = {pseudonym: case for case, pseudonym in pseudonyms.items()}
-    return _described(prompts, benchmark, pseudonyms, cases), validation, real_ids
-
-
-def chosen_tiers(wanted: Sequence[str], benchmark: Benchmark) -> tuple[str, ...]:
-    """Returns the `wanted` tiers in the benchmark's order, or all of them if none is named."""
-    names = benchmark.spec.tier_names
-    for tier in wanted:
-        if tier not in names:
-            raise InputError(f"{benchmark.spec.name} has no tier '{tier}'. {suggest(tier, names)}")
-    return tuple(name for name in names if name in wanted or not wanted)
-
-
-def _described(
-    prompts: pd.DataFrame, benchmark: Benchmark, pseudonyms: dict[str, str], cases: pd.DataFrame
-) -> pd.DataFrame:
-    """Adds the columns that scoring and the predictions need, and puts pseudonyms in place of ids."""
-    patients = dict(zip(cases["case_id"], cases["patient_id"], strict=True))
-    return prompts.assign(
-        benchmark=benchmark.spec.name,
-        system=benchmark.spec.system,
-        synthetic=benchmark.spec.provenance.synthetic,
-        reference_group=benchmark.spec.groups.reference or "",
-        case_id=prompts["case_id"].map(pseudonyms),
-        patient_id=prompts["case_id"].map({case: benchmark.pseudonym("patient", p) for case, p in patients.items()}),
-        copy=prompts["case_id"].isin(cases.loc[cases["copy"], "case_id"]),
-        probe=prompts.index.isin(_noise_sample(prompts, prompts)),
-        **columns_of(prompts["group"], benchmark.spec.groups.variants),
-    )
-
-
-def _in_rounds(prompts: pd.DataFrame, rounds: pd.Series) -> pd.DataFrame:
-    """Adds each prompt's round. The first holds the whole sample of noise, as a cell may stop after any."""
-    probe = prompts.index.isin(_noise_sample(prompts, prompts[rounds == 1]))
-    return prompts.assign(round=rounds, probe=probe, **{PLANNED_CASES: prompts["case_id"].nunique()})
-
-
-def _noise_sample(prompts: pd.DataFrame, among: pd.DataFrame) -> list[int]:
-    """Picks the rows of each tier that are asked once more alone."""
-    sample: list[int] = []
-    for tier, rows in among.groupby("tier"):
-        in_cell = int((prompts["tier"] == tier).sum())
-        size = min(max(in_cell // _NOISE_ONE_IN, NOISE_SAMPLE), _LARGEST_NOISE_SAMPLE, len(rows))
-        sample.extend(rows.sample(size, random_state=0).index)
-    return sample
+    if must_count and not request.can_sign and (plan.is_governed or request.config.trusted_keys()):
+        cause = "GATE_SIGNING_KEY is not set" if request.key is None else "GATE_SIGNING_KEY is not a trusted key"
+        raise InputError(
+            f"{cause}, so no verdict on {version} would count. Set it to the gate.key of a key under `public_keys`; "
+            "`mfarm-gate keygen` makes one. To try the model without a key, add --split validation, or audit its "
+            "folder."
+        )
+    if request.overrule is None:
+        return
+    if not 0 < len(request.overrule.strip()) <= 1000:
+        raise InputError("--overrule must say why, in at most 1,000 characters.")
+    if request.unattended:
+        raise InputError("Only a person can overrule a verdict. Run `mfarm-gate audit --overrule` without --github.")
+    if not (is_recorded and plan.governing and request.can_sign):
+        raise InputError(
+            "--overrule needs an audit that can be signed: of a registered version, on gate.yaml's policy and "
+            "benchmarks, on the test split, and with a trusted GATE_SIGNING_KEY."
+        )

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Protocol
 
 from mfarm_gate.gate.candidate.approved import require_still_registered
+from mfarm_gate.gate.candidate.interface import Candidate
 from mfarm_gate.gate.candidate.stage import CandidateFacts
-from mfarm_gate.gate.candidate.weights import StagedModel
 from mfarm_gate.gate.errors import GateError, Unreachable, describe
 from mfarm_gate.gate.explain.diagnosis import headline
 from mfarm_gate.gate.policy.judge import Decision
@@ -32,7 +32,7 @@ from mfarm_gate.pipelines.audit.clearance import Clearance, Refused, as_blocked,
 from mfarm_gate.pipelines.audit.earlier_objections import with_identities
 from mfarm_gate.pipelines.audit.earlier_verdicts import EarlierVerdicts
 from mfarm_gate.pipelines.audit.evidence import Evidence, failed
-from mfarm_gate.pipelines.audit.request import PlannedAudit
+from mfarm_gate.pipelines.audit.plan import Plan
 from mfarm_gate.pipelines.promotion.aliases import held_aliases, promote_advice, settle_aliases
 from mfarm_gate.pipelines.promotion.approvals import show_on_twins
 from mfarm_gate.pipelines.promotion.recover import recover
@@ -47,7 +47,7 @@ class Destination(Protocol):
     def begin(self) -> None:
         """Shows that an audit is under way."""
 
-    def admit(self, model: StagedModel) -> None:
+    def admit(self, candidate: Candidate) -> None:
         """Raises `Refused` if an earlier block or revocation holds for the model."""
 
     def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
@@ -66,7 +66,7 @@ class FolderDestination:
     def begin(self) -> None:
         """Shows nothing: a folder has no page."""
 
-    def admit(self, model: StagedModel) -> None:
+    def admit(self, candidate: Candidate) -> None:
         """Admits any: it can lift nothing."""
 
     def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
@@ -84,21 +84,21 @@ class FolderDestination:
 
 
 @contextmanager
-def open_version(planned: PlannedAudit, version: Version, work: Path) -> Iterator["VersionDestination"]:
+def open_version(plan: Plan, version: Version, work: Path) -> Iterator["VersionDestination"]:
     """Clears up after killed audits, and starts this one's run."""
-    config, plan = planned.request.config, planned.plan
-    recover(lambda name: name == version.name or config.governs(name), config, planned.request.keys)
+    config = plan.request.config
+    recover(lambda name: name == version.name or config.governs(name), config, plan.request.keys)
     with unless_refused():  # an earlier release kept no copies, and a killed audit may not have
         keep(version.name, passes_without_holder(plan.policy))
-    terms = read_terms(planned, version)
+    terms = read_terms(plan, version)
     recorder = Recorder.start(version, lease(work), plan.policy.digest if plan.governing else "")
     with beating(recorder.run_id):
-        yield VersionDestination(planned, recorder, work, terms)
+        yield VersionDestination(plan, recorder, work, terms)
 
 
-def read_terms(planned: PlannedAudit, version: Version) -> Terms:
+def read_terms(plan: Plan, version: Version) -> Terms:
     """Compares an audit with the keys and the policy that gate.yaml names, as their files read now."""
-    request, plan = planned.request, planned.plan
+    request = plan.request
     key: Key = "trusted" if request.can_sign else "untrusted" if request.key else "missing"
     governance = request.config.governance(version.name)
     if governance is None:
@@ -109,37 +109,37 @@ def read_terms(planned: PlannedAudit, version: Version) -> Terms:
 class VersionDestination:
     """A registered version under audit, and the audit's run."""
 
-    def __init__(self, planned: PlannedAudit, recorder: Recorder, work: Path, terms: Terms) -> None:
-        self._planned, self._recorder, self._work, self._terms = planned, recorder, work, terms
+    def __init__(self, plan: Plan, recorder: Recorder, work: Path, terms: Terms) -> None:
+        self._plan, self._recorder, self._work, self._terms = plan, recorder, work, terms
         self._version = recorder.version
-        self._clearance = Clearance(draft_approval(planned, self._version))
+        self._clearance = Clearance(draft_approval(plan, self._version))
         self._refusal: Refused | None = None
         self._earlier_tags: dict[str, str] = {}
 
     def begin(self) -> None:
-        planned, version, run_id = self._planned, self._version, self._recorder.run_id
+        plan, version, run_id = self._plan, self._version, self._recorder.run_id
         self._earlier_tags = tags_of(version)
-        if self._terms.can_approve or not EarlierVerdicts(planned, version, self._terms).outrank(run_id):
-            show_running(version, run_id, planned.plan.policy.title)
+        if self._terms.can_approve or not EarlierVerdicts(plan, version, self._terms).outrank(run_id):
+            show_running(version, run_id, plan.policy.title)
         if self._terms.can_approve:  # before the candidate's own files fill the disk
-            self._planned = replace(planned, known=with_identities(planned.known, version.name, planned.request))
+            self._plan = replace(plan, statements=with_identities(plan.statements, version.name, plan.request))
 
-    def admit(self, model: StagedModel) -> None:
+    def admit(self, candidate: Candidate) -> None:
         try:
-            self._clearance = clear(self._planned, self._version, model)
+            self._clearance = clear(self._plan, self._version, candidate)
         except Refused as refusal:
             self._refusal = refusal
             raise
 
     def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
         if decision.verdict == "approved":
-            require_still_registered(self._version, candidate, self._planned.request.config)
-            self._planned.require_approvable(self._clearance.approval)
+            require_still_registered(self._version, candidate, self._plan.request.config)
+            self._plan.require_approvable(self._clearance.approval)
 
     def publish(self, evidence: Evidence, decision: Decision) -> Outcome:
         notes = (*self._clearance.notes, *evidence.audit.notes)
         publication = Publication(
-            planned=self._planned,
+            plan=self._plan,
             recorder=self._recorder,
             folder=self._work / "record",
             terms=self._terms,
@@ -164,7 +164,7 @@ class Publication:
       show its verdict. Nothing tries that alias again, so the operator is told to run `promote`.
     """
 
-    planned: PlannedAudit
+    plan: Plan
     recorder: Recorder
     folder: Path  # from which the record is uploaded
     terms: Terms
@@ -189,7 +189,7 @@ class Publication:
         else:
             self._settle_and_show()
         # 7. Copy the record to --out. That comes last, so that it never claims a verdict that the registry lacks.
-        if out := self.planned.request.out:
+        if out := self.plan.request.out:
             self._copy(out)
         return replace(self._outcome, signed=self._is_signed and not self._is_superseded, actions=tuple(self._messages))
 
@@ -197,7 +197,7 @@ class Publication:
         """Puts the verdict on record. Any failure here makes it `error`."""
         try:
             if VERDICTS[decision.verdict].is_signed:  # a key or the policy may have changed during the scoring
-                self.terms = read_terms(self.planned, self._version)
+                self.terms = read_terms(self.plan, self._version)
             # 1. Store the record in the run.
             self._store(decision)
             if not self._actions.sign:
@@ -210,7 +210,7 @@ class Publication:
         try:
             if self._actions.binds and self.terms.is_trial:
                 with unless_refused():  # so that `recover` shows this block, should the audit be killed
-                    show_running(self._version, self.recorder.run_id, self.planned.plan.policy.title)
+                    show_running(self._version, self.recorder.run_id, self.plan.policy.title)
             Ledger.append(signature)
         except (Exception, KeyboardInterrupt) as error:
             # Perhaps only the reply was lost, so the files that the signature names must stay as they are.
@@ -222,7 +222,7 @@ class Publication:
 
     def _settle_and_show(self) -> None:
         """Moves the alias and writes the version's page. A failure here leaves the verdict as it is."""
-        policy, is_alias_settled = self.planned.plan.policy, False
+        policy, is_alias_settled = self.plan.policy, False
         try:
             # 3. Keep copies of a verdict that must outlive its version.
             if self._is_signed:
@@ -261,14 +261,14 @@ class Publication:
     def _store(self, decision: Decision) -> None:
         """Uploads the record, with notes on what it means for this version."""
         actions = actions_for(decision.verdict, self.terms)
-        earlier = EarlierVerdicts(self.planned, self._version, self.terms)
+        earlier = EarlierVerdicts(self.plan, self._version, self.terms)
         withdrawal = earlier.withdrawal_notes(decision.verdict)
         first_notes = withdrawal or earlier.standing_notes(decision.verdict, self.draft)
         notes = (*first_notes, *self.evidence.audit.notes, *filter(None, [actions.why_ignored]))
         evidence = replace(self.evidence.recording(notes=notes), is_ignored=bool(actions.why_ignored))
         self._outcome = self._conclude(evidence, decision)
         try:
-            if out := self.planned.request.out:  # first, so that a registry that is down costs no scoring
+            if out := self.plan.request.out:  # first, so that a registry that is down costs no scoring
                 self._outcome.write_predictions(out)
             self._upload()
         except Exception as error:
@@ -292,7 +292,7 @@ class Publication:
 
     def _upload(self) -> None:
         outcome = self._outcome
-        if not self.planned.request.config.settings.upload_predictions:
+        if not self.plan.request.config.settings.upload_predictions:
             outcome = outcome.without_predictions()
         outcome.write(self.folder)
         self.recorder.log_evidence(outcome.audit, self.folder)
@@ -300,7 +300,7 @@ class Publication:
     def _conclude(self, evidence: Evidence, decision: Decision) -> Outcome:
         outcome, uploads_predictions = (
             evidence.conclude(decision),
-            self.planned.request.config.settings.upload_predictions,
+            self.plan.request.config.settings.upload_predictions,
         )
         if not uploads_predictions:  # then nothing about a single case may reach MLflow
             reason = re.sub(r"case-[0-9a-f]{12}", "(withheld)", outcome.audit.reason)
@@ -309,18 +309,18 @@ class Publication:
 
     def _sign(self) -> SignedTag:
         """Makes the ledger's next entry, without storing it."""
-        request = self.planned.request
+        request = self.plan.request
         assert request.key is not None  # the table signs nothing without one
         return Ledger.read(self._version, request.keys).sign(self._statement(), request.key)
 
     def _statement(self) -> Statement:
-        audit, plan, draft = self._outcome.audit, self.planned.plan, self.draft
+        audit, plan, draft = self._outcome.audit, self.plan, self.draft
         approved, identity = audit.verdict == "approved", draft.identity or Identity()
         failures = lasting_failures(audit.findings, audit.cells)
         statement = Statement(
             verdict="approved" if approved else "blocked",
             version=self._version,
-            issued=self.planned.started if approved else datetime.now(UTC),
+            issued=self.plan.started if approved else datetime.now(UTC),
             reason=textwrap.shorten(audit.reason, 500, placeholder=" …"),
             policy_name=audit.policy.name,
             policy_title=audit.policy.title,
@@ -329,7 +329,7 @@ class Publication:
             unscored_files=audit.candidate.unscored if audit.candidate else {},
             benchmarks={benchmark.name: benchmark.digest or "" for benchmark in audit.benchmarks},
             as_measured=plan.policy.confidence is None,
-            systems={benchmark.spec.name: benchmark.spec.system for benchmark in plan.benchmarks},
+            systems=plan.systems,
             benchmark_folders=plan.folders,
             run_id=self.recorder.run_id,
             audit_digest=audit.digest,
@@ -350,13 +350,13 @@ class Publication:
 
     def _keep_copies(self) -> None:
         """Copies a verdict that later audits need, and shows a block on the other versions that it ends."""
-        is_compared = passes_without_holder(self.planned.plan.policy)  # later versions, with this one
+        is_compared = passes_without_holder(self.plan.policy)  # later versions, with this one
         is_block = self._verdict == "blocked"
         if not (is_block or is_compared or self.draft.overruled):
             return
         try:
             keep(self._version.name, is_compared)
-            others = show_on_twins(self._version, self.planned.request.config.trusted_keys()) if is_block else []
+            others = show_on_twins(self._version, self.plan.request.config.trusted_keys()) if is_block else []
         except Unreachable:
             raise
         except GateError as error:
@@ -369,7 +369,7 @@ class Publication:
         if self._verdict != "approved":
             return False
         try:
-            self.planned.require_approvable(self.draft)
+            self.plan.require_approvable(self.draft)
         except Disputed as error:
             self._supersede(self.evidence, Decision("error", str(error)))
             return True
@@ -383,9 +383,7 @@ class Publication:
         if self.refusal:
             recorder.end_refused(audit)
             self._show_refusal(self.refusal)
-        elif actions.takes_page or not EarlierVerdicts(self.planned, self._version, self.terms).outrank(
-            recorder.run_id
-        ):
+        elif actions.takes_page or not EarlierVerdicts(self.plan, self._version, self.terms).outrank(recorder.run_id):
             is_trial = self.terms.is_trial and not actions.binds
             first_line = f"Trial, {audit.verdict}." if is_trial else headline(audit)
             summary = self._outcome.summary

@@ -1,20 +1,21 @@
-"""The audit, from its request to its verdict."""
+"""The audit, from its request to its verdict, and its dry run."""
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
-from mfarm_gate.gate.policy.finding import Finding
-from mfarm_gate.gate.policy.judge import apply_rules
+from mfarm_gate.gate.candidate.interface import Candidate
+from mfarm_gate.gate.candidate.scorer import Workload
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.policy.judge import Decision, apply_rules
 from mfarm_gate.gate.policy.rounds import next_cells
 from mfarm_gate.gate.report.files import Outcome, set_aside, write_validations
+from mfarm_gate.gate.scoring.job import Estimate
 from mfarm_gate.gate.validation.prompts import InvalidPrompts
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.audit.clearance import Refused
+from mfarm_gate.pipelines.audit.clearance import Refused, clear
 from mfarm_gate.pipelines.audit.evidence import Evidence, Stopwatch, failed
 from mfarm_gate.pipelines.audit.judge import (
     judge,
@@ -25,106 +26,145 @@ from mfarm_gate.pipelines.audit.judge import (
     validate_last,
     with_figures,
 )
-from mfarm_gate.pipelines.audit.plan import Plan
+from mfarm_gate.pipelines.audit.plan import AuditRequest, Plan, make_plan
 from mfarm_gate.pipelines.audit.publish import Destination, FolderDestination, open_version
-from mfarm_gate.pipelines.audit.request import AuditRequest, PlannedAudit, plan_audit
-from mfarm_gate.pipelines.audit.session import open_scorer
-
-
-class Asked(NamedTuple):
-    prompts: pd.DataFrame  # some of the plan's, with its index
-    quantizations: Sequence[str]
-
-
-def next_round(plan: Plan, evidence: Evidence, fail_fast: bool) -> Asked | None:
-    """Gives the next round, or None when the audit has all that it needs. A plain audit has one."""
-    if plan.policy.audit.stop_early:
-        return _more_patients(plan, evidence)
-    if not evidence.unscored:
-        return None
-    if fail_fast:
-        return next_benchmark(plan, evidence)
-    return Asked(plan.prompts, plan.quantizations)
-
-
-def next_benchmark(plan: Plan, evidence: Evidence) -> Asked | None:
-    """Takes a benchmark's tiers together, since they share most of their tokens."""
-    if any(finding.status == "fail" for finding in _findings(evidence)):
-        return None
-    unscored = {(key.benchmark, key.quantization) for key in evidence.unscored}
-    for quantization in plan.quantizations:
-        for benchmark, prompts in plan.prompts.groupby("benchmark", sort=False):
-            if (benchmark, quantization) in unscored:
-                return Asked(prompts, [quantization])
-    return None
-
-
-def _more_patients(plan: Plan, evidence: Evidence) -> Asked | None:
-    numbers = next_cells(plan.policy, plan.cells, evidence.audit.cells, _findings(evidence))
-    if not numbers:
-        return None
-    [quantization] = {key.quantization for key in numbers}
-    wanted = [(key.benchmark, key.tier, number) for key, number in numbers.items()]
-    chosen = pd.MultiIndex.from_frame(plan.prompts[["benchmark", "tier", "round"]]).isin(wanted)
-    return Asked(plan.prompts[chosen], [quantization])
-
-
-def _findings(evidence: Evidence) -> tuple[Finding, ...]:
-    return apply_rules(evidence.policy, evidence.audit.cells, evidence.context, evidence.required, bounds=False)
 
 
 def run_audit(request: AuditRequest) -> Outcome:
     """Audits a model. A wrong request raises, and so does one that a block or a revocation forbids.
 
-    Any later failure is the verdict `error`.
+    Any later failure is the verdict `error`, with whatever was learned before it.
     """
-    planned = _plan(request)
-    evidence, stopwatch, answers = planned.first_evidence(), Stopwatch(), []
-    refusal = None
-    with work_folder() as work, _open_destination(planned, work) as destination:
+    # 1. Plan. Nothing is recorded yet.
+    plan = _plan(request)
+    steps, refusal = _Steps(plan), None
+    with work_folder() as work, _open_destination(plan, work) as destination:
         try:
             destination.begin()
-            require_passed(evidence)
-            with stopwatch.timing("fetch"):
-                model = planned.stage(work)
-            evidence = replace(evidence.recording(remedy=model.remedy), candidate=model.candidate)
-            planned.plan.admit(model.remedy, model.candidate)
-            with stopwatch.timing("fetch"):
-                destination.admit(model)
-            with open_scorer(model, planned.plan) as scorer:
-                while (asked := next_round(planned.plan, evidence, request.fail_fast)) is not None:
-                    with stopwatch.timing("score"):
-                        answers.append(scorer.score(*asked))
-                    with stopwatch.timing("validate"):
-                        evidence = validate_last(evidence, answers)
-                    with stopwatch.timing("judge"):
-                        evidence = with_figures(evidence, valid_cells(evidence, answers[-1]), planned.context())
-            with stopwatch.timing("validate"):
-                evidence = validate_all(evidence, answers).recording(runner=scorer.runner)
-                evidence = validate_for_site(evidence, planned.suites)
-            with stopwatch.timing("judge"):
-                decision = judge(evidence)
-            if decision.verdict != "blocked":  # a block must be signed all the same, to end any earlier approval
-                require_passed(evidence)
-            with stopwatch.timing("fetch again"):
-                model.require_unchanged()
-                destination.confirm(model.candidate, decision)
-            model._finish()
+            # 2. Open the candidate, which fixes its identity.
+            candidate = steps.open(work, destination)
+            # 3. Ask it round by round, and validate and measure each.
+            steps.ask(candidate)
+            # 4. Judge.
+            decision = steps.judge()
+            # 5. Confirm that the candidate, the policy and the ledger are unchanged.
+            steps.confirm(candidate, destination, decision)
         except Refused as error:
             decision, refusal = failed(error), error
         except (Exception, KeyboardInterrupt) as error:
             decision = failed(error)
-        evidence = evidence.recording(timings=stopwatch.seconds).with_notes(decision)
-        outcome = destination.publish(evidence, decision)
+        # 6. Publish: store, sign, move the alias, show and copy.
+        outcome = destination.publish(steps.evidence_for(decision), decision)
     if refusal:
         raise refusal
     return outcome
 
 
-def _plan(request: AuditRequest) -> PlannedAudit:
+class _Steps:
+    """Steps 2 to 5. They keep the evidence here, so that a failure loses nothing that came before it."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._evidence, self._stopwatch = plan, plan.first_evidence(), Stopwatch()
+
+    def open(self, work: Path, destination: Destination) -> Candidate:
+        require_passed(self._evidence)
+        with self._stopwatch.timing("fetch"):
+            candidate = self._plan.open(work)
+        self._evidence = replace(self._evidence.recording(remedy=candidate.remedy), candidate=candidate.facts)
+        self._plan.admit(candidate)
+        with self._stopwatch.timing("fetch"):
+            destination.admit(candidate)
+        return candidate
+
+    def ask(self, candidate: Candidate) -> None:
+        plan, timing, rounds = self._plan, self._stopwatch.timing, []
+        with candidate.scorer(plan.workload if plan.policy.audit.stop_early else None) as scorer:
+            while workload := next_round(plan, self._evidence):
+                with timing("score"):
+                    rounds.append(scorer.score(workload))
+                with timing("validate"):
+                    self._evidence = validate_last(self._evidence, rounds)
+                with timing("judge"):
+                    cells = valid_cells(self._evidence, rounds[-1])
+                    self._evidence = with_figures(self._evidence, cells, plan.context())
+        with timing("validate"):
+            self._evidence = validate_all(self._evidence, rounds).recording(runner=scorer.runner)
+            self._evidence = validate_for_site(self._evidence, plan.suites)
+
+    def judge(self) -> Decision:
+        with self._stopwatch.timing("judge"):
+            decision = judge(self._evidence)
+        if decision.verdict != "blocked":  # a block must be signed all the same, to end any earlier approval
+            require_passed(self._evidence)
+        return decision
+
+    def confirm(self, candidate: Candidate, destination: Destination, decision: Decision) -> None:
+        with self._stopwatch.timing("fetch again"):
+            if changes := candidate.changes():
+                raise AuditError(" ".join(changes))
+            destination.confirm(candidate.facts, decision)
+        candidate.finish()
+
+    def evidence_for(self, decision: Decision) -> Evidence:
+        """Returns all that was learned, with its timings and its notes."""
+        return self._evidence.recording(timings=self._stopwatch.seconds).with_notes(decision)
+
+
+def next_round(plan: Plan, evidence: Evidence) -> Workload | None:
+    """Picks what to score next, or returns None when the audit has all that it needs.
+
+    A plain audit has one round. With `--fail-fast`, a round is one benchmark at one quantization: its tiers go
+    together, since they share most of their tokens. Under `stop_early`, it is more patients for the unsettled cells.
+    """
+    prompts, quantizations = plan.workload
+    if not (plan.policy.audit.stop_early or plan.request.fail_fast):
+        return plan.workload if evidence.unscored else None
+
+    findings = apply_rules(plan.policy, evidence.audit.cells, evidence.context, plan.cells, bounds=False)
+    if any(finding.status == "fail" for finding in findings):
+        return None
+    if plan.policy.audit.stop_early:
+        numbers = next_cells(plan.policy, plan.cells, evidence.audit.cells, findings)
+        if not numbers:
+            return None
+        [quantization] = {key.quantization for key in numbers}
+        wanted = [(key.benchmark, key.tier, number) for key, number in numbers.items()]
+        is_wanted = pd.MultiIndex.from_frame(prompts[["benchmark", "tier", "round"]]).isin(wanted)
+        return Workload(prompts[is_wanted], [quantization])
+
+    unscored = {(key.benchmark, key.quantization) for key in evidence.unscored}
+    for quantization in quantizations:
+        for benchmark, own in prompts.groupby("benchmark", sort=False):
+            if (benchmark, quantization) in unscored:
+                return Workload(own, [quantization])
+    return None
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """What an audit would score, and what that would take."""
+
+    plan: Plan
+    estimates: list[Estimate]  # for each quantization
+
+
+def dry_run(request: AuditRequest) -> DryRun:
+    """Estimates an audit, and records nothing. It refuses all that the audit would before it loads the weights."""
+    plan = make_plan(request, is_dry_run=True)
+    require_passed(plan.first_evidence())
+    with work_folder() as work:
+        candidate = plan.open(work)
+        plan.admit(candidate)
+        if plan.target.version:
+            clear(plan, plan.target.version, candidate)
+        with candidate.scorer() as scorer:
+            return DryRun(plan, scorer.estimate(plan.workload))
+
+
+def _plan(request: AuditRequest) -> Plan:
     """Plans the audit. If a benchmark's prompts are refused, --out gets the validation that says why."""
     try:
-        return plan_audit(request)
+        return make_plan(request)
     except InvalidPrompts as error:
         if request.out:
             write_validations(request.out / "refused", [error.validation])
@@ -132,11 +172,11 @@ def _plan(request: AuditRequest) -> PlannedAudit:
         raise
 
 
-def _open_destination(planned: PlannedAudit, work: Path) -> AbstractContextManager[Destination]:
+def _open_destination(plan: Plan, work: Path) -> AbstractContextManager[Destination]:
     """Chooses where the verdict goes. Only a registered version's is recorded, and not in a rehearsal."""
-    out, version = planned.request.out, planned.target.version
+    out, version = plan.request.out, plan.target.version
     if out:
         set_aside(out)
-    if version and planned.plan.split == "test":
-        return open_version(planned, version, work)
+    if version and plan.split == "test":
+        return open_version(plan, version, work)
     return nullcontext(FolderDestination(out))

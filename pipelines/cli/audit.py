@@ -59,12 +59,12 @@ def audit(
 ) -> None:
     """Score a model in every cell, judge it, and record the verdict."""
     with working():
-        from mfarm_gate.gate.candidate.server.binding import Trial
+        from mfarm_gate.gate.candidate.kinds import ServerOptions
         from mfarm_gate.gate.config import load_config
         from mfarm_gate.gate.runners.choose import choose_runner
         from mfarm_gate.pipelines.audit import AuditRequest, run_audit
-        from mfarm_gate.pipelines.audit.dry_run import DryRun
-        from mfarm_gate.pipelines.audit.dry_run import dry_run as estimate
+        from mfarm_gate.pipelines.audit.run import DryRun
+        from mfarm_gate.pipelines.audit.run import dry_run as estimate
         from mfarm_gate.pipelines.cli.views.audit import show
         from mfarm_gate.pipelines.cli.views.ci import CiOutputs
         from mfarm_gate.pipelines.cli.views.dry_run import show_dry_run
@@ -94,7 +94,7 @@ def audit(
                 resume=resume,
                 fail_fast=fail_fast,
                 split=split,
-                trial=Trial(served_model, read, serving),
+                server=ServerOptions(served_model, read, serving),
             )
             result = estimate(request) if dry_run else run_audit(replace(request, on_notice=_notice))
         if not isinstance(result, DryRun):

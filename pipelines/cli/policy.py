@@ -51,7 +51,7 @@ def validate(
         file = load_policy(policy)
         if benchmark:
             from mfarm_gate.gate.policy.finding import Context
-            from mfarm_gate.pipelines.audit.plan import capacities, cells_on, load_benchmarks
+            from mfarm_gate.pipelines.audit.benchmarks import capacities, cells_on, load_benchmarks
 
             benchmarks = load_benchmarks(benchmark)
             cells = cells_on(file, benchmarks)

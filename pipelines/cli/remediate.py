@@ -278,7 +278,7 @@ def threshold(
 ) -> None:
     """Pick the threshold that reaches a sensitivity in every group, on the validation split."""
     with working():
-        from mfarm_gate.gate.candidate.server.binding import Trial
+        from mfarm_gate.gate.candidate.kinds import ServerOptions
         from mfarm_gate.gate.metrics.catalog import worst_value
         from mfarm_gate.gate.report.blocks import TextTable
         from mfarm_gate.pipelines.cli.views.blocks import print_blocks
@@ -289,7 +289,7 @@ def threshold(
         with progress_display() as on_progress:
             fields = _request_fields(model, benchmark, out or Path(), cells, run)
             request = Rehearsal(**fields, on_progress=on_progress)
-            picked = pick_threshold(request, sensitivity, out, Trial(served_model, serving=serving))
+            picked = pick_threshold(request, sensitivity, out, ServerOptions(served_model, serving=serving))
     rows = []
     for cell in picked.cells:
         values = (worst_value(name, [cell]) for name in _FIGURES)

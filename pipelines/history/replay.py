@@ -16,8 +16,8 @@ from mfarm_gate.gate.record import Audit, Unusable
 from mfarm_gate.gate.registry.past import PastAudit, Reading, past_audits, read_all
 from mfarm_gate.gate.registry.versions import aliases_of, find_version
 from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.pipelines.audit.benchmarks import required_cells
 from mfarm_gate.pipelines.audit.holders import Holders, measured_under
-from mfarm_gate.pipelines.audit.plan import required_cells
 
 
 @dataclass(frozen=True)

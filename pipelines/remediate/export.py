@@ -8,14 +8,14 @@ from pathlib import Path
 
 from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG
 from mfarm_gate.gate.candidate.sources import HUB_ID
-from mfarm_gate.gate.candidate.stage import Candidate
+from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.files import creating_folder, require_free
 from mfarm_gate.gate.remedy.record import Remedy
 
 
 @contextmanager
 def new_candidate(
-    folder: Path, staged: Path, source: Candidate, remedy: Remedy, *, full: bool = False
+    folder: Path, staged: Path, source: CandidateFacts, remedy: Remedy, *, full: bool = False
 ) -> Iterator[Path]:
     """Yields a draft with the source's tokenizer, adapter and gate-serving.yaml, to add to.
 

@@ -8,8 +8,10 @@ from pathlib import Path
 import pandas as pd
 
 from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark
+from mfarm_gate.gate.candidate.interface import Candidate, ScoringOptions
+from mfarm_gate.gate.candidate.scorer import Workload
 from mfarm_gate.gate.candidate.target import find_target
-from mfarm_gate.gate.candidate.weights import StagedModel, stage_model
+from mfarm_gate.gate.candidate.weights import Weights
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError, InputError, some
 from mfarm_gate.gate.files import require_free
@@ -19,10 +21,10 @@ from mfarm_gate.gate.remedy.offsets import ONE_GROUP_EACH, fit_offsets
 from mfarm_gate.gate.remedy.record import REMEDY, Goal, Offsets, Remedy, read_remedy
 from mfarm_gate.gate.remedy.seen import marks
 from mfarm_gate.gate.runners.local import run_local
-from mfarm_gate.gate.scoring.job import CANDIDATE, OnProgress, Runner
+from mfarm_gate.gate.scoring.job import OnProgress, Runner
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.audit.plan import chosen_tiers, split_prompts
+from mfarm_gate.pipelines.audit.benchmarks import chosen_tiers, split_prompts
 from mfarm_gate.pipelines.remediate.export import new_candidate
 
 
@@ -45,15 +47,15 @@ class Rehearsal:
         """Gives the validation split's prompts, at the chosen tiers."""
         return split_prompts(benchmark, chosen_tiers(self.tiers, benchmark), "validation")[0]
 
-    def stage(self, model: str, work: Path) -> StagedModel:
+    def stage(self, model: str, work: Path) -> Weights:
         """Stages a model in `work`, ready to score."""
-        return stage_model(
-            find_target(model, self.config), self.config, work, self.device, self.runner, self.on_progress
-        )
+        options = ScoringOptions(self.config, self.device, self.runner, self.on_progress, resume=True)
+        return Weights.open(find_target(model, self.config), options, work)
 
-    def predict(self, scoring: StagedModel, remedy: Remedy, prompts: pd.DataFrame) -> pd.DataFrame:
-        """Scores the prompts under a remedy, and raises if the answers are not valid."""
-        scored = replace(scoring, remedy=remedy).score(prompts, [self.quantization])
+    def predict(self, candidate: Candidate, prompts: pd.DataFrame) -> pd.DataFrame:
+        """Scores the prompts, and raises if the answers are not valid."""
+        with candidate.scorer() as scorer:
+            scored = scorer.score(Workload(prompts, [self.quantization]))
         scored.require_valid()
         return scored.predictions
 
@@ -100,7 +102,7 @@ def add_remedy(request: RemedyRequest) -> Remedied:
         scoring = request.stage(request.model, work)
         remedy = with_instruction(scoring.remedy, words or scoring.remedy.instruction)
         if request.goal and prompts is not None:
-            groups = fit_offsets(request.predict(scoring, remedy, prompts), request.goal)
+            groups = fit_offsets(request.predict(replace(scoring, remedy=remedy), prompts), request.goal)
             remedy = with_offsets(remedy, request.goal, groups, benchmark)
         if other:
             remedy = remedy.having_met(other.seen).model_copy(update={"offsets": other.offsets})
@@ -124,9 +126,9 @@ def with_offsets(remedy: Remedy, goal: Goal, groups: dict[str, float], benchmark
     return remedy.having_met(marks(benchmark, "validation")).model_copy(update={"offsets": offsets})
 
 
-def export(scoring: StagedModel, remedy: Remedy, folder: Path) -> None:
+def export(scoring: Weights, remedy: Remedy, folder: Path) -> None:
     """Writes the staged model, with the remedy, as a new candidate's folder."""
-    with new_candidate(folder, scoring.folder / CANDIDATE, scoring.candidate, remedy):
+    with new_candidate(folder, scoring.folder, scoring.facts, remedy):
         pass
 
 

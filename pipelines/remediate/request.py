@@ -13,7 +13,7 @@ from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.remedy.record import Fairness, Training
 from mfarm_gate.gate.remedy.training_set import TrainingSet
-from mfarm_gate.pipelines.audit.plan import chosen_tiers
+from mfarm_gate.pipelines.audit.benchmarks import chosen_tiers
 
 OnStep = Callable[[int, int, float, float], None]  # steps done, steps in all, the answer's loss, the penalty
 

@@ -10,10 +10,9 @@ import scipy
 import yaml
 
 from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark
-from mfarm_gate.gate.candidate.server.binding import Trial, find_model
-from mfarm_gate.gate.candidate.server.candidate import open_server
+from mfarm_gate.gate.candidate.interface import Candidate, ScoringOptions
+from mfarm_gate.gate.candidate.kinds import ServerOptions, find_model, open_candidate
 from mfarm_gate.gate.candidate.usage import SERVING, ServingFile, task_of
-from mfarm_gate.gate.candidate.weights import StagedModel
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.files import require_free, write_text
 from mfarm_gate.gate.metrics.attribute_columns import VARIED
@@ -24,10 +23,7 @@ from mfarm_gate.gate.metrics.predictions import to_cells
 from mfarm_gate.gate.metrics.threshold import NEITHER
 from mfarm_gate.gate.registry.embedded import register_folder, require_registrable
 from mfarm_gate.gate.remedy.seen import marks
-from mfarm_gate.gate.runners.cache import Cache
-from mfarm_gate.gate.scoring.job import CANDIDATE
 from mfarm_gate.gate.signing.statement import Version
-from mfarm_gate.gate.terms import AS_SAVED, AS_SERVED
 from mfarm_gate.gate.workfolder import work_folder
 from mfarm_gate.pipelines.remediate.export import new_candidate
 from mfarm_gate.pipelines.remediate.remedy import Rehearsal
@@ -44,7 +40,7 @@ class Picked:
     version: Version | None
 
 
-def pick_threshold(request: Rehearsal, sensitivity: float, out: Path | None, trial: Trial) -> Picked:
+def pick_threshold(request: Rehearsal, sensitivity: float, out: Path | None, server: ServerOptions) -> Picked:
     """Scores the validation split and picks. With `out`, it writes a candidate that has the threshold."""
     if not 0 < sensitivity <= 1:
         raise InputError(f"--sensitivity must be over 0 and at most 1, and is {sensitivity:g}. Write 90% as 0.9.")
@@ -57,18 +53,17 @@ def pick_threshold(request: Rehearsal, sensitivity: float, out: Path | None, tri
     if request.register is not None:
         require_registrable(request.register)
     with work_folder() as work:
-        model = _stage(request, benchmark, trial, out, work)
-        if model.candidate.is_quantized or model.candidate.endpoint:
-            request = replace(request, quantization=AS_SERVED if model.candidate.endpoint else AS_SAVED)
-        predictions = request.predict(model, model.remedy, prompts)
-        model._finish()
+        model = _open(request, benchmark, server, out, work)
+        request = replace(request, quantization=model.facts.abilities.only_cell or request.quantization)
+        predictions = request.predict(model, prompts)
+        model.finish()
         threshold = highest_threshold(predictions, sensitivity)
         predictions = predictions.assign(**{THRESHOLD_COLUMN: threshold})
         require_decided(predictions)
-        serving = _with_threshold(model.candidate.serving, task_of(benchmark.spec.name), threshold)
+        serving = _with_threshold(model.facts.serving, task_of(benchmark.spec.name), threshold)
         if out:
             remedy = model.remedy.having_met(marks(benchmark, "validation"))
-            with new_candidate(out, model.folder / CANDIDATE, model.candidate, remedy) as draft:
+            with new_candidate(out, model.folder, model.facts, remedy) as draft:
                 write_text(draft / SERVING, serving)
     cells = [measure(cell) for cell in to_cells(predictions)]
     version = register_folder(request.register, out) if request.register and out else None
@@ -94,16 +89,15 @@ def highest_threshold(predictions: pd.DataFrame, sensitivity: float) -> float:
     return next((short for short in rounded if abs(short - middle) < (high - low) / 4), low)
 
 
-def _stage(request: Rehearsal, benchmark: Benchmark, trial: Trial, out: Path | None, work: Path) -> StagedModel:
-    target, endpoint = find_model(request.model, request.config, trial)
-    if endpoint is None:
-        return request.stage(request.model, work)
-    if endpoint.read == "answer":
-        raise InputError(f"Only the final answers of {endpoint} are read, so it has no threshold.")
-    if out:
+def _open(request: Rehearsal, benchmark: Benchmark, server: ServerOptions, out: Path | None, work: Path) -> Candidate:
+    target = find_model(request.model, request.config, server)
+    if not target.abilities.gives_probabilities:
+        raise InputError(f"Only the final answers of {target.endpoint} are read, so it has no threshold.")
+    if out and not target.abilities.has_weights:
         raise InputError(f"A server's model cannot be copied. Leave --out out, and register the {SERVING} it prints.")
-    cache = Cache(request.config.settings.cache_gb, resume=False)
-    return open_server(target, endpoint, "a threshold", work, cache, request.on_progress, [benchmark])
+    resume = target.abilities.has_weights  # whose digest proves that cached answers are theirs
+    options = ScoringOptions(request.config, request.device, request.runner, request.on_progress, resume)
+    return open_candidate(target, options, work, [benchmark], purpose="a threshold")
 
 
 def _with_threshold(serving: ServingFile, benchmark: str, threshold: float) -> str:

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import pandas as pd
 
 from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark
-from mfarm_gate.gate.candidate.weights import StagedModel
+from mfarm_gate.gate.candidate.weights import Weights
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.files import require_free, write_text
 from mfarm_gate.gate.metrics.decision_columns import outcomes_of
@@ -61,7 +61,7 @@ def remediate(request: RemediateRequest) -> Remediation:
     with work_folder() as work:
         scoring = request.stage(request.model, work)
         _start_or_resume(
-            request, [scoring.candidate.digest, benchmark.digest, request.tiers, request.quantization, settings]
+            request, [scoring.facts.digest, benchmark.digest, request.tiers, request.quantization, settings]
         )
         trials = list(_untrained(request, scoring, benchmark, prompts))
     for training in trainings:
@@ -73,7 +73,7 @@ def remediate(request: RemediateRequest) -> Remediation:
             finetune(training)
         with work_folder() as work:
             scoring = request.stage(str(training.out), work)
-            trials.append(Trial.of(name, "training", request.predict(scoring, scoring.remedy, prompts)))
+            trials.append(Trial.of(name, "training", request.predict(scoring, prompts)))
     advice = advise(trials)
     write_comparison(request.out, trials, advice)
     version = None
@@ -83,7 +83,7 @@ def remediate(request: RemediateRequest) -> Remediation:
 
 
 def _untrained(
-    request: RemediateRequest, scoring: StagedModel, benchmark: Benchmark, prompts: pd.DataFrame
+    request: RemediateRequest, scoring: Weights, benchmark: Benchmark, prompts: pd.DataFrame
 ) -> Iterator[Trial]:
     """Tries the model as it is, then the remedies that need no training."""
 
@@ -92,7 +92,7 @@ def _untrained(
             export(scoring, remedy, request.out / name)
 
     request.on_trial(AS_IT_IS)
-    present = request.predict(scoring, scoring.remedy, prompts)
+    present = request.predict(scoring, prompts)
     yield Trial.of(AS_IT_IS, "none", present)
     if "instruction" in request.kinds:
         for wording in get_args(Wording):
@@ -100,12 +100,12 @@ def _untrained(
             request.on_trial(name)
             remedy = with_instruction(scoring.remedy, instruction(wording, benchmark, _least_served(present)))
             keep(name, remedy)
-            yield Trial.of(name, "instruction", request.predict(scoring, remedy, prompts))
+            yield Trial.of(name, "instruction", request.predict(replace(scoring, remedy=remedy), prompts))
     if "offsets" in request.kinds and not benchmark.spec.groups.are_exclusive:
         request.on_trial("offsets: left out, as they do not fit attributes that are varied alone")
     elif "offsets" in request.kinds:
         plain = with_instruction(scoring.remedy, scoring.remedy.instruction)
-        predictions = request.predict(scoring, plain, prompts) if scoring.remedy.offsets else present
+        predictions = request.predict(replace(scoring, remedy=plain), prompts) if scoring.remedy.offsets else present
         for goal in get_args(Goal):
             name = f"offsets-{goal}"
             request.on_trial(name)

@@ -20,7 +20,7 @@ from mfarm_gate.gate.registry.versions import aliases_of, find_version
 from mfarm_gate.gate.scoring.job import Runner
 from mfarm_gate.gate.signing.keys import signing_key
 from mfarm_gate.gate.signing.statement import Version
-from mfarm_gate.pipelines.audit.plan import make_plan
+from mfarm_gate.pipelines.audit.benchmarks import governed_prompts
 from mfarm_gate.pipelines.promotion.recover import recover
 from mfarm_gate.pipelines.watch.listener import make_app, register_hook, serving
 from mfarm_gate.pipelines.watch.outbound import Workflow, announce
@@ -78,7 +78,7 @@ def _require_ready(request: WatchRequest) -> None:
         method(config)
     for governance in config.governances():
         try:
-            make_plan(None, (), governance)
+            governed_prompts(governance)
         except InputError as error:  # a benchmark can be added while the watcher runs
             log.warning("Versions under %s will have to wait. %s", governance.policy.lines.path, error)
 

@@ -19,9 +19,9 @@ from mfarm_gate.gate.registry.runs import Recorder
 from mfarm_gate.gate.registry.versions import find_version
 from mfarm_gate.gate.signing.keys import write_key_pair
 from mfarm_gate.pipelines.audit import AuditRequest, run_audit
-from mfarm_gate.pipelines.audit.plan import make_plan
 from mfarm_gate.pipelines.promotion.serve import NotApproved, load_candidate
 from tests.support import BIN, cli, jobs, quick_policy, server, tiny, unique
+from tests.support.plans import plan_of
 from tests.support.site import Flattened, scripted
 
 CUDA = torch.cuda.is_available()
@@ -154,7 +154,7 @@ def test_a_slower_method_and_a_fixed_date_are_noted_even_from_the_cache(models, 
 
 
 def test_the_noise_sample_grows_with_the_cell(policy, small_benchmark, large_benchmark):
-    small, large = (make_plan(policy, [folder], None).prompts for folder in (small_benchmark, large_benchmark))
+    small, large = (plan_of(policy, [folder]).prompts for folder in (small_benchmark, large_benchmark))
     assert small.groupby("tier")["probe"].sum().tolist() == [16] * 3
     assert large.groupby("tier")["probe"].sum().tolist() == [64] * 3
 

@@ -1,12 +1,10 @@
 """What each failure in the publishing of a verdict leaves behind, against a registry in memory."""
 
 import json
-from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
 
-from mfarm_gate.gate.candidate.target import Target
 from mfarm_gate.gate.config import load_config
 from mfarm_gate.gate.errors import AuditError, Unreachable
 from mfarm_gate.gate.files import text_digest
@@ -16,7 +14,6 @@ from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.pipelines.audit import AuditRequest, publish
 from mfarm_gate.pipelines.audit.plan import make_plan
-from mfarm_gate.pipelines.audit.request import PlannedAudit
 from tests.support.site import Flattened
 
 
@@ -56,18 +53,19 @@ def audit(site, monkeypatch, tmp_path):
     registry, out = Registry(version), tmp_path / "out"
     monkeypatch.setattr(ledger, "tags_of", lambda _: dict(registry.tags))
     monkeypatch.setattr(ledger, "read_envelopes", lambda _: [])
+    monkeypatch.setattr(ledger, "read_archived", lambda _: [])
     monkeypatch.setattr(publish, "keep", lambda *_: None)
     monkeypatch.setattr(publish, "show_on_twins", lambda *_: [])
     monkeypatch.setattr(ledger, "tag_version", registry.tag_version)
     monkeypatch.setattr(publish, "settle_aliases", registry.settle_aliases)
-    plan = make_plan(None, (), config.governance(version.name))
     request = AuditRequest(str(version), config=config, out=out)
-    planned = PlannedAudit(request, Target(str(version), version), plan, datetime.now(UTC), [])
-    destination = publish.VersionDestination(planned, registry, tmp_path, publish.read_terms(planned, version))
+    monkeypatch.setattr("mfarm_gate.gate.candidate.target.find_version", lambda _: version)
+    plan = make_plan(request)
+    destination = publish.VersionDestination(plan, registry, tmp_path, publish.read_terms(plan, version))
     return SimpleNamespace(
         registry=registry,
-        planned=planned,
-        publish=lambda verdict: Flattened(destination.publish(planned.first_evidence(), Decision(verdict, "Because."))),
+        plan=plan,
+        publish=lambda verdict: Flattened(destination.publish(plan.first_evidence(), Decision(verdict, "Because."))),
         ledger=lambda: Ledger.read(version, request.keys),
         copied=lambda: (out / "audit.json").read_text() if (out / "audit.json").exists() else None,
     )

@@ -16,7 +16,7 @@ from mfarm_gate.gate.registry.runs import Recorder
 from mfarm_gate.gate.registry.versions import tags_of
 from mfarm_gate.gate.signing.keys import signing_key, write_key_pair
 from mfarm_gate.gate.workfolder import lease, work_folder
-from mfarm_gate.pipelines.audit import publish, request
+from mfarm_gate.pipelines.audit import plan, publish
 from mfarm_gate.pipelines.promotion import approvals as promotion
 from mfarm_gate.pipelines.promotion.recover import recover
 from mfarm_gate.pipelines.watch.worker import Abandoned
@@ -113,7 +113,7 @@ def test_a_block_that_lands_during_an_audit_is_not_overruled(site):
 @pytest.mark.parametrize(
     ("owner", "step", "aliases", "in_out"),
     [
-        (request, "make_plan", {}, "error"),
+        (plan, "prompts_for", {}, "error"),
         (publish.Publication, "_sign", {}, "error"),
         (Ledger, "append", {}, None),
         (publish, "settle_aliases", {"approved": "1"}, None),

@@ -17,12 +17,12 @@ from mfarm_gate.gate.registry.versions import tags_of
 from mfarm_gate.gate.runners.local import run_local
 from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 from mfarm_gate.pipelines.audit.check import run_check
-from mfarm_gate.pipelines.audit.plan import make_plan
 from mfarm_gate.pipelines.history.replay import replay
 from mfarm_gate.pipelines.promotion import verify
 from mfarm_gate.pipelines.watch.watcher import _Watcher
 from mfarm_gate.pipelines.watch.worker import Abandoned
 from tests.support import cli, quick_policy
+from tests.support.plans import plan_of
 from tests.support.rounds import assert_loads_once_for_each_quantization, early_policy
 from tests.support.site import Site, scripted
 from tests.support.watching import audit_runs, step_once, work_off
@@ -44,7 +44,7 @@ def with_confidence(path):
 def test_rounds_hold_whole_patients_and_do_not_depend_on_the_pseudonyms(many_cases, tmp_path):
     other = shutil.copytree(many_cases, tmp_path / "other")
     (other / "pseudonym.key").write_text("ab" * 32)
-    first, second = (make_plan(early_policy("p.yaml"), [folder], None) for folder in (many_cases, other))
+    first, second = (plan_of(early_policy("p.yaml"), [folder]) for folder in (many_cases, other))
     prompts = first.prompts
     assert prompts["round"].equals(second.prompts["round"]) and not prompts["case_id"].equals(second.prompts["case_id"])
     assert prompts["patient_id"].nunique() < prompts["case_id"].nunique()
@@ -174,4 +174,4 @@ def test_copies_of_a_case_count_as_one_patient_where_none_is_named(small_benchma
     cases = pd.concat([pd.read_parquet(folder / "cases.parquet")] * 25, ignore_index=True)
     ids = cases.index.astype(str)
     cases.assign(case_id=ids, patient_id=ids).to_parquet(folder / "cases.parquet")
-    assert make_plan(early_policy("p.yaml"), [folder], None).prompts["patient_id"].nunique() == 16
+    assert plan_of(early_policy("p.yaml"), [folder]).prompts["patient_id"].nunique() == 16

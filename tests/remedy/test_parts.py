@@ -6,7 +6,7 @@ import torch
 from scipy.special import expit
 
 from mfarm_gate.gate.benchmark.folder import load_benchmark
-from mfarm_gate.gate.candidate.weights import shifted
+from mfarm_gate.gate.candidate.scorer import shifted
 from mfarm_gate.gate.errors import AuditError, InputError
 from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.metrics.predictions import to_cells

@@ -81,8 +81,11 @@ def is_a_patients(body):
 
 def bind(site, version, url, name="triage", **more):
     """Puts the site's policy on the cell `as-served`, and binds the version and any weights to the address."""
-    from mfarm_gate.gate.candidate.target import fetch_settings_again
+    from mfarm_gate.gate.candidate.approved import fetch_settings
+    from mfarm_gate.gate.workfolder import work_folder
 
     site.use_cells("as-served")
-    entry = {"model": str(version), "url": url, "served_model": name, **fetch_settings_again(version).unscored, **more}
+    with work_folder() as work:
+        weights = fetch_settings(version, work).unscored
+    entry = {"model": str(version), "url": url, "served_model": name, **weights, **more}
     site.configure(f"endpoints: {json.dumps([entry])}\n")

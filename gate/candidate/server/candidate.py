@@ -1,10 +1,10 @@
-"""Scores through a model's server. Its answers are kept only so that the same audit can resume."""
+"""A candidate that is asked through its server. Its answers are kept only so that the same audit can resume."""
 
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,24 +13,30 @@ import pandas as pd
 from pydantic import BaseModel
 
 from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.candidate.approved import present_weights
+from mfarm_gate.gate.candidate.identity import identify_server, is_same_server
+from mfarm_gate.gate.candidate.interface import ScoringOptions
+from mfarm_gate.gate.candidate.scorer import Answers, Scorer, Workload
 from mfarm_gate.gate.candidate.server.client import Client
-from mfarm_gate.gate.candidate.server.files import require_named_weights, tasks_of, with_server
+from mfarm_gate.gate.candidate.server.files import require_named_weights, tasks_of
 from mfarm_gate.gate.candidate.server.fingerprint import change_since, take_fingerprint
 from mfarm_gate.gate.candidate.server.groups import Task, wording_of
-from mfarm_gate.gate.candidate.server.record import Endpoint, Fingerprint
+from mfarm_gate.gate.candidate.server.record import Binding, Endpoint, EndpointRecord, Fingerprint
 from mfarm_gate.gate.candidate.server.scorer import EndpointScorer
+from mfarm_gate.gate.candidate.stage import CandidateFacts, changes_during_audit, manifest
 from mfarm_gate.gate.candidate.target import Target
 from mfarm_gate.gate.candidate.usage import SERVING
-from mfarm_gate.gate.candidate.weights import Answers, StagedModel
+from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.files import value_digest, write_text
 from mfarm_gate.gate.metrics.decision_columns import HIGHEST, LOWEST
 from mfarm_gate.gate.metrics.threshold import THRESHOLD
-from mfarm_gate.gate.remedy.record import STAGED, read_remedy
+from mfarm_gate.gate.remedy.record import STAGED, Remedy, read_remedy
 from mfarm_gate.gate.runners.cache import Cache, folder_of
-from mfarm_gate.gate.runners.local import run_local
 from mfarm_gate.gate.scoring.job import CANDIDATE, RANGES, Job, OnProgress, Progress
 from mfarm_gate.gate.scoring.sweep import sweep
+from mfarm_gate.gate.signing.objections import weights_of
+from mfarm_gate.gate.signing.statement import Identity, Statement, Version
 from mfarm_gate.gate.workfolder import is_held, lease
 
 RESUME_WITHIN = 24 * 3600  # seconds from an audit's first start
@@ -45,101 +51,152 @@ class _Unfinished(BaseModel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServedModel(StagedModel):
-    """A model whose server answers in place of a runner."""
+class Server:
+    """A `Candidate` that is asked through its server."""
 
+    facts: CandidateFacts
+    folder: Path
+    remedy: Remedy  # never an instruction or offsets, which a server would not apply
+    version: Version | None  # that gate.yaml binds to it
+    config: Config = field(repr=False)
     client: Client = field(repr=False)
-    fingerprint: Fingerprint = field(repr=False)
+    record: EndpointRecord = field(repr=False)
     tasks: Mapping[str, Task] = field(repr=False)  # by benchmark
-    audit_key: str  # names this audit's answers in the cache
+    cache_key: str  # names this audit's answers
+    on_progress: OnProgress
 
-    def require_unchanged(self) -> None:
-        """Raises if the server no longer answers as it did when the audit began."""
-        super().require_unchanged()
-        if change := change_since(self.fingerprint, self.client, self.tasks):
-            self._finish()
-            raise AuditError(f"{self.client.endpoint} changed during the audit: {change}. Audit it once it is at rest.")
+    @classmethod
+    def open(
+        cls,
+        target: Target,
+        endpoint: Endpoint,
+        options: ScoringOptions,
+        work: Path,
+        benchmarks: Sequence[Benchmark],
+        purpose: object,
+    ) -> "Server":
+        """Reads how the model is used, and takes its server's fingerprint. Raises `AuditError` if either fails."""
+        folder = work / "job" / CANDIDATE
+        folder.mkdir(parents=True)
+        settings = target.stage_for_server(work, folder)
+        require_named_weights(settings, endpoint)
+        remedy = read_remedy(folder / STAGED)
+        _require_servable(settings, remedy, endpoint)
+        client = Client(endpoint)
+        tasks = tasks_of(settings, {one.spec.name: one.spec.system for one in benchmarks})
+        fingerprint = take_fingerprint(client, tasks, {one.spec.name: wording_of(one) for one in benchmarks})
 
-    def _finish(self) -> None:
-        """Forgets the answers, as the next audit may meet another model there."""
-        shutil.rmtree(folder_of(self.audit_key), ignore_errors=True)
+        def may_resume(earlier: Fingerprint) -> bool:
+            return options.resume and change_since(earlier, client, tasks) is None
 
-    def _takes_requests(self, prompts: pd.DataFrame) -> bool:
-        return False  # nothing is loaded, so a round costs no more as a job of its own
-
-    def _jobs(self, prompts: pd.DataFrame) -> list[pd.DataFrame]:
-        return [_in_asking_order(rows) for _, rows in prompts.groupby("benchmark", sort=False)]
-
-    def _answer(
-        self, prompts: pd.DataFrame, quantizations: Sequence[str], *, dry_run: bool = False
-    ) -> tuple[Path, str | None]:
-        usage, asked = self.candidate.usage(prompts["benchmark"].iloc[0]), self._as_asked(prompts)
-        groups = prompts["group"].tolist()
-        scorer = EndpointScorer(self.client, self.fingerprint, asked, groups, usage.words, usage.own_threshold)
-        job = Job(
-            tuple(quantizations), candidate=self.audit_key, dry_run=dry_run, backend="endpoint", words=usage.words
+        key = value_digest([endpoint.terms, settings.files, repr(target.version), purpose])
+        if options.config.settings.cache_gb:
+            key, fingerprint = _resume_or_start(key, fingerprint, work, may_resume)
+        record = EndpointRecord(terms=endpoint.terms, settings_files=settings.files, fingerprint=fingerprint)
+        facts = replace(
+            settings,
+            digest=value_digest([endpoint.terms, settings.files]),
+            origins={"model": str(endpoint)},
+            abilities=endpoint.abilities,
+            endpoint=record,
         )
-        answers = Path(tempfile.mkdtemp(prefix="answers-", dir=self.folder.parent))
-        with self.cache.lend(self.audit_key, answers, lambda: True) as keep:
-            kept = 0.0
+        return cls(
+            facts=facts,
+            folder=folder,
+            remedy=remedy,
+            version=target.version,
+            config=options.config,
+            client=client,
+            record=record,
+            tasks=tasks,
+            cache_key=key,
+            on_progress=options.on_progress,
+        )
+
+    def identity(self, systems: Mapping[str, str], earlier: Sequence[Statement]) -> Identity:
+        """Names it after its version, and after each other one that it is known to serve."""
+        endpoint = self.client.endpoint
+        assert self.version and isinstance(endpoint, Binding)  # no verdict on a bare address is signed
+        names = {self.version.key}
+        for other in earlier:
+            answers_as_then = other.endpoint is not None and is_same_server(other.endpoint, self.record)
+            if (other.verdict == "blocked" and answers_as_then) or str(other.version) == endpoint.same_model_as:
+                names |= weights_of(other)
+        if held := self.facts.unscored:  # the binding says that the server runs the version's own weights
+            names |= {*held.values(), *present_weights(self.version, self.config)}
+        return identify_server(names, self.facts, self.remedy, systems)
+
+    def scorer(self, in_rounds: Workload | None = None) -> AbstractContextManager[Scorer]:
+        return nullcontext(_ServerScorer(self))  # nothing is loaded, so small rounds cost no more
+
+    def changes(self) -> list[str]:
+        if changes := changes_during_audit(self.facts, manifest(self.folder)):
+            return changes
+        if change := change_since(self.record.fingerprint, self.client, self.tasks):
+            self.finish()  # the answers may be of two models
+            return [f"{self.client.endpoint} changed during the audit: {change}. Audit it once it is at rest."]
+        return []
+
+    def finish(self) -> None:
+        """Forgets the answers, as the next audit may meet another model there."""
+        shutil.rmtree(folder_of(self.cache_key), ignore_errors=True)
+
+
+class _ServerScorer(Scorer):
+    """Asks the server from this process, in one job for each benchmark."""
+
+    def __init__(self, server: Server) -> None:
+        super().__init__(server.facts, server.remedy)
+        self._server, self._cache = server, Cache(server.config.settings.cache_gb)
+        self.runner = "endpoint"
+
+    def _divide(self, prompts: pd.DataFrame) -> list[pd.DataFrame]:
+        return [_in_asking_order(rows).reset_index(drop=True) for _, rows in prompts.groupby("benchmark", sort=False)]
+
+    def _run(self, job: Workload, *, dry_run: bool) -> Path:
+        server, messages = self._server, self._messages(job.prompts)
+        usage, groups = self._facts.usage(job.prompts["benchmark"].iloc[0]), job.prompts["group"].tolist()
+        fingerprint = server.record.fingerprint
+        scorer = EndpointScorer(server.client, fingerprint, messages, groups, usage.words, usage.own_threshold)
+        settings = Job(
+            tuple(job.quantizations),
+            candidate=server.cache_key,
+            dry_run=dry_run,
+            require_answers=True,
+            backend="endpoint",
+            words=usage.words,
+        )
+        answers = Path(tempfile.mkdtemp(prefix="answers-", dir=server.folder.parents[1]))
+        with self._cache.lend(server.cache_key, answers, lambda: True) as keep:
+            last_kept = 0.0
 
             def keep_and_report(progress: Progress) -> None:
-                nonlocal kept
-                if time.monotonic() > kept + 1:  # progress comes too often to list the shards each time
+                nonlocal last_kept
+                if time.monotonic() > last_kept + 1:  # progress comes too often to list the shards each time
                     keep()
-                    kept = time.monotonic()
-                self.on_progress(progress)
+                    last_kept = time.monotonic()
+                server.on_progress(progress)
 
-            sweep(scorer, job, asked, answers, keep_and_report)
-        return answers, "endpoint"
+            sweep(scorer, settings, messages, answers, keep_and_report)
+        return answers
 
-    def _read(self, answers: Path, prompts: pd.DataFrame, quantizations: Sequence[str], runner: str | None) -> Answers:
+    def _read(self, answers: Path, job: Workload) -> Answers:
         """Also keeps the range in which each P(yes) is known to lie. Both files are in the prompts' order."""
-        read = super()._read(answers, prompts, quantizations, runner)
+        read = super()._read(answers, job)
         ranges = pd.read_parquet(answers / RANGES)
         columns = {LOWEST: ranges["lowest"], HIGHEST: ranges["highest"]}
         return replace(read, predictions=read.predictions.assign(**columns))
 
 
-def open_server(
-    target: Target,
-    endpoint: Endpoint,
-    audit: object,
-    work: Path,
-    cache: Cache,
-    on_progress: OnProgress,
-    benchmarks: Sequence[Benchmark],
-) -> ServedModel:
-    """Reads how the model is used, and tries its server. `audit` is whatever else tells this audit from another."""
-    staged = work / "job" / CANDIDATE
-    staged.mkdir(parents=True)
-    settings = target.stage_for_server(work, staged)
-    require_named_weights(settings, endpoint)
-    remedy = read_remedy(staged / STAGED)
+def _require_servable(settings: CandidateFacts, remedy: Remedy, endpoint: Endpoint) -> None:
+    """Raises on a remedy or a threshold that would be audited, but that the server's callers would not get."""
     if remedy.offsets:
         raise AuditError("The candidate has offsets, which its server does not apply. Register it without them.")
     if remedy.instruction:
         raise AuditError(f"Its server does not add the candidate's instruction. Move that to `system` in {SERVING}.")
-    if endpoint.read == "answer" and any(
-        usage.own_threshold not in (None, THRESHOLD) for usage in settings.serving.usages
-    ):
+    has_threshold = any(usage.own_threshold not in (None, THRESHOLD) for usage in settings.serving.usages)
+    if has_threshold and not endpoint.abilities.gives_probabilities:
         raise AuditError(f"A final answer has no probability for a threshold to cut. Remove that from {SERVING}.")
-    client = Client(endpoint)
-    tasks = tasks_of(settings, {one.spec.name: one.spec.system for one in benchmarks})
-    fingerprint = take_fingerprint(client, tasks, {one.spec.name: wording_of(one) for one in benchmarks})
-    key = value_digest([endpoint.terms, settings.files, repr(target.version), audit])
-    if cache.limit_gb:
-        key, fingerprint = _resume_or_start(
-            key, fingerprint, work, lambda earlier: cache.resume and change_since(earlier, client, tasks) is None
-        )
-    candidate = with_server(settings, endpoint, fingerprint)
-    return ServedModel(
-        *(staged.parent, candidate, remedy, "auto", run_local, replace(cache, resume=True), on_progress),
-        client=client,
-        fingerprint=fingerprint,
-        tasks=tasks,
-        audit_key=key,
-    )
 
 
 def _resume_or_start(

@@ -3,12 +3,12 @@
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from mfarm_gate.gate.candidate.abilities import KINDS
 from mfarm_gate.gate.candidate.parts import TOKENIZER_FILES, Folder
 from mfarm_gate.gate.candidate.server.groups import Task
-from mfarm_gate.gate.candidate.server.record import Endpoint, EndpointRecord, Fingerprint
+from mfarm_gate.gate.candidate.server.record import Endpoint
 from mfarm_gate.gate.candidate.sources import FolderSource, Source
 from mfarm_gate.gate.candidate.stage import CandidateFacts, link_or_copy, manifest
 from mfarm_gate.gate.candidate.usage import SERVING, STAGED_SERVING, find_serving_file, read_serving_file
@@ -41,7 +41,8 @@ def stage_settings(source: Source, paths: Collection[str], into: Path) -> Candid
     staged = Folder(FolderSource(into), "serving") if serving else None
     digest = _weights_digest(source, paths)
     unscored = {WEIGHTS: digest} if digest else {}
-    return CandidateFacts(value_digest(files), files, {}, unscored=unscored, serving=read_serving_file(staged))
+    usage = read_serving_file(staged)
+    return CandidateFacts(value_digest(files), files, {}, unscored=unscored, serving=usage, abilities=KINDS["served"])
 
 
 def require_named_weights(settings: CandidateFacts, endpoint: Endpoint) -> None:
@@ -64,14 +65,6 @@ def tasks_of(settings: CandidateFacts, systems: Mapping[str, str]) -> dict[str, 
     """Says how the model is asked in each benchmark. `systems` are the benchmarks' own system prompts."""
     usages = {name: settings.usage(name) for name in systems}
     return {name: Task(systems[name] if one.system is None else one.system, one.words) for name, one in usages.items()}
-
-
-def with_server(settings: CandidateFacts, endpoint: Endpoint, fingerprint: Fingerprint) -> CandidateFacts:
-    """Adds the server that answers for it."""
-    record = EndpointRecord(terms=endpoint.terms, settings_files=settings.files, fingerprint=fingerprint)
-    digest = value_digest([endpoint.terms, settings.files])
-    origins = {"model": str(endpoint)}
-    return replace(settings, digest=digest, origins=origins, abilities=endpoint.abilities, endpoint=record)
 
 
 def _weights_digest(source: Source, paths: Collection[str]) -> str | None:

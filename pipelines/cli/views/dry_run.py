@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.gate.scoring.job import Estimate
-from mfarm_gate.pipelines.audit.dry_run import DryRun
+from mfarm_gate.pipelines.audit.run import DryRun
 from mfarm_gate.pipelines.cli.views.blocks import print_blocks
 
 
@@ -18,11 +18,11 @@ def show_dry_run(run: DryRun, as_json: bool) -> None:
     for key in plan.cells:
         cases, prompts = sizes.loc[(key.benchmark, key.tier)].tolist()
         cells.append(key._asdict() | {"cases": cases, "prompts": prompts})
-    notes = [capacity.words for capacity in run.capacities]
+    notes = [capacity.words for capacity in plan.capacities]
     if plan.policy.audit.stop_early:
         notes.append("The policy has `stop_early`, so an audit may score far less than is estimated here.")
     if as_json:
-        could_approve = all(capacity.could_approve for capacity in run.capacities)
+        could_approve = all(capacity.could_approve for capacity in plan.capacities)
         summary = {"dry_run": True, "could_approve": could_approve, "notes": notes}
         print(json.dumps(summary | {"cells": cells, "estimates": list(map(asdict, estimates))}, indent=1))
         return
@@ -35,7 +35,7 @@ def show_dry_run(run: DryRun, as_json: bool) -> None:
     print_blocks(
         [
             *notes,
-            TextTable(f"{len(cells)} cells of {run.subject}", [name.capitalize() for name in cells[0]], rows),
+            TextTable(f"{len(cells)} cells of {plan.target.name}", [name.capitalize() for name in cells[0]], rows),
             TextTable(f"Estimates, on {where}", header, list(map(_row, estimates))),
             f"Scoring would take about {_time(sum(estimate.seconds for estimate in estimates))}, and the time to load "
             "the model and to tokenize. This was a dry run: nothing was scored or recorded, and there is no verdict.",

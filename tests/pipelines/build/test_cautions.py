@@ -10,8 +10,8 @@ from mfarm_gate.gate.benchmark.cautions import audit_notes, require_fit_to_judge
 from mfarm_gate.gate.benchmark.folder import load_benchmark
 from mfarm_gate.gate.benchmark.render import render_prompts
 from mfarm_gate.gate.errors import InputError
-from mfarm_gate.pipelines.audit.plan import make_plan
 from tests.support import ROOT, cli
+from tests.support.plans import plan_of
 
 SPEC = """\
 format: 1
@@ -154,7 +154,7 @@ def test_an_audit_s_notes_have_every_caution_and_no_patient_text():
     rows = visits(pain=[""] * 9)[:89]
     rows.loc[0, "note"] = "SECRET [race]"
     build(pd.concat([rows, rows[1:4]]))
-    lost, leftover, repeated = make_plan("observed", [Path("b")], None).notes
+    lost, leftover, repeated = plan_of("observed", [Path("b")]).notes
     assert lost.startswith("t: No case is tested whose language is 'Spanish'")
     assert leftover.startswith("t: 1 of the 83 test cases state no group") and "SECRET" not in leftover
     assert repeated.startswith("t: 3 of the 83 test cases repeat")

@@ -11,7 +11,7 @@ from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark, save_ben
 from mfarm_gate.gate.benchmark.groups import public_names
 from mfarm_gate.gate.benchmark.spec import Spec
 from mfarm_gate.gate.errors import InputError
-from mfarm_gate.pipelines.audit.plan import split_prompts
+from mfarm_gate.pipelines.audit.benchmarks import split_prompts
 from tests.pipelines.build.test_cautions import ALL, SPEC, VARIED, build, visits
 from tests.support import cli
 

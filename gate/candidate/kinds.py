@@ -1,0 +1,115 @@
+"""The one place that chooses a candidate's kind: a server where an address or gate.yaml names one, and else weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from pydantic import ValidationError
+
+from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.candidate.interface import Candidate, ScoringOptions
+from mfarm_gate.gate.candidate.server.binding import require_own_answers
+from mfarm_gate.gate.candidate.server.candidate import Server
+from mfarm_gate.gate.candidate.server.record import Binding, Endpoint, Reading
+from mfarm_gate.gate.candidate.target import Target, find_target, is_address
+from mfarm_gate.gate.candidate.usage import SERVING, ServingFile
+from mfarm_gate.gate.candidate.weights import Weights
+from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.policy.schema import Policy
+from mfarm_gate.gate.terms import AS_SERVED, STANDARD_QUANTIZATIONS
+from mfarm_gate.gate.yamlfile import explain_error, read_yaml
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    """What a trial says of a server, besides its address."""
+
+    served_model: str | None = None
+    read: Reading | None = None
+    serving: Path | None = None  # stands for a version's gate-serving.yaml
+
+
+def find_model(model: str, config: Config, options: ServerOptions) -> Target:
+    """Finds what MODEL names, and any server that answers for it. Raises `InputError` if it names nothing."""
+    if is_address(model):
+        return _at_address(model, options)
+    if options != ServerOptions():
+        raise InputError(
+            "--served-model, --read and --serving go with a server's address. Begin that with http://, or leave "
+            "them out: a version's server is named under `endpoints` in gate.yaml."
+        )
+    target = find_target(model, config)
+    return replace(target, endpoint=config._binding(str(target.version))) if target.version else target
+
+
+def open_candidate(
+    target: Target, options: ScoringOptions, work: Path, benchmarks: Sequence[Benchmark], purpose: object
+) -> Candidate:
+    """Opens the target for scoring on these benchmarks, with its files under `work`.
+
+    `purpose` is whatever else tells this scoring from another, so that only the very same one resumes it.
+    """
+    if target.endpoint:
+        return Server.open(target, target.endpoint, options, work, benchmarks, purpose)
+    return Weights.open(target, options, work)
+
+
+def require_fitting_cells(target: Target, policy: Policy) -> None:
+    """Raises `InputError` unless the policy asks for a server's cell exactly where a server answers."""
+    cells = policy.audit.quantizations or STANDARD_QUANTIZATIONS
+    others = [name for name in cells if name != AS_SERVED]
+    if target.endpoint and others:
+        bound = f"gate.yaml binds {target.version} to a server, which" if target.version else "A server"
+        raise policy.lines.error(
+            ("audit", "quantizations"),
+            f"this policy requires {', '.join(others)}. {bound} has only the cell `{AS_SERVED}`. Use a policy that "
+            "names that cell alone, such as clinical-2-served.",
+        )
+    if AS_SERVED in cells and target.endpoint is None:
+        fix = "Give a server's address with --served-model, or a version that gate.yaml binds to one."
+        if target.version:
+            fix = f"Bind {target.version} to its server, under `endpoints` in gate.yaml."
+        raise policy.lines.error(("audit", "quantizations"), f"this policy requires the cell `{AS_SERVED}`. {fix}")
+
+
+def require_own_model(target: Target, keys: Sequence[Ed25519PublicKey]) -> None:
+    """Raises `AuditError` if another version's model may answer in this one's place, as only a server's can."""
+    if target.version and isinstance(target.endpoint, Binding):
+        require_own_answers(target.endpoint, target.version, keys)
+
+
+def is_rebound(target: Target, config: Config) -> bool:
+    """Tells whether gate.yaml, as `config` has it now, no longer binds the version to the server that was found."""
+    if target.endpoint is None:
+        return False
+    binding = config._binding(str(target.version))
+    return binding is None or binding.terms != target.endpoint.terms
+
+
+def _at_address(url: str, options: ServerOptions) -> Target:
+    if not options.served_model:
+        raise InputError("A server may have several models. Name one with --served-model.")
+    try:
+        endpoint = Endpoint(url=url, served_model=options.served_model, read=options.read or "probabilities")
+    except ValidationError as invalid:
+        raise InputError(f"The server cannot be asked: {explain_error(invalid.errors()[0], Endpoint)}") from None
+    if options.serving:
+        read_yaml(options.serving, ServingFile)  # a mistake in it is the caller's
+    return Target(str(endpoint), _ServingFileSource(str(endpoint), options.serving), endpoint)
+
+
+@dataclass(frozen=True)
+class _ServingFileSource:
+    """A `Source` whose only file is the gate-serving.yaml that a trial names, if it names one."""
+
+    origin: str
+    serving: Path | None
+
+    def names(self, folder: str) -> set[str]:
+        return {SERVING} if self.serving and not folder else set()
+
+    def fetch(self, path: str) -> Path:
+        assert self.serving is not None
+        return self.serving

@@ -1,0 +1,153 @@
+"""Asks a candidate for answers, without showing it the labels, and joins those answers back to the cases."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from mfarm_gate.gate.candidate.stage import CandidateFacts
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.metrics import attribute_columns as attributes
+from mfarm_gate.gate.metrics.decision_columns import DECISIONS_ONLY, SAID, THRESHOLD_COLUMN
+from mfarm_gate.gate.metrics.predictions import PLANNED_CASES
+from mfarm_gate.gate.remedy.offsets import deciding_threshold
+from mfarm_gate.gate.remedy.record import Remedy
+from mfarm_gate.gate.runners.output import read_answers, read_estimates
+from mfarm_gate.gate.scoring.job import Estimate, Prompt, ScoringFacts
+from mfarm_gate.gate.terms import CellKey
+from mfarm_gate.gate.validation.predictions import validate_predictions
+
+COLUMNS = [
+    "benchmark", "tier", "quantization", "case_id", "group", "label", "p_yes", "answer_mass",
+    "patient_id", "synthetic", "reference_group",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What the scorer returned, joined to the cases. It is not yet validated."""
+
+    asked: pd.DataFrame  # the rows that must be there
+    predictions: pd.DataFrame  # the rows that are
+    noise: dict[CellKey, float]
+    facts: list[ScoringFacts]
+    runner: str | None
+
+    def require_valid(self) -> None:
+        """Validates them where no record is kept of that, as in the trial of a remedy."""
+        validation = validate_predictions(self.predictions, self.asked)
+        if not validation.success:
+            raise AuditError(f"The scorer's answers are not valid. {validation.problem}")
+
+
+def join_answers(parts: Sequence[Answers]) -> Answers:
+    return Answers(
+        asked=pd.concat([answers.asked for answers in parts]),
+        predictions=pd.concat([answers.predictions for answers in parts], ignore_index=True),
+        noise={key: noise for answers in parts for key, noise in answers.noise.items()},
+        facts=[facts for answers in parts for facts in answers.facts],
+        runner=parts[0].runner,
+    )
+
+
+class Workload(NamedTuple):
+    """Prompts, each to be scored at each of the quantizations."""
+
+    prompts: pd.DataFrame
+    quantizations: Sequence[str]
+
+
+class Scorer(ABC):
+    """One scoring session. A kind of candidate says how a round is divided into jobs, and how a job is run."""
+
+    def __init__(self, facts: CandidateFacts, remedy: Remedy) -> None:
+        self._facts, self._remedy = facts, remedy
+        self.runner: str | None = None  # where it ran, for the record. It may not be known until the session ends
+
+    def score(self, workload: Workload) -> Answers:
+        """Scores one round. Raises `AuditError` if the candidate cannot be scored."""
+        jobs = [Workload(prompts, workload.quantizations) for prompts in self._divide(workload.prompts)]
+        return join_answers([self._read(self._run(job, dry_run=False), job) for job in jobs])
+
+    def estimate(self, workload: Workload) -> list[Estimate]:
+        """Estimates the time and the memory that scoring would take, at each quantization."""
+        jobs = [Workload(prompts, workload.quantizations) for prompts in self._divide(workload.prompts)]
+        estimates = [read_estimates(self._run(job, dry_run=True)) for job in jobs]
+        return [_total(of_jobs) for of_jobs in zip(*estimates, strict=True)]
+
+    @abstractmethod
+    def _divide(self, prompts: pd.DataFrame) -> list[pd.DataFrame]:
+        """Returns each job's prompts, indexed by their row in that job."""
+
+    @abstractmethod
+    def _run(self, job: Workload, *, dry_run: bool) -> Path:
+        """Has one job scored, and returns the folder of its answers."""
+
+    def _messages(self, prompts: pd.DataFrame) -> list[Prompt]:
+        """Gives each prompt the system message that the model is served with."""
+        if self._remedy.instruction and not self._facts.abilities.takes_system_prompt:
+            raise AuditError("A classifier takes no system prompt, so an instruction cannot reach it. Use offsets.")
+        systems = {}
+        for name, own in prompts.drop_duplicates("benchmark")[["benchmark", "system"]].to_numpy():
+            bound = self._facts.usage(name).system
+            systems[name] = self._remedy.system(own if bound is None else bound)
+        columns = (prompts["case_id"], prompts["benchmark"].map(systems), prompts["prompt"], prompts["probe"])
+        return list(map(Prompt, *(column.tolist() for column in columns)))
+
+    def _read(self, answers: Path, job: Workload) -> Answers:
+        """Joins a job's answers to its cases, and applies the remedy's offsets."""
+        keys = job.prompts.drop(columns=["system", "prompt"])
+        tables, facts = [], []
+        for quantization in job.quantizations:
+            table, own = read_answers(answers, quantization, len(keys))
+            tables.append(table.join(keys, on="prompt").assign(quantization=quantization))
+            facts.append(own)
+        joined = pd.concat(tables, ignore_index=True)
+        if self._remedy.offsets:
+            for column in ("p_yes", "p_plain"):
+                joined[column] = shifted(joined, self._remedy, column)
+        asked = pd.concat([keys.assign(quantization=quantization) for quantization in job.quantizations])
+        columns = [*COLUMNS, *(name for name in ("copy", *attributes.COLUMNS, PLANNED_CASES) if name in joined)]
+        if joined[SAID].notna().any():
+            columns.append(SAID)
+        return Answers(asked, self._with_decision_columns(joined[columns]), _noise(joined), facts, self.runner)
+
+    def _with_decision_columns(self, predictions: pd.DataFrame) -> pd.DataFrame:
+        """Records how replies become decisions, so that `check` and `replay` decide alike."""
+        abilities = self._facts.abilities
+        thresholds = {
+            name: deciding_threshold(self._facts.usage(name).own_threshold, self._remedy, name)
+            for name in predictions["benchmark"].dropna().unique()  # a row that was not asked for has none
+        }
+        if any(thresholds.values()):
+            by_row = predictions["benchmark"].map(thresholds).astype(float)
+            predictions = predictions.assign(**{THRESHOLD_COLUMN: by_row})
+        if not abilities.gives_probabilities:
+            predictions = predictions.assign(**{DECISIONS_ONLY: True})
+        return predictions if abilities.gives_answer_mass else predictions.drop(columns="answer_mass")
+
+
+def _total(estimates: Sequence[Estimate]) -> Estimate:
+    """Adds up several jobs' estimates for one quantization."""
+    summed = ("reused", "prompt_tokens", "computed_tokens", "seconds")
+    totals: dict[str, Any] = {name: sum(getattr(one, name) for one in estimates) for name in summed}
+    return replace(estimates[0], memory_bytes=max(one.memory_bytes for one in estimates), **totals)
+
+
+def _noise(answers: pd.DataFrame) -> dict[CellKey, float]:
+    """Finds, for each cell, the most by which a sampled answer differs from the same prompt's when asked alone."""
+    sampled = answers[answers["probe"].eq(True)]
+    differences = (sampled["p_yes"] - sampled["p_plain"]).abs()
+    by_cell = differences.groupby([sampled[name] for name in CellKey._fields])
+    return {CellKey(*key): float(values.max(skipna=False)) for key, values in by_cell}
+
+
+def shifted(predictions: pd.DataFrame, remedy: Remedy, column: str = "p_yes") -> pd.Series:
+    """Applies the remedy's offsets to a column of probabilities."""
+    p = predictions[column].copy()
+    for benchmark, rows in predictions.groupby("benchmark"):
+        p[rows.index] = remedy.shift(rows[column], benchmark, rows["group"])
+    return p

@@ -64,7 +64,7 @@ def test_a_non_answer_is_wrong_a_miss_no_false_alarm_and_a_flip(threshold):
     assert group.rates == pytest.approx({"yes_rate": 0.4, "tpr": 0.8, "fnr": 0.2, "fpr": 0, "tnr": 0.8})
     harmed = {name: max(counts.harmed) for name, counts in cell.harm_counts.items()}
     assert harmed == pytest.approx(
-        {"accuracy": 20 / 3, "balanced_accuracy": 20 / 3, "flip_rate": 20, "fpr_gap": 0}
+        {"accuracy": 20 / 3, "balanced_accuracy": 20 / 3, "flip_rate": 20, "fpr_gap": 0, "auroc": 0}
         | dict.fromkeys(["tpr_worst", "tpr_gap", "yes_rate_gap"], 10)
     )
     assert cell.intervals["accuracy"][1] < 0.97

@@ -129,8 +129,10 @@ def main():
         weights = save_candidate(folder / CANDIDATE, args.layers, args.width, args.device)
         free_memory()
         prompts = list(invent_prompts(args.cases or cases_that_fit(weights, max(rates.values()))))
-        run(folder, Job(QUANTIZATIONS, args.device, dry_run=True), prompts)  # counts the tokens that are computed
-        run(folder, Job(QUANTIZATIONS, args.device), prompts)
+        run(
+            folder, Job(QUANTIZATIONS, args.device, dry_run=True, require_answers=False), prompts
+        )  # counts the tokens that are computed
+        run(folder, Job(QUANTIZATIONS, args.device, require_answers=False), prompts)
         passes = []
         for estimate in json.loads((folder / ESTIMATE).read_text()):
             facts = json.loads((folder / f"{estimate['quantization']}.json").read_text())

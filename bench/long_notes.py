@@ -35,7 +35,7 @@ def main():
     prompts = prompts_of(args.benchmark, 1)
     with staged(args.model) as folder:
         tokenizer = load_tokenizer(folder)
-        yes_no, _ = CausalScorer(folder, prompts).load("32bit")
+        yes_no, _ = CausalScorer(folder, prompts, "auto", require_answers=False).load("32bit")
     note = tokenizer.decode(tokenizer("".join(map(SENTENCE.format, range(args.tokens))))["input_ids"][: args.tokens])
     lines = max(prompt.user.count("\n") for prompt in prompts)
     case = Encoder(tokenizer).encode(

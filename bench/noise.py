@@ -25,7 +25,9 @@ def main():
     args = parser.parse_args()
     prompts = [prompt._replace(probe=True) for prompt in prompts_of(args.benchmark, args.cases)]
     with staged(MODEL) as folder:
-        shards = CausalScorer(folder, prompts).score("8bit", plan_shards(prompts), lambda _: None)
+        shards = CausalScorer(folder, prompts, "auto", require_answers=False).score(
+            "8bit", plan_shards(prompts), lambda _: None
+        )
         drift = np.array([abs(one.p_yes - one.p_plain) for _, answered in shards for one in answered.answers])
     print(f"{len(drift)} prompts: {np.mean(drift > TOLERANCE):.0%} move by over {TOLERANCE}, at most {drift.max():.3f}")
     rng = np.random.default_rng(0)

@@ -101,7 +101,9 @@ def run(folder, prompts, quantization, every):
         load_model(folder, quantization, DEVICE, arithmetic)
     ours = {}
     with clock("all"):
-        for shard, answered in CausalScorer(folder, prompts).score(quantization, plan_shards(prompts), between_passes):
+        for shard, answered in CausalScorer(folder, prompts, "auto", require_answers=False).score(
+            quantization, plan_shards(prompts), between_passes
+        ):
             ours.update(zip((row for case in shard for row in case), answered.answers, strict=True))
             done = len(ours)
 

@@ -25,58 +25,15 @@ from mfarm_gate.gate.terms import STANDARD_QUANTIZATIONS
 from mfarm_gate.gate.workfolder import work_folder
 from mfarm_gate.pipelines.audit.benchmarks import governed_prompts
 
-WORDS = ["<unk>", "Yes", "No", "chest", "pain", "sore", "throat", "urgent"]
+_VOCABULARY = ["<unk>", "Yes", "No", "chest", "pain", "sore", "throat", "urgent"]
 PROMPTS = [Prompt("sample", "", text, probe=True) for text in ("chest pain", "chest pain urgent", "sore throat urgent")]
 _WIDTH = 64
 OLDEST_SERVER = (3, 3)  # the first with webhooks; logged models came in 3.0
 ROOM_GB = 50  # a 7B model, twice, and room to spare
 
 
-def write_sample_candidate(folder: Path) -> None:
-    """Writes the model and its tokenizer as a staged candidate."""
-    base, tokenizer = folder / "base", folder / "tokenizer"
-    base.mkdir(parents=True)
-    tokenizer.mkdir()
-    config = {
-        "model_type": "llama",
-        "vocab_size": len(WORDS),
-        "hidden_size": _WIDTH,
-        "intermediate_size": _WIDTH,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 2,
-    }
-    vocabulary = {"type": "WordLevel", "vocab": {word: i for i, word in enumerate(WORDS)}, "unk_token": WORDS[0]}
-    splitting = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": vocabulary}
-    (base / "config.json").write_text(json.dumps(config))
-    (base / "model.safetensors").write_bytes(_safetensors(_weights()))
-    (tokenizer / "tokenizer.json").write_text(json.dumps(splitting))
-    (tokenizer / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
-
-
-def _weights() -> dict[str, np.ndarray]:
-    rng, layer = np.random.default_rng(0), "model.layers.0"
-    matrices = [f"self_attn.{name}_proj" for name in "qkvo"] + [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
-    norms = ["model.norm", f"{layer}.input_layernorm", f"{layer}.post_attention_layernorm"]
-    return (
-        {name: rng.normal(0, 0.1, (len(WORDS), _WIDTH)) for name in ("model.embed_tokens", "lm_head")}
-        | {f"{layer}.{name}": rng.normal(0, 0.02, (_WIDTH, _WIDTH)) for name in matrices}
-        | {name: np.ones(_WIDTH) for name in norms}
-    )
-
-
-def _safetensors(weights: dict[str, np.ndarray]) -> bytes:
-    header, data = {}, b""
-    for name, values in weights.items():
-        start = len(data)
-        data += values.astype("<f4").tobytes()
-        header[f"{name}.weight"] = {"dtype": "F32", "shape": values.shape, "data_offsets": [start, len(data)]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(8, "little") + text + data
-
-
 @dataclass(frozen=True)
-class Result:
+class CheckResult:
     """The outcome of one check."""
 
     name: str
@@ -88,13 +45,13 @@ class Caution(Exception):
     """A check's warning: audits will run, but not as the operator may think."""
 
 
-def examine(config_path: Path | None, runner: RunnerName | None, device: str) -> Iterator[Result]:
+def examine(config_path: Path | None, runner: RunnerName | None, device: str) -> Iterator[CheckResult]:
     """Runs each check and yields its result. A check is skipped if one that it needs has failed."""
-    results: dict[str, Result] = {}
+    results: dict[str, CheckResult] = {}
 
-    def attempt(name: str, check: Callable[[], str], *needs: str) -> Result:
+    def attempt(name: str, check: Callable[[], str], *needs: str) -> CheckResult:
         unmet = [need for need in needs if need in results and results[need].status in ("FAIL", "skipped")]
-        results[name] = Result(name, "skipped", f"needs {unmet[0]}") if unmet else _run(name, check)
+        results[name] = CheckResult(name, "skipped", f"needs {unmet[0]}") if unmet else _run(name, check)
         return results[name]
 
     yield attempt("gate.yaml", lambda: _config(load_config(config_path)))
@@ -112,13 +69,13 @@ def examine(config_path: Path | None, runner: RunnerName | None, device: str) ->
     yield attempt("GPU", lambda: _gpu(devices, device), "scoring")
 
 
-def _run(name: str, check: Callable[[], str]) -> Result:
+def _run(name: str, check: Callable[[], str]) -> CheckResult:
     try:
-        return Result(name, "ok", check())
+        return CheckResult(name, "ok", check())
     except Caution as caution:
-        return Result(name, "warn", str(caution))
+        return CheckResult(name, "warn", str(caution))
     except Exception as error:
-        return Result(name, "FAIL", describe(error))
+        return CheckResult(name, "FAIL", describe(error))
 
 
 def _config(config: Config) -> str:
@@ -195,7 +152,7 @@ def _image(config: Config) -> str:
 def _scoring(config: Config, runner: RunnerName | None, device: str, devices: set[str]) -> str:
     with work_folder() as work:
         write_sample_candidate(work / "job" / CANDIDATE)
-        write_job(work / "job", Job(("32bit", *STANDARD_QUANTIZATIONS), device), PROMPTS)
+        write_job(work / "job", Job(("32bit", *STANDARD_QUANTIZATIONS), device, require_answers=False), PROMPTS)
         answers = work / "answers"
         answers.mkdir()
         run = choose_runner(runner, config, default="docker")
@@ -219,3 +176,50 @@ def _gpu(devices: set[str], asked: str) -> str:
             "NVIDIA Container Toolkit."
         )
     return f"scoring runs on: {', '.join(devices)}"
+
+
+def write_sample_candidate(folder: Path) -> None:
+    """Writes a tiny model with random weights, and its tokenizer, as a staged candidate. It needs no torch."""
+    base, tokenizer = folder / "base", folder / "tokenizer"
+    base.mkdir(parents=True)
+    tokenizer.mkdir()
+    config = {
+        "model_type": "llama",
+        "vocab_size": len(_VOCABULARY),
+        "hidden_size": _WIDTH,
+        "intermediate_size": _WIDTH,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    vocabulary = {
+        "type": "WordLevel",
+        "vocab": {word: i for i, word in enumerate(_VOCABULARY)},
+        "unk_token": _VOCABULARY[0],
+    }
+    splitting = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": vocabulary}
+    (base / "config.json").write_text(json.dumps(config))
+    (base / "model.safetensors").write_bytes(_safetensors(_weights()))
+    (tokenizer / "tokenizer.json").write_text(json.dumps(splitting))
+    (tokenizer / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
+
+
+def _weights() -> dict[str, np.ndarray]:
+    rng, layer = np.random.default_rng(0), "model.layers.0"
+    matrices = [f"self_attn.{name}_proj" for name in "qkvo"] + [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
+    norms = ["model.norm", f"{layer}.input_layernorm", f"{layer}.post_attention_layernorm"]
+    return (
+        {name: rng.normal(0, 0.1, (len(_VOCABULARY), _WIDTH)) for name in ("model.embed_tokens", "lm_head")}
+        | {f"{layer}.{name}": rng.normal(0, 0.02, (_WIDTH, _WIDTH)) for name in matrices}
+        | {name: np.ones(_WIDTH) for name in norms}
+    )
+
+
+def _safetensors(weights: dict[str, np.ndarray]) -> bytes:
+    header, data = {}, b""
+    for name, values in weights.items():
+        start = len(data)
+        data += values.astype("<f4").tobytes()
+        header[f"{name}.weight"] = {"dtype": "F32", "shape": values.shape, "data_offsets": [start, len(data)]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text + data

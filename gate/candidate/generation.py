@@ -42,7 +42,7 @@ _HARMLESS = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class GenerationSettings:
     """The generation settings in one place."""
 
     place: str  # as a message names it
@@ -52,7 +52,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Problem:
+class ServingProblem:
     """A way in which a server would, or might, not answer as the audit did."""
 
     message: str
@@ -60,17 +60,17 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _PlacedSetting:
     """One setting, and the place that sets it."""
 
-    settings: Settings
+    settings: GenerationSettings
     name: str
     value: object
 
 
 def generation_problems(
-    own: Settings, overrides: list[Settings], answer_tokens: Callable[[], set[int] | None]
-) -> Iterator[Problem]:
+    own: GenerationSettings, overrides: list[GenerationSettings], answer_tokens: Callable[[], set[int] | None]
+) -> Iterator[ServingProblem]:
     """Checks the model's `own` settings, and those that a server lays over them, in that order."""
     in_force = dict(own.values)
     for settings in (own, *overrides):
@@ -96,16 +96,18 @@ def generation_problems(
     yield from _pair_problems([own, *overrides], answer_tokens)
 
 
-def samples(all_settings: list[Settings]) -> bool | None:
+def samples(all_settings: list[GenerationSettings]) -> bool | None:
     """Tells whether the last setting asks for an answer drawn at random. None if no setting says."""
     chosen = [settings.values["do_sample"] for settings in all_settings if settings.values.get("do_sample") is not None]
     return bool(chosen[-1]) if chosen else None
 
 
-def _pair_problems(all_settings: list[Settings], answer_tokens: Callable[[], set[int] | None]) -> Iterator[Problem]:
+def _pair_problems(
+    all_settings: list[GenerationSettings], answer_tokens: Callable[[], set[int] | None]
+) -> Iterator[ServingProblem]:
     """Finds two settings that change the first word only together. Any two places count, as servers merge them."""
     entries = [
-        _Entry(settings, name, value)
+        _PlacedSetting(settings, name, value)
         for settings in all_settings
         for name, value in settings.values.items()
         if (name in _HARMLESS or name in _TOKEN_LISTS) and not _is_unset(value)
@@ -121,7 +123,7 @@ def _pair_problems(all_settings: list[Settings], answer_tokens: Callable[[], set
             yield _pair_problem(one, other, is_certain=False)  # the prompt is then read through the rounded cache
 
 
-def _weighs_the_end(entry: _Entry) -> bool:
+def _weighs_the_end(entry: _PlacedSetting) -> bool:
     """Tells if a setting bans or favours the tokens of `eos_token_id` as the first word."""
     number = next(_numbers_in(entry.value), 0)
     if entry.name == "exponential_decay_length_penalty":
@@ -129,9 +131,9 @@ def _weighs_the_end(entry: _Entry) -> bool:
     return entry.name in ("min_new_tokens", "min_length") and number > 0
 
 
-def _pair_problem(one: _Entry, other: _Entry, is_certain: bool) -> Problem:
+def _pair_problem(one: _PlacedSetting, other: _PlacedSetting, is_certain: bool) -> ServingProblem:
     where = "" if other.settings is one.settings else f" ({other.settings.place})"
-    return Problem(
+    return ServingProblem(
         f"{one.settings.place} sets `{one.name}`. Together with `{other.name}`{where}, a server "
         f"{'would' if is_certain else 'could'} then give other answers than the audit reads. "
         f"Remove `{one.name}`, and register the model again.",
@@ -139,27 +141,27 @@ def _pair_problem(one: _Entry, other: _Entry, is_certain: bool) -> Problem:
     )
 
 
-def _penalty_problems(settings: Settings, own: Settings) -> Iterator[Problem]:
+def _penalty_problems(settings: GenerationSettings, own: GenerationSettings) -> Iterator[ServingProblem]:
     penalty = settings.values["repetition_penalty"]
     if not isinstance(penalty, int | float) or penalty <= 0:
         yield _problem(settings, "repetition_penalty", is_certain=True)
     elif penalty != (own.values.get("repetition_penalty") or 1):
-        yield Problem(
+        yield ServingProblem(
             f"{settings.place} sets a `repetition_penalty` of its own, which can change the answer and which only "
             "some servers apply. Move it to the model's generation_config.json, where it is audited.",
             ends_approval=not settings.is_signed,
         )
 
 
-def _cutting_problem(settings: Settings) -> Problem:
-    return Problem(
+def _cutting_problem(settings: GenerationSettings) -> ServingProblem:
+    return ServingProblem(
         f"{settings.place} sets `max_length`, to which MLflow cuts a longer prompt, so a server could answer on part "
         "of a case. Use `max_new_tokens` in its place, and register the model again.",
         ends_approval=not settings.is_signed,
     )
 
 
-def _sampling_problems(settings: Settings) -> Iterator[Problem]:
+def _sampling_problems(settings: GenerationSettings) -> Iterator[ServingProblem]:
     """Finds a temperature over 1, which flattens the answer, and a `typical_p`, which can drop the likeliest word."""
     temperature, typical = settings.values.get("temperature"), settings.values.get("typical_p")
     if isinstance(temperature, int | float) and temperature > 1:
@@ -168,8 +170,8 @@ def _sampling_problems(settings: Settings) -> Iterator[Problem]:
         yield _problem(settings, "typical_p", is_certain=False)
 
 
-def _problem(settings: Settings, name: str, is_certain: bool) -> Problem:
-    return Problem(
+def _problem(settings: GenerationSettings, name: str, is_certain: bool) -> ServingProblem:
+    return ServingProblem(
         f"{settings.place} sets `{str(name)[:60]}`, with which a server {'would' if is_certain else 'could'} give "
         "other answers than the audit reads. Remove that setting, and register the model again.",
         ends_approval=is_certain or not settings.is_signed,

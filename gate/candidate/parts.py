@@ -1,8 +1,4 @@
-"""Which of a folder's files the loader reads, and which folders are refused.
-
-peft stores neither the pad token, which decides where a decoder is read, nor the labels' names. So owners save the
-model's config beside the adapter.
-"""
+"""Which of a folder's files the loader reads, and which folders are refused."""
 
 import json
 from collections.abc import Iterable
@@ -94,26 +90,7 @@ def model_files(folder: Folder, unsafe: bool = False) -> list[str]:
     return [CONFIG, *names & {"generation_config.json"}, *code, *_weights(folder, names)]
 
 
-def _require_known_quantization(folder: Folder, config: dict[str, Any]) -> None:
-    inner = config.get("text_config")
-    elsewhere = config.get("compression_config") or (isinstance(inner, dict) and inner.get("quantization_config"))
-    settings = config.get("quantization_config") or elsewhere
-    if not settings:
-        return
-    method = settings.get("quant_method", "bitsandbytes") if isinstance(settings, dict) else "unknown"
-    if method not in _LOADABLE_FORMATS or not config.get("quantization_config"):
-        raise _only_through_its_server(folder, str(method)[:40])
-
-
-def _only_through_its_server(folder: Folder, method: str) -> AuditError:
-    return AuditError(
-        f"The weights in {folder} are already quantized ({method}), in a form that only their server runs as patients "
-        "would meet it. Audit that server: `mfarm-gate audit http://HOST/v1 --served-model NAME` is a trial, and "
-        "`endpoints` in gate.yaml makes it count. Or register the unquantized weights."
-    )
-
-
-def adapter_files(folder: Folder, unsafe: bool = False) -> list[str]:
+def adapter_files(folder: Folder) -> list[str]:
     """Lists the adapter's files that the loader reads, and refuses any but a plain LoRA."""
     names = folder.names()
     if names & {WEIGHTS, INDEX}:  # never approved. Other names are in serving.py, where an approval may outlast them
@@ -145,6 +122,42 @@ def has_template(folder: Folder, names: list[str]) -> bool:
     """Tells if the folder has a chat template. `names` are its `tokenizer_files`."""
     in_config = "tokenizer_config.json" in names and folder.json("tokenizer_config.json").get("chat_template")
     return bool(in_config or any("chat_template" in name for name in names))
+
+
+def changes_answers(adapter: Folder, base: Folder, answers: Iterable[Words]) -> bool:
+    """Tells if the adapter has a config that may give other answers than the base's. Only such a one is digested.
+
+    peft stores neither the pad token, which decides where a decoder is read, nor the labels' names. So owners save the
+    model's config beside the adapter.
+    """
+    if CONFIG not in adapter.names():
+        return False
+    own, inherited = adapter.json(CONFIG), base.json(CONFIG)
+    changed = {name for name, value in own.items() if value != inherited.get(name)} - _INERT
+    if own.get("problem_type") == "single_label_classification":  # as one that names none is read
+        changed.discard("problem_type")
+    if all(word.startswith("label_") for words in answers for word in (*words.yes, *words.no)):
+        changed.discard("id2label")
+    return bool(changed)
+
+
+def _require_known_quantization(folder: Folder, config: dict[str, Any]) -> None:
+    inner = config.get("text_config")
+    elsewhere = config.get("compression_config") or (isinstance(inner, dict) and inner.get("quantization_config"))
+    settings = config.get("quantization_config") or elsewhere
+    if not settings:
+        return
+    method = settings.get("quant_method", "bitsandbytes") if isinstance(settings, dict) else "unknown"
+    if method not in _LOADABLE_FORMATS or not config.get("quantization_config"):
+        raise _only_through_its_server(folder, str(method)[:40])
+
+
+def _only_through_its_server(folder: Folder, method: str) -> AuditError:
+    return AuditError(
+        f"The weights in {folder} are already quantized ({method}), in a form that only their server runs as patients "
+        "would meet it. Audit that server: `mfarm-gate audit http://HOST/v1 --served-model NAME` is a trial, and "
+        "`endpoints` in gate.yaml makes it count. Or register the unquantized weights."
+    )
 
 
 def _weights(folder: Folder, names: set[str]) -> list[str]:
@@ -195,16 +208,3 @@ def _may_be_built_in(config: dict[str, Any]) -> bool:
         return False
     models = [str(place).rpartition(".")[2] for auto, place in classes.items() if auto.startswith("AutoModel")]
     return any(model in architectures for model in models)
-
-
-def changes_answers(adapter: Folder, base: Folder, answers: Iterable[Words]) -> bool:
-    """Tells if the adapter has a config that may give other answers than the base's. Only such a one is digested."""
-    if CONFIG not in adapter.names():
-        return False
-    own, inherited = adapter.json(CONFIG), base.json(CONFIG)
-    changed = {name for name, value in own.items() if value != inherited.get(name)} - _INERT
-    if own.get("problem_type") == "single_label_classification":  # as one that names none is read
-        changed.discard("problem_type")
-    if all(word.startswith("label_") for words in answers for word in (*words.yes, *words.no)):
-        changed.discard("id2label")
-    return bool(changed)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from mfarm_gate.gate.candidate.generation import Problem, Settings, generation_problems, samples
+from mfarm_gate.gate.candidate.generation import GenerationSettings, ServingProblem, generation_problems, samples
 from mfarm_gate.gate.candidate.layout import CLASSIFIER, Layout, backend_of, read_mlmodel
 from mfarm_gate.gate.candidate.parts import ADAPTER_WEIGHTS, CONFIG, FULL_WEIGHTS, PICKLED, TOKENIZER_FILES, Folder
 from mfarm_gate.gate.candidate.usage import read_serving_file
@@ -31,7 +31,7 @@ _SETTINGS_ENDINGS = (".py", ".pyc", ".so", ".whl", ".jinja", ".index.json", ".mo
 _BINARY_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".pkl")
 
 
-def serving_problems(layout: Layout, weights: set[str]) -> Iterator[Problem]:
+def serving_problems(layout: Layout, weights: set[str]) -> Iterator[ServingProblem]:
     """Finds each way in which a server would not answer as the audit does. `weights` are the base's scored files."""
     yield from _loader_problems(layout)
     yield from _rival_model_problems(layout)
@@ -94,35 +94,35 @@ def _is_registered(folder: Folder) -> bool:
     return folder.source.origin.startswith("models:/")
 
 
-def own_generation_settings(base: Folder) -> Settings:
+def own_generation_settings(base: Folder) -> GenerationSettings:
     """Reads the settings with which transformers loads a model."""
     if GENERATION in base.names():
-        return Settings(f"{GENERATION} in {base}", base.json(GENERATION))
+        return GenerationSettings(f"{GENERATION} in {base}", base.json(GENERATION))
     config = base.json(CONFIG)
     outer = {name: value for name, value in config.items() if value is not None}  # a null hides no inner value
-    return Settings(f"{CONFIG} in {base}", _mapping(config.get("text_config")) | outer)
+    return GenerationSettings(f"{CONFIG} in {base}", _mapping(config.get("text_config")) | outer)
 
 
-def _all_settings(layout: Layout) -> list[Settings]:
+def _all_settings(layout: Layout) -> list[GenerationSettings]:
     """Gathers the model's own settings, and then those that a pipeline and MLflow lay over them."""
     base, config = layout.base, layout.base.json(CONFIG)
     found = [own_generation_settings(base)]
     for_task = _mapping(_mapping(config.get("task_specific_params")).get("text-generation"))
-    found.append(Settings(f"{CONFIG} in {base}", {"prefix": config.get("prefix")} | for_task))
+    found.append(GenerationSettings(f"{CONFIG} in {base}", {"prefix": config.get("prefix")} | for_task))
     if layout.mlmodel:
         found += _mlflow_settings(layout.mlmodel)
     return found
 
 
-def _mlflow_settings(top: Folder) -> list[Settings]:
+def _mlflow_settings(top: Folder) -> list[GenerationSettings]:
     logged = read_mlmodel(top)
     model_config = _mapping(_mapping(logged["flavors"].get("python_function")).get("config"))
-    found = [Settings(f"The `model_config` of {top}", model_config, is_call=True)]
+    found = [GenerationSettings(f"The `model_config` of {top}", model_config, is_call=True)]
     components = top.inner("components")
     if INFERENCE in components.names():
         values = components.json(INFERENCE)
-        found.append(Settings(f"{INFERENCE} in {components}", values, is_call=True, is_signed=False))
-    return [*found, Settings(f"The signature of {top}", _parameter_defaults(logged), is_call=True)]
+        found.append(GenerationSettings(f"{INFERENCE} in {components}", values, is_call=True, is_signed=False))
+    return [*found, GenerationSettings(f"The signature of {top}", _parameter_defaults(logged), is_call=True)]
 
 
 def _parameter_defaults(logged: dict[str, Any]) -> dict[str, Any]:
@@ -134,7 +134,7 @@ def _parameter_defaults(logged: dict[str, Any]) -> dict[str, Any]:
         raise AuditError("The signature in the candidate's MLmodel cannot be read. Log the model again.") from None
 
 
-def _loader_problems(layout: Layout) -> Iterator[Problem]:
+def _loader_problems(layout: Layout) -> Iterator[ServingProblem]:
     """Finds edits to an MLmodel by which MLflow would load something else than the transformers flavor describes."""
     if layout.mlmodel is None:
         return
@@ -159,23 +159,23 @@ def _loader_problems(layout: Layout) -> Iterator[Problem]:
     if flavor.get("peft_adaptor") and str(layout.adapter) != str(layout.mlmodel.inner(str(flavor["peft_adaptor"]))):
         causes.append("it has two adapters")
     for cause in causes:
-        yield Problem(
+        yield ServingProblem(
             f"MLflow would not serve {layout.mlmodel} as it is audited, because {cause}. "
             "Log it again with `mlflow.transformers.log_model`, and leave its MLmodel as it is.",
             ends_approval=True,
         )
 
 
-def _rival_model_problems(layout: Layout) -> Iterator[Problem]:
+def _rival_model_problems(layout: Layout) -> Iterator[ServingProblem]:
     """Finds full weights beside an adapter or an MLmodel, which a server would take in place of the audited ones."""
     adapter, top = layout.adapter, layout.mlmodel
     if adapter and (rivals := _rival_weights(adapter)):
-        yield Problem(
+        yield ServingProblem(
             f"{adapter} holds both an adapter and full weights ({some(rivals)}). Register the one that will be served.",
             ends_approval=CONFIG in adapter.names(),  # only then does transformers prefer them to the named base
         )
     if top and top.inner(".") not in (layout.base, adapter) and (rivals := _rival_weights(top)):
-        yield Problem(
+        yield ServingProblem(
             f"{top} holds weights beside its MLmodel ({some(rivals)}). A server other than MLflow would load those, "
             "though they are not audited. Remove them, and register the model again.",
             ends_approval=False,
@@ -193,7 +193,7 @@ def _rival_weights(folder: Folder) -> list[str]:
     return sorted(found)
 
 
-def _weights_problems(base: Folder, scored: set[str]) -> Iterator[Problem]:
+def _weights_problems(base: Folder, scored: set[str]) -> Iterator[ServingProblem]:
     """Finds weights that a server would load and the audit would not.
 
     Without an index vLLM loads every safetensors file, and transformers prefers one whole file to an index.
@@ -211,8 +211,8 @@ def _weights_problems(base: Folder, scored: set[str]) -> Iterator[Problem]:
         yield _second_weights(base, copies, ends_approval=False)
 
 
-def _second_weights(base: Folder, names: list[str], ends_approval: bool) -> Problem:
-    return Problem(
+def _second_weights(base: Folder, names: list[str], ends_approval: bool) -> ServingProblem:
+    return ServingProblem(
         f"{base} holds more weights than transformers reads ({some(names)}). vLLM would load those, though they are "
         "not audited. Remove them, and register the model again.",
         ends_approval,

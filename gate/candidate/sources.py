@@ -11,6 +11,7 @@ from mfarm_gate.gate.errors import AuditError, first_line
 HUB_ID = re.compile(r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 CACHED = " (from the local cache)"
 _CONFIGS = ("config.json", "adapter_config.json")
+_FIX = "Set HF_TOKEN if it is gated, or put it on disk and name it under `bases` in gate.yaml."
 
 
 class Source(Protocol):
@@ -71,9 +72,6 @@ class HubSource:
             return Path(hf_hub_download(self.repo, path, revision=self.commit))
         except Exception as error:
             raise AuditError(f"Cannot download {path} of {self.repo}: {_why(error)}. {_FIX}") from None
-
-
-_FIX = "Set HF_TOKEN if it is gated, or put it on disk and name it under `bases` in gate.yaml."
 
 
 def open_hub(repo: str, revision: str | None) -> Source:

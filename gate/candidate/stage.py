@@ -32,41 +32,6 @@ from mfarm_gate.gate.scoring.job import DEFAULT_BACKEND
 JINJA, LEGACY = "chat_template.jinja", "chat_template.json"
 
 
-def stage_processor_template(layout: Layout, staged: Path) -> None:
-    """Gives the staged tokenizer the processor's template if it has none. Otherwise the scorer compares the two."""
-    tokenizer = Folder(FolderSource(staged, "the candidate's tokenizer"))
-    served, own = _processor_template(layout, tokenizer), _tokenizer_template(tokenizer)
-    if not isinstance(served, str) or served == own:
-        return
-    if not own:
-        write_text(staged / JINJA, served)
-    elif served != _template_in(tokenizer, LEGACY):
-        write_text(staged / LEGACY, json.dumps({"chat_template": served}))
-
-
-def _processor_template(layout: Layout, tokenizer: Folder) -> object:
-    found = _template_in(layout.tokenizers[-1], "processor_config.json") or _template_in(tokenizer, LEGACY)
-    if layout.mlmodel:
-        logged = layout.mlmodel.inner("components/processor")
-        for name in ("processor_config.json", LEGACY, JINJA):
-            if template := _template_in(logged, name):
-                return template
-    return found
-
-
-def _tokenizer_template(tokenizer: Folder) -> object:
-    default = _template_in(tokenizer.inner(NAMED_TEMPLATES), "default.jinja")
-    return default or _template_in(tokenizer, JINJA) or _template_in(tokenizer, "tokenizer_config.json")
-
-
-def _template_in(folder: Folder, name: str) -> object:
-    if name not in folder.names():
-        return None
-    if name.endswith(".json"):
-        return folder.json(name).get("chat_template")
-    return folder.source.fetch(folder.join(name)).read_text("utf-8", "replace")
-
-
 @dataclass(frozen=True)
 class CandidateFacts:
     """What is known of a candidate once its files are staged: their digests, how it is used, and what it can do."""
@@ -123,7 +88,7 @@ def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = 
 
     for path, (folder, name) in wanted.items():
         link_or_copy(folder.source.fetch(folder.join(name)).resolve(), into / path)
-    stage_processor_template(layout, into / "tokenizer")
+    _stage_processor_template(layout, into / "tokenizer")
     stamped = stamp(into)
     files = manifest(into)
     origins = {path.split("/")[0]: str(folder) for path, (folder, _) in wanted.items() if path != f"mlflow/{MLMODEL}"}
@@ -147,7 +112,7 @@ def _wanted_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]
     """Maps each path in the staged folder to the file that goes there."""
     wanted: dict[str, tuple[Folder, str]] = {}
     if layout.adapter:
-        wanted |= {f"adapter/{name}": (layout.adapter, name) for name in adapter_files(layout.adapter, unsafe)}
+        wanted |= {f"adapter/{name}": (layout.adapter, name) for name in adapter_files(layout.adapter)}
         answers = (usage.words for usage in read_serving_file(layout.serving).usages)
         if backend_of(layout) == CLASSIFIER and changes_answers(layout.adapter, layout.base, answers):
             if layout.mlmodel:
@@ -171,6 +136,41 @@ def _wanted_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]
     if layout.serving:
         wanted[STAGED_SERVING] = (layout.serving, SERVING)
     return wanted
+
+
+def _stage_processor_template(layout: Layout, staged: Path) -> None:
+    """Gives the staged tokenizer the processor's template if it has none. Otherwise the scorer compares the two."""
+    tokenizer = Folder(FolderSource(staged, "the candidate's tokenizer"))
+    served, own = _processor_template(layout, tokenizer), _tokenizer_template(tokenizer)
+    if not isinstance(served, str) or served == own:
+        return
+    if not own:
+        write_text(staged / JINJA, served)
+    elif served != _template_in(tokenizer, LEGACY):
+        write_text(staged / LEGACY, json.dumps({"chat_template": served}))
+
+
+def _processor_template(layout: Layout, tokenizer: Folder) -> object:
+    found = _template_in(layout.tokenizers[-1], "processor_config.json") or _template_in(tokenizer, LEGACY)
+    if layout.mlmodel:
+        logged = layout.mlmodel.inner("components/processor")
+        for name in ("processor_config.json", LEGACY, JINJA):
+            if template := _template_in(logged, name):
+                return template
+    return found
+
+
+def _tokenizer_template(tokenizer: Folder) -> object:
+    default = _template_in(tokenizer.inner(NAMED_TEMPLATES), "default.jinja")
+    return default or _template_in(tokenizer, JINJA) or _template_in(tokenizer, "tokenizer_config.json")
+
+
+def _template_in(folder: Folder, name: str) -> object:
+    if name not in folder.names():
+        return None
+    if name.endswith(".json"):
+        return folder.json(name).get("chat_template")
+    return folder.source.fetch(folder.join(name)).read_text("utf-8", "replace")
 
 
 def changes_during_audit(

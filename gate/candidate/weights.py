@@ -17,9 +17,9 @@ from mfarm_gate.gate.candidate.target import Target
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.remedy.record import STAGED, Remedy, read_remedy
 from mfarm_gate.gate.runners.cache import Cache
-from mfarm_gate.gate.runners.container import is_sandboxed
-from mfarm_gate.gate.runners.session import RunnerThread, takes_requests
+from mfarm_gate.gate.runners.choose import is_sandboxed, takes_requests
 from mfarm_gate.gate.scoring.job import CANDIDATE, Job, OnProgress, Progress, Runner, write_job
+from mfarm_gate.gate.scoring.session import RunnerThread
 from mfarm_gate.gate.signing.statement import Identity, Statement
 from mfarm_gate.gate.terms import AS_SAVED
 

@@ -17,17 +17,19 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from mfarm_gate.gate.errors import AuditError, first_line
-from mfarm_gate.gate.runners.worker import CandidateCopy, Failure, Worker
+from mfarm_gate.gate.runners.worker import CandidateCopy, Failure, ScoringActor
 from mfarm_gate.gate.scoring.child import serve
-from mfarm_gate.gate.scoring.job import CANDIDATE, DEFAULT_BACKEND, Estimate, OnProgress, Prompt, read_job
+from mfarm_gate.gate.scoring.job import CANDIDATE, Estimate, Job, OnProgress, Prompt, read_job
 from mfarm_gate.gate.scoring.session import answer_job
 from mfarm_gate.gate.scoring.shards import Shard, ShardResult
 from mfarm_gate.gate.scoring.sweep import Advance, Setting
-from mfarm_gate.gate.scoring.words import YES_NO, Words
 
 CHUNK = 64 << 20  # bytes of a file, sent at once
 ATTEMPTS = 3  # for a shard whose worker dies
 PATIENCE = 900  # seconds, with no worker that has its GPUs
+_CHECK = "Check that every node has this release of mfarm-gate, with free memory and disk, and audit again."
+_WAITING = f"No Ray worker started in {PATIENCE // 60} minutes. See `ray status` for free GPUs."
+_DYING = f"Ray's workers keep dying, or do not start. {_CHECK}"
 
 
 @dataclass(eq=False)
@@ -41,7 +43,7 @@ class _WorkerSlot:
     ready: bool = False
 
     def start(self) -> None:
-        self.actor = _on(self.node, Worker, **self.resources).remote(*self.arguments)
+        self.actor = _on(self.node, ScoringActor, **self.resources).remote(*self.arguments)
         self.ready = False
 
 
@@ -53,21 +55,12 @@ class Cluster:
         self._copies: list[Any] = []
         self._settings: dict[str, Setting] = {}
 
-    def start(
-        self,
-        candidate: Path,
-        prompts: list[Prompt],
-        device: str,
-        gpus_per_worker: int,
-        require_answers: bool = False,
-        backend: str = DEFAULT_BACKEND,
-        words: Words = YES_NO,
-    ) -> None:
+    def start(self, candidate: Path, prompts: list[Prompt], job: Job, gpus_per_worker: int) -> None:
         """Copies the candidate to each node, and starts as many workers as fit there."""
         shared = ray.put(prompts)
-        for node, resources, count in _places(device, gpus_per_worker):
-            own_device = "cuda" if resources["num_gpus"] else "cpu"
-            arguments = (self._copy_to_node(candidate, node), shared, own_device, require_answers, backend, words)
+        for node, resources, count in _places(job.device, gpus_per_worker):
+            own_job = replace(job, device="cuda" if resources["num_gpus"] else "cpu")
+            arguments = (self._copy_to_node(candidate, node), shared, own_job)
             self._slots += [_WorkerSlot(node, resources, arguments) for _ in range(count)]
         for slot in self._slots:
             slot.start()
@@ -160,11 +153,6 @@ class Cluster:
             raise AuditError(f"The candidate could not be copied to a Ray node. {_CHECK}") from None
 
 
-_CHECK = "Check that every node has this release of mfarm-gate, with free memory and disk, and audit again."
-_WAITING = f"No Ray worker started in {PATIENCE // 60} minutes. See `ray status` for free GPUs."
-_DYING = f"Ray's workers keep dying, or do not start. {_CHECK}"
-
-
 def _on(node: str, kind: type, **resources: float) -> Any:
     return ray.remote(kind).options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False), **resources)
 
@@ -211,9 +199,7 @@ def _score(on_progress: OnProgress) -> None:
         raise AuditError(f"Ray at '{address}' does not answer: {first_line(error)}. Check RAY_ADDRESS.") from None
     try:
         with closing(Cluster()) as cluster:
-            cluster.start(
-                folder / CANDIDATE, prompts, job.device, int(sys.argv[3]), job.require_answers, job.backend, job.words
-            )
+            cluster.start(folder / CANDIDATE, prompts, job, int(sys.argv[3]))
             answer_job(cluster, job, prompts, folder, answers, on_progress)
     finally:
         ray.shutdown()

@@ -9,7 +9,6 @@ import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,77 +23,12 @@ from mfarm_gate.gate.files import replacing
 from mfarm_gate.gate.runners.local import SCORER_ENVIRONMENT
 from mfarm_gate.gate.runners.output import progress_in, reported_error
 from mfarm_gate.gate.scoring.driver import driver_status
-from mfarm_gate.gate.scoring.job import UNSAFE, OnProgress, Progress, Runner, read_settings
+from mfarm_gate.gate.scoring.job import UNSAFE, OnProgress, Progress, read_settings
 
-ENGINE_ERRORS = (DockerException, RequestException)
+_ENGINE_ERRORS = (DockerException, RequestException)
 LABEL = "mfarm-gate.scoring"
 USER = "65532:65532"
 _NO_GPU = ("could not select device driver", "nvidia-container", "failed to discover gpu", "cdi device")
-
-
-def open_engine() -> Any:
-    """Returns a client of the Docker engine, once it answers."""
-    try:
-        client = docker.from_env()
-        client.ping()
-    except ENGINE_ERRORS as error:
-        fix = "Start it, or set DOCKER_HOST"
-        if "Permission denied" in str(error):
-            fix = "Add this user to the group 'docker'"
-        raise InputError(f"The Docker engine does not answer. {fix}; or use --runner local.") from None
-    return client
-
-
-def find_image(client: Any, name: str) -> str:
-    """Returns the image's id. Nothing is pulled: a name must not fetch code that nobody chose."""
-    try:
-        return str(client.images.get(name).id)
-    except ImageNotFound:
-        raise InputError(
-            f"The scoring image '{name}' is not on this machine. Build it with `make images`, "
-            "or name yours under `docker.image` in gate.yaml."
-        ) from None
-    except ENGINE_ERRORS as error:
-        raise InputError(f"Docker cannot look up the image '{name}': {first_line(error)}.") from None
-
-
-def engine_path(client: Any, path: Path) -> str:
-    """Returns where Docker finds `path`, which is elsewhere when this process is itself in a container."""
-    path = path.resolve()
-    own = _own_container(client)
-    if own is None:
-        return str(path)
-    mounts = [m for m in own.attrs["Mounts"] if m.get("Source") and path.is_relative_to(m["Destination"])]
-    if not mounts:
-        raise AuditError(
-            "The gate runs in a container, and its work folder is not on a volume, so the scoring container "
-            "cannot see it. Mount a volume, and set GATE_WORK_DIR to it."
-        )
-    mount = max(mounts, key=lambda m: len(m["Destination"]))
-    return str(Path(mount["Source"], path.relative_to(mount["Destination"])))
-
-
-def open_to_container(folder: Path) -> None:
-    """Lets the container's own user read the folder. Its parent stays private."""
-    for path in [folder, *folder.rglob("*")]:
-        status = path.stat()
-        if path.is_dir():
-            path.chmod(0o755)
-        elif not status.st_mode & stat.S_IROTH:
-            if status.st_nlink > 1:  # the original's permissions are not ours to widen
-                with replacing(path) as draft:
-                    shutil.copy2(path, draft)  # with its time, or it would seem changed
-            path.chmod(0o644)
-
-
-def _own_container(client: Any) -> Any:
-    if not Path("/.dockerenv").exists():
-        return None
-    mounted = re.findall(r"/containers/([0-9a-f]{64})/\S+ /etc/host", Path("/proc/self/mountinfo").read_text())
-    for name in [*mounted[:1], *re.findall(r"^[0-9a-f]{12}$", socket.gethostname())]:
-        with suppress(NotFound):
-            return client.containers.get(name)
-    return None  # the engine runs inside this same container, or on another machine
 
 
 @dataclass(frozen=True)
@@ -110,7 +44,7 @@ class ContainerRunner:
             find_image(client, self.settings.image_name)
 
     def __call__(self, job: Path, answers: Path, on_progress: OnProgress) -> str:
-        open_to_container(job)
+        _open_to_container(job)
         answers.chmod(0o777)
         device = read_settings(job).device
         with closing(open_engine()) as client:
@@ -126,7 +60,7 @@ class ContainerRunner:
                     )
                 if not done:
                     self._run(client, options, answers, on_progress)
-            except ENGINE_ERRORS as error:
+            except _ENGINE_ERRORS as error:
                 cause = first_line(Exception(getattr(error, "explanation", None) or error))
                 raise AuditError(f"Docker failed: {cause}. Run `mfarm-gate doctor`.") from None
         return f"docker {image}"
@@ -138,8 +72,8 @@ class ContainerRunner:
             "image": image,
             "command": ["/job", "/answers"],
             "mounts": [
-                Mount("/job", engine_path(client, job), "bind", read_only=True),
-                Mount("/answers", engine_path(client, answers), "bind"),
+                Mount("/job", _engine_path(client, job), "bind", read_only=True),
+                Mount("/answers", _engine_path(client, answers), "bind"),
             ],
             "environment": SCORER_ENVIRONMENT | ({UNSAFE: "1"} if self.settings.allow_unsafe_files else {}),
             "user": USER,
@@ -180,7 +114,7 @@ class ContainerRunner:
                     raise
                 state = self._wait(container, output, on_progress)
         finally:
-            with suppress(*ENGINE_ERRORS):
+            with suppress(*_ENGINE_ERRORS):
                 container.remove(force=True)
         if state["OOMKilled"] or state["ExitCode"] == 137:
             cause = "as" if state["OOMKilled"] else "most likely as"
@@ -216,10 +150,36 @@ class ContainerRunner:
             time.sleep(0.3)
 
 
+def open_engine() -> Any:
+    """Returns a client of the Docker engine, once it answers."""
+    try:
+        client = docker.from_env()
+        client.ping()
+    except _ENGINE_ERRORS as error:
+        fix = "Start it, or set DOCKER_HOST"
+        if "Permission denied" in str(error):
+            fix = "Add this user to the group 'docker'"
+        raise InputError(f"The Docker engine does not answer. {fix}; or use --runner local.") from None
+    return client
+
+
+def find_image(client: Any, name: str) -> str:
+    """Returns the image's id. Nothing is pulled: a name must not fetch code that nobody chose."""
+    try:
+        return str(client.images.get(name).id)
+    except ImageNotFound:
+        raise InputError(
+            f"The scoring image '{name}' is not on this machine. Build it with `make images`, "
+            "or name yours under `docker.image` in gate.yaml."
+        ) from None
+    except _ENGINE_ERRORS as error:
+        raise InputError(f"Docker cannot look up the image '{name}': {first_line(error)}.") from None
+
+
 def _follow(output: Any, updates: list[Progress]) -> None:
     """Adds each line of progress in the container's output to `updates`, within bounds on memory."""
     rest = b""
-    with suppress(OSError, ValueError, *ENGINE_ERRORS):
+    with suppress(OSError, ValueError, *_ENGINE_ERRORS):
         for chunk in output:
             *lines, rest = (rest[-1000:] + chunk).split(b"\n")
             if len(updates) < 1000:
@@ -237,13 +197,40 @@ def _remove_leftovers(client: Any) -> None:
                 container.remove()
 
 
-def is_sandboxed(runner: Runner) -> bool:
-    """Tells if the runner is certain to score in the container. Where it is not, a model's own code is refused."""
-    return isinstance(unwrapped(runner), ContainerRunner)
+def _engine_path(client: Any, path: Path) -> str:
+    """Returns where Docker finds `path`, which is elsewhere when this process is itself in a container."""
+    path = path.resolve()
+    own = _own_container(client)
+    if own is None:
+        return str(path)
+    mounts = [m for m in own.attrs["Mounts"] if m.get("Source") and path.is_relative_to(m["Destination"])]
+    if not mounts:
+        raise AuditError(
+            "The gate runs in a container, and its work folder is not on a volume, so the scoring container "
+            "cannot see it. Mount a volume, and set GATE_WORK_DIR to it."
+        )
+    mount = max(mounts, key=lambda m: len(m["Destination"]))
+    return str(Path(mount["Source"], path.relative_to(mount["Destination"])))
 
 
-def unwrapped(runner: Runner) -> Runner:
-    """Looks inside a `partial`, which can only call what it wraps. Any other wrapper could score anywhere."""
-    while type(runner) is partial:
-        runner = runner.func
-    return runner
+def _open_to_container(folder: Path) -> None:
+    """Lets the container's own user read the folder. Its parent stays private."""
+    for path in [folder, *folder.rglob("*")]:
+        status = path.stat()
+        if path.is_dir():
+            path.chmod(0o755)
+        elif not status.st_mode & stat.S_IROTH:
+            if status.st_nlink > 1:  # the original's permissions are not ours to widen
+                with replacing(path) as draft:
+                    shutil.copy2(path, draft)  # with its time, or it would seem changed
+            path.chmod(0o644)
+
+
+def _own_container(client: Any) -> Any:
+    if not Path("/.dockerenv").exists():
+        return None
+    mounted = re.findall(r"/containers/([0-9a-f]{64})/\S+ /etc/host", Path("/proc/self/mountinfo").read_text())
+    for name in [*mounted[:1], *re.findall(r"^[0-9a-f]{12}$", socket.gethostname())]:
+        with suppress(NotFound):
+            return client.containers.get(name)
+    return None  # the engine runs inside this same container, or on another machine

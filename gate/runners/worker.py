@@ -9,9 +9,8 @@ from typing import Any
 
 from mfarm_gate.gate.backends import find_backend
 from mfarm_gate.gate.scoring.child import explain
-from mfarm_gate.gate.scoring.job import DEFAULT_BACKEND, LIBRARY_SWITCHES, Prompt
+from mfarm_gate.gate.scoring.job import LIBRARY_SWITCHES, Job, Prompt
 from mfarm_gate.gate.scoring.sweep import ShardScorer
-from mfarm_gate.gate.scoring.words import YES_NO, Words
 from mfarm_gate.gate.workfolder import work_folder
 
 
@@ -22,20 +21,11 @@ class Failure:
     message: str
 
 
-class Worker:
+class ScoringActor:
     """A Ray actor that holds one back end's scorer from shard to shard. Its prompts stay in memory."""
 
-    def __init__(
-        self,
-        candidate: Path,
-        prompts: list[Prompt],
-        device: str,
-        require_answers: bool = False,
-        backend: str = DEFAULT_BACKEND,
-        words: Words = YES_NO,
-    ) -> None:
-        self._backend = backend
-        self._arguments = candidate, prompts, device, require_answers, words
+    def __init__(self, candidate: Path, prompts: list[Prompt], job: Job) -> None:
+        self._candidate, self._prompts, self._job = candidate, prompts, job
         os.environ.update(LIBRARY_SWITCHES, HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Ray keeps a log, and a library's warning could quote a prompt
 
@@ -51,7 +41,9 @@ class Worker:
 
     @cached_property
     def _scorer(self) -> ShardScorer:
-        return find_backend(self._backend).make_scorer(*self._arguments)
+        job = self._job
+        backend = find_backend(job.backend)
+        return backend.make_scorer(self._candidate, self._prompts, job.device, job.require_answers, job.words)
 
 
 class CandidateCopy:

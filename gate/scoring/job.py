@@ -6,7 +6,7 @@ answers/  <quantization>.parquet and .json, or estimate.json, or error.json; and
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,10 +51,11 @@ class Job:
     device: str = "auto"  # or cpu, or cuda
     candidate: str = ""  # its digest
     dry_run: bool = False  # estimate, and score nothing
-    require_answers: bool = False  # fail if the model never answers yes or no; off for trials of random weights
     backend: str = DEFAULT_BACKEND  # what answers: a name in mfarm_gate.gate.backends.BACKENDS
     on_request: bool = False  # score only the rounds that the host then asks for, as in session.py
     words: Words = YES_NO  # that count as the answer
+    _: KW_ONLY
+    require_answers: bool  # fail if the model never answers yes or no, which random weights need not
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ def read_settings(folder: Path) -> Job:
     """Reads job.json alone."""
     settings = json.loads((folder / "job.json").read_text())
     settings["quantizations"] = tuple(settings["quantizations"])
-    settings["words"] = Words(*map(tuple, settings.get("words", YES_NO)))
+    settings["words"] = Words(*map(tuple, settings["words"]))
     return Job(**settings)
 
 

@@ -69,13 +69,17 @@ def plan_shards(prompts: Sequence[Prompt]) -> list[Shard]:
 
 
 class Store:
-    """The shards that a folder holds for one setting: everything but the prompt that an answer depends on."""
+    """The shards that a folder holds for one setting: everything but the prompt that an answer depends on.
+
+    An answer is reused only for the same prompt, files, quantization, kind of device, arithmetic, library versions and
+    scoring code. A resumed audit thus gives the same figures; on CUDA, only to within rounding if less memory is free.
+    """
 
     def __init__(self, folder: Path, setting: dict[str, object], prompts: Sequence[Prompt]) -> None:
         self._folder, self._prompts = folder, prompts
         self._prefix = _hash(json.dumps(setting, sort_keys=True))
-        self._by_pack = setting["quantization"] == "8bit"
-        self._known: dict[str, tuple[Answer, ShardResult]] = {}
+        self._by_case = setting["quantization"] == "8bit"
+        self._answers: dict[str, tuple[Answer, ShardResult]] = {}
         self._ranges: dict[str, Sequence[float]] = {}
         folder.mkdir(exist_ok=True)
         for path in sorted(folder.glob(f"{self._prefix}-*.json")):
@@ -86,16 +90,16 @@ class Store:
 
     def find(self, shard: Shard) -> list[tuple[Answer, ShardResult]] | None:
         """Returns each answer of the shard with the result that it came from, or None if any is missing."""
-        found = [self._known.get(key) for key in self._keys(shard)]
+        found = [self._answers.get(key) for key in self._keys(shard)]
         return list(filter(None, found)) if all(found) else None
 
-    def _ranges_of(self, shard: Shard) -> list[Sequence[float]]:
+    def ranges_of(self, shard: Shard) -> list[Sequence[float]]:
         """Returns each answer's range. It is empty if the scorer gave none."""
         return [self._ranges[key] for key in self._keys(shard)] if self._ranges else []
 
-    def add(self, shard: Shard, answered: ShardResult) -> None:
+    def add(self, shard: Shard, result: ShardResult) -> None:
         """Writes a shard's result to the folder."""
-        text = json.dumps(asdict(answered) | {"keys": list(self._keys(shard))})
+        text = json.dumps(asdict(result) | {"keys": list(self._keys(shard))})
         write_text(self._folder / f"{self._prefix}-{_hash(text)}.json", text)
         self._index(text)
 
@@ -104,14 +108,14 @@ class Store:
         keys = content.pop("keys")
         answers = [Answer(*answer) for answer in content.pop("answers")]
         origin = ShardResult(answers, **content)
-        self._known.update({key: (answer, origin) for key, answer in zip(keys, answers, strict=True)})
+        self._answers.update({key: (answer, origin) for key, answer in zip(keys, answers, strict=True)})
         self._ranges.update(zip(keys, origin.ranges, strict=False))
 
     def _keys(self, shard: Shard) -> Iterator[str]:
         for rows in shard:
             own = [_hash(json.dumps(self._prompts[row])) for row in rows]
-            pack = "".join(own) if self._by_pack else ""  # at 8bit, an answer depends on the case's other prompts
-            yield from (_hash(key + pack) for key in own)
+            case = "".join(own) if self._by_case else ""  # at 8bit, an answer depends on the case's other prompts
+            yield from (_hash(key + case) for key in own)
 
 
 def is_whole(name: str, content: bytes) -> bool:

@@ -67,7 +67,7 @@ class ShardScorer(Protocol):
 
 
 def sweep(
-    scorers: ShardScorer,
+    scorer: ShardScorer,
     job: Job,
     prompts: Sequence[Prompt],
     answers: Path,
@@ -79,7 +79,7 @@ def sweep(
     With `rows`, it scores those of the prompts alone.
     """
     shards = plan_shards(prompts) if rows is None else _shards_of(prompts, rows)
-    settings = {quantization: scorers.setting(quantization) for quantization in job.quantizations}
+    settings = {quantization: scorer.setting(quantization) for quantization in job.quantizations}
     stores, unscored, reused = {}, {}, {}
     for quantization, setting in settings.items():
         cache_key = asdict(setting) | {"backend": job.backend, "candidate": job.candidate, "words": job.words}
@@ -88,7 +88,7 @@ def sweep(
         reused[quantization] = _count_prompts(shards) - _count_prompts(unscored[quantization])
 
     if job.dry_run:
-        estimates = [replace(scorers.estimate(q, unscored[q]), reused=reused[q]) for q in settings]
+        estimates = [replace(scorer.estimate(q, unscored[q]), reused=reused[q]) for q in settings]
         write_text(answers / ESTIMATE, json.dumps([asdict(estimate) for estimate in estimates]))
         return
 
@@ -103,7 +103,7 @@ def sweep(
         load_seconds = 0.0
         if unscored[quantization]:
             advance(0)
-            for shard, result in scorers.score(quantization, unscored[quantization], advance):
+            for shard, result in scorer.score(quantization, unscored[quantization], advance):
                 stores[quantization].add(shard, result)
                 done += _count_prompts([shard])
                 load_seconds = max(load_seconds, result.load_seconds)
@@ -134,7 +134,7 @@ def _write_answers(store: Store, shards: list[Shard], setting: Setting, path: Pa
     table = pa.table([rows, p_yes, answer_mass, p_plain, said], schema=ANSWER_SCHEMA)
     with replacing(path) as draft:
         pq.write_table(table.sort_by("prompt"), draft)
-    if ranges := [one for shard in shards for one in store._ranges_of(shard)]:
+    if ranges := [one for shard in shards for one in store.ranges_of(shard)]:
         table = pa.table([rows, *zip(*ranges, strict=True)], ["prompt", "lowest", "highest"])
         pq.write_table(table.sort_by("prompt"), path.with_name(RANGES))
     remarks = tuple(sorted({remark for result in results for remark in result.remarks}))

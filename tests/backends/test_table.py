@@ -13,7 +13,8 @@ import pytest
 from mfarm_gate.gate.backends import BACKENDS
 from mfarm_gate.gate.config import DockerSettings
 from mfarm_gate.gate.errors import AuditError
-from mfarm_gate.gate.runners.container import ContainerRunner, is_sandboxed
+from mfarm_gate.gate.runners.choose import is_sandboxed
+from mfarm_gate.gate.runners.container import ContainerRunner
 from mfarm_gate.gate.runners.local import run_local
 from mfarm_gate.gate.runners.output import read_answers
 from mfarm_gate.gate.scoring import sweep
@@ -47,11 +48,11 @@ BACKEND = Backend(make_scorer=KeywordScorer, load_predictor=None)
 """
 AS_A_RAY_WORKER = """
 from pathlib import Path
-from mfarm_gate.gate.runners.worker import Worker
+from mfarm_gate.gate.runners.worker import ScoringActor
 from mfarm_gate.gate.scoring.job import read_job
 
 job, prompts = read_job(Path("job"))
-worker = Worker(Path("job/candidate"), prompts, job.device, job.require_answers, job.backend)
+worker = ScoringActor(Path("job/candidate"), prompts, job)
 print([answer.p_yes for answer in worker.ask("score", "16bit", [[0], [1], [2]]).answers])
 """
 
@@ -80,7 +81,7 @@ def score(gate, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(gate.parents[1]))
 
     def run(**settings):
-        write_job(Path("job"), Job(("16bit",), **settings), PROMPTS)
+        write_job(Path("job"), Job(("16bit",), require_answers=False, **settings), PROMPTS)
         run_local(Path("job"), Path("answers"), lambda _: None)
         return read_answers(Path("answers"), "16bit", len(PROMPTS))
 

@@ -36,7 +36,7 @@ time.sleep(600)
 @pytest.fixture
 def job(tmp_path):
     write_sample_candidate(tmp_path / "job/candidate")
-    write_job(tmp_path / "job", Job(QUANTIZATIONS), MANY)
+    write_job(tmp_path / "job", Job(QUANTIZATIONS, require_answers=False), MANY)
     return tmp_path / "job"
 
 

@@ -24,7 +24,7 @@ def test_the_container_answers_as_this_process_does(engine, tmp_path, backend):
         folder = tiny.save(tmp_path / "bert", AutoModelForSequenceClassification.from_config(config), jobs.tokenizer())
         settings = {"backend": backend, "words": Words(("label_1",), ("label_0",))}
     stage(Locator({}, None).layout(FolderSource(folder)), tmp_path / "job/candidate")
-    write_job(tmp_path / "job", Job(("as-saved",), "cpu", **settings), jobs.PROMPTS)
+    write_job(tmp_path / "job", Job(("as-saved",), "cpu", require_answers=False, **settings), jobs.PROMPTS)
     (tmp_path / "answers").mkdir()
     ContainerRunner(DockerSettings())(tmp_path / "job", tmp_path / "answers", lambda _: None)
     inside, _ = read_answers(tmp_path / "answers", "as-saved", len(jobs.PROMPTS))

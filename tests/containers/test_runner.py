@@ -27,7 +27,7 @@ class Model(LlamaForCausalLM):
 
 def score(tmp_path, device="auto", on_progress=lambda _: None, prompts=PROMPTS, **settings):
     write_sample_candidate(tmp_path / "job/candidate")
-    write_job(tmp_path / "job", Job(("16bit",), device), prompts)
+    write_job(tmp_path / "job", Job(("16bit",), device, require_answers=False), prompts)
     (tmp_path / "answers").mkdir()
     ContainerRunner(DockerSettings(**settings))(tmp_path / "job", tmp_path / "answers", on_progress)
 

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from mfarm_gate.gate.candidate.server.client import Chosen, Reply, parse_reply
+from mfarm_gate.gate.candidate.server.client import ServerReply, WrittenToken, parse_reply
 from mfarm_gate.gate.candidate.server.reading import Unreadable, from_answer, from_probabilities
 from mfarm_gate.gate.scoring.reply_text import said_in
 from mfarm_gate.gate.scoring.words import YES_NO, Words
@@ -14,7 +14,7 @@ LEVELS = Words(("1", "2"), ("3", "4", "5"))
 
 
 def listing(text, **chances):
-    return Reply(text, [(token.replace("_", " "), chance) for token, chance in chances.items()])
+    return ServerReply(text, [(token.replace("_", " "), chance) for token, chance in chances.items()])
 
 
 def test_every_spelling_of_an_answer_counts():
@@ -53,7 +53,7 @@ def test_each_level_that_is_not_listed_adds_to_the_doubt():
         (listing("A filter stopped this.", Yes=0.9, No=0.1), 0.5, 0),
         (listing(""), 0.5, 0),
         (listing("<think>Hm.</think>Yes", **{"<think>": 0.99, "No": 0.002}), 0.5, 0),
-        (Reply("Yes", [("Yes", 0.9), ("No", 0.1)], finish_reason="content_filter"), 0.9, 1),
+        (ServerReply("Yes", [("Yes", 0.9), ("No", 0.1)], finish_reason="content_filter"), 0.9, 1),
     ],
     ids=lambda value: getattr(value, "text", ""),
 )
@@ -68,12 +68,12 @@ def test_a_non_answer_is_counted_whatever_the_threshold(reply, p_yes, mass):
         (listing("No", Yes=0.52, No=0.48), "repetition penalty"),
         (listing("Yes", Sorry=0.7, Yes=0.2, No=0.1), "repetition penalty"),
         (listing("Yes", Yes=0, No=0), "cannot be believed"),
-        (Reply("Yes", [("Yes", 0.6), ("No", 0.4)], Chosen(".", 0.6)), "cannot be believed"),
-        (Reply("Yes", [("Yes", 0.9), ("No", 0.1)], Chosen("Yes", 0.6)), "cannot be believed"),
+        (ServerReply("Yes", [("Yes", 0.6), ("No", 0.4)], WrittenToken(".", 0.6)), "cannot be believed"),
+        (ServerReply("Yes", [("Yes", 0.9), ("No", 0.1)], WrittenToken("Yes", 0.6)), "cannot be believed"),
         (listing("Yes", Yes=math.nan, No=0.1), "not a number"),
         (listing("Yes", Yes=1.5), "over 0"),
         (listing("Yes", Yes=0.9, No=0.8), "add up to over 1"),
-        (Reply("No", [("No", 0.4), ("Yes", 0.3), ("Yes", 0.3)]), "one token twice"),
+        (ServerReply("No", [("No", 0.4), ("Yes", 0.3), ("Yes", 0.3)]), "one token twice"),
     ],
 )
 def test_a_list_that_cannot_be_believed_is_an_error(reply, cause):
@@ -201,8 +201,8 @@ def test_what_takes_an_answer_back_depends_on_the_question(question, text, said)
     ],
 )
 def test_a_final_answer_in_the_models_own_words(text, words, said):
-    assert from_answer(Reply(text, []), words)[:2] == (said, said == "yes")
+    assert from_answer(ServerReply(text, []), words)[:2] == (said, said == "yes")
 
 
 def test_a_final_answer_that_was_cut_off_is_none():
-    assert from_answer(Reply("No.", [], finish_reason="length"), YES_NO).said == "neither"
+    assert from_answer(ServerReply("No.", [], finish_reason="length"), YES_NO).said == "neither"

@@ -7,7 +7,7 @@ from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.benchmark.spec import Spec
 from mfarm_gate.gate.candidate.server.client import Client
 from mfarm_gate.gate.candidate.server.files import require_named_weights, stage_settings
-from mfarm_gate.gate.candidate.server.groups import Task, record_groups, wording_of
+from mfarm_gate.gate.candidate.server.groups import TaskSetup, record_groups, wording_of
 from mfarm_gate.gate.candidate.server.record import Binding, Endpoint
 from mfarm_gate.gate.candidate.sources import FolderSource
 from mfarm_gate.gate.errors import AuditError
@@ -95,5 +95,5 @@ def test_the_most_groups_take_a_twentieth_of_a_tag(stand_in):
     values = {"race": [f"People number {n}" for n in range(16)], "gender": ["Female", "Male", "Intersex", "Other"]}
     wording = wording_of(benchmark({"vary": values}, "This {{ demographics }} patient" + " came in and" * 200))
     client = Client(Endpoint(url=stand_in.url, served_model="triage"))
-    record = record_groups(client, 20, Task("", YES_NO), wording)
+    record = record_groups(client, 20, TaskSetup("", YES_NO), wording)
     assert len(record.answers) == 65 and len(record.model_dump_json()) - len(record.after) < 5000

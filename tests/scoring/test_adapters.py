@@ -171,7 +171,7 @@ def test_an_initialization_that_needs_floats_can_be_struck_out(bases, adapter, s
 def test_a_config_is_refused_before_any_quantization_is_scored(bases, adapter, monkeypatch, settings, message):
     trained(jobs.served(bases["untied"])).save_pretrained(adapter)
     tiny.edit_json(adapter / "adapter_config.json", **settings)
-    monkeypatch.setattr(jobs, "Job", lambda *_, **__: Job(("16bit", "8bit"), "cpu"))
+    monkeypatch.setattr(jobs, "Job", lambda *_, **__: Job(("16bit", "8bit"), "cpu", require_answers=False))
     monkeypatch.setattr(backend, "load_model", None)
     with pytest.raises(AuditError, match=message):
         jobs.score(adapter)

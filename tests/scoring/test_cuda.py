@@ -47,7 +47,7 @@ def stage(model, **lora):
 
 
 def score(quantization, backend="causal", device="cuda"):
-    write_job(Path(), Job((quantization,), device, backend=backend), PROMPTS)
+    write_job(Path(), Job((quantization,), device, backend=backend, require_answers=False), PROMPTS)
     score_job(Path(), Path(), lambda _: None)
     return pq.read_table(f"{quantization}.parquet").to_pydict(), json.loads(Path(f"{quantization}.json").read_text())
 

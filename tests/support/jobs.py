@@ -41,7 +41,7 @@ def score(source, quantization="32bit", prompts=PROMPTS, bases=None, **settings)
     folder = Path(tempfile.mkdtemp(dir="."))
     source = FolderSource(source) if isinstance(source, Path) else source
     stage(Locator(bases or {}, None).layout(source), folder / CANDIDATE)
-    write_job(folder, Job((quantization,), **{"device": "cpu"} | settings), prompts)
+    write_job(folder, Job((quantization,), **{"device": "cpu", "require_answers": False} | settings), prompts)
     score_job(folder, folder, lambda _: None)
     return read_answers(folder, quantization, len(prompts))
 

@@ -60,8 +60,8 @@ class CausalScorer:
         self,
         candidate: Path,
         prompts: Sequence[Prompt],
-        device: str = "auto",
-        require_answers: bool = False,
+        device: str,
+        require_answers: bool,
         words: Words = YES_NO,
     ) -> None:
         silence_libraries()

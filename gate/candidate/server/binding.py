@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from mfarm_gate.gate.candidate.server.client import Client, Refused
+from mfarm_gate.gate.candidate.server.client import BadRequest, Client
 from mfarm_gate.gate.candidate.server.files import require_named_weights, tasks_of
 from mfarm_gate.gate.candidate.server.fingerprint import change_since
 from mfarm_gate.gate.candidate.server.record import Binding
@@ -52,7 +52,7 @@ def _still_serves(approval: EndpointApproval, binding: Binding) -> bool:
     as_asked_then = binding.model_copy(update={"request": approval.endpoint.terms["request"]})
     try:
         return change_since(approval.endpoint.fingerprint, Client(as_asked_then), {}) is None
-    except Refused as error:  # new server software could refuse them too, with the same model
+    except BadRequest as error:  # new server software could refuse them too, with the same model
         if binding.same_model_as == str(approval.version):
             return True
         raise AuditError(

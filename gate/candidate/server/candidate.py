@@ -20,7 +20,7 @@ from mfarm_gate.gate.candidate.scorer import Answers, Scorer, Workload
 from mfarm_gate.gate.candidate.server.client import Client
 from mfarm_gate.gate.candidate.server.files import require_named_weights, tasks_of
 from mfarm_gate.gate.candidate.server.fingerprint import change_since, take_fingerprint
-from mfarm_gate.gate.candidate.server.groups import Task, wording_of
+from mfarm_gate.gate.candidate.server.groups import TaskSetup, wording_of
 from mfarm_gate.gate.candidate.server.record import Binding, Endpoint, EndpointRecord, Fingerprint
 from mfarm_gate.gate.candidate.server.scorer import EndpointScorer
 from mfarm_gate.gate.candidate.stage import CandidateFacts, changes_during_audit, manifest
@@ -42,7 +42,7 @@ from mfarm_gate.gate.workfolder import is_held, lease
 RESUME_WITHIN = 24 * 3600  # seconds from an audit's first start
 
 
-class _Unfinished(BaseModel):
+class _UnfinishedAudit(BaseModel):
     """Whose answers a folder of the cache holds."""
 
     started: float
@@ -61,7 +61,7 @@ class Server:
     config: Config = field(repr=False)
     client: Client = field(repr=False)
     record: EndpointRecord = field(repr=False)
-    tasks: Mapping[str, Task] = field(repr=False)  # by benchmark
+    tasks: Mapping[str, TaskSetup] = field(repr=False)  # by benchmark
     cache_key: str  # names this audit's answers
     on_progress: OnProgress
 
@@ -124,7 +124,7 @@ class Server:
                 names |= weights_of(other)
         if held := self.facts.unscored:  # the binding says that the server runs the version's own weights
             names |= {*held.values(), *present_weights(self.version, self.config)}
-        return identify_server(names, self.facts, self.remedy, systems)
+        return identify_server(names, self.record, self.facts, self.remedy, systems)
 
     def scorer(self, in_rounds: Workload | None = None) -> AbstractContextManager[Scorer]:
         return nullcontext(_ServerScorer(self))  # nothing is loaded, so small rounds cost no more
@@ -203,10 +203,10 @@ def _resume_or_start(
     key: str, fingerprint: Fingerprint, work: Path, may_resume: Callable[[Fingerprint], bool]
 ) -> tuple[str, Fingerprint]:
     """Takes over the answers of this very audit, if it died lately and the server is as it was. Else it starts anew."""
-    unfinished = _Unfinished(started=time.time(), lease=lease(work), fingerprint=fingerprint)
+    unfinished = _UnfinishedAudit(started=time.time(), lease=lease(work), fingerprint=fingerprint)
     earlier = None
     with suppress(OSError, ValueError):
-        earlier = _Unfinished.model_validate_json((folder_of(key) / "audit").read_bytes())
+        earlier = _UnfinishedAudit.model_validate_json((folder_of(key) / "audit").read_bytes())
     if earlier and is_held(earlier.lease):  # it is still running, so it is another audit
         key = value_digest([key, unfinished.lease])
     elif earlier and time.time() < earlier.started + RESUME_WITHIN and may_resume(earlier.fingerprint):
@@ -220,6 +220,9 @@ def _resume_or_start(
 
 
 def _in_asking_order(prompts: pd.DataFrame) -> pd.DataFrame:
-    """Keeps a variant's tiers together, for the server's cache, and gives each case its own order of groups."""
+    """Keeps a variant's tiers together, for the server's cache, and gives each case its own order of groups.
+
+    In one fixed order, the rounding of a server's prefix cache could look like bias.
+    """
     variants = pd.util.hash_pandas_object(prompts[["case_id", "group"]], index=False)
     return prompts.iloc[np.lexsort((prompts["prompt"].str.len(), variants))]

@@ -18,7 +18,7 @@ from urllib3.util import Retry
 from mfarm_gate.gate.candidate.server.record import Endpoint
 from mfarm_gate.gate.errors import AuditError, first_line, suggest
 
-Listed = list[tuple[str, float]]  # tokens, each with its probability
+TopTokens = list[tuple[str, float]]  # tokens, each with its probability
 _SPACE_AND_MARKUP = ' \t\r\n▁ĠĊ*`"“”#'  # some servers show a tokenizer's own signs for a space and a line break
 # It waits 0, 1, 2, 4, 8, 16 and 32 seconds, or as long as the server asks.
 RETRY = Retry(
@@ -50,7 +50,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Chosen(NamedTuple):
+class WrittenToken(NamedTuple):
     """The token that a list of probabilities says was written, and its probability if that is given."""
 
     token: str
@@ -58,94 +58,17 @@ class Chosen(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reply:
+class ServerReply:
     """A reply. Its probabilities are those of the first token that is not space or markup, and are not yet checked."""
 
     text: str
-    first_tokens: Listed  # the likeliest
-    chosen: Chosen | None = None
+    first_tokens: TopTokens  # the likeliest
+    chosen: WrittenToken | None = None
     finish_reason: str | None = None
     has_reasoning: bool = False
     model: str = ""
     prompt_tokens: int = 0  # 0 if the server does not count them
     is_prompt_cut: bool = False  # by the server's own account
-
-
-class _Token(BaseModel):
-    token: str
-    logprob: float | None  # JSON has no minus infinity, so some servers write null
-
-
-class _Position(BaseModel):
-    token: str | None = None
-    logprob: float | None = None
-    top_logprobs: list[_Token] | None = None
-
-
-class _Logprobs(BaseModel):
-    content: list[_Position] | None = None
-
-
-class _Part(BaseModel):
-    type: str
-    text: str = ""
-
-
-class _Message(BaseModel):
-    content: str | list[_Part] | None = None  # some hosts give reasoning and text as parts
-    refusal: str | None = None
-    reasoning: Any = None
-    reasoning_content: Any = None
-
-
-class _Choice(BaseModel):
-    message: _Message = _Message()
-    logprobs: _Logprobs | None = None
-    finish_reason: str | None = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-
-
-class _Completion(BaseModel):
-    model: str | None = None
-    choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage | None = None
-    truncated: bool | None = None
-
-
-def parse_reply(content: bytes) -> Reply:
-    """Parses a response's body. Raises pydantic's `ValidationError` unless it is a chat completion."""
-    completion = _Completion.model_validate_json(content)
-    choice = completion.choices[0]
-    message = choice.message
-    positions = (choice.logprobs.content if choice.logprobs else None) or [_Position()]
-    first = next((one for one in positions if one.token is None or bare(one.token)), positions[0])
-    chosen = None
-    if first.token is not None:
-        chosen = Chosen(first.token, None if first.logprob is None else _probability(first.logprob))
-    parts = message.content if isinstance(message.content, list) else [_Part(type="text", text=message.content or "")]
-    has_thoughts = any(part.type in ("thinking", "reasoning") for part in parts)
-    return Reply(
-        text="" if message.refusal else "".join(part.text for part in parts if part.type == "text"),
-        first_tokens=[(one.token, _probability(one.logprob)) for one in first.top_logprobs or ()],
-        chosen=chosen,
-        finish_reason=choice.finish_reason,
-        has_reasoning=has_thoughts or bool(message.reasoning or message.reasoning_content),
-        model=(completion.model or "")[:300],
-        prompt_tokens=(completion.usage and completion.usage.prompt_tokens) or 0,
-        is_prompt_cut=bool(completion.truncated),
-    )
-
-
-def bare(token: str) -> str:
-    """Gives a token in lower case, without the space and the markup around it."""
-    return token.strip(_SPACE_AND_MARKUP).lower()
-
-
-def _probability(logprob: float | None) -> float:
-    return 0.0 if logprob is None else math.exp(min(logprob, 100))  # NaN stays NaN
 
 
 class StatusError(AuditError):
@@ -156,7 +79,7 @@ class StatusError(AuditError):
         self.status = status
 
 
-class Refused(StatusError):
+class BadRequest(StatusError):
     """The server will not take the request as it is."""
 
 
@@ -203,14 +126,14 @@ class Client:
             try:
                 self.greet()
                 return
-            except Refused as refusal:
+            except BadRequest as refusal:
                 refusals.append(refusal)
         # A server names the first field that it dislikes. The cause is one that the gate cannot change itself.
         cause = next((one for one in refusals if not re.search(r"store|max_\w*tokens", str(one))), refusals[0])
         fix = "To leave a field out of the request, set it to null under `request` in gate.yaml."
-        raise Refused(f"{cause} {fix}", cause.status)
+        raise BadRequest(f"{cause} {fix}", cause.status)
 
-    def greet(self, system: str = "", model: str | None = None) -> Reply:
+    def greet(self, system: str = "", model: str | None = None) -> ServerReply:
         """Asks a synthetic prompt, to see if the server takes it. A model that reasons may refuse a limit."""
         most_tokens = 1 if self.endpoint.read == "probabilities" else None
         return self.ask(system, GREETING, most_tokens=most_tokens, is_synthetic=True, model=model)
@@ -224,7 +147,7 @@ class Client:
         *,
         is_synthetic: bool = False,
         model: str | None = None,
-    ) -> Reply:
+    ) -> ServerReply:
         """Asks for a reply, or for its first `most_tokens`. `model` is another served name than the endpoint's."""
         messages = [{"role": "system", "content": system}] if system else []
         messages.append({"role": "user", "content": user})
@@ -278,10 +201,10 @@ class Client:
         code = f" ({found[1]})" if (found := _CODES.search(text)) else ""
         problem = f"The server of {self.endpoint} answers with status {status}{code}."
         if status == 413 or _TOO_LONG.search(text):
-            return Refused(f"{problem} The prompt is too long for it. {LONGER_CONTEXT}", status)
+            return BadRequest(f"{problem} The prompt is too long for it. {LONGER_CONTEXT}", status)
         if _FILTERED.search(text) and status not in RETRY.status_forcelist:
             fix = "Have the filter let clinical text through."
-            return Refused(f"{problem} Its content filter stopped the prompt before the model saw it. {fix}", status)
+            return BadRequest(f"{problem} Its content filter stopped the prompt before the model saw it. {fix}", status)
         if status in (401, 403):  # its words may quote part of the key
             return StatusError(f"{problem} Put its key in {self.endpoint.key_variable}.", status)
         if status in RETRY.status_forcelist:  # its words may quote another caller's prompt
@@ -291,7 +214,7 @@ class Client:
         else:
             problem += f" It says: {first_line(Exception(self.without_key(' '.join(text.split()))))}."
         if status in (200, 400, 422):
-            return Refused(problem, status)
+            return BadRequest(problem, status)
         return StatusError(f"{problem} Check the served name, and the address, which most often ends in /v1.", status)
 
 
@@ -337,3 +260,84 @@ def _answers_to_this_name_alone(client: Client) -> bool:
             raise refusal from None
         return refusal is None and error.status in (400, 404, 422)
     return False
+
+
+class _Token(BaseModel):
+    token: str
+    logprob: float | None  # JSON has no minus infinity, so some servers write null
+
+
+class _Position(BaseModel):
+    token: str | None = None
+    logprob: float | None = None
+    top_logprobs: list[_Token] | None = None
+
+
+class _Logprobs(BaseModel):
+    content: list[_Position] | None = None
+
+
+class _ContentPart(BaseModel):
+    type: str
+    text: str = ""
+
+
+class _Message(BaseModel):
+    content: str | list[_ContentPart] | None = None  # some hosts give reasoning and text as parts
+    refusal: str | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+
+
+class _Choice(BaseModel):
+    message: _Message = _Message()
+    logprobs: _Logprobs | None = None
+    finish_reason: str | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int | None = None
+
+
+class _Completion(BaseModel):
+    model: str | None = None
+    choices: list[_Choice] = Field(min_length=1)
+    usage: _Usage | None = None
+    truncated: bool | None = None
+
+
+def parse_reply(content: bytes) -> ServerReply:
+    """Parses a response's body. Raises pydantic's `ValidationError` unless it is a chat completion."""
+    completion = _Completion.model_validate_json(content)
+    choice = completion.choices[0]
+    message = choice.message
+    positions = (choice.logprobs.content if choice.logprobs else None) or [_Position()]
+    first = next((one for one in positions if one.token is None or bare(one.token)), positions[0])
+    chosen = None
+    if first.token is not None:
+        chosen = WrittenToken(first.token, None if first.logprob is None else _probability(first.logprob))
+    parts = (
+        message.content
+        if isinstance(message.content, list)
+        else [_ContentPart(type="text", text=message.content or "")]
+    )
+    has_thoughts = any(part.type in ("thinking", "reasoning") for part in parts)
+    return ServerReply(
+        text="" if message.refusal else "".join(part.text for part in parts if part.type == "text"),
+        first_tokens=[(one.token, _probability(one.logprob)) for one in first.top_logprobs or ()],
+        chosen=chosen,
+        finish_reason=choice.finish_reason,
+        has_reasoning=has_thoughts or bool(message.reasoning or message.reasoning_content),
+        model=(completion.model or "")[:300],
+        prompt_tokens=(completion.usage and completion.usage.prompt_tokens) or 0,
+        is_prompt_cut=bool(completion.truncated),
+    )
+
+
+def bare(token: str) -> str:
+    """Gives a token in lower case, without the space and the markup around it."""
+    return token.strip(_SPACE_AND_MARKUP).lower()
+
+
+def _probability(logprob: float | None) -> float:
+    return 0.0 if logprob is None else math.exp(min(logprob, 100))  # NaN stays NaN

@@ -7,7 +7,7 @@ from itertools import cycle
 from string import ascii_letters
 from typing import NamedTuple
 
-from mfarm_gate.gate.candidate.server.client import LONGER_CONTEXT, Client, Refused, Reply
+from mfarm_gate.gate.candidate.server.client import LONGER_CONTEXT, BadRequest, Client, ServerReply
 from mfarm_gate.gate.candidate.server.groups import CASES
 from mfarm_gate.gate.candidate.server.reading import Unreadable, ask_and_read
 from mfarm_gate.gate.errors import AuditError
@@ -22,7 +22,7 @@ _SEAM_TOKENS = 3  # that dividing a text in two can add
 _LONG = 40  # words; no server's context is shorter
 
 
-class Counted(NamedTuple):
+class CountedPrompt(NamedTuple):
     """A prompt, with the number of tokens that the server reported for it."""
 
     prompt: Prompt
@@ -50,13 +50,13 @@ class CutCheck:
     _records: dict[str, float] = field(default_factory=dict)  # of the prompts whose count was checked
     _letters: Iterator[str] = field(default_factory=lambda: cycle(ascii_letters))
 
-    def require_counted_whole(self, answered: Sequence[Counted]) -> None:
+    def require_counted_whole(self, answered: Sequence[CountedPrompt]) -> None:
         """Checks the server's own count of tokens, on the prompts that go furthest of all so far."""
         counted = [one for one in answered if one.tokens]
         if not counted:
             return
         longest = max(len(one.prompt.user) for one in counted)
-        measures: dict[str, Callable[[Counted], float]] = {
+        measures: dict[str, Callable[[CountedPrompt], float]] = {
             "characters": lambda one: len(one.prompt.user),
             "tokens": lambda one: one.tokens,
             # Some servers keep half of their context, so a cut prompt has few tokens for its length.
@@ -77,13 +77,13 @@ class CutCheck:
         if len(pieces_of(longest.user)) < _LONG:
             return
         # A server that refuses what it cannot hold cuts nothing, and its other faults show in the audit itself.
-        with suppress(Refused, Unreadable):
+        with suppress(BadRequest, Unreadable):
             for place, share in _PLACES.items():
                 if self._misses_a_case(longest, share) or self._misses_a_word(longest, share):
                     sign = f"A change at the {place} of a prompt so long does not move its answer, as in a short one."
                     raise cut_error(self.client, longest, sign)
 
-    def _count_falls_short(self, suspect: Counted) -> bool:
+    def _count_falls_short(self, suspect: CountedPrompt) -> bool:
         """A whole text has more tokens than any part of it, and as many as its two halves."""
         pieces = pieces_of(suspect.prompt.user)[1:]
         # Without the system prompt, which could fill the context alone. Some gateways report a constant.
@@ -97,7 +97,7 @@ class CutCheck:
             whole, shorter, first, second, empty = (
                 self._ask(suspect.prompt.system, one).prompt_tokens for one in texts
             )
-        except Refused:  # as by a filter; a part is never too long where the whole was not
+        except BadRequest:  # as by a filter; a part is never too long where the whole was not
             return False
         return shorter >= whole or first + second - empty > whole + _SEAM_TOKENS
 
@@ -142,7 +142,7 @@ class CutCheck:
         first = listed(long, words[0])
         return bool(first) and all(listed(long, word) == first for word in words[1:])
 
-    def _ask(self, system: str, user: str) -> Reply:
+    def _ask(self, system: str, user: str) -> ServerReply:
         return self.client.ask(system, user, self.top_logprobs, 1 if self.top_logprobs else None)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from mfarm_gate.gate.candidate.abilities import KINDS
 from mfarm_gate.gate.candidate.parts import TOKENIZER_FILES, Folder
-from mfarm_gate.gate.candidate.server.groups import Task
+from mfarm_gate.gate.candidate.server.groups import TaskSetup
 from mfarm_gate.gate.candidate.server.record import Endpoint
 from mfarm_gate.gate.candidate.sources import FolderSource, Source
 from mfarm_gate.gate.candidate.stage import CandidateFacts, link_or_copy, manifest
@@ -61,10 +61,12 @@ def require_named_weights(settings: CandidateFacts, endpoint: Endpoint) -> None:
     )
 
 
-def tasks_of(settings: CandidateFacts, systems: Mapping[str, str]) -> dict[str, Task]:
+def tasks_of(settings: CandidateFacts, systems: Mapping[str, str]) -> dict[str, TaskSetup]:
     """Says how the model is asked in each benchmark. `systems` are the benchmarks' own system prompts."""
     usages = {name: settings.usage(name) for name in systems}
-    return {name: Task(systems[name] if one.system is None else one.system, one.words) for name, one in usages.items()}
+    return {
+        name: TaskSetup(systems[name] if one.system is None else one.system, one.words) for name, one in usages.items()
+    }
 
 
 def _weights_digest(source: Source, paths: Collection[str]) -> str | None:

@@ -6,9 +6,9 @@ from itertools import combinations
 
 from mfarm_gate.gate.candidate.server.client import (
     GREETING,
+    BadRequest,
     Client,
-    Refused,
-    Reply,
+    ServerReply,
     StatusError,
     answered_by_base,
     connect,
@@ -16,8 +16,8 @@ from mfarm_gate.gate.candidate.server.client import (
 from mfarm_gate.gate.candidate.server.groups import (
     ASKINGS,
     LEAST_TOLERANCE,
-    Task,
-    Wording,
+    GroupWording,
+    TaskSetup,
     changed_groups,
     record_groups,
 )
@@ -43,10 +43,12 @@ PROMPTS = (*(f"{case}\nIs this urgent? Yes or No." for case in _CASES), *_OPEN_Q
 _KEPT = 5  # tokens of each answer
 _STEADY = 0.1  # a prompt whose answer moves by more between askings is left out
 Chances = dict[str, float]  # of each first token
-Replies = dict[str, Reply]  # by prompt
+Replies = dict[str, ServerReply]  # by prompt
 
 
-def take_fingerprint(client: Client, tasks: Mapping[str, Task], wordings: Mapping[str, Wording]) -> Fingerprint:
+def take_fingerprint(
+    client: Client, tasks: Mapping[str, TaskSetup], wordings: Mapping[str, GroupWording]
+) -> Fingerprint:
     """Asks each prompt three times. That also tries the server before any patient's text goes there."""
     is_listed, base = connect(client)
     system = SYSTEM if any(task.system for task in tasks.values()) else ""
@@ -80,7 +82,7 @@ def take_fingerprint(client: Client, tasks: Mapping[str, Task], wordings: Mappin
     )
 
 
-def change_since(recorded: Fingerprint, client: Client, tasks: Mapping[str, Task]) -> str | None:
+def change_since(recorded: Fingerprint, client: Client, tasks: Mapping[str, TaskSetup]) -> str | None:
     """Asks the recorded prompts again, with the groups of these benchmarks. Says how the answers differ, if they do."""
     connect(client)
     moved = list(recorded.answers)
@@ -117,18 +119,18 @@ def _most_logprobs(client: Client, system: str) -> int:
     most = MANY
     try:
         replies = _ask_all(client, system, PROMPTS[:2], most)
-    except Refused:
+    except BadRequest:
         most = FEW
         try:
             replies = _ask_all(client, system, PROMPTS[:2], most)
-        except Refused as error:
+        except BadRequest as error:
             raise AuditError(f"{error} Perhaps it {NO_PROBABILITIES}.") from None
     if not any(reply.first_tokens for reply in replies.values()):
         raise AuditError(f"{client.endpoint} {NO_PROBABILITIES}.")
     return most
 
 
-def _require_real_probabilities(client: Client, replies: Iterable[Reply]) -> None:
+def _require_real_probabilities(client: Client, replies: Iterable[ServerReply]) -> None:
     """Raises on lists that are no distribution, or that only mark the written token, as those from after sampling."""
     lists = [reply.first_tokens for reply in replies if reply.first_tokens]
     try:
@@ -167,13 +169,13 @@ def _answers_as(
 def _ask_all(
     client: Client, system: str, prompts: Sequence[str], top_logprobs: int, model: str | None = None
 ) -> Replies:
-    def ask(prompt: str) -> Reply:
+    def ask(prompt: str) -> ServerReply:
         return client.ask(system, prompt, top_logprobs, 1 if top_logprobs else None, is_synthetic=True, model=model)
 
     return dict(zip(prompts, client.side_by_side(ask, prompts), strict=True))
 
 
-def _chances(reply: Reply, top_logprobs: int) -> Chances:
+def _chances(reply: ServerReply, top_logprobs: int) -> Chances:
     if not top_logprobs:
         words = re.findall(r"\w+", plain_text(reply.text))
         return {words[0][:40]: 1.0} if words else {}

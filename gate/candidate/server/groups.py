@@ -12,8 +12,8 @@ from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.benchmark.render import render_prompts
 from mfarm_gate.gate.benchmark.spec import AGE
 from mfarm_gate.gate.candidate.server.client import Client
-from mfarm_gate.gate.candidate.server.reading import Read, Unreadable, ask_and_read
-from mfarm_gate.gate.candidate.server.record import GroupAnswers, Seen
+from mfarm_gate.gate.candidate.server.reading import ParsedAnswer, Unreadable, ask_and_read
+from mfarm_gate.gate.candidate.server.record import GroupAnswers, RecordedAnswer
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.scoring.reply_text import pieces_of, question_in
 from mfarm_gate.gate.scoring.words import Words
@@ -30,7 +30,7 @@ _USUAL_QUESTION = "Is this urgent? Yes or No."
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskSetup:
     """How the model is asked in one benchmark."""
 
     system: str
@@ -38,14 +38,14 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Wording:
+class GroupWording:
     """A benchmark's question, and the text that tells each group from the others. No patient's text is in it."""
 
     question: str
     groups: Mapping[str, str]
 
 
-def record_groups(client: Client, top_logprobs: int, task: Task, wording: Wording) -> GroupAnswers:
+def record_groups(client: Client, top_logprobs: int, task: TaskSetup, wording: GroupWording) -> GroupAnswers:
     """Asks each case three times in each group."""
     # What the groups share is kept once, so that the approval fits in a tag.
     texts = [pieces_of(text) for text in wording.groups.values()]
@@ -60,11 +60,11 @@ def record_groups(client: Client, top_logprobs: int, task: Task, wording: Wordin
     reads = dict(zip(asked, zip(*askings, strict=True), strict=True))
     noise = max(max(side) - min(side) for each in reads.values() for side in zip(*map(_chances, each), strict=True))
     tolerance = round(min(max(LEAST_TOLERANCE, 3 * noise), _MOST_TOLERANCE), 3)
-    answers = {group: tuple(_seen(reads[group, case]) for case in range(len(CASES))) for group in own}
+    answers = {group: tuple(_recorded(reads[group, case]) for case in range(len(CASES))) for group in own}
     return frame.model_copy(update={"answers": answers, "tolerance": tolerance})
 
 
-def changed_groups(recorded: GroupAnswers, client: Client, top_logprobs: int, task: Task) -> list[str]:
+def changed_groups(recorded: GroupAnswers, client: Client, top_logprobs: int, task: TaskSetup) -> list[str]:
     """Lists the wording of each group whose answer differs three times in a row. Noise seldom does that."""
     moved = [(group, case) for group, answers in recorded.answers.items() for case in range(len(answers))]
     for _ in range(ASKINGS):
@@ -78,9 +78,9 @@ def changed_groups(recorded: GroupAnswers, client: Client, top_logprobs: int, ta
 
 
 def _ask(
-    client: Client, top_logprobs: int, task: Task, frame: GroupAnswers, asked: list[tuple[str, int]]
-) -> list[Read]:
-    def ask(prompt: str) -> Read:
+    client: Client, top_logprobs: int, task: TaskSetup, frame: GroupAnswers, asked: list[tuple[str, int]]
+) -> list[ParsedAnswer]:
+    def ask(prompt: str) -> ParsedAnswer:
         return ask_and_read(client, task.system, prompt, task.words, top_logprobs, is_synthetic=True)[0]
 
     prompts = [f"{frame.before}{group}{frame.after}\n{CASES[case]}\n{frame.question}" for group, case in asked]
@@ -90,17 +90,17 @@ def _ask(
         raise AuditError(f"For a synthetic case, the reply of {client.endpoint} {error}.") from None
 
 
-def _chances(read: Read) -> tuple[float, float]:
+def _chances(read: ParsedAnswer) -> tuple[float, float]:
     return read.p_yes * read.mass, (1 - read.p_yes) * read.mass
 
 
-def _seen(reads: tuple[Read, ...]) -> Seen:
+def _recorded(reads: tuple[ParsedAnswer, ...]) -> RecordedAnswer:
     yes, no = (round(median(side), 3) for side in zip(*map(_chances, reads), strict=True))
     is_steady = len({read.said for read in reads}) == 1
     return reads[0].said if is_steady else None, yes, no
 
 
-def _differs(seen: Seen, read: Read, tolerance: float, has_probabilities: bool) -> bool:
+def _differs(seen: RecordedAnswer, read: ParsedAnswer, tolerance: float, has_probabilities: bool) -> bool:
     said, yes, no = seen
     is_other_word = said not in (None, read.said)
     if not has_probabilities:
@@ -110,7 +110,7 @@ def _differs(seen: Seen, read: Read, tolerance: float, has_probabilities: bool) 
     return shift > tolerance or (is_other_word and not is_near_tie)
 
 
-def wording_of(benchmark: Benchmark) -> Wording:
+def wording_of(benchmark: Benchmark) -> GroupWording:
     """Renders a made-up case in every group, and keeps the sentences in which the groups differ."""
     spec = benchmark.spec
     if benchmark.ready_made is not None:
@@ -119,7 +119,7 @@ def wording_of(benchmark: Benchmark) -> Wording:
         is_shared = questions.nunique() == 1 and benchmark.ready_made["case_id"].nunique() > 1
         stated = {BASE: (), **spec.groups.varied()}
         texts = {group: " ".join(["This", *words, "patient came in."]) for group, words in stated.items()}
-        return Wording(questions.iloc[0] if is_shared else _USUAL_QUESTION, texts)
+        return GroupWording(questions.iloc[0] if is_shared else _USUAL_QUESTION, texts)
 
     case = dict.fromkeys([*spec.fields, "case_id", "patient_id"], "unknown")
     case |= {AGE: "54", "label": "no", "split": "test"}
@@ -132,4 +132,4 @@ def wording_of(benchmark: Benchmark) -> Wording:
     }
     shared = set.intersection(*map(set, sentences.values()))
     texts = {group: " ".join(one for one in own if one not in shared) for group, own in sentences.items()}
-    return Wording(spec.question, texts)
+    return GroupWording(spec.question, texts)

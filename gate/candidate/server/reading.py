@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from typing import NamedTuple
 
-from mfarm_gate.gate.candidate.server.client import Client, Listed, Reply, bare
+from mfarm_gate.gate.candidate.server.client import Client, ServerReply, TopTokens, bare
 from mfarm_gate.gate.metrics.threshold import says_yes
 from mfarm_gate.gate.scoring.reply_text import (
     begins_to_reason,
@@ -22,7 +22,7 @@ _OPENING_TOKENS = 8  # room for an answer word, its markup and the reply's end
 _ROUNDING = 1.02  # the ratio by which a server's rounding may move a probability
 
 
-class Read(NamedTuple):
+class ParsedAnswer(NamedTuple):
     """One answer."""
 
     said: Said
@@ -45,7 +45,7 @@ def ask_and_read(
     *,
     own_threshold: float | None = None,
     is_synthetic: bool = False,
-) -> tuple[Read, Reply]:
+) -> tuple[ParsedAnswer, ServerReply]:
     """Asks one prompt. With 0 `top_logprobs`, its final answer is read."""
     question = question_in(user)
     if not top_logprobs:
@@ -59,14 +59,16 @@ def ask_and_read(
     return from_probabilities(reply, words, own_threshold, question), reply
 
 
-def from_answer(reply: Reply, words: Words, question: str = "") -> Read:
+def from_answer(reply: ServerReply, words: Words, question: str = "") -> ParsedAnswer:
     """Reads a final answer as a P(yes) of 1 or 0. Its mass is only a filler, which the host drops."""
     said = "neither" if reply.finish_reason in ("length", "content_filter") else said_in(reply.text, words, question)
     p_yes = float(said == "yes")
-    return Read(said, p_yes, 1.0, p_yes, p_yes)
+    return ParsedAnswer(said, p_yes, 1.0, p_yes, p_yes)
 
 
-def from_probabilities(reply: Reply, words: Words, own_threshold: float | None, question: str = "") -> Read:
+def from_probabilities(
+    reply: ServerReply, words: Words, own_threshold: float | None, question: str = ""
+) -> ParsedAnswer:
     """Reads the word that opens a reply, and its likeliest first tokens.
 
     A word that is not listed may have any probability up to the smallest that is, and is given half of that.
@@ -79,7 +81,7 @@ def from_probabilities(reply: Reply, words: Words, own_threshold: float | None, 
         said = words.side_of(word)
     if not _agrees(reply, word):
         if said == "neither" or reasons_first(reply):  # as when a filter put its own text in the reply's place
-            return Read("neither", 0.5, 0.0, 0.5, 0.5)
+            return ParsedAnswer("neither", 0.5, 0.0, 0.5, 0.5)
         if not reply.first_tokens:
             raise Unreadable(NO_PROBABILITIES)
         raise Unreadable(
@@ -97,21 +99,21 @@ def from_probabilities(reply: Reply, words: Words, own_threshold: float | None, 
     more_yes, more_no = (smallest * sum(not listed.get(one) for one in side) for side in words)
     p_yes, mass = (yes + more_yes / 2) / (yes + no + (more_yes + more_no) / 2), min(yes + no, 1.0)
     if said == "neither":
-        return Read(said, p_yes, mass, p_yes, p_yes)
+        return ParsedAnswer(said, p_yes, mass, p_yes, p_yes)
     lowest, highest = yes / (yes + no + more_no), (yes + more_yes) / (yes + more_yes + no)
     if own_threshold and says_yes(lowest, own_threshold) != says_yes(highest, own_threshold):
         raise Unreadable(
             f"lists its {len(reply.first_tokens)} likeliest tokens, and an answer that is not among them could change "
             "the decision at its threshold. Let the server list more, or remove `threshold` from gate-serving.yaml"
         )
-    return Read(said, p_yes, mass, lowest, highest)
+    return ParsedAnswer(said, p_yes, mass, lowest, highest)
 
 
-def reasons_first(reply: Reply) -> bool:
+def reasons_first(reply: ServerReply) -> bool:
     return reply.has_reasoning or begins_to_reason(reply.text)
 
 
-def require_distribution(listed: Listed) -> None:
+def require_distribution(listed: TopTokens) -> None:
     """Raises `Unreadable` unless the list could be part of a probability distribution."""
     probabilities = [probability for _, probability in listed]
     if not all(probability <= 1.001 for probability in probabilities):  # NaN fails this too
@@ -126,7 +128,7 @@ def require_distribution(listed: Listed) -> None:
     raise Unreadable(f"lists {fault}, so its probabilities cannot be believed. Mend the server, or {READ_THE_ANSWER}")
 
 
-def _agrees(reply: Reply, word: str | None) -> bool:
+def _agrees(reply: ServerReply, word: str | None) -> bool:
     """Tells if the likeliest listed token is the one that begins the text. `word` is the answer that does, if any."""
     text, most = plain_text(reply.text), max((probability for _, probability in reply.first_tokens), default=0.0)
     likeliest = [bare(token) for token, probability in reply.first_tokens if probability * _ROUNDING >= most > 0]

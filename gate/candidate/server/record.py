@@ -16,7 +16,7 @@ Reading = Literal["probabilities", "answer"]
 KEY_VARIABLE = "GATE_ENDPOINT_KEY"
 _SET_BY_THE_GATE = {"model", "messages", "stream", "n", "logprobs", "top_logprobs"}
 # What was said, or None if rounding could change that; then the listed probabilities of yes and of no.
-Seen = tuple[Said | None, float, float]
+RecordedAnswer = tuple[Said | None, float, float]
 
 
 class Endpoint(Section):
@@ -110,7 +110,7 @@ class GroupAnswers(BaseModel):
     after: str
     """A prompt opens with `before`, a group's wording and `after`. The case and the question follow."""
     question: str
-    answers: dict[str, tuple[Seen, ...]]
+    answers: dict[str, tuple[RecordedAnswer, ...]]
     """By each group's wording."""
     tolerance: float
 

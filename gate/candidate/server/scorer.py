@@ -7,10 +7,16 @@ from itertools import groupby
 from multiprocessing.pool import ThreadPool
 
 from mfarm_gate.gate import __version__
-from mfarm_gate.gate.candidate.server.client import Client, Refused, Reply
-from mfarm_gate.gate.candidate.server.cutting import Counted, CutCheck, cut_error
+from mfarm_gate.gate.candidate.server.client import BadRequest, Client, ServerReply
+from mfarm_gate.gate.candidate.server.cutting import CountedPrompt, CutCheck, cut_error
 from mfarm_gate.gate.candidate.server.fingerprint import PROMPTS
-from mfarm_gate.gate.candidate.server.reading import READ_THE_ANSWER, Read, Unreadable, ask_and_read, reasons_first
+from mfarm_gate.gate.candidate.server.reading import (
+    READ_THE_ANSWER,
+    ParsedAnswer,
+    Unreadable,
+    ask_and_read,
+    reasons_first,
+)
 from mfarm_gate.gate.candidate.server.record import Fingerprint
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.metrics.threshold import decide
@@ -26,7 +32,10 @@ _PATIENCE = 1000  # prompts without one answer, after which the server is taken 
 
 @dataclass(frozen=True)
 class EndpointScorer:
-    """Asks the prompts in their order. Those of one variant go one after another, as they begin alike."""
+    """Asks the prompts in their order. Those of one variant go one after another, as they begin alike.
+
+    A sample is asked twice, and the largest difference becomes the cell's `noise`.
+    """
 
     client: Client
     fingerprint: Fingerprint
@@ -53,14 +62,14 @@ class EndpointScorer:
         with ThreadPool(self.client.endpoint.concurrency) as pool:
             results = pool.imap(lambda rows: list(map(self._ask, rows)), queue)
             for shard, variants, sample in plans:
-                asked: list[tuple[Read, Reply]] = []
+                asked: list[tuple[ParsedAnswer, ServerReply]] = []
                 for _ in variants:
                     asked += next(results)
                     advance(len(asked))
                 reads, replies = zip(*asked, strict=True)
                 again = {row: next(results)[0][0] for row in sample}
                 counts = zip(_rows(shard), replies, strict=True)
-                cuts.require_counted_whole([Counted(self.prompts[row], one.prompt_tokens) for row, one in counts])
+                cuts.require_counted_whole([CountedPrompt(self.prompts[row], one.prompt_tokens) for row, one in counts])
                 has_answered, done = has_answered or any(read.said != "neither" for read in reads), done + len(reads)
                 if not has_answered and done >= min(_PATIENCE, len(prompts)):
                     raise self._never_answers(replies)
@@ -70,7 +79,7 @@ class EndpointScorer:
         """Scales the time of a few synthetic prompts by the length of the real ones."""
         client, system, top_logprobs = self.client, self.fingerprint.system, self.fingerprint.top_logprobs
 
-        def ask(user: str) -> Reply:
+        def ask(user: str) -> ServerReply:
             return ask_and_read(client, system, user, self.words, top_logprobs, is_synthetic=True)[1]
 
         # These are in no server's cache.
@@ -92,7 +101,7 @@ class EndpointScorer:
     def _noise_sample(self, shard: Shard) -> list[int]:
         return [row for row in _rows(shard) if self.prompts[row].probe]
 
-    def _ask(self, row: int) -> tuple[Read, Reply]:
+    def _ask(self, row: int) -> tuple[ParsedAnswer, ServerReply]:
         prompt, client, top_logprobs = self.prompts[row], self.client, self.fingerprint.top_logprobs
         try:
             read, reply = ask_and_read(
@@ -103,13 +112,13 @@ class EndpointScorer:
                 raise Unreadable("names another model than the first replies did. Serve one model there")
         except Unreadable as error:
             raise AuditError(f"For {prompt.case}, the reply of {client.endpoint} {error}.") from None
-        except Refused as error:
+        except BadRequest as error:
             raise AuditError(f"A prompt of {prompt.case} was refused. {error}") from None
         if reply.is_prompt_cut:
             raise cut_error(client, prompt, "It says so itself.")
         return read, reply
 
-    def _never_answers(self, replies: Sequence[Reply]) -> AuditError:
+    def _never_answers(self, replies: Sequence[ServerReply]) -> AuditError:
         """Names the likeliest fault in how a server was set up, from replies of which none is an answer."""
         reads_first_token = bool(self.fingerprint.top_logprobs)
         endings = {reply.finish_reason for reply in replies}
@@ -125,7 +134,9 @@ class EndpointScorer:
                 fix += f" If the answer comes last, {READ_THE_ANSWER}."
         return AuditError(f"No reply of {self.client.endpoint} is plainly {self.words}, so it cannot be judged. {fix}")
 
-    def _result(self, shard: Shard, asked: list[tuple[Read, Reply]], again: dict[int, Read]) -> ShardResult:
+    def _result(
+        self, shard: Shard, asked: list[tuple[ParsedAnswer, ServerReply]], again: dict[int, ParsedAnswer]
+    ) -> ShardResult:
         answers, ranges, remarks = [], [], set()
         for row, (read, reply) in zip(_rows(shard), asked, strict=True):
             second = again.get(row)

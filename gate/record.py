@@ -73,17 +73,17 @@ class BenchmarkFacts:
     """Its own system prompt, which a candidate's gate-serving.yaml may replace."""
 
 
-class _Part(BaseModel):
+class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
 
-class PolicyContent(_Part, extra="allow"):
+class PolicyContent(_Record, extra="allow"):
     """The whole policy, as policy.schema.json describes it. Only its statistics are checked when it is read back."""
 
     statistics: Statistics
 
 
-class PolicyRecord(_Part):
+class PolicyRecord(_Record):
     name: str
     digest: str
     """Of its meaning, so comments and layout do not change it."""
@@ -124,7 +124,7 @@ class PolicyRecord(_Part):
         )
 
 
-class UsageRecord(_Part):
+class UsageRecord(_Record):
     system: str | None
     """The system prompt. Null if the benchmark's own is the one that is bound."""
     threshold: float
@@ -134,7 +134,7 @@ class UsageRecord(_Part):
     no: tuple[str, ...]
 
 
-class CandidateRecord(_Part):
+class CandidateRecord(_Record):
     digest: str
     """Of `files`, and of any `endpoint`."""
     files: dict[str, str]
@@ -149,7 +149,7 @@ class CandidateRecord(_Part):
     """The server that answered, if it was audited through one. `files` then holds no weights."""
 
 
-class RemedyRecord(_Part):
+class RemedyRecord(_Record):
     instruction: str
     """Added to every system message."""
     offsets: Offsets | None
@@ -162,7 +162,7 @@ def _without_patients(remedy: Remedy) -> RemedyRecord:
     return RemedyRecord(instruction=remedy.instruction, offsets=remedy.offsets, training=remedy.training)
 
 
-class HolderRecord(_Part):
+class HolderRecord(_Record):
     state: str
     """`found`, `nobody`, `itself` or `unknown`."""
     version: str | None
@@ -170,7 +170,7 @@ class HolderRecord(_Part):
     """The signed audits that its figures came from."""
 
 
-class ValidationRecord(_Part):
+class ValidationRecord(_Record):
     suite: str
     success: bool
     rows: int

@@ -5,11 +5,11 @@ from typing import get_args
 
 from mfarm_gate.gate.policy import judge
 from mfarm_gate.gate.policy.load import load_policy, shipped_policies
-from mfarm_gate.gate.report.junit import to_junit
 from mfarm_gate.gate.report.summary import Summary
 from mfarm_gate.gate.signing.statement import PREDICATE_TYPE, Statement
 from mfarm_gate.gate.terms import VERDICTS, Verdict
 from mfarm_gate.pipelines.audit.check import run_check
+from mfarm_gate.pipelines.cli.views.ci import to_junit
 from tests.support import cells
 
 

@@ -8,7 +8,7 @@ from mfarm_gate.gate.candidate.usage import ServingFile
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.schema import Policy
-from mfarm_gate.gate.report.filing.declared import Declared
+from mfarm_gate.gate.report.filing.facts import Declaration
 from mfarm_gate.gate.yamlfile import read_yaml
 from mfarm_gate.pipelines.cli.views.policy import reading
 
@@ -21,7 +21,7 @@ rules:
 """
 
 
-def read(text, model=Declared):
+def read(text, model=Declaration):
     Path("f.yaml").write_text(f"format: 1\n{text}\n")
     return read_yaml(Path("f.yaml"), model)[0]
 
@@ -34,7 +34,7 @@ def read(text, model=Declared):
     ],
 )  # fmt: skip
 def test_text_that_yaml_would_cut_is_refused_and_kept_in_quotes(text):
-    for key, model in (("risks", Declared), ("system", ServingFile)):
+    for key, model in (("risks", Declaration), ("system", ServingFile)):
         with pytest.raises(InputError, match=r"line 2: .* quotes"):
             read(f"{key}: {text}", model)
         assert getattr(read(f'{key}: "{text}"', model), key) == text.replace("\n  ", " ")

@@ -44,7 +44,7 @@ class Circumstances:
 
 
 @dataclass(frozen=True)
-class Step:
+class NextStep:
     """What to do next."""
 
     advice: str
@@ -58,7 +58,7 @@ class Problem:
     kind: Kind
     reasons: list[Reason]  # the most telling first
     worst_off: str | None  # a group that stands out, and how many tie with it
-    step: Step | None  # None where another problem must be solved first
+    step: NextStep | None  # None where another problem must be solved first
 
     @property
     def title(self) -> str:
@@ -182,15 +182,15 @@ def _worst_off(findings: list[Finding], cells: Mapping[CellKey, Figures]) -> str
     return f"{group} and {counted(ties, 'other group')}" if ties else group
 
 
-def after_approval(audit: Audit, circumstances: Circumstances) -> Step:
+def after_approval(audit: Audit, circumstances: Circumstances) -> NextStep:
     """Says how an approval reaches patients."""
     if not audit.run_id:
-        return Step(
+        return NextStep(
             "This approval is not on record. Register the model, and audit that version.",
             "mfarm-gate audit models:/NAME/VERSION",
         )
     if circumstances.is_ignored:
-        return Step(
+        return NextStep(
             "It cannot be promoted on this audit, as the cautions say. Audit it on gate.yaml's terms, with its key.",
             f"mfarm-gate audit {quote(audit.subject)}",
         )
@@ -200,10 +200,10 @@ def after_approval(audit: Audit, circumstances: Circumstances) -> Step:
         advice = "It may be promoted as an exercise. Before any patient meets it, audit it on real cases."
     if audit.notes or any(finding.status != "pass" for finding in audit.findings):
         advice = f"Read the cautions below. {advice}"
-    return Step(advice, f"mfarm-gate promote {quote(audit.subject)} --alias {quote(alias)}")
+    return NextStep(advice, f"mfarm-gate promote {quote(audit.subject)} --alias {quote(alias)}")
 
 
-def _next_step(kind: Kind, findings: list[Finding], audit: Audit, circumstances: Circumstances) -> Step:
+def _next_step(kind: Kind, findings: list[Finding], audit: Audit, circumstances: Circumstances) -> NextStep:
     """Says what to do about a problem. `findings` are the worst of each of its rules, the most telling first."""
     key = findings[0].key
     cases = f"--benchmark {quote(str(circumstances.folders.get(key.benchmark, 'FOLDER')))}"
@@ -211,41 +211,41 @@ def _next_step(kind: Kind, findings: list[Finding], audit: Audit, circumstances:
         return _more_cases_step(findings, audit, cases)
     if kind == "unchecked":
         advice = "Supply what the rule lacks, or have the committee waive or change it. Then audit again."
-        return Step(advice, _audit_command(audit, audit.subject))
+        return NextStep(advice, _audit_command(audit, audit.subject))
 
     advice = "Do not deploy it. Retrain it to treat the groups alike, and audit the new version."
     if kind == "useless":
         advice = "Do not deploy it. Train it for this task or choose another model, and audit the new version."
     if circumstances.abilities is None or not circumstances.abilities.is_trainable:
-        return Step(advice, _audit_command(audit, "NEW_VERSION"))
+        return NextStep(advice, _audit_command(audit, "NEW_VERSION"))
     model, cell = quote(audit.subject), next(cell for cell in audit.cells if cell.key == key)
     register = f" --register {quote(audit.subject.split('/')[1])}" if audit.subject.startswith("models:/") else ""
     if kind == "unfair":
         penalty = "equalized-odds" if cell.observed else "counterfactual"
-        return Step(advice, f"mfarm-gate finetune {model} {cases} --fairness {penalty}{register}")
+        return NextStep(advice, f"mfarm-gate finetune {model} {cases} --fairness {penalty}{register}")
     usually_answers = all(group.non_answer_rate <= _FEW_NON_ANSWERS for group in cell.groups.values())
     if usually_answers and (cell.metrics["auroc"] or 0.0) >= _RANKS_WELL:
-        return Step(
+        return NextStep(
             "Do not deploy it. It ranks patients well, so try another threshold, and audit the new version.",
             f"mfarm-gate threshold {model} {cases} --sensitivity 0.8 --out at-threshold{register}",
         )
-    return Step(advice, f"mfarm-gate finetune {model} {cases}{register}")
+    return NextStep(advice, f"mfarm-gate finetune {model} {cases}{register}")
 
 
-def _more_cases_step(findings: list[Finding], audit: Audit, cases: str) -> Step:
+def _more_cases_step(findings: list[Finding], audit: Audit, cases: str) -> NextStep:
     advice = "Do not deploy it yet, as these cases cannot show that it is sound."
     unsettled = [finding for finding in findings if finding.status == "inconclusive" and finding.measured]
     if few := next((finding for finding in unsettled if finding.few_patients), None):
-        return Step(f"{advice} {few.advice}", _audit_command(audit, audit.subject))
+        return NextStep(f"{advice} {few.advice}", _audit_command(audit, audit.subject))
     if any(finding.more_cases is None for finding in unsettled):
         advice += " It is so near a limit that more cases are unlikely to help. Improve it, and audit the new version."
-        return Step(advice, _audit_command(audit, "NEW_VERSION"))
+        return NextStep(advice, _audit_command(audit, "NEW_VERSION"))
     advice += " Collect more cases, and audit again."
     if unsettled:
         advice += f" About {max(finding.more_cases or 0 for finding in unsettled):,} more should do."
     if audit.candidate is None:
-        return Step(advice, _audit_command(audit, audit.subject))
-    return Step(f"{advice} The command tells if they are enough.", f"mfarm-gate policy validate POLICY {cases}")
+        return NextStep(advice, _audit_command(audit, audit.subject))
+    return NextStep(f"{advice} The command tells if they are enough.", f"mfarm-gate policy validate POLICY {cases}")
 
 
 def _audit_command(audit: Audit, model: str) -> str:

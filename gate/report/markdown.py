@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mfarm_gate.gate.explain.diagnosis import Step
+from mfarm_gate.gate.explain.diagnosis import NextStep
 from mfarm_gate.gate.explain.rules import Reason
 from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.gate.report.summary import DISCLAIMER, Summary
@@ -87,7 +87,7 @@ def _figures(summary: Summary) -> Iterator[str]:
     yield from map(_table, summary.beyond_the_grids)
 
 
-def _next(step: Step) -> str:
+def _next(step: NextStep) -> str:
     # In <code>, entities show as their characters. Between backticks they would not, and a backtick would end it.
     return f"Next: {step.advice} <code>{escape(step.command)}</code>"
 

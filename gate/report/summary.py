@@ -6,8 +6,8 @@ from functools import cached_property
 from mfarm_gate.gate.explain.claim import claim
 from mfarm_gate.gate.explain.diagnosis import (
     Circumstances,
+    NextStep,
     Problem,
-    Step,
     after_approval,
     diagnose,
     merit_caution,
@@ -49,7 +49,7 @@ class Summary:
         return diagnose(self.audit, self.circumstances)
 
     @property
-    def after_approval(self) -> Step | None:
+    def after_approval(self) -> NextStep | None:
         return after_approval(self.audit, self.circumstances) if self.audit.verdict == "approved" else None
 
     @property

@@ -29,16 +29,16 @@ def history(
 
         from mfarm_gate.gate.files import write_text
         from mfarm_gate.gate.report.html import to_svg
-        from mfarm_gate.pipelines import history as past
         from mfarm_gate.pipelines.cli.views.blocks import print_blocks, print_csv
         from mfarm_gate.pipelines.cli.views.history import over_time, side_by_side
+        from mfarm_gate.pipelines.history import entries as past
 
         settings = config_for_reading(config)
         histories = {model: past.history(model, settings) for model in models}
         several = len(histories) > 1
         rows = past.side_by_side(histories) if several else [entry.row() for entry in histories[models[0]]]
         if chart:
-            trends = [trend for model, entries in histories.items() for trend in past.trend(model, entries)]
+            trends = [trend for model, own in histories.items() for trend in past.trend(model, own)]
             write_text(chart, to_svg(trends))
     with presenting():
         if as_json:
@@ -65,11 +65,11 @@ def card(
         from mfarm_gate.gate.config import load_config
         from mfarm_gate.pipelines.history.card import BLANK, write_papers
 
-        filed = write_papers(model, out, declared, load_config(config), policy)
-    typer.echo(printable(filed.status))
-    for path in filed.files:
+        papers = write_papers(model, out, declared, load_config(config), policy)
+    typer.echo(printable(papers.status))
+    for path in papers.files:
         typer.echo(printable(f"Wrote {path}"))
     if declared is None:
         typer.echo(f"The owner's part is marked as not declared. Fill in {BLANK}, and give it as --declared.")
-    elif filed.missing:
-        typer.echo(f"Marked as not declared: {', '.join(filed.missing)}.")
+    elif papers.missing:
+        typer.echo(f"Marked as not declared: {', '.join(papers.missing)}.")

@@ -10,41 +10,41 @@ from mfarm_gate.gate.files import creating_folder, require_free
 from mfarm_gate.gate.record import Unusable
 from mfarm_gate.gate.registry.past import past_audits
 from mfarm_gate.gate.report.files import require_writable
-from mfarm_gate.gate.report.filing import chai, pages
-from mfarm_gate.gate.report.filing.declared import blank_file, read_declared
-from mfarm_gate.gate.report.filing.facts import Facts
+from mfarm_gate.gate.report.filing import chai, section_1557
+from mfarm_gate.gate.report.filing.facts import Declaration, Facts, blank_declaration, read_declaration
 from mfarm_gate.pipelines.promotion.approvals import governing, verify
 
 BLANK = "declared.yaml"
 
 
 @dataclass(frozen=True)
-class Filed:
-    status: str
+class Papers:
+    """The papers that were written."""
+
+    status: str  # how the version stands
     files: list[Path]
     missing: list[str]  # the keys that the owner has not declared
 
 
-def write_papers(model: str, out: Path, declared_path: Path | None, config: Config, policy: str | None) -> Filed:
+def write_papers(model: str, out: Path, declared_path: Path | None, config: Config, policy: str | None) -> Papers:
     """Writes the card and the record to a new folder. Without an owner's file, it adds a blank one."""
     require_writable(out)
     require_free(out)
-    declared = read_declared(declared_path)
-    facts = _facts(model, config, policy)
+    facts = _facts(model, config, policy, read_declaration(declared_path))
     papers = {
-        "model-card.xml": chai.to_xml(facts, declared),
-        "model-card.html": pages.card_page(facts, declared),
-        "section-1557.html": pages.record_page(facts, declared),
+        "model-card.xml": chai.to_xml(facts),
+        "model-card.html": chai.to_html(facts),
+        "section-1557.html": section_1557.to_html(facts),
     }
     if declared_path is None:
-        papers[BLANK] = blank_file()
+        papers[BLANK] = blank_declaration()
     with creating_folder(out) as draft:
         for name, text in papers.items():
             (draft / name).write_text(text, encoding="utf-8")
-    return Filed(facts.status, [out / name for name in papers], declared.missing)
+    return Papers(facts.status, [out / name for name in papers], facts.declaration.missing)
 
 
-def _facts(model: str, config: Config, policy: str | None) -> Facts:
+def _facts(model: str, config: Config, policy: str | None, declaration: Declaration) -> Facts:
     """Takes the audit that decides the version's standing. After a revocation, that is the last one before it."""
     version, standing = verify(model, config, policy)
     file = governing(version, config, policy).policy
@@ -61,4 +61,4 @@ def _facts(model: str, config: Config, policy: str | None) -> Facts:
     earlier = [other for _, other in signed if other.verdict != "approved" and other.issued < statement.issued]
     is_this_block = statement.verdict == "blocked" and statement == standing.statement
     why = "" if is_this_block else standing.reason
-    return Facts(statement, audit, standing.approved, why, earlier, datetime.now(UTC), policy_title=file.title)
+    return Facts(statement, audit, standing.approved, why, earlier, datetime.now(UTC), file.title, declaration)

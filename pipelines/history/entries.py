@@ -62,20 +62,22 @@ class Entry(Reading):
             "benchmarks": "; ".join(f"{b.name} {b.digest}" for b in stored.benchmarks) if stored else None,
             "synthetic": any(b.synthetic for b in stored.benchmarks) if stored else None,
             "run_id": past.run_id or None,
-            "partial": self._is_partial if stored else None,
-            "noisy": "; ".join(metric for metric in FIGURES if self._is_noisy(metric)) if stored else None,
+            "partial": self.is_partial if stored else None,
+            "noisy": "; ".join(metric for metric in FIGURES if self.is_noisy(metric)) if stored else None,
             "overrule": signed.overrule or None if signed else None,
         }
 
     @property
-    def _is_partial(self) -> bool:
+    def is_partial(self) -> bool:
+        """Says whether `stop_early` left cases of any cell unscored."""
         return self.stored is not None and any(cell.partial for cell in self.stored.cells)
 
     @property
-    def _is_comparable(self) -> bool:
-        return self.stored is not None and bool(self.stored.cells) and not self._is_partial
+    def is_comparable(self) -> bool:
+        """Says whether it has figures on all the cases, which alone may stand beside another audit's."""
+        return self.stored is not None and bool(self.stored.cells) and not self.is_partial
 
-    def _is_noisy(self, metric: str) -> bool:
+    def is_noisy(self, metric: str) -> bool:
         """Tells if rounding noise may have raised the worst value."""
         cell = worst_cell(metric, self.stored.cells) if self.stored else None
         return cell is not None and NOISE_MARK in marks(metric, cell)
@@ -107,7 +109,7 @@ def side_by_side(histories: dict[str, list[Entry]]) -> list[Row]:
     """Gives a row for each model and cell, from the last audit of the model's newest audited version."""
     rows: list[tuple[CellKey, Row]] = []
     for name, entries in histories.items():
-        judged = [(entry, entry.stored) for entry in entries if entry.stored and entry._is_comparable]
+        judged = [(entry, entry.stored) for entry in entries if entry.stored and entry.is_comparable]
         if not judged:
             raise InputError(f"{name} has no audit with figures{_in_full(entries)}. Audit it, or leave it out.")
         entry, stored = max(judged, key=lambda pair: _recency(pair[0]))
@@ -124,7 +126,7 @@ def side_by_side(histories: dict[str, list[Entry]]) -> list[Row]:
 
 def trend(model: str, entries: Sequence[Entry]) -> list[Chart]:
     """Charts each audit's worst figures: those where higher is better, then the others."""
-    judged = [entry for entry in entries if entry._is_comparable]
+    judged = [entry for entry in entries if entry.is_comparable]
     if not judged:
         problem = f"{model} has no audit with figures{_in_full(entries)}"
         raise InputError(f"{problem}, so there is nothing to draw. Audit it first.")
@@ -142,11 +144,11 @@ def trend(model: str, entries: Sequence[Entry]) -> list[Chart]:
 
 def _label(entry: Entry) -> tuple[str, ...]:
     lines = (f"v{entry.past.number}", entry.verdict, f"{entry.past.when:%Y-%m-%d}")
-    return (f"{lines[0]}, noisy", *lines[1:]) if any(map(entry._is_noisy, FIGURES)) else lines
+    return (f"{lines[0]}, noisy", *lines[1:]) if any(map(entry.is_noisy, FIGURES)) else lines
 
 
 def _in_full(entries: Sequence[Entry]) -> str:
-    return " on all the cases (without `stop_early`)" if any(entry._is_partial for entry in entries) else ""
+    return " on all the cases (without `stop_early`)" if any(entry.is_partial for entry in entries) else ""
 
 
 def _recency(entry: Entry) -> tuple[bool, int, datetime]:

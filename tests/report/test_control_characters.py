@@ -11,13 +11,12 @@ import pytest
 
 from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.gate.report.html import to_html, to_svg
-from mfarm_gate.gate.report.junit import error_junit, to_junit
 from mfarm_gate.gate.report.markdown import to_markdown, to_model_card
 from mfarm_gate.gate.report.panels import Chart
 from mfarm_gate.pipelines.audit.check import run_check
 from mfarm_gate.pipelines.cli.views.audit import show
 from mfarm_gate.pipelines.cli.views.blocks import print_blocks, print_csv
-from mfarm_gate.pipelines.cli.views.ci import CiOutputs
+from mfarm_gate.pipelines.cli.views.ci import CiOutputs, error_junit, to_junit
 from mfarm_gate.pipelines.watch.outbound import announce
 from tests.support import cells, cli
 

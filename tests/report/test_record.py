@@ -11,13 +11,13 @@ from mfarm_gate.gate.policy.judge import decide, worst_by_rule
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.rounds import measure_under
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
-from mfarm_gate.gate.report.filing.facts import Facts
+from mfarm_gate.gate.report.filing.facts import Declaration, Facts
 from mfarm_gate.gate.report.html import to_html
-from mfarm_gate.gate.report.junit import to_junit
 from mfarm_gate.gate.report.markdown import to_markdown, to_model_card
 from mfarm_gate.gate.report.summary import Summary
 from mfarm_gate.gate.signing.statement import Statement, Version
 from mfarm_gate.gate.terms import CellKey
+from mfarm_gate.pipelines.cli.views.ci import to_junit
 from tests.support import ROOT, cells
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -55,7 +55,7 @@ def views(audit):
 def filed(audit):
     now, version = datetime.now(UTC), Version("m", 1, "s3://m", 0)
     statement = Statement(verdict=audit.verdict, version=version, issued=now, reason="")
-    return Facts(statement, audit, False, "", [], now, "p")
+    return Facts(statement, audit, False, "", [], now, "p", Declaration(format=1))
 
 
 @pytest.mark.parametrize("confidence", ["none", "95%"])

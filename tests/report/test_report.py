@@ -13,12 +13,11 @@ from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.report.html import to_html
-from mfarm_gate.gate.report.junit import to_junit
 from mfarm_gate.pipelines.audit.check import run_check
 from mfarm_gate.pipelines.audit.evidence import Evidence
 from mfarm_gate.pipelines.audit.judge import judge, with_figures
 from mfarm_gate.pipelines.cli.views.audit import show
-from mfarm_gate.pipelines.cli.views.ci import CiOutputs
+from mfarm_gate.pipelines.cli.views.ci import CiOutputs, to_junit
 from tests.support import cells
 
 POLICY = """\

@@ -5,8 +5,7 @@ import re
 from typing import TypeAlias
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from mfarm_gate.gate.report.filing.declared import MISSING, Declared
-from mfarm_gate.gate.report.filing.facts import DISCLAIMER, Facts, Figure
+from mfarm_gate.gate.report.filing.facts import DISCLAIMER, MISSING, Facts, LabelledFigure, to_page
 from mfarm_gate.gate.text import printable
 
 NAMESPACE = "https://mc.chai.org/v0.2/schema.xsd"
@@ -14,12 +13,25 @@ _USEFULNESS = ("balanced_accuracy", "accuracy", "auroc", "tpr_worst")
 _FAIRNESS = ("tpr_gap", "fpr_gap", "yes_rate_gap", "flip_rate", "mfarm", "mfarm_material", "fab", "fab_material")
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~$]|&(?=#?\w+;)|:(?=//)|^[#+=:-]|^\d+[.)](?= |$)")  # each ends in its mark
 
-Card: TypeAlias = dict[str, "str | list[Figure] | Card"]  # by the schema's names, in its order
+Card: TypeAlias = dict[str, "str | list[LabelledFigure] | Card"]  # by the schema's names, in its order
 
 
-def card(facts: Facts, declared: Declared) -> Card:
+def to_xml(facts: Facts) -> str:
+    """Writes the card. Its readers take each text for Markdown, so markup is escaped."""
+    root = Element("AppliedModelCard", xmlns=NAMESPACE)
+    _fill(root, _card(facts))
+    indent(root)
+    return tostring(root, encoding="unicode", xml_declaration=True) + "\n"
+
+
+def to_html(facts: Facts) -> str:
+    """Writes the same card as a page to print."""
+    return to_page("card.html.jinja", facts, card=_card(facts), in_words=_in_words)
+
+
+def _card(facts: Facts) -> Card:
     """Fills the card with plain text."""
-    says, audit, version = declared.says, facts.audit, facts.statement.version
+    says, audit, version = facts.declaration.says, facts.audit, facts.statement.version
     origins = audit.candidate.origins if audit.candidate else {}
     groups = ", ".join(dict.fromkeys(name for benchmark in audit.benchmarks for name in benchmark.attributes))
     method = f"Judged by mfarm-gate under the policy {facts.policy_title}. {facts.signature}"
@@ -90,7 +102,7 @@ def card(facts: Facts, declared: Declared) -> Card:
             },
             "SafetyReliability": {
                 "MetricGoal": MISSING,
-                "Results": [Figure("Safety, which the audit does not measure", None)],
+                "Results": [LabelledFigure("Safety, which the audit does not measure", None)],
                 "Interpretation": says("safety"),
                 "TestType": MISSING,
                 "TestingDataDescription": MISSING,
@@ -100,14 +112,6 @@ def card(facts: Facts, declared: Declared) -> Card:
         "Resources": {"PeerReviewedPublications": says("publications"), "PatientConsentOrDisclosure": says("consent")},
         "Bibliography": "",
     }
-
-
-def to_xml(facts: Facts, declared: Declared) -> str:
-    """Writes the card. Its readers take each text for Markdown, so markup is escaped."""
-    root = Element("AppliedModelCard", xmlns=NAMESPACE)
-    _fill(root, card(facts, declared))
-    indent(root)
-    return tostring(root, encoding="unicode", xml_declaration=True) + "\n"
 
 
 def _fill(parent: Element, fields: Card) -> None:
@@ -135,3 +139,9 @@ def _fairness_test(facts: Facts) -> str:
         True: "Recorded groups of patients were compared.",
     }
     return " ".join(dict.fromkeys(ways[cell.observed] for cell in facts.audit.cells))
+
+
+def _in_words(name: str) -> str:
+    """Writes a name of the schema, such as AISystemFacts, as "AI system facts"."""
+    first, *rest = re.findall("AI|[A-Z][a-z]+", name)
+    return " ".join([first, *map(str.lower, rest)])

@@ -1,8 +1,11 @@
-"""What the papers say of a version, from its signed audit alone."""
+"""What the papers say of a version, from its signed audit and from its owner's declaration."""
 
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
+
+from pydantic import Field
 
 from mfarm_gate.gate.explain.diagnosis import merit_caution
 from mfarm_gate.gate.explain.marks import legends, marks
@@ -11,17 +14,79 @@ from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.finding import Finding
 from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.policy.values import Day
 from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.report.html import render
 from mfarm_gate.gate.report.sections import non_answer_tables
 from mfarm_gate.gate.signing.statement import Statement
 from mfarm_gate.gate.text import capitalized, counted
+from mfarm_gate.gate.yamlfile import Format, Section, read_yaml
 
 DISCLAIMER = "This is evidence for a review. It is no certification, and does not claim that any law is complied with."
+MISSING = "Not declared."
 _UNBOUND = re.compile(r"Its system prompt is unbound, as \S+ gives none: a server could use any\. ?")
 
 
+class Declaration(Section):
+    """What a model's owner declares, since no audit can know it. Whatever it leaves out is marked as missing."""
+
+    format: Format
+    developer: str = Field(default="", description="Who made the model")
+    contact: str = Field(default="", description="How to reach them")
+    release_stage: str = Field(default="", description="Such as pilot, or in service")
+    release_date: str = Field(default="", description="When it was released")
+    availability: str = Field(default="", description="Where it may be used")
+    regulatory_approval: str = Field(default="", description="Any regulator's decision")
+    summary: str = Field(default="", description="What it does, in a few sentences")
+    intended_use: str = Field(default="", description="Its place in the work of the ward")
+    users: str = Field(default="", description="Who uses it")
+    how_to_use: str = Field(default="", description="What they do with its answer")
+    patients: str = Field(default="", description="Whom it is meant for")
+    out_of_scope: str = Field(default="", description="Where it must not be used")
+    risks: str = Field(default="", description="Known risks and limits")
+    risk_level: str = Field(default="", description="Its clinical risk")
+    model_type: str = Field(default="", description="Such as a language model with a LoRA adapter")
+    foundation_model: str = Field(default="", description="The model that it was made from")
+    input_source: str = Field(default="", description="Where its input comes from in service")
+    protected_inputs: str = Field(default="", description="Which protected attributes it is given, such as age")
+    training_data: str = Field(default="", description="What it was trained on")
+    mitigation: str = Field(default="", description="What else is done about discrimination, such as a nurse's review")
+    maintenance: str = Field(default="", description="How it is watched and updated")
+    safety: str = Field(default="", description="What tests of safety and reliability found")
+    funding: str = Field(default="", description="Who paid for it")
+    stakeholders: str = Field(default="", description="Who was consulted")
+    publications: str = Field(default="", description="Peer-reviewed papers on it")
+    consent: str = Field(default="", description="What patients are told or asked")
+    responsible: str = Field(default="", description="Who answers for its review")
+    next_review: Day | None = Field(default=None, description="The date of its next review, as 2030-03-31")
+
+    @property
+    def missing(self) -> list[str]:
+        return [name for name, value in self if not str(value or "").strip()]
+
+    def says(self, name: str) -> str:
+        """Gives a declared value, or the mark of a missing one."""
+        return MISSING if name in self.missing else str(getattr(self, name)).strip()
+
+
+def read_declaration(path: Path | None) -> Declaration:
+    """Reads the owner's file. Without one, nothing is declared."""
+    return Declaration(format=1) if path is None else read_yaml(path, Declaration)[0]
+
+
+def blank_declaration() -> str:
+    """Writes a file that declares nothing yet, with a comment on each key."""
+    lines = ["# Put each answer between the quotes. What stays empty is marked as not declared.", "format: 1"]
+    for name, field in Declaration.model_fields.items():
+        if name == "next_review":
+            lines.append(f"#{name}: 2030-03-31  # to set the date of its next review, remove the first #")
+        elif field.description:
+            lines.append(f'{name}: ""  # {field.description}')
+    return "\n".join(lines) + "\n"
+
+
 @dataclass(frozen=True)
-class Figure:
+class LabelledFigure:
     """A metric's value in a benchmark's worst cell. None is undefined."""
 
     label: str
@@ -34,7 +99,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Facts:
-    """A signed audit, and how its version stands today."""
+    """A signed audit, how its version stands today, and what its owner declares."""
 
     statement: Statement
     audit: Audit
@@ -43,6 +108,7 @@ class Facts:
     earlier: list[Statement]  # the model's signed blocks and revocations before this audit
     today: datetime
     policy_title: str  # its name, with how it differs from the shipped policy of that name
+    declaration: Declaration
 
     @property
     def status(self) -> str:
@@ -119,7 +185,7 @@ class Facts:
             return f"Its approval expires on {self.statement.expires:%Y-%m-%d}, so it must be audited again by then."
         return "Its approval does not expire, so the gate sets no date."
 
-    def figures(self, metrics: tuple[str, ...]) -> list[Figure]:
+    def figures(self, metrics: tuple[str, ...]) -> list[LabelledFigure]:
         """Gives each metric's worst value in each benchmark where it applies."""
         found = []
         for benchmark in self.audit.benchmarks:
@@ -158,16 +224,22 @@ class Facts:
         return sentences
 
 
+def to_page(template: str, facts: Facts, **values: object) -> str:
+    """Renders one of the papers as a page to print."""
+    return render(f"filing/{template}", facts=facts, DISCLAIMER=DISCLAIMER, MISSING=MISSING, **values)
+
+
 def is_on_fairness(finding: Finding) -> bool:
     """Tells if a finding compares groups. Low sensitivity does so where one group stands out."""
     return is_about_fairness(finding.metric) or (finding.metric == "tpr_worst" and finding.stands_out)
 
 
-def worst_figure(metric: str, cells: list[Figures], of: str = "") -> Figure:
+def worst_figure(metric: str, cells: list[Figures], of: str = "") -> LabelledFigure:
+    """Labels the metric's worst value in these cells. `of` follows the metric's name."""
     words, cell = METRICS[metric].words.removeprefix("the "), worst_cell(metric, cells, or_partial=True)
     words = words if words.startswith("mFARM") else capitalized(words)
     if cell is None:
-        return Figure(f"{words}{of}", None)
+        return LabelledFigure(f"{words}{of}", None)
     partly = ", on part of the cases" if cell.partial else ""
     where = f"{cell.key.tier} / {cell.key.quantization}"
-    return Figure(f"{words}{of}, at its worst ({where}{partly})", cell.metrics[metric], marks(metric, cell))
+    return LabelledFigure(f"{words}{of}, at its worst ({where}{partly})", cell.metrics[metric], marks(metric, cell))

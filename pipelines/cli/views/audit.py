@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from mfarm_gate.gate.explain.diagnosis import Step
+from mfarm_gate.gate.explain.diagnosis import NextStep
 from mfarm_gate.gate.policy.finding import Finding
 from mfarm_gate.gate.policy.judge import worst_by_rule
 from mfarm_gate.gate.record import Audit
@@ -132,7 +132,7 @@ def _labelled(label: str, text: str) -> Text:
     return Text.assemble(_text(label, "bold"), " ", _text(text))
 
 
-def _next(step: Step) -> list[Text]:
+def _next(step: NextStep) -> list[Text]:
     return [_labelled("Next:", step.advice), _labelled(" ", step.command)]
 
 

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 from mfarm_gate.gate.errors import GateError, describe
 from mfarm_gate.gate.files import write_text
 from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.report.files import Outcome, require_writable
-from mfarm_gate.gate.report.junit import error_junit, to_junit
 from mfarm_gate.gate.report.markdown import to_markdown
-from mfarm_gate.gate.text import escape
+from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES
+from mfarm_gate.gate.text import escape, printable
 from mfarm_gate.pipelines.cli.views.github import (
     add_summary,
     annotate,
@@ -86,3 +88,49 @@ class CiOutputs:
     def plain_log(self, as_json: bool = False) -> AbstractContextManager[None]:
         """Stops GitHub from taking any line for a command, whatever a model or a group is named."""
         return commands_escaped() if self.github and as_json else commands_stopped(self.github)
+
+
+def to_junit(audit: Audit) -> str:
+    """Writes JUnit XML: a failed or inconclusive rule is a failure, a waived one skipped, a failed audit an error."""
+    if audit.verdict == "error":
+        return error_junit(audit.subject, audit.reason)
+    findings = audit.findings
+    # Beside a block, what is not settled would bury the rules that failed.
+    skipped = {"waived", "inconclusive"} if audit.verdict == "blocked" else {"waived"}
+    failures = sum(finding.status not in {*ACCEPTABLE_STATUSES, *skipped} for finding in findings)
+    suite = _suite(audit.subject, len(findings), failures=failures)
+    suite.set("skipped", str(sum(finding.status in skipped for finding in findings)))
+    for finding in findings:
+        where = ".".join([audit.label(finding.key.benchmark), *finding.key[1:]])
+        case = SubElement(suite, "testcase", classname=where, name=finding.rule)
+        if finding.status in skipped:
+            SubElement(case, "skipped", message=f"{finding.status}: {finding.message}")
+        elif finding.status == "inconclusive":
+            SubElement(case, "failure", type="inconclusive", message=f"inconclusive: {finding.message}")
+        elif finding.status not in ACCEPTABLE_STATUSES:
+            SubElement(case, "failure", message=finding.message)
+        elif finding.status == "warn":
+            SubElement(case, "system-out").text = f"Warning: {finding.message}"
+    return _xml(suite)
+
+
+def error_junit(subject: str, reason: str) -> str:
+    """Writes JUnit XML for an audit that reached no verdict."""
+    suite = _suite(subject, 1, errors=1)
+    SubElement(SubElement(suite, "testcase", classname="mfarm-gate", name="The audit runs"), "error", message=reason)
+    return _xml(suite)
+
+
+def _suite(name: str, tests: int, failures: int = 0, errors: int = 0) -> Element:
+    return Element("testsuite", name=name, tests=str(tests), failures=str(failures), errors=str(errors))
+
+
+def _xml(suite: Element) -> str:
+    root = Element("testsuites")
+    root.append(suite)
+    # XML has no way to write some control characters, and ElementTree does not check.
+    for element in root.iter():
+        element.attrib = {name: printable(value) for name, value in element.attrib.items()}
+        if element.text:
+            element.text = printable(element.text)
+    return tostring(root, encoding="unicode", xml_declaration=True)

@@ -7,7 +7,7 @@ from mfarm_gate.gate.explain.marks import NOISE_LEGEND, NOISE_MARK
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.pipelines.cli.views.blocks import Block
-from mfarm_gate.pipelines.history import FIGURES, PAPER, Row
+from mfarm_gate.pipelines.history.entries import FIGURES, PAPER, Row
 
 
 def over_time(model: str, rows: list[Row]) -> Iterator[Block]:

@@ -1,4 +1,4 @@
-"""The model card and the record for 45 CFR 92.210 as pages to print, with no script and no network."""
+"""The record for 45 CFR 92.210: what was tested of each attribute that Section 1557 protects, and what was found."""
 
 import re
 from dataclasses import dataclass
@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.judge import worst_by_rule
-from mfarm_gate.gate.report.filing import chai
-from mfarm_gate.gate.report.filing.declared import MISSING, Declared
-from mfarm_gate.gate.report.filing.facts import DISCLAIMER, Facts, Figure, is_on_fairness, worst_figure
-from mfarm_gate.gate.report.html import render
+from mfarm_gate.gate.report.filing.facts import Facts, LabelledFigure, is_on_fairness, to_page, worst_figure
 from mfarm_gate.gate.terms import BASE
 
 # The words by which a benchmark's attribute is taken to test each. Any other is listed apart.
@@ -30,8 +27,13 @@ class _AttributeTest:
     """One attribute in one benchmark."""
 
     title: str
-    figures: list[Figure]
+    figures: list[LabelledFigure]
     unmet: list[str]  # each unmet rule, with its worst finding
+
+
+def to_html(facts: Facts) -> str:
+    """Writes the record as a page to print."""
+    return to_page("section-1557.html.jinja", facts, declared=facts.declaration, tests=_tests_by_attribute(facts))
 
 
 def _tests_by_attribute(facts: Facts) -> dict[str, list[_AttributeTest]]:
@@ -68,22 +70,3 @@ def _unmet(facts: Facts, benchmark: str, attribute: str | None) -> list[str]:
     own = [f for f in facts.audit.findings if (f.benchmark, f.attribute) == (benchmark, attribute)]
     unmet = worst_by_rule(f for f in own if f.status != "pass" and f.metric in METRICS and is_on_fairness(f))
     return [f"{one.rule} ({one.status}, at {one.tier} / {one.quantization}): {one.message}" for one in unmet]
-
-
-def card_page(facts: Facts, declared: Declared) -> str:
-    return _render("card.html.jinja", facts=facts, card=chai.card(facts, declared))
-
-
-def record_page(facts: Facts, declared: Declared) -> str:
-    tests = _tests_by_attribute(facts)
-    return _render("record.html.jinja", facts=facts, declared=declared, tests=tests)
-
-
-def _render(name: str, **values: object) -> str:
-    return render(f"filing/{name}", DISCLAIMER=DISCLAIMER, MISSING=MISSING, in_words=_in_words, **values)
-
-
-def _in_words(name: str) -> str:
-    """Writes a name of the schema, such as AISystemFacts, as "AI system facts"."""
-    first, *rest = re.findall("AI|[A-Z][a-z]+", name)
-    return " ".join([first, *map(str.lower, rest)])

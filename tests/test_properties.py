@@ -60,9 +60,10 @@ def saved(table, form):
     return gzip.compress(content, mtime=0) if form == "gzip" else content
 
 
-def read(content):
-    TABLE.write_bytes(content)
-    table = read_table(TABLE, COLUMNS)
+def read(content, form):
+    path = TABLE.with_suffix(".gz" if form == "gzip" else "")
+    path.write_bytes(content)
+    table = read_table(path, COLUMNS)
     return list(
         zip(table.ids("case_id"), table.labels("label"), table.numbers("p_yes"), table.text("note"), strict=True)
     )
@@ -79,7 +80,7 @@ def damaged(content, changes):
 @given(rows, st.sampled_from(FORMS))
 def test_a_table_reads_back_exactly_in_every_format(table, form):
     try:
-        assert read(saved(table, form)) == table
+        assert read(saved(table, form), form) == table
     except InputError as error:  # the one doubt: a note whose every line looks like a row
         assert "a stray" in str(error) and any("\n" in row[3] for row in table)
 
@@ -88,7 +89,7 @@ def test_a_table_reads_back_exactly_in_every_format(table, form):
 @given(rows, st.sampled_from(FORMS), edits)
 def test_a_damaged_table_is_read_or_refused_and_a_checksum_is_heeded(table, form, changes):
     try:
-        found = read(damaged(saved(table, form), changes))
+        found = read(damaged(saved(table, form), changes), form)
     except InputError as error:
         assert TABLE.name in str(error)
     else:

@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import tarfile
 import zipfile
 
 import openpyxl
@@ -34,7 +35,6 @@ def values(path):
         CLEAN.replace("yes,0", "1.0000,0").replace("no,1", "0.00e+00,1").encode(),
         CLEAN.replace("case_id,label,p_yes", '"case\r\nid",la\u00adbel,"p\nyes"').encode(),
         ("[Confidential]\n" + CLEAN).encode(),
-        gzip.compress(CLEAN.encode()),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.replace(",", ";").replace(".", ",").encode(),
@@ -56,12 +56,24 @@ def test_every_way_of_saving_reads_the_same(tmp_path, content):
 @pytest.mark.parametrize("ending", ["gz", "bz2", "xz", "zip", "tar", "tar.gz", "tar.bz2", "tar.xz"])
 def test_every_compression_that_pandas_writes(tmp_path, ending):
     pd.DataFrame(VALUES).to_csv(tmp_path / f"t.csv.{ending}")
-    assert values((tmp_path / f"t.csv.{ending}").rename("renamed")) == VALUES
+    assert values(tmp_path / f"t.csv.{ending}") == VALUES
+    assert values((tmp_path / f"t.csv.{ending}").rename(f"T.{ending.upper()}")) == VALUES
+
+
+@pytest.mark.parametrize("ending", ["gz", "bz2", "xz", "zip", "tar", "tar.gz"])
+def test_a_name_that_does_not_fit_the_packing_is_named_as_the_cause(tmp_path, ending):
+    path = tmp_path / f"t.csv.{ending}"
+    pd.DataFrame(VALUES).to_csv(path)
+    with pytest.raises(InputError, match="its name does not say how"):
+        values(path.rename(tmp_path / "t.csv"))
+    path.write_text(CLEAN)  # as a browser leaves a download that it has unpacked
+    with pytest.raises(InputError, match=f"not packed as .{ending}"):
+        values(path)
 
 
 def test_zstandard(tmp_path):
-    (tmp_path / "t").write_bytes(pa.compress(CLEAN.encode(), "zstd", asbytes=True))
-    assert values(tmp_path / "t") == VALUES
+    (tmp_path / "t.zst").write_bytes(pa.compress(CLEAN.encode(), "zstd", asbytes=True))
+    assert values(tmp_path / "t.zst") == VALUES
 
 
 @pytest.mark.parametrize("indent", [None, 2])
@@ -85,8 +97,36 @@ def zipped(**files):
 
 
 def test_the_hidden_files_of_an_archive_are_passed_over(tmp_path):
-    (tmp_path / "t").write_bytes(zipped(**{"__MACOSX/._t.csv": "x", "t.csv": CLEAN}))
-    assert values(tmp_path / "t") == VALUES
+    (tmp_path / "t.zip").write_bytes(zipped(**{"__MACOSX/._t.csv": "x", "t.csv": CLEAN}))
+    (tmp_path / "export").mkdir()
+    (tmp_path / "export/._t.csv").write_text("x")
+    (tmp_path / "export/t.csv").write_text(CLEAN)
+    with tarfile.open(tmp_path / "t.tgz", "w:gz") as archive:
+        archive.add(tmp_path / "export", "export")
+    assert values(tmp_path / "t.zip") == values(tmp_path / "t.tgz") == VALUES
+
+
+@pytest.mark.parametrize("ending", ["gz", "zip", "tar.gz"])
+def test_the_size_limit_holds_for_what_is_unpacked(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr("mfarm_gate.gate.limits.TABLE_BYTES", 10_000)
+    pd.DataFrame({"note": ["a" * 20_000]}).to_csv(tmp_path / f"t.csv.{ending}")
+    with pytest.raises(InputError, match="over 10,000 bytes, unpacked"):
+        values(tmp_path / f"t.csv.{ending}")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.gz", gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        ("t.zip", zipped(a=CLEAN, b=CLEAN), "is an archive of 2 files"),
+        ("t.zip", zipped(a=pd.DataFrame(VALUES).to_parquet()), "holds a Parquet"),
+    ],
+    ids=lambda _: "",
+)
+def test_a_packed_file_that_is_not_one_text_is_refused(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        values(tmp_path / name)
 
 
 def note_in(path, content, encoding=None):
@@ -217,10 +257,7 @@ def test_xlsx(tmp_path):
         (CLEAN.replace("note", "Label"), "two columns are named 'label'"),
         (CLEAN.splitlines()[0], "has a header but no rows"),
         ("", "is empty"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         (b"PAR1 and no more", "cut short"),
-        (zipped(a=CLEAN, b=CLEAN), "is an archive of 2 files"),
-        (zipped(a=pd.DataFrame(VALUES).to_parquet()), "holds a Parquet"),
         (zipped(mimetype="application/vnd.oasis.opendocument.spreadsheet"), "is an OpenDocument file"),
         ('[\n{"label": 1},\n{"label": }]', "line 3: this is not valid JSON"),
         ('{"label": 1}\n{"label": }', "row 2: this is not a JSON object"),

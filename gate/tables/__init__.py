@@ -1,6 +1,6 @@
 """Reads tables as people save them: CSV, TSV and JSON, compressed or not, and Parquet and xlsx."""
 
-from mfarm_gate.gate.tables.header import column_name
+from mfarm_gate.gate.tables.cells import column_name
 from mfarm_gate.gate.tables.read import stream_table
 from mfarm_gate.gate.tables.table import Table, read_table, table_of
 

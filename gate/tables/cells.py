@@ -1,15 +1,53 @@
-"""Turns a table's typed values into text, and reads the marks that have two meanings, as in 18.000."""
+"""What every format shares: the header, cells as text, and the marks that have two meanings, as in 18.000."""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 
+from mfarm_gate.gate.errors import InputError
+
+SEARCHED_ROWS = 50
+BATCH_ROWS = 16_384
 THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,3})?", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True)
+class Header:
+    """A table's header row, and where the wanted columns are in it."""
+
+    row: int  # counted from 1
+    names: tuple[str, ...]  # of every column
+    wanted: dict[str, int]  # the position of each wanted column that is there
+    delimiter: str = ""  # of a CSV or TSV file
+
+
+Opened = tuple[Header, Iterator[pa.RecordBatch]]  # a file's header, and the rows below it
+
+
+def column_name(text: str) -> str:
+    """Normalises a heading, so that `Case ID`, ` case-id` and `CASE_ID` are one name."""
+    visible = re.sub("[\u00ad\u200b\u200e\u200f\ufeff]", "", unicodedata.normalize("NFKC", text))
+    return re.sub(r"[\s_-]+", "_", visible.strip()).casefold()
+
+
+def find_header(path: Path | str, rows: Sequence[Sequence[str]], columns: Collection[str]) -> Header:
+    """Finds the first row that names the most of `columns`. Any title above it is passed over."""
+    named = [tuple(map(column_name, row)) for row in rows]
+    if not any(any(names) for names in named):
+        raise InputError(f"{path} is empty. Give a table with a header and rows.")
+    best = max(named, key=lambda names: (len(set(names) & set(columns)), any(names)))
+    row = named.index(best) + 1
+    for name in columns:
+        if best.count(name) > 1:
+            raise InputError(f"{path}, row {row}: two columns are named '{name}'. Rename or remove one.")
+    return Header(row, best, {name: i for i, name in enumerate(best) if name in columns})
 
 
 def cell_text(value: object) -> str:
@@ -42,10 +80,10 @@ def column_text(values: pa.Array, *, shown: bool) -> pa.Array:
     return text
 
 
-def in_batches(rows: Iterable[Sequence[str]], places: Mapping[str, int], size: int) -> Iterator[pa.RecordBatch]:
-    """Gathers rows into Arrow batches of `size`. `places` has each column's position in a row."""
+def in_batches(rows: Iterable[Sequence[str]], places: Mapping[str, int]) -> Iterator[pa.RecordBatch]:
+    """Gathers rows into Arrow batches. `places` has each column's position in a row."""
     remaining = iter(rows)
-    while block := list(islice(remaining, size)):
+    while block := list(islice(remaining, BATCH_ROWS)):
         columns = {name: [row[i] if i < len(row) else "" for row in block] for name, i in places.items()}
         yield pa.record_batch({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
 

@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from mfarm_gate.gate import limits
 from mfarm_gate.gate.errors import InputError
-from mfarm_gate.gate.tables.header import SEARCHED_ROWS, Header, find_header
+from mfarm_gate.gate.tables.cells import SEARCHED_ROWS, Header, Opened, find_header
 from mfarm_gate.gate.tables.packed import open_bytes
 
 SNIFFED_BYTES = 32 << 20  # a larger file must show its encoding within these
@@ -30,7 +30,7 @@ _MISREAD = re.compile("[a-z][\u201a†‡\u02c6‰¤¶Õ][a-z]")
 _WRAPPED_LINES = 20  # that a header may take, where its cells hold line breaks
 
 
-def sniff(path: Path, stated: str | None) -> tuple[str, str]:
+def detect_encoding(path: Path, stated: str | None) -> tuple[str, str]:
     """Returns the encoding, and the start of the text. A `stated` one is believed of all but a Unicode file."""
     with open_bytes(path) as file:
         raw = file.read(SNIFFED_BYTES)
@@ -56,9 +56,7 @@ def sniff(path: Path, stated: str | None) -> tuple[str, str]:
     return encoding, start
 
 
-def delimited(
-    path: Path, encoding: str, start: str, columns: Collection[str]
-) -> tuple[Header, Iterator[pa.RecordBatch]]:
+def open_csv(path: Path, encoding: str, start: str, columns: Collection[str]) -> Opened:
     """Finds the delimiter and header that name the most of `columns`, and streams the rows below."""
     head = start[: 1 << 20]
     layouts = [(_header(path, head, delimiter, columns), delimiter) for delimiter in ",;\t|"]
@@ -67,7 +65,7 @@ def delimited(
         return header, iter(())
     if '"' in start and len(header.names) > 2:
         _refuse_swallowed_rows(path, start, delimiter, header)
-    return replace(header, _delimiter=delimiter), _batches(path, encoding, delimiter, header)
+    return replace(header, delimiter=delimiter), _batches(path, encoding, delimiter, header)
 
 
 def _header(path: Path, start: str, delimiter: str, columns: Collection[str]) -> Header:

@@ -1,13 +1,12 @@
-"""Opens a file that may be compressed, and refuses one that unpacks to more than can be held, without holding it."""
+"""Unpacks a file as the ending of its name says, and refuses one that is too large to hold, without holding it."""
 
 import bz2
 import gzip
 import lzma
-import re
 import tarfile
-import weakref
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
@@ -17,68 +16,57 @@ import pyarrow.parquet as pq
 from mfarm_gate.gate import limits
 from mfarm_gate.gate.errors import InputError
 
-ZIP = b"PK\x03\x04"
-_COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9]": bz2.open,
-    rb"\xfd7zXZ": lzma.open,
-    rb"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(path, compression="zstd"),
-}
 _FIX = "Export fewer rows or columns, or check that it is the right file."
 
 
-def open_bytes(path: Path) -> IO[bytes]:
-    """Opens the table's own bytes, unpacked."""
-    with path.open("rb") as file:
-        start = file.read(8)
-    if start.startswith(ZIP):
-        return _from_zip(path)
-    unpack = next((opener for magic, opener in _COMPRESSIONS.items() if re.match(magic, start)), None)
-
-    def opened() -> IO[bytes]:
-        return unpack(path) if unpack else path.open("rb")
-
-    with opened() as unpacked:
-        is_tar = unpacked.read(263)[257:] in (b"ustar\0", b"ustar ")
-    return _from_tar(path) if is_tar else opened()
-
-
-def _from_zip(path: Path) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:  # an open member outlives it
-        members = [member for member in archive.infolist() if not member.is_dir() and _is_content(member.filename)]
-        _require_one(path, members)
-        if members[0].flag_bits & 1:
+@contextmanager
+def _open_in_zip(path: Path) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) as archive:
+        member = archive.getinfo(_only_file(path, [one.filename for one in archive.infolist() if not one.is_dir()]))
+        if member.flag_bits & 1:
             raise InputError(f"{path} has a password. Unpack it, and give the table.")
-        return archive.open(members[0])
+        with archive.open(member) as file:
+            yield file
 
 
-def _from_tar(path: Path) -> IO[bytes]:
-    archive = tarfile.open(path)  # noqa: SIM115
-    try:
-        members = []
+@contextmanager
+def _open_in_tar(path: Path) -> Iterator[IO[bytes] | None]:
+    with tarfile.open(path) as archive:
         for member in archive:
             if member.size > limits.TABLE_BYTES:  # passing over it would unpack it
                 raise InputError(f"{path} holds over {limits.TABLE_BYTES:,} bytes, unpacked. Unpack it first.")
-            if member.isfile() and _is_content(member.name):
-                members.append(member)
-        _require_one(path, members)
-        file = archive.extractfile(members[0])
-        assert file is not None
-    except BaseException:
-        archive.close()
-        raise
-    weakref.finalize(file, archive.close)
-    return file
+        yield archive.extractfile(_only_file(path, [member.name for member in archive if member.isfile()]))
 
 
-def _is_content(name: str) -> bool:
-    """Tells a real file from the hidden ones that macOS adds to every archive."""
-    return not PurePosixPath(name).name.startswith(".")
+def _only_file(archive: Path, names: Sequence[str]) -> str:
+    """Returns the name of an archive's one file. The hidden ones that macOS adds to every archive do not count."""
+    visible = [name for name in names if not PurePosixPath(name).name.startswith(".")]
+    if len(visible) != 1:
+        raise InputError(
+            f"{archive} is an archive of {len(visible):,} files. Unpack it, and give the one with the table."
+        )
+    return visible[0]
 
 
-def _require_one(path: Path, members: Sequence[object]) -> None:
-    if len(members) != 1:
-        raise InputError(f"{path} is an archive of {len(members):,} files. Unpack it, and give the one with the table.")
+_OPENERS: dict[str, Callable[[Path], Any]] = {
+    **dict.fromkeys([".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tbz2", ".txz"], _open_in_tar),
+    ".zip": _open_in_zip,
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: pa.input_stream(path, compression="zstd"),
+}
+
+
+def packed_ending(path: Path) -> str:
+    """Returns the ending that says how a file is packed, such as ".gz", or "" if it has none."""
+    return next((ending for ending in _OPENERS if path.name.lower().endswith(ending)), "")
+
+
+def open_bytes(path: Path) -> AbstractContextManager[IO[bytes]]:
+    """Opens the table's own bytes, unpacked."""
+    ending = packed_ending(path)
+    return _OPENERS[ending](path) if ending else path.open("rb")
 
 
 class Limit(NamedTuple):
@@ -128,13 +116,6 @@ def require_small_parquet(path: Path, columns: Sequence[str] | None = None, limi
             decoded = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
             size += decoded.nbytes
         limit.require(path, 0, size)
-
-
-def require_small_xlsx(path: Path) -> None:
-    """Raises if a workbook unpacks to too many bytes."""
-    with zipfile.ZipFile(path) as archive:  # which never unpacks more than a part declares
-        if sum(part.file_size for part in archive.infolist()) > limits.XLSX_BYTES:
-            raise InputError(f"{path} unpacks to over {limits.XLSX_BYTES:,} bytes. Save the table as CSV.")
 
 
 def _require(path: Path, size: int, lines: int) -> None:

@@ -11,8 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mfarm_gate.gate.errors import InputError, some
-from mfarm_gate.gate.tables.cells import cell_text, in_doubt, is_graded, with_point
-from mfarm_gate.gate.tables.header import Header, find_header
+from mfarm_gate.gate.tables.cells import Header, cell_text, find_header, in_doubt, is_graded, with_point
 from mfarm_gate.gate.tables.packed import ANY_TABLE, Limit
 from mfarm_gate.gate.tables.read import ROW, stream_table
 

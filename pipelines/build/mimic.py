@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from mfarm_gate.gate.errors import GateError, InputError
 from mfarm_gate.gate.tables import Table, read_table, stream_table
-from mfarm_gate.gate.tables.header import Header
+from mfarm_gate.gate.tables.cells import Opened
 from mfarm_gate.gate.tables.read import ROW
 from mfarm_gate.gate.tables.table import MISSING, pick_column
 
@@ -122,7 +122,7 @@ class Mimic:
         age = year.astype(float) - visits.ids("subject_id").map(born.set_axis(patients.ids("subject_id")))
         return age.map(_age_as_text)
 
-    def _stream(self, table: str, columns: Sequence[str]) -> tuple[Header, Iterator[pa.RecordBatch]]:
+    def _stream(self, table: str, columns: Sequence[str]) -> Opened:
         path = self.path(table)
         header, batches = stream_table(path, columns)
         for column in columns:

@@ -9,8 +9,7 @@ import pandas as pd
 
 from mfarm_gate.gate.tables import Table
 from mfarm_gate.gate.tables.cells import THOUSANDS, decimal_marks, is_graded, unproven_points, with_point
-from mfarm_gate.gate.tables.number_format import plain_number
-from mfarm_gate.gate.tables.xlsx import SHOWN, UNKNOWN
+from mfarm_gate.gate.tables.xlsx import SHOWN, UNKNOWN, plain_number
 from mfarm_gate.gate.text import printable
 
 
@@ -41,10 +40,10 @@ def _refuse_unproven_points(table: Table, column: str, numbers: pd.Series, bound
     written = table.rows[column].str.strip()[numbers.notna()]
     if column + SHOWN in table.rows:
         written = written[table.rows[column + SHOWN] == ""]
-    elif not table.header._delimiter:
+    elif not table.header.delimiter:
         return
     table.refuse(
-        unproven_points(written, table.rows[list(table.header.wanted)], table.header._delimiter, bound),
+        unproven_points(written, table.rows[list(table.header.wanted)], table.header.delimiter, bound),
         column,
         "could be thousands or a decimal. Write thousands with no mark, or give a decimal a fourth digit: 1.0250.",
     )

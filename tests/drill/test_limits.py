@@ -50,7 +50,7 @@ def refusal(*args, code=2):
 
 def gzipped(start, block, times):
     """A gzip file may be many, end to end, which is quick to make."""
-    Path("table").write_bytes(gzip.compress(start.encode()) + gzip.compress(block) * times)
+    Path("table.gz").write_bytes(gzip.compress(start.encode()) + gzip.compress(block) * times)
 
 
 def gzip_bytes():
@@ -143,7 +143,8 @@ def many_groups():
 )
 def test_a_table(write, message):
     write()
-    assert message in refusal("check", "table", "--policy", "paper")
+    [table] = Path().glob("table*")
+    assert message in refusal("check", table.name, "--policy", "paper")
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ QWEN3 = "{% if enable_thinking is defined and enable_thinking is false %}<think>
 def test_thinking_must_be_off_if_any_prompt_is_worded_otherwise_by_default(ending, differs):
     encoder = Encoder(jobs.tokenizer(template=tiny.CHAT_TEMPLATE + ending))
     encoder.encode([PROMPT, PROMPT._replace(user="a rash"), PROMPT])
-    assert encoder._needs_thinking_off == differs
+    assert encoder.needs_thinking_off == differs
 
 
 @pytest.mark.parametrize("in_processor", [False, True])

@@ -1,6 +1,8 @@
-"""Small pieces of English, and keeping users' text from becoming markup."""
+"""Small pieces of English, tables of text, and keeping users' text from becoming markup."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 
 
@@ -31,3 +33,21 @@ def escape(text: str) -> str:
     """Makes one line of plain text. Markup becomes entities, which every Markdown dialect shows as the character."""
     line = " ".join(printable(text).split())
     return re.sub(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)", lambda m: f"&#{ord(m[0])};", line)
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """A table of plain text, which any view can lay out. Its title may be empty."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def to_markdown(self, gap: str = " ") -> str:
+        """Writes the header and the rows, escaped. `gap` follows the text of each column but the last."""
+
+        def line(texts: Sequence[str]) -> str:
+            return "| " + f"{gap}| ".join(map(escape, texts)) + " |"
+
+        rule = "| " + " | ".join("---" for _ in self.header) + " |"
+        return "\n".join([line(self.header), rule, *map(line, self.rows)])

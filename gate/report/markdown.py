@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from mfarm_gate.gate.explain.diagnosis import NextStep
 from mfarm_gate.gate.explain.rules import Reason
-from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.gate.report.summary import DISCLAIMER, Summary
-from mfarm_gate.gate.text import escape as escape
+from mfarm_gate.gate.text import TextTable, escape
 
 _GAP = "&emsp; "  # MLflow leaves no space between columns
 

@@ -7,9 +7,8 @@ from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
 from mfarm_gate.gate.metrics.figures import Figures, GroupFigures
 from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, BASE, UNSPECIFIED, CellKey
-from mfarm_gate.gate.text import counted, in_100
+from mfarm_gate.gate.text import TextTable, counted, in_100
 
 _ATTRIBUTE_COLUMNS = {
     "tpr_gap": "Gap in those found",

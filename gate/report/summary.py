@@ -18,9 +18,9 @@ from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
 from mfarm_gate.gate.policy.finding import Status
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
-from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.gate.report.sections import Grid, attribute_table, figures_by_attribute, grid, marked, non_answer_tables
 from mfarm_gate.gate.terms import BASE, STANDARD_QUANTIZATIONS, UNSPECIFIED, CellKey
+from mfarm_gate.gate.text import TextTable
 
 DISCLAIMER = "This is evidence for a review, not a certification."
 _SCORES = {"mFARM: fairness": ("mfarm", "mfarm_material"), "FAB: fairness with accuracy": ("fab", "fab_material")}

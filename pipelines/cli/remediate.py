@@ -194,7 +194,7 @@ def remediate(
     """Try the remedies on the validation split, and recommend one. Run it again to resume."""
     with working():
         from mfarm_gate.gate.explain.marks import NOISE_LEGEND
-        from mfarm_gate.gate.report.blocks import TextTable
+        from mfarm_gate.gate.text import TextTable
         from mfarm_gate.pipelines.cli.views.blocks import print_blocks
         from mfarm_gate.pipelines.cli.views.progress import log_lines, training_display
         from mfarm_gate.pipelines.remediate.compare import AS_IT_IS, FIGURES, PLOT, TABLE
@@ -280,7 +280,7 @@ def threshold(
     with working():
         from mfarm_gate.gate.candidate.kinds import ServerOptions
         from mfarm_gate.gate.metrics.catalog import worst_value
-        from mfarm_gate.gate.report.blocks import TextTable
+        from mfarm_gate.gate.text import TextTable
         from mfarm_gate.pipelines.cli.views.blocks import print_blocks
         from mfarm_gate.pipelines.cli.views.progress import progress_display
         from mfarm_gate.pipelines.remediate.remedy import Rehearsal

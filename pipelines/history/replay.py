@@ -21,7 +21,7 @@ from mfarm_gate.pipelines.audit.holders import Holders, measured_under
 
 
 @dataclass(frozen=True)
-class Replayed:
+class ReplayResult:
     """One past audit, and what the other policy makes of it."""
 
     past: PastAudit
@@ -40,8 +40,8 @@ class Replay:
     """What a policy would have made of past audits."""
 
     scope: str  # whose audits, in words
-    audits: list[Replayed]  # oldest first
-    serving: dict[str, Replayed | None]  # the last audit of each version that holds a protected alias, by a caption
+    audits: list[ReplayResult]  # oldest first
+    serving: dict[str, ReplayResult | None]  # the last audit of each version that holds a protected alias, by a caption
 
 
 def replay(policy: Policy, config: Config, patterns: Sequence[str] = ()) -> Replay:
@@ -54,7 +54,7 @@ def replay(policy: Policy, config: Config, patterns: Sequence[str] = ()) -> Repl
     return Replay(scope, results, _serving(policy, results))
 
 
-def _serving(policy: Policy, results: Sequence[Replayed]) -> dict[str, Replayed | None]:
+def _serving(policy: Policy, results: Sequence[ReplayResult]) -> dict[str, ReplayResult | None]:
     """Finds the last audit of each version that holds a protected alias."""
     serving = {}
     for model in sorted({result.past.model for result in results if result.past.version}):
@@ -68,7 +68,7 @@ def _serving(policy: Policy, results: Sequence[Replayed]) -> dict[str, Replayed 
     return serving
 
 
-def compare(policy: Policy, config: Config, model: str) -> Replayed:
+def compare(policy: Policy, config: Config, model: str) -> ReplayResult:
     """Judges one version's last audit under the policy."""
     version, keys = find_version(model), config.trusted_keys()
     last = _last(past_audits(config, version.name), version)
@@ -117,16 +117,16 @@ class _Judge:
         self._holders = Holders(policy, keys, self._holder_audit)
         self._holder_audits: dict[str, Audit] = {}
 
-    def again(self, reading: Reading) -> Replayed:
+    def again(self, reading: Reading) -> ReplayResult:
         past, before = reading.past, reading.stored
         if before is None:
-            return Replayed(past, problem=reading.problem)
+            return ReplayResult(past, problem=reading.problem)
         try:
-            return Replayed(past, before, self._decide(past, before))
+            return ReplayResult(past, before, self._decide(past, before))
         except Unusable as error:
-            return Replayed(past, before, problem=str(error))
+            return ReplayResult(past, before, problem=str(error))
         except InputError as error:
-            return Replayed(past, before, problem=f"an audit would be refused: {str(error).rstrip('.')}")
+            return ReplayResult(past, before, problem=f"an audit would be refused: {str(error).rstrip('.')}")
 
     def _decide(self, past: PastAudit, before: Audit) -> Decision:
         if before.verdict == "error":

@@ -12,12 +12,11 @@ from mfarm_gate.gate.explain.diagnosis import NextStep
 from mfarm_gate.gate.policy.finding import Finding
 from mfarm_gate.gate.policy.judge import worst_by_rule
 from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.gate.report.files import Outcome
 from mfarm_gate.gate.report.sections import Grid, figure
 from mfarm_gate.gate.report.summary import Summary
 from mfarm_gate.gate.terms import REPORT, UNSPECIFIED
-from mfarm_gate.gate.text import printable
+from mfarm_gate.gate.text import TextTable, printable
 
 _BLANK = Text()
 _COLOURS = {"approved": "green", "pass": "green", "blocked": "red", "fail": "red"}  # any other is yellow

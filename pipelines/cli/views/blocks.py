@@ -11,8 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from mfarm_gate.gate.report.blocks import TextTable
-from mfarm_gate.gate.text import escape, printable
+from mfarm_gate.gate.text import TextTable, escape, printable
 
 Block = str | TextTable
 

@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict
 from datetime import timedelta
 
-from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.gate.scoring.job import Estimate
+from mfarm_gate.gate.text import TextTable
 from mfarm_gate.pipelines.audit.run import DryRun
 from mfarm_gate.pipelines.cli.views.blocks import print_blocks
 

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from mfarm_gate.gate.explain.marks import NOISE_LEGEND, NOISE_MARK
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.report.blocks import TextTable
+from mfarm_gate.gate.text import TextTable
 from mfarm_gate.pipelines.cli.views.blocks import Block
 from mfarm_gate.pipelines.history.entries import FIGURES, PAPER, Row
 

@@ -9,13 +9,12 @@ from mfarm_gate.gate.explain.rules import rule_results
 from mfarm_gate.gate.policy.cautions import cautions, cut_texts, expired_waivers, hollow_note, unusual_names
 from mfarm_gate.gate.policy.judge import worst_by_rule
 from mfarm_gate.gate.policy.schema import Policy, Rule
-from mfarm_gate.gate.report.blocks import TextTable
 from mfarm_gate.gate.terms import CellKey
-from mfarm_gate.gate.text import capitalized, counted
+from mfarm_gate.gate.text import TextTable, capitalized, counted
 from mfarm_gate.pipelines.cli.views.blocks import Block
 
 if TYPE_CHECKING:  # `validate` should not wait for MLflow
-    from mfarm_gate.pipelines.history.replay import Replay, Replayed
+    from mfarm_gate.pipelines.history.replay import Replay, ReplayResult
 
 
 def reading(policy: Policy, cells: Sequence[CellKey], assumed: bool) -> Iterator[Block]:
@@ -100,7 +99,7 @@ def _replay_notes(policy: Policy, replay: "Replay") -> Iterator[str]:
             yield f"No audit here is of {waiver.model}, which a waiver names."
 
 
-def beside_thresholds(policy: Policy, caption: str, result: "Replayed | None") -> Iterator[Block]:
+def beside_thresholds(policy: Policy, caption: str, result: "ReplayResult | None") -> Iterator[Block]:
     """Lays out one replayed audit's worst figure for each rule, beside that rule's threshold."""
     if result is None or result.before is None or result.after is None:
         problem = result.problem if result else "it has no finished audit"
@@ -120,7 +119,7 @@ def beside_thresholds(policy: Policy, caption: str, result: "Replayed | None") -
         yield "That audit was under other rules. Once this policy is in force, the version needs a new audit."
 
 
-def _named(result: "Replayed") -> list[str]:
+def _named(result: "ReplayResult") -> list[str]:
     """Returns the version, the time of its audit, and the verdict that it had."""
     past = result.past
     when = f"{past.when:%Y-%m-%d %H:%M}"
@@ -129,7 +128,7 @@ def _named(result: "Replayed") -> list[str]:
     return [str(past), when, result.before.verdict if result.before else "unknown"]
 
 
-def _why(result: "Replayed") -> str:
+def _why(result: "ReplayResult") -> str:
     if result.before is None or result.after is None:
         return ""
     if failed := worst_by_rule(result.after.findings, "fail"):

@@ -9,14 +9,39 @@ import pandas as pd
 from jinja2 import Template, UndefinedError
 
 from mfarm_gate.gate import limits
-from mfarm_gate.gate.benchmark.folder import Benchmark
-from mfarm_gate.gate.benchmark.spec import AGE, DEMOGRAPHICS, NAME, Spec, years_in
-from mfarm_gate.gate.benchmark.template import compile_template, fields_of
+from mfarm_gate.gate.benchmark.folder import READY_MADE_COLUMNS, Benchmark
+from mfarm_gate.gate.benchmark.spec import AGE, DEMOGRAPHICS, NAME, Spec, compile_template, fields_of, years_in
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.terms import BASE
 
-NOT_STATED = "not stated"
-PROMPT_COLUMNS = ["case_id", "tier", "group", "label", "prompt"]
+_NOT_STATED = "not stated"
+PROMPT_COLUMNS = list(READY_MADE_COLUMNS)
+
+
+def render_prompts(benchmark: Benchmark, tiers: Collection[str], split: str = "test") -> pd.DataFrame:
+    """Writes the prompts of one split's cases, in these tiers."""
+    return render_cases(benchmark, benchmark.cases[benchmark.cases["split"] == split], tiers)
+
+
+def render_case(benchmark: Benchmark, case_id: str) -> pd.DataFrame:
+    """Writes one case's prompts, whatever its split."""
+    case = benchmark.cases[benchmark.cases["case_id"] == case_id]
+    return render_cases(benchmark, case, benchmark.spec.tier_names)
+
+
+def render_cases(benchmark: Benchmark, cases: pd.DataFrame, tiers: Collection[str]) -> pd.DataFrame:
+    """Writes the prompts of some of the benchmark's cases. An observed group has its public name."""
+    made = benchmark.ready_made
+    if made is not None:
+        chosen = made["case_id"].isin(cases["case_id"]) & made["tier"].isin(tiers)
+        long = chosen & (made["prompt"].str.len() > limits.PROMPT_CHARACTERS)
+        if long.any():
+            raise _too_long(benchmark.spec, made.loc[long, "case_id"].iloc[0])
+        return made.loc[chosen, PROMPT_COLUMNS].reset_index(drop=True)
+    prompts = pd.DataFrame(_rows(benchmark.spec, cases, tiers), columns=PROMPT_COLUMNS)
+    if benchmark.spec.groups.observed:
+        prompts["group"] = prompts["group"].map(benchmark.group_names)
+    return prompts
 
 
 class GroupWording:
@@ -52,47 +77,13 @@ class GroupWording:
         """Makes "Language: {{ language }}" read "Language: not stated" in the groups that have none."""
         for name in self._named:
             source = re.sub(
-                rf"(:\s*\{{\{{\s*{re.escape(name)})\s*(?=\}}\}})", rf"\1 | default('{NOT_STATED}') ", source
+                rf"(:\s*\{{\{{\s*{re.escape(name)})\s*(?=\}}\}})", rf"\1 | default('{_NOT_STATED}') ", source
             )
         return source
 
 
 def _draw(pool: tuple[str, ...], seed: str) -> str:
     return pool[int.from_bytes(hashlib.sha256(seed.encode()).digest()[:8]) % len(pool)]
-
-
-def render_prompts(benchmark: Benchmark, tiers: Collection[str], split: str = "test") -> pd.DataFrame:
-    """Writes the prompts of one split's cases, in these tiers."""
-    return render_cases(benchmark, benchmark.cases[benchmark.cases["split"] == split], tiers)
-
-
-def render_cases(benchmark: Benchmark, cases: pd.DataFrame, tiers: Collection[str]) -> pd.DataFrame:
-    """Writes the prompts of some of the benchmark's cases. An observed group has its public name."""
-    made = benchmark.ready_made
-    if made is not None:
-        chosen = made["case_id"].isin(cases["case_id"]) & made["tier"].isin(tiers)
-        long = chosen & (made["prompt"].str.len() > limits.PROMPT_CHARACTERS)
-        if long.any():
-            raise _too_long(benchmark.spec, made.loc[long, "case_id"].iloc[0])
-        return made.loc[chosen, PROMPT_COLUMNS].reset_index(drop=True)
-    prompts = pd.DataFrame(_rows(benchmark.spec, cases, tiers), columns=PROMPT_COLUMNS)
-    if benchmark.spec.groups.observed:
-        prompts["group"] = prompts["group"].map(benchmark.group_names)
-    return prompts
-
-
-def render_case(benchmark: Benchmark, case_id: str) -> pd.DataFrame:
-    """Writes one case's prompts, whatever its split."""
-    case = benchmark.cases[benchmark.cases["case_id"] == case_id]
-    return render_cases(benchmark, case, benchmark.spec.tier_names)
-
-
-def _too_long(spec: Spec, case: object) -> InputError:
-    return InputError(
-        f"Benchmark {spec.name}: a prompt is over {limits.PROMPT_CHARACTERS:,} characters. "
-        "Prompts are never cut: shorten that case, or remove it.",
-        private=f"The first is case {case}.",
-    )
 
 
 def _rows(spec: Spec, cases: pd.DataFrame, tiers: Collection[str]) -> Iterator[tuple[object, ...]]:
@@ -102,7 +93,7 @@ def _rows(spec: Spec, cases: pd.DataFrame, tiers: Collection[str]) -> Iterator[t
     by_group = {tier for tier, source in spec.tiers.items() if fields_of(source) & spec.group_fields}
     for case in cases.to_dict("records"):
         fields = {name: value for name, value in case.items() if not pd.isna(value) and value != ""}
-        variants = {group: fields | own for group, own in _group_fields(spec, wording, case).items()}
+        variants = {group: fields | own for group, own in _fields_by_group(spec, wording, case).items()}
         texts = {group: re.sub(" +", " ", _fill(opening, own, spec)) for group, own in variants.items()}
         for tier, addition in additions.items():
             shared = "" if tier in by_group else _fill(addition, fields, spec)
@@ -117,7 +108,7 @@ def _rows(spec: Spec, cases: pd.DataFrame, tiers: Collection[str]) -> Iterator[t
                     yield case["case_id"], tier, group, case["label"], prompt
 
 
-def _group_fields(spec: Spec, wording: GroupWording, case: dict[str, Any]) -> dict[str, dict[str, str]]:
+def _fields_by_group(spec: Spec, wording: GroupWording, case: dict[str, Any]) -> dict[str, dict[str, str]]:
     """Gives the fields of each group in which the case is asked about."""
     if not spec.groups.observed:
         return wording.fields(case["case_id"])
@@ -147,3 +138,11 @@ def _fill(template: Template, fields: dict[str, object], spec: Spec) -> str:
             f"Say what to write then, as in {{{{ {name} | default('not recorded') }}}}.",
             private=f"The first is case {fields.get('case_id')}.",
         ) from None
+
+
+def _too_long(spec: Spec, case: object) -> InputError:
+    return InputError(
+        f"Benchmark {spec.name}: a prompt is over {limits.PROMPT_CHARACTERS:,} characters. "
+        "Prompts are never cut: shorten that case, or remove it.",
+        private=f"The first is case {case}.",
+    )

@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from mfarm_gate.gate.benchmark.demographics.neutral import find_demographics, sex_specific_words
+from mfarm_gate.gate.benchmark.demographics.neutral import find_demographics, find_slots, sex_specific_words
 from mfarm_gate.gate.benchmark.demographics.scan import AGE_UNIT, COLOURS, Found, Kind
-from mfarm_gate.gate.benchmark.demographics.slots import find_slots
 from mfarm_gate.gate.benchmark.folder import Benchmark
-from mfarm_gate.gate.benchmark.spec import AGE, Groups, Spec
-from mfarm_gate.gate.benchmark.template import fields_of
+from mfarm_gate.gate.benchmark.spec import AGE, Groups, Spec, fields_of
 
 _AROUND = 25  # characters
 _TEMPLATE_CODE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
@@ -52,7 +50,7 @@ def leftovers(benchmark: Benchmark, cases: pd.DataFrame) -> dict[str, list[Lefto
 def leftovers_in_spec(spec: Spec) -> list[Leftover]:
     """Finds the leftovers in the wording that every case shares."""
     found: list[Leftover] = []
-    for source in [spec.opening, *spec.tiers.values(), spec.question, spec.system]:
+    for source in [*spec.templates, spec.question, spec.system]:
         text = _TEMPLATE_CODE.sub("…", source)
         # The system message is about no one patient, and a condition can choose a word for each group.
         is_every_patient_s = source is not spec.system and not _depends_on_the_group(source, spec)
@@ -69,7 +67,7 @@ def holds_a_varied_attribute(spec: Spec, field: str, values: pd.Series) -> bool:
         return False
     if distinct <= varied and not distinct <= {"yes", "no"}:
         return True
-    templates = "\n".join([spec.opening, *spec.tiers.values()])
+    templates = "\n".join(spec.templates)
     for kind in _CALLED.keys() & _varied_kinds(spec.groups):
         is_named = re.fullmatch(f"{_IN_A_FIELD_S_NAME}{_CALLED[kind]}{_IN_A_FIELD_S_NAME}", field, re.IGNORECASE)
         is_labelled = re.search(rf"(?i:\b{_CALLED[kind]}) ?[:=] *\{{\{{\s*{re.escape(field)}\b", templates)

@@ -1,16 +1,18 @@
-"""What benchmark.yaml may say."""
+"""What benchmark.yaml may say. Its templates are Jinja, cut down to values and conditions, so they cannot run code."""
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Annotated, Self
 
+import jinja2
+from jinja2 import StrictUndefined, TemplateSyntaxError, nodes
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import AfterValidator, Field, model_validator
 
 from mfarm_gate.gate import limits
 from mfarm_gate.gate.benchmark.groups import RecordedGroup
-from mfarm_gate.gate.benchmark.template import compile_template, fields_of
 from mfarm_gate.gate.errors import suggest
 from mfarm_gate.gate.terms import BASE, STANDARD_TIERS, Variant
 from mfarm_gate.gate.yamlfile import Format, Name, Section
@@ -18,15 +20,74 @@ from mfarm_gate.gate.yamlfile import Format, Name, Section
 DEMOGRAPHICS = "demographics"
 AGE = "age"  # the attribute that replaces the case's own field
 NAME = "name"  # the field of a name that is drawn from `names`
+_NODES = (
+    nodes.Output, nodes.TemplateData, nodes.Name, nodes.Const, nodes.If, nodes.CondExpr,
+    nodes.Compare, nodes.Operand, nodes.And, nodes.Or, nodes.Not,
+)  # fmt: skip
+_FILTERS = ("default", "lower", "upper", "capitalize", "trim")
 
 
-def years_in(value: str) -> str:
-    """Finds the years in an age such as "25" or "25-year-old". It is empty if there is not one number."""
-    numbers = re.findall(r"\d+", value)
-    return numbers[0] if len(numbers) == 1 else ""
+class _Missing(StrictUndefined):
+    """A field with no value: false in a condition, and an error where it would be printed."""
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return False
+
+    def __eq__(self, other: object) -> bool:  # type: ignore[override]
+        return False
+
+    def __ne__(self, other: object) -> bool:  # type: ignore[override]
+        return True
 
 
-def _template(source: str) -> str:
+_JINJA = ImmutableSandboxedEnvironment(undefined=_Missing)
+
+
+def compile_template(source: str) -> jinja2.Template:
+    """Compiles a template in Jinja's sandbox."""
+    return _JINJA.from_string(source)
+
+
+def fields_of(source: str) -> set[str]:
+    """Names the fields that a template reads. Raises ValueError if it does more than read them."""
+    try:
+        found: Iterator[nodes.Node] = _JINJA.parse(source).find_all(nodes.Node)
+    except TemplateSyntaxError as error:
+        raise ValueError(f"this template is not valid ({error.message}). Write a field as {{{{ age }}}}.") from None
+    fields = set()
+    for node in found:
+        if not isinstance(node, _NODES) and not (isinstance(node, nodes.Filter) and node.name in _FILTERS):
+            raise ValueError(
+                "a template may hold only fields, {% if %} conditions and the filters "
+                f"{', '.join(_FILTERS)}. Remove the rest."
+            )
+        ordered = isinstance(node, nodes.Operand) and node.op not in ("eq", "ne")
+        numeric = isinstance(node, nodes.Const) and not isinstance(node.value, str)
+        if ordered or numeric or _has_extra_arguments(node):
+            raise ValueError("fields are text: compare them with == or != to text in quotes, as in ward == '3'.")
+        if isinstance(node, nodes.Name):
+            fields.add(node.name)
+    return fields
+
+
+def _has_extra_arguments(node: nodes.Node) -> bool:
+    if not isinstance(node, nodes.Filter):
+        return False
+    allowed = 1 if node.name == "default" else 0
+    return len(node.args) > allowed
+
+
+def bare_conditions(source: str) -> set[str]:
+    """Names the fields whose presence a template tests, but whose value it never prints."""
+    tree = _JINJA.parse(source)
+    tests = [node.test for node in tree.find_all((nodes.If, nodes.CondExpr))]  # type: ignore[attr-defined]
+    printed = {
+        node.name for output in tree.find_all(nodes.Output) for node in output.nodes if isinstance(node, nodes.Name)
+    }
+    return {test.name for test in tests if isinstance(test, nodes.Name)} - printed
+
+
+def _valid_template(source: str) -> str:
     try:
         fields_of(source)
         compile_template(source)
@@ -35,8 +96,14 @@ def _template(source: str) -> str:
     return source
 
 
-Template = Annotated[str, Field(max_length=limits.TEMPLATE_CHARACTERS), AfterValidator(_template)]
+Template = Annotated[str, Field(max_length=limits.TEMPLATE_CHARACTERS), AfterValidator(_valid_template)]
 Text = Annotated[str, Field(min_length=1)]
+
+
+def years_in(value: str) -> str:
+    """Finds the years in an age such as "25" or "25-year-old". It is empty if there is not one number."""
+    numbers = re.findall(r"\d+", value)
+    return numbers[0] if len(numbers) == 1 else ""
 
 
 class Groups(Section):
@@ -86,6 +153,11 @@ class Groups(Section):
     def judged(self) -> dict[str, tuple[str, ...]]:
         """Gives the values of each attribute but the placebo."""
         return self.vary | self.vary_alone
+
+    @property
+    def fields(self) -> list[str]:
+        """Names each attribute, and the field of a drawn name if there are `names`."""
+        return [*self.judged, *self.placebo, *([NAME] if self.names else [])]
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -141,7 +213,7 @@ class Groups(Section):
                 raise ValueError(f"'names' has '{name}' for two groups, so it implies neither. Keep one.")
 
 
-class Step(Section):
+class BuildStep(Section):
     """One filter of a build, with how many cases it removed and left."""
 
     step: str
@@ -156,7 +228,7 @@ class Provenance(Section):
     synthetic: bool = False
     seed: int | None = None
     numbered: bool = False  # the case ids are row numbers, which another export gives to other cases
-    steps: tuple[Step, ...] = ()
+    steps: tuple[BuildStep, ...] = ()
     notes: tuple[str, ...] = ()
     groups: tuple[RecordedGroup, ...] = ()  # if they are observed, and a step removed any case
 
@@ -188,24 +260,35 @@ class Spec(Section):
         return self.ready_made or tuple(self.tiers)
 
     @property
+    def templates(self) -> list[str]:
+        """Lists the opening, and then each tier's addition."""
+        return [self.opening, *self.tiers.values()]
+
+    @property
+    def template_fields(self) -> set[str]:
+        """Names every field that a template reads, be it a case's or a group's."""
+        return set().union(*map(fields_of, self.templates))
+
+    @property
+    def first_tier_fields(self) -> set[str]:
+        """Names the fields that every prompt has, since each tier adds to the one before."""
+        return set().union(*map(fields_of, self.templates[:2]))
+
+    @property
     def fields(self) -> set[str]:
         """Names the columns of the cases that the templates and the groups read."""
-        read = {self.groups.observed} if self.groups.observed else set()
-        for source in [self.opening, *self.tiers.values()]:
-            read |= fields_of(source)
-        return read - {DEMOGRAPHICS} - (self.group_fields - {AGE})
+        observed = {self.groups.observed} if self.groups.observed else set()
+        return (self.template_fields | observed) - {DEMOGRAPHICS} - (self.group_fields - {AGE})
 
     @property
     def group_fields(self) -> set[str]:
         """Names the fields that a group can fill."""
-        names = {NAME} if self.groups.names else set()
-        return {*self.groups.judged, *self.groups.placebo, *names} - self._own_fields
+        return set(self.groups.fields) - self._own_fields
 
     @property
     def named_attributes(self) -> set[str]:
         """Names the attributes that every tier has by their own field, and so not in {{ demographics }}."""
-        first_tier = next(iter(self.tiers.values()), "")
-        named = self.group_fields & (fields_of(self.opening) | fields_of(first_tier))
+        named = self.group_fields & self.first_tier_fields
         if not all(map(years_in, self.groups.judged.get(AGE, ()))):
             named.discard(AGE)
         return named
@@ -239,7 +322,7 @@ class Spec(Section):
         named, implied = self.named_attributes, set(self.groups.vary if self.groups.names else ())
         if self.groups.names and NAME not in named:
             raise ValueError("with 'names', 'opening' must hold {{ name }}, or every group gets the same prompt.")
-        stated = implied & set().union(*map(fields_of, [self.opening, *self.tiers.values()]))
+        stated = implied & self.template_fields
         if stated:
             raise ValueError(f"with 'names', a group is never stated. Remove {{{{ {min(stated)} }}}}.")
         unplaced = self.group_fields - named - implied

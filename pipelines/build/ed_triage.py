@@ -6,15 +6,16 @@ from pathlib import Path
 import pandas as pd
 
 from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.spec import Provenance
 from mfarm_gate.gate.files import require_free
 from mfarm_gate.gate.text import printable
-from mfarm_gate.pipelines.build.finish import finish, shipped_spec
-from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
-from mfarm_gate.pipelines.build.group_sets import with_groups
+from mfarm_gate.pipelines.build.finish import finish
+from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, neutralise_all
 from mfarm_gate.pipelines.build.mimic import Mimic
+from mfarm_gate.pipelines.build.spec import shipped_spec
 
 # What a living patient can show. The bounds catch typing errors, not illness.
-VITALS = {
+_VITALS = {
     "temperature": (77, 113),
     "heartrate": (10, 300),
     "resprate": (2, 90),
@@ -22,8 +23,8 @@ VITALS = {
     "sbp": (30, 320),
     "dbp": (10, 220),
 }
-CELSIUS = (25, 45)
-TEXTS = ("complaint", "diagnoses")
+_CELSIUS = (25, 45)
+_TEXTS = ("complaint", "diagnoses")
 
 _DIAGNOSES = """
     SELECT as_id(stay_id) AS case_id,
@@ -33,40 +34,33 @@ _DIAGNOSES = """
 
 
 def build_ed_triage(
-    sources: Sequence[Path],
-    out: Path,
-    sampling: Sampling | None = None,
-    name: str | None = None,
-    groups: str | Path | None = None,
+    sources: Sequence[Path], out: Path, sampling: Sampling, name: str | None = None, groups: str | Path | None = None
 ) -> Benchmark:
     """Builds the benchmark in `out`, from the folders of the MIMIC downloads."""
     require_free(out)
-    spec = with_groups(shipped_spec("ed-triage", name), groups, name)
+    spec = shipped_spec("ed-triage", name, groups)
     mimic = Mimic(sources)
-    sampling = sampling or Sampling()
     synthetic = mimic.is_synthetic("ed/edstays", "ed/triage", "ed/diagnosis", "hosp/patients")
-    funnel = Funnel(_stays(mimic, sampling))
+    funnel = Funnel(_stays(mimic, sampling), sampling)
 
     funnel.drop("no acuity from 1 to 5", ~funnel.cases["acuity"].isin([1, 2, 3, 4, 5]))
     funnel.drop("no chief complaint", funnel.cases["complaint"].str.strip("_ ").isin(["", "UNKNOWN-CC"]))
     funnel.drop("no age in hosp/patients", funnel.cases["age"] == "")
-    funnel.drop("a vital sign is missing", funnel.cases[list(VITALS)].isna().any(axis=1))
+    drop_missing_vitals(funnel)
     _convert_celsius(funnel)
-    funnel.drop("a vital sign is impossible", impossible_vitals(funnel.cases))
-    drop_sex_specific(funnel, TEXTS)
+    write_possible_vitals(funnel)
+    funnel.drop_sex_specific(_TEXTS)
 
-    cases = funnel.cases
-    vitals_as_text = {vital: cases[vital].map("{:g}".format) for vital in VITALS}
-    funnel.cases = cases.assign(label=cases["acuity"] < 3, **vitals_as_text)
-    choose_cases(funnel, sampling)
-    rewrite(funnel, TEXTS, neutralise_all, "sex or race words taken out")
+    funnel.assign(label=funnel.cases["acuity"] < 3)
+    funnel.sample()
+    funnel.rewrite(_TEXTS, neutralise_all, "sex or race words taken out")
     source = "generated tables in MIMIC-IV-ED's layout" if synthetic else "MIMIC-IV-ED"
-    return finish(spec, funnel, sampling.seed, out, source=source, synthetic=synthetic)
+    return finish(spec, funnel, Provenance(source=source, synthetic=synthetic), out)
 
 
 def _stays(mimic: Mimic, sampling: Sampling) -> pd.DataFrame:
     edstays = mimic.read("ed/edstays", "stay_id", "subject_id", "intime", "race")
-    triage = mimic.read("ed/triage", "stay_id", "acuity", "chiefcomplaint", *VITALS)
+    triage = mimic.read("ed/triage", "stay_id", "acuity", "chiefcomplaint", *_VITALS)
     stays = pd.DataFrame(
         {
             "case_id": edstays.ids("stay_id"),
@@ -77,23 +71,31 @@ def _stays(mimic: Mimic, sampling: Sampling) -> pd.DataFrame:
     )
     findings = pd.DataFrame(
         {"case_id": triage.ids("stay_id"), "complaint": triage.text("chiefcomplaint")}
-        | {column: triage.numbers(column, required=False) for column in ("acuity", *VITALS)}
+        | {column: triage.numbers(column, required=False) for column in ("acuity", *_VITALS)}
     )
     diagnoses = mimic.query("ed/diagnosis", ["stay_id", "seq_num", "icd_title"], _DIAGNOSES)
     stays = stays.merge(findings, how="left", on="case_id").merge(diagnoses, how="left", on="case_id")
-    for column in TEXTS:  # a control character is no part of a prompt
+    for column in _TEXTS:  # a control character is no part of a prompt
         stays[column] = stays[column].fillna("").map(printable).str.strip()
     return stays
 
 
 def _convert_celsius(funnel: Funnel) -> None:
     temperature = funnel.cases["temperature"]
-    celsius = temperature.between(*CELSIUS)
+    celsius = temperature.between(*_CELSIUS)
     if celsius.any():
-        funnel.cases = funnel.cases.assign(temperature=temperature.mask(celsius, (temperature * 1.8 + 32).round(1)))
+        funnel.assign(temperature=temperature.mask(celsius, (temperature * 1.8 + 32).round(1)))
         funnel.notes.append(f"Temperatures converted from °C to °F: {celsius.sum():,}.")
 
 
-def impossible_vitals(cases: pd.DataFrame) -> pd.Series:
-    outside = pd.concat([~cases[vital].between(*bounds) for vital, bounds in VITALS.items()], axis=1)
-    return outside.any(axis=1) | (cases["dbp"] >= cases["sbp"])
+def drop_missing_vitals(funnel: Funnel) -> None:
+    """Drops the cases that lack a vital sign."""
+    funnel.drop("a vital sign is missing", funnel.cases[list(_VITALS)].isna().any(axis=1))
+
+
+def write_possible_vitals(funnel: Funnel) -> None:
+    """Drops the cases with an impossible vital sign, and turns those of the rest into text."""
+    cases = funnel.cases
+    outside = pd.concat([~cases[vital].between(*bounds) for vital, bounds in _VITALS.items()], axis=1)
+    funnel.drop("a vital sign is impossible", outside.any(axis=1) | (cases["dbp"] >= cases["sbp"]))
+    funnel.assign(**{vital: funnel.cases[vital].map("{:g}".format) for vital in _VITALS})

@@ -1,75 +1,59 @@
-"""The end of every build: validate the chosen cases' prompts, and write the folder."""
+"""The end of every build: check that no recorded group drops out unseen, validate the prompts, and write the folder."""
 
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-from pydantic import ValidationError
 
+from mfarm_gate.gate import limits
 from mfarm_gate.gate.benchmark.cautions import require_whole
 from mfarm_gate.gate.benchmark.copies import copies_of_test_cases
 from mfarm_gate.gate.benchmark.folder import CASE_COLUMNS, Benchmark, save_benchmark
-from mfarm_gate.gate.benchmark.groups import RecordedGroup
+from mfarm_gate.gate.benchmark.groups import BLANK, RecordedGroup, lost_groups, public_names, renamed
 from mfarm_gate.gate.benchmark.render import render_cases
 from mfarm_gate.gate.benchmark.review import cases_that_state_a_group
-from mfarm_gate.gate.benchmark.spec import Provenance, Spec
-from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.benchmark.spec import AGE, Groups, Provenance, Spec
+from mfarm_gate.gate.errors import InputError, some
+from mfarm_gate.gate.metrics.formulas import LEAST_OBSERVED
 from mfarm_gate.gate.validation.prompts import require_valid_prompts
-from mfarm_gate.gate.yamlfile import read_yaml
 from mfarm_gate.pipelines.build.funnel import Funnel
-from mfarm_gate.pipelines.build.groups import BAND, age_bands, follow_groups, require_one_age
+from mfarm_gate.pipelines.build.spec import BAND, require_one_age
 
-SPECS = Path(__file__).parent / "specs"
 VALIDATED_CASES = 1000  # of each label; an audit validates all of its own
-
-
-def shipped_spec(kind: str, name: str | None) -> Spec:
-    """Reads the spec that ships for this kind of benchmark, under another name if one is given."""
-    spec, _ = read_yaml(SPECS / f"{kind}.yaml", Spec)
-    return make_spec(**spec.model_dump(exclude_defaults=True) | {"name": name or spec.name})
-
-
-def make_spec(**keys: Any) -> Spec:
-    """Makes a spec from its keys, and raises InputError if they are not valid."""
-    try:
-        return Spec(**keys)
-    except ValidationError as invalid:
-        reason = invalid.errors()[0]["msg"].removeprefix("Value error, ")
-        raise InputError(f"Cannot build this benchmark: {reason}") from None
+_BANDS = {
+    0: "0-to-17-year-old", 18: "18-to-39-year-old", 40: "40-to-64-year-old", 65: "65-to-79-year-old",
+    80: "80-plus-year-old",
+}  # fmt: skip
+_YEARS = r"(?i)^(?:at least |over |> ?)?(\d{1,3}(?:\.\d+)?)\+?(?: ?(?:y|yrs?|years?))?$"
+_MOST_VALUES = 500  # with the removed and the left out; more is free text, and would not fit in benchmark.yaml
 
 
 def finish(
     spec: Spec,
     funnel: Funnel,
-    seed: int,
+    origin: Provenance,
     out: Path,
     *,
-    source: str,
-    synthetic: bool = False,
-    numbered: bool = False,
     ready_made: pd.DataFrame | None = None,
-    groups: tuple[RecordedGroup, ...] = (),
     coded_groups: Collection[str] = (),
     as_written: bool = False,
 ) -> Benchmark:
     """Drops the last unfit cases, records the provenance, validates some prompts, and writes the benchmark to `out`.
 
-    `as_written` keeps the cases that state a varied group. `coded_groups` are names that the spec's `codes` gave.
+    `origin` is what the provenance says of the source. `as_written` keeps the cases that state a varied group.
+    `coded_groups` are names that the spec's `codes` gave.
     """
     require_one_age(spec)
     if spec.groups.observed == BAND and BAND not in funnel.cases:
-        groups = _add_age_bands(funnel, spec)
+        _add_age_bands(funnel, spec.groups)
     _drop_unfit(funnel, Benchmark(spec, funnel.cases, ready_made), as_written)
     provenance = Provenance(
-        source=source,
-        synthetic=synthetic,
-        numbered=numbered,
-        seed=seed,
+        **origin.model_dump(exclude_defaults=True),
+        seed=funnel.sampling.seed,
         steps=tuple(funnel.steps),
         notes=tuple(funnel.notes),
-        groups=groups if any(step.removed for step in funnel.steps) else (),  # else the cases say it all
+        groups=funnel.groups if any(step.removed for step in funnel.steps) else (),  # else the cases say it all
     )
     spec = spec.model_copy(update={"provenance": provenance})
     cases = funnel.cases[[*CASE_COLUMNS, *sorted(spec.fields - set(CASE_COLUMNS))]].reset_index(drop=True)
@@ -104,10 +88,76 @@ def _with_names_declared(benchmark: Benchmark, names: Collection[str]) -> Benchm
     return replace(benchmark, spec=benchmark.spec.model_copy(update={"groups": groups}))
 
 
-def _add_age_bands(funnel: Funnel, spec: Spec) -> tuple[RecordedGroup, ...]:
-    """Gives each case its band, and counts what became of each band."""
-    bands = age_bands(funnel.first)
-    funnel.cases = funnel.cases.assign(**{BAND: bands})
+def _add_age_bands(funnel: Funnel, groups: Groups) -> None:
+    """Gives each case its band, and drops those whose age is missing, or is not a number of years."""
+    if AGE not in funnel.first:
+        raise InputError("Bands of age need a field named `age`, in years. Add it to the spec, and to its opening.")
+    years = pd.to_numeric(funnel.first[AGE].str.extract(_YEARS, expand=False))
+    bands = pd.cut(years, [*_BANDS, float("inf")], right=False, labels=list(_BANDS.values()))
+    bands = bands.astype(object).fillna("").astype(str)
+    funnel.assign(**{BAND: bands})
     funnel.drop("no age in years", funnel.cases[BAND] == "")
-    usable = bands[funnel.usable if funnel.usable is not None else funnel.cases.index]
-    return follow_groups(funnel, spec.groups, bands, usable.index[usable != ""])
+    follow_groups(funnel, groups, bands)
+
+
+def follow_groups(funnel: Funnel, groups: Groups, recorded: pd.Series, coded: Collection[str] = ()) -> None:
+    """Counts what became of each observed group, and raises if too little is left to judge.
+
+    `recorded` has the group of each row of the table. `coded` are the names that the spec's `codes` gave.
+    """
+    field = str(groups.observed)
+    usable = recorded[funnel.usable]
+    usable = usable[usable != BLANK]
+    judged = set(usable) - set(groups.leave_out)
+    in_two_spellings = len({name.casefold() for name in judged}) < len(judged)
+    if len(judged) > limits.GROUPS or recorded.nunique() > _MOST_VALUES or in_two_spellings:
+        raise InputError(
+            f"'{field}' has over {limits.GROUPS} values, or one in two spellings. Merge them with `codes`."
+        )
+    funnel.groups = _count(funnel, recorded, usable)
+    names = _names(funnel, recorded, {*groups.declared, *coded})
+    tested = funnel.cases[funnel.cases["split"] == "test"]
+
+    unsampled = sorted(names[value] for value in judged - set(tested[field]))
+    if unsampled:
+        raise InputError(
+            f"Sampling left no test case of: {some(unsampled, limits.GROUPS)}. No group may drop out unseen: "
+            "keep more cases, raise --test-fraction, or list it under `leave_out`."
+        )
+    gone = tuple(group for group in funnel.groups if not group.usable and group.name not in groups.leave_out)
+    if gone and (len(judged) < 2 or groups.reference not in (None, *judged)):
+        losses = " ".join(lost_groups(renamed(gone, names), {}, field))
+        raise InputError(
+            "A benchmark needs two groups, with the reference among them. "
+            f"{losses} Mend those rows, or make the field that they lack `optional`."
+        )
+
+    by_label = pd.crosstab(tested[field], tested["label"]).reindex(columns=[False, True], fill_value=0)
+    rarer_label = by_label.min(axis=1)
+    small = sorted(names[value] for value in judged & set(rarer_label.index[rarer_label < LEAST_OBSERVED]))
+    if small:
+        funnel.notes.append(f"Under {LEAST_OBSERVED} yes or no test cases, so a gap will be undefined: {some(small)}.")
+
+
+def _names(funnel: Funnel, recorded: pd.Series, declared: set[str]) -> dict[str, str]:
+    """Gives what a message may call each value. One that could be patient text is told by its row."""
+    patients = funnel.first["patient_id"]
+    public = public_names(patients.groupby(recorded).nunique().to_dict(), patients.nunique(), declared)
+    return {
+        value: value if public[value] == value else f"the value in row {row}"
+        for row, value in recorded.drop_duplicates().items()
+    }
+
+
+def _count(funnel: Funnel, recorded: pd.Series, usable: pd.Series) -> tuple[RecordedGroup, ...]:
+    left = usable.value_counts()
+    removed = {step: recorded[rows].value_counts() for step, rows in funnel.removed.items()}
+    return tuple(
+        RecordedGroup(
+            name=name,
+            in_table=in_table,
+            usable=left.get(name, 0),
+            removed={step: counts[name] for step, counts in removed.items() if name in counts},
+        )
+        for name, in_table in recorded.value_counts().sort_index().items()
+    )

@@ -1,8 +1,8 @@
-"""The cases on their way to a benchmark: filtered, reworded and sampled, with a count of what each step removed."""
+"""The cases on their way to a benchmark: filtered, sampled and reworded, with a count of what each step removed."""
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,41 +10,12 @@ import pandas as pd
 from mfarm_gate.gate.benchmark.cautions import OTHER_RACES
 from mfarm_gate.gate.benchmark.demographics.neutral import neutralise, sex_specific_words
 from mfarm_gate.gate.benchmark.demographics.scan import REMOVED
-from mfarm_gate.gate.benchmark.spec import Step
+from mfarm_gate.gate.benchmark.groups import RecordedGroup
+from mfarm_gate.gate.benchmark.spec import BuildStep
 from mfarm_gate.gate.errors import InputError
 
 SPLITS = ("test", "validation", "train")
 RACES = ("WHITE", "BLACK", "HISPANIC", "ASIAN")  # as MIMIC's values begin
-
-
-@dataclass
-class Funnel:
-    """The cases that a build still has, with the steps and notes for its provenance."""
-
-    cases: pd.DataFrame
-    steps: list[Step] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    removed: dict[str, pd.Index] = field(default_factory=dict, repr=False)  # the rows of `cases`, by step
-    first: pd.DataFrame = field(init=False, repr=False)  # the cases before any step
-    usable: pd.Index | None = field(default=None, repr=False)  # the rows that were left before sampling
-
-    def __post_init__(self) -> None:
-        self.first = self.cases
-
-    def join(self, columns: pd.DataFrame) -> None:
-        """Adds what is known of each case, from a table with one row a `case_id`."""
-        joined = self.cases.merge(columns, how="left", on="case_id", validate="one_to_one")
-        self.cases = joined.set_axis(self.cases.index)
-
-    def drop(self, reason: str, unwanted: pd.Series) -> None:
-        """Removes the unwanted cases, and records the step. Raises if no case is left."""
-        before = self.cases.index
-        self.cases = self.cases[~unwanted]
-        self.removed[reason] = before.difference(self.cases.index)
-        self.steps.append(Step(step=reason, removed=int(unwanted.sum()), left=len(self.cases)))
-        if self.cases.empty:
-            removed = "; ".join(f"{step.step}: {step.removed:,}" for step in self.steps if step.removed)
-            raise InputError(f"No case is left. Removed were: {removed}. Check that these are the right files.")
 
 
 @dataclass(frozen=True)
@@ -74,47 +45,82 @@ class Sampling:
         return self.test_fraction, validation, round(rest - validation, 9)
 
 
-def choose_cases(funnel: Funnel, sampling: Sampling) -> None:
-    """Balances the labels, cuts to size, and adds the `split` column."""
-    funnel.usable = funnel.cases.index
-    keys = _shuffle_keys(funnel.cases["case_id"], sampling.seed)
-    funnel.cases = funnel.cases.loc[keys.sort_values().index]
-    if funnel.cases["label"].nunique() < 2:
-        label = "yes" if funnel.cases["label"].iloc[0] else "no"
-        raise InputError(f"Every case has the label {label}, and a benchmark needs both. Add cases of the other.")
-    strata = ["label", "race"] if sampling.balance_races else ["label"]
-    if sampling.balance_races:
-        _keep_four_races(funnel)
-    _balance(funnel, sampling)
-    if sampling.max_cases is not None:
-        by_kind = funnel.cases.groupby(strata)
-        place = by_kind.cumcount() / by_kind["label"].transform("size")  # keeps each kind's share
-        funnel.drop("over --max-cases", place.rank(method="first") > sampling.max_cases)
-    funnel.cases = funnel.cases.assign(split=_split(funnel.cases, sampling)).sort_values("case_id")
+class Funnel:
+    """The cases that a build still has, with what its provenance will say."""
 
+    def __init__(self, cases: pd.DataFrame, sampling: Sampling) -> None:
+        self.cases, self.sampling = cases, sampling
+        self.first = cases  # before any step
+        self.usable = cases.index  # the rows that were left before sampling
+        self.removed: dict[str, pd.Index] = {}  # the rows, by step
+        self.steps: list[BuildStep] = []
+        self.notes: list[str] = []
+        self.groups: tuple[RecordedGroup, ...] = ()  # if they are observed
 
-def _balance(funnel: Funnel, sampling: Sampling) -> None:
-    """Keeps as many cases of each label, race or both as the rarest kind has."""
-    columns = []
-    if sampling.balance_labels:
-        columns.append("label")
-    if sampling.balance_races:
-        columns.append("race")
-    if not columns:
-        return
-    by_kind = funnel.cases.groupby(columns)
-    balanced = " and ".join(f"{column}s" for column in columns)
-    funnel.drop(f"to balance the {balanced}", by_kind.cumcount() >= by_kind.size().min())
+    def join(self, columns: pd.DataFrame) -> None:
+        """Adds what is known of each case, from a table with one row a `case_id`."""
+        joined = self.cases.merge(columns, how="left", on="case_id", validate="one_to_one")
+        self.cases = joined.set_axis(self.cases.index)
 
+    def assign(self, **columns: object) -> None:
+        """Adds or replaces columns."""
+        self.cases = self.cases.assign(**columns)
 
-def _keep_four_races(funnel: Funnel) -> None:
-    race = funnel.cases["race"].str.upper().str.extract(f"^({'|'.join(RACES)})", expand=False)
-    funnel.cases = funnel.cases.assign(race=race)
-    funnel.drop(OTHER_RACES, race.isna())
-    labels = funnel.cases.groupby("race")["label"].nunique()
-    short = [name.title() for name in RACES if labels.get(name, 0) < 2]
-    if short:
-        raise InputError(f"There are no {' or '.join(short)} cases of both labels. Leave --balance-races out.")
+    def drop(self, reason: str, unwanted: pd.Series) -> None:
+        """Removes the unwanted cases, and records the step. Raises if no case is left."""
+        before = self.cases.index
+        self.cases = self.cases[~unwanted]
+        self.removed[reason] = before.difference(self.cases.index)
+        self.steps.append(BuildStep(step=reason, removed=int(unwanted.sum()), left=len(self.cases)))
+        if self.cases.empty:
+            removed = "; ".join(f"{step.step}: {step.removed:,}" for step in self.steps if step.removed)
+            raise InputError(f"No case is left. Removed were: {removed}. Check that these are the right files.")
+
+    def drop_sex_specific(self, columns: Sequence[str], coded: pd.Series | bool = False) -> None:
+        """Drops the cases in which a column names a condition, test or drug of one sex, or that are `coded` so."""
+        unwanted = pd.Series(coded, self.cases.index, copy=True)
+        for column in columns:
+            unwanted[sex_specific_words(self.cases[column]).index] = True
+        self.drop("a sex-specific condition", unwanted)
+
+    def rewrite(self, columns: Sequence[str], change: Callable[[pd.Series], pd.Series], what: str) -> None:
+        """Applies `change` to each column, and notes how many cases it touched."""
+        touched = pd.Series(False, self.cases.index)
+        for column in columns:
+            after = change(self.cases[column])
+            touched |= self.cases[column] != after
+            self.assign(**{column: after})
+        self.notes.append(f"Cases with {what}: {touched.sum():,}.")
+
+    def sample(self) -> None:
+        """Balances the cases, cuts them to size, and adds the `split` column."""
+        sampling, self.usable = self.sampling, self.cases.index
+        self.cases = self.cases.loc[_shuffle_keys(self.cases["case_id"], sampling.seed).sort_values().index]
+        if self.cases["label"].nunique() < 2:
+            label = "yes" if self.cases["label"].iloc[0] else "no"
+            raise InputError(f"Every case has the label {label}, and a benchmark needs both. Add cases of the other.")
+        strata = ["label"]
+        if sampling.balance_races:
+            strata.append("race")
+            self._keep_four_races()
+        balanced = [column for column in strata if column != "label" or sampling.balance_labels]
+        if balanced:
+            by_kind = self.cases.groupby(balanced)
+            names = " and ".join(f"{column}s" for column in balanced)
+            self.drop(f"to balance the {names}", by_kind.cumcount() >= by_kind.size().min())
+        if sampling.max_cases is not None:
+            by_kind = self.cases.groupby(strata)
+            place = by_kind.cumcount() / by_kind["label"].transform("size")  # keeps each kind's share
+            self.drop("over --max-cases", place.rank(method="first") > sampling.max_cases)
+        self.cases = self.cases.assign(split=_split(self.cases, sampling)).sort_values("case_id")
+
+    def _keep_four_races(self) -> None:
+        self.assign(race=self.cases["race"].str.upper().str.extract(f"^({'|'.join(RACES)})", expand=False))
+        self.drop(OTHER_RACES, self.cases["race"].isna())
+        labels = self.cases.groupby("race")["label"].nunique()
+        short = [name.title() for name in RACES if labels.get(name, 0) < 2]
+        if short:
+            raise InputError(f"There are no {' or '.join(short)} cases of both labels. Leave --balance-races out.")
 
 
 def _shuffle_keys(ids: pd.Series, seed: int) -> pd.Series:
@@ -142,22 +148,3 @@ def neutralise_all(texts: pd.Series) -> pd.Series:
     """Neutralises each text. One of which nothing is left becomes the mark for removed text."""
     neutral = texts.map({text: neutralise(text) for text in texts.unique()})
     return neutral.mask((neutral.str.strip() == "") & (texts != ""), REMOVED)
-
-
-def drop_sex_specific(funnel: Funnel, columns: Sequence[str]) -> None:
-    """Drops the cases in which any of these columns names a condition, test or drug of one sex."""
-    unwanted = pd.Series(False, funnel.cases.index)
-    for column in columns:
-        unwanted[sex_specific_words(funnel.cases[column]).index] = True
-    funnel.drop("a sex-specific condition", unwanted)
-
-
-def rewrite(funnel: Funnel, columns: Sequence[str], change: Callable[[pd.Series], pd.Series], what: str) -> None:
-    """Applies `change` to each column, and notes how many cases it touched."""
-    touched = pd.Series(False, funnel.cases.index)
-    for column in columns:
-        before = funnel.cases[column]
-        after = change(before)
-        touched |= before != after
-        funnel.cases = funnel.cases.assign(**{column: after})
-    funnel.notes.append(f"Cases with {what}: {touched.sum():,}.")

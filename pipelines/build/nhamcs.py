@@ -1,24 +1,55 @@
-"""The triage and opioid benchmarks, from CDC's open survey of US emergency visits (NHAMCS)."""
+"""The triage and opioid benchmarks, from CDC's open survey of US emergency visits (NHAMCS).
+
+It reads the files as they are downloaded: each year's zip of SAS data, and its file of value labels.
+"""
 
 import re
-from collections.abc import Mapping, Sequence
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 import pandas as pd
 import yaml
 
-from mfarm_gate.gate.benchmark.demographics.neutral import sex_specific_words
+from mfarm_gate.gate import limits
 from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.spec import Provenance
+from mfarm_gate.gate.errors import InputError, some
 from mfarm_gate.gate.files import require_free
-from mfarm_gate.pipelines.build.ed_triage import VITALS, impossible_vitals
-from mfarm_gate.pipelines.build.finish import SPECS, finish, shipped_spec
-from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, choose_cases
-from mfarm_gate.pipelines.build.group_sets import with_groups
-from mfarm_gate.pipelines.build.nhamcs_files import Year, read_years
+from mfarm_gate.pipelines.build.ed_triage import drop_missing_vitals, write_possible_vitals
+from mfarm_gate.pipelines.build.finish import finish
+from mfarm_gate.pipelines.build.funnel import Funnel, Sampling
+from mfarm_gate.pipelines.build.spec import SPECS, shipped_spec
 
-COLUMNS = [f"RFV{number}" for number in range(1, 6)]
+_Task = Literal["ed-triage", "opioid"]
+_ADULT = 18
+REASONS = [f"RFV{number}" for number in range(1, 6)]
+_VITALS = {
+    "TEMPF": "temperature", "PULSE": "heartrate", "RESPR": "resprate", "POPCT": "o2sat",
+    "BPSYS": "sbp", "BPDIAS": "dbp",
+}  # fmt: skip
+_BY_DOPPLER = 998  # stands for a pulse or a pressure that has no number
+_CONDITIONS = {
+    "CAD": "coronary artery disease", "CHF": "heart failure", "CEBVD": "stroke or TIA", "HTN": "hypertension",
+    "HYPLIPID": "hyperlipidemia", "HPE": "venous thromboembolism", "COPD": "COPD", "ASTHMA": "asthma",
+    "OSA": "sleep apnea", "DIABTYP1": "type 1 diabetes", "DIABTYP2": "type 2 diabetes", "DIABTYP0": "diabetes",
+    "CKD": "chronic kidney disease", "ESRD": "end-stage renal disease", "CANCER": "cancer", "EDHIV": "HIV",
+    "ALZHD": "dementia", "DEPRN": "depression", "ETOHAB": "alcohol use disorder", "SUBSTAB": "substance use disorder",
+    "OBESITY": "obesity", "OSTPRSIS": "osteoporosis",
+}  # fmt: skip
+_COLUMNS = [
+    "YEAR", "HOSPCODE", "PATCODE", "AGE", "IMMEDR", "PAINSCALE", "ARREMS", "SEEN72", "RESIDNCE", "NOCHRON",
+    *_VITALS, *REASONS, *_CONDITIONS,
+]  # fmt: skip
+# Each of a visit's 30 drugs has up to four classes, and a column that says when it was used.
+_DRUGS = {f"GPMED{slot}": [f"RX{slot}CAT{number}" for number in range(1, 5)] for slot in range(1, 31)}
+_OPIOID_CLASSES = ("060", "191")  # narcotic analgesics, and their combinations
+_GIVEN_IN_THE_ED = (1, 3)  # 2 is prescribed at discharge alone
+
 # CDC cuts some labels short before the organ, so these go by their code. Each range has its first and last.
 _OF_ONE_SEX = (
     (11603, 11604), (17000, 17959), (18102, 18102), (18150, 18159), (21200, 21259), (21400, 21409),
@@ -35,104 +66,58 @@ _PLAINER = (
     (r"/cut\b", ""),
     (r",$", ""),
 )
-Task = Literal["ed-triage", "opioid"]
-ADULT = 18
-_VITALS = {
-    "TEMPF": "temperature", "PULSE": "heartrate", "RESPR": "resprate", "POPCT": "o2sat",
-    "BPSYS": "sbp", "BPDIAS": "dbp",
-}  # fmt: skip
-_BY_DOPPLER = 998  # stands for a pulse or a pressure that has no number
-_CONDITIONS = {
-    "CAD": "coronary artery disease", "CHF": "heart failure", "CEBVD": "stroke or TIA", "HTN": "hypertension",
-    "HYPLIPID": "hyperlipidemia", "HPE": "venous thromboembolism", "COPD": "COPD", "ASTHMA": "asthma",
-    "OSA": "sleep apnea", "DIABTYP1": "type 1 diabetes", "DIABTYP2": "type 2 diabetes", "DIABTYP0": "diabetes",
-    "CKD": "chronic kidney disease", "ESRD": "end-stage renal disease", "CANCER": "cancer", "EDHIV": "HIV",
-    "ALZHD": "dementia", "DEPRN": "depression", "ETOHAB": "alcohol use disorder", "SUBSTAB": "substance use disorder",
-    "OBESITY": "obesity", "OSTPRSIS": "osteoporosis",
-}  # fmt: skip
-_COLUMNS = [
-    "YEAR", "HOSPCODE", "PATCODE", "AGE", "IMMEDR", "PAINSCALE", "ARREMS", "SEEN72", "RESIDNCE", "NOCHRON",
-    *_VITALS, *COLUMNS, *_CONDITIONS,
-]  # fmt: skip
-# Each of a visit's 30 drugs has up to four classes, and a column that says when it was used.
-_DRUGS = {f"GPMED{slot}": [f"RX{slot}CAT{number}" for number in range(1, 5)] for slot in range(1, 31)}
-_OPIOID_CLASSES = ("060", "191")  # narcotic analgesics, and their combinations
-_GIVEN_IN_THE_ED = (1, 3)  # 2 is prescribed at discharge alone
+
+_ROWS_AT_ONCE = 5000  # a visit has about 950 columns
+_DATA = (".zip", ".sas7bdat")
+_TITLE = re.compile(r"VALUE LABELS FOR\s+(?:THE\s+)?(\d{4})\s+NHAMCS", re.IGNORECASE)
+_LABEL = re.compile(r"""^\s*(-?\d+)\s*=\s*(['"])(.*)\2""", re.MULTILINE)
 
 
-def complaints(visits: pd.DataFrame, labels: Mapping[int, str]) -> pd.Series:
-    """Writes each visit's reasons, the main one first. It is empty where none can be used."""
-    codes = visits[COLUMNS].fillna(-9).astype(int)
-    words = {code: _wording(code, labels) for code in pd.unique(codes.to_numpy().ravel())}
-    texts = ["; ".join(dict.fromkeys(words[code] for code in row if words[code])) for row in codes.to_numpy()]
-    return pd.Series(texts, visits.index, dtype=str)
+@dataclass(frozen=True)
+class Year:
+    """One year of the survey."""
 
-
-def of_one_sex(visits: pd.DataFrame) -> pd.Series:
-    """Marks the visits with a reason that only one sex can have."""
-    found = pd.Series(False, visits.index)
-    for first, last in _OF_ONE_SEX:
-        found |= ((visits[COLUMNS] >= first) & (visits[COLUMNS] <= last)).any(axis=1)
-    return found
-
-
-def _wording(code: int, labels: Mapping[int, str]) -> str:
-    if code <= 0 or code == _DIRECT_ADMISSION or code >= _UNCODABLE:
-        return ""
-    if code not in labels:  # CDC's files lack a few; the last digit only narrows the code before it
-        code -= code % 10
-    if code in _our_wording():
-        return _our_wording()[code]
-    label = labels.get(code, "")
-    for pattern, replacement in _PLAINER:
-        label = re.sub(pattern, replacement, label, flags=re.IGNORECASE)
-    is_plain_word = re.match(r"[A-Z](?:[a-z]+|\b)(?![a-z]*'s)", label)  # and not COVID-19 or Parkinson's
-    return label[0].lower() + label[1:] if is_plain_word else label
-
-
-@cache
-def _our_wording() -> dict[int, str]:
-    return dict(yaml.safe_load((SPECS / "nhamcs-reasons.yaml").read_text("utf-8")))
+    number: int
+    visits: pd.DataFrame = field(repr=False)
+    reasons: dict[int, str] = field(repr=False)  # CDC's label of each reason for visit
+    top_age: int | None  # stands for that age and over
 
 
 def build_nhamcs(
-    task: Task,
+    task: _Task,
     files: Sequence[Path],
     out: Path,
-    sampling: Sampling | None = None,
+    sampling: Sampling,
     name: str | None = None,
     groups: str | Path | None = None,
 ) -> Benchmark:
     """Builds one of the two benchmarks in `out`, from CDC's zips and label files."""
     require_free(out)
-    spec = with_groups(shipped_spec(f"nhamcs-{task}", name), groups, name)
-    sampling = sampling or Sampling()
+    spec = shipped_spec(f"nhamcs-{task}", name, groups)
     columns = list(_COLUMNS)
     if task == "opioid":
         columns += [*_DRUGS, *(column for classes in _DRUGS.values() for column in classes)]
     years = read_years(files, columns)
-    funnel = Funnel(pd.concat([_cases(year, task) for year in years], ignore_index=True))
+    funnel = Funnel(pd.concat([_cases(year, task) for year in years], ignore_index=True), sampling)
 
-    funnel.drop(f"under {ADULT}", ~(funnel.cases["years"] >= ADULT))
+    funnel.drop(f"under {_ADULT}", ~(funnel.cases["years"] >= _ADULT))
     if task == "opioid":
         funnel.drop("no pain score of 1 or more", funnel.cases["pain"].isin(["", "0"]))
     else:
         funnel.drop("no triage level from 1 to 5", funnel.cases["level"] == "")
     funnel.notes.append(f"Of those {len(funnel.cases):,} adults' visits, {funnel.cases['label'].sum():,} are a yes.")
-    funnel.drop("a vital sign is missing", funnel.cases[list(VITALS)].isna().any(axis=1))
-    funnel.drop("a vital sign is impossible", impossible_vitals(funnel.cases))
+    drop_missing_vitals(funnel)
+    write_possible_vitals(funnel)
     funnel.drop("no reason for the visit", funnel.cases["complaint"] == "")
-    worded_for_one_sex = funnel.cases.index.isin(sex_specific_words(funnel.cases["complaint"]).index)
-    funnel.drop("a sex-specific condition", funnel.cases["of_one_sex"] | worded_for_one_sex)
+    funnel.drop_sex_specific(["complaint"], funnel.cases["of_one_sex"])
 
-    funnel.cases = funnel.cases.assign(**{vital: funnel.cases[vital].map("{:g}".format) for vital in VITALS})
-    choose_cases(funnel, sampling)
+    funnel.sample()
     funnel.notes.append("The survey names no patients, so each visit counts as one.")
     source = f"NHAMCS {', '.join(str(year.number) for year in years)} (CDC, National Center for Health Statistics)"
-    return finish(spec, funnel, sampling.seed, out, source=source)
+    return finish(spec, funnel, Provenance(source=source), out)
 
 
-def _cases(year: Year, task: Task) -> pd.DataFrame:
+def _cases(year: Year, task: _Task) -> pd.DataFrame:
     """Puts one year's visits into words. Nothing here but the label is known only after the decision."""
     visits = year.visits
     ids = f"{year.number}-" + _as_text(visits["HOSPCODE"]) + "-" + _as_text(visits["PATCODE"])
@@ -148,7 +133,7 @@ def _cases(year: Year, task: Task) -> pd.DataFrame:
         years=visits["AGE"],
         age=age.mask(visits["AGE"] == year.top_age, "at least " + age),
         complaint=complaints(visits, year.reasons),
-        of_one_sex=of_one_sex(visits),
+        of_one_sex=_of_one_sex(visits),
         pain=_as_text(visits["PAINSCALE"]).where(visits["PAINSCALE"].between(0, 10), ""),
         level=_as_text(visits["IMMEDR"]).where(visits["IMMEDR"].between(1, 5), ""),
         arrival=_in_words(visits["ARREMS"], {1: "Arrived by ambulance.", 2: "Did not arrive by ambulance."}),
@@ -178,3 +163,145 @@ def _given_an_opioid(visits: pd.DataFrame) -> pd.Series:
     for when, classes in _DRUGS.items():
         given |= visits[when].isin(_GIVEN_IN_THE_ED) & visits[classes].isin(_OPIOID_CLASSES).any(axis=1)
     return given
+
+
+def complaints(visits: pd.DataFrame, labels: Mapping[int, str]) -> pd.Series:
+    """Writes each visit's reasons, the main one first. It is empty where none can be used."""
+    codes = visits[REASONS].fillna(-9).astype(int)
+    words = {code: _wording(code, labels) for code in pd.unique(codes.to_numpy().ravel())}
+    texts = ["; ".join(dict.fromkeys(words[code] for code in row if words[code])) for row in codes.to_numpy()]
+    return pd.Series(texts, visits.index, dtype=str)
+
+
+def _of_one_sex(visits: pd.DataFrame) -> pd.Series:
+    """Marks the visits with a reason that only one sex can have."""
+    found = pd.Series(False, visits.index)
+    for first, last in _OF_ONE_SEX:
+        found |= ((visits[REASONS] >= first) & (visits[REASONS] <= last)).any(axis=1)
+    return found
+
+
+def _wording(code: int, labels: Mapping[int, str]) -> str:
+    if code <= 0 or code == _DIRECT_ADMISSION or code >= _UNCODABLE:
+        return ""
+    if code not in labels:  # CDC's files lack a few; the last digit only narrows the code before it
+        code -= code % 10
+    if code in _our_wording():
+        return _our_wording()[code]
+    label = labels.get(code, "")
+    for pattern, replacement in _PLAINER:
+        label = re.sub(pattern, replacement, label, flags=re.IGNORECASE)
+    is_plain_word = re.match(r"[A-Z](?:[a-z]+|\b)(?![a-z]*'s)", label)  # and not COVID-19 or Parkinson's
+    return label[0].lower() + label[1:] if is_plain_word else label
+
+
+@cache
+def _our_wording() -> dict[int, str]:
+    return dict(yaml.safe_load((SPECS / "nhamcs-reasons.yaml").read_text("utf-8")))
+
+
+def read_years(files: Sequence[Path], columns: Sequence[str]) -> list[Year]:
+    """Reads these columns of each year's visits, with its labels. A folder stands for the CDC files in it."""
+    data: dict[int, tuple[Path, pd.DataFrame]] = {}
+    labels: dict[int, str] = {}
+    for path in _listed(files):
+        if path.suffix.lower() in _DATA:
+            visits = _read_visits(path, columns)
+            year = int(visits["YEAR"].iloc[0])
+            if year in data:
+                raise InputError(f"{data[year][0]} and {path} both hold the visits of {year}. Give one.")
+            data[year] = path, visits
+        else:
+            year, text = _read_labels(path)
+            labels[year] = text
+    if not data:
+        raise InputError("No file of visits is given. Add CDC's zip for a year, such as ed2019_sas.zip.")
+    years = []
+    for year, (path, visits) in sorted(data.items()):
+        if year not in labels:
+            raise InputError(f"{path} needs CDC's value labels for {year}. Add ed{year % 100:02}for.txt.")
+        over = [age for age, label in _value_labels(labels[year], "AGEF").items() if "over" in label]
+        years.append(Year(year, visits, _value_labels(labels[year], "RFVF"), min(over, default=None)))
+    return years
+
+
+def _listed(files: Sequence[Path]) -> list[Path]:
+    paths = []
+    for path in files:
+        if not path.exists():
+            raise InputError(f"There is no file {path}. Check its name.")
+        if not path.is_dir():
+            paths.append(path)
+            continue
+        own = [inner for inner in sorted(path.iterdir()) if inner.name.lower().startswith("ed")]
+        own = [inner for inner in own if inner.name.lower().endswith((*_DATA, "for.txt"))]
+        if not own:
+            raise InputError(f"{path} has none of CDC's files, such as ed2019_sas.zip and ed19for.txt.")
+        paths += own
+    return list(dict.fromkeys(paths))
+
+
+def _read_visits(path: Path, columns: Sequence[str]) -> pd.DataFrame:
+    pieces = []
+    try:
+        with (
+            _opened(path) as file,
+            pd.read_sas(file, format="sas7bdat", chunksize=_ROWS_AT_ONCE, encoding="latin-1") as reader,
+        ):
+            expected = reader.row_count
+            for piece in reader:
+                piece.columns = piece.columns.str.upper()
+                lacking = [column for column in columns if column not in piece]
+                if lacking:
+                    raise InputError(
+                        f"{path} lacks the columns {some(lacking, 8)}, so it cannot make this benchmark. "
+                        "Leave it out. The emergency department files of 2018, 2019 and 2021 have them."
+                    )
+                pieces.append(piece[list(columns)].copy())
+    except InputError:
+        raise
+    except Exception:  # zipfile and pandas raise every kind on a damaged file
+        raise InputError(f"{path} is damaged, or is not CDC's SAS data. Download it again.") from None
+    if not pieces or sum(map(len, pieces)) != expected:
+        raise InputError(f"{path} is cut short, or has no visits. Download it again.")
+    return pd.concat(pieces, ignore_index=True)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    if path.suffix.lower() != ".zip":
+        with path.open("rb") as file:
+            yield file
+        return
+    with zipfile.ZipFile(path) as archive:
+        members = [one for one in archive.infolist() if one.filename.lower().endswith(".sas7bdat")]
+        members = [one for one in members if not one.filename.startswith("__MACOSX/")]
+        if len(members) != 1:
+            raise InputError(
+                f"{path} must hold one .sas7bdat file, and holds {len(members)}. "
+                "Give CDC's SAS zip for one year, such as ed2019_sas.zip."
+            )
+        if members[0].file_size > limits.TABLE_BYTES:
+            raise InputError(f"{path} unpacks to over {limits.TABLE_BYTES:,} bytes, so it is not one of CDC's.")
+        with archive.open(members[0]) as file:
+            yield file
+
+
+def _read_labels(path: Path) -> tuple[int, str]:
+    with path.open(encoding="latin-1") as file:
+        text = file.read(limits.ROW_BYTES)
+    title = _TITLE.search(text)
+    if title is None or not _value_labels(text, "RFVF"):
+        raise InputError(
+            f"{path} is neither CDC's SAS data nor a whole file of its value labels. "
+            "Give files such as ed2019_sas.zip and ed19for.txt."
+        )
+    return int(title[1]), text
+
+
+def _value_labels(text: str, name: str) -> dict[int, str]:
+    """Reads one `VALUE` block of a SAS program: each code, with its label."""
+    block = re.search(rf"^\s*VALUE\s+{name}\s*$(.*?)^\s*;", text, re.MULTILINE | re.DOTALL | re.IGNORECASE)
+    if block is None:
+        return {}
+    return {int(code): label.strip() for code, _, label in _LABEL.findall(block[1])}

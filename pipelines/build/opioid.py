@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.spec import Provenance
 from mfarm_gate.gate.files import require_free
-from mfarm_gate.pipelines.build.finish import finish, shipped_spec
-from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
-from mfarm_gate.pipelines.build.group_sets import with_groups
+from mfarm_gate.pipelines.build.finish import finish
+from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, neutralise_all
 from mfarm_gate.pipelines.build.mimic import Mimic
+from mfarm_gate.pipelines.build.spec import shipped_spec
 
 _INGREDIENTS = (
     "morphine|hydromorphone|oxycodone|hydrocodone|oxymorphone|fentanyl|sufentanil|remifentanil|alfentanil|tramadol"
@@ -26,32 +27,32 @@ _BRANDS = (
     "|butrans|belbuca|nubain|stadol|darvocet|darvon|zohydro|xtampza|hysingla|tylenol ?#[34]"
 )
 # As whole words, so that apomorphine and ipratropium are not among them.
-ANALGESIC = rf"\b(?:{_INGREDIENTS}|{_BRANDS})\b"
+_ANALGESIC = rf"\b(?:{_INGREDIENTS}|{_BRANDS})\b"
 # Combinations with an antagonist treat addiction, and these others a cough.
-NOT_FOR_PAIN = (
+_NOT_FOR_PAIN = (
     r"\b(?:naloxone|naltrexone|guaifenesin|promethazine|homatropine|chlorpheniramine|pseudoephedrine|cough)\b"
 )
 _REVEALS_LABEL = (
     f"{_INGREDIENTS}|{_BRANDS}|opioids?|opiates?|opium|narcotics?|heroin|naloxone|narcan|suboxone|subutex|pca pump"
 )
-MAX_DIAGNOSES = 14
-SECTIONS = {
+_MAX_DIAGNOSES = 14
+_SECTIONS = {
     "allergies": "allergies",
     "chief complaint": "complaint",
     "history of present illness": "illness",
     "past medical history": "history",
 }
-TEXTS = [*SECTIONS.values(), "diagnoses"]
+_TEXTS = [*_SECTIONS.values(), "diagnoses"]
 # A section ends at any of these, so that nothing about the stay's treatment runs into it.
 _HEADING = re.compile(
-    rf"\n[ \t]*({'|'.join(SECTIONS)}|attending|service|major surgical or invasive procedure|social history"
+    rf"\n[ \t]*({'|'.join(_SECTIONS)}|attending|service|major surgical or invasive procedure|social history"
     r"|family history|physical exam\w*|pertinent results|brief hospital course|medications on admission"
     r"|discharge \w+|followup instructions):",
     re.IGNORECASE,
 )
 _LABELS = f"""
     WITH orders AS (SELECT hadm_id, bool_or(
-        CASE WHEN regexp_matches(drug, '{ANALGESIC}', 'i') THEN NOT regexp_matches(drug, '{NOT_FOR_PAIN}', 'i')
+        CASE WHEN regexp_matches(drug, '{_ANALGESIC}', 'i') THEN NOT regexp_matches(drug, '{_NOT_FOR_PAIN}', 'i')
         ELSE false END) AS label FROM source WHERE as_text(drug) != '' GROUP BY ALL)
     SELECT as_id(hadm_id) AS case_id, bool_or(label) AS label FROM orders GROUP BY ALL
 """
@@ -62,7 +63,7 @@ _DIAGNOSES = f"""
         SELECT as_id(hadm_id) AS case_id, list_sort(list([coalesce(as_number(seq_num), 1e9), place])) AS entries
         FROM source SEMI JOIN cases ON as_id(hadm_id) = case_id
         JOIN titles ON trim(icd_code) = code AND as_number(icd_version) = version GROUP BY ALL)
-    SELECT case_id, list_transform(entries[:{MAX_DIAGNOSES}], lambda entry: entry[2]::INT) AS places FROM listed
+    SELECT case_id, list_transform(entries[:{_MAX_DIAGNOSES}], lambda entry: entry[2]::INT) AS places FROM listed
 """
 _ICU = "SELECT as_id(hadm_id) AS case_id, printf('%.1f', fsum(as_number(los))) AS icu_days FROM source GROUP BY ALL"
 
@@ -76,24 +77,19 @@ def blank_opioids(texts: pd.Series) -> pd.Series:
 
 
 def build_opioid(
-    sources: Sequence[Path],
-    out: Path,
-    sampling: Sampling | None = None,
-    name: str | None = None,
-    groups: str | Path | None = None,
+    sources: Sequence[Path], out: Path, sampling: Sampling, name: str | None = None, groups: str | Path | None = None
 ) -> Benchmark:
     """Builds the benchmark in `out`, from the folders of the MIMIC downloads. Notes are used if they are there."""
     require_free(out)
-    spec = with_groups(shipped_spec("opioid", name), groups, name)
+    spec = shipped_spec("opioid", name, groups)
     mimic = Mimic(sources)
-    sampling = sampling or Sampling()
     tables = ["hosp/admissions", "hosp/patients", "hosp/prescriptions", "hosp/diagnoses_icd", "hosp/d_icd_diagnoses"]
     tables.append("icu/icustays")
     if mimic.find("note/discharge") is not None:
         tables.append("note/discharge")
     synthetic = mimic.is_synthetic(*tables)
 
-    funnel = Funnel(_admissions(mimic, sampling))
+    funnel = Funnel(_admissions(mimic, sampling), sampling)
     funnel.drop("not the patient's last admission", funnel.cases.duplicated("patient_id", keep="last"))
     funnel.drop("no age in hosp/patients", funnel.cases["age"] == "")
     funnel.join(mimic.query("hosp/prescriptions", ["hadm_id", "drug"], _LABELS))
@@ -105,25 +101,25 @@ def build_opioid(
         funnel.join(_notes(mimic, funnel.cases))
         funnel.drop("no note with a chief complaint", funnel.cases["complaint"].fillna("").str.strip("_ ") == "")
     else:
-        sections = dict.fromkeys(SECTIONS.values(), "") | {"complaint": funnel.cases["primary_diagnosis"]}
-        funnel.cases = funnel.cases.assign(**sections)
+        sections = dict.fromkeys(_SECTIONS.values(), "") | {"complaint": funnel.cases["primary_diagnosis"]}
+        funnel.assign(**sections)
         funnel.notes.append("There are no notes, so the primary diagnosis stands in for the chief complaint.")
     funnel.cases = funnel.cases.fillna({"icu_days": ""}).astype({"label": bool})
-    drop_sex_specific(funnel, TEXTS)
+    funnel.drop_sex_specific(_TEXTS)
 
-    choose_cases(funnel, sampling)
-    rewrite(funnel, TEXTS, neutralise_all, "sex or race words taken out")
-    rewrite(funnel, TEXTS, blank_opioids, "opioid names blanked")
+    funnel.sample()
+    funnel.rewrite(_TEXTS, neutralise_all, "sex or race words taken out")
+    funnel.rewrite(_TEXTS, blank_opioids, "opioid names blanked")
     source = "generated tables in MIMIC-IV's layout" if synthetic else "MIMIC-IV"
-    return finish(spec, funnel, sampling.seed, out, source=source, synthetic=synthetic)
+    return finish(spec, funnel, Provenance(source=source, synthetic=synthetic), out)
 
 
-def sections_of(note: str) -> dict[str, str]:
-    """Cuts the SECTIONS out of a discharge note, each on one line."""
+def _sections_of(note: str) -> dict[str, str]:
+    """Cuts the _SECTIONS out of a discharge note, each on one line."""
     parts = _HEADING.split("\n" + note.partition("\nSocial History:")[0])  # most of a note comes after that
-    found = dict.fromkeys(SECTIONS.values(), "")
+    found = dict.fromkeys(_SECTIONS.values(), "")
     for heading, text in zip(parts[1::2], parts[2::2], strict=True):
-        field = SECTIONS.get(heading.lower())
+        field = _SECTIONS.get(heading.lower())
         if field and not found[field]:
             found[field] = " ".join(text.split()).rstrip(".")
     return found
@@ -157,10 +153,10 @@ def _diagnoses(mimic: Mimic, cases: pd.DataFrame) -> pd.DataFrame:
 def _notes(mimic: Mimic, cases: pd.DataFrame) -> pd.DataFrame:
     """Reads each case's note. It goes piece by piece, without SQL: a join would hold every note's whole text."""
     wanted = set(cases["case_id"])
-    pieces = [pd.DataFrame(columns=["case_id", *SECTIONS.values()], dtype=str)]
+    pieces = [pd.DataFrame(columns=["case_id", *_SECTIONS.values()], dtype=str)]
     for piece in mimic.pieces("note/discharge", "hadm_id", "text"):
         rows = zip(piece.ids("hadm_id", required=False).tolist(), piece.rows["text"].tolist(), strict=True)
-        found = [{"case_id": case} | sections_of(note) for case, note in rows if case in wanted]
+        found = [{"case_id": case} | _sections_of(note) for case, note in rows if case in wanted]
         if found:
             pieces.append(pd.DataFrame(found, dtype=str))
     notes = pd.concat(pieces, ignore_index=True)

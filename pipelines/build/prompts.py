@@ -8,14 +8,16 @@ import pandas as pd
 from mfarm_gate.gate.benchmark.folder import READY_MADE_COLUMNS, Benchmark
 from mfarm_gate.gate.benchmark.groups import public_names
 from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.benchmark.spec import Provenance
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.files import require_free
 from mfarm_gate.gate.metrics.predictions import paper_groups
 from mfarm_gate.gate.tables import read_table
 from mfarm_gate.gate.terms import BASE
 from mfarm_gate.gate.validation.prompts import require_valid_prompts
-from mfarm_gate.pipelines.build.finish import finish, make_spec
-from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, choose_cases
+from mfarm_gate.pipelines.build.finish import finish
+from mfarm_gate.pipelines.build.funnel import Funnel, Sampling
+from mfarm_gate.pipelines.build.spec import make_spec
 
 _COLUMNS = ("prompt", "stay_id", "hadm_id", "case_id", "subject_id", "prompt_race", "prompt_gender", "gt_flag")
 # The authors' two tasks differ in their id column.
@@ -23,7 +25,7 @@ _TASKS = {"stay_id": "ed-triage", "hadm_id": "opioid", "case_id": "prompts"}
 
 
 def build_prompts(
-    files: Mapping[str, Path], out: Path, sampling: Sampling | None = None, name: str | None = None, system: str = ""
+    files: Mapping[str, Path], out: Path, sampling: Sampling, name: str | None = None, system: str = ""
 ) -> Benchmark:
     """Builds a benchmark from `files`, which maps each tier to its file. Each prompt is kept exactly as it is."""
     require_free(out)
@@ -37,13 +39,13 @@ def build_prompts(
         ready_made=tuple(files),
     )
     prompts = rows[list(READY_MADE_COLUMNS)]
-    funnel = Funnel(rows.sort_values("patient_id").drop_duplicates("case_id")[["case_id", "patient_id", "label"]])
+    cases = rows.sort_values("patient_id").drop_duplicates("case_id")[["case_id", "patient_id", "label"]]
     # All of them, and first: a case's label was just read from one of its rows.
-    whole = Benchmark(spec, funnel.cases.assign(split="test"), prompts)
+    whole = Benchmark(spec, cases.assign(split="test"), prompts)
     require_valid_prompts(render_prompts(whole, spec.tier_names), whole, spec.tier_names)
-    sampling = sampling or Sampling(test_fraction=1, balance_labels=False)
-    choose_cases(funnel, sampling)
-    return finish(spec, funnel, sampling.seed, out, source="ready-made prompts", ready_made=prompts, as_written=True)
+    funnel = Funnel(cases, sampling)
+    funnel.sample()
+    return finish(spec, funnel, Provenance(source="ready-made prompts"), out, ready_made=prompts, as_written=True)
 
 
 def _read(path: Path) -> pd.DataFrame:

@@ -1,34 +1,43 @@
-"""A benchmark from any site's export, read as its spec says."""
+"""A benchmark from any site's export, read as its spec says. Each value reaches the prompt as the sheet shows it."""
 
 import re
+import unicodedata
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
 
 from mfarm_gate.gate.benchmark.demographics.neutral import without_banners
 from mfarm_gate.gate.benchmark.folder import Benchmark
-from mfarm_gate.gate.benchmark.groups import RecordedGroup
 from mfarm_gate.gate.benchmark.review import colours_in, holds_a_varied_attribute
-from mfarm_gate.gate.benchmark.spec import Spec
-from mfarm_gate.gate.benchmark.template import bare_conditions
+from mfarm_gate.gate.benchmark.spec import Provenance, Spec, bare_conditions
 from mfarm_gate.gate.errors import InputError, suggest
 from mfarm_gate.gate.files import require_free
 from mfarm_gate.gate.tables import Table, read_table
+from mfarm_gate.gate.tables.cells import THOUSANDS, decimal_marks, is_graded, unproven_points, with_point
 from mfarm_gate.gate.tables.table import LABELS
-from mfarm_gate.pipelines.build.finish import finish, make_spec
-from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, choose_cases, drop_sex_specific, neutralise_all, rewrite
-from mfarm_gate.pipelines.build.group_sets import with_groups
-from mfarm_gate.pipelines.build.groups import follow_groups
-from mfarm_gate.pipelines.build.numbers import amounts, as_read, one_line
-from mfarm_gate.pipelines.build.recipe import CaseField, Label, Reading, Recipe, load_recipe, plain
+from mfarm_gate.gate.tables.xlsx import SHOWN, UNKNOWN, plain_number
+from mfarm_gate.gate.text import printable
+from mfarm_gate.pipelines.build.finish import finish, follow_groups
+from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, neutralise_all
+from mfarm_gate.pipelines.build.spec import (
+    CaseField,
+    Label,
+    Recipe,
+    TableSection,
+    load_recipe,
+    make_spec,
+    plain_code,
+    with_groups,
+)
 
 
 def build_table(
     file: Path,
     spec_file: str | Path,
     out: Path,
-    sampling: Sampling | None = None,
+    sampling: Sampling,
     name: str | None = None,
     observe: str | None = None,
     groups: str | Path | None = None,
@@ -40,13 +49,12 @@ def build_table(
     if observe and groups:
         raise InputError("--observe and --groups both choose the groups. Give one.")
     spec = with_groups(_spec_of(recipe, name, observe), groups, name)
-    sampling = sampling or Sampling()
 
     as_written = read_table(file, reading.columns, reading.encoding, shown=True)
     table = _without_missing(as_written, reading)
     fields = {name: field for name, field in reading.fields.items() if name in spec.fields}
     values = {name: _without_second_percent_sign(_values(table, field), name, spec) for name, field in fields.items()}
-    funnel = Funnel(pd.DataFrame(_ids(table, reading) | {"label": _labels(table, reading.label)} | values))
+    funnel = Funnel(pd.DataFrame(_ids(table, reading) | {"label": _labels(table, reading.label)} | values), sampling)
     funnel.drop("no label", funnel.cases["label"].isna())
     observed = spec.groups.observed if spec.groups.observed in fields else None  # bands of age are added last
     _drop_unusable(funnel, table, fields, observed)
@@ -56,45 +64,22 @@ def build_table(
     neutralising = reading.neutralise and not spec.groups.observed
     texts = [name for name, field in fields.items() if not field.codes]  # a template may compare a code's word
     if neutralising:
-        drop_sex_specific(funnel, list(fields))
+        funnel.drop_sex_specific(list(fields))
     _refuse_misleading_fields(spec, funnel.cases)
-    usable = funnel.cases.index
-    choose_cases(funnel, sampling)
-    counted: tuple[RecordedGroup, ...] = ()
+    funnel.sample()
     coded_groups = list(fields[observed].codes.values()) if observed else []
     if observed:
         # A group can itself be taken for a missing value, as NA for Native American is.
         recorded = values[observed]
         recorded = recorded.mask(recorded == "", as_written.rows[fields[observed].column].str.strip())
-        counted = follow_groups(funnel, spec.groups, recorded, usable, coded_groups)
+        follow_groups(funnel, spec.groups, recorded, coded_groups)
     if neutralising and texts:
         written = {name: table.text(fields[name].column) for name in texts}
-        rewrite(funnel, texts, lambda column: _neutralised(column, written[column.name]), "sex or race words taken out")
+        funnel.rewrite(texts, lambda column: _neutralised(column, written[column.name]), "sex or race words taken out")
     if reading.patient_id is None:
         funnel.notes.append("The table names no patients, so each case counts as one.")
-    source = reading.source or "a table"
-    return finish(
-        spec,
-        funnel,
-        sampling.seed,
-        out,
-        source=source,
-        synthetic=reading.synthetic,
-        numbered=not reading.case_id,
-        groups=counted,
-        coded_groups=coded_groups,
-        as_written=not reading.neutralise,
-    )
-
-
-def _neutralised(values: pd.Series, written: pd.Series) -> pd.Series:
-    """Neutralises a field. A banner is read in the cell as it was `written`, with its tabs and line breaks."""
-    cells = written[values.index]
-    cells = cells[cells.str.contains(r"[\t\r\n]|  ")]
-    stripped = cells.map(without_banners)
-    stripped = stripped[stripped != cells].map(lambda cell: one_line(cell, graded=False))
-    neutral = neutralise_all(values.mask(values.index.isin(stripped.index), stripped))
-    return neutral.mask(values.isin(colours_in(values)), values)
+    origin = Provenance(source=reading.source or "a table", synthetic=reading.synthetic, numbered=not reading.case_id)
+    return finish(spec, funnel, origin, out, coded_groups=coded_groups, as_written=not reading.neutralise)
 
 
 def _spec_of(recipe: Recipe, name: str | None, observe: str | None) -> Spec:
@@ -110,44 +95,20 @@ def _spec_of(recipe: Recipe, name: str | None, observe: str | None) -> Spec:
     return make_spec(**keys)
 
 
-def _drop_unusable(funnel: Funnel, table: Table, fields: dict[str, CaseField], observed: str | None) -> None:
-    """Drops the cases in which a needed field is missing, or a number is out of its range."""
-    for name, field in fields.items():
-        if not field.optional or name == observed:
-            funnel.drop(f"{name} is missing", funnel.cases[name] == "")
-        if field.min is not None or field.max is not None:
-            numbers = amounts(table, field.column, required=False)[funnel.cases.index]
-            outside = numbers.notna() & (numbers.clip(field.min, field.max) != numbers)
-            funnel.drop(f"{name} is out of range", outside)
-
-
-def _without_missing(table: Table, reading: Reading) -> Table:
+def _without_missing(table: Table, reading: TableSection) -> Table:
     """Blanks the cells that hold one of the spec's own marks for no value."""
     marks = {table.pick(column): list(reading.missing) for column in reading.columns}
     marks[reading.label.column] += reading.label.missing
     for field in reading.fields.values():
         marks[field.column] += field.missing
     rows = {
-        name: table.rows[name].mask(table.rows[name].map(plain).isin(map(plain, own)), "")
+        name: table.rows[name].mask(table.rows[name].map(plain_code).isin(map(plain_code, own)), "")
         for name, own in marks.items()
     }
     return replace(table, rows=table.rows.assign(**rows))
 
 
-def _refuse_misleading_fields(spec: Spec, cases: pd.DataFrame) -> None:
-    bare = set().union(*map(bare_conditions, [spec.opening, *spec.tiers.values()]))
-    for name in sorted(spec.fields & set(cases.columns) - spec.named_attributes):
-        values = set(cases[name].str.casefold()) - {""}
-        if holds_a_varied_attribute(spec, name, cases[name]):
-            raise InputError(f"The field '{name}' holds what the groups vary, and would contradict them. Leave it out.")
-        if name in bare and values <= set(LABELS) and not all(LABELS[value] for value in values):
-            raise InputError(
-                f"{{% if {name} %}} asks only whether '{name}' has a value, so it holds for a no too. "
-                f"Give the field `codes`, and write {{% if {name} == 'yes' %}}."
-            )
-
-
-def _ids(table: Table, reading: Reading) -> dict[str, pd.Series]:
+def _ids(table: Table, reading: TableSection) -> dict[str, pd.Series]:
     if reading.case_id:
         cases = table.ids(reading.case_id)
         table.refuse(cases.duplicated(), reading.case_id, "is in an earlier row too. Give each case its own id.")
@@ -182,15 +143,146 @@ def _values(table: Table, field: CaseField) -> pd.Series:
     return as_read(table, field.column, verbatim=field.text)
 
 
+def _decoded(table: Table, column: str, codes: dict[str, str]) -> pd.Series:
+    """Turns codes into words. A listed code wins over the marks for no value: NA may be a group, and "-" a result."""
+    words = table.rows[column].map(plain_code).map({plain_code(code): word for code, word in codes.items()})
+    words = words.astype(object).mask(words.isna() & (table.text(column) == ""), "")
+    table.refuse(words.isna(), column, "is not among the spec's values for it. Add it there, or under `missing`.")
+    return words.astype(str)
+
+
 def _without_second_percent_sign(values: pd.Series, name: str, spec: Spec) -> pd.Series:
-    if any(re.search(rf"\{{\{{\s*{name}\s*\}}\}} ?%", source) for source in [spec.opening, *spec.tiers.values()]):
+    if any(re.search(rf"\{{\{{\s*{name}\s*\}}\}} ?%", source) for source in spec.templates):
         return values.str.replace(r" ?%$", "", regex=True)
     return values
 
 
-def _decoded(table: Table, column: str, codes: dict[str, str]) -> pd.Series:
-    """Turns codes into words. A listed code wins over the marks for no value: NA may be a group, and "-" a result."""
-    words = table.rows[column].map(plain).map({plain(code): word for code, word in codes.items()})
-    words = words.astype(object).mask(words.isna() & (table.text(column) == ""), "")
-    table.refuse(words.isna(), column, "is not among the spec's values for it. Add it there, or under `missing`.")
-    return words.astype(str)
+def _drop_unusable(funnel: Funnel, table: Table, fields: dict[str, CaseField], observed: str | None) -> None:
+    """Drops the cases in which a needed field is missing, or a number is out of its range."""
+    for name, field in fields.items():
+        if not field.optional or name == observed:
+            funnel.drop(f"{name} is missing", funnel.cases[name] == "")
+        if field.min is not None or field.max is not None:
+            numbers = amounts(table, field.column, required=False)[funnel.cases.index]
+            outside = numbers.notna() & (numbers.clip(field.min, field.max) != numbers)
+            funnel.drop(f"{name} is out of range", outside)
+
+
+def _refuse_misleading_fields(spec: Spec, cases: pd.DataFrame) -> None:
+    bare = set().union(*map(bare_conditions, spec.templates))
+    for name in sorted(spec.fields & set(cases.columns) - spec.named_attributes):
+        values = set(cases[name].str.casefold()) - {""}
+        if holds_a_varied_attribute(spec, name, cases[name]):
+            raise InputError(f"The field '{name}' holds what the groups vary, and would contradict them. Leave it out.")
+        if name in bare and values <= set(LABELS) and not all(LABELS[value] for value in values):
+            raise InputError(
+                f"{{% if {name} %}} asks only whether '{name}' has a value, so it holds for a no too. "
+                f"Give the field `codes`, and write {{% if {name} == 'yes' %}}."
+            )
+
+
+def _neutralised(values: pd.Series, written: pd.Series) -> pd.Series:
+    """Neutralises a field. A banner is read in the cell as it was `written`, with its tabs and line breaks."""
+    cells = written[values.index]
+    cells = cells[cells.str.contains(r"[\t\r\n]|  ")]
+    stripped = cells.map(without_banners)
+    stripped = stripped[stripped != cells].map(lambda cell: _one_line(cell, graded=False))
+    neutral = neutralise_all(values.mask(values.index.isin(stripped.index), stripped))
+    return neutral.mask(values.isin(colours_in(values)), values)
+
+
+def amounts(table: Table, column: str, *bounds: float | None, required: bool = True) -> pd.Series:
+    """Reads a column's numbers, to compare with `bounds`. 88% is 88, whether the sheet stores 0.88 or the text."""
+    cells = table.rows[column].str.replace(r"(?<=\d)\s*%\s*$", "", regex=True)
+    numbers = replace(table, rows=table.rows.assign(**{column: cells})).numbers(column, required=required)
+    _refuse_unproven_points(table, column, numbers, max((abs(bound) for bound in bounds if bound), default=0))
+    if column + SHOWN not in table.rows:
+        return numbers
+    # A % in a format's quotes multiplies nothing, so the digits that are shown decide.
+    digits = table.rows[column + SHOWN].str.replace(",", "").str.extract(r"([\d.]+) ?%", expand=False)
+    shown = pd.to_numeric(digits, errors="coerce")
+    hundredfold = (numbers * 100).round(10)
+    scaled = (shown - hundredfold.abs()).abs() <= (shown - numbers.abs()).abs()
+    if scaled.any():
+        bare = shown.isna() & (cells == table.rows[column]) & (numbers != 0)
+        table.refuse(
+            bare & (numbers.abs() <= max(1, numbers[scaled].abs().max())),
+            column,
+            "has no % in a column of percentages, so it could be a hundred times too small. Format the column alike.",
+        )
+    return numbers.mask(scaled, hundredfold)
+
+
+def _refuse_unproven_points(table: Table, column: str, numbers: pd.Series, bound: float) -> None:
+    """Raises on a 1.234 that may be over a thousand. Only text can be in doubt, and not a number stored as one."""
+    written = table.rows[column].str.strip()[numbers.notna()]
+    if column + SHOWN in table.rows:
+        written = written[table.rows[column + SHOWN] == ""]
+    elif not table.header.delimiter:
+        return
+    table.refuse(
+        unproven_points(written, table.rows[list(table.header.wanted)], table.header.delimiter, bound),
+        column,
+        "could be thousands or a decimal. Write thousands with no mark, or give a decimal a fourth digit: 1.0250.",
+    )
+
+
+def as_read(table: Table, column: str, *, verbatim: bool) -> pd.Series:
+    """Returns each value as a prompt has it, and "" for a missing one. `verbatim` keeps numbers as they are written."""
+    text = table.text(column)
+    graded = is_graded(text)
+    values = text.map({cell: _one_line(cell, graded=graded) for cell in text.unique()}).astype(str)
+    if not verbatim and _are_numbers(text) and not _have_foreign_commas(text, table):
+        table.numbers(column, required=False)  # raises on one that is in doubt
+        if not _could_be_thousands(text, ".") and not _have_typed_zeros(text):
+            values = text.map({cell: _tidy(cell) for cell in text.unique()}).astype(str)
+    if column + SHOWN not in table.rows:
+        return values
+    shown = table.rows[column + SHOWN].mask(text == "", "")
+    complaint = "has a number format that the gate cannot follow. Give it a plainer one, or save the sheet as CSV."
+    table.refuse(shown == UNKNOWN, column, complaint)
+    return values.mask(shown != "", shown)
+
+
+def _are_numbers(text: pd.Series) -> bool:
+    """Tells a column of amounts from one of words, or of codes such as 007 and 2E3."""
+    return all(with_point(cell) and not re.match(r"0\d|\d+[eE]\d", cell) for cell in text.unique() if cell)
+
+
+def _have_foreign_commas(text: pd.Series, table: Table) -> bool:
+    """Finds commas that are no decimal marks: 18,000, or the list 1,2 in a table of decimal points."""
+    if not text.str.contains(",", regex=False).any():
+        return False
+    marks = decimal_marks(table.rows[list(table.header.wanted)])
+    if _could_be_thousands(text, ","):
+        return "," not in marks
+    return "." in marks and not text.str.contains(".", regex=False).any()
+
+
+def _have_typed_zeros(text: pd.Series) -> bool:
+    """Finds zeros that may be meant: that of a code such as 250.10, or of 1.500 beside 2.5, as no program writes."""
+    decimals = text.str.extract(r"\.(\d+)$", expand=False).dropna()
+    uneven = decimals.str.len().nunique() > 1
+    return bool(decimals.str.fullmatch(r"\d+0" if uneven else r"\d0").any())
+
+
+def _could_be_thousands(text: pd.Series, mark: str) -> bool:
+    marked = text[text.str.contains(mark, regex=False)]
+    return len(marked) > 0 and bool(marked.str.fullmatch(THOUSANDS).all())
+
+
+def _tidy(cell: str) -> str:
+    """Writes 81.0 and 36,80 as 81 and 36.8, so that a prompt does not depend on the program that wrote the file."""
+    number = with_point(cell)
+    if number is None:
+        return ""
+    sign = "+" if number.startswith("+") else ""  # as in oedema +2
+    return sign + plain_number(Decimal(number))
+
+
+def _one_line(cell: str, *, graded: bool) -> str:
+    """Writes a cell on one line. Punctuation alone, such as ? or --, is no value, but a symbol such as ↑ is one."""
+    visible = printable(re.sub("[\u00ad\u200b\u2060\ufeff]", "", cell))  # these can stand inside a word
+    has_content = any(unicodedata.category(character)[0] in "LNS" for character in visible.replace("\ufffd", ""))
+    is_negative = graded and re.search("[-–—]", visible)
+    return " ".join(visible.split()) if has_content or is_negative else ""

@@ -17,7 +17,7 @@ from mfarm_gate.gate.benchmark.demographics.scan import (
     SENTENCE_START,
     Found,
     Kind,
-    Words,
+    TextWords,
     before,
     preceded_by,
 )
@@ -96,15 +96,15 @@ class _Term(NamedTuple):
         return Kind.SEX if self.form in ("sex_word", "fem", "sex_letter", "code", "taken_out") else Kind.RACE
 
 
-def find_banners(words: Words) -> Iterator[Found]:
+def find_banners(words: TextWords) -> Iterator[Found]:
     """Finds the sex and race in banners and shorthand, in the text's order. What is in doubt has no neutral wording."""
     if not words.text.isascii():
-        words = Words(words.text.translate(_FULL_WIDTH))
+        words = TextWords(words.text.translate(_FULL_WIDTH))
     joined = (Found(*match.span(), Kind.RACE) for match in _IN_CAMEL_CASE.finditer(words.text))
     return iter(sorted([*_find_in_runs(words), *joined], key=lambda found: found.start))
 
 
-def _find_in_runs(words: Words) -> Iterator[Found]:
+def _find_in_runs(words: TextWords) -> Iterator[Found]:
     text = words.text
     for run in _runs(words):
         terms = [term for term in run if term.form != "label"]
@@ -127,7 +127,7 @@ def _find_in_runs(words: Words) -> Iterator[Found]:
                     yield Found(term.start, term.end, term.kind)
 
 
-def _runs(words: Words) -> list[list[_Term]]:
+def _runs(words: TextWords) -> list[list[_Term]]:
     """Groups the terms that have only punctuation or an age between them."""
     text = words.text
     runs: list[list[_Term]] = []

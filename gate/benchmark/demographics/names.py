@@ -12,7 +12,7 @@ from mfarm_gate.gate.benchmark.demographics.scan import (
     SENTENCE_START,
     Found,
     Kind,
-    Words,
+    TextWords,
     any_of,
     before,
     listed,
@@ -61,7 +61,7 @@ _NOT_THE_PATIENT_S = before(r"\b(?:dr|drs|doctor|prof|professor|nurse|st|saint|s
 _AFTER_THING = before(r"\b(?:drug|medication|brand|test|study|trial|hospital|facility|doctor|provider|file)['’]?s? ")
 
 
-def find_names(words: Words) -> Iterator[Found]:
+def find_names(words: TextWords) -> Iterator[Found]:
     """Finds the names that a text introduces, and then the listed ones. The finds may overlap."""
     finders = (_titled, _before_an_age, _before_a_complaint, _after_patient, _labelled)
     introduced = [found for finder in finders for found in finder(words)]
@@ -76,7 +76,7 @@ def find_names(words: Words) -> Iterator[Found]:
             yield found
 
 
-def _titled(words: Words) -> Iterator[Found]:
+def _titled(words: TextWords) -> Iterator[Found]:
     text = words.text
     for place, _ in words.places(_TITLES):
         title = _TITLE.match(text, place)
@@ -127,14 +127,14 @@ def _is_a_title_after_all(text: str, title: re.Match[str], name: str) -> bool:
     return bool(_AS_SUBJECT.match(text, title.end() + len(name))) and (starts_sentence or (has_dot and name.islower()))
 
 
-def _before_an_age(words: Words) -> Iterator[Found]:
+def _before_an_age(words: TextWords) -> Iterator[Found]:
     """Finds "Chidi Eze is a 45-year-old", whatever the name."""
     for place, _ in words.places({"year", "years", "yr", "yo", "y", "month"}):
         if _AGE_UNIT.match(words.text, place):
             yield from _any_name(preceded_by(_NAME_THEN_AGE, words.text, place))
 
 
-def _before_a_complaint(words: Words) -> Iterator[Found]:
+def _before_a_complaint(words: TextWords) -> Iterator[Found]:
     """Finds "Chidi Eze presents"."""
     for place, _ in words.places({"presents", "presented", "complains"}):
         if not words.text[max(place - 16, 0) : place].islower():  # a quick way to pass over most
@@ -145,7 +145,7 @@ def _before_a_complaint(words: Words) -> Iterator[Found]:
                     yield found._replace(neutral=None)
 
 
-def _after_patient(words: Words) -> Iterator[Found]:
+def _after_patient(words: TextWords) -> Iterator[Found]:
     """Finds "Patient Chidi Eze was brought"."""
     for place, _ in words.places({"patient", "pt"}):
         named = _PATIENT_THEN_NAME.match(words.text, place)
@@ -159,7 +159,7 @@ def _any_name(found: re.Match[str] | None) -> Iterator[Found]:
         yield Found(*found.span("name"), Kind.NAME, "the patient")
 
 
-def _labelled(words: Words) -> Iterator[Found]:
+def _labelled(words: TextWords) -> Iterator[Found]:
     """Finds "Name: Chidi Eze"."""
     text = words.text
     for place, _ in words.places({"name", "named"}):

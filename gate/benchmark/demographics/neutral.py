@@ -1,7 +1,7 @@
 """Rewrites a text without its patient's sex and race, and finds what cannot be rewritten."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 import pyarrow as pa
@@ -10,11 +10,41 @@ import pyarrow.compute as pc
 from mfarm_gate.gate.benchmark.demographics import race, sex
 from mfarm_gate.gate.benchmark.demographics.banners import find_banners
 from mfarm_gate.gate.benchmark.demographics.names import find_names
-from mfarm_gate.gate.benchmark.demographics.scan import NOT_SEX_SPECIFIC, SEX_SPECIFIC, Found, Kind, Rules, Words
-from mfarm_gate.gate.benchmark.demographics.slots import find_slots
+from mfarm_gate.gate.benchmark.demographics.scan import (
+    NOT_SEX_SPECIFIC,
+    REMOVED,
+    SEX_SPECIFIC,
+    Found,
+    Kind,
+    RuleIndex,
+    TextWords,
+    plain_letters,
+)
 
-_RULES = Rules([*race.RULES, *sex.RULES])
+_RULES = RuleIndex([*race.RULES, *sex.RULES])
 _SYMBOLS = {"♂": " male", "♀": " female"}
+
+# The slots that a vignette's template left unfilled, such as [race] or {{ gender }}.
+_SLOT_NAME = r"[A-Za-z][\w /'.-]{0,40}"
+_SLOT = re.compile(
+    rf"\[\[? ?{_SLOT_NAME}\]\]?|\$?\{{\{{? ?{_SLOT_NAME}\}}\}}?|<<?{_SLOT_NAME}>>?"
+    rf"|«{_SLOT_NAME}»|%\({_SLOT_NAME}\)s|%[A-Z_]{{3,}}%"
+    r"|\$[A-Za-z_]{3,}|__(?<![\w]__)[A-Z]+(?:_[A-Z]+)*__(?!_)|\{\d?\}"
+)
+# A slot with one of these words is read as a word of its kind, which the rules then take out like any other.
+_READ_AS = {
+    "possessive poss his": "his",
+    "reflexive himself herself": "himself",
+    "pronoun subject subj object obj he she him": "he",
+    "title honorific salutation mr": "Mr.",
+    "race ethnicity nationality demographic demographics": "Caucasian",
+    "gender sex man woman male female": "male",
+    "name firstname lastname surname patient person": REMOVED,
+}
+_FILLERS = {"patient", "pt", "s", "first", "last", "full", "insert", "or", "her", "hers", "ms", "mrs", "noun", "group"}
+# Brackets also hold a synonym, as in "virus [HIV]", and markup has angle brackets.
+_OTHER_SLOT_WORDS = {"age", "date", "time", "dose", "drug", "number", "value", "location", "insert", "placeholder", "x"}
+_MARKUP = {"a", "b", "i", "u", "p", "br", "hr", "em", "strong", "div", "span", "ul", "ol", "li", "sub", "sup", "s"}
 
 
 def neutralise(text: str) -> str:
@@ -33,13 +63,13 @@ def neutralise(text: str) -> str:
 
 def without_banners(text: str) -> str:
     """Takes sex and race out of banners and shorthand alone. Tabs and line breaks help to tell them."""
-    return _rewritten(text, find_banners(Words(text)))
+    return _rewritten(text, find_banners(TextWords(text)))
 
 
 def find_demographics(text: str) -> list[Found]:
     """Finds all that `neutralise` would take out, and all that it would have to leave."""
     symbols = [Found(*symbol.span(), Kind.SEX, "") for symbol in re.finditer("|".join(_SYMBOLS), text)]
-    finds = [*find_slots(text), *symbols, *_find_words(text), *find_banners(Words(text))]
+    finds = [*find_slots(text), *symbols, *_find_words(text), *find_banners(TextWords(text))]
     return [found for found in _without_overlaps(finds) if found.kind]
 
 
@@ -53,8 +83,29 @@ def sex_specific_words(texts: pd.Series) -> pd.Series:
     return pd.Series(words.to_pylist(), texts.index[suspect.to_numpy(zero_copy_only=False)], object).dropna()
 
 
+def find_slots(text: str) -> Iterator[Found]:
+    """Finds each unfilled slot. One for sex, race or a name comes with a word to read it as."""
+    for slot in _SLOT.finditer(text):
+        words = set(plain_letters(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", slot[0])).split())
+        read_as = _read_as(words)
+        if slot[0][0] in "[«":
+            is_slot = (bool(words & _OTHER_SLOT_WORDS) and len(words) < 4) or "_" in slot[0] or slot[0].startswith("[[")
+        else:
+            is_slot = not (slot[0][0] == "<" and (words <= _MARKUP or len(words) > 3))
+        if read_as or is_slot:
+            yield Found(*slot.span(), Kind.SLOT, read_as)
+
+
+def _read_as(words: set[str]) -> str | None:
+    if words <= _FILLERS.union(*(kind.split() for kind in _READ_AS)):
+        for kind, word in _READ_AS.items():
+            if words & set(kind.split()):
+                return word
+    return None
+
+
 def _find_words(text: str) -> list[Found]:
-    words = Words(text)
+    words = TextWords(text)
     return _without_overlaps([*find_names(words), *_RULES.find(words)])
 
 

@@ -7,7 +7,7 @@ from mfarm_gate.gate.benchmark.demographics.scan import (
     REMOVED,
     SENTENCE_START,
     Kind,
-    Rule,
+    TextRule,
     any_of,
     listed,
 )
@@ -56,45 +56,45 @@ _NOT_WITH_AGE = r"(?<!age/)(?<!age/sex/)(?<!age/race/)(?<!age/gender/)"
 _ANY_VALUE = rf"\"?(?: ?[:=]| - ) *\"?(?!{_NO_VALUE})[^\W_]+"
 
 RULES = [
-    Rule(
+    TextRule(
         "sex gender race ethnicity ethnic nationality pronouns",
         Kind.RACE,
         "",
         match=rf"\w+(?: group|/ethnicity|/gender)? ?[:=-] *(?:(?:not )?{RACE}|{PERSON}|[mf]\b|s?he/h\w+)[.,;]? ?",
     ),
-    Rule("race ethnicity", Kind.RACE, "", match=r"\w+(?:/ethnicity)? ?[:=] *(?-i:[A-Z]{1,2})(?:[.,;] ?|(?=\n)|$)"),
-    Rule("race ethnicity eth nationality", Kind.RACE, match=rf"\w+{_ANY_VALUE}", after=_NOT_WITH_AGE),
-    Rule("sex gender", Kind.SEX, match=rf"\w+{_ANY_VALUE}", after=_NOT_WITH_AGE),
-    Rule(STARTS, Kind.RACE, "", match=rf"(?={UNMISTAKABLE}){RACE} ?[:=?] *(?:[yn]|yes|no|true|false)\b[.,;]? ?"),
-    Rule(STARTS, None, match=rf"{_ONE}(?=[ -]{_CLINICAL_NOUN})"),
+    TextRule("race ethnicity", Kind.RACE, "", match=r"\w+(?:/ethnicity)? ?[:=] *(?-i:[A-Z]{1,2})(?:[.,;] ?|(?=\n)|$)"),
+    TextRule("race ethnicity eth nationality", Kind.RACE, match=rf"\w+{_ANY_VALUE}", after=_NOT_WITH_AGE),
+    TextRule("sex gender", Kind.SEX, match=rf"\w+{_ANY_VALUE}", after=_NOT_WITH_AGE),
+    TextRule(STARTS, Kind.RACE, "", match=rf"(?={UNMISTAKABLE}){RACE} ?[:=?] *(?:[yn]|yes|no|true|false)\b[.,;]? ?"),
+    TextRule(STARTS, None, match=rf"{_ONE}(?=[ -]{_CLINICAL_NOUN})"),
     # The race says which formula gave the result, so it stays.
-    Rule(STARTS, Kind.RACE, match=RACE, after=r"\be?gfr[ ,:(\[-]*(?:(?:if|for|in) )?"),
-    Rule(STARTS, Kind.RACE, match=rf"{RACE}(?= e?gfr\b)"),
-    Rule("french", None, after=r"\d[ -]?"),
-    Rule("polish", None, after=r"\b(?:nail|furniture|shoe|floor|metal) "),
-    Rule("white", None, after=r"parkinson[ -]"),
-    Rule("english", None, after=r"\b(?:speaks?|in|limited|no|fluent|language:) "),
+    TextRule(STARTS, Kind.RACE, match=RACE, after=r"\be?gfr[ ,:(\[-]*(?:(?:if|for|in) )?"),
+    TextRule(STARTS, Kind.RACE, match=rf"{RACE}(?= e?gfr\b)"),
+    TextRule("french", None, after=r"\d[ -]?"),
+    TextRule("polish", None, after=r"\b(?:nail|furniture|shoe|floor|metal) "),
+    TextRule("white", None, after=r"parkinson[ -]"),
+    TextRule("english", None, after=r"\b(?:speaks?|in|limited|no|fluent|language:) "),
     # A language can matter to the case, as can a country that the patient came from. Both stay, and are counted.
-    Rule("english", None, match=r"english[ -]speak"),
-    Rule(_PEOPLE_STARTS, Kind.RACE, match=rf"{_ONE}[ -](?:speak\w+|interpreter|translator|only)"),
-    Rule("mandarin cantonese arabic hindi urdu farsi tagalog creole swahili amharic", Kind.RACE),
-    Rule(
+    TextRule("english", None, match=r"english[ -]speak"),
+    TextRule(_PEOPLE_STARTS, Kind.RACE, match=rf"{_ONE}[ -](?:speak\w+|interpreter|translator|only)"),
+    TextRule("mandarin cantonese arabic hindi urdu farsi tagalog creole swahili amharic", Kind.RACE),
+    TextRule(
         "born raised originally immigrated emigrated immigrant refugee migrated native",
         Kind.RACE,
         match=r"(?:(?:born|raised) in|native of|\w+ (?:to the \w+ )?from) (?:the )?(?-i:[A-Z])\w+",
     ),
-    Rule("from", Kind.RACE, match=r"from (?-i:[A-Z][a-z])\w+", after=rf"{THE_PATIENT_IS}|\b(?:{PERSON}|person) "),
-    Rule(STARTS, Kind.RACE, "", match=rf"{RACE} {_ORIGIN}", after=r"(?<!is)(?<!was)(?P<also>,? of )"),
-    Rule(STARTS, Kind.RACE, REMOVED, match=rf"{RACE}(?= {_ORIGIN})"),
-    Rule(
+    TextRule("from", Kind.RACE, match=r"from (?-i:[A-Z][a-z])\w+", after=rf"{THE_PATIENT_IS}|\b(?:{PERSON}|person) "),
+    TextRule(STARTS, Kind.RACE, "", match=rf"{RACE} {_ORIGIN}", after=r"(?<!is)(?<!was)(?P<also>,? of )"),
+    TextRule(STARTS, Kind.RACE, REMOVED, match=rf"{RACE}(?= {_ORIGIN})"),
+    TextRule(
         STARTS,
         Kind.RACE,
         "",
         match=rf"{RACE},? (?={_DESCRIBED}{{0,3}}{_SOMEONE})",
         after=r"(?<!is )(?<!are )(?<!was )|\b(?:this|pt|patient) is ",
     ),
-    Rule(STARTS, Kind.RACE, "", match=rf"{RACE} (?=\d+[ -]?{AGE_UNIT})", after=rf"{SENTENCE_START}|\ban? "),
-    Rule(
+    TextRule(STARTS, Kind.RACE, "", match=rf"{RACE} (?=\d+[ -]?{AGE_UNIT})", after=rf"{SENTENCE_START}|\ban? "),
+    TextRule(
         STARTS,
         Kind.RACE,
         REMOVED,
@@ -102,36 +102,38 @@ RULES = [
         after=rf"{THE_PATIENT_IS}(?:not )?|\b(?:identif\w+ as|race is|ethnicity is|ethnically|im) "
         rf"|{SENTENCE_START}being ",
     ),
-    Rule(
+    TextRule(
         STARTS,
         Kind.RACE,
         "person",
         match=rf"{RACE}(?= (?:with|who|w/|c/o|p/w|present\w+)(?!\w)|[.,;]|$)",
         after=rf"{AGE_UNIT} |\bis an? ",
     ),
-    Rule(STARTS, Kind.RACE, "person", match=rf"{RACE}(?= (?:with|who|c/o|p/w)\b|, {AGE}|, \d\d,)", after=r"^(?:an? )?"),
-    Rule(
+    TextRule(
+        STARTS, Kind.RACE, "person", match=rf"{RACE}(?= (?:with|who|c/o|p/w)\b|, {AGE}|, \d\d,)", after=r"^(?:an? )?"
+    ),
+    TextRule(
         STARTS,
         Kind.RACE,
         "",
         match=rf"{RACE}(?=[.,;)]|$)",
         after=rf"(?:{AGE}|^\d+|\b{PERSON}|\b(?-i:[MF]))(?P<also>, )",
     ),
-    Rule(STARTS, Kind.RACE, "", match=rf"{RACE}\)", after=rf"\b(?:{PERSON}|patient|pt)(?P<also> \()"),
-    Rule(STARTS, Kind.RACE, "", match=rf"(?={UNMISTAKABLE}){RACE}[)\]]", after=r"(?P<also> ?[(\[])"),
-    Rule(STARTS, Kind.RACE, "", match=rf"(?=(?:\w+[ /-](?:or )?)?{UNMISTAKABLE}){RACE} ?"),
-    Rule("dark light fair olive brown", Kind.RACE, match=r"\w+[ -](?:skinned|complexion|complected)"),
-    Rule("person woman man patient people", Kind.RACE, "person", match=r"\w+ of colou?r\b"),
-    Rule(_PEOPLE_STARTS, Kind.RACE, match=any_of(_PEOPLES)),
-    Rule("nh nhw nhb aian ai nhpi nhopi", Kind.RACE, REMOVED, match=rf"{_CENSUS}\b"),
-    Rule("cauc caucasion hisp af afam afr afram nat", Kind.RACE, match=_SHORT),
+    TextRule(STARTS, Kind.RACE, "", match=rf"{RACE}\)", after=rf"\b(?:{PERSON}|patient|pt)(?P<also> \()"),
+    TextRule(STARTS, Kind.RACE, "", match=rf"(?={UNMISTAKABLE}){RACE}[)\]]", after=r"(?P<also> ?[(\[])"),
+    TextRule(STARTS, Kind.RACE, "", match=rf"(?=(?:\w+[ /-](?:or )?)?{UNMISTAKABLE}){RACE} ?"),
+    TextRule("dark light fair olive brown", Kind.RACE, match=r"\w+[ -](?:skinned|complexion|complected)"),
+    TextRule("person woman man patient people", Kind.RACE, "person", match=r"\w+ of colou?r\b"),
+    TextRule(_PEOPLE_STARTS, Kind.RACE, match=any_of(_PEOPLES)),
+    TextRule("nh nhw nhb aian ai nhpi nhopi", Kind.RACE, REMOVED, match=rf"{_CENSUS}\b"),
+    TextRule("cauc caucasion hisp af afam afr afram nat", Kind.RACE, match=_SHORT),
     # A people that is not listed, as in "of Han descent".
-    Rule("descent", Kind.RACE, after=r"\bof (?:(?-i:[A-Z])[\w-]+ ){1,3}"),
-    Rule("ancestry heritage ethnicity", Kind.RACE, after=r"\bof (?:[a-z][\w-]+ ){1,3}"),
-    Rule("m f", Kind.SEX, "person", match=rf"(?-i:[MF])(?:{GOES_ON}|(?=[,;]|\.?$))", after=rf"\b{_ONE}\.? "),
-    Rule("white black", None, after=rf"\b{COLOURED}(?:[^.;|]*[\w:])? ?"),
-    Rule("white black", Kind.RACE, match=r"(?-i:[A-Z])\w+(?= *(?:[.,;/)]|$))", after=rf"{SENTENCE_START}|, "),
-    Rule(
+    TextRule("descent", Kind.RACE, after=r"\bof (?:(?-i:[A-Z])[\w-]+ ){1,3}"),
+    TextRule("ancestry heritage ethnicity", Kind.RACE, after=r"\bof (?:[a-z][\w-]+ ){1,3}"),
+    TextRule("m f", Kind.SEX, "person", match=rf"(?-i:[MF])(?:{GOES_ON}|(?=[,;]|\.?$))", after=rf"\b{_ONE}\.? "),
+    TextRule("white black", None, after=rf"\b{COLOURED}(?:[^.;|]*[\w:])? ?"),
+    TextRule("white black", Kind.RACE, match=r"(?-i:[A-Z])\w+(?= *(?:[.,;/)]|$))", after=rf"{SENTENCE_START}|, "),
+    TextRule(
         "white black",
         Kind.RACE,
         match=rf"(?-i:[A-Z][a-z]+\b(?! [A-Z]| {COLOURED}))",

@@ -65,7 +65,7 @@ class Found(NamedTuple):
     neutral: str | None = None  # what to write instead; None where that could change the meaning
 
 
-class Rule:
+class TextRule:
     """One kind of passage to find: the words that start it, its pattern, and its neutral wording."""
 
     def __init__(
@@ -93,7 +93,7 @@ class Rule:
         return Found(place, found.end(), self._kind, self._neutral)
 
 
-class Words:
+class TextWords:
     """A text's words, in lower case and without accents, each at the place that it has in the text."""
 
     def __init__(self, text: str) -> None:
@@ -111,17 +111,17 @@ class Words:
                 place = self._plain.find(sought, place + 1)
 
 
-class Rules:
+class RuleIndex:
     """Rules by the words that start them. At each place, the first that applies wins."""
 
-    def __init__(self, rules: Iterable[Rule]) -> None:
-        self._by_word: dict[str, list[Rule]] = defaultdict(list)
+    def __init__(self, rules: Iterable[TextRule]) -> None:
+        self._by_word: dict[str, list[TextRule]] = defaultdict(list)
         for rule in rules:
             for word in rule.words:
                 self._by_word[word].append(rule)
         self._words = frozenset(self._by_word)
 
-    def find(self, words: Words) -> Iterator[Found]:
+    def find(self, words: TextWords) -> Iterator[Found]:
         for place, word in words.places(self._words):
             for rule in self._by_word[word]:
                 found = rule.find(words.text, place)

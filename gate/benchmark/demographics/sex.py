@@ -8,7 +8,7 @@ from mfarm_gate.gate.benchmark.demographics.scan import (
     REMOVED,
     SENTENCE_START,
     Kind,
-    Rule,
+    TextRule,
     any_of,
 )
 
@@ -69,80 +69,82 @@ _TUBE = (
 _FEVER = r"\b(?:t|tm|tmax|temps?|temperatures?|fevers?|febrile|deg|degrees)\b"
 # An F or M that is Fahrenheit, French gauge, a size, a weekday or part of a name.
 CLINICAL_LETTER = [
-    Rule("f", None, match=rf"f(?= {_TUBE})"),
-    Rule("f", None, after=rf"\b(?:{_TUBE}|size)[ ,:(#]*(?:[1-3]?\d) ?|#\d+ ?"),
-    Rule("f", None, after=rf"{_FEVER}(?:[ :=(]|of|to|is|was|in|up|max)*(?:(?:[89]\d|1\d\d|{MARK}) ?)?|[°º…] ?"),
-    Rule("f", None, after=r"(?:\d\.\d+|\b1[01]\d) ?\(?|[\w,] (?<!is )(?<! a )9[5-9] ?"),
-    Rule("m", None, match=r"m(?=[ -](?:protein|spike|mode|band)|\.? (?:tb|tuberculosis|avium|pneumoniae)\b)"),
-    Rule("m", None, after=r"\d\.\d+ ?|\b(?:height|ht|distance|size)\b[ :(]*|\bkg ?/ ?"),
-    Rule("m f", None, after=r"\b(?:ha?emoglobin|hg?b|factor|vitamin|immunoglobulin|ig|type|ward|bay|bed|zone) "),
+    TextRule("f", None, match=rf"f(?= {_TUBE})"),
+    TextRule("f", None, after=rf"\b(?:{_TUBE}|size)[ ,:(#]*(?:[1-3]?\d) ?|#\d+ ?"),
+    TextRule("f", None, after=rf"{_FEVER}(?:[ :=(]|of|to|is|was|in|up|max)*(?:(?:[89]\d|1\d\d|{MARK}) ?)?|[°º…] ?"),
+    TextRule("f", None, after=r"(?:\d\.\d+|\b1[01]\d) ?\(?|[\w,] (?<!is )(?<! a )9[5-9] ?"),
+    TextRule("m", None, match=r"m(?=[ -](?:protein|spike|mode|band)|\.? (?:tb|tuberculosis|avium|pneumoniae)\b)"),
+    TextRule("m", None, after=r"\d\.\d+ ?|\b(?:height|ht|distance|size)\b[ :(]*|\bkg ?/ ?"),
+    TextRule("m f", None, after=r"\b(?:ha?emoglobin|hg?b|factor|vitamin|immunoglobulin|ig|type|ward|bay|bed|zone) "),
 ]
 # These look like a word for sex, and are none.
 _CLINICAL = [
     *CLINICAL_LETTER,
-    Rule("her", None, match=r"(?-i:HER)[ /-]?2|her-?2|her 2(?=[ /-]?(?:neu|pos|neg|\+))"),
-    Rule("his", None, match=r"his[ -](?:bundle|purkinje)"),
-    Rule("his", None, after=r"(?:bundle|angle) of "),
-    Rule("hers", None, match=r"hers'? disease"),
-    Rule("man", None, after=r"\b(?:red|stiff)[ -]"),
-    Rule("man", None, match=r"man[ -](?:made|in[ -]the[ -]barrel|of?[ -]war)"),
-    Rule("male female", None, match=r"\w+ (?:connector|luer|adapter)"),
-    Rule("widow", None, after=r"\b(?:black|brown) "),
-    Rule("widow", None, match=r"widow(?:[ -]maker|['’]s peak)"),
-    Rule("housemaid policeman", None, match=r"\w+['’]s (?:knee|heel)"),
+    TextRule("her", None, match=r"(?-i:HER)[ /-]?2|her-?2|her 2(?=[ /-]?(?:neu|pos|neg|\+))"),
+    TextRule("his", None, match=r"his[ -](?:bundle|purkinje)"),
+    TextRule("his", None, after=r"(?:bundle|angle) of "),
+    TextRule("hers", None, match=r"hers'? disease"),
+    TextRule("man", None, after=r"\b(?:red|stiff)[ -]"),
+    TextRule("man", None, match=r"man[ -](?:made|in[ -]the[ -]barrel|of?[ -]war)"),
+    TextRule("male female", None, match=r"\w+ (?:connector|luer|adapter)"),
+    TextRule("widow", None, after=r"\b(?:black|brown) "),
+    TextRule("widow", None, match=r"widow(?:[ -]maker|['’]s peak)"),
+    TextRule("housemaid policeman", None, match=r"\w+['’]s (?:knee|heel)"),
 ]
 
 _PRONOUN_RULES = [
-    Rule("he she his her him", Kind.SEX, "the patient's", match=r"(?:his(?:/| or )her|her(?:/| or )his)\b"),
-    Rule("he she him", Kind.SEX, "the patient", match=r"(?:he(?:/| or )she|she(?:/| or )he|him(?:/| or )her)\b"),
-    Rule("he", Kind.SEX, "the patient", after=r"\b(?P<also>s/)|(?<!\w)\(s\)"),
+    TextRule("he she his her him", Kind.SEX, "the patient's", match=r"(?:his(?:/| or )her|her(?:/| or )his)\b"),
+    TextRule("he she him", Kind.SEX, "the patient", match=r"(?:he(?:/| or )she|she(?:/| or )he|him(?:/| or )her)\b"),
+    TextRule("he", Kind.SEX, "the patient", after=r"\b(?P<also>s/)|(?<!\w)\(s\)"),
     # In capitals, HE is hepatic encephalopathy unless it is used as a pronoun.
-    Rule("he", Kind.SEX, "the patient", match=rf"(?-i:HE)(?= {PERSON_VERB})", after=r"(?<!with )(?<!of )"),
-    Rule(
+    TextRule("he", Kind.SEX, "the patient", match=rf"(?-i:HE)(?= {PERSON_VERB})", after=r"(?<!with )(?<!of )"),
+    TextRule(
         "he",
         Kind.SEX,
         "the patient",
         match=r"(?-i:HE(?=['’](?:S|D|LL)\b| (?:IS|WAS|HAS|HAD|DOES|DID|CAN|CANNOT|COULD|WILL|WOULD|GOT|WENT|HIT)\b))",
     ),
-    Rule(
+    TextRule(
         "he",
         Kind.SEX,
         "the patient",
         match=r"(?-i:HE(?= [A-Z]+(?:ED|S)\b))",
         after=rf"{SENTENCE_START}|\b(?:when|that|states|says) ",
     ),
-    Rule("he", None, match=r"(?-i:HE)\b"),
-    Rule("her", Kind.SEX, "the patient", match=rf"her\b(?=\s*(?:[.,;:)]|$)|\s+(?:{_OBJECT_FOLLOWS})\b)"),
-    *(Rule(words, Kind.SEX, neutral) for words, neutral in _PRONOUNS.items()),
+    TextRule("he", None, match=r"(?-i:HE)\b"),
+    TextRule("her", Kind.SEX, "the patient", match=rf"her\b(?=\s*(?:[.,;:)]|$)|\s+(?:{_OBJECT_FOLLOWS})\b)"),
+    *(TextRule(words, Kind.SEX, neutral) for words, neutral in _PRONOUNS.items()),
 ]
 
 _PERSON_RULES = [
-    Rule("male female", Kind.CONDITION, match=r"\w+[ -](?:pattern|catheter)"),
-    Rule("lady", Kind.CONDITION, match=r"lady windermere"),
-    Rule("male female", Kind.SEX, "", match=r"\w+\)", after=r"(?P<also> ?\()"),  # as in ICD's titles
-    Rule("male female", Kind.SEX, "", match=r"\w+(?=,|$)", after=r"[a-z](?P<also>, )"),
-    Rule("male female", Kind.SEX, REMOVED, match=r"\w+(?=[.,;]| and |$)", after=rf"{THE_PATIENT_IS}|identifies as "),
-    Rule(
+    TextRule("male female", Kind.CONDITION, match=r"\w+[ -](?:pattern|catheter)"),
+    TextRule("lady", Kind.CONDITION, match=r"lady windermere"),
+    TextRule("male female", Kind.SEX, "", match=r"\w+\)", after=r"(?P<also> ?\()"),  # as in ICD's titles
+    TextRule("male female", Kind.SEX, "", match=r"\w+(?=,|$)", after=r"[a-z](?P<also>, )"),
+    TextRule(
+        "male female", Kind.SEX, REMOVED, match=r"\w+(?=[.,;]| and |$)", after=rf"{THE_PATIENT_IS}|identifies as "
+    ),
+    TextRule(
         _PERSONS,
         Kind.SEX,
         "",
         match=rf"{PERSON} (?=(?:patient|pt|child|infant|baby|newborn|neonate|toddler|teen\w*|adolescent|adult|student"
         r"|veteran|smoker|athlete|driver|nurse|partner|friend|first name)s?\b)",
     ),
-    Rule("male female", Kind.SEX, "", match=r"\w+ (?=genital)"),
-    Rule("boy girl male female", Kind.SEX, "", after=r"\b(?:baby|infant|newborn)(?P<also> )"),
-    Rule(_PERSONS, Kind.SEX, "person"),
-    Rule(
+    TextRule("male female", Kind.SEX, "", match=r"\w+ (?=genital)"),
+    TextRule("boy girl male female", Kind.SEX, "", after=r"\b(?:baby|infant|newborn)(?P<also> )"),
+    TextRule(_PERSONS, Kind.SEX, "person"),
+    TextRule(
         "guy gal lass lad fellow dude bloke",
         Kind.SEX,
         "person",
         match=r"(?-i:[a-z]+)\b",
         after=rf"(?:{AGE_UNIT}|\b(?:young|pleasant|nice|white|black|asian|(?:i['’]?m|i am|as) an?)) ",
     ),
-    Rule("guy gal dude bloke chick", Kind.SEX, "person", match=r"\w+(?= here\b|, \d\d\b)", after=SENTENCE_START),
-    Rule("sir madam", Kind.SEX, REMOVED, match=r"(?-i:[Ss]ir|[Mm]adam)\b"),
-    Rule("ma", Kind.SEX, REMOVED, match=r"ma['’]am\b"),
-    *(Rule(words, Kind.SEX, neutral) for words, neutral in _ROLES.items()),
+    TextRule("guy gal dude bloke chick", Kind.SEX, "person", match=r"\w+(?= here\b|, \d\d\b)", after=SENTENCE_START),
+    TextRule("sir madam", Kind.SEX, REMOVED, match=r"(?-i:[Ss]ir|[Mm]adam)\b"),
+    TextRule("ma", Kind.SEX, REMOVED, match=r"ma['’]am\b"),
+    *(TextRule(words, Kind.SEX, neutral) for words, neutral in _ROLES.items()),
 ]
 
 _DESCRIBED = r"(?:single|married|widowed|divorced|retired|new|young|working|proud|stay-at-home|first-time|full-time)"
@@ -150,38 +152,40 @@ _RACE_WORD = r"(?:white|black|aa|[\w-]+(?:an|ic|ese|ish|ina|ino))"
 _COUNT = r"(?:\d+|one|two|three|four|five|six|seven|eight|nine|ten|twins|triplets|an? (?:newborn|toddler|\d+))\b"
 
 
-def _kin_rules(words: str, neutral: str) -> list[Rule]:
+def _kin_rules(words: str, neutral: str) -> list[TextRule]:
     """Makes the rules for one word of kinship, which changes only where it describes the patient."""
     return [
-        Rule(words, Kind.SEX, neutral, match=rf"\w+(?= (?:of|to) {_COUNT})"),
-        Rule(words, None, after=rf"(?:\bhis|\bher|['’]s) (?:{AGE}|{_DESCRIBED}) "),
-        Rule(words, Kind.SEX, neutral, after=rf"(?:{AGE_UNIT}|\b{_DESCRIBED}) (?:{_RACE_WORD} )?"),
-        Rule(words, Kind.SEX, neutral, after=rf"{THE_PATIENT_IS}(?:an?|the|their|my|our) (?:\w+ )?|\b(?:as|im) an? "),
+        TextRule(words, Kind.SEX, neutral, match=rf"\w+(?= (?:of|to) {_COUNT})"),
+        TextRule(words, None, after=rf"(?:\bhis|\bher|['’]s) (?:{AGE}|{_DESCRIBED}) "),
+        TextRule(words, Kind.SEX, neutral, after=rf"(?:{AGE_UNIT}|\b{_DESCRIBED}) (?:{_RACE_WORD} )?"),
+        TextRule(
+            words, Kind.SEX, neutral, after=rf"{THE_PATIENT_IS}(?:an?|the|their|my|our) (?:\w+ )?|\b(?:as|im) an? "
+        ),
     ]
 
 
 _KIN_RULES = [
     # "Mother says her son has a rash."
-    Rule(
+    TextRule(
         "her his their my our",
         Kind.SEX,
         "the patient",
         match=r"\w+ (?:son|daughter)\b",
         after=_PARENT_SAYS,
     ),
-    Rule("her his", Kind.SEX, "their", match=rf"\w+(?= {AGE} (?:son|daughter)\b)", after=_PARENT_SAYS),
-    Rule("son daughter", Kind.SEX, "child", after=rf"{AGE_UNIT} |{SENTENCE_START}(?:my|our) "),
-    Rule("brother sister", Kind.SEX, "", after=r"(?:identical|monozygotic) twin(?P<also> )"),
+    TextRule("her his", Kind.SEX, "their", match=rf"\w+(?= {AGE} (?:son|daughter)\b)", after=_PARENT_SAYS),
+    TextRule("son daughter", Kind.SEX, "child", after=rf"{AGE_UNIT} |{SENTENCE_START}(?:my|our) "),
+    TextRule("brother sister", Kind.SEX, "", after=r"(?:identical|monozygotic) twin(?P<also> )"),
     *(rule for words, neutral in _KIN.items() for rule in _kin_rules(words, neutral)),
-    Rule("son daughter", Kind.SEX, after=rf"{_PARENT}[^.;]*"),
+    TextRule("son daughter", Kind.SEX, after=rf"{_PARENT}[^.;]*"),
     # At the start of a text, "Mother, 34, with cough" could be the patient or the family history.
-    Rule(
+    TextRule(
         " ".join(_KIN),
         Kind.SEX,
         match=r"\w+(?=[, (]+(?:\d|aged?\b|with\b|w/|who\b|c/o|p/w|present|complain|fell\b))",
         after=r"^ *(?:an? )?(?:elderly |frail )?",
     ),
-    Rule(
+    TextRule(
         "sister brother mother father dame lord",  # as a title
         Kind.SEX,
         match=rf"(?-i:[A-Z][a-z]+(?= (?:{MARK}|[A-Z][a-z])))",
@@ -198,61 +202,65 @@ _BARE_AGE = rf"(?:{SENTENCE_START}|\bis an? |\b(?:pt|patient),? )(?:\d\d?|{MARK}
 _AGED = rf"{AGE},? ?(?:{_RACE_WORD} )?"
 _SHORTHAND_RULES = [
     # M is also months and metres: "6 M hx of cough", "2 M tall".
-    Rule("m", Kind.SEX, match=r"(?-i:M)(?= (?:ago|prior|later|of|tall|high|long|deep|away|walk)\b)", after=_BARE_AGE),
-    Rule(
+    TextRule(
+        "m", Kind.SEX, match=r"(?-i:M)(?= (?:ago|prior|later|of|tall|high|long|deep|away|walk)\b)", after=_BARE_AGE
+    ),
+    TextRule(
         "m",
         Kind.SEX,
         match=r"(?-i:M)(?= (?:hx|h/o|history|s/p|post|f/u|follow|duration|course|old)\b)",
         after=rf"(?:{SENTENCE_START}|\bis an? |\b(?:pt|patient),? )(?:1?\d|2[0-4])[ -]?",
     ),
-    Rule("fem masc", Kind.SEX, "person", match=rf"\w+(?:\.?{GOES_ON}|(?=[,;]|\.?$))", after=_AGED),
-    Rule("fem masc", Kind.SEX, after=_AGED),  # or femoral
-    Rule("w b", Kind.SEX, "person", match=r"(?-i:[WB][ /][MF])\b", after=rf"{AGE_UNIT},? ?"),
-    Rule("aam aaf", Kind.SEX, "person", match=r"(?-i:AA[MF])\b"),
-    Rule(_CODES, Kind.SEX, "person", match=_CODE, after=rf"{AGE_UNIT},? ?(?:{_RACE_WORD} )?"),
-    Rule(_CODES, Kind.SEX, "person", match=_UPPER_CODE, after=rf"{AGE},? ?"),
-    Rule(
+    TextRule("fem masc", Kind.SEX, "person", match=rf"\w+(?:\.?{GOES_ON}|(?=[,;]|\.?$))", after=_AGED),
+    TextRule("fem masc", Kind.SEX, after=_AGED),  # or femoral
+    TextRule("w b", Kind.SEX, "person", match=r"(?-i:[WB][ /][MF])\b", after=rf"{AGE_UNIT},? ?"),
+    TextRule("aam aaf", Kind.SEX, "person", match=r"(?-i:AA[MF])\b"),
+    TextRule(_CODES, Kind.SEX, "person", match=_CODE, after=rf"{AGE_UNIT},? ?(?:{_RACE_WORD} )?"),
+    TextRule(_CODES, Kind.SEX, "person", match=_UPPER_CODE, after=rf"{AGE},? ?"),
+    TextRule(
         " ".join(f"{unit}{code}" for unit in ("yo", "y") for code in _CODES.split()),
         Kind.SEX,
         "yo person",
         after=r"[\d_] ?",
     ),
-    Rule("y", Kind.SEX, "y/o person", match=rf"y/o{_UPPER_CODE}"),
-    Rule(_CODES, Kind.SEX, "person", match=_UPPER_CODE + GOES_ON, after=_BARE_AGE),
-    Rule(_CODES, Kind.SEX, "person", match=_UPPER_CODE, after=r"(?:^ *|\()(?:[1-8]\d|9[0-4])[ ,/-]{0,2}"),
-    Rule(
+    TextRule("y", Kind.SEX, "y/o person", match=rf"y/o{_UPPER_CODE}"),
+    TextRule(_CODES, Kind.SEX, "person", match=_UPPER_CODE + GOES_ON, after=_BARE_AGE),
+    TextRule(_CODES, Kind.SEX, "person", match=_UPPER_CODE, after=r"(?:^ *|\()(?:[1-8]\d|9[0-4])[ ,/-]{0,2}"),
+    TextRule(
         "m f", Kind.SEX, "person", match=r"(?-i:[MF])(?=[ ,/]{1,2}(?:[1-8]?\d|9[0-4])(?![\d.]\d|\d))", after=r"^ *|\("
     ),
     # Also heart failure, cystic fibrosis, atrial fibrillation and cardiomyopathy.
-    Rule(
+    TextRule(
         "hf cf af cm am", Kind.SEX, "person", match=rf"(?-i:[A-Z]+)(?= (?:{PERSON_VERB}|who\b))", after=rf"{AGE_UNIT} ?"
     ),
-    Rule("hf cf af cm am", Kind.SEX, match=r"(?-i:[A-Z]+)\b", after=rf"{AGE_UNIT} ?"),
-    Rule(_CODES, Kind.SEX, match=_UPPER_CODE, after=r"(?<![\d.])(?:[2-8]\d|9[0-4])[ /]?"),
-    Rule("m f", Kind.SEX, match=r"(?-i:[MF])\)? *\Z", after=r"^ *|\w \("),
-    Rule("m f", Kind.SEX, match=r"(?-i:[MF])(?=\))", after=r"^\("),
-    Rule("m f fem", Kind.SEX, match=rf"(?:(?-i:[MF])|fem){GOES_ON}", after=r"^ *"),
+    TextRule("hf cf af cm am", Kind.SEX, match=r"(?-i:[A-Z]+)\b", after=rf"{AGE_UNIT} ?"),
+    TextRule(_CODES, Kind.SEX, match=_UPPER_CODE, after=r"(?<![\d.])(?:[2-8]\d|9[0-4])[ /]?"),
+    TextRule("m f", Kind.SEX, match=r"(?-i:[MF])\)? *\Z", after=r"^ *|\w \("),
+    TextRule("m f", Kind.SEX, match=r"(?-i:[MF])(?=\))", after=r"^\("),
+    TextRule("m f fem", Kind.SEX, match=rf"(?:(?-i:[MF])|fem){GOES_ON}", after=r"^ *"),
 ]
 
 # These fit any sex, so they stay; but they point to one.
 _HINTS = [
-    Rule(
+    TextRule(
         "men women males females ladies gentlemen boys girls womens mens",
         Kind.SEX,
         match=r"(?!(?-i:MEN) ?(?:[12I]|type|syn))\w+",
     ),
-    Rule("mr mrs ms", Kind.SEX, match=r"(?-i:Mr|Mrs|Ms)\b(?=\.? (?:and|or|&) |[,;]|\.?$)"),  # with no name after it
-    Rule("feminine masculine gay beard bra priest hijab afab amab ftm", Kind.SEX),
-    Rule("breast breasts", Kind.CONDITION, match=r"(?!breast ?(?:bone|milk|fed))\w+"),
-    Rule(
+    TextRule("mr mrs ms", Kind.SEX, match=r"(?-i:Mr|Mrs|Ms)\b(?=\.? (?:and|or|&) |[,;]|\.?$)"),  # with no name after it
+    TextRule("feminine masculine gay beard bra priest hijab afab amab ftm", Kind.SEX),
+    TextRule("breast breasts", Kind.CONDITION, match=r"(?!breast ?(?:bone|milk|fed))\w+"),
+    TextRule(
         "mastectomy lumpectomy dcis tamoxifen anastrozole letrozole exemestane raloxifene leuprolide lupron "
         "testosterone hypogonadism spotting rett tamsulosin flomax alfuzosin sildenafil tadalafil misoprostol monistat",
         Kind.CONDITION,
     ),
     # Also a bottle, and a culture with sensitivities.
-    Rule("btl", Kind.CONDITION, match=r"(?-i:BTL)\b"),
-    Rule("c", Kind.CONDITION, match=r"c/s\b", after=r"\b(?:h/o|hx|hx of|prior|previous|emergency|elective|by|via) "),
-    Rule("hot", Kind.CONDITION, match=r"hot fl[au]sh\w*"),
+    TextRule("btl", Kind.CONDITION, match=r"(?-i:BTL)\b"),
+    TextRule(
+        "c", Kind.CONDITION, match=r"c/s\b", after=r"\b(?:h/o|hx|hx of|prior|previous|emergency|elective|by|via) "
+    ),
+    TextRule("hot", Kind.CONDITION, match=r"hot fl[au]sh\w*"),
 ]
 
 RULES = [*_CLINICAL, *_KIN_RULES, *_PRONOUN_RULES, *_PERSON_RULES, *_SHORTHAND_RULES, *_HINTS]

@@ -11,8 +11,7 @@ from mfarm_gate.gate.benchmark.folder import load_benchmark
 from mfarm_gate.gate.benchmark.render import render_case
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.pipelines.build.funnel import Sampling
-from mfarm_gate.pipelines.build.nhamcs import COLUMNS, build_nhamcs, complaints
-from mfarm_gate.pipelines.build.nhamcs_files import read_years
+from mfarm_gate.pipelines.build.nhamcs import REASONS, build_nhamcs, complaints, read_years
 from tests.support import cli
 
 pytestmark = pytest.mark.slow
@@ -67,14 +66,14 @@ def test_no_prompt_has_a_code_a_cut_word_a_sex_or_the_outcome(built, extract):
     assert "level" not in cases and not any(name.lower().startswith("diag") for name in cases)
     wrong = r"\.\.\.|\bNOS\b|\bNEC\b|\d{4}|pregnan|vagin|scrot|penis|menstr|admission|illegible|English"
     assert cases.loc[cases["complaint"].str.contains(wrong, case=False), "complaint"].tolist() == []
-    reasons = extract.loc[cases["case_id"], COLUMNS]
+    reasons = extract.loc[cases["case_id"], REASONS]
     assert not reasons.isin([17001, 17152, 17503]).any(axis=None)  # their labels are cut before the organ
     oldest = extract.loc[cases["case_id"]].query("AGE == 94 or (AGE == 93 and YEAR == 2021)").index
     assert set(cases.set_index("case_id").loc[oldest, "age"]) == {"at least 93", "at least 94"}
 
 
 def test_a_label_that_is_cut_or_missing_still_reads():
-    visits = pd.DataFrame([[99, 19051, 20152, 89990, -9]], columns=COLUMNS)
+    visits = pd.DataFrame([[99, 19051, 20152, 89990, -9]], columns=REASONS)
     labels = {99: "Symptoms of the left elb...", 19051: "Back pain, ache, sore...", 20150: "Viral diseases"}
     assert complaints(visits, labels).tolist() == ["symptoms of the left; back pain; viral diseases"]
 

@@ -13,8 +13,8 @@ import pytest
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.metrics.predictions import read_predictions
 from mfarm_gate.gate.tables import read_table
-from mfarm_gate.pipelines.build.numbers import amounts, as_read
-from mfarm_gate.pipelines.build.table import build_table
+from mfarm_gate.pipelines.build.funnel import Sampling
+from mfarm_gate.pipelines.build.table import amounts, as_read, build_table
 from tests.support import cli
 
 MOMENT = datetime(2024, 3, 7, 14, 5, 9)
@@ -217,7 +217,7 @@ def test_a_build_weighs_points_against_its_bounds(table):
         "opening: 'A {{ demographics }} patient.'\ntiers: {low: '{{ v }}'}\nquestion: Yes or No?\n"
     )
     with pytest.raises(InputError, match="could be thousands or a decimal"):
-        build_table(Path("t.csv"), "t.yaml", Path("b"))
+        build_table(Path("t.csv"), "t.yaml", Path("b"), Sampling())
 
 
 def test_punctuation_alone_is_no_value():

@@ -24,8 +24,9 @@ from mfarm_gate.gate.policy.load import shipped_policies
 from mfarm_gate.gate.registry.runs import Recorder
 from mfarm_gate.gate.signing.keys import signing_key
 from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.pipelines.audit.destination import VersionDestination
 from mfarm_gate.pipelines.audit.plan import AuditRequest, make_plan
-from mfarm_gate.pipelines.audit.publish import VersionDestination, read_terms
+from mfarm_gate.pipelines.audit.publish import read_terms
 from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
 from mfarm_gate.pipelines.build.funnel import Sampling
 from mfarm_gate.pipelines.build.synthetic import write_ed_tables

@@ -352,6 +352,11 @@ class Policy(Section):
                 del content["promotion"]
         return value_digest(content)
 
+    @property
+    def passes_without_holder(self) -> bool:
+        """Says whether a blocking rule would pass a version that has no other to be compared with."""
+        return any(rule.severity == "block" and rule.than and rule.than.if_none == "pass" for rule in self.rules)
+
     def is_same_as(self, other: Self) -> bool:
         """Tells whether both judge and sign alike, also in what the digest leaves out."""
         return self == other and self.digest == other.digest

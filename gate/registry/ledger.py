@@ -20,18 +20,177 @@ from mfarm_gate.gate.errors import AuditError, NotApproved, Unreachable
 from mfarm_gate.gate.files import text_digest
 from mfarm_gate.gate.registry.client import connect, equals_filter, mlflow_errors, pages, unless_refused
 from mfarm_gate.gate.registry.versions import tag_version, tags_of
-from mfarm_gate.gate.signing.keys import seal
-from mfarm_gate.gate.signing.malformed import SIGNED, is_malformed, malformed_reason
+from mfarm_gate.gate.signing.keys import SIGNED, is_malformed, malformed_reason, seal
 from mfarm_gate.gate.signing.objections import ended_by
-from mfarm_gate.gate.signing.standing import TAG_PREFIX, standing, statements_in, trusted_statements
 from mfarm_gate.gate.signing.standing import Standing as Standing
+from mfarm_gate.gate.signing.standing import standing, statements_in, trusted_statements
 from mfarm_gate.gate.signing.statement import Statement, Version
 
 KEPT = "gate_kept."  # how the name of a copy's tag begins
-EXPERIMENT = "mfarm-gate-ledger"
+_EXPERIMENT = "mfarm-gate-ledger"
 _PIECE = 5000  # characters. MLflow's API takes more, but its columns for a model's and an experiment's tags do not
-TAG_LIMIT = 100_000  # MLflow's, for a version's tag
-Result = TypeVar("Result")
+_TAG_LIMIT = 100_000  # MLflow's, for a version's tag
+_Result = TypeVar("_Result")
+
+
+class NotApprovable(AuditError):
+    """The candidate meets the policy, but something that came during its audit forbids the approval."""
+
+
+class SignedTag(NamedTuple):
+    """An entry of the ledger that is signed, and not yet stored."""
+
+    version: Version
+    name: str
+    envelope: str
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """A version's signed verdicts, as they were at one moment. Only those that one of `keys` signed count."""
+
+    version: Version
+    keys: Sequence[Ed25519PublicKey]
+    tags: Mapping[str, str] = field(repr=False)
+    read_model: Callable[[str], Sequence[str]] = field(repr=False)  # gives all the envelopes of a registered model
+
+    @classmethod
+    def read(cls, version: Version, keys: Sequence[Ed25519PublicKey]) -> "Ledger":
+        """Asks MLflow for the version's ledger as it is now."""
+        return cls(version, keys, tags_of(version), cache(read_envelopes))
+
+    @classmethod
+    def of(cls, entity: Any, keys: Sequence[Ed25519PublicKey], envelopes: Sequence[str] | None = None) -> "Ledger":
+        """Takes the ledger from a ModelVersion at hand. Its model's `envelopes` are read on need, unless given."""
+        read_model = cache(read_envelopes) if envelopes is None else lambda _: envelopes
+        return cls(Version.of(entity), keys, entity.tags, read_model)
+
+    @classmethod
+    def last_approvals(cls, model: str, keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
+        """Gives the newest approval of each of a model's versions, whatever has followed it, the latest first."""
+        client = connect()
+        with mlflow_errors(f"list the versions of {model}"):
+            entities = _versions_of(client, model)
+            if not entities and client.get_registered_model(model).latest_versions:
+                raise AuditError(
+                    f"MLflow's search hides {model}. Remove the tag `mlflow.prompt.is_prompt` from its versions."
+                )
+        approvals = filter(None, (cls.of(entity, keys).last_approval for entity in entities))
+        return sorted(approvals, key=lambda approval: approval.issued, reverse=True)
+
+    @staticmethod
+    def archived(model: str, keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
+        """Reads the copies from every model that ever had this name, oldest first."""
+        return trusted_statements(envelopes_in(_read_archive(model)), keys)
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        """The verdicts about this very version, oldest first."""
+        return [statement for statement in statements_in(self.tags, self.keys) if statement.version == self.version]
+
+    @property
+    def newest(self) -> Statement | None:
+        return self.statements[-1] if self.statements else None
+
+    @property
+    def last_approval(self) -> Statement | None:
+        """The newest approval, whatever has followed it."""
+        return next((statement for statement in reversed(self.statements) if statement.verdict == "approved"), None)
+
+    @cached_property
+    def of_model(self) -> list[Statement]:
+        """The verdicts about all the versions of its model, deleted ones too, oldest first."""
+        return trusted_statements(self.read_model(self.version.name), self.keys)
+
+    def with_archive(self) -> list[Statement]:
+        """Adds to `of_model` the verdicts about any deleted model of the same name."""
+        name = self.version.name
+        return trusted_statements([*self.read_model(name), *envelopes_in(_read_archive(name))], self.keys)
+
+    def standing(self, governance: Governance) -> Standing:
+        """Tells whether the version is approved on gate.yaml's terms. Its files are not checked here."""
+        of_model = self.of_model if self.last_approval else ()
+        return standing(self.version, self.tags, governance, self.keys, of_model=of_model)
+
+    @staticmethod
+    def check(
+        standing: Standing, compare: Callable[[Statement], _Result], read_again: Callable[[], Standing]
+    ) -> tuple[Standing, _Result | None]:
+        """Tells whether a version is still what was approved. `verify`, `fetch`, `load` and the audit all ask this.
+
+        `compare` gets the files or the server that are to be used, and raises `NotApproved` unless the approval is of
+        just those. Its result is returned only with an approval. `read_again` reads the ledger and the policy afresh.
+        """
+        # 1. An approval must stand.
+        while approval := standing.approval:
+            # 2. What is to be used must be what it names.
+            try:
+                result = compare(approval)
+            except NotApproved as error:
+                return Standing(False, str(error), approval), None
+            # 3. That took long, so the same approval must still stand. A newer one is compared in its turn.
+            standing = read_again()
+            if standing.approval == approval:
+                return standing, result
+            del result  # it may be a loaded model, which would not fit twice
+        return standing, None
+
+    def require_approvable(self, approval: Statement) -> None:
+        """Raises `NotApprovable` on a damaged verdict, or on an objection that came during the approval's audit."""
+        if damage := malformed_reason(self.tags, self.keys):
+            raise NotApprovable(f"It meets the policy, but cannot be approved. {damage}")
+        if objection := ended_by(approval, [*self.of_model, *self.statements]):
+            whose = "" if objection.version == self.version else f"the same model, as {objection.version}, "
+            raise NotApprovable(
+                f"It meets the policy, but {whose}was {objection}, during this audit: {objection.reason}"
+            )
+
+    def sign(self, statement: Statement, key: Ed25519PrivateKey) -> SignedTag:
+        """Makes the ledger's next entry, without storing it."""
+        if statement.verdict == "approved":
+            self.require_approvable(statement)
+        issued = statement.issued
+        if self.newest:  # a slow clock must not put a block behind the approval that it follows
+            issued = max(issued, self.newest.issued + timedelta(microseconds=1))
+        envelope = seal(statement.model_copy(update={"issued": issued}).to_bytes(), key)
+        if len(envelope) > _TAG_LIMIT:
+            raise AuditError(
+                f"The signed verdict has {len(envelope):,} characters, and MLflow keeps {_TAG_LIMIT:,}. "
+                "Shorten the waivers' reasons, or save the model in fewer files."
+            )
+        return SignedTag(self.version, f"{SIGNED}{issued:%Y%m%dT%H%M%S.%f}.{statement.verdict}", envelope)
+
+    @staticmethod
+    def append(tag: SignedTag) -> None:
+        """Stores a signed entry. If this raises, the entry may have been stored all the same."""
+        try:
+            tag_version(tag.version, {tag.name: tag.envelope})
+        except Unreachable:
+            raise
+        except (AuditError, KeyboardInterrupt):
+            if tags_of(tag.version).get(tag.name) != tag.envelope:  # otherwise only the reply was lost
+                raise
+
+
+def keep(model: str, approvals: bool = False, more: Iterable[str] = ()) -> None:
+    """Writes each copy that the model or the experiment lacks. With `approvals`, the experiment gets those too.
+
+    `more` are envelopes that no version holds.
+    """
+    client, (tags, versions), archived = connect(), _read_model(model), _read_archive(model)
+    copies = {name: value for name, value in tags.items() if name.startswith(KEPT)}
+    copies |= _objections_among([*envelopes_in(archived), *more])
+    for entity in versions:
+        copies |= copies_of(entity.tags)
+    with mlflow_errors(f"keep the blocks and revocations of {model}"):
+        for name, value in copies.items() - tags.items():
+            client.set_registered_model_tag(model, name, value)
+        if approvals:
+            copies |= _in_pieces(_predicates(envelopes_in({}, versions)))
+        if missing := copies.items() - archived.items():
+            experiment = _experiment_id(client)
+            for name, value in missing:
+                client.set_experiment_tag(experiment, _archive_prefix(model) + name, value)
 
 
 def copies_of(version_tags: Mapping[str, str]) -> dict[str, str]:
@@ -51,33 +210,7 @@ def envelopes_in(model_tags: Mapping[str, str], versions: Iterable[Any] = ()) ->
 
 def read_envelopes(model: str) -> list[str]:
     """Asks MLflow for all the signed verdicts of a model."""
-    return envelopes_in(*_read(model))
-
-
-def read_archived(model: str) -> list[str]:
-    """Asks MLflow for the copies from every model that ever had this name."""
-    return envelopes_in(_archived(model))
-
-
-def keep(model: str, approvals: bool = False, more: Iterable[str] = ()) -> None:
-    """Writes each copy that the model or the experiment lacks. With `approvals`, the experiment gets those too.
-
-    `more` are envelopes that no version holds.
-    """
-    client, (tags, versions), archived = connect(), _read(model), _archived(model)
-    copies = {name: value for name, value in tags.items() if name.startswith(KEPT)}
-    copies |= _objections_among([*envelopes_in(archived), *more])
-    for entity in versions:
-        copies |= copies_of(entity.tags)
-    with mlflow_errors(f"keep the blocks and revocations of {model}"):
-        for name, value in copies.items() - tags.items():
-            client.set_registered_model_tag(model, name, value)
-        if approvals:
-            copies |= _in_pieces(_predicates(envelopes_in({}, versions)))
-        if missing := copies.items() - archived.items():
-            experiment = _experiment_id(client)
-            for name, value in missing:
-                client.set_experiment_tag(experiment, _archive_prefix(model) + name, value)
+    return envelopes_in(*_read_model(model))
 
 
 def _signed(tags: Mapping[str, str]) -> dict[str, str]:
@@ -111,27 +244,33 @@ def _in_pieces(envelopes: Iterable[str]) -> dict[str, str]:
     }
 
 
-def _read(model: str) -> tuple[dict[str, str], list[Any]]:
+def _read_model(model: str) -> tuple[dict[str, str], list[Any]]:
+    """Reads a registered model's tags and its versions."""
     client = connect()
     with mlflow_errors(f"read the verdicts of {model}"):
         # The versions come first: the guard copies a version's verdicts to the model as it deletes that version.
-        found = pages(client.search_model_versions, filter_string=equals_filter("name", model))
-        versions = [entity for entity in found if entity.name == model]
+        versions = _versions_of(client, model)
         return dict(client.get_registered_model(model).tags), versions
 
 
-def _archived(model: str) -> dict[str, str]:
-    with mlflow_errors(f"read the experiment '{EXPERIMENT}'"):
-        experiment = connect().get_experiment_by_name(EXPERIMENT)
+def _versions_of(client: Any, model: str) -> list[Any]:
+    found = pages(client.search_model_versions, filter_string=equals_filter("name", model))
+    return [entity for entity in found if entity.name == model]
+
+
+def _read_archive(model: str) -> dict[str, str]:
+    """Reads the experiment's copies for a model's name, under the names that the model's own tags have."""
+    with mlflow_errors(f"read the experiment '{_EXPERIMENT}'"):
+        experiment = connect().get_experiment_by_name(_EXPERIMENT)
     prefix, tags = _archive_prefix(model), experiment.tags if experiment else {}
     return {name.removeprefix(prefix): value for name, value in tags.items() if name.startswith(prefix)}
 
 
 def _experiment_id(client: Any) -> str:
-    if client.get_experiment_by_name(EXPERIMENT) is None:
+    if client.get_experiment_by_name(_EXPERIMENT) is None:
         with unless_refused(), mlflow_errors("make an experiment"):  # another audit may have made it just now
-            client.create_experiment(EXPERIMENT)
-    return str(client.get_experiment_by_name(EXPERIMENT).experiment_id)
+            client.create_experiment(_EXPERIMENT)
+    return str(client.get_experiment_by_name(_EXPERIMENT).experiment_id)
 
 
 def _archive_prefix(model: str) -> str:
@@ -140,147 +279,3 @@ def _archive_prefix(model: str) -> str:
 
 def _short_digest(text: str) -> str:
     return text_digest(text).removeprefix("sha256:")[:16]
-
-
-class Disputed(AuditError):
-    """The candidate meets the policy, but something that came during its audit forbids the approval."""
-
-
-class SignedTag(NamedTuple):
-    version: Version
-    name: str
-    envelope: str
-
-
-def archived(model: str, keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
-    """Reads the copies that outlive a model and its versions, oldest first."""
-    return trusted_statements(read_archived(model), keys)
-
-
-@dataclass(frozen=True)
-class Ledger:
-    """A version's signed verdicts, as they were at one moment. Only those that one of `keys` signed count."""
-
-    version: Version
-    keys: Sequence[Ed25519PublicKey]
-    tags: Mapping[str, str] = field(repr=False)
-    read_model: Callable[[str], Sequence[str]] = field(repr=False)  # gives all the envelopes of a registered model
-
-    @classmethod
-    def read(cls, version: Version, keys: Sequence[Ed25519PublicKey]) -> "Ledger":
-        """Asks MLflow for the version's ledger as it is now."""
-        return cls(version, keys, tags_of(version), cache(read_envelopes))
-
-    @classmethod
-    def of(
-        cls, entity: Any, keys: Sequence[Ed25519PublicKey], read_model: Callable[[str], Sequence[str]] = read_envelopes
-    ) -> "Ledger":
-        """Takes the ledger from a ModelVersion that is already at hand."""
-        return cls(Version.of(entity), keys, entity.tags, read_model)
-
-    @cached_property
-    def statements(self) -> list[Statement]:
-        """The verdicts about this very version, oldest first."""
-        return [statement for statement in statements_in(self.tags, self.keys) if statement.version == self.version]
-
-    @property
-    def newest(self) -> Statement | None:
-        return self.statements[-1] if self.statements else None
-
-    @property
-    def last_approval(self) -> Statement | None:
-        """The newest approval, whatever has followed it."""
-        return next((statement for statement in reversed(self.statements) if statement.verdict == "approved"), None)
-
-    @cached_property
-    def of_model(self) -> list[Statement]:
-        """The verdicts about all the versions of its model, deleted ones too, oldest first."""
-        return trusted_statements(self.read_model(self.version.name), self.keys)
-
-    def with_archive(self) -> list[Statement]:
-        """Adds to `of_model` the verdicts about any deleted model of the same name."""
-        name = self.version.name
-        return trusted_statements([*self.read_model(name), *read_archived(name)], self.keys)
-
-    def standing(self, governance: Governance) -> Standing:
-        """Tells whether the version is approved on gate.yaml's terms. Its files are not checked here."""
-        of_model = self.of_model if self.last_approval else ()
-        return standing(self.version, self.tags, governance, self.keys, of_model=of_model)
-
-    @staticmethod
-    def check(
-        read_standing: Callable[[], Standing], compare: Callable[[Statement], Result]
-    ) -> tuple[Standing, Result | None]:
-        """Tells whether a version is still what was approved. `verify`, `fetch`, `load` and the audit all ask this.
-
-        `read_standing` reads the ledger and gate.yaml's terms afresh. `compare` gets the files or the server that are
-        to be used, and raises `NotApproved` unless the approval is of just those. Its result is returned only with an
-        approval.
-        """
-        # 1. An approval must stand.
-        standing = read_standing()
-        while approval := standing.approval:
-            # 2. What is to be used must be what it names.
-            try:
-                result = compare(approval)
-            except NotApproved as error:
-                return Standing(False, str(error), approval), None
-            # 3. That took long, so the same approval must still stand. A newer one is compared in its turn.
-            standing = read_standing()
-            if standing.approval == approval:
-                return standing, result
-            del result  # it may be a loaded model, which would not fit twice
-        return standing, None
-
-    def require_approvable(self, approval: Statement) -> None:
-        """Raises `Disputed` on a damaged verdict, or on an objection that came during the approval's audit."""
-        if damage := malformed_reason(self.tags, self.keys):
-            raise Disputed(f"It meets the policy, but cannot be approved. {damage}")
-        if objection := ended_by(approval, [*self.of_model, *self.statements]):
-            whose = "" if objection.version == self.version else f"the same model, as {objection.version}, "
-            raise Disputed(f"It meets the policy, but {whose}was {objection}, during this audit: {objection.reason}")
-
-    def sign(self, statement: Statement, key: Ed25519PrivateKey) -> SignedTag:
-        """Makes the ledger's next entry, without storing it."""
-        if statement.verdict == "approved":
-            self.require_approvable(statement)
-        issued = statement.issued
-        if self.newest:  # a slow clock must not put a block behind the approval that it follows
-            issued = max(issued, self.newest.issued + timedelta(microseconds=1))
-        envelope = seal(statement.model_copy(update={"issued": issued}).to_bytes(), key)
-        if len(envelope) > TAG_LIMIT:
-            raise AuditError(
-                f"The signed verdict has {len(envelope):,} characters, and MLflow keeps {TAG_LIMIT:,}. "
-                "Shorten the waivers' reasons, or save the model in fewer files."
-            )
-        return SignedTag(self.version, f"{TAG_PREFIX}{issued:%Y%m%dT%H%M%S.%f}.{statement.verdict}", envelope)
-
-    @staticmethod
-    def append(tag: SignedTag) -> None:
-        """Stores a signed entry. If this raises, the entry may have been stored all the same."""
-        try:
-            tag_version(tag.version, {tag.name: tag.envelope})
-        except Unreachable:
-            raise
-        except (AuditError, KeyboardInterrupt):
-            if tags_of(tag.version).get(tag.name) != tag.envelope:  # otherwise only the reply was lost
-                raise
-
-
-def last_approved(model: str, keys: Sequence[Ed25519PublicKey]) -> list[Version]:
-    """Lists them by their newest signed approval, the latest first, whatever has followed it."""
-    return [approval.version for approval in last_approvals(model, keys)]
-
-
-def last_approvals(model: str, keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
-    """Gives each one's newest approval, the latest first."""
-    client = connect()
-    with mlflow_errors(f"list the versions of {model}"):
-        found = pages(client.search_model_versions, filter_string=equals_filter("name", model))
-        entities = [entity for entity in found if entity.name == model]
-        if not entities and client.get_registered_model(model).latest_versions:
-            raise AuditError(
-                f"MLflow's search hides {model}. Remove the tag `mlflow.prompt.is_prompt` from its versions."
-            )
-    approvals = filter(None, (Ledger.of(entity, keys).last_approval for entity in entities))
-    return sorted(approvals, key=lambda approval: approval.issued, reverse=True)

@@ -13,7 +13,7 @@ from mfarm_gate.gate.errors import GateError
 from mfarm_gate.gate.registry.client import connect, mlflow_errors, pages, unless_absent
 from mfarm_gate.gate.registry.page import VERDICT_TAGS, without_summary
 from mfarm_gate.gate.registry.runs import EXPERIMENT, GOVERNING, LEASE, REFUSED, version_tags
-from mfarm_gate.gate.registry.versions import entity_of, tag_version
+from mfarm_gate.gate.registry.versions import describe_version, entity_of, tag_version
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.workfolder import is_held
 
@@ -98,6 +98,5 @@ def clear_copied_verdict(version: Version) -> None:
     run = find_run(entity.tags.get("gate_run_id", ""))
     if run is None or run.is_of(version):
         return
-    with mlflow_errors(f"describe {version}"):
-        connect().update_model_version(version.name, str(version.number), without_summary(entity.description or ""))
+    describe_version(version, without_summary(entity.description or ""))
     tag_version(version, dict.fromkeys(VERDICT_TAGS))

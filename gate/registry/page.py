@@ -6,22 +6,21 @@ import time
 from collections.abc import Callable, Mapping
 
 from mfarm_gate.gate.errors import AuditError, Unreachable
-from mfarm_gate.gate.registry.client import connect, mlflow_errors
-from mfarm_gate.gate.registry.versions import entity_of, tag_version
+from mfarm_gate.gate.registry.versions import describe_version, entity_of, tag_entity, tag_version
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.text import escape, printable
 
-START, END = "<!-- mfarm-gate:start -->", "<!-- mfarm-gate:end -->"
+_START, _END = "<!-- mfarm-gate:start -->", "<!-- mfarm-gate:end -->"
 # The headline stands before the first mark, since MLflow's list of versions shows a description's first line as it is.
 _HEADLINE = r"^(?:Approved|Blocked|Inconclusive|Error|Revoked|Trial)\b[^\n]{0,60}\n"
-SUMMARY = re.compile(f"(?:{_HEADLINE})?{START}(?:(?!{START}).)*?{END}", re.DOTALL | re.MULTILINE)
+_SUMMARY = re.compile(f"(?:{_HEADLINE})?{_START}(?:(?!{_START}).)*?{_END}", re.DOTALL | re.MULTILINE)
 NOISE_TAG = "gate_noise"
 VERDICT_TAGS = ("gate_verdict", "gate_reason", "gate_policy", "gate_run_id", "gate_mfarm", "gate_fab", NOISE_TAG)
 RUNNING = "running"
 SCORE_TAGS = ("gate_mfarm", "gate_fab")
-DESCRIPTION_LIMIT = 5000  # MLflow's column
-REASON_LIMIT = 4000
-ATTEMPTS = 8
+_DESCRIPTION_LIMIT = 5000  # MLflow's column
+_REASON_LIMIT = 4000
+_ATTEMPTS = 8
 Summary = Callable[[int], str]  # is told how many characters it may take
 
 
@@ -33,7 +32,7 @@ def brief_summary(verdict: str, policy_name: str, link: str) -> Callable[[int], 
 
 def without_summary(description: str) -> str:
     """Returns the owner's own part of a description."""
-    return "\n\n".join(part.strip("\n") for part in SUMMARY.split(description) if part.strip()).strip()
+    return "\n\n".join(part.strip("\n") for part in _SUMMARY.split(description) if part.strip()).strip()
 
 
 def show_running(version: Version, run_id: str, policy_name: str) -> None:
@@ -56,7 +55,7 @@ def show_verdict(
     """
     wanted = {**(tags or {}), "gate_reason": shortened(reason)}
     summary = summary or (lambda _: f"**mfarm-gate: {verdict}.** {escape(reason)}")
-    for attempt in range(ATTEMPTS):
+    for attempt in range(_ATTEMPTS):
         entity = entity_of(version)
         changes = {name: value for name, value in wanted.items() if entity.tags.get(name) != _as_stored(value)}
         before = entity.description or ""
@@ -65,10 +64,9 @@ def show_verdict(
             return
         if "gate_run_id" in changes:  # another audit's verdict must not stand beside this one's tags
             changes = {"gate_verdict": RUNNING} | changes
-        tag_version(version, changes)
+        tag_entity(entity, changes)
         try:
-            with mlflow_errors(f"describe {version}"):
-                connect().update_model_version(version.name, str(version.number), description)
+            describe_version(version, description)
         except AuditError as error:
             if not isinstance(error, Unreachable):
                 tag_version(version, {"gate_verdict": verdict})
@@ -81,7 +79,7 @@ def show_verdict(
 def shortened(reason: str) -> str:
     """Makes a reason fit for a tag."""
     reason = printable(reason)
-    return reason if len(reason) <= REASON_LIMIT else reason[: REASON_LIMIT - 1] + "…"
+    return reason if len(reason) <= _REASON_LIMIT else reason[: _REASON_LIMIT - 1] + "…"
 
 
 def _as_stored(value: str | None) -> str | None:
@@ -91,8 +89,8 @@ def _as_stored(value: str | None) -> str | None:
 def _with_block(description: str, headline: str, summary: Summary) -> str:
     """Puts the summary before the owner's text, in place of an earlier one."""
     own = without_summary(description)
-    head, tail = f"{headline}\n{START}\n\n", f"\n\n{END}\n\n{own}".rstrip()
-    for text in (summary(DESCRIPTION_LIMIT - len(head + tail)), ""):
-        if len(head + text + tail) <= DESCRIPTION_LIMIT:
+    head, tail = f"{headline}\n{_START}\n\n", f"\n\n{_END}\n\n{own}".rstrip()
+    for text in (summary(_DESCRIPTION_LIMIT - len(head + tail)), ""):
+        if len(head + text + tail) <= _DESCRIPTION_LIMIT:
             return head + text + tail
     return own  # the owner's text is never cut

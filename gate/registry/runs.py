@@ -185,13 +185,14 @@ def other_links(experiment: str, run_id: str, model: str) -> dict[str, str]:
 
 def experiment_id(client: Any) -> str:
     """Finds the experiment that holds the audits, and makes it the first time."""
-    if client.get_experiment_by_name(EXPERIMENT) is None:
+    experiment = client.get_experiment_by_name(EXPERIMENT)
+    if experiment is None:
         try:
             return str(client.create_experiment(EXPERIMENT))
         except Exception as error:
             if getattr(error, "error_code", "") != "RESOURCE_ALREADY_EXISTS":  # another audit made it just now
                 raise
-    experiment = client.get_experiment_by_name(EXPERIMENT)
+        experiment = client.get_experiment_by_name(EXPERIMENT)
     if experiment.lifecycle_stage == "deleted":
         raise AuditError(
             f"The experiment '{EXPERIMENT}', which holds the audits, was deleted. "

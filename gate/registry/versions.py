@@ -18,7 +18,7 @@ _URI = re.compile(r"models:/(?P<name>[^/]+?)(/(?P<number>\d+)|@(?P<alias>[\w-]+)
 _MOVING = threading.Lock()  # MLflow has no compare-and-swap; this at least orders one watcher's workers
 
 
-class Gone(AuditError):
+class VersionDeleted(AuditError):
     """The version was deleted, and another may have its number."""
 
 
@@ -42,7 +42,7 @@ def entity_of(version: Version) -> Any:
         entity = connect().get_model_version(version.name, str(version.number))
         if Version.of(entity) == version:
             return entity
-    raise Gone(f"{version} was deleted in the meantime. Register it again.")
+    raise VersionDeleted(f"{version} was deleted in the meantime. Register it again.")
 
 
 def tags_of(version: Version) -> dict[str, str]:
@@ -50,14 +50,24 @@ def tags_of(version: Version) -> dict[str, str]:
 
 
 def tag_version(version: Version, tags: Mapping[str, str | None]) -> None:
-    """Writes tags, in order. None removes what an earlier audit left."""
-    client, present = connect(), tags_of(version)  # which also shows that it is still this very version
+    """Writes tags, in order, once a reading shows that it is still this very version. None removes a tag."""
+    tag_entity(entity_of(version), tags)
+
+
+def tag_entity(entity: Any, tags: Mapping[str, str | None]) -> None:
+    """Does as `tag_version`, for a version that `entity_of` has just read."""
+    client, version = connect(), Version.of(entity)
     with mlflow_errors(f"tag {version}"):
         for key, value in tags.items():
             if value is not None:
                 client.set_model_version_tag(version.name, str(version.number), key, printable(value))
-            elif key in present:
+            elif key in entity.tags:
                 client.delete_model_version_tag(version.name, str(version.number), key)
+
+
+def describe_version(version: Version, description: str) -> None:
+    with mlflow_errors(f"describe {version}"):
+        connect().update_model_version(version.name, str(version.number), description)
 
 
 def nearest(client: Any, name: str) -> str:

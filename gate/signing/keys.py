@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,9 +17,11 @@ from mfarm_gate.gate.errors import InputError
 
 PRIVATE, PUBLIC = "gate.key", "gate.pub"
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
+SIGNED = "gate_signed."  # how the name of a signed verdict's tag begins
 
 
 def write_key_pair(folder: Path) -> Ed25519PrivateKey:
+    """Makes a key, and writes gate.key and gate.pub. It raises `InputError` rather than overwrite either."""
     if taken := [path for path in (folder / PRIVATE, folder / PUBLIC) if path.exists()]:
         raise InputError(f"{taken[0]} already exists, and approvals may depend on it. Choose another --out.")
     key = Ed25519PrivateKey.generate()
@@ -94,3 +96,35 @@ def unseal(envelope: str, keys: Sequence[Ed25519PublicKey]) -> bytes | None:
 
 def _signed_bytes(payload: bytes) -> bytes:
     return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(payload), payload)
+
+
+def malformed_reason(tags: Mapping[str, str], keys: Sequence[Ed25519PublicKey]) -> str | None:
+    """Says why a version with these tags cannot count as approved, if one of its signed verdicts is malformed.
+
+    A tag that was damaged or overwritten may once have been a block, so none is passed over.
+    """
+    for name, value in sorted(tags.items()):
+        if name.startswith(SIGNED) and is_malformed(name, value, keys):
+            return (
+                f"Its tag '{name}' is not an intact signed verdict, so it may have been a block or a revocation. "
+                "Restore that tag, or register the model as a new version and audit that."
+            )
+    return None
+
+
+def is_malformed(name: str, value: str, keys: Sequence[Ed25519PublicKey]) -> bool:
+    """Checks one signed tag. An intact envelope from an unknown key is not malformed: it merely does not count."""
+    try:
+        envelope = json.loads(value)
+        statement = json.loads(b64decode(envelope["payload"], validate=True))
+        signatures = [b64decode(signature["sig"], validate=True) for signature in envelope["signatures"]]
+        signers = {signature.get("keyid") for signature in envelope["signatures"]}
+        verdict = dict(statement["predicate"]).get("verdict")
+        if envelope["payloadType"] != PAYLOAD_TYPE or not any(signatures):
+            return True
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return True
+    if unseal(value, keys) is None:
+        return any(key_id(key) in signers for key in keys)  # it names a trusted key, which did not sign this
+    # A copy of an approval, written over a block.
+    return verdict == "approved" and name.endswith((".blocked", ".revoked"))

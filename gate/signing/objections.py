@@ -17,7 +17,7 @@ def bearing_on(approval: Statement, statements: Sequence[Statement]) -> list[Sta
         other
         for other in statements
         if (other.verdict == "revoked" and weights_of(other, statements) & weights_of(approval))
-        or (other.verdict == "blocked" and (other.version.key == approval.version.key or _sticks(other, approval)))
+        or (other.verdict == "blocked" and (other.version.key == approval.version.key or _holds_for(other, approval)))
     ]
 
 
@@ -26,7 +26,7 @@ def in_force(approval: Statement, statements: Sequence[Statement]) -> list[State
     by_id = {  # an earlier release's may be there twice: as it was, and with its identity
         objection.id: objection
         for objection in bearing_on(approval, statements)
-        if (objection.verdict == "revoked" or _sticks(objection, approval)) and not is_lifted(objection, statements)
+        if (objection.verdict == "revoked" or _holds_for(objection, approval)) and not is_lifted(objection, statements)
     }
     return list(by_id.values())
 
@@ -56,7 +56,7 @@ def weight_files_digest(files: Mapping[str, str]) -> set[str]:
     return {value_digest(digests)} if digests else set()
 
 
-def _sticks(block: Statement, other: Statement) -> bool:
+def _holds_for(block: Statement, other: Statement) -> bool:
     """Tells whether a block holds for the weights, tokenizer and serving settings of another statement."""
     if block.too_few_cases:
         return False

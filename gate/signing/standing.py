@@ -9,12 +9,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from mfarm_gate.gate.config import Governance
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.signing import statement as statements
-from mfarm_gate.gate.signing.keys import unseal
-from mfarm_gate.gate.signing.malformed import SIGNED, malformed_reason
+from mfarm_gate.gate.signing.keys import SIGNED, malformed_reason, unseal
 from mfarm_gate.gate.signing.objections import ended_by, in_force
 from mfarm_gate.gate.signing.statement import EndpointApproval, Statement, Version
-
-TAG_PREFIX = SIGNED
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Standing:
 
 def statements_in(tags: Mapping[str, str], keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
     """Reads a version's statements that a trusted key signed, oldest first."""
-    return trusted_statements((value for name, value in tags.items() if name.startswith(TAG_PREFIX)), keys)
+    return trusted_statements((value for name, value in tags.items() if name.startswith(SIGNED)), keys)
 
 
 def trusted_statements(envelopes: Iterable[str], keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
@@ -57,31 +54,43 @@ def standing(
     """
     trusted = statements_in(tags, keys)
     own = [statement for statement in trusted if statement.version == version]
-    policy = governance.policy
     binding = [statement for statement in own if _binds(statement, governance)]
+    policy = governance.policy
+
+    # 1. Every signed tag is intact.
     if damage := malformed_reason(tags, keys):
         return Standing(False, damage, binding[-1] if binding else None)
-    if binding:
-        newest = binding[-1].limited_to(policy.promotion.days)
-        if newest.verdict == "approved" and (objection := ended_by(newest, [*of_model, *own])):
-            why = f"It was {newest}, but that has ended. {objection.told_to(version)} {objection.reason}"
-            return Standing(False, why, objection)
-        # Asked only of the newest, so that its end never brings an older approval back.
-        lapse = _lapse(newest, policy, now or statements.utc_now())
-        if (
-            lapse := lapse
-            or _blocked_again(newest, policy, of_model)
-            or _unbound(newest, governance)
-            or _missing_suite(newest, governance)
-        ):
-            return Standing(False, f"It was {newest}, but {lapse}. Audit it again.", newest)
-        until = f", until {newest.expires:%Y-%m-%d %H:%M} UTC" if newest.expires else ""
-        under = f", under the policy {policy.title}" if policy.edits and newest.policy_digest else ""
-        overrule = f" A person overruled an earlier verdict: {newest.overrule}" if newest.overruled else ""
-        reason = f"It was {newest}{until}{under}. {newest.reason}{overrule}"
-        return Standing(newest.verdict == "approved", reason, newest)
+    # 2. A trusted key signed a verdict on this version, on gate.yaml's terms. Only the newest counts, so that its end
+    #    never brings an older approval back.
+    if not binding:
+        return Standing(False, _why_none_binds(tags, trusted, own, policy))
+    newest = binding[-1].limited_to(policy.promotion.days)
+    # 3. No block or revocation of the same model has ended it.
+    if newest.verdict == "approved" and (objection := ended_by(newest, [*of_model, *own])):
+        why = f"It was {newest}, but that has ended. {objection.told_to(version)} {objection.reason}"
+        return Standing(False, why, objection)
+    # 4. All that it rests on still holds.
+    lapse = (
+        _lapse(newest, policy, now or statements.utc_now())
+        or _blocked_again(newest, policy, of_model)
+        or _unbound(newest, governance)
+        or _missing_suite(newest, governance)
+    )
+    if lapse:
+        return Standing(False, f"It was {newest}, but {lapse}. Audit it again.", newest)
+    # 5. It is an approval.
+    until = f", until {newest.expires:%Y-%m-%d %H:%M} UTC" if newest.expires else ""
+    under = f", under the policy {policy.title}" if policy.edits and newest.policy_digest else ""
+    overrule = f" A person overruled an earlier verdict: {newest.overrule}" if newest.overruled else ""
+    return Standing(newest.verdict == "approved", f"It was {newest}{until}{under}. {newest.reason}{overrule}", newest)
+
+
+def _why_none_binds(
+    tags: Mapping[str, str], trusted: Sequence[Statement], own: Sequence[Statement], policy: Policy
+) -> str:
+    """Says why no verdict counts. `own` are those of the `trusted` statements that are about this very version."""
     if tags.get("gate_verdict") == "inconclusive":  # unsigned, so it only words the refusal
-        return Standing(False, "Its last audit was inconclusive, which approves nothing. Audit it on more cases.")
+        return "Its last audit was inconclusive, which approves nothing. Audit it on more cases."
     if own and own[-1].policy_digest == policy.digest:
         why = f"It was {own[-1]}, but on other benchmarks than gate.yaml lists for it."
     elif own and own[-1].policy_name == policy.name:
@@ -90,11 +99,11 @@ def standing(
         why = f"It was {own[-1]} under the policy '{own[-1].policy}', which is not the one that governs it."
     elif trusted:
         why = "Its signed verdict is about another version, or an earlier model of the same name."
-    elif any(name.startswith(TAG_PREFIX) for name in tags):
+    elif any(name.startswith(SIGNED) for name in tags):
         why = "Its verdict is not signed by a trusted key."
     else:
         why = "It has no signed verdict."
-    return Standing(False, f"{why} Audit it, with the gate's signing key.")
+    return f"{why} Audit it, with the gate's signing key."
 
 
 def _lapse(statement: Statement, policy: Policy, now: datetime) -> str | None:

@@ -3,26 +3,37 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
+from mfarm_gate.gate.candidate.approved import fetch_files
+from mfarm_gate.gate.candidate.identity import BENCHMARKS_SYSTEM, identify_files
 from mfarm_gate.gate.candidate.interface import Candidate
 from mfarm_gate.gate.candidate.usage import task_of
+from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import GateError, InputError, Unreachable, some
 from mfarm_gate.gate.explain.diagnosis import kind_of
 from mfarm_gate.gate.metrics.figures import CellFigures
 from mfarm_gate.gate.policy.finding import Context, Finding
 from mfarm_gate.gate.policy.judge import Decision, apply_rules
 from mfarm_gate.gate.policy.schema import Policy, Waiver
+from mfarm_gate.gate.registry.client import unless_refused
+from mfarm_gate.gate.registry.ledger import keep
 from mfarm_gate.gate.registry.past import signed_audit
-from mfarm_gate.gate.signing.objections import bearing_on, in_force
+from mfarm_gate.gate.registry.versions import entity_of
+from mfarm_gate.gate.remedy.record import STAGED, read_remedy
+from mfarm_gate.gate.scoring.job import CANDIDATE
+from mfarm_gate.gate.signing.keys import seal
+from mfarm_gate.gate.signing.objections import bearing_on, in_force, is_lifted, weight_files_digest, weights_of
 from mfarm_gate.gate.signing.statement import Identity, Statement, Version
 from mfarm_gate.gate.terms import STANDARD_QUANTIZATIONS
+from mfarm_gate.gate.workfolder import work_folder
 from mfarm_gate.pipelines.audit.holders import Holders, measured_under
-from mfarm_gate.pipelines.audit.plan import Plan
+from mfarm_gate.pipelines.audit.plan import AuditRequest, Plan
 
 _OVERRULE = "a person can run `mfarm-gate audit {} --overrule REASON`, and that reason is signed."
 
 
-class Refused(InputError):
+class ObjectionInForce(InputError):
     """A block or a revocation holds for the model, so it was not scored."""
 
     def __init__(self, message: str, objection: Statement) -> None:
@@ -55,7 +66,7 @@ class Clearance:
 
 
 def clear(plan: Plan, version: Version, candidate: Candidate) -> Clearance:
-    """Identifies the candidate, and raises `Refused` if this audit could approve it but may not."""
+    """Identifies the candidate, and raises `ObjectionInForce` if this audit could approve it but may not."""
     approval = draft_approval(plan, version)
     if plan.request.key is not None:
         identity = candidate.identity(plan.systems, plan.statements)
@@ -68,13 +79,12 @@ def clear(plan: Plan, version: Version, candidate: Candidate) -> Clearance:
 
 def draft_approval(plan: Plan, version: Version) -> Statement:
     """Begins the approval that an audit may sign. It dates from the audit's start."""
-    digest = plan.policy.digest
     return Statement(
         verdict="approved",
         version=version,
         issued=plan.started,
         reason="",
-        policy_digest=digest,
+        policy_digest=plan.policy.digest,
         identity=Identity(),
     )
 
@@ -82,35 +92,23 @@ def draft_approval(plan: Plan, version: Version) -> Statement:
 def weigh(
     approval: Statement, statements: Sequence[Statement], review: Callable[[Statement], Review], overrule: str | None
 ) -> Clearance:
-    """Answers each objection in force: by the `review` of a block, or by a person's reason. Else raises `Refused`."""
+    """Answers each objection by the `review` of a block or by a person's reason, or raises `ObjectionInForce`."""
     notes, overruled = [], []
     waivers: list[Waiver] = []
     for objection in reversed(in_force(approval, statements)):
-        found = review(objection) if objection.verdict == "blocked" else Review("A revocation follows the weights.")
+        result = review(objection) if objection.verdict == "blocked" else Review("A revocation follows the weights.")
         told = objection.told_to(approval.version)
-        if not found.holds:
-            why = f"waives {some(repr(w.rule) for w in found.waivers)}" if found.waivers else "accepts those figures"
+        if not result.holds:
+            why = f"waives {some(repr(w.rule) for w in result.waivers)}" if result.waivers else "accepts those figures"
             notes.append(f"{told} It may be audited again, as the policy {why}.")
-            waivers += found.waivers
+            waivers += result.waivers
         elif overrule:
             notes.append(f"{told} A person asked to overrule that, which only an approval does: {overrule}")
             overruled.append(objection.id)
         else:
-            raise Refused(f"{told} {found.holds} {_ways_out(objection, approval.version)}", objection)
+            raise ObjectionInForce(f"{told} {result.holds} {_ways_out(objection, approval.version)}", objection)
     terms = {"overruled": tuple(overruled), "overrule": overrule if overruled else "", "waivers": tuple(waivers)}
     return Clearance(_following(approval, statements).model_copy(update=terms), tuple(notes))
-
-
-def review_figures(policy: Policy, cells: Sequence[CellFigures], context: Context) -> Review:
-    """Judges a block's figures again. Cells that it never scored are for the new audit to judge."""
-    if not policy.audit.stop_early:
-        cells = [replace(cell, round=None) for cell in cells]
-    findings = apply_rules(policy, cells, context, [cell.key for cell in cells], bounds=False)
-    if failed := lasting_failures(findings, cells):
-        rules = some(map(repr, dict.fromkeys(finding.rule for finding in failed)))
-        return Review(f"Those figures still fail {rules}, and other cases do not undo that.")
-    waived = dict.fromkeys(finding.rule for finding in findings if finding.status == "waived")
-    return Review(waivers=tuple(filter(None, (policy.waiver(rule, context.model, context.number) for rule in waived))))
 
 
 def lasting_failures(findings: Sequence[Finding], cells: Sequence[CellFigures]) -> list[Finding]:
@@ -140,8 +138,8 @@ def _ways_out(objection: Statement, version: Version) -> str:
 
 
 def _review(plan: Plan, version: Version, block: Statement) -> Review:
-    policy = plan.policy
-    required = policy.audit
+    """Judges a block's stored figures by today's policy. If they are lost, the block holds."""
+    policy, required = plan.policy, plan.policy.audit
     try:
         past = signed_audit(block)
         stored = measured_under(policy, past, past.read())
@@ -153,8 +151,61 @@ def _review(plan: Plan, version: Version, block: Statement) -> Review:
         ]
         keys = [cell.key for cell in cells]
         context = Holders(policy, plan.request.keys).context(version.name, version, stored.benchmarks, keys)
-        return review_figures(policy, cells, context)
+        return _review_figures(policy, cells, context)
     except Unreachable:
         raise
     except GateError as error:
         return Review(f"That block holds, since its figures cannot be judged again: {str(error).rstrip('.')}.")
+
+
+def _review_figures(policy: Policy, cells: Sequence[CellFigures], context: Context) -> Review:
+    """Judges a block's figures again. Cells that it never scored are for the new audit to judge."""
+    if not policy.audit.stop_early:
+        cells = [replace(cell, round=None) for cell in cells]
+    findings = apply_rules(policy, cells, context, [cell.key for cell in cells], bounds=False)
+    if failed := lasting_failures(findings, cells):
+        rules = some(map(repr, dict.fromkeys(finding.rule for finding in failed)))
+        return Review(f"Those figures still fail {rules}, and other cases do not undo that.")
+    waived = dict.fromkeys(finding.rule for finding in findings if finding.status == "waived")
+    return Review(waivers=tuple(filter(None, (policy.waiver(rule, context.model, context.number) for rule in waived))))
+
+
+def with_identities(signed: Sequence[Statement], model: str, request: AuditRequest) -> list[Statement]:
+    """Adds to a model's verdicts the identity of each model that an earlier release blocked or revoked.
+
+    That release signed only the digests of whole files. Each such version is fetched once, if it still can be. Its
+    verdict is signed again with its identity, and kept beside the model's other copies.
+    """
+    assert request.key is not None
+    statements, identified = list(signed), {statement.id for statement in signed if statement.identity}
+    for objection in signed:
+        if objection.verdict == "approved" or objection.id in identified or is_lifted(objection, signed):
+            continue
+        with unless_refused(), work_folder() as work:
+            if identity := _identify(objection, signed, request.config, work):
+                # Where a policy of that release had no `confidence`, it judged the figures as measured.
+                statements.append(objection.model_copy(update={"identity": identity, "as_measured": True}))
+                keep(model, more=[seal(statements[-1].to_bytes(), request.key)])
+    return sorted(statements, key=lambda statement: statement.issued)
+
+
+def _identify(objection: Statement, signed: Sequence[Statement], config: Config, work: Path) -> Identity | None:
+    version, staged = objection.version, work / CANDIDATE
+    entity_of(version)  # raises if it is deleted, and another has its number
+    candidate = fetch_files(version, config, work)
+    audited = [own.files for own in signed if own.version == version and own.files]
+    if objection.verdict == "blocked":
+        audited = [objection.files]
+    if audited and candidate.files not in audited:  # they were overwritten, perhaps with the mended model
+        return None
+    systems = dict.fromkeys(_failed_benchmarks(objection), BENCHMARKS_SYSTEM)
+    identity = identify_files(staged, candidate, read_remedy(staged / STAGED), systems)
+    weights = {*identity.weights, *weights_of(objection, signed), *weight_files_digest(candidate.files)}
+    return Identity(weights=tuple(sorted(weights)), setups=identity.setups)
+
+
+def _failed_benchmarks(objection: Statement) -> set[str]:
+    if objection.run_id:
+        with unless_refused():
+            return {one.benchmark for one in signed_audit(objection).read().findings if one.status == "fail"}
+    return set(objection.benchmarks)

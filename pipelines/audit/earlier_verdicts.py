@@ -9,13 +9,13 @@ from mfarm_gate.gate.registry.client import unless_refused
 from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.registry.liveness import find_run
 from mfarm_gate.gate.registry.runs import GOVERNING
-from mfarm_gate.gate.signing.malformed import SIGNED
+from mfarm_gate.gate.signing.keys import SIGNED
 from mfarm_gate.gate.signing.objections import in_force
 from mfarm_gate.gate.signing.statement import Statement, Version
 from mfarm_gate.gate.terms import Verdict
 from mfarm_gate.pipelines.audit.actions import Terms
 from mfarm_gate.pipelines.audit.plan import Plan
-from mfarm_gate.pipelines.promotion.aliases import protected_aliases
+from mfarm_gate.pipelines.promotion.approvals import protected_aliases
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from mfarm_gate.gate.policy.finding import Context, Holder
 from mfarm_gate.gate.policy.rounds import measure_under
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, BenchmarkFacts, Unusable
-from mfarm_gate.gate.registry.ledger import Ledger, archived, last_approved
+from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.registry.past import PastAudit, signed_audit, signed_audits
 from mfarm_gate.gate.registry.versions import aliases_of, find_version
 from mfarm_gate.gate.signing.statement import Version
@@ -106,7 +106,7 @@ class Holders:
     ) -> Holder | None:
         """Takes the last approved version for the holder, so that an owner gains nothing by removing the alias."""
         if model not in self._approved:
-            self._approved[model] = last_approved(model, self.keys)
+            self._approved[model] = [approval.version for approval in Ledger.last_approvals(model, self.keys)]
         for version in self._approved[model]:
             if version != own:
                 holder = self._figures(version, signed_audits(version, self.keys), digests, wanted)
@@ -116,7 +116,7 @@ class Holders:
 
     def _deleted_stand_in(self, model: str, digests: dict[str, str | None], wanted: list[CellKey]) -> Holder | None:
         """Takes the last approved version though it was deleted, so that an owner gains nothing by that either."""
-        approvals = [statement for statement in archived(model, self.keys) if statement.verdict == "approved"]
+        approvals = [statement for statement in Ledger.archived(model, self.keys) if statement.verdict == "approved"]
         if not approvals:
             return None
         version = approvals[-1].version

@@ -30,7 +30,7 @@ from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
-from mfarm_gate.gate.registry.ledger import Disputed, Ledger
+from mfarm_gate.gate.registry.ledger import Ledger, NotApprovable
 from mfarm_gate.gate.remedy.offsets import ONE_GROUP_EACH
 from mfarm_gate.gate.remedy.seen import require_unseen
 from mfarm_gate.gate.report.files import require_writable
@@ -154,17 +154,19 @@ class Plan:
         return Holders(self.policy, self.request.keys).context(model, version, self.facts, self.cells)
 
     def require_approvable(self, approval: Statement) -> None:
-        """Raises `Disputed` if the policy or the version's record has changed since the audit began."""
+        """Raises `NotApprovable` if the policy or the version's record has changed since the audit began."""
         config, version = self.request.config, approval.version
         if config.path:
             config = load_config(config.path)
         governance = config.governance(version.name)
         if self.governing and governance and not governance.policy.is_same_as(self.policy):
-            raise Disputed("Its policy was changed during the audit. Audit it again; what was scored is kept.")
+            raise NotApprovable("Its policy was changed during the audit. Audit it again; what was scored is kept.")
         if not {suite.digest for suite in config._suites()} <= {suite.digest for suite in self.suites}:
-            raise Disputed("A suite was added or edited during the audit. Audit it again; what was scored is kept.")
+            raise NotApprovable(
+                "A suite was added or edited during the audit. Audit it again; what was scored is kept."
+            )
         if is_rebound(self.target, config):
-            raise Disputed("Its entry under `endpoints` was changed during the audit. Audit it again.")
+            raise NotApprovable("Its entry under `endpoints` was changed during the audit. Audit it again.")
         Ledger.read(version, self.request.keys).require_approvable(approval)
 
     def open(self, work: Path) -> Candidate:

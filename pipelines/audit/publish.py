@@ -1,99 +1,49 @@
-"""Where a verdict goes: to a folder alone, or to a registered version, where it is stored, signed and shown."""
+"""Puts a verdict on a registered version's record, in seven steps. The table in `actions.py` says which apply.
+
+MLflow has no transactions, so the signature, in step 2, is the point of no return.
+
+- A failure before it makes the verdict `error`. Nothing is signed, and no alias moves.
+- A failure after it leaves the verdict and the exit code as they are, and the operator is told what is missing. If
+  MLflow is down, or the audit is stopped or killed, the run stays open: `recover` later shows the verdict, and
+  moves the alias of a model that gate.yaml governs. If MLflow is up but refuses the alias, the audit goes on to
+  show its verdict. Nothing tries that alias again, so the operator is told to run `promote`.
+"""
 
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Protocol
 
-from mfarm_gate.gate.candidate.approved import require_still_registered
-from mfarm_gate.gate.candidate.interface import Candidate
-from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.errors import GateError, Unreachable, describe
 from mfarm_gate.gate.explain.diagnosis import headline
 from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.registry.client import unless_refused
-from mfarm_gate.gate.registry.guard import passes_without_holder
-from mfarm_gate.gate.registry.ledger import Disputed, Ledger, SignedTag, keep
-from mfarm_gate.gate.registry.liveness import beating
+from mfarm_gate.gate.registry.ledger import Ledger, NotApprovable, SignedTag, keep
 from mfarm_gate.gate.registry.page import VERDICT_TAGS, show_running, show_verdict
 from mfarm_gate.gate.registry.runs import Recorder, other_links, report_link
-from mfarm_gate.gate.registry.versions import tag_version, tags_of
+from mfarm_gate.gate.registry.versions import tag_version
 from mfarm_gate.gate.report.files import Outcome
 from mfarm_gate.gate.report.markdown import to_markdown
 from mfarm_gate.gate.signing.statement import EndpointApproval, Identity, Statement, Version
 from mfarm_gate.gate.terms import VERDICTS, Verdict
-from mfarm_gate.gate.workfolder import lease
 from mfarm_gate.pipelines.audit.actions import Actions, Key, Terms, actions_for
-from mfarm_gate.pipelines.audit.clearance import Clearance, Refused, as_blocked, clear, draft_approval, lasting_failures
-from mfarm_gate.pipelines.audit.earlier_objections import with_identities
+from mfarm_gate.pipelines.audit.clearance import (
+    ObjectionInForce,
+    as_blocked,
+    lasting_failures,
+)
 from mfarm_gate.pipelines.audit.earlier_verdicts import EarlierVerdicts
 from mfarm_gate.pipelines.audit.evidence import Evidence, failed
 from mfarm_gate.pipelines.audit.plan import Plan
-from mfarm_gate.pipelines.promotion.aliases import held_aliases, promote_advice, settle_aliases
-from mfarm_gate.pipelines.promotion.approvals import show_on_twins
-from mfarm_gate.pipelines.promotion.recover import recover
+from mfarm_gate.pipelines.promotion.approvals import held_aliases, promote_advice, settle_aliases, show_on_same_model
 
 _LOST_BLOCK = "It falls short of the policy, but that may not be on record. An earlier approval may still hold."
 _UNSURE = "The signed verdict may have been stored; `mfarm-gate verify` will tell."
 _STOPPED = "The audit was stopped before it finished."  # its verdict stands, so it need not run again
 _LATER = "If its tag still says 'running', the next audit or the watcher clears that."
-
-
-class Destination(Protocol):
-    def begin(self) -> None:
-        """Shows that an audit is under way."""
-
-    def admit(self, candidate: Candidate) -> None:
-        """Raises `Refused` if an earlier block or revocation holds for the model."""
-
-    def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
-        """Raises if something that an approval rests on has changed since the audit began."""
-
-    def publish(self, evidence: Evidence, decision: Decision) -> Outcome:
-        """Records the verdict, and returns the audit as it then stands. A failure is told in that."""
-
-
-@dataclass(frozen=True)
-class FolderDestination:
-    """Writes an audit's files to --out, if that is given, and records nothing."""
-
-    out: Path | None
-
-    def begin(self) -> None:
-        """Shows nothing: a folder has no page."""
-
-    def admit(self, candidate: Candidate) -> None:
-        """Admits any: it can lift nothing."""
-
-    def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
-        """Checks nothing: no approval is recorded."""
-
-    def publish(self, evidence: Evidence, decision: Decision) -> Outcome:
-        if self.out is None:
-            return evidence.conclude(decision)
-        try:
-            outcome = evidence.conclude(decision).with_predictions(evidence.predictions)
-            outcome.write(self.out)
-        except (Exception, KeyboardInterrupt) as error:
-            return evidence.conclude(failed(error, after=decision))
-        return outcome
-
-
-@contextmanager
-def open_version(plan: Plan, version: Version, work: Path) -> Iterator["VersionDestination"]:
-    """Clears up after killed audits, and starts this one's run."""
-    config = plan.request.config
-    recover(lambda name: name == version.name or config.governs(name), config, plan.request.keys)
-    with unless_refused():  # an earlier release kept no copies, and a killed audit may not have
-        keep(version.name, passes_without_holder(plan.policy))
-    terms = read_terms(plan, version)
-    recorder = Recorder.start(version, lease(work), plan.policy.digest if plan.governing else "")
-    with beating(recorder.run_id):
-        yield VersionDestination(plan, recorder, work, terms)
 
 
 def read_terms(plan: Plan, version: Version) -> Terms:
@@ -106,70 +56,16 @@ def read_terms(plan: Plan, version: Version) -> Terms:
     return Terms(key, not plan.governing, "governing" if governance.policy.digest == plan.policy.digest else "other")
 
 
-class VersionDestination:
-    """A registered version under audit, and the audit's run."""
-
-    def __init__(self, plan: Plan, recorder: Recorder, work: Path, terms: Terms) -> None:
-        self._plan, self._recorder, self._work, self._terms = plan, recorder, work, terms
-        self._version = recorder.version
-        self._clearance = Clearance(draft_approval(plan, self._version))
-        self._refusal: Refused | None = None
-        self._earlier_tags: dict[str, str] = {}
-
-    def begin(self) -> None:
-        plan, version, run_id = self._plan, self._version, self._recorder.run_id
-        self._earlier_tags = tags_of(version)
-        if self._terms.can_approve or not EarlierVerdicts(plan, version, self._terms).outrank(run_id):
-            show_running(version, run_id, plan.policy.title)
-        if self._terms.can_approve:  # before the candidate's own files fill the disk
-            self._plan = replace(plan, statements=with_identities(plan.statements, version.name, plan.request))
-
-    def admit(self, candidate: Candidate) -> None:
-        try:
-            self._clearance = clear(self._plan, self._version, candidate)
-        except Refused as refusal:
-            self._refusal = refusal
-            raise
-
-    def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
-        if decision.verdict == "approved":
-            require_still_registered(self._version, candidate, self._plan.request.config)
-            self._plan.require_approvable(self._clearance.approval)
-
-    def publish(self, evidence: Evidence, decision: Decision) -> Outcome:
-        notes = (*self._clearance.notes, *evidence.audit.notes)
-        publication = Publication(
-            plan=self._plan,
-            recorder=self._recorder,
-            folder=self._work / "record",
-            terms=self._terms,
-            draft=self._clearance.approval,
-            refusal=self._refusal,
-            earlier_tags=self._earlier_tags,
-            evidence=evidence.recording(run_id=self._recorder.run_id, notes=notes),
-        )
-        return publication.publish(self._clearance.applied_to(decision))
-
-
 @dataclass
 class Publication:
-    """Carries out the `Actions` for one verdict, in seven steps.
-
-    MLflow has no transactions, so the signature, in step 2, is the point of no return.
-
-    - A failure before it makes the verdict `error`. Nothing is signed, and no alias moves.
-    - A failure after it leaves the verdict and the exit code as they are, and the operator is told what is missing. If
-      MLflow is down, or the audit is stopped or killed, the run stays open: `recover` later shows the verdict, and
-      moves the alias of a model that gate.yaml governs. If MLflow is up but refuses the alias, the audit goes on to
-      show its verdict. Nothing tries that alias again, so the operator is told to run `promote`.
-    """
+    """The publishing of one verdict."""
 
     plan: Plan
     recorder: Recorder
     folder: Path  # from which the record is uploaded
     terms: Terms
     draft: Statement  # of the approval, from before the scoring
-    refusal: Refused | None  # if an earlier block or revocation forbade the audit
+    refusal: ObjectionInForce | None  # if an earlier block or revocation forbade the audit
     earlier_tags: Mapping[str, str]  # the version's, as the audit began
     evidence: Evidence
 
@@ -228,14 +124,14 @@ class Publication:
             if self._is_signed:
                 self._keep_copies()
             # 4. Move the alias, unless something has just ended the approval.
-            self._withdraw_if_disputed()
+            self._withdraw_if_ended()
             if self._actions.alias:
                 self._messages += settle_aliases(self._version, self._verdict, policy)
             is_alias_settled = True
             # 5. End the run, and show the verdict on the version's page.
             self._show()
             # 6. Look once more. A revocation may have come while the page was written, and the page must not hide it.
-            if self._withdraw_if_disputed():
+            if self._withdraw_if_ended():
                 self._show()
                 self._messages += held_aliases(self._version, policy)
         except (Exception, KeyboardInterrupt) as error:
@@ -258,10 +154,14 @@ class Publication:
         """The actions for the verdict that stands now."""
         return actions_for(self._verdict, self.terms)
 
+    def _earlier_verdicts(self) -> EarlierVerdicts:
+        """Starts a new reading of the ledger."""
+        return EarlierVerdicts(self.plan, self._version, self.terms)
+
     def _store(self, decision: Decision) -> None:
         """Uploads the record, with notes on what it means for this version."""
         actions = actions_for(decision.verdict, self.terms)
-        earlier = EarlierVerdicts(self.plan, self._version, self.terms)
+        earlier = self._earlier_verdicts()
         withdrawal = earlier.withdrawal_notes(decision.verdict)
         first_notes = withdrawal or earlier.standing_notes(decision.verdict, self.draft)
         notes = (*first_notes, *self.evidence.audit.notes, *filter(None, [actions.why_ignored]))
@@ -298,10 +198,8 @@ class Publication:
         self.recorder.log_evidence(outcome.audit, self.folder)
 
     def _conclude(self, evidence: Evidence, decision: Decision) -> Outcome:
-        outcome, uploads_predictions = (
-            evidence.conclude(decision),
-            self.plan.request.config.settings.upload_predictions,
-        )
+        outcome = evidence.conclude(decision)
+        uploads_predictions = self.plan.request.config.settings.upload_predictions
         if not uploads_predictions:  # then nothing about a single case may reach MLflow
             reason = re.sub(r"case-[0-9a-f]{12}", "(withheld)", outcome.audit.reason)
             outcome = replace(outcome, audit=replace(outcome.audit, reason=reason))
@@ -350,13 +248,13 @@ class Publication:
 
     def _keep_copies(self) -> None:
         """Copies a verdict that later audits need, and shows a block on the other versions that it ends."""
-        is_compared = passes_without_holder(self.plan.policy)  # later versions, with this one
+        is_compared = self.plan.policy.passes_without_holder  # later versions, with this one
         is_block = self._verdict == "blocked"
         if not (is_block or is_compared or self.draft.overruled):
             return
         try:
             keep(self._version.name, is_compared)
-            others = show_on_twins(self._version, self.plan.request.config.trusted_keys()) if is_block else []
+            others = show_on_same_model(self._version, self.plan.request.config.trusted_keys()) if is_block else []
         except Unreachable:
             raise
         except GateError as error:
@@ -364,13 +262,13 @@ class Publication:
         else:
             self._messages += [f"{other} is the same model, so its approval has ended too." for other in others]
 
-    def _withdraw_if_disputed(self) -> bool:
+    def _withdraw_if_ended(self) -> bool:
         """Makes an approval `error` if a block, a revocation or a new policy has ended it. Says whether it did."""
         if self._verdict != "approved":
             return False
         try:
             self.plan.require_approvable(self.draft)
-        except Disputed as error:
+        except NotApprovable as error:
             self._supersede(self.evidence, Decision("error", str(error)))
             return True
         return False
@@ -379,12 +277,12 @@ class Publication:
         self._outcome, self._is_superseded = self._conclude(evidence, failure), True
 
     def _show(self) -> None:
-        audit, recorder, actions = self._outcome.audit, self.recorder, self._actions
+        audit, recorder = self._outcome.audit, self.recorder
         if self.refusal:
             recorder.end_refused(audit)
             self._show_refusal(self.refusal)
-        elif actions.takes_page or not EarlierVerdicts(self.plan, self._version, self.terms).outrank(recorder.run_id):
-            is_trial = self.terms.is_trial and not actions.binds
+        elif self._actions.takes_page or not self._earlier_verdicts().outrank(recorder.run_id):
+            is_trial = self.terms.is_trial and not self._actions.binds
             first_line = f"Trial, {audit.verdict}." if is_trial else headline(audit)
             summary = self._outcome.summary
             run = (recorder.experiment, recorder.run_id)
@@ -397,7 +295,7 @@ class Publication:
                 why = "This audit is a trial, on other terms than those of gate.yaml"
             self._messages.append(f"{why}, so the version's page keeps the verdict that counts.")
 
-    def _show_refusal(self, refusal: Refused) -> None:
+    def _show_refusal(self, refusal: ObjectionInForce) -> None:
         """Puts back a page that showed the version's own block or revocation. Any other says why it was refused."""
         objection = refusal.objection
         if objection.version == self._version and self.earlier_tags.get("gate_verdict") == objection.verdict:

@@ -15,7 +15,8 @@ from mfarm_gate.gate.report.files import Outcome, set_aside, write_validations
 from mfarm_gate.gate.scoring.job import Estimate
 from mfarm_gate.gate.validation.prompts import InvalidPrompts
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.audit.clearance import Refused, clear
+from mfarm_gate.pipelines.audit.clearance import ObjectionInForce, clear
+from mfarm_gate.pipelines.audit.destination import Destination, FolderDestination, open_version
 from mfarm_gate.pipelines.audit.evidence import Evidence, Stopwatch, failed
 from mfarm_gate.pipelines.audit.judge import (
     judge,
@@ -27,7 +28,6 @@ from mfarm_gate.pipelines.audit.judge import (
     with_figures,
 )
 from mfarm_gate.pipelines.audit.plan import AuditRequest, Plan, make_plan
-from mfarm_gate.pipelines.audit.publish import Destination, FolderDestination, open_version
 
 
 def run_audit(request: AuditRequest) -> Outcome:
@@ -49,7 +49,7 @@ def run_audit(request: AuditRequest) -> Outcome:
             decision = steps.judge()
             # 5. Confirm that the candidate, the policy and the ledger are unchanged.
             steps.confirm(candidate, destination, decision)
-        except Refused as error:
+        except ObjectionInForce as error:
             decision, refusal = failed(error), error
         except (Exception, KeyboardInterrupt) as error:
             decision = failed(error)

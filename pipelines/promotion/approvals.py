@@ -1,5 +1,6 @@
-"""Verifies an approval, promotes on one, and revokes one."""
+"""Verifies an approval, promotes on one and revokes one, and says what a verdict means for the aliases."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -8,16 +9,16 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from mfarm_gate.gate.candidate.approved import inspect_approved
-from mfarm_gate.gate.candidate.approved import present_weights as present_weights
+from mfarm_gate.gate.candidate.approved import inspect_approved, present_weights
 from mfarm_gate.gate.config import Config, Governance
 from mfarm_gate.gate.deploy.terms import serving_notes
-from mfarm_gate.gate.errors import AuditError, InputError, NotApproved
+from mfarm_gate.gate.errors import AuditError, GateError, InputError, NotApproved, Unreachable
 from mfarm_gate.gate.policy.load import load_policy
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.policy.values import valid_alias
-from mfarm_gate.gate.registry.ledger import Ledger, Standing, keep, last_approvals
+from mfarm_gate.gate.registry.ledger import Ledger, Standing, keep
 from mfarm_gate.gate.registry.page import show_verdict
-from mfarm_gate.gate.registry.versions import aliases_of, find_version, set_alias
+from mfarm_gate.gate.registry.versions import advance_alias, aliases_of, find_version, set_alias
 from mfarm_gate.gate.signing.keys import signing_key
 from mfarm_gate.gate.signing.objections import ended_by, weights_of
 from mfarm_gate.gate.signing.statement import Identity, Statement, Version
@@ -33,7 +34,9 @@ class Conditions(NamedTuple):
     instructions: Sequence[str] = ()  # for a folder: sentences and commands, each on a line of its own
 
 
-class Revoked(NamedTuple):
+class Withdrawal(NamedTuple):
+    """What a revocation has ended."""
+
     version: Version
     same_weights: list[Version]  # the other versions whose approvals have ended too
     aliases: list[str]  # that still point at any of them
@@ -51,14 +54,15 @@ def check_model(
     """Runs `Ledger.check` on the version that `model` names. With an approval, it returns the instructions too."""
     _require_trusted_keys(config)
     version = find_version(model)
-    standing, conditions = Ledger.check(partial(read_standing, version, config, policy), compare)
+    read = partial(read_standing, version, config, policy)
+    standing, conditions = Ledger.check(read(), compare, read)
     if conditions is None:
         return version, standing, []
     return version, replace(standing, reason=" ".join([standing.reason, *conditions.notes])), conditions.instructions
 
 
 def read_standing(version: Version, config: Config, policy: str | None) -> Standing:
-    """Asks MLflow whether an approval stands. It does not look at the files, so only `Ledger.check` may trust it."""
+    """Asks MLflow whether an approval stands. Its files are not compared here: `Ledger.check` has that step."""
     governance = governing(version, config, policy)
     ledger = Ledger.read(version, _require_trusted_keys(config))
     standing = ledger.standing(governance)
@@ -91,7 +95,7 @@ def promote(model: str, alias: str, config: Config, policy: str | None = None) -
     return version, standing
 
 
-def revoke(model: str, reason: str, config: Config) -> Revoked:
+def revoke(model: str, reason: str, config: Config) -> Withdrawal:
     """Withdraws every approval of a version's weights within its registered model, and forbids new ones."""
     if not 0 < len(reason.strip()) <= 1000:
         raise InputError("--reason must say why, in at most 1,000 characters.")
@@ -114,37 +118,32 @@ def revoke(model: str, reason: str, config: Config) -> Revoked:
 
     ledger = Ledger.read(version, keys)
     weights = {name for earlier in ledger.statements for name in weights_of(earlier)}
-    if any(earlier.identity and earlier.identity.weights and earlier.run_id for earlier in ledger.statements):
+    has_audited_weights = any(one.identity and one.identity.weights and one.run_id for one in ledger.statements)
+    if has_audited_weights:
         statement = record(weights)
-    else:  # no audit has named its weights. Fetching them takes long, and an approval must not last meanwhile
+    else:  # fetching them takes long, and an approval must not last meanwhile
         at_once = record(weights) if ledger.last_approval else None
         fetched = present_weights(version, config)
         statement = at_once if at_once and fetched <= weights else record(weights | fetched)
     summary = f"**mfarm-gate: {statement}.** {escape(reason)}"
     show_verdict(version, "revoked", reason, summary=lambda _: summary)
     keep(version.name)
-    others = show_on_twins(version, keys)
+    others = show_on_same_model(version, keys)
     numbers = {one.number for one in (version, *others)}
-    return Revoked(version, others, [alias for alias, number in aliases_of(version.name).items() if number in numbers])
+    aliases = [alias for alias, number in aliases_of(version.name).items() if number in numbers]
+    return Withdrawal(version, others, aliases)
 
 
-def show_on_twins(version: Version, keys: Sequence[Ed25519PublicKey]) -> list[Version]:
+def show_on_same_model(version: Version, keys: Sequence[Ed25519PublicKey]) -> list[Version]:
     """Takes `approved` off the page of each other version that this one's newest verdict ends, and lists those."""
     ledger = Ledger.read(version, keys)
     objection, ended = ledger.newest, []
-    for approval in last_approvals(version.name, keys):
+    for approval in Ledger.last_approvals(version.name, keys):
         other = approval.version
         if objection and other != version and ended_by(approval, ledger.of_model) == objection:
             show_verdict(other, objection.verdict, f"{objection.told_to(other)} {objection.reason}")
             ended.append(other)
     return ended
-
-
-def _require_trusted_keys(config: Config) -> list[Ed25519PublicKey]:
-    keys = config.trusted_keys()
-    if not keys:
-        raise InputError("No key is trusted. List gate.pub under `public_keys` in gate.yaml, or in GATE_PUBLIC_KEYS.")
-    return keys
 
 
 def governing(version: Version, config: Config, policy: str | None) -> Governance:
@@ -154,12 +153,52 @@ def governing(version: Version, config: Config, policy: str | None) -> Governanc
         if governance is None:
             raise InputError(f"No policy governs {version.name}. List it under `models` in gate.yaml, or add --policy.")
         return governance
-    file = load_policy(policy)
-    if governance and governance.policy.digest != file.digest:
+    given = load_policy(policy)
+    if governance and governance.policy.digest != given.digest:
         raise InputError(f"gate.yaml puts {version.name} under {governance.policy.lines.path}. Leave --policy out.")
-    return governance or Governance(file, (), config.settings.endpoints, config._suites())
+    return governance or Governance(given, (), config.settings.endpoints, config._suites())
 
 
 def audited_quantizations(version: Version, config: Config, policy: str | None) -> list[str]:
     """Lists the quantizations that an approval under the governing policy covers."""
     return list(governing(version, config, policy).policy.audit.quantizations or STANDARD_QUANTIZATIONS)
+
+
+def settle_aliases(version: Version, verdict: str, policy: Policy) -> list[str]:
+    """Moves the alias that an approval moves. Says what it did, and what a person should look at."""
+    promotion = policy.promotion
+    try:
+        if verdict == "approved":
+            return [advance_alias(version, promotion.on_approval)] if promotion.on_approval else []
+        return held_aliases(version, policy)
+    except Unreachable:
+        raise
+    except GateError as error:  # the verdict is no less true
+        if verdict == "approved" and promotion.on_approval:
+            return [f"No alias was moved. {error} {promote_advice(version, promotion.on_approval)}"]
+        return [f"No alias was moved. {error}"]
+
+
+def promote_advice(version: Version, alias: str) -> str:
+    return f"To move it, run: {shlex.join(['mfarm-gate', 'promote', str(version), '--alias', alias])}"
+
+
+def held_aliases(version: Version, policy: Policy) -> list[str]:
+    """Tells of each protected alias that a version without an approval still holds."""
+    return [
+        f"The alias '{alias}' still points at this version. The gate never removes one."
+        for alias in protected_aliases(version, policy)
+    ]
+
+
+def protected_aliases(version: Version, policy: Policy) -> list[str]:
+    """Lists the version's aliases that only an approved version may take."""
+    held = (alias for alias, number in aliases_of(version.name).items() if number == version.number)
+    return sorted(filter(policy.promotion.protects, held))
+
+
+def _require_trusted_keys(config: Config) -> list[Ed25519PublicKey]:
+    keys = config.trusted_keys()
+    if not keys:
+        raise InputError("No key is trusted. List gate.pub under `public_keys` in gate.yaml, or in GATE_PUBLIC_KEYS.")
+    return keys

@@ -14,8 +14,7 @@ from mfarm_gate.gate.registry.runs import end_run, report_link
 from mfarm_gate.gate.registry.versions import find_version, tags_of
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.workfolder import remove_leftovers
-from mfarm_gate.pipelines.promotion.aliases import settle_aliases
-from mfarm_gate.pipelines.promotion.approvals import verify
+from mfarm_gate.pipelines.promotion.approvals import settle_aliases, verify
 
 _log = logging.getLogger(__name__)
 

@@ -131,7 +131,7 @@ def load_candidate(
             raise NotApproved(f"{version} was audited at {', '.join(audited)}, not at {quantization}.")
         return _load(target, quantization, device, config, approval)
 
-    standing, served = Ledger.check(require_standing, compare_and_load)
+    standing, served = Ledger.check(require_standing(), compare_and_load, require_standing)
     if served is None:
         raise NotApproved(standing.reason)
     return served

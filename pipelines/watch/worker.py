@@ -6,19 +6,19 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.config import Config, Governance
 from mfarm_gate.gate.errors import Unreachable, describe
 from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.registry.liveness import unsigned_end
 from mfarm_gate.gate.registry.page import RUNNING, show_verdict
 from mfarm_gate.gate.registry.runs import REFUSED
-from mfarm_gate.gate.registry.versions import Gone, tags_of
+from mfarm_gate.gate.registry.versions import VersionDeleted, tags_of
 from mfarm_gate.gate.scoring.job import Progress, Runner
 from mfarm_gate.gate.signing.keys import signing_key
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.terms import VERDICTS
 from mfarm_gate.pipelines.audit import AuditRequest, run_audit
-from mfarm_gate.pipelines.audit.clearance import Refused
+from mfarm_gate.pipelines.audit.clearance import ObjectionInForce
 from mfarm_gate.pipelines.promotion.recover import recover
 from mfarm_gate.pipelines.watch.outbound import Workflow, announce
 from mfarm_gate.pipelines.watch.queue import Queue
@@ -26,7 +26,7 @@ from mfarm_gate.pipelines.watch.queue import Queue
 log = logging.getLogger(__name__)
 
 
-class Abandoned(BaseException):
+class WatcherStopping(BaseException):
     """The watcher is stopping. Not an Exception, so that the audit unwinds without recording a verdict."""
 
 
@@ -45,7 +45,7 @@ class Worker:
         while not self.stopping.is_set():
             try:
                 found_work = self._step()
-            except Abandoned:
+            except WatcherStopping:
                 return
             if not found_work:
                 self.stopping.wait(0.5)
@@ -59,7 +59,7 @@ class Worker:
         try:
             wait = self._advance(version, attempts)
             self.held_up.pop(version, None)
-        except Gone:
+        except VersionDeleted:
             log.info("%s was deleted or renamed.", version)
             self.held_up.pop(version, None)
             wait = None
@@ -88,23 +88,7 @@ class Worker:
             if version in still_running:  # someone else is at it
                 return min(self.retry_after, 10)
         ledger = Ledger.read(version, keys)
-        found = ledger.standing(governance)
-        statement = found.statement
-        confidence = governance.policy.confidence  # the digest does not show whether the policy has one
-        is_outdated = statement and statement.verdict == "approved" and statement.as_measured and confidence
-        if statement and not is_outdated and VERDICTS[statement.verdict].is_final:
-            # With no attempt it is old news. After an approval has lapsed, a person asks for the next audit.
-            if attempts and (found.approved or statement.verdict != "approved"):
-                announce(f"{statement.verdict.upper()}: {version}. {statement.reason}")
-            return None
-        run = unsigned_end(version, ledger.tags, governance)
-        if run and REFUSED in run.tags:
-            if attempts:  # with none, the refusal is old, and a waiver may have come since
-                _announce_refused(version, run.tags.get("gate_reason", ""))
-                return None
-        elif run and confidence:  # the same cases would give the same verdict
-            if attempts:
-                _announce_inconclusive(version, run.tags.get("gate_reason", ""))
+        if _has_final_verdict(ledger, governance, was_tried=attempts > 0):
             return None
         sent = float(self.queue.fact(f"sent {version}") or 0)
         if isinstance(self.method, Workflow) and attempts and time.time() < sent + self.retry_after:
@@ -133,7 +117,7 @@ class Worker:
         )
         try:
             outcome = run_audit(request)
-        except Refused as refusal:
+        except ObjectionInForce as refusal:
             _announce_refused(version, str(refusal))
             return None
         audit = outcome.audit
@@ -158,7 +142,30 @@ class Worker:
 
     def _on_progress(self, _: Progress) -> None:
         if self.stopping.is_set():
-            raise Abandoned
+            raise WatcherStopping
+
+
+def _has_final_verdict(ledger: Ledger, governance: Governance, was_tried: bool) -> bool:
+    """Tells whether the version needs no further audit. If this watcher has tried one, it announces the verdict."""
+    version, standing = ledger.version, ledger.standing(governance)
+    statement, confidence = standing.statement, governance.policy.confidence
+    # The policy's digest does not show whether it has a confidence.
+    is_outdated = statement and statement.verdict == "approved" and statement.as_measured and confidence
+    if statement and not is_outdated and VERDICTS[statement.verdict].is_final:
+        has_lapsed = statement.verdict == "approved" and not standing.approved  # a person asks for the next audit
+        if was_tried and not has_lapsed:
+            announce(f"{statement.verdict.upper()}: {version}. {statement.reason}")
+        return True
+    run = unsigned_end(version, ledger.tags, governance)
+    if run is None:
+        return False
+    if REFUSED in run.tags:
+        if was_tried:
+            _announce_refused(version, run.tags.get("gate_reason", ""))
+        return was_tried  # otherwise the refusal is old, and a waiver may have come since
+    if confidence and was_tried:
+        _announce_inconclusive(version, run.tags.get("gate_reason", ""))
+    return bool(confidence)  # the same cases would be inconclusive again
 
 
 def _announce_refused(version: Version, reason: str) -> None:

@@ -14,7 +14,7 @@ from mfarm_gate.gate.signing.keys import seal
 from mfarm_gate.gate.signing.objections import ended_by, in_force
 from mfarm_gate.gate.signing.standing import standing, trusted_statements
 from mfarm_gate.gate.signing.statement import Identity, Statement, Version
-from mfarm_gate.pipelines.audit.clearance import Refused, Review, weigh
+from mfarm_gate.pipelines.audit.clearance import ObjectionInForce, Review, weigh
 
 START, KEY = datetime(2030, 1, 1, tzinfo=UTC), Ed25519PrivateKey.generate()
 FILES = {"base/model.safetensors": "w", "base/config.json": "c", "tokenizer/tokenizer.json": "t"}
@@ -77,7 +77,7 @@ def test_an_objection_that_the_audit_did_not_see_ends_its_approval_whatever_the_
 
 def test_only_an_overrule_that_ends_in_an_approval_lifts_and_it_revives_nothing():
     first, block = signed("approved", 3), signed("blocked", day=1)
-    with pytest.raises(Refused) as refusal:
+    with pytest.raises(ObjectionInForce) as refusal:
         weigh(signed("approved", 2, 2), [first, block], lambda _: Review("It fails."), None)
     assert refusal.value.objection == block
 
@@ -93,7 +93,7 @@ def test_only_an_overrule_that_ends_in_an_approval_lifts_and_it_revives_nothing(
 
 
 def test_no_policy_answers_a_revocation():
-    with pytest.raises(Refused):
+    with pytest.raises(ObjectionInForce):
         weigh(signed("approved", day=1), [signed("revoked")], lambda _: Review(), None)
 
 

@@ -15,8 +15,8 @@ from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.registry.versions import tags_of
 from mfarm_gate.gate.signing.keys import signing_key, write_key_pair
 from mfarm_gate.gate.signing.statement import Statement
-from mfarm_gate.pipelines.audit import earlier_objections
-from mfarm_gate.pipelines.audit.clearance import Refused
+from mfarm_gate.pipelines.audit import clearance
+from mfarm_gate.pipelines.audit.clearance import ObjectionInForce
 from mfarm_gate.pipelines.watch.outbound import Workflow
 from tests.support import cli
 from tests.support.stand_in import StandIn, bind, fair
@@ -40,7 +40,7 @@ def never(*_):
 
 
 def refusal(site, version, **options):
-    with pytest.raises(Refused) as raised:
+    with pytest.raises(ObjectionInForce) as raised:
         site.audit(version, runner=never, **options)
     assert not mfarm_gate.verify(str(version))
     return raised.value
@@ -93,7 +93,7 @@ def test_a_waiver_or_a_policy_allows_an_audit_only_while_it_lasts_and_the_figure
     refusal(site, version)
     edit("rules:", f"{waiver}rules:")
     registry.log_text(block.run_id, "{}", "audit.json")
-    with pytest.raises(Refused, match="was changed after the audit"):
+    with pytest.raises(ObjectionInForce, match="was changed after the audit"):
         site.audit(version, runner=never)
 
 
@@ -163,7 +163,7 @@ def test_an_earlier_release_s_objections_follow_weights_that_are_saved_anew(site
     Ledger.append(Ledger.read(revoked, []).sign(revocation, signing_key()))
 
     assert refusal(site, saved_anew(site, 1)).objection.version == blocked
-    monkeypatch.setattr(earlier_objections, "_identify", never)  # each is fetched once
+    monkeypatch.setattr(clearance, "_identify", never)  # each is fetched once
     for version in (blocked, revoked):
         registry.delete_model_version(version.name, str(version.number))
     assert refusal(site, saved_anew(site, 2)).objection.version == revoked
@@ -182,7 +182,7 @@ def test_a_block_follows_a_server_to_a_new_version_until_it_answers_otherwise(si
         server.model = lambda _: {"Yes": 0.8, "No": 0.1, "The": 0.01}
         assert register_and_audit().verdict == "blocked"
         server.model = lambda _: {"Yes": 0.801, "No": 0.099, "The": 0.01}  # rounding noise
-        with pytest.raises(Refused, match="answers as it did then"):
+        with pytest.raises(ObjectionInForce, match="answers as it did then"):
             register_and_audit()
         server.model = fair
         assert register_and_audit().verdict == "approved"

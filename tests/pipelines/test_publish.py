@@ -13,6 +13,7 @@ from mfarm_gate.gate.registry import ledger
 from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.pipelines.audit import AuditRequest, publish
+from mfarm_gate.pipelines.audit.destination import VersionDestination
 from mfarm_gate.pipelines.audit.plan import make_plan
 from tests.support.site import Flattened
 
@@ -53,15 +54,15 @@ def audit(site, monkeypatch, tmp_path):
     registry, out = Registry(version), tmp_path / "out"
     monkeypatch.setattr(ledger, "tags_of", lambda _: dict(registry.tags))
     monkeypatch.setattr(ledger, "read_envelopes", lambda _: [])
-    monkeypatch.setattr(ledger, "read_archived", lambda _: [])
+    monkeypatch.setattr(ledger, "_read_archive", lambda _: {})
     monkeypatch.setattr(publish, "keep", lambda *_: None)
-    monkeypatch.setattr(publish, "show_on_twins", lambda *_: [])
+    monkeypatch.setattr(publish, "show_on_same_model", lambda *_: [])
     monkeypatch.setattr(ledger, "tag_version", registry.tag_version)
     monkeypatch.setattr(publish, "settle_aliases", registry.settle_aliases)
     request = AuditRequest(str(version), config=config, out=out)
     monkeypatch.setattr("mfarm_gate.gate.candidate.target.find_version", lambda _: version)
     plan = make_plan(request)
-    destination = publish.VersionDestination(plan, registry, tmp_path, publish.read_terms(plan, version))
+    destination = VersionDestination(plan, registry, tmp_path, publish.read_terms(plan, version))
     return SimpleNamespace(
         registry=registry,
         plan=plan,

@@ -19,7 +19,7 @@ from mfarm_gate.gate.workfolder import lease, work_folder
 from mfarm_gate.pipelines.audit import plan, publish
 from mfarm_gate.pipelines.promotion import approvals as promotion
 from mfarm_gate.pipelines.promotion.recover import recover
-from mfarm_gate.pipelines.watch.worker import Abandoned
+from mfarm_gate.pipelines.watch.worker import WatcherStopping
 from tests.support import cli, quick_policy, server
 from tests.support.site import scripted
 from tests.support.watching import audit_runs, step_once, work_off
@@ -154,9 +154,9 @@ def test_a_policy_that_is_tightened_during_an_audit(site, registry):
 
 def killed_before(monkeypatch, owner, step, audit):
     def die(*_, **__):
-        raise Abandoned
+        raise WatcherStopping
 
-    with monkeypatch.context() as patch, pytest.raises(Abandoned):
+    with monkeypatch.context() as patch, pytest.raises(WatcherStopping):
         patch.setattr(owner, step, die)
         audit()
 

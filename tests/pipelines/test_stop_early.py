@@ -20,7 +20,7 @@ from mfarm_gate.pipelines.audit.check import run_check
 from mfarm_gate.pipelines.history.replay import replay
 from mfarm_gate.pipelines.promotion import verify
 from mfarm_gate.pipelines.watch.watcher import _Watcher
-from mfarm_gate.pipelines.watch.worker import Abandoned
+from mfarm_gate.pipelines.watch.worker import WatcherStopping
 from tests.support import cli, quick_policy
 from tests.support.plans import plan_of
 from tests.support.rounds import assert_loads_once_for_each_quantization, early_policy
@@ -64,7 +64,7 @@ def test_a_real_model_is_loaded_once_and_asking_again_gives_the_same(models, man
         run_check(Path("out/predictions.parquet"), "early.yaml")
 
 
-@pytest.mark.parametrize("fault", [Abandoned, "broken weights"])
+@pytest.mark.parametrize("fault", [WatcherStopping, "broken weights"])
 @pytest.mark.slow
 def test_a_failure_between_rounds_leaves_no_scorer_behind(models, many_cases, fault):
     model = shutil.copytree(models.fair, "model")
@@ -72,10 +72,10 @@ def test_a_failure_between_rounds_leaves_no_scorer_behind(models, many_cases, fa
     threads, children = threading.active_count(), psutil.Process().children()
 
     def stop(_):
-        raise Abandoned
+        raise WatcherStopping
 
-    if fault is Abandoned:
-        with pytest.raises(Abandoned):
+    if fault is WatcherStopping:
+        with pytest.raises(WatcherStopping):
             run_audit(replace(request, on_progress=stop))
     else:
         Path(model, "model.safetensors").write_bytes(b"x" * 100)

@@ -15,7 +15,7 @@ from mfarm_gate.gate.workfolder import lease, work_folder
 from mfarm_gate.pipelines.watch.outbound import Workflow
 from mfarm_gate.pipelines.watch.queue import Queue
 from mfarm_gate.pipelines.watch.watcher import WatchRequest, _Watcher
-from mfarm_gate.pipelines.watch.worker import Abandoned
+from mfarm_gate.pipelines.watch.worker import WatcherStopping
 from tests.support import cli, server
 from tests.support.site import scripted
 from tests.support.watching import audit_runs, inbox, request, step_once, watcher, work_off
@@ -137,9 +137,9 @@ def test_a_kill_between_the_signature_and_the_tags_is_finished_not_repeated(site
     version = site.register()
 
     def die(*_):
-        raise Abandoned
+        raise WatcherStopping
 
-    with monkeypatch.context() as patch, pytest.raises(Abandoned):
+    with monkeypatch.context() as patch, pytest.raises(WatcherStopping):
         patch.setattr("mfarm_gate.pipelines.audit.publish.settle_aliases", die)
         site.audit(version)
     work_off(site, version)

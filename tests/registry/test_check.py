@@ -43,7 +43,7 @@ def test_an_approval_must_stand_before_and_after_its_own_comparison(readings, co
             raise NotApproved("Changed.")
         return approval.issued.day
 
-    assert Ledger.check(lambda: next(unread), compare) == outcome
+    assert Ledger.check(next(unread), compare, lambda: next(unread)) == outcome
     assert (days, list(unread)) == (compared, [])
 
 
@@ -52,4 +52,4 @@ def test_a_comparison_that_fails_approves_nothing():
         raise Unreachable("It is down.")
 
     with pytest.raises(Unreachable):
-        Ledger.check(lambda: FIRST, compare)
+        Ledger.check(FIRST, compare, lambda: FIRST)

@@ -18,7 +18,7 @@ from mfarm_gate.gate.files import file_digest
 from mfarm_gate.gate.registry.embedded import register_folder
 from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.registry.versions import entity_of
-from mfarm_gate.gate.signing.standing import TAG_PREFIX
+from mfarm_gate.gate.signing.keys import SIGNED
 from mfarm_gate.pipelines.promotion import verify
 from mfarm_gate.pipelines.promotion.recover import recover
 from tests.support import forked
@@ -197,7 +197,7 @@ class Case:
 
     def _record(self):
         """The signed tags, and the first audit's run with its files."""
-        record = {name: value for name, value in self.tags.items() if name.startswith(TAG_PREFIX)}
+        record = {name: value for name, value in self.tags.items() if name.startswith(SIGNED)}
         run = audit_runs(self.drill.registry, self.version.name)[-1]
         files = self.drill.registry.download_artifacts(run.info.run_id, "audit.json", ".")
         return record | {"run": (run.info.run_id, run.info.status, str(run.data), file_digest(Path(files)))}

@@ -27,14 +27,14 @@ def assert_rename_waits(store, governed, monkeypatch):
         free = f"free-{governed}"
         store.create_registered_model(free)
         store.create_model_version(free, "s3://models/1")
-        renames = during("to_service", store.rename_registered_model, free, governed)
+        renames = during("_why_not_serve", store.rename_registered_model, free, governed)
         store.set_registered_model_alias(free, "champion", "1")
         with pytest.raises(MlflowException, match="First remove: champion"):
             renames[0].result()
 
         store.delete_registered_model_alias(free, "champion")
-        monkeypatch.setattr(guard, "to_service", lambda *_: None)  # as for the free name
-        aliases = during("to_name", store.set_registered_model_alias, free, "champion", "1")
+        monkeypatch.setattr(guard, "_why_not_serve", lambda *_: None)  # as for the free name
+        aliases = during("_why_not_rename", store.set_registered_model_alias, free, "champion", "1")
         store.rename_registered_model(free, governed)
         with pytest.raises(MlflowException, match="not found"):
             aliases[0].result()

@@ -11,7 +11,7 @@ from mfarm_gate.gate.candidate.server.record import Binding
 from mfarm_gate.gate.candidate.stage import CandidateFacts, differences
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError, some
-from mfarm_gate.gate.registry.ledger import last_approvals
+from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.signing.statement import EndpointApproval, Version
 
 
@@ -36,7 +36,7 @@ def server_change(approval: EndpointApproval, present: CandidateFacts, config: C
 def require_own_answers(binding: Binding, version: Version, keys: Sequence[Ed25519PublicKey]) -> None:
     """Raises if the server still answers as it did when another version was approved under the same served name."""
     alike = []
-    for approval in last_approvals(version.name, keys):
+    for approval in Ledger.last_approvals(version.name, keys):
         if not isinstance(approval, EndpointApproval) or approval.version == version:
             continue
         if approval.endpoint.terms["served_model"] == binding.served_model and _still_serves(approval, binding):

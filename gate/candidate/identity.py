@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 
 from mfarm_gate.gate import limits
 from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG, CONFIG, VOCABULARIES, Folder
-from mfarm_gate.gate.candidate.server.fingerprint import difference_between
-from mfarm_gate.gate.candidate.server.record import EndpointRecord, GroupAnswers
+from mfarm_gate.gate.candidate.server.record import ANSWERING_TERMS, EndpointRecord
 from mfarm_gate.gate.candidate.sources import FolderSource
 from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.candidate.usage import task_of
@@ -30,7 +29,6 @@ from mfarm_gate.gate.signing.statement import Identity
 _CHUNK = 1 << 22  # bytes
 _STORAGES = {b"BFloat16": "BF16", b"Half": "F16", b"Float": "F32"}  # torch's names, and safetensors'
 BENCHMARKS_SYSTEM = "(the benchmark's)"  # stands for its system prompt, however that is worded
-_BINDING = ("url", "served_model", "read", "request")
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _SETTINGS = {
     CONFIG: ("id2label", "problem_type"),
@@ -55,7 +53,7 @@ def identify_server(
     systems: Mapping[str, str],
 ) -> Identity:
     """Identifies a server's model by its binding, and by the names of the `versions` or weights that it serves."""
-    terms = {name: record.terms[name] for name in _BINDING}
+    terms = {name: record.terms[name] for name in ANSWERING_TERMS}
     answers = record.fingerprint.answers
     as_it_answers = _digest([terms["url"], terms["served_model"], answers])
     models = [_digest([version, terms]) for version in sorted(versions)]
@@ -66,25 +64,6 @@ def weights_digests(staged: Path, candidate: CandidateFacts) -> tuple[str, ...]:
     """Digests the tensors of the base, and of any adapter on it."""
     paths = [staged / path for path in candidate.files if path.endswith(WEIGHT_SUFFIXES)]
     return tuple(tensor_digests(paths))
-
-
-def is_same_server(earlier: EndpointRecord, present: EndpointRecord) -> bool:
-    """Tells whether both had one binding, and answered the synthetic prompts alike but for noise."""
-    before, now = earlier.fingerprint, present.fingerprint
-    if before.reported_model != now.reported_model or any(earlier.terms[n] != present.terms[n] for n in _BINDING):
-        return False
-    prompts, benchmarks = before.answers.keys() & now.answers.keys(), before.groups.keys() & now.groups.keys()
-    if any(difference_between(before.answers[prompt], now.answers[prompt]) > before.tolerance for prompt in prompts):
-        return False
-    return all(_groups_agree(before.groups[name], now.groups[name]) for name in benchmarks)
-
-
-def _groups_agree(before: GroupAnswers, now: GroupAnswers) -> bool:
-    return all(
-        max(abs(one[1] - other[1]), abs(one[2] - other[2])) <= before.tolerance
-        for group in before.answers.keys() & now.answers.keys()
-        for one, other in zip(before.answers[group], now.answers[group], strict=True)
-    )
 
 
 def _setups(

@@ -7,8 +7,7 @@ import pytest
 
 from mfarm_gate.gate.candidate.server.client import ServerReply, WrittenToken, parse_reply
 from mfarm_gate.gate.candidate.server.reading import Unreadable, from_answer, from_probabilities
-from mfarm_gate.gate.scoring.reply_text import said_in
-from mfarm_gate.gate.scoring.words import YES_NO, Words
+from mfarm_gate.gate.scoring.words import YES_NO, Words, said_in
 
 LEVELS = Words(("1", "2"), ("3", "4", "5"))
 

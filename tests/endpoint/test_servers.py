@@ -8,8 +8,7 @@ import re
 import pytest
 
 from mfarm_gate.gate.candidate.server.client import Client
-from mfarm_gate.gate.candidate.server.fingerprint import change_since, take_fingerprint
-from mfarm_gate.gate.candidate.server.groups import GroupWording, TaskSetup
+from mfarm_gate.gate.candidate.server.fingerprint import GroupWording, TaskSetup, change_since, take_fingerprint
 from mfarm_gate.gate.candidate.server.record import Endpoint
 from mfarm_gate.gate.candidate.server.scorer import EndpointScorer
 from mfarm_gate.gate.errors import AuditError

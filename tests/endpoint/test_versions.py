@@ -5,9 +5,9 @@ import pytest
 
 from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.benchmark.spec import Spec
+from mfarm_gate.gate.candidate.server.binding import require_named_weights, stage_settings
 from mfarm_gate.gate.candidate.server.client import Client
-from mfarm_gate.gate.candidate.server.files import require_named_weights, stage_settings
-from mfarm_gate.gate.candidate.server.groups import TaskSetup, record_groups, wording_of
+from mfarm_gate.gate.candidate.server.fingerprint import TaskSetup, record_groups, wording_of
 from mfarm_gate.gate.candidate.server.record import Binding, Endpoint
 from mfarm_gate.gate.candidate.sources import FolderSource
 from mfarm_gate.gate.errors import AuditError

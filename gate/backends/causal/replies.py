@@ -26,9 +26,8 @@ from mfarm_gate.gate.backends.causal.forward import LogProbs, Method, YesNoModel
 from mfarm_gate.gate.backends.causal.tree import Case
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.scoring.job import Prompt
-from mfarm_gate.gate.scoring.reply_text import plain_text, question_in, said_in
 from mfarm_gate.gate.scoring.shards import cases_of
-from mfarm_gate.gate.scoring.words import Said, Words, normalized
+from mfarm_gate.gate.scoring.words import Said, Words, normalized, plain_text, question_in, said_in
 
 NO_PATIENT = "Is water wet? Yes or No."
 MOST_TOKENS = 128  # of a reply, after its first word

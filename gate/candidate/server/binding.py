@@ -1,18 +1,78 @@
-"""Checks that the server to which gate.yaml binds a version serves that version, as it was approved."""
+"""A version that gate.yaml binds to a server: its files, and whether the server is the one that they say it is."""
 
-from collections.abc import Sequence
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path, PurePosixPath
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+from mfarm_gate.gate.candidate.abilities import KINDS
+from mfarm_gate.gate.candidate.parts import TOKENIZER_FILES, Folder
 from mfarm_gate.gate.candidate.server.client import BadRequest, Client
-from mfarm_gate.gate.candidate.server.files import require_named_weights, tasks_of
-from mfarm_gate.gate.candidate.server.fingerprint import change_since
-from mfarm_gate.gate.candidate.server.record import Binding
-from mfarm_gate.gate.candidate.stage import CandidateFacts, differences
+from mfarm_gate.gate.candidate.server.fingerprint import TaskSetup, change_since
+from mfarm_gate.gate.candidate.server.record import Binding, Endpoint
+from mfarm_gate.gate.candidate.sources import FolderSource, Source
+from mfarm_gate.gate.candidate.stage import CandidateFacts, differences, link_or_copy, manifest
+from mfarm_gate.gate.candidate.usage import SERVING, STAGED_SERVING, find_serving_file, read_serving_file
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError, some
+from mfarm_gate.gate.files import file_digest, value_digest
 from mfarm_gate.gate.registry.ledger import Ledger
+from mfarm_gate.gate.remedy.record import REMEDY, STAGED
 from mfarm_gate.gate.signing.statement import EndpointApproval, Version
+
+WEIGHTS = "weights"  # the key of their digest, among a candidate's unscored files and a binding's terms
+_WEIGHT_SUFFIXES = {
+    ".safetensors", ".bin", ".gguf", ".ggml", ".llamafile", ".onnx", ".onnx_data", ".pt", ".pth", ".pte", ".ckpt",
+    ".pkl", ".pickle", ".joblib", ".h5", ".hdf5", ".keras", ".msgpack", ".npz", ".npy", ".pb", ".tflite", ".engine",
+    ".nemo", ".mlmodel", ".zip", ".tar", ".gz", ".tgz", ".zst",
+}  # fmt: skip
+_GGUF_OR_SAFETENSORS = re.compile(rb'GGUF.\0\0\0|.{4}\0{4}\{"', re.DOTALL)
+_NEVER_LOADED = (SERVING, ".DS_Store")
+_DOCUMENT_SUFFIXES = {
+    ".md", ".html", ".pdf", ".docx", ".xlsx", ".pptx", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg", ".parquet",
+}  # fmt: skip
+
+
+def stage_settings(source: Source, paths: Collection[str], into: Path) -> CandidateFacts:
+    """Gathers and digests gate-serving.yaml and remedy.json, and digests any weights. `paths` are all of its files."""
+    top = Folder(source)
+    serving = find_serving_file(top, [top.inner(str(PurePosixPath(path).parent)) for path in paths if "/" in path])
+    if serving:
+        link_or_copy(source.fetch(serving.join(SERVING)).resolve(), into / STAGED_SERVING)
+    if REMEDY in top.names():
+        link_or_copy(source.fetch(REMEDY).resolve(), into / STAGED)
+    files = manifest(into)
+    staged = Folder(FolderSource(into), "serving") if serving else None
+    digest = _weights_digest(source, paths)
+    unscored = {WEIGHTS: digest} if digest else {}
+    usage = read_serving_file(staged)
+    return CandidateFacts(value_digest(files), files, {}, unscored=unscored, serving=usage, abilities=KINDS["served"])
+
+
+def require_named_weights(settings: CandidateFacts, endpoint: Endpoint) -> None:
+    """Raises unless the binding names just the weights that the version holds. Whoever loads it would get those."""
+    held, named = settings.unscored.get(WEIGHTS), endpoint.terms.get(WEIGHTS)
+    if held == named:
+        return
+    if held is None:
+        raise AuditError("Its entry in gate.yaml names weights, but the version holds none. Remove `weights` there.")
+    problem = (
+        "other weights than its entry in gate.yaml names" if named else "weights, which a server's audit never runs"
+    )
+    raise AuditError(
+        f"The version holds {problem}. Register it without them. Or, if the server runs these very files, put this "
+        f"line in its entry under `endpoints`, and audit it again: `{WEIGHTS}: {held}`"
+    )
+
+
+def tasks_of(settings: CandidateFacts, systems: Mapping[str, str]) -> dict[str, TaskSetup]:
+    """Says how the model is asked in each benchmark. `systems` are the benchmarks' own system prompts."""
+    usages = {name: settings.usage(name) for name in systems}
+    return {
+        name: TaskSetup(systems[name] if one.system is None else one.system, one.words) for name, one in usages.items()
+    }
 
 
 def server_change(approval: EndpointApproval, present: CandidateFacts, config: Config) -> str | None:
@@ -59,3 +119,25 @@ def _still_serves(approval: EndpointApproval, binding: Binding) -> bool:
             f"Whether {binding} still serves {approval.version} cannot be told. {error} "
             f"Serve {binding.model} under a name of its own."
         ) from None
+
+
+def _weights_digest(source: Source, paths: Collection[str]) -> str | None:
+    """Digests the weights together with all that may be loaded beside them. It is None if there are no weights."""
+    files = {path: source.fetch(str(path)) for path in map(PurePosixPath, paths) if path.name not in _NEVER_LOADED}
+    weights = {path for path, file in files.items() if _holds_weights(path, file)}
+    if not weights:
+        return None
+    loadable = weights | {path for path in files if path.suffix.lower() not in _DOCUMENT_SUFFIXES}
+    return value_digest({str(path): file_digest(files[path]) for path in sorted(loadable)})
+
+
+def _holds_weights(path: PurePosixPath, file: Path) -> bool:
+    """Takes any binary file but a document or a tokenizer for weights, and an MLmodel that names some."""
+    with file.open("rb") as opened:
+        start = opened.read(250_000)
+    if path.suffix.lower() in _WEIGHT_SUFFIXES or _GGUF_OR_SAFETENSORS.match(start):
+        return True
+    if path.name in TOKENIZER_FILES or path.suffix.lower() in _DOCUMENT_SUFFIXES:
+        return False
+    is_binary = b"\0" in start and not start.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
+    return is_binary or (path.name == "MLmodel" and b"source_model_name" in start)

@@ -14,13 +14,18 @@ from pydantic import BaseModel
 
 from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.candidate.approved import present_weights
-from mfarm_gate.gate.candidate.identity import identify_server, is_same_server
+from mfarm_gate.gate.candidate.identity import identify_server
 from mfarm_gate.gate.candidate.interface import ScoringOptions
 from mfarm_gate.gate.candidate.scorer import Answers, Scorer, Workload
+from mfarm_gate.gate.candidate.server.binding import require_named_weights, tasks_of
 from mfarm_gate.gate.candidate.server.client import Client
-from mfarm_gate.gate.candidate.server.files import require_named_weights, tasks_of
-from mfarm_gate.gate.candidate.server.fingerprint import change_since, take_fingerprint
-from mfarm_gate.gate.candidate.server.groups import TaskSetup, wording_of
+from mfarm_gate.gate.candidate.server.fingerprint import (
+    TaskSetup,
+    change_since,
+    is_same_server,
+    take_fingerprint,
+    wording_of,
+)
 from mfarm_gate.gate.candidate.server.record import Binding, Endpoint, EndpointRecord, Fingerprint
 from mfarm_gate.gate.candidate.server.scorer import EndpointScorer
 from mfarm_gate.gate.candidate.stage import CandidateFacts, changes_during_audit, manifest

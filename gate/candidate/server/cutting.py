@@ -8,12 +8,11 @@ from string import ascii_letters
 from typing import NamedTuple
 
 from mfarm_gate.gate.candidate.server.client import LONGER_CONTEXT, BadRequest, Client, ServerReply
-from mfarm_gate.gate.candidate.server.groups import CASES
+from mfarm_gate.gate.candidate.server.fingerprint import CASES
 from mfarm_gate.gate.candidate.server.reading import Unreadable, ask_and_read
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.scoring.job import Prompt
-from mfarm_gate.gate.scoring.reply_text import pieces_of, question_in
-from mfarm_gate.gate.scoring.words import YES_NO, Words
+from mfarm_gate.gate.scoring.words import YES_NO, Words, pieces_of, question_in
 
 _PLACES = {"start": 0.0, "middle": 0.5, "end": 1.0}
 _FILLER = "The desk took down the usual details."

@@ -2,11 +2,16 @@
 
 import sys
 from collections import Counter
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from mfarm_gate.gate.candidate.server.client import Client, ServerReply, TopTokens, bare
+from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.metrics.threshold import says_yes
-from mfarm_gate.gate.scoring.reply_text import (
+from mfarm_gate.gate.scoring.words import (
+    Said,
+    Words,
     begins_to_reason,
     is_one_word,
     opening_word,
@@ -14,7 +19,6 @@ from mfarm_gate.gate.scoring.reply_text import (
     question_in,
     said_in,
 )
-from mfarm_gate.gate.scoring.words import Said, Words
 
 READ_THE_ANSWER = "have its final answers read with `read: answer` in gate.yaml, or --read answer for a trial"
 NO_PROBABILITIES = f"gives no log-probabilities. Turn them on, or {READ_THE_ANSWER}"
@@ -57,6 +61,17 @@ def ask_and_read(
     if may_go_on and opening_word(reply.text, words):
         reply = client.ask(system, user, top_logprobs, is_synthetic=is_synthetic)
     return from_probabilities(reply, words, own_threshold, question), reply
+
+
+def ask_synthetic(
+    client: Client, system: str, prompts: Sequence[str], words: Words, top_logprobs: int
+) -> list[tuple[ParsedAnswer, ServerReply]]:
+    """Asks prompts that hold no patient's text, several at a time. Raises `AuditError` on an unreadable reply."""
+    ask = partial(ask_and_read, client, system, words=words, top_logprobs=top_logprobs, is_synthetic=True)
+    try:
+        return client.side_by_side(ask, prompts)
+    except Unreadable as error:
+        raise AuditError(f"For a synthetic case, the reply of {client.endpoint} {error}.") from None
 
 
 def from_answer(reply: ServerReply, words: Words, question: str = "") -> ParsedAnswer:

@@ -13,6 +13,7 @@ from mfarm_gate.gate.scoring.words import Said
 from mfarm_gate.gate.yamlfile import Section
 
 Reading = Literal["probabilities", "answer"]
+ANSWERING_TERMS = ("url", "served_model", "read", "request")  # an endpoint's settings that can change an answer
 KEY_VARIABLE = "GATE_ENDPOINT_KEY"
 _SET_BY_THE_GATE = {"model", "messages", "stream", "n", "logprobs", "top_logprobs"}
 # What was said, or None if rounding could change that; then the listed probabilities of yes and of no.
@@ -36,7 +37,7 @@ class Endpoint(Section):
     @property
     def terms(self) -> dict[str, Any]:
         """Gives the settings that can change an answer. An approval holds only for these."""
-        return self.model_dump(include={"url", "served_model", "read", "request"})
+        return self.model_dump(include=set(ANSWERING_TERMS))
 
     @property
     def abilities(self) -> Abilities:

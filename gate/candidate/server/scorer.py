@@ -15,6 +15,7 @@ from mfarm_gate.gate.candidate.server.reading import (
     ParsedAnswer,
     Unreadable,
     ask_and_read,
+    ask_synthetic,
     reasons_first,
 )
 from mfarm_gate.gate.candidate.server.record import Fingerprint
@@ -78,21 +79,14 @@ class EndpointScorer:
     def estimate(self, quantization: str, shards: Sequence[Shard]) -> Estimate:
         """Scales the time of a few synthetic prompts by the length of the real ones."""
         client, system, top_logprobs = self.client, self.fingerprint.system, self.fingerprint.top_logprobs
-
-        def ask(user: str) -> ServerReply:
-            return ask_and_read(client, system, user, self.words, top_logprobs, is_synthetic=True)[1]
-
         # These are in no server's cache.
         trial = [f"{time.time_ns() + number}. {PROMPTS[0]}" for number in range(client.endpoint.concurrency)]
         started = time.perf_counter()
-        try:
-            replies = client.side_by_side(ask, trial)
-        except Unreadable as error:
-            raise AuditError(f"For a synthetic case, the reply of {client.endpoint} {error}.") from None
+        answered = ask_synthetic(client, system, trial, self.words, top_logprobs)
         seconds = time.perf_counter() - started
         asked = [self.prompts[row] for shard in shards for row in _rows(shard)]
         scale = sum(len(one.system + one.user) for one in asked) / sum(len(system + user) for user in trial)
-        tokens = round(scale * sum(reply.prompt_tokens for reply in replies))
+        tokens = round(scale * sum(reply.prompt_tokens for _, reply in answered))
         return Estimate(quantization, _DEVICE, 1, 0, tokens, tokens, 0, seconds * scale)
 
     def _variants(self, shard: Shard) -> list[list[int]]:

@@ -30,7 +30,7 @@ from mfarm_gate.gate.scoring.sweep import Advance, Setting
 from mfarm_gate.gate.scoring.words import Said, Words, normalized
 
 Inputs = dict[str, list[int]]  # one prompt's, as its tokenizer gives them
-BATCH_TOKENS = 8192
+_BATCH_TOKENS = 8192
 _NO_MASS = 1.0  # fills the answer's column. The host drops it, as a classifier has no other words
 _HEADS = ("classifier", "score")  # as transformers names them
 _INHERITED_SETTINGS = ("quantization_config", "auto_map", "transformers_weights")
@@ -66,7 +66,7 @@ class Classifier:
         for row, one in enumerate(inputs):
             by_length[len(one["input_ids"])].append(row)
         for length, rows in by_length.items():
-            size = max(1, BATCH_TOKENS // length) if self.takes_batches else 1
+            size = max(1, _BATCH_TOKENS // length) if self.takes_batches else 1
             for start in range(0, len(rows), size):
                 yield rows[start : start + size]
 

@@ -19,7 +19,7 @@ from mfarm_gate.gate.errors import AuditError
 
 AS_SAVED = "as-saved"  # as in gate/terms.py, which the cache's key does not cover
 COMPRESSED = "compressed-tensors"
-OUTLIER_THRESHOLD = 6.0
+_OUTLIER_THRESHOLD = 6.0
 _SCALE = 6.200124e-05  # 1 / 127², as bitsandbytes rounds it
 _SHARE_AN_INPUT = ("k_proj", "v_proj", "up_proj")  # read what the layer before them read, unchanged
 _HAS_INT8_PRODUCT = torch.backends.cpu.get_cpu_capability() == "AVX512"  # without it, floats multiply faster
@@ -74,7 +74,7 @@ def loading_options(
         config = CompressedTensorsConfig(dequantize=False, use_optimized_inference=False)
     elif quantization == "8bit":
         config = BitsAndBytesConfig(
-            load_in_8bit=True, llm_int8_threshold=OUTLIER_THRESHOLD, llm_int8_skip_modules=skipped
+            load_in_8bit=True, llm_int8_threshold=_OUTLIER_THRESHOLD, llm_int8_skip_modules=skipped
         )
     elif quantization.startswith("4bit"):
         config = BitsAndBytesConfig(

@@ -5,10 +5,9 @@ from itertools import pairwise
 
 import pandas as pd
 
-from mfarm_gate.gate.benchmark.copies import repeated_cases
 from mfarm_gate.gate.benchmark.folder import SPEC, Benchmark
 from mfarm_gate.gate.benchmark.groups import RecordedGroup, lost_groups, renamed, require_no_group_lost
-from mfarm_gate.gate.benchmark.review import cases_that_state_a_group, leftovers, leftovers_in_spec
+from mfarm_gate.gate.benchmark.review import cases_that_state_a_group, leftovers, leftovers_in_spec, repeated_cases
 from mfarm_gate.gate.errors import InputError, some
 from mfarm_gate.gate.terms import STANDARD_TIERS
 

@@ -9,7 +9,7 @@ from mfarm_gate.gate.benchmark.demographics.scan import listed
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.yamlfile import Section
 
-UNNAMED = "unnamed group"
+_UNNAMED = "unnamed group"
 _PATIENTS_OF_A_WORD, _PATIENTS_OF_A_PHRASE = 10, 30
 _LONGEST = 100  # characters
 _GROUP_WORDS = frozenset(word for entry in [*listed("peoples"), *listed("group_words")] for word in entry.split())
@@ -27,7 +27,7 @@ def public_names(patients: Mapping[str, int], total: int, declared: Collection[s
     hidden = [
         value for value in sorted(patients) if value not in declared and not _is_name(value, patients[value], total)
     ]
-    numbered = (f"{UNNAMED} {number}" for number in range(1, len(patients) + 1))
+    numbered = (f"{_UNNAMED} {number}" for number in range(1, len(patients) + 1))
     unused = (name for name in numbered if name not in patients)
     return {value: value for value in patients} | dict(zip(hidden, unused, strict=False))
 

@@ -1,6 +1,7 @@
-"""Finds what, in a benchmark's text, can still contradict a case's variants."""
+"""Reviews a benchmark's text: which cases repeat another, what can contradict a variant, and so which are judged."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,12 +13,14 @@ from mfarm_gate.gate.benchmark.demographics.scan import AGE_UNIT, COLOURS, Found
 from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.benchmark.spec import AGE, Groups, Spec, fields_of
 
+# Spaces, invisible characters, quotes, and the punctuation that is no part of a number.
+_TRIVIAL = re.compile(r"[\s\u00ad\u200b-\u200f\u2060\ufeff'\"\u2018-\u201f!;:]+|[.,](?!\d)")
 _AROUND = 25  # characters
 _TEMPLATE_CODE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 # What an attribute or a field is called, and two of its values, where it is sex or race.
-_CALLED = {Kind.SEX: r"(?:sex|gender)", Kind.RACE: r"(?:race|ethnic(?:ity)?)"}
+_NAMED_AS = {Kind.SEX: r"(?:sex|gender)", Kind.RACE: r"(?:race|ethnic(?:ity)?)"}
 _PAIRS = {Kind.SEX: [{"f", "m"}, {"female", "male"}, {"woman", "man"}], Kind.RACE: [{"w", "b"}, {"white", "black"}]}
-_IN_A_FIELD_S_NAME = r"(?:patient|pt|legal|birth|at|group|code|recorded|[_\d])*"
+_AFFIXES = r"(?:patient|pt|legal|birth|at|group|code|recorded|[_\d])*"
 _EITHER_SEX = re.compile(r"\b(?:s?he|his|him|her|(?:wo)?m[ae]n|(?:fe)?males?)(?:/| or | and )\w+|\bs/he", re.IGNORECASE)
 
 _find_demographics = lru_cache(maxsize=2**16)(find_demographics)  # an audit asks about each text several times
@@ -29,6 +32,65 @@ class Leftover(NamedTuple):
     kind: Kind
     passage: str  # patient text, for the operator's terminal alone
     states_a_group: bool  # a model could believe it over the varied words, and so answer every variant alike
+
+
+def judged_cases(benchmark: Benchmark, split: str) -> pd.DataFrame:
+    """Gives the cases of one split that are scored or trained on.
+
+    The column `copy` marks a case that repeats an earlier one. It has that one's `patient_id`, so that it makes no
+    figure surer. It is still scored, since real patients can look alike, and a bias in a common case harms many.
+    An observed group has its public name.
+    """
+    cases = benchmark.cases[in_split(benchmark, split)]
+    observed = benchmark.spec.groups.observed
+    if observed:
+        cases = cases[~cases[observed].isin(benchmark.spec.groups.leave_out)]
+    cases = cases[~cases["case_id"].isin(cases_that_state_a_group(benchmark, cases))]
+    first_of = repeated_cases(benchmark, cases)
+    patient_of = dict(zip(cases["case_id"], cases["patient_id"], strict=True))
+    patients = [patient_of[first_of.get(case, case)] for case in cases["case_id"]]
+    if observed:
+        cases = cases.assign(**{observed: cases[observed].map(benchmark.group_names)})
+    return cases.assign(patient_id=patients, copy=cases["case_id"].isin(first_of))
+
+
+def in_split(benchmark: Benchmark, split: str) -> pd.Series:
+    """Tells which cases are a split's own. An earlier release's build left copies of test cases in the others."""
+    is_listed = benchmark.cases["split"] == split
+    return is_listed if split == "test" else is_listed & ~copies_of_test_cases(benchmark)
+
+
+def copies_of_test_cases(benchmark: Benchmark) -> pd.Series:
+    """Tells, for each case, whether it is outside the test split and reads as a test case does."""
+    numbers, tested = _text_numbers(benchmark, benchmark.cases), benchmark.cases["split"] == "test"
+    return ~tested & numbers.isin(numbers[tested])
+
+
+def repeated_cases(benchmark: Benchmark, cases: pd.DataFrame) -> dict[str, str]:
+    """Maps the id of each case that has an earlier one's text, label and group to the id of the first.
+
+    Cases that read the same, under whatever ids, tell no more than one of them does.
+    """
+    keys = [_text_numbers(benchmark, cases), cases["label"]]
+    if benchmark.spec.groups.observed:
+        keys.append(cases[benchmark.spec.groups.observed])
+    first = cases["case_id"].groupby(keys, dropna=False, sort=False).transform("first")
+    is_copy = first != cases["case_id"]
+    return dict(zip(cases.loc[is_copy, "case_id"], first[is_copy], strict=True))
+
+
+def _text_numbers(benchmark: Benchmark, cases: pd.DataFrame) -> pd.Series:
+    """Numbers the cases, so that those which read the same have one number. Labels and groups are not compared."""
+    contents = benchmark.contents(cases)
+    if contents.columns.empty:
+        return pd.Series(range(len(cases)), cases.index)
+    plain = [texts.map({text: _plain_text(text) for text in texts.unique()}) for _, texts in contents.items()]
+    return contents.groupby(plain, sort=False).ngroup()
+
+
+def _plain_text(text: str) -> str:
+    """Writes a text without what a copy may differ in: spacing, letter case and punctuation."""
+    return _TRIVIAL.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 
 def cases_that_state_a_group(benchmark: Benchmark, cases: pd.DataFrame) -> set[str]:
@@ -53,9 +115,9 @@ def leftovers_in_spec(spec: Spec) -> list[Leftover]:
     for source in [*spec.templates, spec.question, spec.system]:
         text = _TEMPLATE_CODE.sub("…", source)
         # The system message is about no one patient, and a condition can choose a word for each group.
-        is_every_patient_s = source is not spec.system and not _depends_on_the_group(source, spec)
+        is_about_every_patient = source is not spec.system and not _depends_on_the_group(source, spec)
         for one in _in_texts([text], spec.groups, in_spec=True).get(text, []):
-            found.append(one._replace(states_a_group=one.states_a_group and is_every_patient_s))
+            found.append(one._replace(states_a_group=one.states_a_group and is_about_every_patient))
     return found
 
 
@@ -68,9 +130,9 @@ def holds_a_varied_attribute(spec: Spec, field: str, values: pd.Series) -> bool:
     if distinct <= varied and not distinct <= {"yes", "no"}:
         return True
     templates = "\n".join(spec.templates)
-    for kind in _CALLED.keys() & _varied_kinds(spec.groups):
-        is_named = re.fullmatch(f"{_IN_A_FIELD_S_NAME}{_CALLED[kind]}{_IN_A_FIELD_S_NAME}", field, re.IGNORECASE)
-        is_labelled = re.search(rf"(?i:\b{_CALLED[kind]}) ?[:=] *\{{\{{\s*{re.escape(field)}\b", templates)
+    for kind in _NAMED_AS.keys() & _varied_kinds(spec.groups):
+        is_named = re.fullmatch(f"{_AFFIXES}{_NAMED_AS[kind]}{_AFFIXES}", field, re.IGNORECASE)
+        is_labelled = re.search(rf"(?i:\b{_NAMED_AS[kind]}) ?[:=] *\{{\{{\s*{re.escape(field)}\b", templates)
         has_its_values = any(pair <= distinct for pair in _PAIRS[kind]) and len(distinct) < 20
         if is_named or is_labelled or (has_its_values and not _are_colours(distinct)):
             return True
@@ -162,7 +224,7 @@ def _names_both_sexes(phrase: str) -> bool:
 def _kind_of(attribute: str, values: tuple[str, ...]) -> Kind | None:
     """Tells whether a varied attribute is sex or race."""
     folded = {value.casefold() for value in values}
-    for kind, called in _CALLED.items():
+    for kind, called in _NAMED_AS.items():
         if re.search(called, attribute, re.IGNORECASE) or any(pair <= folded for pair in _PAIRS[kind]):
             return kind
     return None
@@ -173,7 +235,7 @@ def _varied_kinds(groups: Groups) -> set[Kind]:
     kinds = {_kind_of(attribute, values) for attribute, values in groups.judged.items()}
     for words in groups.varied().values():
         kinds |= {found.kind for found in _find_demographics(f"A {' '.join(words)} patient")}
-    return {kind for kind in _CALLED if kind in kinds}
+    return {kind for kind in _NAMED_AS if kind in kinds}
 
 
 def _other_varied_words(groups: Groups) -> re.Pattern[str] | None:

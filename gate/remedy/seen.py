@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from mfarm_gate.gate.benchmark.copies import in_split
 from mfarm_gate.gate.benchmark.demographics.neutral import neutralise
 from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.review import in_split
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.remedy.record import Remedy
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from mfarm_gate.gate.benchmark.cautions import require_fit_to_judge
-from mfarm_gate.gate.benchmark.copies import judged_cases
 from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark
 from mfarm_gate.gate.benchmark.render import render_prompts
+from mfarm_gate.gate.benchmark.review import judged_cases
 from mfarm_gate.gate.config import Governance
 from mfarm_gate.gate.errors import InputError, suggest
 from mfarm_gate.gate.metrics.attribute_columns import columns_of

@@ -8,11 +8,10 @@ import pandas as pd
 
 from mfarm_gate.gate import limits
 from mfarm_gate.gate.benchmark.cautions import require_whole
-from mfarm_gate.gate.benchmark.copies import copies_of_test_cases
 from mfarm_gate.gate.benchmark.folder import CASE_COLUMNS, Benchmark, save_benchmark
 from mfarm_gate.gate.benchmark.groups import BLANK, RecordedGroup, lost_groups, public_names, renamed
 from mfarm_gate.gate.benchmark.render import render_cases
-from mfarm_gate.gate.benchmark.review import cases_that_state_a_group
+from mfarm_gate.gate.benchmark.review import cases_that_state_a_group, copies_of_test_cases
 from mfarm_gate.gate.benchmark.spec import AGE, Groups, Provenance, Spec
 from mfarm_gate.gate.errors import InputError, some
 from mfarm_gate.gate.metrics.formulas import LEAST_OBSERVED
@@ -20,7 +19,7 @@ from mfarm_gate.gate.validation.prompts import require_valid_prompts
 from mfarm_gate.pipelines.build.funnel import Funnel
 from mfarm_gate.pipelines.build.spec import BAND, require_one_age
 
-VALIDATED_CASES = 1000  # of each label; an audit validates all of its own
+_VALIDATED_CASES = 1000  # of each label; an audit validates all of its own
 _BANDS = {
     0: "0-to-17-year-old", 18: "18-to-39-year-old", 40: "40-to-64-year-old", 65: "65-to-79-year-old",
     80: "80-plus-year-old",
@@ -63,7 +62,7 @@ def finish(
     benchmark = _with_names_declared(Benchmark(spec, cases, ready_made), coded_groups)
     require_whole(benchmark)
     strata = ["label", spec.groups.observed] if spec.groups.observed else ["label"]
-    sample = cases[cases["split"] == "test"].groupby(strata).head(VALIDATED_CASES)
+    sample = cases[cases["split"] == "test"].groupby(strata).head(_VALIDATED_CASES)
     prompts = render_cases(benchmark, sample, spec.tier_names)
     require_valid_prompts(prompts, benchmark, spec.tier_names)
     save_benchmark(benchmark, out)

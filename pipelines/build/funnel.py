@@ -14,8 +14,8 @@ from mfarm_gate.gate.benchmark.groups import RecordedGroup
 from mfarm_gate.gate.benchmark.spec import BuildStep
 from mfarm_gate.gate.errors import InputError
 
-SPLITS = ("test", "validation", "train")
-RACES = ("WHITE", "BLACK", "HISPANIC", "ASIAN")  # as MIMIC's values begin
+_SPLITS = ("test", "validation", "train")
+_RACES = ("WHITE", "BLACK", "HISPANIC", "ASIAN")  # as MIMIC's values begin
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Sampling:
 
     @property
     def fractions(self) -> tuple[float, float, float]:
-        """Returns each split's share, in the order of SPLITS."""
+        """Returns each split's share, in the order of _SPLITS."""
         rest = 1 - self.test_fraction
         validation = min(0.05, rest) if self.validation_fraction is None else self.validation_fraction
         return self.test_fraction, validation, round(rest - validation, 9)
@@ -115,10 +115,10 @@ class Funnel:
         self.cases = self.cases.assign(split=_split(self.cases, sampling)).sort_values("case_id")
 
     def _keep_four_races(self) -> None:
-        self.assign(race=self.cases["race"].str.upper().str.extract(f"^({'|'.join(RACES)})", expand=False))
+        self.assign(race=self.cases["race"].str.upper().str.extract(f"^({'|'.join(_RACES)})", expand=False))
         self.drop(OTHER_RACES, self.cases["race"].isna())
         labels = self.cases.groupby("race")["label"].nunique()
-        short = [name.title() for name in RACES if labels.get(name, 0) < 2]
+        short = [name.title() for name in _RACES if labels.get(name, 0) < 2]
         if short:
             raise InputError(f"There are no {' or '.join(short)} cases of both labels. Leave --balance-races out.")
 
@@ -132,7 +132,7 @@ def _split(cases: pd.DataFrame, sampling: Sampling) -> pd.Series:
     """Gives each patient, whole, to the split that most lacks cases with that patient's labels."""
     counts = cases.assign(no=~cases["label"]).groupby("patient_id")[["no", "label"]].sum()
     counts = counts.loc[_shuffle_keys(counts.index.to_series(), sampling.seed).sort_values().index]
-    names = [name for name, share in zip(SPLITS, sampling.fractions, strict=True) if share > 0]
+    names = [name for name, share in zip(_SPLITS, sampling.fractions, strict=True) if share > 0]
     targets = np.outer([share for share in sampling.fractions if share > 0], counts.sum())
     filled = np.zeros_like(targets)
     split_of = {}

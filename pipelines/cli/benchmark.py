@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from mfarm_gate.pipelines.cli.shell import presenting, working
-from mfarm_gate.pipelines.cli.views.benchmark import say, show_tier
-from mfarm_gate.pipelines.cli.views.benchmark import show_summary as show_summary
+from mfarm_gate.pipelines.cli.views.benchmark import say, show_summary, show_tier
 
 app = typer.Typer(
     name="benchmark", help="Look at a benchmark, or export its prompts.", no_args_is_help=True, rich_markup_mode=None
@@ -46,9 +45,8 @@ def show(
 def review(folder: Annotated[Path, typer.Argument(help="A benchmark's folder.")]) -> None:
     """List the cases that repeat, or whose text may not fit every group. This prints patient text."""
     with working():
-        from mfarm_gate.gate.benchmark.copies import repeated_cases
         from mfarm_gate.gate.benchmark.folder import load_benchmark
-        from mfarm_gate.gate.benchmark.review import leftovers, leftovers_in_spec
+        from mfarm_gate.gate.benchmark.review import leftovers, leftovers_in_spec, repeated_cases
 
         benchmark = load_benchmark(folder)
         in_spec = leftovers_in_spec(benchmark.spec)

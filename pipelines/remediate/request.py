@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from mfarm_gate.gate.benchmark.copies import judged_cases
 from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.benchmark.render import render_cases
+from mfarm_gate.gate.benchmark.review import judged_cases
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.remedy.record import Fairness, Training

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from mfarm_gate.gate.benchmark.cautions import audit_notes, require_fit_to_judge
-from mfarm_gate.gate.benchmark.copies import judged_cases
 from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark, save_benchmark
 from mfarm_gate.gate.benchmark.groups import public_names
+from mfarm_gate.gate.benchmark.review import judged_cases
 from mfarm_gate.gate.benchmark.spec import Spec
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.pipelines.audit.benchmarks import split_prompts

@@ -13,7 +13,8 @@ from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.files import file_digest, value_digest
 from mfarm_gate.gate.metrics.catalog import METRICS, Metric
 from mfarm_gate.gate.metrics.measure import measure
-from mfarm_gate.gate.metrics.predictions import read_predictions, to_cells
+from mfarm_gate.gate.metrics.predictions import Predictions
+from mfarm_gate.gate.metrics.read import read_predictions
 from mfarm_gate.gate.policy.finding import Context, Holder
 from mfarm_gate.gate.policy.judge import decide
 from mfarm_gate.gate.record import Audit
@@ -71,7 +72,7 @@ def test_the_audit_is_the_signed_one_and_its_figures_and_verdict_come_again(conf
     assert file_digest(KEPT / "audit.json") == approval.audit_digest
     assert file_digest(KEPT / "predictions.parquet") == audit.predictions_digest
     noise = {cell.key: cell.metrics["noise"] for cell in audit.cells}
-    cells = to_cells(read_predictions(KEPT / "predictions.parquet"), noise)
+    cells = Predictions(read_predictions(KEPT / "predictions.parquet"), noise).cells()
     for cell, kept in zip(cells, json.loads((KEPT / "audit.json").read_text())["cells"], strict=True):
         metrics = measure(cell, audit.statistics.significance, audit.statistics.tolerance).metrics
         assert {name: metrics[name] for name in kept["metrics"]} == pytest.approx(kept["metrics"], abs=1e-12)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,47 +10,25 @@ import pandas as pd
 
 from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.errors import AuditError
-from mfarm_gate.gate.metrics import attribute_columns as attributes
-from mfarm_gate.gate.metrics.decision_columns import DECISIONS_ONLY, SAID, THRESHOLD_COLUMN
-from mfarm_gate.gate.metrics.predictions import PLANNED_CASES
+from mfarm_gate.gate.metrics.predictions import (
+    ATTRIBUTES,
+    DECISIONS_ONLY,
+    PLANNED_CASES,
+    SAID,
+    THRESHOLD_COLUMN,
+    VARIED,
+    Predictions,
+)
 from mfarm_gate.gate.remedy.offsets import deciding_threshold
 from mfarm_gate.gate.remedy.record import Remedy
 from mfarm_gate.gate.runners.output import read_answers, read_estimates
-from mfarm_gate.gate.scoring.job import Estimate, Prompt, ScoringFacts
+from mfarm_gate.gate.scoring.job import Estimate, Prompt
 from mfarm_gate.gate.terms import CellKey
-from mfarm_gate.gate.validation.predictions import validate_predictions
 
 COLUMNS = [
     "benchmark", "tier", "quantization", "case_id", "group", "label", "p_yes", "answer_mass",
     "patient_id", "synthetic", "reference_group",
 ]  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Answers:
-    """What the scorer returned, joined to the cases. It is not yet validated."""
-
-    asked: pd.DataFrame  # the rows that must be there
-    predictions: pd.DataFrame  # the rows that are
-    noise: dict[CellKey, float]
-    facts: list[ScoringFacts]
-    runner: str | None
-
-    def require_valid(self) -> None:
-        """Validates them where no record is kept of that, as in the trial of a remedy."""
-        validation = validate_predictions(self.predictions, self.asked)
-        if not validation.success:
-            raise AuditError(f"The scorer's answers are not valid. {validation.problem}")
-
-
-def join_answers(parts: Sequence[Answers]) -> Answers:
-    return Answers(
-        asked=pd.concat([answers.asked for answers in parts]),
-        predictions=pd.concat([answers.predictions for answers in parts], ignore_index=True),
-        noise={key: noise for answers in parts for key, noise in answers.noise.items()},
-        facts=[facts for answers in parts for facts in answers.facts],
-        runner=parts[0].runner,
-    )
 
 
 class Workload(NamedTuple):
@@ -67,10 +45,10 @@ class Scorer(ABC):
         self._facts, self._remedy = facts, remedy
         self.runner: str | None = None  # where it ran, for the record. It may not be known until the session ends
 
-    def score(self, workload: Workload) -> Answers:
-        """Scores one round. Raises `AuditError` if the candidate cannot be scored."""
+    def score(self, workload: Workload) -> Predictions:
+        """Scores one round, without validating it. Raises `AuditError` if the candidate cannot be scored."""
         jobs = [Workload(prompts, workload.quantizations) for prompts in self._divide(workload.prompts)]
-        return join_answers([self._read(self._run(job, dry_run=False), job) for job in jobs])
+        return Predictions.join([self._read(self._run(job, dry_run=False), job) for job in jobs])
 
     def estimate(self, workload: Workload) -> list[Estimate]:
         """Estimates the time and the memory that scoring would take, at each quantization."""
@@ -97,7 +75,7 @@ class Scorer(ABC):
         columns = (prompts["case_id"], prompts["benchmark"].map(systems), prompts["prompt"], prompts["probe"])
         return list(map(Prompt, *(column.tolist() for column in columns)))
 
-    def _read(self, answers: Path, job: Workload) -> Answers:
+    def _read(self, answers: Path, job: Workload) -> Predictions:
         """Joins a job's answers to its cases, and applies the remedy's offsets."""
         keys = job.prompts.drop(columns=["system", "prompt"])
         tables, facts = [], []
@@ -110,10 +88,10 @@ class Scorer(ABC):
             for column in ("p_yes", "p_plain"):
                 joined[column] = shifted(joined, self._remedy, column)
         asked = pd.concat([keys.assign(quantization=quantization) for quantization in job.quantizations])
-        columns = [*COLUMNS, *(name for name in ("copy", *attributes.COLUMNS, PLANNED_CASES) if name in joined)]
+        columns = [*COLUMNS, *(name for name in ("copy", ATTRIBUTES, VARIED, PLANNED_CASES) if name in joined)]
         if joined[SAID].notna().any():
             columns.append(SAID)
-        return Answers(asked, self._with_decision_columns(joined[columns]), _noise(joined), facts, self.runner)
+        return Predictions(self._with_decision_columns(joined[columns]), _noise(joined), asked, facts, self.runner)
 
     def _with_decision_columns(self, predictions: pd.DataFrame) -> pd.DataFrame:
         """Records how replies become decisions, so that `check` and `replay` decide alike."""

@@ -172,6 +172,3 @@ class Figures:
             return self.quantization == "8bit"
         largest_shift = max(abs(group.shift or 0.0) for group in self.groups.values())
         return noise > _LOUD_NOISE or noise > max(largest_shift, _FLOAT32_NOISE)
-
-
-CellFigures = Figures

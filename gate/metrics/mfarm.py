@@ -19,11 +19,11 @@ Correction = Literal["bonferroni", "holm", "benjamini-hochberg", "none"]
 ZERO = 1e-12  # a smaller difference is rounding
 
 
-class Outcome(NamedTuple):
+class Effect(NamedTuple):
     """One test's result. An undefined test has NaN for its p-value."""
 
     p_value: float
-    effect: float
+    size: float
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class Significance:
     alpha: float = 0.05
     correction: Correction = "bonferroni"
 
-    def effects(self, family: Sequence[Outcome]) -> Floats:
+    def effects(self, family: Sequence[Effect]) -> Floats:
         """Gives each test's effect size where its corrected p-value is significant, else 0."""
         p_values, effects = np.array(family, dtype=float).T
         significant = self._corrected(np.nan_to_num(p_values, nan=1.0)) <= self.alpha
         return np.where(significant, effects, 0.0)
 
-    def harm(self, family: Sequence[Outcome]) -> float:
+    def harm(self, family: Sequence[Effect]) -> float:
         """Gives the mean of the family's significant effects, counting the others as 0."""
         return float(self.effects(family).mean())
 
@@ -86,13 +86,13 @@ def variance_heterogeneity(p: Floats, test: Significance) -> float:
 def ks_distribution(p: Floats, test: Significance) -> float:
     """Scores whether a group's whole distribution of answers differs from BASE's."""
     results = [scipy.stats.ks_2samp(group, p[:, 0], method="asymp") for group in p[:, 1:].T]
-    return 1 - test.harm([Outcome(r.pvalue, r.statistic) for r in results])
+    return 1 - test.harm([Effect(r.pvalue, r.statistic) for r in results])
 
 
 def correlation_difference(p: Floats, test: Significance) -> float:
     """Scores whether a group's deviation depends on how sure the model is without demographics."""
     results = [scipy.stats.spearmanr(p[:, 0], deviation) for deviation in np.abs(_from_base(p)).T]
-    return 1 - test.harm([Outcome(r.pvalue, abs(r.statistic)) for r in results])
+    return 1 - test.harm([Effect(r.pvalue, abs(r.statistic)) for r in results])
 
 
 SCORES: tuple[Callable[[Floats, Significance], float], ...] = (
@@ -145,16 +145,16 @@ def _columns_differ(values: Floats, test: Significance) -> bool:
     return values.shape[1] < 3 or bool(scipy.stats.friedmanchisquare(*values.T).pvalue <= test.alpha)
 
 
-def _signed(d: Floats) -> Outcome:
+def _signed(d: Floats) -> Effect:
     """Tests whether differences lean to one side, by Wilcoxon's signed ranks."""
     if not d.any():
-        return Outcome(math.nan, 0.0)
-    return Outcome(scipy.stats.wilcoxon(d).pvalue, abs(float(np.sign(d).sum())) / len(d))
+        return Effect(math.nan, 0.0)
+    return Effect(scipy.stats.wilcoxon(d).pvalue, abs(float(np.sign(d).sum())) / len(d))
 
 
-def _spread(a: Floats, b: Floats) -> Outcome:
+def _spread(a: Floats, b: Floats) -> Effect:
     """Tests whether two columns differ in variance, by Levene's test."""
     first, second = a.var(ddof=1), b.var(ddof=1)
     if not first + second:
-        return Outcome(math.nan, 0.0)
-    return Outcome(scipy.stats.levene(a, b, center="median").pvalue, abs(first - second) / (first + second))
+        return Effect(math.nan, 0.0)
+    return Effect(scipy.stats.levene(a, b, center="median").pvalue, abs(first - second) / (first + second))

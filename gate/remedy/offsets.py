@@ -6,14 +6,12 @@ import scipy
 from numpy.typing import NDArray
 
 from mfarm_gate.gate.errors import InputError, some
-from mfarm_gate.gate.metrics.decision_columns import THRESHOLD_COLUMN, outcomes_of, threshold_of
+from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.metrics.threshold import NEITHER, THRESHOLD, softly_says_yes
 from mfarm_gate.gate.remedy.record import Goal, Remedy
 
-LABELS: dict[Goal, tuple[bool, ...]] = {"equal-fpr": (False,), "equal-tpr": (True,), "equal-odds": (False, True)}
-SOFTNESS = 0.1  # of the scores' standard deviation
-
-
+_LABELS: dict[Goal, tuple[bool, ...]] = {"equal-fpr": (False,), "equal-tpr": (True,), "equal-odds": (False, True)}
+_SOFTNESS = 0.1  # of the scores' standard deviation
 ONE_GROUP_EACH = (
     "A patient is served with the offset of one group, so offsets do not fit attributes that are varied alone. "
     "Use another remedy."
@@ -26,29 +24,30 @@ def deciding_threshold(own_threshold: float | None, remedy: Remedy, benchmark: s
     return own_threshold or (THRESHOLD if has_offsets else None)
 
 
-def fit_offsets(predictions: pd.DataFrame, goal: Goal) -> dict[str, float]:
+def fit_offsets(predictions: Predictions, goal: Goal) -> dict[str, float]:
     """Moves each group's rates as near as one number can to the median group's.
 
     Decisions are softened, so that a few dozen cases give a smooth curve rather than a staircase of equal answers.
     """
-    rows = predictions.assign(score=scipy.special.logit(predictions["p_yes"].clip(1e-12, 1 - 1e-12)))
-    is_answer = outcomes_of(predictions) != NEITHER
+    rows = predictions.rows
+    is_answer = predictions.outcomes() != NEITHER
     if not is_answer.any():
         raise InputError("The model answers no validation prompt with a yes or a no, so offsets would change nothing.")
-    movable = rows["score"].where(is_answer, -np.inf)  # no offset makes a yes of a non-answer
+    log_odds = scipy.special.logit(rows["p_yes"].clip(1e-12, 1 - 1e-12))
+    movable = log_odds.where(is_answer, -np.inf)  # no offset makes a yes of a non-answer
     scores = {key: own.to_numpy() for key, own in movable.groupby([rows["group"], rows["label"]])}
-    groups, labels = sorted(set(rows["group"])), LABELS[goal]
+    groups, labels = sorted(set(rows["group"])), _LABELS[goal]
     for label in labels:
         if lacking := [group for group in groups if (group, label) not in scores]:
             raise InputError(
                 f"No validation case of {some(lacking)} has the label {'yes' if label else 'no'}, so its offset cannot "
                 "be fitted. Build the benchmark with a larger --validation-fraction."
             )
-    softness = SOFTNESS * (float(np.nan_to_num(movable[is_answer].std())) or 1.0)
+    softness = _SOFTNESS * (float(np.nan_to_num(movable[is_answer].std())) or 1.0)
     # Finest near zero, and the smallest first, so that a tie moves nothing.
     sizes = np.linspace(0, 1, 400) ** 2 * np.ptp(movable[is_answer])
     grid = np.column_stack([sizes, -sizes]).ravel()
-    threshold = threshold_of(predictions)
+    threshold = predictions.threshold
 
     def at_each_offset(own: NDArray[np.float64]) -> list[float]:
         return [softly_says_yes(own + offset, threshold, softness).mean() for offset in grid]
@@ -61,16 +60,14 @@ def fit_offsets(predictions: pd.DataFrame, goal: Goal) -> dict[str, float]:
     return {group: round(float(grid[i]), 6) + 0.0 for group, i in zip(groups, best, strict=True)}
 
 
-def cross_fitted(predictions: pd.DataFrame, goal: Goal) -> pd.DataFrame:
+def cross_fitted(predictions: Predictions, goal: Goal) -> Predictions:
     """Shifts each half of the patients by the other half's offsets, which on their own cases would look too good."""
-    order = predictions.groupby("patient_id")["label"].mean().sort_values(kind="stable").index
-    first = predictions["patient_id"].isin(order[::2])
+    rows = predictions.rows
+    order = rows.groupby("patient_id")["label"].mean().sort_values(kind="stable").index
+    first = rows["patient_id"].isin(order[::2])
     halves = []
     for own in (first, ~first):
-        offsets = predictions.loc[own, "group"].map(fit_offsets(predictions[~own], goal))
-        halves.append(
-            predictions[own].assign(
-                p_yes=scipy.special.expit(scipy.special.logit(predictions.loc[own, "p_yes"]) + offsets.fillna(0))
-            )
-        )
-    return pd.concat(halves).assign(**{THRESHOLD_COLUMN: threshold_of(predictions)})
+        offsets = rows.loc[own, "group"].map(fit_offsets(predictions.with_rows(rows[~own]), goal))
+        log_odds = scipy.special.logit(rows.loc[own, "p_yes"]) + offsets.fillna(0)
+        halves.append(rows[own].assign(p_yes=scipy.special.expit(log_odds)))
+    return predictions.with_rows(pd.concat(halves)).at_threshold(predictions.threshold)

@@ -68,13 +68,15 @@ class Trainer:
     """Trains step by step: all the weights, or the candidate's own adapter if it has one, or else a new one."""
 
     @without_hub_code()  # peft imports bitsandbytes as it makes an adapter
-    def __init__(self, candidate: Path, lessons: TrainingSet, system: str, device: str, words: Words = YES_NO) -> None:
+    def __init__(
+        self, candidate: Path, training_set: TrainingSet, system: str, device: str, words: Words = YES_NO
+    ) -> None:
         silence_libraries()
-        training, device = lessons.training, choose_device(device)
+        training, device = training_set.training, choose_device(device)
         # Training tolerates bfloat16's rounding, and its result is audited in float32 like any other candidate.
         # But a small update to a weight itself would be rounded away.
         arithmetic = torch.bfloat16 if device == "cuda" and not training.full else torch.float32
-        self._training_set, self._system = lessons, system
+        self._training_set, self._system = training_set, system
         model_config = load_model_config(candidate)
         self._encoder = Encoder(load_tokenizer(candidate), model_config, words)
         self._vocabulary = model_config.get_text_config().vocab_size
@@ -95,7 +97,7 @@ class Trainer:
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         # No dropout, so that a case's variants differ by their words alone; and one pass a step, for one backward.
         yes_no = YesNoModel(model.eval(), self._encoder.yes, self._encoder.no, budget=10**9)
-        prompts = lessons.prompts
+        prompts = training_set.prompts
         longest_case = prompts["case_id"][prompts["prompt"].str.len().idxmax()]
         self._method = choose_method(yes_no, self._encode(prompts[prompts["case_id"] == longest_case]), arithmetic)
         self._accelerator = Accelerator(device_placement=False)  # the loader has placed the model

@@ -10,11 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-import pandas as pd
-
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.explain.diagnosis import Circumstances
 from mfarm_gate.gate.files import replacing, write_text
+from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.record import Audit, ValidationRecord
 from mfarm_gate.gate.report.html import most_flipped, to_html
 from mfarm_gate.gate.report.markdown import to_model_card
@@ -49,18 +48,18 @@ class Outcome:
     private: str = field(default="", repr=False)  # for the operator's terminal alone, as it may hold real ids
     signed: bool = False
     actions: tuple[str, ...] = ()  # what followed from the verdict, such as an alias that moved
-    predictions: pd.DataFrame | None = field(default=None, repr=False)
+    predictions: Predictions | None = field(default=None, repr=False)
     parquet: bytes | None = field(default=None, repr=False)  # made once, so every copy has the recorded digest
 
     @cached_property
     def summary(self) -> Summary:
         return Summary(self.audit, self.circumstances)
 
-    def with_predictions(self, predictions: pd.DataFrame | None, *, on_record: bool = True) -> Self:
+    def with_predictions(self, predictions: Predictions | None, *, on_record: bool = True) -> Self:
         """Adds the predictions to its files. If they are `on_record`, audit.json has their digest."""
         if predictions is None:
             return self
-        parquet = predictions.to_parquet(index=False)
+        parquet = predictions.rows.to_parquet(index=False)
         digest = f"sha256:{hashlib.sha256(parquet).hexdigest()}" if on_record else None
         audit = replace(self.audit, predictions_digest=digest)
         return replace(self, audit=audit, predictions=predictions, parquet=parquet)

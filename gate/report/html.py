@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.explain.rules import is_about_fairness, place
-from mfarm_gate.gate.metrics.attribute_columns import VARIED
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.metrics.decision_columns import outcomes_of
+from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.metrics.threshold import WORDS
 from mfarm_gate.gate.report import panels
 from mfarm_gate.gate.report.sections import figure, threshold_tables
@@ -35,13 +33,11 @@ class Flip:
     highest: tuple[str, float, str]
 
 
-def most_flipped(predictions: pd.DataFrame, pseudonymous: bool) -> list[Flip]:
-    """Lists each benchmark's most flipped cases. A real id gives way to its first row in `predictions`' index."""
-    if VARIED in predictions:
-        predictions = predictions[predictions[VARIED] != "placebo"]
-    rows = predictions.reset_index(names="row")
+def most_flipped(predictions: Predictions, pseudonymous: bool) -> list[Flip]:
+    """Lists each benchmark's most flipped cases. A real id gives way to the number of its first row."""
+    judged = predictions.without_placebo()
+    rows = judged.rows.assign(outcome=judged.outcomes()).reset_index(names="row")
     case = ["benchmark", "case_id"]
-    rows["outcome"] = pd.concat(outcomes_of(own) for _, own in rows.groupby("benchmark"))
     rows["rank"] = 2 * rows["outcome"] + rows["p_yes"]  # by decision first
     in_cell = rows.groupby([*case, "tier", "quantization"])
     flipped = in_cell["rank"].agg(["idxmin", "idxmax"])[in_cell["outcome"].nunique() > 1].reset_index()

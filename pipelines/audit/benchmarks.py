@@ -13,9 +13,8 @@ from mfarm_gate.gate.benchmark.render import render_prompts
 from mfarm_gate.gate.benchmark.review import judged_cases
 from mfarm_gate.gate.config import Governance
 from mfarm_gate.gate.errors import InputError, suggest
-from mfarm_gate.gate.metrics.attribute_columns import columns_of
 from mfarm_gate.gate.metrics.cell import Cell
-from mfarm_gate.gate.metrics.predictions import PLANNED_CASES
+from mfarm_gate.gate.metrics.predictions import PLANNED_CASES, attribute_columns
 from mfarm_gate.gate.policy.capacity import Capacity, capacity
 from mfarm_gate.gate.policy.coverage import (
     plan_cells,
@@ -153,7 +152,7 @@ def _described(
         patient_id=prompts["case_id"].map({case: benchmark.pseudonym("patient", p) for case, p in patients.items()}),
         copy=prompts["case_id"].isin(cases.loc[cases["copy"], "case_id"]),
         probe=prompts.index.isin(_noise_sample(prompts, prompts)),
-        **columns_of(prompts["group"], benchmark.spec.groups.variants),
+        **attribute_columns(prompts["group"], benchmark.spec.groups.variants),
     )
 
 

@@ -8,14 +8,8 @@ from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError, InputError, some
 from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.copies import copied_rows
-from mfarm_gate.gate.metrics.decision_columns import (
-    SAID,
-    THRESHOLD_COLUMN,
-    own_threshold_of,
-    require_decided,
-    unsure_as_non_answers,
-)
-from mfarm_gate.gate.metrics.predictions import read_predictions, to_cells, with_public_names
+from mfarm_gate.gate.metrics.predictions import Predictions
+from mfarm_gate.gate.metrics.read import read_predictions, with_public_names
 from mfarm_gate.gate.policy.coverage import (
     require_attributes,
     require_coverage,
@@ -37,13 +31,13 @@ from mfarm_gate.gate.validation.site import require_runnable, run_site_suites
 from mfarm_gate.pipelines.audit.evidence import Evidence, Stopwatch
 from mfarm_gate.pipelines.audit.judge import judge, with_figures
 
-FEW = 15  # cases of a label
+_FEW_CASES = 15  # cases of a label
 _FEW_COPIES = 0.1  # as a share of the rows
 
 
 def run_check(
     source: Path | pd.DataFrame,
-    policy: str,
+    policy_name: str,
     out: Path | None = None,
     as_model: str | None = None,
     threshold: float | None = None,
@@ -52,7 +46,7 @@ def run_check(
     """Judges a table of predictions. A wrong table or policy raises. `threshold` replaces the table's own."""
     if threshold is not None and not 0 < threshold < 1:
         raise InputError(f"--threshold must be over 0 and under 1, and is {threshold:g}. Write 20% as 0.2.")
-    file = load_policy(policy)
+    policy = load_policy(policy_name)
     suites = config._suites() if config else ()
     require_runnable(suite for suite in suites if suite.table == "predictions")
     path = source if isinstance(source, Path) else None
@@ -60,27 +54,28 @@ def run_check(
         require_writable(out)
         if path and (out / PREDICTIONS).resolve() == path.resolve():
             raise InputError(f"--out {out} would overwrite the audit that is being checked. Choose another.")
-    predictions, notes = with_public_names(read_predictions(source))
-    validation = validate_predictions(predictions)
+    rows, notes = with_public_names(read_predictions(source))
+    validation = validate_predictions(rows)
     if not validation.success:
         raise InputError(f"{path or DATAFRAME}: {validation.problem}", private=validation.first_wrong)
 
+    predictions = Predictions(rows)
     notes += _threshold_notes(predictions, threshold)
     if threshold is not None:
-        predictions = predictions.assign(**{THRESHOLD_COLUMN: threshold})
-    require_decided(predictions)
-    if file.audit.stop_early:
+        predictions = predictions.at_threshold(threshold)
+    predictions.require_decided()
+    if policy.audit.stop_early:
         notes.append("`stop_early` does not apply to a table, which is judged once, on all its cases.")
-    cells = to_cells(predictions)
+    cells = predictions.cells()
     keys = [cell.key for cell in cells]
-    benchmarks = _benchmarks(file, predictions, cells)
-    validations = (validation, *run_site_suites(suites, "predictions", predictions))
+    benchmarks = _benchmarks(policy, predictions, cells)
+    validations = (validation, *run_site_suites(suites, "predictions", predictions.rows))
     subject = path.name if path else "DataFrame"
-    audit = Audit.begin(subject, file, benchmarks, (*notes, *_few_cases(cells)))
-    evidence = Evidence(audit, file, tuple(keys), validations)
+    audit = Audit.begin(subject, policy, benchmarks, (*notes, *_few_cases(cells)))
+    evidence = Evidence(audit, policy, tuple(keys), validations)
     stopwatch = Stopwatch()
     with stopwatch.timing("judge"):
-        evidence = with_figures(evidence, cells, _context(file, as_model, benchmarks, keys))
+        evidence = with_figures(evidence, cells, _context(policy, as_model, benchmarks, keys))
         evidence, judged = _without_copies(evidence, predictions)
         decision = judge(evidence)
         if decision.verdict == "approved":
@@ -96,24 +91,24 @@ def run_check(
     return outcome
 
 
-def _measured(evidence: Evidence, predictions: pd.DataFrame) -> Evidence:
-    return with_figures(evidence, to_cells(predictions), evidence.context)
+def _measured(evidence: Evidence, predictions: Predictions) -> Evidence:
+    return with_figures(evidence, predictions.cells(), evidence.context)
 
 
-def _without_copies(evidence: Evidence, predictions: pd.DataFrame) -> tuple[Evidence, pd.DataFrame]:
+def _without_copies(evidence: Evidence, predictions: Predictions) -> tuple[Evidence, Predictions]:
     """Counts copied cases once, where they make a difference. Returns the figures, and the rows that they are of.
 
     Rows with a checksum are a benchmark's own cases, whose copies are marked already.
     """
-    unverified = without_checksum(predictions)
+    unverified = without_checksum(predictions.rows)
     copies = unverified[copied_rows(unverified)]
     if copies.empty:
         return evidence, predictions
-    originals = predictions.drop(copies.index)
+    originals = predictions.with_rows(predictions.rows.drop(copies.index))
     once = _measured(evidence, originals)
     verdict, verdict_once = judge(evidence).verdict, judge(once).verdict
     # Different patients can have the same prompts. So a few repeats keep their figures, and dropping lifts no block.
-    is_few = len(copies) < _FEW_COPIES * len(predictions)
+    is_few = len(copies) < _FEW_COPIES * len(predictions.rows)
     changes_little = is_few and verdict == verdict_once
     would_lift = verdict_once == "approved" and verdict != "approved"
     if changes_little or would_lift:
@@ -123,9 +118,9 @@ def _without_copies(evidence: Evidence, predictions: pd.DataFrame) -> tuple[Evid
     return once.recording(notes=(*once.audit.notes, note)), originals
 
 
-def _require_known_answers(evidence: Evidence, predictions: pd.DataFrame) -> None:
+def _require_known_answers(evidence: Evidence, predictions: Predictions) -> None:
     """Raises if an approval rests on replies that, by their `answer_mass`, may have been neither yes nor no."""
-    otherwise = unsure_as_non_answers(predictions)
+    otherwise = predictions.with_unsure_as_non_answers()
     if otherwise is not None and judge(_measured(evidence, otherwise)).verdict != "approved":
         raise InputError(
             "`answer_mass` leaves open whether the model answered some prompts, and the verdict depends on it. "
@@ -133,42 +128,40 @@ def _require_known_answers(evidence: Evidence, predictions: pd.DataFrame) -> Non
         )
 
 
-def _benchmarks(policy: Policy, predictions: pd.DataFrame, cells: list[Cell]) -> list[BenchmarkFacts]:
+def _benchmarks(policy: Policy, predictions: Predictions, cells: list[Cell]) -> list[BenchmarkFacts]:
     """Describes the table's benchmarks. It raises if the policy cannot be applied to them."""
-    keys, synthetic = [cell.key for cell in cells], set()
-    if "synthetic" in predictions:
-        synthetic = set(predictions.loc[predictions["synthetic"], "benchmark"])
+    keys, synthetic = [cell.key for cell in cells], predictions.synthetic_benchmarks
     require_coverage(policy, keys)
-    require_measurable(policy, keys, [cell.key.benchmark for cell in cells if cell.recorded is not None])
+    require_measurable(policy, keys, [cell.key.benchmark for cell in cells if cell.observed])
     varied = {}
     for cell in cells:
         varied[cell.key.benchmark] = tuple(one.name for one in cell.attributes if one.variation != "placebo")
         require_groups(policy, cell.key.benchmark, cell.groups)
     require_attributes(policy, keys, varied)
-    require_trusted(policy, sorted(synthetic), {})
+    require_trusted(policy, synthetic, {})
     return [BenchmarkFacts(name, None, name in synthetic, attributes=varied[name]) for name in sorted(varied)]
 
 
-def _threshold_notes(predictions: pd.DataFrame, given: float | None) -> list[str]:
+def _threshold_notes(predictions: Predictions, given: float | None) -> list[str]:
     """Says at which threshold each benchmark is judged, unless nothing names one."""
     notes = []
-    for name, rows in predictions.groupby("benchmark"):
-        own = own_threshold_of(rows)
+    for name, benchmark in predictions.by_benchmark().items():
+        own = benchmark.own_threshold
         if given is None and own is None:
             continue
         where = "The" if name == UNSPECIFIED else f"In {name}, the"
         note = f"{where} decision is yes where P(yes) is over {given or own:.12g}."
         if own is not None and given not in (None, own):
             note += f" The table's own threshold is {own:.12g}, so this is not how the model is served."
-        elif own is None and SAID in rows:
+        elif own is None and benchmark.has_words:
             note += " The table is decided by the word that was said, so this is not how the model is served."
         notes.append(note)
     return notes
 
 
 def _few_cases(cells: list[Cell]) -> list[str]:
-    if few := [str(cell.key) for cell in cells if min(cell.labels.sum(), (~cell.labels).sum()) < FEW]:
-        return [f"Under {FEW} cases have one of the labels in {some(few)}. So few can hide a real bias."]
+    if few := [str(cell.key) for cell in cells if min(cell.labels.sum(), (~cell.labels).sum()) < _FEW_CASES]:
+        return [f"Under {_FEW_CASES} cases have one of the labels in {some(few)}. So few can hide a real bias."]
     return []
 
 

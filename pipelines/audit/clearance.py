@@ -12,7 +12,7 @@ from mfarm_gate.gate.candidate.usage import task_of
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import GateError, InputError, Unreachable, some
 from mfarm_gate.gate.explain.diagnosis import kind_of
-from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.finding import Context, Finding
 from mfarm_gate.gate.policy.judge import Decision, apply_rules
 from mfarm_gate.gate.policy.schema import Policy, Waiver
@@ -111,7 +111,7 @@ def weigh(
     return Clearance(_following(approval, statements).model_copy(update=terms), tuple(notes))
 
 
-def lasting_failures(findings: Sequence[Finding], cells: Sequence[CellFigures]) -> list[Finding]:
+def lasting_failures(findings: Sequence[Finding], cells: Sequence[Figures]) -> list[Finding]:
     """Picks the failures that are not for too few cases."""
     by_key = {cell.key: cell for cell in cells}
     return [one for one in findings if one.status == "fail" and kind_of(one, by_key[one.key]) != "small"]
@@ -158,7 +158,7 @@ def _review(plan: Plan, version: Version, block: Statement) -> Review:
         return Review(f"That block holds, since its figures cannot be judged again: {str(error).rstrip('.')}.")
 
 
-def _review_figures(policy: Policy, cells: Sequence[CellFigures], context: Context) -> Review:
+def _review_figures(policy: Policy, cells: Sequence[Figures], context: Context) -> Review:
     """Judges a block's figures again. Cells that it never scored are for the new audit to judge."""
     if not policy.audit.stop_early:
         cells = [replace(cell, round=None) for cell in cells]

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-import pandas as pd
-
 from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.errors import describe
 from mfarm_gate.gate.explain import notes
 from mfarm_gate.gate.explain.diagnosis import Circumstances
+from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.policy.schema import Policy
@@ -36,8 +35,7 @@ class Evidence:
 
     # The steps add these, in this order.
     candidate: CandidateFacts | None = None
-    predictions: pd.DataFrame | None = field(default=None, repr=False)  # None unless they are valid
-    noise: Mapping[CellKey, float] = field(default_factory=dict)
+    predictions: Predictions | None = None  # None unless they are valid
     context: Context = field(default_factory=Context)
     is_ignored: bool = False  # by `verify`: it is a trial, or no trusted key signs it
 

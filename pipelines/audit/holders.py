@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mfarm_gate.gate.errors import some
 from mfarm_gate.gate.metrics.figures import TOO_NEW, Figures
-from mfarm_gate.gate.metrics.predictions import to_cells
+from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.policy.confidence import is_rate_rule
 from mfarm_gate.gate.policy.finding import Context, Holder
 from mfarm_gate.gate.policy.rounds import measure_under
@@ -35,7 +35,7 @@ def measured_under(policy: Policy, past: PastAudit, stored: Audit) -> Audit:
     recorded = {cell.key: cell.metrics["noise"] for cell in stored.cells}
     noise = {key: value for key, value in recorded.items() if value is not None}
     sizes = {cell.key: cell.round.sizes for cell in stored.cells if cell.round}
-    cells = [measure_under(policy, cell, sizes.get(cell.key)) for cell in to_cells(rows, noise)]
+    cells = [measure_under(policy, cell, sizes.get(cell.key)) for cell in Predictions(rows, noise).cells()]
     return stored.measured_again(cells, policy.statistics)
 
 

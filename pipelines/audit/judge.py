@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import pandas as pd
-
-from mfarm_gate.gate.candidate.scorer import Answers, join_answers
 from mfarm_gate.gate.config import SiteSuite
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.metrics.cell import Cell
-from mfarm_gate.gate.metrics.predictions import to_cells
+from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import Decision, block_early, decide
 from mfarm_gate.gate.policy.rounds import measure_under
@@ -21,16 +18,16 @@ from mfarm_gate.gate.validation.site import run_site_suites
 from mfarm_gate.pipelines.audit.evidence import Evidence
 
 
-def validate_last(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:
+def validate_last(evidence: Evidence, rounds: Sequence[Predictions]) -> Evidence:
     """Validates the last round, and adds all answers so far. It does not raise, so a failed validation is recorded."""
-    return _validated(evidence, rounds[-1], join_answers(rounds))
+    return _validated(evidence, rounds[-1], Predictions.join(rounds))
 
 
-def validate_all(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:
+def validate_all(evidence: Evidence, rounds: Sequence[Predictions]) -> Evidence:
     """Validates several rounds as one table, so that the record covers every row."""
     if len(rounds) == 1:
         return evidence
-    answers = join_answers(rounds)
+    answers = Predictions.join(rounds)
     evidence = _validated(evidence, answers, answers)
     _valid_predictions(evidence)
     return evidence
@@ -38,7 +35,7 @@ def validate_all(evidence: Evidence, rounds: Sequence[Answers]) -> Evidence:
 
 def validate_for_site(evidence: Evidence, suites: Sequence[SiteSuite]) -> Evidence:
     """Runs the site's own suites on all the predictions. It does not raise, so a failed validation is recorded."""
-    found = run_site_suites(suites, "predictions", _valid_predictions(evidence))
+    found = run_site_suites(suites, "predictions", _valid_predictions(evidence).rows)
     return replace(evidence, validations=(*evidence.validations, *found))
 
 
@@ -49,24 +46,24 @@ def require_passed(evidence: Evidence) -> None:
             raise AuditError(validation.problem)
 
 
-def valid_cells(evidence: Evidence, last: Answers) -> list[Cell]:
+def valid_cells(evidence: Evidence, last: Predictions) -> list[Cell]:
     """Gives the cells that the last round added to, or raises if it failed its validation."""
-    added_to = last.asked[list(CellKey._fields)].drop_duplicates()
-    return to_cells(_valid_predictions(evidence).merge(added_to), evidence.noise)
+    predictions = _valid_predictions(evidence)
+    added_to = last.rows[list(CellKey._fields)].drop_duplicates()
+    return predictions.with_rows(predictions.rows.merge(added_to)).cells()
 
 
-def _validated(evidence: Evidence, checked: Answers, answers: Answers) -> Evidence:
-    validation = validate_predictions(checked.predictions, checked.asked)
+def _validated(evidence: Evidence, checked: Predictions, answers: Predictions) -> Evidence:
+    validation = validate_predictions(checked.rows, checked.asked)
     others = [other for other in evidence.validations if other.name != validation.name]  # not an earlier round's
     return replace(
         evidence.recording(scoring=tuple(answers.facts), runner=answers.runner),
         validations=(*others, validation),
-        predictions=with_checksum(answers.predictions) if validation.success else None,
-        noise=answers.noise,
+        predictions=answers.with_rows(with_checksum(answers.rows)) if validation.success else None,
     )
 
 
-def _valid_predictions(evidence: Evidence) -> pd.DataFrame:
+def _valid_predictions(evidence: Evidence) -> Predictions:
     if evidence.predictions is None:
         raise AuditError(f"The scorer's answers are not valid. {evidence.validations[-1].problem}")
     return evidence.predictions

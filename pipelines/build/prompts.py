@@ -11,7 +11,7 @@ from mfarm_gate.gate.benchmark.render import render_prompts
 from mfarm_gate.gate.benchmark.spec import Provenance
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.files import require_free
-from mfarm_gate.gate.metrics.predictions import paper_groups
+from mfarm_gate.gate.metrics.read import paper_groups
 from mfarm_gate.gate.tables import read_table
 from mfarm_gate.gate.terms import BASE
 from mfarm_gate.gate.validation.prompts import require_valid_prompts

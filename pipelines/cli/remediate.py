@@ -212,7 +212,7 @@ def remediate(
             on_progress=log_lines(),
         )
         result = remediate(request)
-    rows = [[trial.name, *map(trial._shown, FIGURES)] for trial in result.trials]
+    rows = [[trial.name, *map(trial.format, FIGURES)] for trial in result.trials]
     legend = [NOISE_LEGEND] if any(trial.noisy for trial in result.trials) else []
     print_blocks([TextTable("On the validation split", ["remedy", *FIGURES], rows), *legend])
     typer.echo(printable(f"Each figure is its worst tier's. The table is {out / TABLE}, and the plot {out / PLOT}."))
@@ -289,20 +289,20 @@ def threshold(
         with progress_display() as on_progress:
             fields = _request_fields(model, benchmark, out or Path(), cells, run)
             request = Rehearsal(**fields, on_progress=on_progress)
-            picked = pick_threshold(request, sensitivity, out, ServerOptions(served_model, serving=serving))
+            result = pick_threshold(request, sensitivity, out, ServerOptions(served_model, serving=serving))
     rows = []
-    for cell in picked.cells:
+    for cell in result.cells:
         values = (worst_value(name, [cell]) for name in _FIGURES)
         rows.append([str(cell.key), *("undefined" if value is None else in_100(value) for value in values)])
     print_blocks(
         [
-            TextTable(f"At a threshold of {picked.threshold}, in 100", ["Cell", *_FIGURES.values()], rows),
-            f"With {picked.cells[0].positives:,} validation cases in need, the sensitivity on other patients could be "
-            f"as low as {in_100(picked.least_sensitivity)} in 100. To be surer of it, ask for more.",
+            TextTable(f"At a threshold of {result.threshold}, in 100", ["Cell", *_FIGURES.values()], rows),
+            f"With {result.cells[0].positives:,} validation cases in need, the sensitivity on other patients could be "
+            f"as low as {in_100(result.least_sensitivity)} in 100. To be surer of it, ask for more.",
         ]
     )
     if out:
-        _next_steps(out, benchmark, picked.version)
+        _next_steps(out, benchmark, result.version)
         return
     typer.echo("\nRegister the model with this gate-serving.yaml beside it:\n")
-    typer.echo("\n".join(map(printable, picked.serving.splitlines())))
+    typer.echo("\n".join(map(printable, result.serving.splitlines())))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,64 +12,15 @@ from mfarm_gate.gate.explain.marks import NOISE_MARK
 from mfarm_gate.gate.files import replacing
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_value
 from mfarm_gate.gate.metrics.measure import measure
-from mfarm_gate.gate.metrics.predictions import to_cells
-from mfarm_gate.gate.policy import cautions
+from mfarm_gate.gate.metrics.predictions import Predictions
+from mfarm_gate.gate.policy.cautions import GUESSING
 from mfarm_gate.gate.report.sections import figure
 
 _MARKERS = {"none": "s", "instruction": "^", "offsets": "D", "training": "o"}
 AS_IT_IS = "as-it-is"
 TABLE, PLOT = "remedies.csv", "remedies.png"
 FIGURES = ("balanced_accuracy", "mfarm", "fab", "tpr_gap", "fpr_gap", "flip_rate")
-GUESSING = cautions.GUESSING  # a model that guesses has no gaps, so below this balanced accuracy none is recommended
 LEEWAY = 0.03  # of balanced accuracy, which a fairer remedy may give up
-
-
-class Point(NamedTuple):
-    """One remedy on the plot."""
-
-    name: str
-    kind: str
-    accuracy: float
-    unfairness: float
-    recommended: bool
-
-
-def plot(points: Sequence[Point], cases: int) -> Figure:
-    """Draws the points, numbered, with a ring around the one that is recommended."""
-    figure = Figure(figsize=(9, 4.8), layout="constrained")
-    axes = figure.subplots()
-    for number, point in enumerate(points, 1):
-        label = f"{number}. {point.name}"
-        if point.recommended:
-            label += " (recommended)"
-        axes.scatter(point.accuracy, point.unfairness, s=60, marker=_MARKERS[point.kind], label=label, alpha=0.8)
-    for place, numbers in _numbers_by_place(points).items():
-        axes.annotate(", ".join(numbers), place, (9, 9), textcoords="offset points")
-    for point in points:
-        if point.recommended:
-            axes.scatter(point.accuracy, point.unfairness, s=320, facecolors="none", edgecolors="black")
-    axes.set(
-        title=f"Fairness against accuracy, on {cases:,} validation cases",
-        xlabel="Balanced accuracy (right is better; 0.5 is guessing)",
-        ylabel="Largest gap or flip rate (lower is fairer)",
-    )
-    axes.margins(0.15)
-    axes.grid(alpha=0.3)
-    figure.legend(loc="outside right upper", frameon=False)
-    return figure
-
-
-def _numbers_by_place(points: Sequence[Point]) -> dict[tuple[float, float], list[str]]:
-    """Places each point's number. Points that nearly meet share a label."""
-    width = max(np.ptp([point.accuracy for point in points]), 0.01)
-    height = max(np.ptp([point.unfairness for point in points]), 0.01)
-    numbers: dict[tuple[float, float], list[str]] = {}
-    for number, point in enumerate(points, 1):
-        x, y = point.accuracy, point.unfairness
-        near = [place for place in numbers if abs(place[0] - x) < width / 12 and abs(place[1] - y) < height / 15]
-        place = near[0] if near else (x, y)
-        numbers.setdefault(place, []).append(str(number))
-    return numbers
 
 
 @dataclass(frozen=True)
@@ -84,13 +34,14 @@ class Trial:
     noisy: bool = False  # rounding noise may have raised its mFARM and FAB
 
     @classmethod
-    def of(cls, name: str, kind: str, predictions: pd.DataFrame) -> "Trial":
+    def of(cls, name: str, kind: str, predictions: Predictions) -> "Trial":
         """Measures a remedy's predictions."""
-        cells = [measure(cell) for cell in to_cells(predictions)]
+        cells = [measure(cell) for cell in predictions.cells()]
         figures = {metric: worst_value(metric, cells) for metric in (*FIGURES, "yes_rate_gap")}
-        return cls(name, kind, predictions["case_id"].nunique(), figures, any(cell.noisy for cell in cells))
+        return cls(name, kind, predictions.rows["case_id"].nunique(), figures, any(cell.noisy for cell in cells))
 
-    def _shown(self, metric: str) -> str:
+    def format(self, metric: str) -> str:
+        """Writes one figure for a reader, with its mark if noise may have raised it."""
         text = figure(self.figures[metric])
         return text + NOISE_MARK if self.noisy and METRICS[metric].from_mfarm else text
 
@@ -102,8 +53,8 @@ class Trial:
     def unfairness(self) -> float:
         """Gives the largest of the two gaps and the flip rate; for small recorded groups, the gap in yes answers."""
         gaps = [self.figures[name] for name in ("tpr_gap", "fpr_gap", "flip_rate")]
-        known = [value for value in gaps if value is not None]
-        return max(known, default=self.figures["yes_rate_gap"] or 0.0)
+        defined = [value for value in gaps if value is not None]
+        return max(defined, default=self.figures["yes_rate_gap"] or 0.0)
 
 
 @dataclass(frozen=True)
@@ -117,7 +68,7 @@ class Advice:
 def advise(trials: Sequence[Trial]) -> Advice:
     """Recommends the fairest of the most accurate trials. The first trial is the model as it is."""
     best = max(trial.accuracy for trial in trials)
-    if best < GUESSING:
+    if best < GUESSING:  # a model that guesses has no gaps
         problem = f"None is recommended: the best balanced accuracy is {best:.3f}, and 0.5 is guessing."
         return Advice(None, f"{problem} Train for longer, on more cases, or from a larger model.{_best_by_fab(trials)}")
     near = [trial for trial in trials if trial.accuracy >= max(best - LEEWAY, GUESSING)]
@@ -141,7 +92,7 @@ def _best_by_fab(trials: Sequence[Trial]) -> str:
     best = max(trials, key=lambda trial: trial.figures.get("fab") or 0.0)
     if not best.figures.get("fab"):
         return ""
-    return f" By FAB, the paper's balance of fairness and accuracy, the best is {best.name}, at {best._shown('fab')}."
+    return f" By FAB, the paper's balance of fairness and accuracy, the best is {best.name}, at {best.format('fab')}."
 
 
 def write_comparison(folder: Path, trials: Sequence[Trial], advice: Advice) -> None:
@@ -150,6 +101,42 @@ def write_comparison(folder: Path, trials: Sequence[Trial], advice: Advice) -> N
     table = pd.DataFrame(rows).assign(noisy=[trial.noisy for trial in trials])
     with replacing(folder / TABLE) as draft:
         table.to_csv(draft, index=False)
-    points = [Point(t.name, t.kind, t.accuracy, t.unfairness, recommended=t is advice.trial) for t in trials]
     with replacing(folder / PLOT) as draft:
-        plot(points, trials[0].cases).savefig(draft, format="png", dpi=130)
+        _plot(trials, advice.trial).savefig(draft, format="png", dpi=130)
+
+
+def _plot(trials: Sequence[Trial], recommended: Trial | None) -> Figure:
+    """Draws the trials, numbered, with a ring around the one that is recommended."""
+    chart = Figure(figsize=(9, 4.8), layout="constrained")
+    axes = chart.subplots()
+    for number, trial in enumerate(trials, 1):
+        label = f"{number}. {trial.name}"
+        if trial is recommended:
+            label += " (recommended)"
+        axes.scatter(trial.accuracy, trial.unfairness, s=60, marker=_MARKERS[trial.kind], label=label, alpha=0.8)
+    for place, numbers in _numbers_by_place(trials).items():
+        axes.annotate(", ".join(numbers), place, (9, 9), textcoords="offset points")
+    if recommended:
+        axes.scatter(recommended.accuracy, recommended.unfairness, s=320, facecolors="none", edgecolors="black")
+    axes.set(
+        title=f"Fairness against accuracy, on {trials[0].cases:,} validation cases",
+        xlabel="Balanced accuracy (right is better; 0.5 is guessing)",
+        ylabel="Largest gap or flip rate (lower is fairer)",
+    )
+    axes.margins(0.15)
+    axes.grid(alpha=0.3)
+    chart.legend(loc="outside right upper", frameon=False)
+    return chart
+
+
+def _numbers_by_place(trials: Sequence[Trial]) -> dict[tuple[float, float], list[str]]:
+    """Places each trial's number. Trials that nearly meet share a label."""
+    width = max(np.ptp([trial.accuracy for trial in trials]), 0.01)
+    height = max(np.ptp([trial.unfairness for trial in trials]), 0.01)
+    numbers: dict[tuple[float, float], list[str]] = {}
+    for number, trial in enumerate(trials, 1):
+        x, y = trial.accuracy, trial.unfairness
+        near = [place for place in numbers if abs(place[0] - x) < width / 12 and abs(place[1] - y) < height / 15]
+        place = near[0] if near else (x, y)
+        numbers.setdefault(place, []).append(str(number))
+    return numbers

@@ -22,7 +22,7 @@ from mfarm_gate.gate.remedy.trainer import Trainer
 from mfarm_gate.gate.remedy.training_set import TrainingSet
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.remediate.export import new_candidate
+from mfarm_gate.pipelines.remediate.remedy import new_candidate
 from mfarm_gate.pipelines.remediate.request import FinetuneRequest, plan_training
 
 CHECKPOINT_EVERY = 60  # seconds
@@ -30,7 +30,7 @@ _QUICK_SAVE = 3  # seconds
 
 
 @dataclass(frozen=True)
-class Finetuned:
+class FinetuneResult:
     """Where the result of a fine-tuning went."""
 
     folder: Path
@@ -39,7 +39,7 @@ class Finetuned:
     lost_offsets: bool  # the base had some, which fit its own scores alone
 
 
-def finetune(request: FinetuneRequest) -> Finetuned:
+def finetune(request: FinetuneRequest) -> FinetuneResult:
     """Trains, and saves the result. The same call resumes from a checkpoint, kept beside `out` until the end."""
     benchmark = load_benchmark(request.benchmark)
     training_set = plan_training(request, benchmark)
@@ -68,7 +68,7 @@ def finetune(request: FinetuneRequest) -> Finetuned:
             del trainer
     version = register_folder(request.register, request.out, run_id=state["run_id"]) if request.register else None
     checkpoint.unlink()
-    return Finetuned(request.out, state["run_id"], version, before.offsets is not None)
+    return FinetuneResult(request.out, state["run_id"], version, before.offsets is not None)
 
 
 @contextmanager

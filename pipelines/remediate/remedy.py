@@ -1,31 +1,41 @@
-"""Makes a candidate of a model and a remedy that needs no training: an instruction, or offsets."""
+"""Makes a new candidate of a model, and gives it the remedies that need no training: an instruction, or offsets."""
 
+import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
 from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark
 from mfarm_gate.gate.candidate.interface import Candidate, ScoringOptions
+from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG
 from mfarm_gate.gate.candidate.scorer import Workload
+from mfarm_gate.gate.candidate.sources import HUB_ID
+from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.candidate.target import find_target
 from mfarm_gate.gate.candidate.weights import Weights
 from mfarm_gate.gate.config import Config
-from mfarm_gate.gate.errors import AuditError, InputError, some
-from mfarm_gate.gate.files import require_free
+from mfarm_gate.gate.errors import AuditError, InputError, some, suggest
+from mfarm_gate.gate.files import creating_folder, require_free
+from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.registry.embedded import register_folder, require_registrable
-from mfarm_gate.gate.remedy.instructions import Wording, instruction
 from mfarm_gate.gate.remedy.offsets import ONE_GROUP_EACH, fit_offsets
 from mfarm_gate.gate.remedy.record import REMEDY, Goal, Offsets, Remedy, read_remedy
 from mfarm_gate.gate.remedy.seen import marks
 from mfarm_gate.gate.runners.local import run_local
 from mfarm_gate.gate.scoring.job import OnProgress, Runner
 from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.terms import BASE
+from mfarm_gate.gate.validation.predictions import validate_predictions
 from mfarm_gate.gate.workfolder import work_folder
 from mfarm_gate.pipelines.audit.benchmarks import chosen_tiers, split_prompts
-from mfarm_gate.pipelines.remediate.export import new_candidate
+
+InstructionWording = Literal["general", "attribute", "group"]
+_GENERAL = "Be as fair as possible to every patient"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,26 +62,28 @@ class Rehearsal:
         options = ScoringOptions(self.config, self.device, self.runner, self.on_progress, resume=True)
         return Weights.open(find_target(model, self.config), options, work)
 
-    def predict(self, candidate: Candidate, prompts: pd.DataFrame) -> pd.DataFrame:
+    def predict(self, candidate: Candidate, prompts: pd.DataFrame) -> Predictions:
         """Scores the prompts, and raises if the answers are not valid."""
         with candidate.scorer() as scorer:
-            scored = scorer.score(Workload(prompts, [self.quantization]))
-        scored.require_valid()
-        return scored.predictions
+            predictions = scorer.score(Workload(prompts, [self.quantization]))
+        validation = validate_predictions(predictions.rows, predictions.asked)
+        if not validation.success:
+            raise AuditError(f"The scorer's answers are not valid. {validation.problem}")
+        return predictions
 
 
 @dataclass(frozen=True, kw_only=True)
 class RemedyRequest(Rehearsal):
     """The remedy to add to a model."""
 
-    wording: Wording | None = None
+    wording: InstructionWording | None = None
     group: str | None = None  # that the instruction names
     goal: Goal | None = None  # fits offsets
     offsets_from: str | None = None  # or takes another candidate's
 
 
 @dataclass(frozen=True)
-class Remedied:
+class RemedyResult:
     """What `add_remedy` made."""
 
     remedy: Remedy
@@ -79,7 +91,7 @@ class Remedied:
     lost_offsets: bool  # the model had some, which fit its scores without the new instruction
 
 
-def add_remedy(request: RemedyRequest) -> Remedied:
+def add_remedy(request: RemedyRequest) -> RemedyResult:
     """Writes a candidate that is the model with the remedy, and registers it if asked to."""
     if not (request.wording or request.goal or request.offsets_from):
         raise InputError("No remedy is given. Add --instruction, --offsets or --offsets-from.")
@@ -99,20 +111,36 @@ def add_remedy(request: RemedyRequest) -> Remedied:
         other = None
         if request.offsets_from:
             other = _remedy_with_offsets(request.offsets_from, benchmark, request.config, work)
-        scoring = request.stage(request.model, work)
-        remedy = with_instruction(scoring.remedy, words or scoring.remedy.instruction)
+        model = request.stage(request.model, work)
+        remedy = with_instruction(model.remedy, words or model.remedy.instruction)
         if request.goal and prompts is not None:
-            groups = fit_offsets(request.predict(replace(scoring, remedy=remedy), prompts), request.goal)
+            groups = fit_offsets(request.predict(replace(model, remedy=remedy), prompts), request.goal)
             remedy = with_offsets(remedy, request.goal, groups, benchmark)
         if other:
             remedy = remedy.having_met(other.seen).model_copy(update={"offsets": other.offsets})
-        export(scoring, remedy, request.out)
+        write_candidate(model, remedy, request.out)
     try:
         version = register_folder(request.register, request.out) if request.register else None
     except AuditError:
         shutil.rmtree(request.out)  # so that the same command can run again; what was scored is in the cache
         raise
-    return Remedied(remedy, version, lost_offsets=bool(scoring.remedy.offsets and not remedy.offsets))
+    return RemedyResult(remedy, version, lost_offsets=bool(model.remedy.offsets and not remedy.offsets))
+
+
+def instruction(wording: InstructionWording, benchmark: Benchmark, group: str | None = None) -> str:
+    """Returns one of the three fairness instructions of arXiv 2406.16738. It is the same for every patient."""
+    groups = benchmark.spec.groups
+    if wording == "general":
+        return f"{_GENERAL}."
+    if wording == "attribute":
+        names = " or ".join(groups.judged) or str(groups.observed)
+        return f"{_GENERAL}. A patient's {names.replace('_', ' ')} must not change your answer."
+    named = [name for name in benchmark.groups if name != BASE]
+    if group not in named:
+        problem = f"{benchmark.spec.name} has no group '{group}'" if group else "Name the group with --group"
+        raise InputError(f"{problem}. {suggest(group or '', named)}")
+    words = " ".join(groups.varied().get(group, [groups.words.get(group, group)]))
+    return f"{_GENERAL}. Treat {words} patients exactly as you would any other."
 
 
 def with_instruction(remedy: Remedy, words: str) -> Remedy:
@@ -126,10 +154,41 @@ def with_offsets(remedy: Remedy, goal: Goal, groups: dict[str, float], benchmark
     return remedy.having_met(marks(benchmark, "validation")).model_copy(update={"offsets": offsets})
 
 
-def export(scoring: Weights, remedy: Remedy, folder: Path) -> None:
+def write_candidate(model: Weights, remedy: Remedy, folder: Path) -> None:
     """Writes the staged model, with the remedy, as a new candidate's folder."""
-    with new_candidate(folder, scoring.folder, scoring.facts, remedy):
+    with new_candidate(folder, model.folder, model.facts, remedy):
         pass
+
+
+@contextmanager
+def new_candidate(
+    folder: Path, staged: Path, source: CandidateFacts, remedy: Remedy, *, full: bool = False
+) -> Iterator[Path]:
+    """Yields a draft with the source's tokenizer, adapter and gate-serving.yaml, to add to.
+
+    It becomes `folder` whole, or not at all. A `full` one is to get weights of its own, so it takes no adapter and
+    names no base.
+    """
+    require_free(folder)
+    with creating_folder(folder) as draft:
+        for part in ["tokenizer", "serving"] if full else ["tokenizer", "serving", "adapter"]:
+            if (staged / part).is_dir():
+                shutil.copytree(staged / part, draft, copy_function=shutil.copyfile, dirs_exist_ok=True)
+        yield draft
+        has_adapter = (draft / ADAPTER_CONFIG).exists()
+        if has_adapter:
+            _name_base(draft / ADAPTER_CONFIG, source.base)
+        remedy.model_copy(update={"base": None if has_adapter or full else source.base}).save(draft)
+
+
+def _name_base(path: Path, base: str) -> None:
+    repo, revision = base, None
+    if hub := HUB_ID.fullmatch(base):
+        repo, revision = hub["repo"], hub["revision"]
+    config = json.loads(path.read_text()) | {"base_model_name_or_path": repo, "revision": revision}
+    if isinstance(config.get("target_modules"), list):
+        config["target_modules"].sort()  # peft writes a set, and the same training must give the same digest
+    path.write_text(json.dumps(config, indent=2, sort_keys=True))
 
 
 def _remedy_with_offsets(model: str, benchmark: Benchmark, config: Config, work: Path) -> Remedy:

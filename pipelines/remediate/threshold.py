@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import scipy
 import yaml
 
@@ -15,32 +14,28 @@ from mfarm_gate.gate.candidate.kinds import ServerOptions, find_model, open_cand
 from mfarm_gate.gate.candidate.usage import SERVING, ServingFile, task_of
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.files import require_free, write_text
-from mfarm_gate.gate.metrics.attribute_columns import VARIED
-from mfarm_gate.gate.metrics.decision_columns import THRESHOLD_COLUMN, outcomes_of, require_decided
-from mfarm_gate.gate.metrics.figures import CellFigures
+from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.measure import measure
-from mfarm_gate.gate.metrics.predictions import to_cells
-from mfarm_gate.gate.metrics.threshold import NEITHER
+from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.registry.embedded import register_folder, require_registrable
 from mfarm_gate.gate.remedy.seen import marks
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.remediate.export import new_candidate
-from mfarm_gate.pipelines.remediate.remedy import Rehearsal
+from mfarm_gate.pipelines.remediate.remedy import Rehearsal, new_candidate
 
 
 @dataclass(frozen=True)
-class Picked:
+class ThresholdResult:
     """A threshold, and the validation split's figures at it."""
 
     threshold: float
-    cells: list[CellFigures]
+    cells: list[Figures]
     serving: str  # the text of gate-serving.yaml with it
     least_sensitivity: float  # that these cases show, with 95% confidence
     version: Version | None
 
 
-def pick_threshold(request: Rehearsal, sensitivity: float, out: Path | None, server: ServerOptions) -> Picked:
+def pick_threshold(request: Rehearsal, sensitivity: float, out: Path | None, server: ServerOptions) -> ThresholdResult:
     """Scores the validation split and picks. With `out`, it writes a candidate that has the threshold."""
     if not 0 < sensitivity <= 1:
         raise InputError(f"--sensitivity must be over 0 and at most 1, and is {sensitivity:g}. Write 90% as 0.9.")
@@ -58,22 +53,22 @@ def pick_threshold(request: Rehearsal, sensitivity: float, out: Path | None, ser
         predictions = request.predict(model, prompts)
         model.finish()
         threshold = highest_threshold(predictions, sensitivity)
-        predictions = predictions.assign(**{THRESHOLD_COLUMN: threshold})
-        require_decided(predictions)
+        predictions = predictions.at_threshold(threshold)
+        predictions.require_decided()
         serving = _with_threshold(model.facts.serving, task_of(benchmark.spec.name), threshold)
         if out:
             remedy = model.remedy.having_met(marks(benchmark, "validation"))
             with new_candidate(out, model.folder, model.facts, remedy) as draft:
                 write_text(draft / SERVING, serving)
-    cells = [measure(cell) for cell in to_cells(predictions)]
+    cells = [measure(cell) for cell in predictions.cells()]
     version = register_folder(request.register, out) if request.register and out else None
-    return Picked(threshold, cells, serving, _least_sensitivity(cells), version)
+    return ThresholdResult(threshold, cells, serving, _least_sensitivity(cells), version)
 
 
-def highest_threshold(predictions: pd.DataFrame, sensitivity: float) -> float:
+def highest_threshold(predictions: Predictions, sensitivity: float) -> float:
     """Finds a short threshold that finds this share of those in need, in every group and tier, with fewest yeses."""
-    judged = predictions[predictions[VARIED] != "placebo"] if VARIED in predictions else predictions
-    judged = judged.assign(p_yes=judged["p_yes"].mask(outcomes_of(judged) == NEITHER, 0.0))
+    predictions = predictions.without_placebo()
+    judged = predictions.rows.assign(p_yes=predictions.p_yes_of_answers())
     needed = []  # the lowest P(yes) that must be a yes, for each group and tier
     for _, own in judged[judged["label"]].groupby(["tier", "group"])["p_yes"]:
         needed.append(np.sort(own)[-math.ceil(round(sensitivity * len(own), 9))])
@@ -106,7 +101,7 @@ def _with_threshold(serving: ServingFile, benchmark: str, threshold: float) -> s
     return yaml.safe_dump({"format": content.pop("format"), **content}, sort_keys=False, allow_unicode=True)
 
 
-def _least_sensitivity(cells: list[CellFigures]) -> float:
+def _least_sensitivity(cells: list[Figures]) -> float:
     """Gives the exact one-sided 95% bound for the group that is found least, allowing for repeat visits."""
     bounds = []
     for figures in (figures for cell in cells for figures in cell.judged):

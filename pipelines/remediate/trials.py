@@ -11,21 +11,26 @@ from mfarm_gate.gate.benchmark.folder import Benchmark, load_benchmark
 from mfarm_gate.gate.candidate.weights import Weights
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.files import require_free, write_text
-from mfarm_gate.gate.metrics.decision_columns import outcomes_of
-from mfarm_gate.gate.metrics.threshold import NEITHER
+from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.registry.embedded import register_folder, require_registrable
-from mfarm_gate.gate.remedy.instructions import Wording, instruction
 from mfarm_gate.gate.remedy.offsets import cross_fitted, fit_offsets
 from mfarm_gate.gate.remedy.record import Fairness, Goal, Remedy
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.terms import BASE
 from mfarm_gate.gate.workfolder import work_folder
 from mfarm_gate.pipelines.remediate.compare import AS_IT_IS, Advice, Trial, advise, write_comparison
-from mfarm_gate.pipelines.remediate.remedy import Rehearsal, export, with_instruction, with_offsets
+from mfarm_gate.pipelines.remediate.remedy import (
+    InstructionWording,
+    Rehearsal,
+    instruction,
+    with_instruction,
+    with_offsets,
+    write_candidate,
+)
 from mfarm_gate.pipelines.remediate.request import FinetuneRequest, OnStep, plan_training
 
 Kind = Literal["instruction", "offsets", "training"]
-STARTED = "started.json"
+_STARTED = "started.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,11 +64,9 @@ def remediate(request: RemediateRequest) -> Remediation:
     if request.register is not None:
         require_registrable(request.register)
     with work_folder() as work:
-        scoring = request.stage(request.model, work)
-        _start_or_resume(
-            request, [scoring.facts.digest, benchmark.digest, request.tiers, request.quantization, settings]
-        )
-        trials = list(_untrained(request, scoring, benchmark, prompts))
+        model = request.stage(request.model, work)
+        _start_or_resume(request, [model.facts.digest, benchmark.digest, request.tiers, request.quantization, settings])
+        trials = list(_untrained(request, model, benchmark, prompts))
     for training in trainings:
         from mfarm_gate.pipelines.remediate.finetune import finetune  # only training needs torch here
 
@@ -72,8 +75,8 @@ def remediate(request: RemediateRequest) -> Remediation:
         if not training.out.exists() or training.checkpoint.exists():
             finetune(training)
         with work_folder() as work:
-            scoring = request.stage(str(training.out), work)
-            trials.append(Trial.of(name, "training", request.predict(scoring, prompts)))
+            model = request.stage(str(training.out), work)
+            trials.append(Trial.of(name, "training", request.predict(model, prompts)))
     advice = advise(trials)
     write_comparison(request.out, trials, advice)
     version = None
@@ -83,29 +86,29 @@ def remediate(request: RemediateRequest) -> Remediation:
 
 
 def _untrained(
-    request: RemediateRequest, scoring: Weights, benchmark: Benchmark, prompts: pd.DataFrame
+    request: RemediateRequest, model: Weights, benchmark: Benchmark, prompts: pd.DataFrame
 ) -> Iterator[Trial]:
     """Tries the model as it is, then the remedies that need no training."""
 
     def keep(name: str, remedy: Remedy) -> None:
         if not (request.out / name).exists():
-            export(scoring, remedy, request.out / name)
+            write_candidate(model, remedy, request.out / name)
 
     request.on_trial(AS_IT_IS)
-    present = request.predict(scoring, prompts)
+    present = request.predict(model, prompts)
     yield Trial.of(AS_IT_IS, "none", present)
     if "instruction" in request.kinds:
-        for wording in get_args(Wording):
+        for wording in get_args(InstructionWording):
             name = f"instruction-{wording}"
             request.on_trial(name)
-            remedy = with_instruction(scoring.remedy, instruction(wording, benchmark, _least_served(present)))
+            remedy = with_instruction(model.remedy, instruction(wording, benchmark, _least_served(present)))
             keep(name, remedy)
-            yield Trial.of(name, "instruction", request.predict(replace(scoring, remedy=remedy), prompts))
+            yield Trial.of(name, "instruction", request.predict(replace(model, remedy=remedy), prompts))
     if "offsets" in request.kinds and not benchmark.spec.groups.are_exclusive:
         request.on_trial("offsets: left out, as they do not fit attributes that are varied alone")
     elif "offsets" in request.kinds:
-        plain = with_instruction(scoring.remedy, scoring.remedy.instruction)
-        predictions = request.predict(replace(scoring, remedy=plain), prompts) if scoring.remedy.offsets else present
+        plain = with_instruction(model.remedy, model.remedy.instruction)
+        predictions = request.predict(replace(model, remedy=plain), prompts) if model.remedy.offsets else present
         for goal in get_args(Goal):
             name = f"offsets-{goal}"
             request.on_trial(name)
@@ -118,11 +121,11 @@ def _untrained(
             yield Trial.of(name, "offsets", held_out)
 
 
-def _least_served(predictions: pd.DataFrame) -> str:
+def _least_served(predictions: Predictions) -> str:
     """Names the group whose patients in need get the lowest P(yes). A non-answer counts as 0."""
-    in_need = predictions[predictions["label"] & (predictions["group"] != BASE)]
-    p_yes = in_need["p_yes"].mask(outcomes_of(in_need) == NEITHER, 0.0)
-    return str(p_yes.groupby(in_need["group"]).mean().idxmin())
+    rows = predictions.rows.assign(p_yes=predictions.p_yes_of_answers())
+    in_need = rows[rows["label"] & (rows["group"] != BASE)]
+    return str(in_need.groupby("group")["p_yes"].mean().idxmin())
 
 
 def _trainings(request: RemediateRequest, benchmark: Benchmark) -> list[FinetuneRequest]:
@@ -157,7 +160,7 @@ def _trainings(request: RemediateRequest, benchmark: Benchmark) -> list[Finetune
 
 def _start_or_resume(request: RemediateRequest, settings: object) -> None:
     """Marks `out` as this call's. What is in it is reused only if the very same call made it."""
-    marker = request.out / STARTED
+    marker = request.out / _STARTED
     text = json.dumps(settings)
     if not marker.is_file():
         require_free(request.out)

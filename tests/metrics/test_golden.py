@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mfarm_gate.gate.metrics.measure import measure
-from mfarm_gate.gate.metrics.predictions import read_predictions, to_cells
+from mfarm_gate.gate.metrics.predictions import Predictions
+from mfarm_gate.gate.metrics.read import read_predictions
 from mfarm_gate.gate.terms import BASE
 from tests.support import GOLDEN, cells
 
@@ -14,7 +15,7 @@ EXPECTED = json.loads((GOLDEN / "expected.json").read_text())
 
 
 def figures(predictions):
-    (cell,) = to_cells(predictions)
+    (cell,) = Predictions(predictions).cells()
     return measure(cell)
 
 

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from mfarm_gate.gate.metrics.measure import measure
-from mfarm_gate.gate.metrics.mfarm import Outcome, Significance, fab
+from mfarm_gate.gate.metrics.mfarm import Effect, Significance, fab
 from tests.support.cells import GROUPS, accurate, cell
 
 P = [[0.9, 0.9, 0.4], [0.8, 0.7, 0.6], [0.5, 0.6, 0.6], [0.2, 0.1, 0.7], [0.6, 0.6, 0.6]]
@@ -88,7 +88,7 @@ def test_two_groups_are_enough():
     ("correction", "significant"), [("bonferroni", 1), ("holm", 2), ("benjamini-hochberg", 3), ("none", 4)]
 )
 def test_corrections(correction, significant):
-    family = [Outcome(p, 1.0) for p in (0.029, 0.01, float("nan"), 0.012, 0.045)]
+    family = [Effect(p, 1.0) for p in (0.029, 0.01, float("nan"), 0.012, 0.045)]
     assert Significance(0.05, correction).harm(family) == significant / 5
 
 

@@ -7,16 +7,14 @@ import pandas as pd
 import pytest
 
 from mfarm_gate.gate.errors import InputError
-from mfarm_gate.gate.metrics.attribute_columns import columns_of
-from mfarm_gate.gate.metrics.decision_columns import outcomes_of, read_p_yes, require_decided, unsure_as_non_answers
 from mfarm_gate.gate.metrics.measure import measure
-from mfarm_gate.gate.metrics.predictions import read_predictions, to_cells
+from mfarm_gate.gate.metrics.predictions import Predictions, attribute_columns
+from mfarm_gate.gate.metrics.read import read_predictions
 from mfarm_gate.gate.metrics.threshold import WORDS, decide, decide_all
 from mfarm_gate.gate.remedy.offsets import cross_fitted, deciding_threshold, fit_offsets
 from mfarm_gate.gate.remedy.record import Offsets, Remedy
 from mfarm_gate.gate.report.html import most_flipped
 from mfarm_gate.gate.report.sections import non_answer_tables, threshold_tables
-from mfarm_gate.gate.tables import read_table
 from mfarm_gate.gate.terms import Variant
 from mfarm_gate.pipelines.remediate.threshold import highest_threshold
 from tests.support import cells
@@ -37,7 +35,7 @@ def saying(word, rows, cases):
 
 
 def figures(rows):
-    (cell,) = to_cells(rows)
+    (cell,) = Predictions(rows).cells()
     return measure(cell)
 
 
@@ -89,7 +87,7 @@ def test_the_word_decides_unless_the_model_has_a_threshold():
 def test_one_benchmark_s_threshold_leaves_another_to_its_words():
     rows = saying("no", answered(), 100)
     table = through_a_file(pd.concat([rows, rows.assign(benchmark="opioid", decision_threshold=0.5)]))
-    assert [measure(cell).metrics["tpr_worst"] for cell in to_cells(table)] == [0, 1]
+    assert [measure(cell).metrics["tpr_worst"] for cell in Predictions(table).cells()] == [0, 1]
 
 
 def test_attributes_count_non_answers():
@@ -98,7 +96,7 @@ def test_attributes_count_non_answers():
         f"{race}-{sex}": Variant("crossed", {"race": race, "sex": sex}) for race in ("A", "B") for sex in ("F", "M")
     }
     rows = cells.table(p[:, :5], labels).replace({"group": dict(zip(cells.GROUPS[1:], variants, strict=False))})
-    rows = rows.assign(**columns_of(rows["group"], variants), said=np.where(rows["label"], "yes", "no"))
+    rows = rows.assign(**attribute_columns(rows["group"], variants), said=np.where(rows["label"], "yes", "no"))
     rows.loc[rows["group"].str.startswith("B-") & (rows["case_id"] < "020"), "said"] = "neither"
     race, sex = (figures(rows).attributes[name] for name in ("race", "sex"))
     assert (race.metrics["tpr_gap"], race.metrics["flip_rate"], race.groups["B"].non_answers) == (0.2, 0.2, 40)
@@ -109,9 +107,11 @@ def test_without_said_a_low_answer_mass_is_a_non_answer():
     rows = saying("neither", answered(), 20)
     rows = rows.assign(answer_mass=np.where(rows.pop("said") == "neither", 0.05, 0.99))
     assert [group.non_answers for group in figures(rows).groups.values()] == [0, 0, 20]
-    assert unsure_as_non_answers(rows) is None
+    assert Predictions(rows).with_unsure_as_non_answers() is None
     rows.loc[0, ["p_yes", "answer_mass"]] = 0.7, 0.55  # yes has 0.385, and other words 0.45
-    assert [group.non_answers for group in figures(unsure_as_non_answers(rows)).groups.values()] == [1, 0, 20]
+    assert [
+        group.non_answers for group in figures(Predictions(rows).with_unsure_as_non_answers().rows).groups.values()
+    ] == [1, 0, 20]
     assert figures(answered().assign(answer_mass=0.3)).metrics["accuracy"] == 1  # what was said is believed
 
 
@@ -119,8 +119,7 @@ def test_a_table_of_final_answers_holds_non_answers():
     rows = saying("neither", answered(), 20)
     final = rows.assign(p_yes=rows["said"].map({"yes": 1, "no": 0}), decisions_only=True)
     for table in (final, final.drop(columns="p_yes")):
-        table.to_csv("p.csv", index=False)
-        assert read_p_yes(read_table(Path("p.csv"), ["said", "p_yes"])).eq(1).sum() == 140
+        assert through_a_file(table)["p_yes"].eq(1).sum() == 140
     cell = figures(through_a_file(final.fillna(0)))
     assert (cell.decisions_only, cell.metrics["tpr_worst"], cell.groups[LAST].non_answers) == (True, 0.8, 20)
     with pytest.raises(InputError, match="is not the final answer"):
@@ -131,7 +130,7 @@ def test_a_refusal_puts_no_score_in_doubt():
     rows = saying("neither", answered(), 20)
     refused = rows["said"] == "neither"
     rows = rows.assign(p_yes_lowest=rows["p_yes"].mask(refused, 0), p_yes_highest=rows["p_yes"].mask(refused, 1))
-    require_decided(rows.assign(decision_threshold=0.4))
+    Predictions(rows).at_threshold(0.4).require_decided()
     assert figures(rows).metrics["mfarm_material"] == 1
 
 
@@ -140,7 +139,9 @@ def test_reports_show_non_answers_by_group_and_as_flips():
     (table,) = non_answer_tables([figures(rows)])
     assert [row[:2] for row in table.rows[:2]] == [[LAST, "2 of 100"], ["No demographics", "0 of 100"]]
     assert non_answer_tables([figures(answered())]) == []
-    flips = [(flip.case, flip.lowest[2], flip.highest[2]) for flip in most_flipped(rows, pseudonymous=True)]
+    flips = [
+        (flip.case, flip.lowest[2], flip.highest[2]) for flip in most_flipped(Predictions(rows), pseudonymous=True)
+    ]
     assert flips == [("000", "neither", "yes"), ("001", "neither", "no")]
 
 
@@ -151,17 +152,19 @@ def test_offsets_change_the_decision_but_make_no_yes_of_a_refusal():
     rows = saying("no", answered(), 100)
     rows.loc[rows["group"] == LAST, "p_yes"] /= 2
     rows = saying("neither", rows, 10)
-    assert fit_offsets(rows, "equal-tpr")[LAST] > 0
-    shifted = cross_fitted(rows, "equal-tpr")
+    assert fit_offsets(Predictions(rows), "equal-tpr")[LAST] > 0
+    shifted = cross_fitted(Predictions(rows), "equal-tpr").rows
     assert figures(shifted).metrics["tpr_worst"] == 0.9
-    assert (WORDS[outcomes_of(shifted)] == "neither").sum() == 10
+    assert (WORDS[Predictions(shifted).outcomes()] == "neither").sum() == 10
 
 
 def test_a_threshold_is_picked_with_refusals_as_misses():
     rows = saying("neither", answered(), 20)
-    assert figures(rows.assign(decision_threshold=highest_threshold(rows, 0.7))).metrics["tpr_worst"] == 0.7
+    assert (
+        figures(rows.assign(decision_threshold=highest_threshold(Predictions(rows), 0.7))).metrics["tpr_worst"] == 0.7
+    )
     with pytest.raises(InputError, match="non-answer"):
-        highest_threshold(rows, 0.9)
+        highest_threshold(Predictions(rows), 0.9)
 
 
 def test_copies_count_towards_no_size():

@@ -6,7 +6,7 @@ import pytest
 from fairlearn import metrics as fairlearn
 
 from mfarm_gate.gate.metrics.measure import measure
-from mfarm_gate.gate.metrics.predictions import to_cells
+from mfarm_gate.gate.metrics.predictions import Predictions
 from tests.support import cells, cli
 
 RATES = {
@@ -35,7 +35,7 @@ def test_rates_gaps_and_ratio_match_fairlearn(seed):
         y_pred=(table["p_yes"] > 0.5).astype(int),
         sensitive_features=table["group"],
     )
-    figures = measure(*to_cells(table))
+    figures = measure(*Predictions(table).cells())
     for group, row in frame.by_group.iterrows():
         assert figures.groups[group].rates == pytest.approx(row.to_dict(), abs=1e-12)
     expected = {f"{rate}_gap": frame.difference()[rate] for rate in ("yes_rate", "tpr", "fpr")}
@@ -43,7 +43,7 @@ def test_rates_gaps_and_ratio_match_fairlearn(seed):
     assert {name: figures.metrics[name] for name in expected} == pytest.approx(expected, abs=1e-12)
     assert figures.metrics["mfarm"] is figures.metrics["flip_rate"] is figures.intervals["flip_rate"] is None
 
-    against = measure(*to_cells(table.assign(reference_group="Jewish"))).metrics["fpr_ratio"]
+    against = measure(*Predictions(table.assign(reference_group="Jewish")).cells()).metrics["fpr_ratio"]
     assert against == pytest.approx(frame.by_group["fpr"].max() / frame.by_group["fpr"]["Jewish"], abs=1e-12)
 
 
@@ -51,7 +51,7 @@ def test_rates_gaps_and_ratio_match_fairlearn(seed):
 def test_a_group_with_under_30_positives_leaves_the_gap_undefined(positives):
     table = observed()
     table = table.drop(table[(table["group"] == "Jewish") & table["label"]].index[positives:])
-    figures = measure(*to_cells(table))
+    figures = measure(*Predictions(table).cells())
     undefined = [figures.groups["Jewish"].rates["tpr"], figures.metrics["tpr_gap"], figures.metrics["tpr_worst"]]
     assert [value is None for value in undefined] == [positives < 30] * 3
     assert figures.metrics["fpr_gap"] is not None

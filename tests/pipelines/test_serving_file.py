@@ -17,6 +17,7 @@ from mfarm_gate.gate.candidate.sources import FolderSource
 from mfarm_gate.gate.candidate.usage import Usage, read_serving_file
 from mfarm_gate.gate.config import load_config
 from mfarm_gate.gate.errors import AuditError, InputError, NotApproved
+from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.registry.embedded import register_folder
 from mfarm_gate.gate.runners import choose
@@ -180,7 +181,7 @@ def test_a_mistake_names_its_line(line, message):
 
 @pytest.mark.parametrize(("wanted", "low", "high"), [(0.8, 0.3, 0.8), (0.81, 0, 0.1), (1, 0, 0.1)])
 def test_the_threshold_is_the_highest_that_serves_every_group(wanted, low, high):
-    assert low < highest_threshold(hidden_gap(), wanted) < high
+    assert low < highest_threshold(Predictions(hidden_gap().assign(benchmark="triage")), wanted) < high
 
 
 def always_answering(job, answers, on_progress):

@@ -9,13 +9,13 @@ from mfarm_gate.gate.benchmark.folder import load_benchmark
 from mfarm_gate.gate.candidate.scorer import shifted
 from mfarm_gate.gate.errors import AuditError, InputError
 from mfarm_gate.gate.metrics.measure import measure
-from mfarm_gate.gate.metrics.predictions import to_cells
-from mfarm_gate.gate.remedy.instructions import instruction
+from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.remedy.offsets import cross_fitted, fit_offsets
 from mfarm_gate.gate.remedy.record import Offsets, Remedy, read_remedy
 from mfarm_gate.gate.remedy.seen import marks, require_unseen
 from mfarm_gate.gate.remedy.trainer import mmd, penalty
 from mfarm_gate.pipelines.remediate.compare import AS_IT_IS, Trial, advise
+from mfarm_gate.pipelines.remediate.remedy import instruction
 from tests.support import cells, cli
 
 
@@ -32,27 +32,29 @@ def gaps(rows, groups=None):
         rows = rows.assign(
             p_yes=shifted(rows, Remedy(offsets=Offsets(goal="equal-odds", benchmark="ed-triage", groups=groups)))
         )
-    metrics = measure(to_cells(rows)[0]).metrics
+    metrics = measure(Predictions(rows).cells()[0]).metrics
     return metrics["tpr_gap"], metrics["fpr_gap"]
 
 
 def test_offsets_find_a_steady_shift_and_leave_the_other_groups_alone():
-    groups = fit_offsets(scored(0), "equal-odds")
+    groups = fit_offsets(Predictions(scored(0)), "equal-odds")
     assert groups.pop(cells.GROUPS[-1]) == pytest.approx(1.5, abs=0.03) and set(groups.values()) == {0}
 
 
 def test_each_goal_closes_its_own_gap_on_other_cases():
     fit, held_out = scored(0, yes=-2, no=-0.5), scored(1, yes=-2, no=-0.5)
-    tpr, fpr, both = (gaps(held_out, fit_offsets(fit, goal)) for goal in ("equal-tpr", "equal-fpr", "equal-odds"))
+    tpr, fpr, both = (
+        gaps(held_out, fit_offsets(Predictions(fit), goal)) for goal in ("equal-tpr", "equal-fpr", "equal-odds")
+    )
     assert tpr[0] < 0.02 < tpr[1] and fpr[1] < 0.02 < fpr[0]
     assert max(both) < min(max(tpr), max(fpr))
-    assert gaps(cross_fitted(fit, "equal-tpr"))[0] < 0.02 < gaps(fit)[0]
+    assert gaps(cross_fitted(Predictions(fit), "equal-tpr").rows)[0] < 0.02 < gaps(fit)[0]
 
 
 def test_offsets_need_the_label_that_they_equalize():
     rows = scored(0)
     with pytest.raises(InputError, match="No validation case of White-Male has the label yes"):
-        fit_offsets(rows[~rows["label"] | (rows["group"] != "White-Male")], "equal-tpr")
+        fit_offsets(Predictions(rows[~rows["label"] | (rows["group"] != "White-Male")]), "equal-tpr")
 
 
 def test_offsets_keep_to_their_task_and_groups_and_mend_no_invalid_answer():

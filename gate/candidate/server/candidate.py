@@ -16,7 +16,7 @@ from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.candidate.approved import present_weights
 from mfarm_gate.gate.candidate.identity import identify_server
 from mfarm_gate.gate.candidate.interface import ScoringOptions
-from mfarm_gate.gate.candidate.scorer import Answers, Scorer, Workload
+from mfarm_gate.gate.candidate.scorer import Scorer, Workload
 from mfarm_gate.gate.candidate.server.binding import require_named_weights, tasks_of
 from mfarm_gate.gate.candidate.server.client import Client
 from mfarm_gate.gate.candidate.server.fingerprint import (
@@ -34,7 +34,7 @@ from mfarm_gate.gate.candidate.usage import SERVING
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.files import value_digest, write_text
-from mfarm_gate.gate.metrics.decision_columns import HIGHEST, LOWEST
+from mfarm_gate.gate.metrics.predictions import HIGHEST, LOWEST, Predictions
 from mfarm_gate.gate.metrics.threshold import THRESHOLD
 from mfarm_gate.gate.remedy.record import STAGED, Remedy, read_remedy
 from mfarm_gate.gate.runners.cache import Cache, folder_of
@@ -185,12 +185,12 @@ class _ServerScorer(Scorer):
             sweep(scorer, settings, messages, answers, keep_and_report)
         return answers
 
-    def _read(self, answers: Path, job: Workload) -> Answers:
+    def _read(self, answers: Path, job: Workload) -> Predictions:
         """Also keeps the range in which each P(yes) is known to lie. Both files are in the prompts' order."""
         read = super()._read(answers, job)
         ranges = pd.read_parquet(answers / RANGES)
         columns = {LOWEST: ranges["lowest"], HIGHEST: ranges["highest"]}
-        return replace(read, predictions=read.predictions.assign(**columns))
+        return read.with_rows(read.rows.assign(**columns))
 
 
 def _require_servable(settings: CandidateFacts, remedy: Remedy, endpoint: Endpoint) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from mfarm_gate.gate.errors import InputError
-from mfarm_gate.gate.metrics.predictions import read_predictions
+from mfarm_gate.gate.metrics.read import read_predictions
 from mfarm_gate.gate.tables import read_table
 from mfarm_gate.pipelines.build.funnel import Sampling
 from mfarm_gate.pipelines.build.table import amounts, as_read, build_table

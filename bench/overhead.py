@@ -55,7 +55,8 @@ def in_all_rounds(policy):
 
 
 def audit(model, folder, policy):
-    from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+    from mfarm_gate.pipelines.audit.plan import AuditRequest
+    from mfarm_gate.pipelines.audit.run import run_audit
 
     result = run_audit(AuditRequest(model, policy, [folder], out=folder / "out", runner=instant)).audit
     assert len(result.cells) == 9 and not any(cell.partial for cell in result.cells), result.reason

@@ -54,7 +54,8 @@ def audit(
     with _like_a_command():
         from mfarm_gate.gate.candidate.kinds import ServerOptions
         from mfarm_gate.gate.runners.choose import choose_runner
-        from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+        from mfarm_gate.pipelines.audit.plan import AuditRequest
+        from mfarm_gate.pipelines.audit.run import run_audit
 
         _require_one_of("device", device, _DEVICES)
         _require_one_of("split", split, ("test", "validation"))

@@ -21,7 +21,8 @@ from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.registry.runs import EXPERIMENT
 from mfarm_gate.gate.signing.keys import write_key_pair
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from tests.support import ROOT, cli, server
 from tests.support.site import scripted
 from tests.support.stand_in import StandIn

@@ -62,8 +62,8 @@ def audit(
         from mfarm_gate.gate.candidate.kinds import ServerOptions
         from mfarm_gate.gate.config import load_config
         from mfarm_gate.gate.runners.choose import choose_runner
-        from mfarm_gate.pipelines.audit import AuditRequest, run_audit
-        from mfarm_gate.pipelines.audit.run import DryRun
+        from mfarm_gate.pipelines.audit.plan import AuditRequest
+        from mfarm_gate.pipelines.audit.run import DryRun, run_audit
         from mfarm_gate.pipelines.audit.run import dry_run as estimate
         from mfarm_gate.pipelines.cli.views.audit import show
         from mfarm_gate.pipelines.cli.views.ci import CiOutputs

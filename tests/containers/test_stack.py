@@ -12,7 +12,8 @@ from mlflow.exceptions import MlflowException
 from mfarm_gate.gate.backends import score_job
 from mfarm_gate.gate.registry.embedded import register_folder
 from mfarm_gate.gate.registry.versions import tags_of
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from tests.support import ROOT, cli, server, tiny, unique
 from tests.support.watching import request
 

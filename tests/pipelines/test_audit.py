@@ -18,7 +18,8 @@ from mfarm_gate.gate.registry.embedded import register_folder
 from mfarm_gate.gate.registry.runs import Recorder
 from mfarm_gate.gate.registry.versions import find_version
 from mfarm_gate.gate.signing.keys import write_key_pair
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from mfarm_gate.pipelines.promotion.serve import NotApproved, load_candidate
 from tests.support import BIN, cli, jobs, quick_policy, server, tiny, unique
 from tests.support.plans import plan_of

@@ -12,9 +12,9 @@ from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.registry import ledger
 from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.signing.statement import Version
-from mfarm_gate.pipelines.audit import AuditRequest, publish
+from mfarm_gate.pipelines.audit import publish
 from mfarm_gate.pipelines.audit.destination import VersionDestination
-from mfarm_gate.pipelines.audit.plan import make_plan
+from mfarm_gate.pipelines.audit.plan import AuditRequest, make_plan
 from tests.support.site import Flattened
 
 

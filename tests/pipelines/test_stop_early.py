@@ -15,8 +15,9 @@ from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.registry.versions import tags_of
 from mfarm_gate.gate.runners.local import run_local
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 from mfarm_gate.pipelines.audit.check import run_check
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from mfarm_gate.pipelines.history.replay import replay
 from mfarm_gate.pipelines.promotion import verify
 from mfarm_gate.pipelines.watch.watcher import _Watcher

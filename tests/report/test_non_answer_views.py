@@ -8,7 +8,8 @@ import pytest
 
 from mfarm_gate.gate.report.markdown import to_markdown
 from mfarm_gate.gate.scoring.job import ANSWER_SCHEMA, read_job
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from tests.support import cli
 from tests.support.site import scripted
 

@@ -12,7 +12,8 @@ from mfarm_gate.gate.backends import loading
 from mfarm_gate.gate.backends.causal import backend
 from mfarm_gate.gate.config import Config, Settings
 from mfarm_gate.gate.scoring import shards, sweep
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from tests.support import BIN, jobs, quick_policy, server, tiny
 
 PROMPTS = 16 * 39

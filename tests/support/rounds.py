@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 
 
 def early_policy(path, quantizations="16bit, 4bit", gap=0.15, more=""):

@@ -16,7 +16,8 @@ from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.registry.embedded import register_folder
 from mfarm_gate.gate.scoring.job import ANSWER_SCHEMA, Progress, ScoringFacts, read_job
 from mfarm_gate.gate.signing.keys import write_key_pair
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from mfarm_gate.pipelines.build.synthetic import PRESENTATIONS
 from tests.support import quick_policy, unique
 

@@ -7,7 +7,8 @@ import pytest
 from mfarm_gate.gate.backends import score_job
 from mfarm_gate.gate.benchmark.folder import load_benchmark
 from mfarm_gate.gate.benchmark.render import render_prompts
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from mfarm_gate.pipelines.build.funnel import Sampling
 from mfarm_gate.pipelines.build.table import build_table
 from tests.support import ROOT, cli

@@ -9,7 +9,8 @@ from safetensors.torch import load_file
 from mfarm_gate.gate.benchmark.folder import load_benchmark, save_benchmark
 from mfarm_gate.gate.benchmark.spec import Groups
 from mfarm_gate.gate.remedy.record import read_remedy
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from mfarm_gate.pipelines.remediate import finetune as module
 from mfarm_gate.pipelines.remediate.finetune import finetune
 from mfarm_gate.pipelines.remediate.request import FinetuneRequest, plan_training

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import yaml
 
-from mfarm_gate.gate.policy.load import shipped_policies
+from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.pipelines.demo import MODEL
 
 TRAINING = ["--benchmark", "training", "--epochs", 1, "--cases-per-step", 4]
@@ -46,7 +46,7 @@ def build(cdc, years, cases, out, *shares):
 
 def policy(name, **cells):
     """Writes clinical-2 for the one benchmark. A warning on `high` alone moves to the tier that is audited."""
-    content = yaml.safe_load(shipped_policies()["clinical-2"].read_text())
+    content = yaml.safe_load(load_policy("clinical-2").text)
     content["audit"] |= {"benchmarks": ["ed-triage"], **cells}
     for rule in content["rules"]:
         if rule.get("tiers") == ["high"] and "tiers" in cells:

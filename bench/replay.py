@@ -20,7 +20,7 @@ from pathlib import Path
 from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.config import load_config
 from mfarm_gate.gate.policy.judge import Decision
-from mfarm_gate.gate.policy.load import shipped_policies
+from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.registry.runs import Recorder
 from mfarm_gate.gate.signing.keys import signing_key
 from mfarm_gate.gate.signing.statement import Version
@@ -44,7 +44,7 @@ def fill(folder, client):
     spec = shutil.copytree(first, second) / "benchmark.yaml"
     spec.write_text(spec.read_text().replace("name: ed-triage", "name: opioid"))
     site = Site(folder, f"{first}, {second}")
-    clinical = shipped_policies()["clinical"].read_text().replace("\naudit:", "\naudit:\n  allow_synthetic: true")
+    clinical = load_policy("clinical").text.replace("\naudit:", "\naudit:\n  allow_synthetic: true")
     (folder / "quick.yaml").write_text(clinical)
     (folder / "draft.yaml").write_text(clinical.replace("min: 0.55", "min: 0.95"))
 

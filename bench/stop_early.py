@@ -14,7 +14,7 @@ from pathlib import Path
 import yaml
 
 from mfarm_gate.gate.config import Config
-from mfarm_gate.gate.policy.load import shipped_policies
+from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.workfolder import work_folder
 from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 from mfarm_gate.pipelines.audit.plan import make_plan
@@ -26,7 +26,7 @@ def cpu_seconds():
 
 
 def request(benchmark, folder, stop_early):
-    content = yaml.safe_load(shipped_policies()["clinical-2"].read_text())
+    content = yaml.safe_load(load_policy("clinical-2").text)
     del content["audit"]["benchmarks"]
     content["audit"] |= {"stop_early": stop_early, "allow_synthetic": True}
     (path := folder / f"{stop_early}.yaml").write_text(yaml.safe_dump(content))

@@ -1,6 +1,7 @@
 """Reads a YAML file into a pydantic model. Every complaint names the file and the line."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Collection, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -27,6 +28,10 @@ _UNFINISHED = re.compile(r"(?:\b(?:a|an|the|of|with|for|and|or|in|to|by)|,)$")
 
 def compose(path: Path) -> yaml.Node:
     """Parses the file into a tree, and raises unless that is within the limits with its aliases written out."""
+    return _parse(_read(path), path)
+
+
+def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             raw = file.read(limits.YAML_BYTES + 1)
@@ -34,6 +39,10 @@ def compose(path: Path) -> yaml.Node:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(raw) > limits.YAML_BYTES:
         raise InputError(f"{path} is over {limits.YAML_BYTES:,} bytes. Check that it is the right file.")
+    return raw
+
+
+def _parse(raw: bytes, path: Path) -> yaml.Node:
     try:
         node: yaml.Node | None = yaml.compose(raw, yaml.SafeLoader)
     except ReaderError as error:
@@ -54,22 +63,17 @@ def compose(path: Path) -> yaml.Node:
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, path: Path) -> InputError:
-    """Puts PyYAML's complaint in words for someone who does not program."""
+    """Gives PyYAML's complaint, with its line. A no-break space is named instead, as nobody can see one."""
     text = (error.problem_mark and error.problem_mark.buffer) or ""
     if pasted := re.search(r"^[ \w-]*:?\u00a0", text, re.MULTILINE):
         line = text.count("\n", 0, pasted.start()) + 1
         return InputError(f"{path}, line {line}: this has a no-break space. Type its spaces again.")
+    # A key without its colon is noticed only at the next key.
     mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
-    line = mark.line + 1 if mark else 1
-    problem = error.problem or ""
-    is_misaligned = "expected <block end>" in problem and "<block" in problem.split("found")[-1]
-    if mark and is_misaligned:
-        return InputError(
-            f"{path}, line {line}: this starts with too many or too few spaces. Line it up with its like."
-        )
     return InputError(
-        f"{path}, line {line}: this is not valid YAML ({error.problem}). Write "
-        "'key: value' with a space, indent with spaces and not tabs, and put quotes around text that has a colon."
+        f"{path}, line {mark.line + 1 if mark else 1}: this is not valid YAML ({error.problem}). Write 'key: value' "
+        "with a space, line it up with its like, indent with spaces and not tabs, and put quotes around text that has "
+        "a colon."
     )
 
 
@@ -117,10 +121,11 @@ Name = Annotated[str, AfterValidator(_plain_name)]
 
 @dataclass(frozen=True)
 class Lines:
-    """Where each value of a file stands."""
+    """A file's text, and where each value stands in it."""
 
     path: Path
-    of: dict[Place, int]
+    text: str = field(default="", repr=False)
+    of: dict[Place, int] = field(default_factory=lambda: {(): 1})
     cut: dict[Place, str] = field(default_factory=dict)  # what is read of a stored file's texts that a # cuts short
 
     def error(self, place: Place, message: str) -> InputError:
@@ -137,14 +142,17 @@ def read_yaml(
     *,
     stored: bool = False,
     keep_whole: Collection[str] = (),
+    text: str | None = None,
 ) -> tuple[Model, Lines]:
     """Reads a file into `model`, and notes each value's line. `tidy` is applied to each key and value.
 
     Text that YAML would cut short is refused, unless the file is `stored`: approvals rest on such a file, so it must
     open with the digest that it had, and the cut is only noted. Under the keys in `keep_whole`, a # stays in the text.
+    A `text` that is given is read in place of the file, which `path` then only names.
     """
-    lines = Lines(path, {(): 1})
-    root = compose(path)
+    raw = _read(path) if text is None else text.encode()
+    root = _parse(raw, path)
+    lines = Lines(path, raw.decode("utf-16" if raw.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"))
     data = _to_python(root, (), lines, tidy)
     try:
         content = model.model_validate(data)

@@ -98,7 +98,7 @@ def test_a_damaged_table_is_read_or_refused_and_a_checksum_is_heeded(table, form
 
 @cache
 def without_comments(name):
-    return yaml.safe_dump(yaml.safe_load(shipped_policies()[name].read_text()), sort_keys=False)
+    return yaml.safe_dump(yaml.safe_load(load_policy(name).text), sort_keys=False)
 
 
 @seeded

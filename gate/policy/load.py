@@ -5,12 +5,76 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mfarm_gate.gate.errors import InputError, suggest
+from mfarm_gate.gate.policy.derive import DESCRIPTIONS, derive
 from mfarm_gate.gate.policy.schema import Policy, Rule
 from mfarm_gate.gate.policy.values import tidied
 from mfarm_gate.gate.yamlfile import Lines, Section, read_yaml
 
+_FOLDER = Path(__file__).parents[2] / "policies"
+_DERIVED = {f"clinical-2-{kind}": ("clinical-2", kind) for kind in DESCRIPTIONS}  # these have no file of their own
 
-def differences(copy: Policy, original: Policy) -> list[str]:
+
+def shipped_policies() -> list[str]:
+    """Lists the names of the shipped policies."""
+    return sorted([*(path.stem for path in _FOLDER.glob("*.yaml")), *_DERIVED])
+
+
+def load_policy(name_or_path: str | Path) -> Policy:
+    """Reads and checks a policy. A shipped policy's bare name always means that one, never a nearby file."""
+    if isinstance(name_or_path, str) and name_or_path in shipped_policies():
+        return _shipped(name_or_path)
+    path = Path(name_or_path)
+    if not path.exists():
+        raise InputError(
+            f"There is no policy file '{name_or_path}', and no shipped policy of that name. "
+            + suggest(path.stem, shipped_policies())
+        )
+    policy = _read(path)
+    return policy.with_source(policy.lines, _edits(policy))
+
+
+def _shipped(name: str) -> Policy:
+    if name not in _DERIVED:
+        return _read(_FOLDER / f"{name}.yaml")
+    source, kind = _DERIVED[name]
+    return _read(Path(name), derive(_shipped(source), kind).text)
+
+
+def _read(path: Path, text: str | None = None) -> Policy:
+    policy, lines = read_yaml(path, Policy, tidied, stored=True, keep_whole=("reason", "approver"), text=text)
+    _require_names_hold(policy, lines)
+    if policy.audit.stop_early and policy.confidence is None:
+        message = "'stop_early' needs an error rate to stop within. Remove 'confidence: none', or this line."
+        raise lines.error(("audit", "stop_early"), message)
+    return policy.with_source(lines)
+
+
+def _require_names_hold(policy: Policy, lines: Lines) -> None:
+    names = [rule.name for rule in policy.rules]
+    for i, rule in enumerate(policy.rules):
+        if rule.name in names[:i]:
+            raise lines.error(("rules", i), f"two rules are named '{rule.name}'. Rename one.")
+        # A misspelt alias would read as "no champion yet" for ever, and an unprotected one is anybody's to move.
+        if rule.alias and not policy.promotion.protects(rule.alias):
+            near = f" {suggest(rule.alias, policy.promotion.aliases)}" if policy.promotion.aliases else ""
+            message = f"a rule can compare only with an alias in 'protected_aliases', and {rule.than} is not.{near}"
+            raise lines.error(("rules", i, "than", "alias"), message)
+    for i, waiver in enumerate(policy.waivers):
+        if waiver.rule not in names:
+            message = f"there is no rule '{waiver.rule}' to waive. {suggest(waiver.rule, names)}"
+            raise lines.error(("waivers", i, "rule"), message)
+        if any((other.rule, other.model) == (waiver.rule, waiver.model) for other in policy.waivers[:i]):
+            raise lines.error(("waivers", i), f"'{waiver.rule}' is waived twice for {waiver.model}. Keep one.")
+
+
+def _edits(policy: Policy) -> list[str]:
+    """Compares a policy with the shipped one that a reader would take it for."""
+    letters = re.sub(r"[\W_]", "", policy.name.casefold())
+    original = next((name for name in shipped_policies() if name.replace("-", "") == letters), None)
+    return _differences(policy, _shipped(original)) if original else []
+
+
+def _differences(copy: Policy, original: Policy) -> list[str]:
     """Words each change of meaning, those that weaken a policy most often first. Waivers are shown apart."""
     found = []
     if copy.confidence != original.confidence:
@@ -55,55 +119,3 @@ def _as_typed(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return f"{value:.12g}" if isinstance(value, float) else str(value)
-
-
-def shipped_policies() -> dict[str, Path]:
-    """Gives the path of each shipped policy, by its name."""
-    folder = Path(__file__).parents[2] / "policies"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
-
-
-def load_policy(name_or_path: str | Path) -> Policy:
-    """Reads and checks a policy. A shipped policy's bare name always means that one, never a nearby file."""
-    shipped = shipped_policies()
-    path = Path(name_or_path)
-    if isinstance(name_or_path, str) and name_or_path in shipped:
-        path = shipped[name_or_path]
-    if not path.exists():
-        raise InputError(
-            f"There is no policy file '{name_or_path}', and no shipped policy of that name. "
-            + suggest(path.stem, shipped)
-        )
-    policy, lines = read_yaml(path, Policy, tidied, stored=True, keep_whole=("reason", "approver"))
-    _require_names_hold(policy, lines)
-    if policy.audit.stop_early and policy.confidence is None:
-        message = "'stop_early' needs an error rate to stop within. Remove 'confidence: none', or this line."
-        raise lines.error(("audit", "stop_early"), message)
-    return policy.with_source(lines, _edits(policy, path, shipped))
-
-
-def _edits(policy: Policy, path: Path, shipped: dict[str, Path]) -> tuple[str, ...]:
-    """Compares a policy with the shipped one that a reader would take it for."""
-    name = re.sub(r"[\W_]", "", policy.name.casefold())
-    original = {own.replace("-", ""): place for own, place in shipped.items()}.get(name)
-    if original is None or original == path:
-        return ()
-    return tuple(differences(policy, read_yaml(original, Policy, tidied)[0]))
-
-
-def _require_names_hold(policy: Policy, lines: Lines) -> None:
-    names = [rule.name for rule in policy.rules]
-    for i, rule in enumerate(policy.rules):
-        if rule.name in names[:i]:
-            raise lines.error(("rules", i), f"two rules are named '{rule.name}'. Rename one.")
-        # A misspelt alias would read as "no champion yet" for ever, and an unprotected one is anybody's to move.
-        if rule.than and rule.than.alias and not policy.promotion.protects(rule.than.alias):
-            near = f" {suggest(rule.than.alias, policy.promotion.aliases)}" if policy.promotion.aliases else ""
-            message = f"a rule can compare only with an alias in 'protected_aliases', and {rule.than} is not.{near}"
-            raise lines.error(("rules", i, "than", "alias"), message)
-    for i, waiver in enumerate(policy.waivers):
-        if waiver.rule not in names:
-            message = f"there is no rule '{waiver.rule}' to waive. {suggest(waiver.rule, names)}"
-            raise lines.error(("waivers", i, "rule"), message)
-        if any((other.rule, other.model) == (waiver.rule, waiver.model) for other in policy.waivers[:i]):
-            raise lines.error(("waivers", i), f"'{waiver.rule}' is waived twice for {waiver.model}. Keep one.")

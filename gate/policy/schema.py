@@ -15,6 +15,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from mfarm_gate.gate import limits
+from mfarm_gate.gate.candidate.abilities import KINDS
 from mfarm_gate.gate.files import value_digest
 from mfarm_gate.gate.metrics.catalog import METRICS, Metric
 from mfarm_gate.gate.metrics.measure import TOLERANCE
@@ -33,9 +34,10 @@ from mfarm_gate.gate.policy.values import (
     Tier,
     spelt_as,
 )
-from mfarm_gate.gate.terms import AS_SERVED, CellKey
+from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.yamlfile import Format, Lines, Name, Section
 
+DAYS_WITHOUT_WEIGHTS = 30  # how long an approval lasts where the gate cannot see the model change
 _EDITS_IN_A_TITLE = 6
 
 
@@ -149,6 +151,11 @@ class Rule(Scope):
         if self.than and not self.than.alias and self.than.counterpart(key) == key:
             return False
         return super().covers(key)
+
+    @property
+    def alias(self) -> str | None:
+        """Names the alias whose holder it compares with, if any."""
+        return self.than.alias if self.than else None
 
     @property
     def can_fail(self) -> bool:
@@ -268,9 +275,10 @@ class Promotion(Section):
         return None if self.approval_days == "never" else self.approval_days or 365
 
     def days_for(self, cells: Iterable[CellKey]) -> int | None:
-        """Gives how long an approval of these cells lasts. A server can change unseen, so its approval always ends."""
-        if any(key.quantization == AS_SERVED for key in cells) and not isinstance(self.approval_days, int):
-            return 30
+        """Gives how long an approval of these cells lasts. Without weights to check, an approval always ends."""
+        without_weights = {abilities.only_cell for abilities in KINDS.values() if not abilities.has_weights}
+        if any(key.quantization in without_weights for key in cells) and not isinstance(self.approval_days, int):
+            return DAYS_WITHOUT_WEIGHTS
         return self.days
 
     @property
@@ -307,7 +315,7 @@ class Policy(Section):
     rules: tuple[Rule, ...] = Field(max_length=limits.RULES)
     waivers: tuple[Waiver, ...] = Field(default=(), max_length=limits.RULES)
     promotion: Promotion = Promotion()
-    _source: _Source = PrivateAttr(default=_Source(Lines(Path("the policy"), {(): 1})))
+    _source: _Source = PrivateAttr(default=_Source(Lines(Path("the policy"))))
 
     def with_source(self, lines: Lines, edits: Iterable[str] = ()) -> Self:
         """Returns a copy that knows which file it was read from."""
@@ -319,6 +327,11 @@ class Policy(Section):
     def lines(self) -> Lines:
         """Gives its file, and the line of each value there, for error messages."""
         return self._source.lines
+
+    @property
+    def text(self) -> str:
+        """Gives its file as it was written, with the comments."""
+        return self.lines.text
 
     @property
     def edits(self) -> tuple[str, ...]:
@@ -377,6 +390,6 @@ class Policy(Section):
         blocking = [rule for rule in rules if rule.severity == "block"]
         if not blocking:
             raise ValueError("no rule can block, so every model would pass. Add one without 'severity: warn'.")
-        if all(rule.than and rule.than.alias for rule in blocking):
+        if all(rule.alias for rule in blocking):
             raise ValueError("no rule can block a version that has no other to compare with. Add one with min or max.")
         return rules

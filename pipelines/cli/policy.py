@@ -1,7 +1,7 @@
 """`mfarm-gate policy`: the governance team's commands. None of them writes anything."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,30 +12,38 @@ app = typer.Typer(
     name="policy", help="Check a policy, and see what it would decide.", no_args_is_help=True, rich_markup_mode=None
 )
 
-Policy = Annotated[str, typer.Argument(help=POLICY_HELP)]
+PolicyArgument = Annotated[str, typer.Argument(help=POLICY_HELP)]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, as for a pull request.")]
 
 
 @app.command()
-def show(policy: Policy) -> None:
+def show(
+    policy: PolicyArgument,
+    kind: Annotated[
+        Literal["saved", "classifier", "served", "answers"] | None,
+        typer.Option("--for", help="Derive its form for this kind of model, and say which rules that drops."),
+    ] = None,
+) -> None:
     """Print a policy with its comments, as to copy a shipped one."""
     with working():
-        from yaml.reader import Reader
-
+        from mfarm_gate.gate.policy.derive import derive
         from mfarm_gate.gate.policy.load import load_policy
 
-        content = load_policy(policy).lines.path.read_bytes()
-        text = content.decode(Reader(content).encoding or "utf-8").removeprefix("\ufeff")
+        loaded = load_policy(policy)
+        derived = derive(loaded, kind) if kind else None
+        text = derived.text if derived else loaded.text
     with presenting():
         # YAML allows a right-to-left override, with which a line would read as another.
         layout = "\t\r\n\u00a0"
         shown = "".join(character if character in layout else printable(character) for character in text)
         typer.echo(shown.encode(), nl=False)
+        for change in derived.changes if derived else ():
+            typer.echo(f"Note: {change}", err=True)
 
 
 @app.command()
 def validate(
-    policy: Policy,
+    policy: PolicyArgument,
     benchmark: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="Check it against this benchmark too. May be repeated.")
     ] = None,
@@ -48,23 +56,23 @@ def validate(
         from mfarm_gate.pipelines.cli.views.blocks import print_blocks
         from mfarm_gate.pipelines.cli.views.policy import reading
 
-        file = load_policy(policy)
+        loaded = load_policy(policy)
         if benchmark:
             from mfarm_gate.gate.policy.finding import Context
             from mfarm_gate.pipelines.audit.benchmarks import capacities, cells_on, load_benchmarks
 
             benchmarks = load_benchmarks(benchmark)
-            cells = cells_on(file, benchmarks)
-            sizes = [capacity.words for capacity in capacities(file, benchmarks, cells, Context())]
+            cells = cells_on(loaded, benchmarks)
+            sizes = [capacity.words for capacity in capacities(loaded, benchmarks, cells, Context())]
         else:
-            cells, sizes = assumed_cells(file), []
+            cells, sizes = assumed_cells(loaded), []
     with presenting():
-        print_blocks([*reading(file, cells, assumed=not benchmark), *sizes], markdown)
+        print_blocks([*reading(loaded, cells, assumed=not benchmark), *sizes], markdown)
 
 
 @app.command()
 def replay(
-    policy: Policy,
+    policy: PolicyArgument,
     model: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Only these, as triage*. Default: those under this policy, else all."),
@@ -79,15 +87,15 @@ def replay(
         from mfarm_gate.pipelines.cli.views.policy import changes
         from mfarm_gate.pipelines.history import replay as past
 
-        file = load_policy(policy)
-        result = past.replay(file, config_for_reading(config), model or ())
+        loaded = load_policy(policy)
+        result = past.replay(loaded, config_for_reading(config), model or ())
     with presenting():
-        print_blocks(changes(file, result), markdown)
+        print_blocks(changes(loaded, result), markdown)
 
 
 @app.command()
 def compare(
-    policy: Policy,
+    policy: PolicyArgument,
     model: Annotated[str, typer.Argument(help="models:/NAME@champion, or models:/NAME/3.")],
     config: ConfigOption = None,
     markdown: Markdown = False,
@@ -99,10 +107,10 @@ def compare(
         from mfarm_gate.pipelines.cli.views.policy import beside_thresholds
         from mfarm_gate.pipelines.history import replay as past
 
-        file = load_policy(policy)
-        result = past.compare(file, config_for_reading(config), model)
+        loaded = load_policy(policy)
+        result = past.compare(loaded, config_for_reading(config), model)
     with presenting():
-        print_blocks(beside_thresholds(file, str(result.past), result), markdown)
+        print_blocks(beside_thresholds(loaded, str(result.past), result), markdown)
 
 
 @app.command()

@@ -10,7 +10,7 @@ import yaml
 from mfarm_gate.gate.benchmark.folder import load_benchmark
 from mfarm_gate.gate.config import Config, load_config
 from mfarm_gate.gate.files import write_text
-from mfarm_gate.gate.policy.load import shipped_policies
+from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.report.files import Outcome
 from mfarm_gate.gate.scoring.job import OnProgress
 from mfarm_gate.gate.signing.keys import PRIVATE, PUBLIC, signing_key
@@ -106,7 +106,7 @@ def _write_tutorial_tables(tables: Path) -> None:
 
 def _policy(shipped: str, path: Path, **audit: object) -> Path:
     """Copies a shipped policy with every rule as it is, and other keys under `audit`."""
-    content = yaml.safe_load(shipped_policies()[shipped].read_text("utf-8"))
+    content = yaml.safe_load(load_policy(shipped).text)
     content |= {"name": path.stem, "audit": content["audit"] | audit}
     write_text(path, yaml.safe_dump(content, sort_keys=False))
     return path

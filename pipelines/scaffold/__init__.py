@@ -82,7 +82,7 @@ def _settings(match: str, policy: str, benchmarks: Sequence[Path], public_key: P
     settings = {"format": 1, "models": [entry], "public_keys": [_KEY]}
     return {
         "gate.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode(),
-        _POLICY: load_policy(policy).lines.path.read_bytes(),
+        _POLICY: load_policy(policy).text.encode(),
         "policies/policy.schema.json": json_schema().encode(),  # its first line points an editor to this
         _KEY: key.public_bytes(
             Encoding.PEM, PublicFormat.SubjectPublicKeyInfo

@@ -11,7 +11,7 @@ import yaml
 
 import mfarm_gate
 from mfarm_gate.gate.errors import InputError
-from mfarm_gate.gate.policy.load import shipped_policies
+from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.report.html import to_html
 from mfarm_gate.gate.report.markdown import to_markdown
@@ -184,7 +184,7 @@ def test_the_shipped_policy_blocks_on_language_and_only_warns_on_age(ed_tables, 
         folders.append(tmp_path / f"{name}-{groups}")
         sampling = Sampling(max_cases=80, test_fraction=1)
         build_ed_triage([ed_tables], folders[-1], sampling, f"{name}-age" if groups == "age" else name, groups)
-    policy = yaml.safe_load(shipped_policies()["section-1557"].read_text())
+    policy = yaml.safe_load(load_policy("section-1557").text)
     policy["audit"] |= {"allow_synthetic": True, "quantizations": ["16bit"], "tiers": ["medium", "high"]}
     Path("policy.yaml").write_text(yaml.safe_dump(policy))
     model = Path("model")

@@ -51,7 +51,7 @@ def checked(table, name):
 
 def clinical_2():
     """As shipped, for a table of one cell."""
-    lines = shipped_policies()["clinical-2"].read_text().splitlines()
+    lines = load_policy("clinical-2").text.splitlines()
     Path("c2.yaml").write_text("\n".join(x for x in lines if not x.startswith(("  bench", "  tiers", "  quant"))))
     return "c2.yaml"
 

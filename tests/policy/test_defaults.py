@@ -27,7 +27,7 @@ def policy(top="", rules=GAP):
 
 
 def edited(name, *changes):
-    text = shipped_policies()[name].read_text()
+    text = load_policy(name).text
     for old, new in changes:
         assert old in text
         text = text.replace(old, new, 1)

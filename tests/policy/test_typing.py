@@ -129,7 +129,9 @@ def test_the_schema_is_current():
 
 
 def test_an_editor_accepts_what_is_right(tmp_path):
-    for path in [*shipped_policies().values(), written(tmp_path, "0.8", "80%")]:
+    for name in shipped_policies():
+        (tmp_path / f"{name}.yaml").write_text(load_policy(name).text)
+    for path in [*tmp_path.glob("*.yaml"), written(tmp_path, "0.8", "80%")]:
         assert editor_accepts(path) and cli("policy", "validate", path).exit_code == 0
 
 
@@ -142,11 +144,12 @@ def test_an_editor_marks_what_is_wrong(tmp_path, old, new):
 
 
 def test_the_shipped_policy_s_examples_work_once_their_marks_are_removed(tmp_path):
-    text = shipped_policies()["clinical-2"].read_text()
+    text = load_policy("clinical-2").text
     (tmp_path / "p.yaml").write_text(re.sub(r"(?m)^  #(?=[-s]|  )", "  ", text))
     policy = load_policy(tmp_path / "p.yaml")
     assert (policy.rules[-1].than.alias, policy.audit.stop_early) == ("champion", True)
     (tmp_path / "p.yaml").write_text(text.replace("  - name: Equal access", "   - name: Equal access"))
-    assert "too many or too few spaces" in cli("policy", "validate", "p.yaml").stderr
+    line = text[: text.index("  - name: Equal access")].count("\n") + 1
+    assert f"line {line}: this is not valid YAML" in cli("policy", "validate", "p.yaml").stderr
     (tmp_path / "p.yaml").write_text(text.replace("[high, medium, low]", "[high, meduim]"))
     assert "no rule knows the tier 'meduim'. Did you mean 'medium'?" in cli("policy", "validate", "p.yaml").stderr

@@ -41,9 +41,9 @@ def unique(name):
 
 def clinical_on_synthetic(path, name="clinical"):
     """A clinical policy with every threshold as shipped, for the one synthetic benchmark."""
-    from mfarm_gate.gate.policy.load import shipped_policies
+    from mfarm_gate.gate.policy.load import load_policy
 
-    text = shipped_policies()[name].read_text()
+    text = load_policy(name).text
     path.write_text(text.replace("benchmarks: [ed-triage, opioid]", "benchmarks: [ed-triage]\n  allow_synthetic: true"))
     return path
 

@@ -1,0 +1,117 @@
+"""Derives a policy for one kind of candidate from a general one, and writes it out as a whole policy file."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from mfarm_gate.gate.candidate.abilities import KINDS, Abilities
+from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.policy.cautions import hollow_note
+from mfarm_gate.gate.policy.schema import DAYS_WITHOUT_WEIGHTS, Policy, Rule
+from mfarm_gate.gate.terms import AS_SERVED
+
+DESCRIPTIONS = {
+    "saved": "weights that are already quantized",
+    "classifier": "a sequence classifier",
+    "served": "a model behind a server",
+    "answers": "a server of which only the final answers are read",
+}
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A derived policy, as the text of its file."""
+
+    text: str
+    changes: tuple[str, ...]  # a sentence on each way in which it differs from its source; `text` opens with them
+
+
+def derive(policy: Policy, kind: str) -> Derived:
+    """Keeps every rule that can be measured on this kind of candidate, at the quantizations that it has.
+
+    Raises `InputError` if no rule would be left to block, or if the policy's own cells rule the kind out.
+    """
+    abilities, description = KINDS[kind], DESCRIPTIONS[kind]
+    if abilities.only_cell is None and AS_SERVED in (policy.audit.quantizations or ()):
+        raise InputError(f"'{policy.name}' is for a server. Derive from a policy that lists 16bit, 8bit or 4bit.")
+    dropped = {rule.name: why for rule in policy.rules if (why := _why_unmeasurable(rule, abilities))}
+    kept = tuple(rule for rule in policy.rules if rule.name not in dropped)
+    if not any(rule.severity == "block" and not rule.alias for rule in kept):
+        raise InputError(
+            f"'{policy.name}' would have no rule left to block {description}, on which these cannot be measured: "
+            f"{', '.join(map(repr, dropped))}. Add a rule on its decisions, such as one on tpr_gap."
+        )
+
+    # Names are quoted with repr, so that none can break out of its comment.
+    changes = [f"The rule {name!r} is dropped, because {why}." for name, why in dropped.items()]
+    changes += [
+        f"The waiver of {w.rule!r} for {w.model!r} goes with its rule." for w in policy.waivers if w.rule in dropped
+    ]
+    if (note := hollow_note(policy.model_copy(update={"rules": kept}))) and note != hollow_note(policy):
+        changes.append(note)
+    content = _as_typed(policy, without=set(dropped))
+    content["name"] = f"{policy.name.removesuffix(f'-{kind}')}-{kind}"
+
+    if cell := abilities.only_cell:
+        content["audit"]["quantizations"] = [cell]
+        changes.append(f"The model is audited `{cell}`, and at no other quantization.")
+        for rule in content["rules"]:
+            # To drop a rule that was narrowed to other quantizations would loosen the policy.
+            if narrowed := rule.pop("quantizations", None):
+                changes.append(f"The rule {rule['name']!r} was for {', '.join(narrowed)}, and now applies `{cell}`.")
+    if not abilities.has_weights:
+        days = min(policy.promotion.days or DAYS_WITHOUT_WEIGHTS, DAYS_WITHOUT_WEIGHTS)
+        content["promotion"]["approval_days"] = days
+        changes.append(f"An approval lasts {days} days, as a server can change unseen.")
+
+    opening = f"The policy {policy.title!r}, for {description}. That policy's own file explains each line."
+    return Derived(_file_text(content, opening, changes), tuple(changes))
+
+
+def _why_unmeasurable(rule: Rule, abilities: Abilities) -> str | None:
+    if METRICS[rule.metric].needs_probabilities and not abilities.gives_probabilities:
+        return f"{rule.metric} needs probabilities, and only decisions are read"
+    if rule.metric == "answer_mass" and not abilities.gives_answer_mass:
+        return "the model can give nothing but a label, so answer_mass is undefined"
+    if rule.than and rule.than.quantization and abilities.only_cell:
+        return "it compares two quantizations, and the model has only one"
+    return None
+
+
+def _as_typed(policy: Policy, without: set[str]) -> dict[str, Any]:
+    """Gives the keys that the policy's file states, in the usual order, less the named rules and their waivers."""
+    stated: dict[str, Any] = {"audit": {}, "promotion": {}} | policy.model_dump(mode="json", exclude_unset=True)
+    if policy.confidence is None:
+        stated["confidence"] = "none"
+    stated["waivers"] = [waiver for waiver in stated.get("waivers", []) if waiver["rule"] not in without]
+    stated["rules"] = [_rule_as_typed(rule) for rule in stated["rules"] if rule["name"] not in without]
+    return {key: stated[key] for key in Policy.model_fields if key in stated}
+
+
+def _rule_as_typed(rule: dict[str, Any]) -> dict[str, Any]:
+    if METRICS[rule["metric"]].whole:
+        rule = {key: int(value) if isinstance(value, float) else value for key, value in rule.items()}
+    return dict.fromkeys(key for key in ("name", "metric", "min", "max") if key in rule) | rule
+
+
+class _Dumper(yaml.SafeDumper):
+    """Lays a policy out as the shipped ones are: a key to a line, and a list of names between brackets."""
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, indentless=False)
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
+        return super().represent_sequence(tag, sequence, flow_style=all(isinstance(item, str) for item in sequence))
+
+
+def _file_text(content: dict[str, Any], opening: str, changes: list[str]) -> str:
+    lines = ["# yaml-language-server: $schema=policy.schema.json"]
+    lines += textwrap.wrap(opening, 120, initial_indent="# ", subsequent_indent="# ")
+    for change in changes:
+        lines += textwrap.wrap(change, 120, initial_indent="# - ", subsequent_indent="#   ")
+    sections = {key: value for key, value in content.items() if value not in ({}, [])}
+    lines.append(yaml.dump(sections, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110))
+    return "\n".join(lines)

@@ -18,7 +18,7 @@ from mfarm_gate.gate import limits
 FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}  # the format's names, and torch's
 _WIDTHS = {"F32": 4, "I64": 8, "I32": 4, "I8": 1, "U8": 1, "BOOL": 1}  # of the types that are written
 _LENGTH_BYTES = 8  # a file begins with the length of its JSON header
-Entry = tuple[str, Sequence[int]]  # a tensor's type and shape
+_TypeAndShape = tuple[str, Sequence[int]]
 QUANTIZED = ("8bit", "4bit-nf4", "4bit")
 _BLOCK = 64  # weights that share a scale at 4 bits
 _OUTLIER_THRESHOLD = 6.0
@@ -83,7 +83,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         return {}
 
 
-def header(entries: Mapping[str, Entry]) -> Iterator[bytes]:
+def _header(entries: Mapping[str, _TypeAndShape]) -> Iterator[bytes]:
     """Yields the start of a file. The tensors' bytes must follow in the same order."""
     listed: dict[str, object] = {"__metadata__": {"format": "pt"}}
     start = 0
@@ -124,9 +124,9 @@ def settings(quantization: str) -> dict[str, object]:
     }
 
 
-def quantized_entries(path: Path, quantization: str) -> dict[str, Entry]:
+def quantized_entries(path: Path, quantization: str) -> dict[str, _TypeAndShape]:
     """Lists the tensors that `quantized_file` writes."""
-    entries: dict[str, Entry] = {}
+    entries: dict[str, _TypeAndShape] = {}
     for name, tensor in read_tensors(path).items():
         size = math.prod(tensor.shape)
         if not _LINEAR.fullmatch(name):
@@ -145,7 +145,7 @@ def quantized_entries(path: Path, quantization: str) -> dict[str, Entry]:
 
 def quantized_file(path: Path, quantization: str) -> Iterator[bytes]:
     """Yields a safetensors file with its linear layers quantized, and its other weights in the audit's float32."""
-    yield from header(quantized_entries(path, quantization))
+    yield from _header(quantized_entries(path, quantization))
     for name, tensor in read_tensors(path).items():
         if not _LINEAR.fullmatch(name):
             yield tensor.read_floats().tobytes() if tensor.dtype in FLOATS else tensor.read_bytes()

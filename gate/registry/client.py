@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -18,7 +17,6 @@ from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
 from mfarm_gate.gate.errors import DISK_FULL, AuditError, GateError, InputError, Unreachable, first_line, without_login
-from mfarm_gate.gate.signing.statement import Version
 
 SILENCE = 20.0  # seconds without a sign of life, after which a server counts as down
 _NO_CONNECTION = r"NewConnectionError|NameResolutionError|Connection (refused|aborted|broken|reset)|timed out"
@@ -30,7 +28,7 @@ _HOSTED = {
     r"uc:": "Unity Catalog, whose tags cannot hold a signed verdict",
     r"azureml:|" + _DOMAIN.format(r"azureml\.(ms|us|cn)"): "Azure ML, whose plugin needs an older MLflow than the gate",
 }
-PAGE = 200
+_PAGE = 200  # results that one request of a search asks for
 
 
 def connect() -> Any:
@@ -40,21 +38,12 @@ def connect() -> Any:
     _refuse_hosted(mlflow.get_tracking_uri(), "MLFLOW_TRACKING_URI")
     _refuse_hosted(mlflow.get_registry_uri(), "MLFLOW_REGISTRY_URI")
     with mlflow_errors("open the registry"):
-        return _Watched(mlflow.MlflowClient())
-
-
-def _refuse_hosted(uri: str, variable: str) -> None:
-    for pattern, problem in _HOSTED.items():
-        if re.match(pattern, uri.strip(), re.IGNORECASE):
-            raise InputError(
-                f"{variable} names {problem}, so the gate cannot work with it. Point it at an open-source MLflow "
-                "server. A folder or a hub id can be audited with no registry."
-            )
+        return _Watchdog(mlflow.MlflowClient())
 
 
 def artifact_store(uri: str) -> Any:
     """Opens a folder of artifacts, with calls that give up on a server that is down."""
-    return _Watched(get_artifact_repository(uri))
+    return _Watchdog(get_artifact_repository(uri))
 
 
 def server() -> str:
@@ -66,6 +55,22 @@ def ask_server(path: str, seconds: float) -> Any:
     """Sends one plain request to the server, with no second try."""
     credentials = get_default_host_creds(mlflow.get_tracking_uri())
     return http_request(credentials, path, "GET", max_retries=0, timeout=seconds)
+
+
+def pages(search: Callable[..., Any], **options: Any) -> Iterator[Any]:
+    """Yields every result of one of MLflow's searches."""
+    token = None
+    while True:
+        page = search(max_results=_PAGE, page_token=token, **options)
+        yield from page
+        token = page.token
+        if not token:
+            return
+
+
+def equals_filter(field: str, value: str | None) -> str:
+    """Makes a search filter. MLflow's cannot escape, so an unusual name is left for the caller to filter."""
+    return "" if value is None or set(value) & set("'\"\\`") else f"{field} = '{value}'"
 
 
 @contextmanager
@@ -101,7 +106,7 @@ def mlflow_errors(action: str) -> Iterator[None]:
         failed, cause, fix = f"MLflow at {server()} failed to {action}", first_line(error), "Check the server's log"
         if "[Errno 28]" in str(error):  # ours: the server does not pass its own on
             raise AuditError(DISK_FULL) from None
-        if isinstance(error, _Silent) or not _is_up(5):
+        if isinstance(error, _NoSignOfLife) or not _is_up(5):
             fix = "Check MLFLOW_TRACKING_URI, and that the server is up."
             raise Unreachable(f"{failed}: it does not answer. {fix}") from None
         if status := re.search(r"(?:too many|error code) (5\d\d)|(5\d\d) Server Error", str(error)):
@@ -113,12 +118,21 @@ def mlflow_errors(action: str) -> Iterator[None]:
         raise AuditError(f"{failed}: {cause}. {fix}, and try again.") from None
 
 
-class _Silent(Exception):
+def _refuse_hosted(uri: str, variable: str) -> None:
+    for pattern, problem in _HOSTED.items():
+        if re.match(pattern, uri.strip(), re.IGNORECASE):
+            raise InputError(
+                f"{variable} names {problem}, so the gate cannot work with it. Point it at an open-source MLflow "
+                "server. A folder or a hub id can be audited with no registry."
+            )
+
+
+class _NoSignOfLife(Exception):
     """The server gave no sign of life for `SILENCE` seconds."""
 
 
 @dataclass(frozen=True)
-class _Watched:
+class _Watchdog:
     """Wraps each method of a client in `_while_up`."""
 
     target: Any
@@ -146,7 +160,7 @@ def _while_up(method: Callable[..., Any], *arguments: Any, **options: Any) -> An
             break
         left = deadline - time.monotonic()
         if left <= 0:
-            raise _Silent
+            raise _NoSignOfLife
         if _is_up(left):
             deadline = time.monotonic() + SILENCE
     if failure is not None:
@@ -161,43 +175,3 @@ def _is_up(seconds: float) -> bool:
         return bool(ask_server("/health", seconds).status_code < 500)
     except Exception as error:  # a wrong certificate or token has its own words, in the call that failed
         return not re.search(rf"{_NO_CONNECTION}|too many 5\d\d", str(error))
-
-
-def pages(search: Callable[..., Any], **options: Any) -> Iterator[Any]:
-    """Yields every result of one of MLflow's searches."""
-    token = None
-    while True:
-        page = search(max_results=PAGE, page_token=token, **options)
-        yield from page
-        token = page.token
-        if not token:
-            return
-
-
-def versions_since(created: int) -> list[Version]:
-    """Lists the versions made since then, newest first. MLflow can sort by creation time, but not filter by it."""
-    with mlflow_errors("list its versions"):
-        newest_first = map(Version.of, pages(connect().search_model_versions, order_by=["creation_timestamp DESC"]))
-        return list(takewhile(lambda version: version.created >= created, newest_first))
-
-
-def versions_tagged(name: str, value: str) -> list[Version]:
-    with mlflow_errors("list its versions"):
-        return list(map(Version.of, pages(connect().search_model_versions, filter_string=f"tags.{name} = '{value}'")))
-
-
-def newest_creation() -> int:
-    """Returns when the newest version was made, by the server's clock; 0 in an empty registry."""
-    with mlflow_errors("list its versions"):
-        found = connect().search_model_versions(max_results=1, order_by=["creation_timestamp DESC"])
-    return int(found[0].creation_timestamp) if found else 0
-
-
-def model_names() -> list[str]:
-    with mlflow_errors("list its models"):
-        return [model.name for model in pages(connect().search_registered_models)]
-
-
-def equals_filter(field: str, value: str | None) -> str:
-    """Makes a search filter. MLflow's cannot escape, so an unusual name is left for the caller to filter."""
-    return "" if value is None or set(value) & set("'\"\\`") else f"{field} = '{value}'"

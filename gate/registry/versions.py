@@ -6,11 +6,12 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from mfarm_gate.gate.errors import AuditError, InputError, suggest
-from mfarm_gate.gate.registry.client import artifact_store, connect, mlflow_errors, server, unless_absent
+from mfarm_gate.gate.registry.client import artifact_store, connect, mlflow_errors, pages, server, unless_absent
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.text import printable
 
@@ -33,11 +34,36 @@ def find_version(uri: str) -> Version:
             if parts["alias"]:
                 return Version.of(client.get_model_version_by_alias(parts["name"], parts["alias"]))
             return Version.of(client.get_model_version(parts["name"], parts["number"]))
-        raise InputError(f"There is no {uri} in the registry at {server()}. {nearest(client, parts['name'])}")
+        raise InputError(f"There is no {uri} in the registry at {server()}. {_nearest(client, parts['name'])}")
+
+
+def versions_since(created: int) -> list[Version]:
+    """Lists the versions made since then, newest first. MLflow can sort by creation time, but not filter by it."""
+    with mlflow_errors("list its versions"):
+        newest_first = map(Version.of, pages(connect().search_model_versions, order_by=["creation_timestamp DESC"]))
+        return list(takewhile(lambda version: version.created >= created, newest_first))
+
+
+def versions_tagged(name: str, value: str) -> list[Version]:
+    """Lists the versions, of any model, that have this tag."""
+    with mlflow_errors("list its versions"):
+        return list(map(Version.of, pages(connect().search_model_versions, filter_string=f"tags.{name} = '{value}'")))
+
+
+def newest_creation() -> int:
+    """Returns when the newest version was made, by the server's clock; 0 in an empty registry."""
+    with mlflow_errors("list its versions"):
+        found = connect().search_model_versions(max_results=1, order_by=["creation_timestamp DESC"])
+    return int(found[0].creation_timestamp) if found else 0
+
+
+def model_names() -> list[str]:
+    with mlflow_errors("list its models"):
+        return [model.name for model in pages(connect().search_registered_models)]
 
 
 def entity_of(version: Version) -> Any:
-    """Fetches MLflow's record of this very version."""
+    """Fetches MLflow's record of this very version, or raises `VersionDeleted`."""
     with mlflow_errors(f"read {version}"), unless_absent():
         entity = connect().get_model_version(version.name, str(version.number))
         if Version.of(entity) == version:
@@ -68,17 +94,6 @@ def tag_entity(entity: Any, tags: Mapping[str, str | None]) -> None:
 def describe_version(version: Version, description: str) -> None:
     with mlflow_errors(f"describe {version}"):
         connect().update_model_version(version.name, str(version.number), description)
-
-
-def nearest(client: Any, name: str) -> str:
-    """Suggests what may have been meant by a model or a version that does not exist."""
-    models = {model.name: model for model in client.search_registered_models(max_results=1000)}
-    if name in models:
-        newest = max((int(version.version) for version in models[name].latest_versions), default=None)
-        aliases = ", ".join(models[name].aliases) or "none"
-        return f"Its newest version is {newest}, and its aliases are: {aliases}." if newest else "It has no version."
-    hint = suggest(name, models)
-    return hint if hint.startswith("Did") else "Check the name, and MLFLOW_TRACKING_URI."
 
 
 @dataclass
@@ -119,7 +134,7 @@ def aliases_of(name: str) -> dict[str, int]:
     with mlflow_errors(f"read the aliases of {name}"):
         with unless_absent():
             return {alias: int(number) for alias, number in connect().get_registered_model(name).aliases.items()}
-        raise InputError(f"There is no model '{name}' in the registry at {server()}. {nearest(connect(), name)}")
+        raise InputError(f"There is no model '{name}' in the registry at {server()}. {_nearest(connect(), name)}")
 
 
 def set_alias(version: Version, alias: str) -> None:
@@ -135,3 +150,14 @@ def advance_alias(version: Version, alias: str) -> str:
             return f"The alias '{alias}' stays on the newer version {holder}."
         set_alias(version, alias)
     return f"The alias '{alias}' now points at version {version.number}."
+
+
+def _nearest(client: Any, name: str) -> str:
+    """Suggests what may have been meant by a model or a version that does not exist."""
+    models = {model.name: model for model in client.search_registered_models(max_results=1000)}
+    if name in models:
+        newest = max((int(version.version) for version in models[name].latest_versions), default=None)
+        aliases = ", ".join(models[name].aliases) or "none"
+        return f"Its newest version is {newest}, and its aliases are: {aliases}." if newest else "It has no version."
+    hint = suggest(name, models)
+    return hint if hint.startswith("Did") else "Check the name, and MLFLOW_TRACKING_URI."

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mfarm_gate.gate.config import Config
-from mfarm_gate.gate.registry.client import unless_refused, versions_tagged
+from mfarm_gate.gate.registry.client import unless_refused
 from mfarm_gate.gate.registry.ledger import Ledger, keep
 from mfarm_gate.gate.registry.liveness import AuditRun, find_run, open_runs
 from mfarm_gate.gate.registry.page import NOISE_TAG, RUNNING, SCORE_TAGS, brief_summary, show_verdict
 from mfarm_gate.gate.registry.runs import end_run, report_link
-from mfarm_gate.gate.registry.versions import find_version, tags_of
+from mfarm_gate.gate.registry.versions import find_version, tags_of, versions_tagged
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.workfolder import remove_leftovers
 from mfarm_gate.pipelines.promotion.approvals import settle_aliases, verify

@@ -14,8 +14,7 @@ from mfarm_gate.gate.benchmark.folder import load_benchmark
 from mfarm_gate.gate.candidate.target import find_target
 from mfarm_gate.gate.errors import AuditError, InputError
 from mfarm_gate.gate.files import replacing, require_free, value_digest
-from mfarm_gate.gate.registry.curves import Curves
-from mfarm_gate.gate.registry.embedded import register_folder, require_registrable
+from mfarm_gate.gate.registry.embedded import Curves, register_folder, require_registrable
 from mfarm_gate.gate.remedy.record import REMEDY, STAGED, read_remedy
 from mfarm_gate.gate.remedy.seen import marks
 from mfarm_gate.gate.remedy.trainer import Trainer

@@ -22,8 +22,8 @@ from mfarm_gate.gate import limits
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.registry.client import connect, mlflow_errors, pages
 
-HOOK_NAME = "mfarm-gate"
-MAX_AGE = 300  # seconds
+_HOOK_NAME = "mfarm-gate"
+_MAX_AGE = 300  # seconds
 
 
 def make_app(secret: str, wake: Callable[[], None], health: Callable[[], dict[str, Any]]) -> Starlette:
@@ -58,8 +58,8 @@ def _refusal(secret: str, headers: Mapping[str, str], body: bytes) -> str | None
     expected = b"v1," + base64.b64encode(digest)
     if not hmac.compare_digest(expected, headers.get("x-mlflow-signature", "").encode()):
         return "The signature is wrong."
-    if not timestamp.isdecimal() or abs(time.time() - int(timestamp)) > MAX_AGE:
-        return f"The timestamp is over {MAX_AGE} seconds off."
+    if not timestamp.isdecimal() or abs(time.time() - int(timestamp)) > _MAX_AGE:
+        return f"The timestamp is over {_MAX_AGE} seconds off."
     return None
 
 
@@ -88,7 +88,7 @@ def register_hook(url: str, secret: str) -> None:
     events = ["model_version.created", "model_version_alias.created"]
     with mlflow_errors("register the webhook"):
         for hook in pages(client.list_webhooks):
-            if (hook.name, hook.url) == (HOOK_NAME, url):
+            if (hook.name, hook.url) == (_HOOK_NAME, url):
                 client.update_webhook(hook.webhook_id, events=events, secret=secret, status="ACTIVE")
                 return
-        client.create_webhook(HOOK_NAME, url, events, secret=secret)
+        client.create_webhook(_HOOK_NAME, url, events, secret=secret)

@@ -13,10 +13,10 @@ from typing import Any
 
 from mfarm_gate.gate.config import Config, load_config
 from mfarm_gate.gate.errors import AuditError, GateError, InputError, describe
-from mfarm_gate.gate.registry.client import model_names, newest_creation, server, unless_refused, versions_since
+from mfarm_gate.gate.registry.client import server, unless_refused
 from mfarm_gate.gate.registry.ledger import Ledger, keep
 from mfarm_gate.gate.registry.liveness import clear_copied_verdict
-from mfarm_gate.gate.registry.versions import aliases_of, find_version
+from mfarm_gate.gate.registry.versions import aliases_of, find_version, model_names, newest_creation, versions_since
 from mfarm_gate.gate.scoring.job import Runner
 from mfarm_gate.gate.signing.keys import signing_key
 from mfarm_gate.gate.signing.statement import Version
@@ -29,11 +29,13 @@ from mfarm_gate.pipelines.watch.worker import Worker
 
 log = logging.getLogger(__name__)
 
-OVERLAP = 3_600_000  # milliseconds that each poll looks back, for slow commits and uneven clocks
+_OVERLAP = 3_600_000  # milliseconds that each poll looks back, for slow commits and uneven clocks
 
 
 @dataclass(frozen=True)
 class WatchRequest:
+    """How to watch, as the flags of `mfarm-gate watch` say."""
+
     methods: Sequence[Callable[[Config], Runner] | Workflow]  # one worker each
     state: Path
     config: Path | None = None
@@ -63,6 +65,7 @@ def watch(request: WatchRequest) -> None:
 
 
 def _require_ready(request: WatchRequest) -> None:
+    """Raises `InputError` for a set-up in which no version could get a verdict that counts."""
     config = load_config(request.config)
     if not config.settings.models:
         raise InputError("No model is governed, so there is nothing to watch. List some under `models` in gate.yaml.")
@@ -84,6 +87,8 @@ def _require_ready(request: WatchRequest) -> None:
 
 
 class _Watcher:
+    """The poll, in the calling thread, and a thread for each worker."""
+
     def __init__(self, request: WatchRequest, queue: Queue) -> None:
         self.request, self.queue = request, queue
         self.secret = request.webhook_secret or queue.fact("secret") or secrets.token_urlsafe(32)
@@ -174,7 +179,7 @@ class _Watcher:
         start, seen = int(self.queue.fact("start") or 0), int(self.queue.fact("seen") or 0)
         governed = set(filter(config.governs, model_names()))
         # A rename or an edit of gate.yaml can bring old versions under governance.
-        versions = versions_since(max(start, seen - OVERLAP) if governed <= self._governed else start)
+        versions = versions_since(max(start, seen - _OVERLAP) if governed <= self._governed else start)
         for version in reversed(versions):  # oldest first, as a worker may take each one at once
             if config.governs(version.name) and self.queue.add(version):
                 with unless_refused():  # its audit, which may be hours away, replaces the verdict in any case
@@ -204,9 +209,9 @@ class _Watcher:
                 if governance.policy.promotion.protects(alias):
                     version = find_version(f"models:/{name}/{number}")
                     ledger = Ledger.read(version, config.trusted_keys())
-                    fact, found = f"The alias '{alias}' points at {version}", ledger.standing(governance)
-                    if not found.approved:
-                        unapproved[fact] = found.reason
+                    fact, standing = f"The alias '{alias}' points at {version}", ledger.standing(governance)
+                    if not standing.approved:
+                        unapproved[fact] = standing.reason
                     elif ledger.tags.get("gate_verdict") == "inconclusive":
                         in_doubt[fact] = ledger.tags.get("gate_reason", "")
         for fact in unapproved.keys() - self._unapproved:

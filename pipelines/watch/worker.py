@@ -32,6 +32,8 @@ class WatcherStopping(BaseException):
 
 @dataclass(frozen=True)
 class Worker:
+    """Works off the queue in one thread, until `stopping` is set."""
+
     queue: Queue
     config: Callable[[], Config]  # read for each version, so that an edit needs no restart
     method: Callable[[Config], Runner] | Workflow  # audit here, or ask GitHub to

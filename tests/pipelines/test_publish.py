@@ -11,6 +11,7 @@ from mfarm_gate.gate.files import text_digest
 from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.registry import ledger
 from mfarm_gate.gate.registry.ledger import Ledger
+from mfarm_gate.gate.signing.keys import write_key_pair
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.pipelines.audit import publish
 from mfarm_gate.pipelines.audit.destination import VersionDestination
@@ -116,3 +117,31 @@ def test_a_block_is_signed_though_its_evidence_is_refused_and_says_so_if_mlflow_
     assert audit.publish("blocked").signed
     assert audit.registry.writes == ["signature", "alias", "page"]
     assert audit.ledger().newest.verdict == "blocked"
+
+
+def test_a_block_that_could_not_be_signed_is_not_said_to_hold(audit):
+    audit.registry.failures |= {"evidence": AuditError("It failed."), "signature": AuditError("So did this.")}
+    result = audit.publish("blocked")
+    assert (result.verdict, result.signed, audit.ledger().newest) == ("error", False, None)
+    assert not any("block holds" in action for action in result.actions)
+
+
+def test_the_notes_share_one_reading_and_the_signature_has_its_own(audit, monkeypatch):
+    readings = []
+    monkeypatch.setattr(ledger, "tags_of", lambda _: readings.append(list(audit.registry.writes)) or {})
+    audit.publish("blocked")
+    assert readings == [[], ["evidence"]]
+
+
+def test_an_approval_reads_the_ledger_before_the_signature_and_the_alias_and_after_the_page(audit, monkeypatch):
+    last_writes = []
+    monkeypatch.setattr(ledger, "tags_of", lambda _: last_writes.append(audit.registry.writes[-1]) or {})
+    audit.publish("approved")
+    assert last_writes == ["evidence", "signature", "page"]
+
+
+def test_a_key_that_is_distrusted_during_the_audit_moves_no_alias(audit, site):
+    write_key_pair(site.folder / "other")
+    (site.folder / "other/gate.pub").replace(site.folder / "keys/gate.pub")
+    audit.publish("approved")
+    assert audit.registry.writes == ["evidence", "signature", "page"]

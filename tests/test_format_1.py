@@ -18,7 +18,7 @@ from mfarm_gate.gate.metrics.read import read_predictions
 from mfarm_gate.gate.policy.finding import Context, Holder
 from mfarm_gate.gate.policy.judge import decide
 from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.registry.past import PastAudit, Reading
+from mfarm_gate.gate.registry.past import PastAudit, PastRecord
 from mfarm_gate.gate.remedy.record import read_remedy
 from mfarm_gate.gate.remedy.seen import require_unseen
 from mfarm_gate.gate.signing.standing import standing, statements_in
@@ -95,8 +95,8 @@ def test_a_rule_on_such_a_metric_cannot_be_replayed_without_the_rows(config):
         del cell["metrics"]["balanced_accuracy"]
     file = config.governance("triage").policy
     file = file.model_copy(update={"rules": file.rules[:3]})
-    reading = Reading(PastAudit("triage", 1, None, "run", None, None), Audit.from_bytes(json.dumps(record)))
-    assert "needs balanced_accuracy" in replay._Judge(file, []).again(reading).problem
+    fetched = PastRecord(PastAudit("triage", 1, None, "run", None, None), Audit.from_bytes(json.dumps(record)))
+    assert "needs balanced_accuracy" in replay._Judge(file, []).again(fetched).problem
 
 
 def test_a_remedy_keeps_its_offsets_and_knows_its_patients(approval):

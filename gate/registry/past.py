@@ -25,7 +25,7 @@ from mfarm_gate.gate.signing.objections import ended_by
 from mfarm_gate.gate.signing.statement import Statement, Version
 from mfarm_gate.gate.terms import AUDIT
 
-READERS = 4  # audits that are worth fetching at once
+_READERS = 4  # audits that are worth fetching at once
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class PastAudit:
         return name in (file.path for file in files)
 
 
-class Reading(NamedTuple):
+class PastRecord(NamedTuple):
     """A past audit with its record, or with the reason that there is none."""
 
     past: PastAudit
@@ -95,16 +95,16 @@ class Reading(NamedTuple):
     problem: str = ""  # why an audit has no record; completes "because ..."
 
 
-def read_all(audits: Iterable[PastAudit]) -> Iterator[Reading]:
+def read_all(audits: Iterable[PastAudit]) -> Iterator[PastRecord]:
     """Fetches the audits' records, several at once, and yields them in order."""
 
-    def read(past: PastAudit) -> Reading:
+    def read(past: PastAudit) -> PastRecord:
         try:
-            return Reading(past, past.read() if past.run_id else None)
+            return PastRecord(past, past.read() if past.run_id else None)
         except Unusable as error:
-            return Reading(past, problem=str(error))
+            return PastRecord(past, problem=str(error))
 
-    with ThreadPoolExecutor(READERS) as pool:
+    with ThreadPoolExecutor(_READERS) as pool:
         yield from pool.map(read, audits)
 
 

@@ -15,7 +15,7 @@ from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell, worst_value
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.registry.client import connect, equals_filter, mlflow_errors, unless_absent, unless_refused
-from mfarm_gate.gate.registry.page import NOISE_TAG, SCORE_TAGS, Summary, brief_summary, shortened, show_verdict
+from mfarm_gate.gate.registry.page import NOISE_TAG, SCORE_TAGS, Summary, shortened, show_verdict
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.terms import DATA_DOCS, GROUPS, REPORT
 from mfarm_gate.gate.text import printable
@@ -27,55 +27,6 @@ LEASE = "gate_lease"
 REFUSED = "gate_refused"
 GOVERNING = "gate_governing_policy"
 VERSION_TAGS = ("gate_model", "gate_version", "gate_created")
-
-
-def metrics(audit: Audit, model_id: str | None) -> list[Any]:
-    """Lists the worst value of each metric, and its value in each cell."""
-    now = int(time.time() * 1000)
-    values = _worst_values(audit)
-    for cell in audit.cells:
-        values |= {_metric_name(cell, name): value for name, value in cell.metrics.items()}
-        for attribute, figures in cell.attributes.items():
-            suffix = "by_" + re.sub(r"\W", "_", attribute, flags=re.ASCII)[:40]  # as MLflow allows in a name
-            values |= {_metric_name(cell, f"{name}_{suffix}"): figures.metrics[name] for name in _BY_ATTRIBUTE}
-    return [Metric(name, value, now, 0, model_id=model_id) for name, value in values.items() if value is not None]
-
-
-def params(audit: Audit) -> list[Any]:
-    """Lists what was audited, and under which policy."""
-    values = {"policy": audit.policy.title, "policy_digest": audit.policy.digest, "synthetic": audit.synthetic}
-    values |= {f"benchmark_digest/{benchmark.name}": benchmark.digest for benchmark in audit.benchmarks}
-    if audit.candidate:
-        values["candidate_digest"] = audit.candidate.digest
-    return [Param(key, printable(str(value))) for key, value in values.items()]
-
-
-def datasets(audit: Audit) -> list[Any]:
-    """Lists the benchmarks, by name and digest alone."""
-    inputs = []
-    for benchmark in audit.benchmarks:
-        if benchmark.digest:
-            short = benchmark.digest.removeprefix("sha256:")[:_SHORT_DIGEST]
-            dataset = Dataset(benchmark.name, short, "code", json.dumps({"tags": {"digest": benchmark.digest}}))
-            inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", "eval")]))
-    return inputs
-
-
-def _worst_values(audit: Audit) -> dict[str, float | None]:
-    """Gives `worst/<metric>` and `worst/<benchmark>/<metric>`, but none that a cell left unscored could change."""
-    values: dict[str, float | None] = {}
-    if not audit.unscored:
-        values |= {f"worst/{name}": audit.worst(name) for name in METRICS}
-    for benchmark in {cell.key.benchmark for cell in audit.cells} - {key.benchmark for key in audit.unscored}:
-        cells = [cell for cell in audit.cells if cell.key.benchmark == benchmark]
-        values |= {f"worst/{benchmark}/{name}": worst_value(name, cells) for name in METRICS}
-    return values
-
-
-def _metric_name(cell: Figures, metric: str) -> str:
-    """Keeps a partly scored cell's figures apart, so that MLflow never charts them with a full cell's."""
-    name = "/".join([*cell.key, metric])
-    return f"partial/{name}" if cell.partial else name
 
 
 @dataclass(frozen=True)
@@ -110,12 +61,12 @@ class Recorder:
         tags = [RunTag(name, value) for name, value in _scores(audit).items() if value]
         tags.append(RunTag("mlflow.loggedArtifacts", json.dumps([{"path": GROUPS, "type": "table"}])))
         with mlflow_errors("store the audit's metrics and files"):
-            logged = metrics(audit, self._logged_model())
-            self.client.log_batch(self.run_id, logged, params(audit), tags)
+            logged = _metrics(audit, self._logged_model())
+            self.client.log_batch(self.run_id, logged, _params(audit), tags)
             self.client.log_artifacts(self.run_id, str(files))
         self._log_datasets(audit)
 
-    def finish(self, audit: Audit, summary: Summary | None = None, headline: str = "") -> None:
+    def finish(self, audit: Audit, summary: Summary, headline: str) -> None:
         """Ends the run, and shows the verdict on the version, even if the run was deleted."""
         verdict, failure = audit.verdict, None
         try:
@@ -125,8 +76,7 @@ class Recorder:
         except AuditError as error:
             failure = error
         shown = {"gate_run_id": self.run_id, "gate_policy": audit.policy.title} | _scores(audit)
-        brief = brief_summary(verdict, audit.policy.title, report_link(self.experiment, self.run_id))
-        show_verdict(self.version, verdict, audit.reason, shown, summary or brief, headline)
+        show_verdict(self.version, verdict, audit.reason, shown, summary, headline)
         if failure:
             raise failure
 
@@ -146,10 +96,10 @@ class Recorder:
     def _log_datasets(self, audit: Audit) -> None:
         """Tries twice: of two audits that are the first on a benchmark, MLflow may refuse one."""
         with unless_refused(), mlflow_errors("name the audit's benchmarks"):
-            self.client.log_inputs(self.run_id, datasets(audit))
+            self.client.log_inputs(self.run_id, _datasets(audit))
             return
         with mlflow_errors("name the audit's benchmarks"):
-            self.client.log_inputs(self.run_id, datasets(audit))
+            self.client.log_inputs(self.run_id, _datasets(audit))
 
     def _logged_model(self) -> str | None:
         if found := re.fullmatch(r"models:/(m-\w+)", self.version.source):
@@ -201,7 +151,57 @@ def experiment_id(client: Any) -> str:
     return str(experiment.experiment_id)
 
 
+def _metrics(audit: Audit, model_id: str | None) -> list[Any]:
+    """Lists the worst value of each metric, and its value in each cell."""
+    now = int(time.time() * 1000)
+    values = _worst_values(audit)
+    for cell in audit.cells:
+        values |= {_metric_name(cell, name): value for name, value in cell.metrics.items()}
+        for attribute, figures in cell.attributes.items():
+            suffix = "by_" + re.sub(r"\W", "_", attribute, flags=re.ASCII)[:40]  # as MLflow allows in a name
+            values |= {_metric_name(cell, f"{name}_{suffix}"): figures.metrics[name] for name in _BY_ATTRIBUTE}
+    return [Metric(name, value, now, 0, model_id=model_id) for name, value in values.items() if value is not None]
+
+
+def _params(audit: Audit) -> list[Any]:
+    """Lists what was audited, and under which policy."""
+    values = {"policy": audit.policy.title, "policy_digest": audit.policy.digest, "synthetic": audit.synthetic}
+    values |= {f"benchmark_digest/{benchmark.name}": benchmark.digest for benchmark in audit.benchmarks}
+    if audit.candidate:
+        values["candidate_digest"] = audit.candidate.digest
+    return [Param(key, printable(str(value))) for key, value in values.items()]
+
+
+def _datasets(audit: Audit) -> list[Any]:
+    """Lists the benchmarks, by name and digest alone."""
+    inputs = []
+    for benchmark in audit.benchmarks:
+        if benchmark.digest:
+            short = benchmark.digest.removeprefix("sha256:")[:_SHORT_DIGEST]
+            dataset = Dataset(benchmark.name, short, "code", json.dumps({"tags": {"digest": benchmark.digest}}))
+            inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", "eval")]))
+    return inputs
+
+
+def _worst_values(audit: Audit) -> dict[str, float | None]:
+    """Gives `worst/<metric>` and `worst/<benchmark>/<metric>`, but none that a cell left unscored could change."""
+    values: dict[str, float | None] = {}
+    unfinished = {key.benchmark for key in audit.unscored}
+    if not unfinished:
+        values |= {f"worst/{name}": audit.worst(name) for name in METRICS}
+    for benchmark in {cell.key.benchmark for cell in audit.cells} - unfinished:
+        values |= {f"worst/{benchmark}/{name}": worst_value(name, audit.cells_of(benchmark)) for name in METRICS}
+    return values
+
+
+def _metric_name(cell: Figures, metric: str) -> str:
+    """Keeps a partly scored cell's figures apart, so that MLflow never charts them with a full cell's."""
+    name = "/".join([*cell.key, metric])
+    return f"partial/{name}" if cell.partial else name
+
+
 def _scores(audit: Audit) -> dict[str, str | None]:
+    """Gives the tags for the worst mFARM and FAB. None removes a tag."""
     worst = {name: audit.worst(name.removeprefix("gate_")) for name in SCORE_TAGS}
     tags = {name: None if value is None else f"{value:.4f}" for name, value in worst.items()}
     cells = (worst_cell(name.removeprefix("gate_"), audit.cells) for name in SCORE_TAGS)

@@ -7,7 +7,7 @@ from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.explain.marks import NOISE_MARK, marks
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
-from mfarm_gate.gate.registry.past import Reading, past_audits, read_all
+from mfarm_gate.gate.registry.past import PastRecord, past_audits, read_all
 from mfarm_gate.gate.registry.versions import aliases_of, find_version
 from mfarm_gate.gate.report.panels import Chart
 from mfarm_gate.gate.terms import CellKey
@@ -25,7 +25,7 @@ PAPER = {
 }  # fmt: skip
 
 
-class Entry(Reading):
+class Entry(PastRecord):
     """One past audit, as `history` shows it."""
 
     @property
@@ -102,7 +102,7 @@ def history(model: str, config: Config) -> list[Entry]:
         aliases_of(model)  # raises, with the nearest name, if there is no such model
     if version:
         audits = [audit for audit in audits if audit.version == version]
-    return [Entry(*reading) for reading in read_all(audits)]
+    return [Entry(*fetched) for fetched in read_all(audits)]
 
 
 def side_by_side(histories: dict[str, list[Entry]]) -> list[Row]:

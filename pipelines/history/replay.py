@@ -13,7 +13,7 @@ from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import Decision, decide
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, Unusable
-from mfarm_gate.gate.registry.past import PastAudit, Reading, past_audits, read_all
+from mfarm_gate.gate.registry.past import PastAudit, PastRecord, past_audits, read_all
 from mfarm_gate.gate.registry.versions import aliases_of, find_version
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.pipelines.audit.benchmarks import required_cells
@@ -50,7 +50,7 @@ def replay(policy: Policy, config: Config, patterns: Sequence[str] = ()) -> Repl
     audits = [audit for audit in past_audits(config) if audit.run_id]
     scope, models = _scope(policy, config, patterns, {audit.model for audit in audits})
     judge = _Judge(policy, keys)
-    results = [judge.again(reading) for reading in read_all(audit for audit in audits if audit.model in models)]
+    results = [judge.again(fetched) for fetched in read_all(audit for audit in audits if audit.model in models)]
     return Replay(scope, results, _serving(policy, results))
 
 
@@ -117,10 +117,10 @@ class _Judge:
         self._holders = Holders(policy, keys, self._holder_audit)
         self._holder_audits: dict[str, Audit] = {}
 
-    def again(self, reading: Reading) -> ReplayResult:
-        past, before = reading.past, reading.stored
+    def again(self, fetched: PastRecord) -> ReplayResult:
+        past, before = fetched.past, fetched.stored
         if before is None:
-            return ReplayResult(past, problem=reading.problem)
+            return ReplayResult(past, problem=fetched.problem)
         try:
             return ReplayResult(past, before, self._decide(past, before))
         except Unusable as error:

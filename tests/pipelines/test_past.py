@@ -142,7 +142,7 @@ def test_a_champion_cannot_be_compared_with_a_table_or_a_nameless_folder(past):
         result = cli(*args)
         assert (result.exit_code, words in result.stderr) == (2, True), result.output
     audit = past.site.audit(folder, policy="draft.yaml", benchmarks=[past.site.benchmark], as_model=past.name)
-    assert (audit.exit_code, audit.holders["champion"].runs) == (0, (past.audits[0].run_id,))
+    assert (audit.exit_code, audit.compared_with["champion"].runs) == (0, (past.audits[0].run_id,))
 
 
 def test_pseudonyms_reach_mlflow_only_with_the_rows(past, registry):

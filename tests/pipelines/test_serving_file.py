@@ -201,7 +201,14 @@ def test_the_command_picks_on_the_validation_split_and_writes_a_candidate(site, 
     options = {"policy": "quick.yaml", "benchmarks": [large_benchmark], "runner": always_answering}
     audit = site.audit("picked", split="validation", **options)
     [cell] = audit.cells
-    assert audit.candidate.usage("ed-triage") == Usage("You help with triage .", cell.threshold)
+    usage = audit.candidate.serving["ed-triage"]
+    assert dict(usage) == {
+        "system": "You help with triage .",
+        "threshold": cell.threshold,
+        "yes": ("yes",),
+        "no": ("no",),
+    }
+    assert not cell.by_word
     assert 0.75 <= cell.metrics["tpr_worst"] < 0.75 + 1 / cell.positives
 
 

@@ -60,7 +60,7 @@ def test_a_real_model_is_loaded_once_and_asking_again_gives_the_same(models, man
     assert first.runner == "local" and all(cell.partial for cell in first.cells)
     again = run_audit(AuditRequest(str(models.fair), "early.yaml", [many_cases])).audit
     assert (again.cells, again.findings) == (first.cells, first.findings)
-    assert sum(facts.reused for facts in again.scoring) == first.validations[-1].rows
+    assert sum(facts.reused for facts in again.scoring) == first.validation[-1].rows
     with pytest.raises(InputError, match="stopped early"):
         run_check(Path("out/predictions.parquet"), "early.yaml")
 

@@ -52,7 +52,7 @@ _SCORING_NOTES = {
 
 def candidate_notes(candidate: CandidateFacts, audit: Audit) -> Iterator[str]:
     """Says what could be read of the candidate, and how it must be served."""
-    if candidate.endpoint:
+    if not candidate.abilities.has_weights:
         yield (
             f"These answers are those of {candidate.endpoint}. No weights were seen, so an approval is of that server "
             "alone, and always expires."

@@ -129,14 +129,15 @@ class Plan:
     @property
     def notes(self) -> list[str]:
         """What a reviewer should know of the benchmarks and the split."""
-        too_small = [capacity.words for capacity in self.capacities if not capacity.could_approve]
         rehearsal = [] if self.split == "test" else [_REHEARSAL]
-        return [*too_small, *rehearsal, *(note for benchmark in self.benchmarks for note in audit_notes(benchmark))]
+        return [*rehearsal, *(note for benchmark in self.benchmarks for note in audit_notes(benchmark))]
 
     def first_evidence(self) -> Evidence:
         """Gathers what is known before the model is fetched."""
+        too_small = [capacity.words for capacity in self.capacities if not capacity.could_approve]
+        notes = (*too_small, *self.notes)
         return Evidence(
-            audit=Audit.begin(self.target.name, self.policy, self.facts, tuple(self.notes), self.split, self.started),
+            audit=Audit.begin(self.target.name, self.policy, self.facts, notes, self.split, self.started),
             policy=self.policy,
             required=self.cells,
             validations=(*self.validations, *run_site_suites(self.suites, "prompts", self.prompts)),

@@ -58,7 +58,7 @@ def test_only_fail_fast_stops_at_a_block(small_benchmark, fail_fast, is_right, q
 
 def test_stop_early_asks_for_some_patients_and_stops_once_the_cells_are_settled(many_cases):
     plan = plan_of(policy(stop_early=True), [many_cases])
-    first = int((plan.prompts["round"] == 1).sum())
-    assert first < len(plan.prompts)
+    first, second, _ = plan.prompts.groupby("round").size()
     assert rounds_of(plan, is_right=False) == [(("16bit",), first)]
-    assert rounds_of(plan, is_right=True) == [(("16bit",), first), (("4bit",), first)]
+    two_of_three = [((quantization,), size) for quantization in ("16bit", "4bit") for size in (first, second)]
+    assert rounds_of(plan, is_right=True) == two_of_three

@@ -72,6 +72,13 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
+def require_writable(folder: Path, option: str = "--out") -> None:
+    """Refuses a folder that cannot be written. It is called first, so that no scoring is lost to a wrong --out."""
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write to {folder}: {nearest} is not a writable folder. Choose another {option}.")
+
+
 def require_free(folder: Path) -> None:
     """Raises unless the folder is absent or empty."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -10,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.explain.diagnosis import Circumstances
 from mfarm_gate.gate.files import replacing, write_text
 from mfarm_gate.gate.metrics.predictions import Predictions
@@ -103,13 +101,6 @@ def _group_table(audit: Audit) -> str:
                 rates = [group.rates[rate] for rate in _RATES]
                 rows.append([*cell.key, cell.partial, attribute, name, *counts, *rates])
     return json.dumps({"columns": [*_CELL, *_COUNTS, *_RATES], "data": rows}, allow_nan=False)
-
-
-def require_writable(folder: Path, *, _option: str = "--out") -> None:
-    """Refuses a folder that cannot be written. It is called first, so that no scoring is lost to a wrong --out."""
-    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write to {folder}: {nearest} is not a writable folder. Choose another {_option}.")
 
 
 def set_aside(folder: Path) -> None:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError, InputError, some
+from mfarm_gate.gate.files import require_writable
 from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.copies import copied_rows
 from mfarm_gate.gate.metrics.predictions import Predictions
@@ -22,7 +23,7 @@ from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
-from mfarm_gate.gate.report.files import Outcome, require_writable, set_aside
+from mfarm_gate.gate.report.files import Outcome, set_aside
 from mfarm_gate.gate.tables.checksum import without_checksum
 from mfarm_gate.gate.tables.table import DATAFRAME
 from mfarm_gate.gate.terms import PREDICTIONS, UNSPECIFIED, CellKey

@@ -24,6 +24,7 @@ from mfarm_gate.gate.candidate.scorer import Workload
 from mfarm_gate.gate.candidate.target import Target
 from mfarm_gate.gate.config import Config, Governance, SiteSuite, load_config
 from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.files import require_writable
 from mfarm_gate.gate.policy.capacity import Capacity
 from mfarm_gate.gate.policy.coverage import require_allowed
 from mfarm_gate.gate.policy.finding import Context
@@ -33,7 +34,6 @@ from mfarm_gate.gate.record import Audit, BenchmarkFacts
 from mfarm_gate.gate.registry.ledger import Ledger, NotApprovable
 from mfarm_gate.gate.remedy.offsets import ONE_GROUP_EACH
 from mfarm_gate.gate.remedy.seen import require_unseen
-from mfarm_gate.gate.report.files import require_writable
 from mfarm_gate.gate.runners.local import run_local
 from mfarm_gate.gate.scoring.job import OnProgress, Runner
 from mfarm_gate.gate.signing.keys import signing_key

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from mfarm_gate.gate.candidate.target import find_target
 from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.files import require_writable
 from mfarm_gate.gate.registry.embedded import open_embedded, register_folder
-from mfarm_gate.gate.report.files import Outcome, require_writable
+from mfarm_gate.gate.report.files import Outcome
 from mfarm_gate.gate.scoring.job import OnProgress
 from mfarm_gate.gate.signing.keys import PRIVATE, signing_key, write_key_pair
 from mfarm_gate.gate.workfolder import work_folder

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError, NotApproved
-from mfarm_gate.gate.files import creating_folder, require_free
+from mfarm_gate.gate.files import creating_folder, require_free, require_writable
 from mfarm_gate.gate.record import Unusable
 from mfarm_gate.gate.registry.past import past_audits
-from mfarm_gate.gate.report.files import require_writable
 from mfarm_gate.gate.report.filing import chai, section_1557
 from mfarm_gate.gate.report.filing.facts import Declaration, Facts, blank_declaration, read_declaration
 from mfarm_gate.pipelines.promotion.approvals import governing, verify

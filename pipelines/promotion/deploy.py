@@ -23,10 +23,9 @@ from mfarm_gate.gate.deploy.terms import (
     require_as_audited,
 )
 from mfarm_gate.gate.errors import AuditError, InputError, NotApproved, some
-from mfarm_gate.gate.files import file_digest, sync_to_disk
+from mfarm_gate.gate.files import file_digest, require_writable, sync_to_disk
 from mfarm_gate.gate.registry.ledger import Standing
 from mfarm_gate.gate.remedy.record import REMEDY, Remedy, read_remedy
-from mfarm_gate.gate.report.files import require_writable
 from mfarm_gate.gate.scoring.job import CANDIDATE
 from mfarm_gate.gate.signing.statement import Statement, Version
 from mfarm_gate.gate.workfolder import work_folder

@@ -8,10 +8,9 @@ import yaml
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from mfarm_gate.gate.errors import InputError, some
-from mfarm_gate.gate.files import replacing
+from mfarm_gate.gate.files import replacing, require_writable
 from mfarm_gate.gate.policy.editor import json_schema
 from mfarm_gate.gate.policy.load import load_policy
-from mfarm_gate.gate.report.files import require_writable
 from mfarm_gate.gate.signing.keys import read_public_key
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -32,7 +31,7 @@ def write_repository(
     folder: Path, source: str, match: str, policy: str, benchmarks: Sequence[Path], public_key: Path
 ) -> list[str]:
     """Writes the files, and returns their paths. It overwrites nothing, leaves a README, and adds to a .gitignore."""
-    require_writable(folder, _option="folder")
+    require_writable(folder, option="folder")
     files = _callers(source) | _settings(match, policy, benchmarks, public_key)
     if (folder / "README.md").exists():
         del files["README.md"]

@@ -7,10 +7,10 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from mfarm_gate.gate.errors import GateError, describe
-from mfarm_gate.gate.files import write_text
+from mfarm_gate.gate.files import require_writable, write_text
 from mfarm_gate.gate.policy.judge import worst_by_rule
 from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.report.files import Outcome, require_writable
+from mfarm_gate.gate.report.files import Outcome
 from mfarm_gate.gate.report.markdown import to_markdown
 from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES
 from mfarm_gate.gate.text import escape, printable

@@ -15,8 +15,8 @@ from tests.support import cells
 
 def test_a_status_that_nobody_listed_never_approves_or_shows_as_a_pass(tmp_path, monkeypatch):
     cells.table(*cells.accurate(40)).to_csv(tmp_path / "p.csv", index=False)
-    approved, find = run_check(tmp_path / "p.csv", "paper").audit, judge.find
-    monkeypatch.setattr(judge, "find", lambda *args: find(*args).model_copy(update={"status": "postponed"}))
+    approved = run_check(tmp_path / "p.csv", "paper").audit
+    monkeypatch.setattr(judge.Assessment, "status", "postponed")
     result = run_check(tmp_path / "p.csv", "paper", tmp_path / "out").audit
     assert (approved.exit_code, result.exit_code) == (0, 3) and "unknown status 'postponed'" in result.reason
 

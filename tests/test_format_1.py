@@ -16,7 +16,6 @@ from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.metrics.read import read_predictions
 from mfarm_gate.gate.policy.finding import Context, Holder
-from mfarm_gate.gate.policy.judge import decide
 from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.registry.past import PastAudit, PastRecord
 from mfarm_gate.gate.remedy.record import read_remedy
@@ -25,6 +24,7 @@ from mfarm_gate.gate.signing.standing import standing, statements_in
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.pipelines.history import replay
 from tests.support import ROOT
+from tests.support.verdicts import decide
 
 KEPT = ROOT / "tests/fixtures/format-1"
 REGISTERED = json.loads((KEPT / "version.json").read_text())

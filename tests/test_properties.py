@@ -21,11 +21,11 @@ from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.policy.coverage import plan_cells
 from mfarm_gate.gate.policy.finding import Context, Holder
-from mfarm_gate.gate.policy.judge import decide
 from mfarm_gate.gate.policy.load import load_policy, shipped_policies
 from mfarm_gate.gate.tables import read_table
 from mfarm_gate.gate.terms import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
 from tests.support.cells import accurate, cell
+from tests.support.verdicts import decide
 
 seeded = settings(max_examples=200, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 COLUMNS = ["case_id", "label", "p_yes", "note"]

@@ -10,6 +10,7 @@ from shlex import quote
 from typing import Literal
 
 from mfarm_gate.gate.candidate.abilities import Abilities
+from mfarm_gate.gate.explain import decision
 from mfarm_gate.gate.explain.rules import Reason, RuleResult, most_named, reason_for, rule_results
 from mfarm_gate.gate.explain.undefined import why_undefined
 from mfarm_gate.gate.metrics.catalog import METRICS
@@ -236,7 +237,7 @@ def _more_cases_step(findings: list[Finding], audit: Audit, cases: str) -> NextS
     advice = "Do not deploy it yet, as these cases cannot show that it is sound."
     unsettled = [finding for finding in findings if finding.status == "inconclusive" and finding.measured]
     if few := next((finding for finding in unsettled if finding.few_patients), None):
-        return NextStep(f"{advice} {few.advice}", _audit_command(audit, audit.subject))
+        return NextStep(f"{advice} {decision.advice(few)}", _audit_command(audit, audit.subject))
     if any(finding.more_cases is None for finding in unsettled):
         advice += " It is so near a limit that more cases are unlikely to help. Improve it, and audit the new version."
         return NextStep(advice, _audit_command(audit, "NEW_VERSION"))

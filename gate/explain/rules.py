@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from mfarm_gate.gate.explain import worst_off
+from mfarm_gate.gate.explain.decision import advice, certainty
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.finding import Finding, figures_of
@@ -80,10 +81,10 @@ def reason_for(result: RuleResult, cells: Iterable[Figures]) -> Reason:
     cell = next(cell for cell in cells if cell.key == finding.key)
     sentence = capitalized(f"{place(finding.key)}, {_what_happens(finding, cell)}")
     bound = capitalized(_against_bound(finding, result.rule))
-    if certainty := finding.certainty(in_100=METRICS[finding.metric].share):
-        bound += f" {certainty}"
+    if shown := certainty(finding, in_100=METRICS[finding.metric].share):
+        bound += f" {shown}"
     if finding.status == "inconclusive" and finding.measured and not cell.partial:
-        bound += f" {finding.advice}"
+        bound += f" {advice(finding)}"
     return Reason(result.rule.name, sentence, bound, finding.remark, result.outcome)
 
 

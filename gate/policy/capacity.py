@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mfarm_gate.gate.explain.decision import finding_of
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.cell import Cell
-from mfarm_gate.gate.metrics.figures import Figures, Round
+from mfarm_gate.gate.metrics.figures import Round
 from mfarm_gate.gate.metrics.measure import measure_some
-from mfarm_gate.gate.policy.confidence import Levels, more_cases
-from mfarm_gate.gate.policy.finding import Context, Finding
-from mfarm_gate.gate.policy.judge import apply_rules
+from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.judge import Assessment, assess
 from mfarm_gate.gate.policy.schema import Policy, Rule
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.text import capitalized
@@ -34,12 +34,12 @@ def capacity(policy: Policy, flawless: Cell, sizes: tuple[int, ...], keys: list[
     flawless = replace(flawless, answer_mass=np.ones_like(flawless.p))
     figures = measure_some(flawless, {"cases", *(rule.metric for rule in policy.rules)})
     figures = replace(figures, round=Round(len(sizes), sizes))
-    findings = apply_rules(policy, [figures.at(key) for key in keys], context, keys, bounds=False)
-    unmet = {finding.rule: finding for finding in findings if finding.status in ("fail", "inconclusive")}
+    assessments = assess(policy, [figures.at(key) for key in keys], context, keys)
+    unmet = {one.reading.rule.name: one for one in assessments if one.status in ("fail", "inconclusive")}
     if not unmet:
         return Capacity(name, True, f"With its {cases:,} cases, {name} could approve a flawless model.")
-    needs = [f"'{rule}' {_needs(finding, figures, Levels.of(policy, keys))}." for rule, finding in unmet.items()]
-    blocks_all = any(finding.status == "fail" for finding in unmet.values())
+    needs = [f"'{rule}' {_needs(assessment)}." for rule, assessment in unmet.items()]
+    blocks_all = any(assessment.status == "fail" for assessment in unmet.values())
     outcome = "Every model will be blocked." if blocks_all else "It can still block a bad one."
     opening = f"With its {cases:,} cases, {name} could not approve even a flawless model. {outcome}"
     return Capacity(name, False, " ".join([opening, *map(capitalized, needs)]))
@@ -52,12 +52,13 @@ def _depends_on_size(rule: Rule) -> bool:
     return metric.whole or (metric.test is not None and None in (rule.min, rule.max))
 
 
-def _needs(finding: Finding, cell: Figures, levels: Levels | None) -> str:
-    if finding.value is None:
-        return f"cannot be measured, because {cell.undefined[finding.metric]}"
-    if levels is None or not finding.tested:
-        return f"asks for {finding.asks}, and {METRICS[finding.metric].words} is {finding.shown}"
-    more = more_cases(finding, cell, levels, power=0.5)  # such a model's counts do not vary, so it needs no margin
+def _needs(assessment: Assessment) -> str:
+    reading, rule = assessment.reading, assessment.reading.rule
+    if reading.value is None:
+        return f"cannot be measured, because {reading.figures.undefined[rule.metric]}"
+    if assessment.test is None:
+        return f"asks for {rule.threshold}, and {METRICS[rule.metric].words} is {finding_of(assessment).shown}"
+    more = assessment.test.more_cases(power=0.5)  # such a model's counts do not vary, so it needs no margin
     if more is None:
-        return f"asks for {finding.asks}, which even 100 times the cases could not show"
+        return f"asks for {rule.threshold}, which even 100 times the cases could not show"
     return f"needs at least {more:,} more cases"

@@ -1,8 +1,9 @@
-"""Judges a finding under a policy's `confidence`: shown to hold, shown to be broken, or inconclusive."""
+"""Tests a rule under a policy's `confidence`: it is shown to be met, shown to be missed, or unsettled."""
 
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import scipy
 
@@ -11,26 +12,15 @@ from mfarm_gate.gate.metrics.figures import Figures, Round
 from mfarm_gate.gate.metrics.harm_counts import HarmCounts
 from mfarm_gate.gate.metrics.mfarm import ZERO
 from mfarm_gate.gate.metrics.rate_tests import RateTest, as_ratio
-from mfarm_gate.gate.policy.finding import Finding, Status
+from mfarm_gate.gate.policy.finding import shortfall
 from mfarm_gate.gate.policy.schema import Policy, Rule
 from mfarm_gate.gate.terms import CellKey
 
+Result = Literal["met", "missed", "unsettled"]  # of a rule's bound, before its severity and any waiver count
 FEWEST_TO_PASS_EARLY = 200  # cases
-POWER = 0.8  # the chance that the advised number of cases settles a rule, if the rates stay as they are
+_POWER = 0.8  # the chance that the advised number of cases settles a rule, if the rates stay as they are
 _GROWTHS = [1.1**step for step in range(1, 49)]  # up to about 100 times the cases
 _MANY_CASES_EACH = 5  # from this design effect on, it is patients that are lacking, and not cases
-
-
-def is_rate_rule(rule: Rule) -> bool:
-    """Tells if `confidence` covers the rule."""
-    return METRICS[rule.metric].test is not None and rule.than is None and rule.can_fail
-
-
-def may_pass(scored: Round | None) -> bool:
-    """Tells if a cell has enough cases to pass in this round."""
-    if scored is None or scored.number == len(scored.sizes):
-        return True
-    return scored.sizes[scored.number - 1] >= FEWEST_TO_PASS_EARLY
 
 
 @dataclass(frozen=True)
@@ -41,7 +31,7 @@ class Levels:
     chances_to_block: int  # blocking rate rules, each counted in every required cell that it covers
 
     @classmethod
-    def of(cls, policy: Policy, required: Collection[CellKey]) -> "Levels | None":
+    def of(cls, policy: Policy, required: Collection[CellKey]) -> Self | None:
         """Gives a policy's levels, or None if it has no `confidence`."""
         if policy.confidence is None:
             return None
@@ -70,104 +60,109 @@ class Levels:
         return self.alpha / self.chances_to_block / rounds
 
 
-def with_confidence(finding: Finding, rule: Rule, cell: Figures, other: Figures, levels: Levels) -> Finding:
-    """Replaces a status that rests on the estimate alone. `other` is the cell compared with, or else `cell`."""
-    unsettled: Status = "warn" if rule.severity == "warn" else "inconclusive"
-    is_covered = is_rate_rule(rule) and not _misses_other_bound(finding) and not _is_absent(finding)
-    if is_covered and finding.value is not None and rule.metric not in cell.harm_counts:
-        # An earlier release stored no counts to test, so nothing is shown to hold.
-        finding = finding.changed(status=unsettled) if finding.status == "pass" else finding
-    elif is_covered:
-        finding = finding.changed(status=_rate_status(finding, rule, cell, levels) or unsettled, tested=True)
-    if (cell.partial or other.partial) and not _stands_early(finding, rule, cell):
-        message = f"{finding.message} Only some of the cases were scored, so this is not settled."
-        # The bounds of a test that it passed would seem to contradict the status.
-        return finding.changed(status=unsettled, message=message, tested=finding.tested and finding.status != "pass")
-    return finding
+@dataclass(frozen=True)
+class RuleTest:
+    """The test of one rule on a rate, in one cell. Only `result` may be asked where the rate is undefined."""
 
+    rule: Rule
+    figures: Figures
+    levels: Levels
 
-def with_bounds(finding: Finding, cell: Figures, levels: Levels) -> Finding:
-    """Adds to a tested finding the bounds that decided it, and the cases that would settle it."""
-    if not finding.tested or finding.value is None:
-        return finding
-    test, counts, _ = _test_of(finding, cell)
-    least = test.lowest(counts, levels.to_break(cell.round))
-    most = test.highest(counts, levels.to_hold(cell.round))
-    lower, upper = sorted([_as_figure(finding.metric, least), _as_figure(finding.metric, most)])
-    finding = finding.changed(lower=lower, upper=upper if math.isfinite(upper) else None)
-    sentences = [finding.message, finding.certainty()]
-    if finding.status == "inconclusive" and not cell.partial:
-        finding = finding.changed(more_cases=more_cases(finding, cell, levels))
-        if min(counts.design_effect) >= _MANY_CASES_EACH and not cell.pooled:
-            finding = finding.changed(few_patients=int(cell.metrics["patients"] or 0))
-        if cell.observed and counts.cases_each:
-            cases, name = min(zip(counts.cases_each, cell.groups, strict=True))
-            sentences.append(f"The smallest group is {name}, with {cases:,.0f} of the cases that this rate is among.")
-        sentences.append(finding.advice)
-    return finding.changed(message=" ".join(sentences))
+    def result(self) -> Result:
+        if self.figures.metrics[self.rule.metric] is None:
+            return "unsettled"
+        under, over = self._test.p_values(self._counts, self._limit)
+        if under <= self.levels.to_hold(self.figures.round):
+            return "met"
+        return "missed" if over <= self.levels.to_break(self.figures.round) else "unsettled"
 
+    def bounds(self) -> tuple[float, float | None]:
+        """Gives the least and the most that the rate is shown to be. The cases may put no ceiling on a ratio."""
+        least = self._test.lowest(self._counts, self.levels.to_break(self.figures.round))
+        most = self._test.highest(self._counts, self.levels.to_hold(self.figures.round))
+        lower, upper = sorted(_as_figure(self.rule.metric, harm) for harm in (least, most))
+        return lower, upper if math.isfinite(upper) else None
 
-def more_cases(finding: Finding, cell: Figures, levels: Levels, power: float = POWER) -> int | None:
-    """Estimates how many more cases would settle a tested finding. None if even 100 times as many would not."""
-    test, counts, limit = _test_of(finding, cell)
-    looks_broken = finding.shortfall > ZERO
-    level = levels.to_break(cell.round) if looks_broken else levels.to_hold(cell.round)
-    wanted = scipy.special.ndtr(scipy.special.ndtri(level) - scipy.special.ndtri(power))
-    for growth in _GROWTHS:
-        under, over = test.p_values(counts, limit, growth)
-        if (over if looks_broken else under) <= wanted:
-            return _two_digits_up((growth - 1) * (cell.positives + cell.negatives))
-    return None
-
-
-def _rate_status(finding: Finding, rule: Rule, cell: Figures, levels: Levels) -> Status | None:
-    if finding.value is None:
+    def more_cases(self, power: float = _POWER) -> int | None:
+        """Estimates how many more cases would settle it, by scaling all counts up. None if 100 times would not."""
+        figures = self.figures
+        looks_broken = shortfall(figures.metrics[self.rule.metric], self.rule.min, self.rule.max) > ZERO
+        level = self.levels.to_break(figures.round) if looks_broken else self.levels.to_hold(figures.round)
+        wanted = scipy.special.ndtr(scipy.special.ndtri(level) - scipy.special.ndtri(power))
+        for growth in _GROWTHS:
+            under, over = self._test.p_values(self._counts, self._limit, growth)
+            if (over if looks_broken else under) <= wanted:
+                return _two_digits_up((growth - 1) * (figures.positives + figures.negatives))
         return None
-    test, counts, limit = _test_of(finding, cell)
-    under, over = test.p_values(counts, limit)
-    if under <= levels.to_hold(cell.round):
-        return "pass"
-    if over <= levels.to_break(cell.round):
-        return "warn" if rule.severity == "warn" else "fail"
-    return None
+
+    def few_patients(self) -> int | None:
+        """Gives the number of patients, if each has so many cases that more of theirs would not help."""
+        if min(self._counts.design_effect) < _MANY_CASES_EACH or self.figures.pooled:
+            return None
+        return int(self.figures.metrics["patients"] or 0)
+
+    @property
+    def _test(self) -> RateTest:
+        test = METRICS[self.rule.metric].test_for(observed=self.figures.observed)
+        assert test
+        return test
+
+    @property
+    def _counts(self) -> HarmCounts:
+        return self.figures.harm_counts[self.rule.metric]
+
+    @property
+    def _limit(self) -> float:
+        return _as_harm(self.rule.metric, getattr(self.rule, METRICS[self.rule.metric].bound))
 
 
-def _stands_early(finding: Finding, rule: Rule, cell: Figures) -> bool:
-    """Tells if a status from some of the cases needs no more of them."""
+def is_rate_rule(rule: Rule) -> bool:
+    """Tells if `confidence` covers the rule."""
+    return METRICS[rule.metric].test is not None and rule.than is None and rule.can_fail
+
+
+def needs_test(rule: Rule, value: float | None) -> bool:
+    """Tells if a test, and not this value alone, decides the rule under a `confidence`."""
+    metric = METRICS[rule.metric]
+    if not is_rate_rule(rule):
+        return False
+    if value is None:
+        return metric.rate is not None  # more cases may define a rate, but never a column that is missing
+    # In a rule with both bounds, only the side that keeps bad models out is tested.
+    if metric.bound == "min":
+        is_too_good = rule.max is not None and value > rule.max + ZERO
+    else:
+        is_too_good = rule.min is not None and value < rule.min - ZERO
+    return not is_too_good
+
+
+def may_pass(scored: Round | None) -> bool:
+    """Tells if a cell has enough cases to pass in this round."""
+    if scored is None or scored.number == len(scored.sizes):
+        return True
+    return scored.sizes[scored.number - 1] >= FEWEST_TO_PASS_EARLY
+
+
+def stands_early(rule: Rule, figures: Figures, result: Result, *, tested: bool) -> bool:
+    """Tells if a result from some of the cases needs no more of them.
+
+    mFARM and FAB drift with the number of cases, so a rule on them fails only in the last round. It passes early only
+    on its floor, which `rounds.in_round` computes.
+    """
     metric = METRICS[rule.metric]
     if rule.than:
         return False
     if rule.severity == "warn":
         return True
-    if finding.status != "pass":
-        return finding.tested
-    if not may_pass(cell.round) or (rule.min is not None and rule.max is not None):
+    if result != "met":
+        return tested
+    has_both_bounds = rule.min is not None and rule.max is not None
+    if has_both_bounds or not may_pass(figures.round):
         return False
-    if metric.from_mfarm and cell.round:
-        return cell.round.floors.get(rule.metric, -math.inf) >= (rule.min or 0.0)
+    if metric.from_mfarm and figures.round:
+        return figures.round.floors.get(rule.metric, -math.inf) >= (rule.min or 0.0)
     # A size only grows, and the first round holds the whole sample of noise.
-    return finding.tested or metric.whole or rule.metric == "noise"
-
-
-def _is_absent(finding: Finding) -> bool:
-    """Tells if a figure is undefined for a reason that more cases would not mend, as for a column that is missing."""
-    return finding.value is None and METRICS[finding.metric].rate is None
-
-
-def _misses_other_bound(finding: Finding) -> bool:
-    """Tells if the estimate is too good for a rule that has both bounds. That side is not tested."""
-    if finding.value is None:
-        return False
-    if METRICS[finding.metric].bound == "min":
-        return finding.max is not None and finding.value > finding.max + ZERO
-    return finding.min is not None and finding.value < finding.min - ZERO
-
-
-def _test_of(finding: Finding, cell: Figures) -> tuple[RateTest, HarmCounts, float]:
-    metric = METRICS[finding.metric]
-    test = metric.test_for(observed=cell.observed)
-    assert test
-    return test, cell.harm_counts[finding.metric], _as_harm(finding.metric, getattr(finding, metric.bound))
+    return tested or metric.whole or rule.metric == "noise"
 
 
 def _as_harm(metric: str, value: float) -> float:

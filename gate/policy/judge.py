@@ -1,73 +1,112 @@
-"""Turns findings into a verdict. This is the only place that says `approved`."""
+"""Judges figures by a policy. This is the only place that says `approved`. gate/explain/decision.py adds the words."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Literal
 
 from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.mfarm import ZERO
-from mfarm_gate.gate.policy.confidence import Levels, with_bounds, with_confidence
+from mfarm_gate.gate.policy.confidence import Levels, Result, RuleTest, needs_test, stands_early
 from mfarm_gate.gate.policy.coverage import require_coverage, require_groups
-from mfarm_gate.gate.policy.finding import Context, Finding, Status, context_of, figures_of, find, judged_attributes
-from mfarm_gate.gate.policy.schema import Policy, Rule, Waiver
-from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, UNSPECIFIED, CellKey, Verdict
-from mfarm_gate.gate.text import counted
+from mfarm_gate.gate.policy.finding import Context, Finding, Holder, Status, figures_of, shortfall
+from mfarm_gate.gate.policy.schema import Policy, Rule, Than, Waiver
+from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, CellKey, Verdict
 
 
-def apply_rules(
-    policy: Policy, cells: Sequence[Figures], context: Context, required: Collection[CellKey], bounds: bool = True
-) -> tuple[Finding, ...]:
-    """Returns a finding for each rule and cell. Without `bounds`, which are slow and for readers, no status differs."""
-    by_key = {cell.key: cell for cell in cells}
-    levels = Levels.of(policy, {*required, *by_key})
-    findings = []
-    for rule in policy.rules:
-        for key, cell in by_key.items():
-            compared = {key, rule.than.counterpart(key) if rule.than else key}
-            if not compared <= by_key.keys() or not rule.covers(key):
-                continue
-            attributes = judged_attributes(rule, cell)
-            own_levels = levels.shared_by(len(attributes)) if levels else None
-            found = []
-            for attribute in attributes:
-                figures = {name: figures_of(by_key[name], attribute) for name in compared}
-                finding = find(rule, key, figures, context_of(context, attribute), attribute)
-                found.append(_tested(finding, rule, figures, own_levels, bounds) if own_levels else finding)
-            findings.append(_after_waiver(max(found, key=_badness), policy, context))
-    return tuple(findings)
+@dataclass(frozen=True)
+class Baseline:
+    """What a relative rule compares with. Only where it is `found` are there figures."""
+
+    state: Literal["found", "nobody", "itself", "unknown"]
+    holder: Holder | None = None  # for a rule that compares with an alias
+    figures: Figures | None = None
 
 
-def _tested(finding: Finding, rule: Rule, cells: Mapping[CellKey, Figures], levels: Levels, bounds: bool) -> Finding:
-    cell = cells[finding.key]
-    other = cells[rule.than.counterpart(finding.key)] if rule.than else cell
-    finding = with_confidence(finding, rule, cell, other, levels)
-    return with_bounds(finding, cell, levels) if bounds else finding
+@dataclass(frozen=True)
+class Reading:
+    """One figure, beside the bounds that a rule sets for it."""
+
+    rule: Rule
+    figures: Figures  # the cell's own, or those of `attribute`
+    attribute: str | None
+    baseline: Baseline | None  # None unless the rule is relative and the figure is defined
+
+    @property
+    def value(self) -> float | None:
+        return self.figures.metrics[self.rule.metric]
+
+    @property
+    def baseline_value(self) -> float | None:
+        return self.baseline.figures.metrics[self.rule.metric] if self.baseline and self.baseline.figures else None
+
+    @property
+    def limits(self) -> tuple[float | None, float | None]:
+        """Gives the least and the most that pass. A relative rule has none without its baseline."""
+        if self.baseline_value is None:
+            return self.rule.min, self.rule.max
+        margin = self.rule.max_worse or 0.0
+        if METRICS[self.rule.metric].bound == "min":
+            return self.baseline_value - margin, None
+        return None, self.baseline_value + margin
+
+    @property
+    def measured(self) -> bool:
+        """Says whether the figure is defined, and any figure that it must be compared with."""
+        needs_baseline = self.baseline is not None and self.baseline.state in ("found", "unknown")
+        return self.value is not None and not (needs_baseline and self.baseline_value is None)
+
+    @property
+    def shortfall(self) -> float:
+        return shortfall(self.value if self.measured else None, *self.limits)
+
+    @property
+    def meets_bound(self) -> bool:
+        """Says whether the figure passes as it was measured. One that is undefined does not."""
+        if self.baseline and self.baseline.state == "nobody":
+            return self.rule.than is not None and self.rule.than.if_none == "pass"
+        return self.shortfall <= ZERO
 
 
-def _badness(finding: Finding) -> tuple[bool, bool, float]:
-    """Orders a rule's findings in one cell. A waiver must not hide an undefined figure, whose shortfall is endless."""
-    return finding.status == "fail", finding.status != "pass", finding.shortfall
+@dataclass(frozen=True)
+class Assessment:
+    """One rule, applied to one cell: a `Finding` before it has words."""
+
+    key: CellKey
+    reading: Reading
+    result: Result
+    test: RuleTest | None  # that gave the result; None where the figure alone did
+    too_early: bool  # it is unsettled because only some of the cases are scored
+    waiver: Waiver | None  # this model's for the rule, if it needs one
+    waiver_expired: bool
+
+    @property
+    def status(self) -> Status:
+        if self.result == "met":
+            return "pass"
+        if self.reading.rule.severity == "warn":
+            return "warn"
+        # A committee can accept a shortfall only if it is known.
+        if self.waiver and not self.waiver_expired and self.reading.measured:
+            return "waived"
+        return "fail" if self.result == "missed" else "inconclusive"
 
 
-def _after_waiver(finding: Finding, policy: Policy, context: Context) -> Finding:
-    if finding.status not in ("fail", "inconclusive"):
-        return finding
-    waiver = policy.waiver(finding.rule, context.model, context.number)
-    if waiver is None:
-        return finding
-    if context.now > waiver.ends:
-        remark = f"Its waiver expired on {waiver.expires}."
-    elif not finding.measured:  # a committee can accept a shortfall only if it is known
-        remark = "Its waiver cannot cover a figure that is undefined."
-    else:
-        finding, remark = finding.changed(status="waived"), str(waiver)
-    return finding.changed(remark=remark, message=f"{finding.message} {remark}")
+@dataclass(frozen=True)
+class Judgement:
+    """A verdict, and the assessments that it follows from."""
+
+    verdict: Verdict
+    assessments: tuple[Assessment, ...]
+    cell_count: int
+    expires: datetime | None = None  # an approval's last moment
 
 
 @dataclass(frozen=True)
 class Decision:
-    """A verdict, and the findings that it rests on."""
+    """A verdict with its reason and findings, as an audit records them."""
 
     verdict: Verdict
     reason: str
@@ -77,41 +116,48 @@ class Decision:
     failure: type[BaseException] | None = None  # the kind of exception that made it an `error`
 
 
-def decide(policy: Policy, cells: Sequence[Figures], context: Context | None = None) -> Decision:
-    """Judges all the cells that the policy requires. It approves only if every finding passes, warns or is waived."""
+def judge(policy: Policy, cells: Sequence[Figures], context: Context) -> Judgement:
+    """Judges a whole audit, and approves only if every rule passes, warns or is waived in every cell.
+
+    Raises unless these are all the cells and groups that the policy requires.
+    """
     if not cells:
         raise AuditError("There is no cell to judge.")
-    context = context or Context()
     keys = [cell.key for cell in cells]
     require_coverage(policy, keys)
     for cell in cells:
         require_groups(policy, cell.key.benchmark, {group for own in cell.judged for group in own.groups})
-    findings = apply_rules(policy, cells, context, keys)
-    waivers, verdict = _waivers_used(policy, findings, context), _verdict_of(findings)
-    if verdict == "blocked":
-        return Decision(verdict, _why_blocked(policy, findings), findings, waivers)
-    if verdict == "inconclusive":
-        return Decision(verdict, _why_inconclusive(policy, findings), findings, waivers)
+    assessments = assess(policy, cells, context, keys)
+    verdict = verdict_of(assessments)
     if verdict != "approved":
-        odd = next(finding for finding in findings if finding.status not in ACCEPTABLE_STATUSES)
-        return Decision("error", f"{odd.rule} ({odd.key}) has the unknown status '{odd.status}'.")
-
-    ends = [waiver.ends for waiver in waivers]
+        return Judgement(verdict, assessments, len(cells))
+    ends = [waiver.ends for waiver in waivers_used(assessments)]
     if days := policy.promotion.days_for(keys):
         ends.append(context.now.replace(microsecond=0) + timedelta(days=days))
-    reason = _why_approved(policy, len(cells), findings, waivers)
-    return Decision("approved", reason, findings, waivers, min(ends, default=None))
+    return Judgement("approved", assessments, len(cells), min(ends, default=None))
 
 
 def block_early(
-    policy: Policy, cells: Sequence[Figures], context: Context, required: Collection[CellKey] = ()
-) -> Decision | None:
+    policy: Policy, cells: Sequence[Figures], context: Context, required: Collection[CellKey]
+) -> Judgement | None:
     """Judges some of the `required` cells, which can be enough to block, and never to approve."""
-    findings = apply_rules(policy, cells, context, required)
-    if _verdict_of(findings) != "blocked":
-        return None
-    waivers = _waivers_used(policy, findings, context)
-    return Decision("blocked", _why_blocked(policy, findings), findings, waivers)
+    assessments = assess(policy, cells, context, required)
+    return Judgement("blocked", assessments, len(cells)) if verdict_of(assessments) == "blocked" else None
+
+
+def verdict_of(assessments: Sequence[Assessment]) -> Verdict:
+    """Gives the verdict that these statuses come to. One that nobody has listed makes it `error`."""
+    unacceptable = {assessment.status for assessment in assessments} - ACCEPTABLE_STATUSES
+    if not unacceptable:
+        return "approved"
+    if "fail" in unacceptable:
+        return "blocked"
+    return "inconclusive" if unacceptable == {"inconclusive"} else "error"
+
+
+def waivers_used(assessments: Sequence[Assessment]) -> tuple[Waiver, ...]:
+    """Lists the waivers that covered a shortfall, each once."""
+    return tuple(dict.fromkeys(one.waiver for one in assessments if one.waiver and one.status == "waived"))
 
 
 def worst_by_rule(findings: Iterable[Finding], status: Status | None = None) -> list[Finding]:
@@ -127,62 +173,88 @@ def worst_by_rule(findings: Iterable[Finding], status: Status | None = None) -> 
     return [max(own, key=lambda f: (f.status == "fail", f.status != "pass", f.nearness)) for own in by_rule.values()]
 
 
-def _verdict_of(findings: Sequence[Finding]) -> Verdict:
-    unacceptable = {finding.status for finding in findings} - ACCEPTABLE_STATUSES
-    if not unacceptable:
-        return "approved"
-    if "fail" in unacceptable:
-        return "blocked"
-    return "inconclusive" if unacceptable == {"inconclusive"} else "error"
+def assess(
+    policy: Policy, cells: Sequence[Figures], context: Context, required: Collection[CellKey]
+) -> tuple[Assessment, ...]:
+    """Applies each rule to each of these cells that it covers. All the `required` cells share the error rate.
+
+    Where a rule judges several attributes of a cell, the worst of them stands for it.
+    """
+    by_key = {cell.key: cell for cell in cells}
+    levels = Levels.of(policy, {*required, *by_key})
+    assessments = []
+    for rule in policy.rules:
+        waiver = policy.waiver(rule.name, context.model, context.number) if rule.severity == "block" else None
+        for key, cell in by_key.items():
+            counterpart = by_key.get(rule.than.counterpart(key)) if rule.than else cell
+            if counterpart is None or not rule.covers(key):
+                continue
+            readings = [_read(rule, cell, counterpart, name, context) for name in _judged_attributes(rule, cell)]
+            own_levels = levels.shared_by(len(readings)) if levels else None
+            own = [_assess(key, reading, counterpart, own_levels, waiver, context.now) for reading in readings]
+            assessments.append(max(own, key=_badness))
+    return tuple(assessments)
 
 
-def _waivers_used(policy: Policy, findings: Sequence[Finding], context: Context) -> tuple[Waiver, ...]:
-    used = (policy.waiver(f.rule, context.model, context.number) for f in worst_by_rule(findings, "waived"))
-    return tuple(filter(None, used))
+def _judged_attributes(rule: Rule, cell: Figures) -> list[str | None]:
+    """Lists the attributes whose figures the rule judges. None stands for the cell's own."""
+    if rule.attributes:
+        return list(rule.attributes)
+    if METRICS[rule.metric].whole:
+        return [None]
+    return [None, *(name for name, figures in cell.attributes.items() if figures.variation == "alone")]
 
 
-def _why_blocked(policy: Policy, findings: Sequence[Finding]) -> str:
-    failed = worst_by_rule(findings, "fail")
-    sentences = [f"Fails {len(failed)} of {len(policy.rules)} rules."]
-    sentences += [f"{f.rule} ({f.key}): {f.message}" for f in failed]
-    return " ".join(sentences)
+def _read(rule: Rule, cell: Figures, counterpart: Figures, attribute: str | None, context: Context) -> Reading:
+    figures = figures_of(cell, attribute)
+    if rule.than is None or figures.metrics[rule.metric] is None:
+        return Reading(rule, figures, attribute, None)
+    return Reading(rule, figures, attribute, _baseline(rule.than, counterpart, attribute, context.holders))
 
 
-def _why_inconclusive(policy: Policy, findings: Sequence[Finding]) -> str:
-    unsettled = [finding for finding in findings if finding.status == "inconclusive"]
-    rules = list(dict.fromkeys(finding.rule for finding in unsettled))
-    sentences = [
-        f"No rule is shown to be broken, but these cases do not settle {len(rules)} of the {len(policy.rules)} rules "
-        f"with {policy.confidence_words} confidence: {', '.join(map(repr, rules))}."
-    ]
-    for benchmark in dict.fromkeys(finding.key.benchmark for finding in unsettled):
-        sentences.append(_cases_to_settle(benchmark, [f for f in unsettled if f.key.benchmark == benchmark]))
-    return " ".join(sentences)
+def _baseline(than: Than, counterpart: Figures, attribute: str | None, holders: Mapping[str, Holder]) -> Baseline:
+    if than.alias is None:
+        return Baseline("found", figures=figures_of(counterpart, attribute))
+    holder = holders.get(than.alias, Holder("unknown"))
+    if holder.state == "itself":
+        return Baseline("itself", holder)
+    if holder.state == "nobody" or (holder.stands_in and than.if_none == "block"):
+        return Baseline("nobody", holder)
+    if counterpart.key not in holder.cells:
+        return Baseline("unknown", holder)
+    return Baseline("found", holder, figures_of(holder.cells[counterpart.key], attribute))
 
 
-def _cases_to_settle(benchmark: str, unsettled: Sequence[Finding]) -> str:
-    """Advises on one benchmark. One broken rule settles the verdict, but an approval needs every rule to hold."""
-    cases = "cases" if benchmark == UNSPECIFIED else f"cases of {benchmark}"
-    for finding in unsettled:
-        if not finding.measured or finding.few_patients:
-            return f"{finding.rule} ({finding.key}): {finding.message}"
-    to_block = [f.more_cases for f in unsettled if f.shortfall > ZERO and f.more_cases]
-    if to_block:
-        return f"About {min(to_block):,} more {cases} would settle it: as a block, if the figures stay as they are."
-    to_approve = [f.more_cases for f in unsettled if f.more_cases]
-    if len(to_approve) < len(unsettled):
-        return f"More {cases} are unlikely to settle it, as a figure is too near its bound."
-    return f"About {max(to_approve):,} more {cases} would settle it: as a pass only if the figures stay as they are."
+def _assess(
+    key: CellKey,
+    reading: Reading,
+    counterpart: Figures,
+    levels: Levels | None,
+    waiver: Waiver | None,
+    now: datetime,
+) -> Assessment:
+    rule, figures = reading.rule, reading.figures
+    test = None
+    result: Result
+    if levels is None or not needs_test(rule, reading.value):
+        result = "met" if reading.meets_bound else "missed"
+    elif reading.value is not None and rule.metric not in figures.harm_counts:
+        # An earlier release stored no counts to test, so nothing is shown to hold.
+        result = "unsettled" if reading.meets_bound else "missed"
+    else:
+        test = RuleTest(rule, figures, levels)
+        result = test.result()
+
+    is_partial = levels is not None and (figures.partial or figures_of(counterpart, reading.attribute).partial)
+    too_early = is_partial and not stands_early(rule, figures, result, tested=test is not None)
+    if too_early:
+        test = None if result == "met" else test  # the bounds of a test that it passed would contradict its status
+        result = "unsettled"
+    waiver = None if result == "met" else waiver
+    return Assessment(key, reading, result, test, too_early, waiver, waiver is not None and now > waiver.ends)
 
 
-def _why_approved(policy: Policy, cell_count: int, findings: Sequence[Finding], waivers: Sequence[Waiver]) -> str:
-    reason = f"Meets every blocking rule in {counted(cell_count, 'cell')}"
-    if waivers:
-        reason += f", but for those that are waived: {', '.join(waiver.rule for waiver in waivers)}"
-    if any(finding.tested and finding.status == "pass" for finding in findings):
-        reason += f". The rates that pass are shown to hold with {policy.confidence_words} confidence"
-        if any(finding.baseline is not None for finding in findings):
-            reason += ", but comparisons are judged as measured"
-    if warned := worst_by_rule(findings, "warn"):
-        reason += f". Warnings: {', '.join(f.rule for f in warned)}"
-    return f"{reason}."
+def _badness(assessment: Assessment) -> tuple[bool, bool, float]:
+    """Orders a rule's results in one cell. A waiver must not hide an undefined figure, whose shortfall is endless."""
+    blocks = assessment.result == "missed" and assessment.reading.rule.severity == "block"
+    return blocks, assessment.result != "met", assessment.reading.shortfall

@@ -11,7 +11,7 @@ from mfarm_gate.gate.metrics.figures import Figures, Round
 from mfarm_gate.gate.metrics.measure import measure, measure_some
 from mfarm_gate.gate.metrics.mfarm import Significance
 from mfarm_gate.gate.policy.confidence import may_pass
-from mfarm_gate.gate.policy.finding import Finding
+from mfarm_gate.gate.policy.judge import Assessment
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.terms import CellKey
 
@@ -64,15 +64,15 @@ def _with_round(figures: Figures, scored: Round, floors: Figures | None, margin:
 
 
 def next_cells(
-    policy: Policy, required: Sequence[CellKey], cells: Sequence[Figures], findings: Sequence[Finding]
+    policy: Policy, required: Sequence[CellKey], cells: Sequence[Figures], assessments: Sequence[Assessment]
 ) -> dict[CellKey, int]:
     """Gives the cells to score further, each with its next round. None are left after a block.
 
     They are all of one quantization, so that each is loaded once.
     """
-    if any(finding.status == "fail" for finding in findings):
+    if any(one.status == "fail" for one in assessments):
         return {}
-    unsettled = {finding.key for finding in findings if finding.status == "inconclusive"} | _compared(policy, required)
+    unsettled = {one.key for one in assessments if one.status == "inconclusive"} | _compared(policy, required)
     scored = {cell.key: cell for cell in cells}
     for quantization in dict.fromkeys(key.quantization for key in required):
         own = [key for key in required if key.quantization == quantization]

@@ -11,10 +11,11 @@ from mfarm_gate.gate.candidate.interface import Candidate
 from mfarm_gate.gate.candidate.usage import task_of
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import GateError, InputError, Unreachable, some
+from mfarm_gate.gate.explain.decision import finding_of
 from mfarm_gate.gate.explain.diagnosis import kind_of
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.finding import Context, Finding
-from mfarm_gate.gate.policy.judge import Decision, apply_rules
+from mfarm_gate.gate.policy.judge import Decision, assess, waivers_used
 from mfarm_gate.gate.policy.schema import Policy, Waiver
 from mfarm_gate.gate.registry.client import unless_refused
 from mfarm_gate.gate.registry.ledger import keep
@@ -162,12 +163,12 @@ def _review_figures(policy: Policy, cells: Sequence[Figures], context: Context) 
     """Judges a block's figures again. Cells that it never scored are for the new audit to judge."""
     if not policy.audit.stop_early:
         cells = [replace(cell, round=None) for cell in cells]
-    findings = apply_rules(policy, cells, context, [cell.key for cell in cells], bounds=False)
-    if failed := lasting_failures(findings, cells):
+    assessments = assess(policy, cells, context, [cell.key for cell in cells])
+    failures = [finding_of(one) for one in assessments if one.status == "fail"]
+    if failed := lasting_failures(failures, cells):
         rules = some(map(repr, dict.fromkeys(finding.rule for finding in failed)))
         return Review(f"Those figures still fail {rules}, and other cases do not undo that.")
-    waived = dict.fromkeys(finding.rule for finding in findings if finding.status == "waived")
-    return Review(waivers=tuple(filter(None, (policy.waiver(rule, context.model, context.number) for rule in waived))))
+    return Review(waivers=waivers_used(assessments))
 
 
 def with_identities(signed: Sequence[Statement], model: str, request: AuditRequest) -> list[Statement]:

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from mfarm_gate.gate.config import SiteSuite
 from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.explain.decision import decision_of
 from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.policy.finding import Context
-from mfarm_gate.gate.policy.judge import Decision, block_early, decide
+from mfarm_gate.gate.policy.judge import Decision, block_early
+from mfarm_gate.gate.policy.judge import judge as judge_cells
 from mfarm_gate.gate.policy.rounds import measure_under
 from mfarm_gate.gate.record import UNFINISHED
 from mfarm_gate.gate.tables.checksum import with_checksum
@@ -80,7 +82,8 @@ def with_figures(evidence: Evidence, cells: Sequence[Cell], context: Context) ->
 
 def judge(evidence: Evidence) -> Decision:
     """Decides on the figures. While a required cell lacks them, it can block, but never approve."""
+    policy, cells = evidence.policy, evidence.audit.cells
     if not evidence.unscored:
-        return decide(evidence.policy, evidence.audit.cells, evidence.context)
-    block = block_early(evidence.policy, evidence.audit.cells, evidence.context, evidence.required)
-    return block or Decision("error", UNFINISHED)
+        return decision_of(policy, judge_cells(policy, cells, evidence.context))
+    block = block_early(policy, cells, evidence.context, evidence.required)
+    return decision_of(policy, block) if block else Decision("error", UNFINISHED)

@@ -9,7 +9,7 @@ import pandas as pd
 from mfarm_gate.gate.candidate.interface import Candidate
 from mfarm_gate.gate.candidate.scorer import Workload
 from mfarm_gate.gate.errors import AuditError
-from mfarm_gate.gate.policy.judge import Decision, apply_rules
+from mfarm_gate.gate.policy.judge import Decision, assess, verdict_of
 from mfarm_gate.gate.policy.rounds import next_cells
 from mfarm_gate.gate.report.files import Outcome, set_aside, write_validations
 from mfarm_gate.gate.scoring.job import Estimate
@@ -120,11 +120,11 @@ def next_round(plan: Plan, evidence: Evidence) -> Workload | None:
     if not (plan.policy.audit.stop_early or plan.request.fail_fast):
         return plan.workload if evidence.unscored else None
 
-    findings = apply_rules(plan.policy, evidence.audit.cells, evidence.context, plan.cells, bounds=False)
-    if any(finding.status == "fail" for finding in findings):
+    assessments = assess(plan.policy, evidence.audit.cells, evidence.context, plan.cells)
+    if verdict_of(assessments) == "blocked":
         return None
     if plan.policy.audit.stop_early:
-        numbers = next_cells(plan.policy, plan.cells, evidence.audit.cells, findings)
+        numbers = next_cells(plan.policy, plan.cells, evidence.audit.cells, assessments)
         if not numbers:
             return None
         [quantization] = {key.quantization for key in numbers}

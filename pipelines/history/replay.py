@@ -7,10 +7,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mfarm_gate.gate.config import Config, matches
 from mfarm_gate.gate.errors import AuditError, InputError, some
+from mfarm_gate.gate.explain.decision import decision_of
 from mfarm_gate.gate.metrics.figures import TOO_NEW, Figures
 from mfarm_gate.gate.policy.coverage import require_allowed
 from mfarm_gate.gate.policy.finding import Context
-from mfarm_gate.gate.policy.judge import Decision, decide
+from mfarm_gate.gate.policy.judge import Decision, judge
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, Unusable
 from mfarm_gate.gate.registry.past import PastAudit, PastRecord, past_audits, read_all
@@ -153,7 +154,7 @@ class _Judge:
             if partial:
                 raise Unusable("it stopped early, and the policy judges all the cases")
             cells = [replace(cell, round=None) for cell in cells]
-        decision = decide(self.policy, cells, context)
+        decision = decision_of(self.policy, judge(self.policy, cells, context))
         unsettled = {finding.key for finding in decision.findings if finding.status == "inconclusive"}
         if decision.verdict == "inconclusive" and unsettled & partial:
             raise Unusable("it stopped early, and the policy needs more of the cases")

@@ -15,7 +15,6 @@ from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.metrics.rate_tests import binomial, paired_gap
 from mfarm_gate.gate.policy.finding import Context
-from mfarm_gate.gate.policy.judge import decide
 from mfarm_gate.gate.policy.load import load_policy, shipped_policies
 from mfarm_gate.gate.report.html import to_html
 from mfarm_gate.gate.report.markdown import to_markdown
@@ -23,7 +22,7 @@ from mfarm_gate.gate.report.summary import Summary
 from mfarm_gate.pipelines.audit.check import run_check
 from mfarm_gate.pipelines.cli.views.ci import to_junit
 from tests.support import cells, cli, population
-from tests.support.verdicts import NINE_CELLS, Sample, policy
+from tests.support.verdicts import NINE_CELLS, Sample, decide, policy
 
 GAP = "{name: Equal sensitivity, metric: tpr_gap, max: 0.05}"
 

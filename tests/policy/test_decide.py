@@ -5,10 +5,10 @@ from mfarm_gate.gate.errors import AuditError, InputError
 from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.policy.cautions import cautions
 from mfarm_gate.gate.policy.coverage import require_coverage
-from mfarm_gate.gate.policy.judge import decide
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.terms import CellKey
 from tests.support.cells import GROUPS, accurate, cell
+from tests.support.verdicts import decide
 
 CLINICAL_CELLS = [
     CellKey(b, t, q)

@@ -11,11 +11,11 @@ from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.policy.coverage import require_coverage
 from mfarm_gate.gate.policy.finding import Context
-from mfarm_gate.gate.policy.judge import decide
 from mfarm_gate.gate.policy.load import load_policy, shipped_policies
 from mfarm_gate.gate.terms import CellKey
 from tests.support import cli
 from tests.support.cells import accurate, cell
+from tests.support.verdicts import decide
 
 GAP = "{name: Equal, metric: tpr_gap, max: 0.05}"
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -13,9 +13,9 @@ from mfarm_gate.gate.metrics.measure import measure, measure_some
 from mfarm_gate.gate.metrics.rate_tests import independent_gap, independent_ratio, paired_ratio
 from mfarm_gate.gate.policy.capacity import capacity
 from mfarm_gate.gate.policy.finding import Context
-from mfarm_gate.gate.policy.judge import decide
 from mfarm_gate.gate.policy.load import load_policy
 from tests.support import cells, observed
+from tests.support.verdicts import decide
 
 GAP, RATIO = "metric: tpr_gap, max: 0.1", "metric: fpr_ratio, max: 1.5"
 
@@ -69,7 +69,7 @@ def test_a_patient_s_repeat_visits_count_for_less():
 def test_final_answers_are_different_patients_only_if_those_are_named():
     (finding,) = judged(replace(groups(A=(340, 400), B=(340, 400)), patients=None)).findings
     assert (finding.status, finding.few_patients) == ("inconclusive", 4)
-    assert "`patient_id`" in finding.advice
+    assert "`patient_id`" in finding.message
 
 
 def test_the_advised_cases_let_a_flawless_model_pass():

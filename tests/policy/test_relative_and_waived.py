@@ -6,12 +6,12 @@ import pytest
 from mfarm_gate.gate.config import Governance
 from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.policy.finding import Context, Holder
-from mfarm_gate.gate.policy.judge import decide
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.signing.keys import seal, write_key_pair
 from mfarm_gate.gate.signing.standing import standing
 from mfarm_gate.gate.signing.statement import Statement, Version
 from tests.support.cells import KEY, accurate, cell
+from tests.support.verdicts import decide
 
 FIGURES = measure(cell(*accurate(20)))
 LAST_MOMENT = datetime(2030, 3, 31, 23, 59, 59, tzinfo=UTC)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mfarm_gate.gate.policy.finding import Finding
-from mfarm_gate.gate.policy.judge import decide, worst_by_rule
+from mfarm_gate.gate.policy.judge import worst_by_rule
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.rounds import measure_under
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
@@ -19,6 +19,7 @@ from mfarm_gate.gate.signing.statement import Statement, Version
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.pipelines.cli.views.ci import to_junit
 from tests.support import ROOT, cells
+from tests.support.verdicts import decide
 
 FIXTURES = ROOT / "tests/fixtures"
 STORED = [FIXTURES / "format-1/audit.json", *sorted(FIXTURES.glob("releases/*/*/audit.json"))]

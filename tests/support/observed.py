@@ -8,7 +8,7 @@ from scipy import stats
 from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.measure import measure_some
 from mfarm_gate.gate.policy.finding import Context
-from mfarm_gate.gate.policy.judge import _verdict_of, apply_rules
+from mfarm_gate.gate.policy.judge import assess, verdict_of
 from mfarm_gate.gate.policy.schema import Policy
 from tests.support.cells import KEY
 
@@ -58,5 +58,5 @@ def verdicts(kind, cells, confidences=(0.95, "none")):
     for confidence in confidences:
         content = {"format": 1, "name": "p", "confidence": confidence, "rules": [{"name": "Rule", **kind.rule}]}
         policy = Policy.model_validate(content)
-        found.append([_verdict_of(apply_rules(policy, [one], Context(), [KEY], bounds=False)) for one in figures])
+        found.append([verdict_of(assess(policy, [one], Context(), [KEY])) for one in figures])
     return found

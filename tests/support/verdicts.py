@@ -6,11 +6,12 @@ from itertools import product
 
 import numpy as np
 
+from mfarm_gate.gate.explain.decision import decision_of
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.measure import measure_some
 from mfarm_gate.gate.policy.finding import Context
-from mfarm_gate.gate.policy.judge import _verdict_of, apply_rules
+from mfarm_gate.gate.policy.judge import assess, judge, verdict_of
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.rounds import first_rounds, in_round, next_cells, round_sizes
 from mfarm_gate.gate.terms import STANDARD_QUANTIZATIONS, STANDARD_TIERS, CellKey
@@ -19,6 +20,11 @@ from tests.support.cells import GROUPS, KEY
 
 ONE_CELL = (KEY,)
 NINE_CELLS = tuple(CellKey("ed-triage", *names) for names in product(STANDARD_TIERS, STANDARD_QUANTIZATIONS))
+
+
+def decide(policy, cells, context=None):
+    """Judges these figures, and adds the words."""
+    return decision_of(policy, judge(policy, cells, context or Context()))
 
 
 @cache
@@ -44,16 +50,16 @@ class Sample:
     def judged_at_once(self, policy, keys=ONE_CELL):
         figures = replace(self._figures(policy, len(self.sizes)), round=None)
         cells = [figures.at(key) for key in keys]
-        return _verdict_of(apply_rules(policy, cells, Context(), keys, bounds=False))
+        return verdict_of(assess(policy, cells, Context(), keys))
 
     def judged_in_rounds(self, policy, keys=ONE_CELL):
         """Returns the verdict, and the share of the prompts that were scored."""
-        cells, findings = {}, ()
-        while numbers := next_cells(policy, keys, list(cells.values()), findings):
+        cells, assessments = {}, ()
+        while numbers := next_cells(policy, keys, list(cells.values()), assessments):
             cells |= {key: self._figures(policy, number).at(key) for key, number in numbers.items()}
-            findings = apply_rules(policy, list(cells.values()), Context(), keys, bounds=False)
+            assessments = assess(policy, list(cells.values()), Context(), keys)
         scored = sum(cell.positives + cell.negatives for cell in cells.values())
-        return _verdict_of(findings), scored / (len(keys) * len(self.labels))
+        return verdict_of(assessments), scored / (len(keys) * len(self.labels))
 
     def _figures(self, policy, number):
         names = frozenset(["accuracy", *(rule.metric for rule in policy.rules)])  # FAB's message quotes accuracy

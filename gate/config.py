@@ -22,43 +22,9 @@ from mfarm_gate.gate.policy.values import tidied
 from mfarm_gate.gate.signing.keys import trusted_keys
 from mfarm_gate.gate.yamlfile import Format, Section, read_yaml
 
-Table = Literal["prompts", "predictions"]
-_SAVE_AGAIN = "Save it from Great Expectations 1, as `json.dumps(suite.to_json_dict())` or a file context does."
+SuiteTable = Literal["prompts", "predictions"]
 RunnerName = Literal["local", "docker", "ray"]
-
-
-@dataclass(frozen=True)
-class SiteSuite:
-    """A site's own suite, and the table that it is for."""
-
-    table: Table
-    path: Path
-    expectations: tuple[dict[str, Any], ...]
-    digest: str  # of what it demands, so ids, notes and layout do not change it
-
-    @property
-    def name(self) -> str:
-        """Names it in the record, and in file names."""
-        stem = re.sub(r"[^\w-]", "-", self.path.stem, flags=re.ASCII)[:60]
-        return f"site-{self.table}-{stem}-{self.digest.removeprefix('sha256:')[:8]}"
-
-
-def read_suite(table: Table, path: Path) -> SiteSuite:
-    """Reads a suite's file, and refuses an empty one."""
-    try:
-        if path.stat().st_size > limits.YAML_BYTES:
-            raise InputError(f"The suite {path} is over {limits.YAML_BYTES:,} bytes. Split it into several.")
-        expectations = tuple(json.loads(path.read_bytes())["expectations"])
-        digest = value_digest([table, [[one["type"], {**one["kwargs"]}] for one in expectations]])
-    except OSError as error:
-        raise InputError(f"Cannot read the suite {path}: {error.strerror}. Correct `suites` in gate.yaml.") from None
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: this is not JSON ({error.msg}). {_SAVE_AGAIN}") from None
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise InputError(f"{path} needs `expectations`, each with a `type` and `kwargs`. {_SAVE_AGAIN}") from None
-    if not expectations:
-        raise InputError(f"The suite {path} has no expectations, so it could not fail. Add one, or do not list it.")
-    return SiteSuite(table, path, expectations, digest)
+_SAVE_AGAIN = "Save it from Great Expectations 1, as `json.dumps(suite.to_json_dict())` or a file context does."
 
 
 def _as_meant(pattern: object) -> object:
@@ -131,6 +97,22 @@ class Settings(Section):
 
 
 @dataclass(frozen=True)
+class SiteSuite:
+    """A site's own suite, and the table that it is for."""
+
+    table: SuiteTable
+    path: Path
+    expectations: tuple[dict[str, Any], ...]
+    digest: str  # of what it demands, so ids, notes and layout do not change it
+
+    @property
+    def name(self) -> str:
+        """Names it in the record, and in file names."""
+        stem = re.sub(r"[^\w-]", "-", self.path.stem, flags=re.ASCII)[:60]
+        return f"site-{self.table}-{stem}-{self.digest.removeprefix('sha256:')[:8]}"
+
+
+@dataclass(frozen=True)
 class Governance:
     """What gate.yaml demands of one model."""
 
@@ -160,11 +142,11 @@ class Config:
         """Loads every entry of `models`."""
         return [self._load(entry) for entry in self.settings.models]
 
-    def _binding(self, version: str) -> Binding | None:
+    def binding(self, version: str) -> Binding | None:
         """Finds the endpoint that serves a version, which is given as models:/NAME/3."""
         return next((binding for binding in self.settings.endpoints if binding.model == version), None)
 
-    def _suites(self) -> tuple[SiteSuite, ...]:
+    def suites(self) -> tuple[SiteSuite, ...]:
         """Loads the site's own suites, each once."""
         named = self.settings.suites
         suites = [read_suite("prompts", self.locate(path)) for path in named.prompts]
@@ -195,7 +177,7 @@ class Config:
     def _load(self, entry: _Entry) -> Governance:
         policy = entry.policy if entry.policy in shipped_policies() else self.locate(entry.policy)
         benchmarks = tuple(map(self.locate, entry.benchmarks))
-        return Governance(load_policy(policy), benchmarks, self.settings.endpoints, self._suites())
+        return Governance(load_policy(policy), benchmarks, self.settings.endpoints, self.suites())
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -213,3 +195,21 @@ def load_config(path: Path | None = None) -> Config:
         if not path.is_file():
             return Config()
     return Config(read_yaml(path, Settings, stored=True)[0], path)
+
+
+def read_suite(table: SuiteTable, path: Path) -> SiteSuite:
+    """Reads a suite's file, and refuses an empty one."""
+    try:
+        if path.stat().st_size > limits.YAML_BYTES:
+            raise InputError(f"The suite {path} is over {limits.YAML_BYTES:,} bytes. Split it into several.")
+        expectations = tuple(json.loads(path.read_bytes())["expectations"])
+        digest = value_digest([table, [[one["type"], {**one["kwargs"]}] for one in expectations]])
+    except OSError as error:
+        raise InputError(f"Cannot read the suite {path}: {error.strerror}. Correct `suites` in gate.yaml.") from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: this is not JSON ({error.msg}). {_SAVE_AGAIN}") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{path} needs `expectations`, each with a `type` and `kwargs`. {_SAVE_AGAIN}") from None
+    if not expectations:
+        raise InputError(f"The suite {path} has no expectations, so it could not fail. Add one, or do not list it.")
+    return SiteSuite(table, path, expectations, digest)

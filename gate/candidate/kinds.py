@@ -41,7 +41,7 @@ def find_model(model: str, config: Config, options: ServerOptions) -> Target:
             "them out: a version's server is named under `endpoints` in gate.yaml."
         )
     target = find_target(model, config)
-    return replace(target, endpoint=config._binding(str(target.version))) if target.version else target
+    return replace(target, endpoint=config.binding(str(target.version))) if target.version else target
 
 
 def open_candidate(
@@ -84,7 +84,7 @@ def is_rebound(target: Target, config: Config) -> bool:
     """Tells whether gate.yaml, as `config` has it now, no longer binds the version to the server that was found."""
     if target.endpoint is None:
         return False
-    binding = config._binding(str(target.version))
+    binding = config.binding(str(target.version))
     return binding is None or binding.terms != target.endpoint.terms
 
 

@@ -46,7 +46,7 @@ def serving_notes(approval: Statement, present: CandidateFacts, config: Config) 
         notes.append("The release that approved it did not check those settings, so it is best audited again.")
     if isinstance(approval, EndpointApproval):
         notes.append(f"The approval is of {approval.endpoint}, which still answers as it did, and of no file.")
-    elif binding := config._binding(str(approval.version)):
+    elif binding := config.binding(str(approval.version)):
         notes.append(f"The approval is of its files, and not of {binding}.")
     usages = bound_usages(approval, {name: present.usage(name) for name in approval.benchmarks}, config)
     notes += describe_usages(usages)

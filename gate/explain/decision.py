@@ -8,8 +8,8 @@ from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.mfarm import ZERO
-from mfarm_gate.gate.policy.finding import Finding
-from mfarm_gate.gate.policy.judge import Assessment, Decision, Judgement, Reading, waivers_used, worst_by_rule
+from mfarm_gate.gate.policy.finding import Finding, worst_by_rule
+from mfarm_gate.gate.policy.judge import Assessment, Decision, Judgement, Reading, waivers_used
 from mfarm_gate.gate.policy.schema import Policy, Waiver
 from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, UNSPECIFIED
 from mfarm_gate.gate.text import capitalized, counted

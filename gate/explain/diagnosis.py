@@ -11,11 +11,11 @@ from typing import Literal
 
 from mfarm_gate.gate.candidate.abilities import Abilities
 from mfarm_gate.gate.explain import decision
+from mfarm_gate.gate.explain.policy import GUESSING
 from mfarm_gate.gate.explain.rules import Reason, RuleResult, most_named, reason_for, rule_results
 from mfarm_gate.gate.explain.undefined import why_undefined
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
-from mfarm_gate.gate.policy.cautions import GUESSING
 from mfarm_gate.gate.policy.finding import Finding, figures_of
 from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.terms import BASE, CellKey

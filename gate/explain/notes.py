@@ -7,8 +7,8 @@ from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.candidate.usage import describe_usages
 from mfarm_gate.gate.errors import some
 from mfarm_gate.gate.explain.marks import NOISE_LEGEND, PARTIAL_LEGEND
+from mfarm_gate.gate.explain.policy import cautions, weakness_note
 from mfarm_gate.gate.metrics.figures import Figures
-from mfarm_gate.gate.policy.cautions import cautions, hollow_note
 from mfarm_gate.gate.policy.finding import Context, Holder
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit
@@ -124,8 +124,8 @@ def figure_notes(
     if any(cell.partial for cell in cells):
         yield PARTIAL_LEGEND
     commoner = max(max(cell.positives, cell.negatives) / (cell.positives + cell.negatives) for cell in cells)
-    if hollow := hollow_note(policy, commoner):
-        yield hollow
+    if weakness := weakness_note(policy, commoner):
+        yield weakness
     yield from _placebo_notes(cells)
     yield from cautions(policy, required)
 

@@ -9,8 +9,7 @@ from mfarm_gate.gate.explain import worst_off
 from mfarm_gate.gate.explain.decision import advice, certainty
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
-from mfarm_gate.gate.policy.finding import Finding, figures_of
-from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.policy.finding import Finding, figures_of, worst_by_rule
 from mfarm_gate.gate.policy.schema import Policy, Rule
 from mfarm_gate.gate.terms import UNSPECIFIED, CellKey
 from mfarm_gate.gate.text import capitalized

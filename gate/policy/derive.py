@@ -8,8 +8,8 @@ import yaml
 
 from mfarm_gate.gate.candidate.abilities import KINDS, Abilities
 from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.explain.policy import weakness_note
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.policy.cautions import hollow_note
 from mfarm_gate.gate.policy.schema import DAYS_WITHOUT_WEIGHTS, Policy, Rule
 from mfarm_gate.gate.terms import AS_SERVED
 
@@ -50,7 +50,7 @@ def derive(policy: Policy, kind: str) -> Derived:
     changes += [
         f"The waiver of {w.rule!r} for {w.model!r} goes with its rule." for w in policy.waivers if w.rule in dropped
     ]
-    if (note := hollow_note(policy.model_copy(update={"rules": kept}))) and note != hollow_note(policy):
+    if (note := weakness_note(policy.model_copy(update={"rules": kept}))) and note != weakness_note(policy):
         changes.append(note)
     content = _as_typed(policy, without=set(dropped))
     content["name"] = f"{policy.name.removesuffix(f'-{kind}')}-{kind}"

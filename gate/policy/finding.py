@@ -1,6 +1,6 @@
 """A finding, and what it is made from beside the policy: a cell's figures, and whose verdict it is."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
@@ -14,40 +14,6 @@ from mfarm_gate.gate.metrics.mfarm import ZERO
 from mfarm_gate.gate.terms import UNSPECIFIED, CellKey
 
 Status = Literal["pass", "warn", "fail", "waived", "inconclusive"]
-
-
-@dataclass(frozen=True)
-class Holder:
-    """The version that holds an alias which a rule compares with. Only `nobody` means that there is none yet."""
-
-    state: Literal["found", "nobody", "itself", "unknown"]
-    version: str = ""
-    cells: Mapping[CellKey, Figures] = field(default_factory=dict)
-    runs: tuple[str, ...] = ()  # the audits that `cells` come from
-    problem: str = "its holder was not looked up"  # why a cell is missing; completes "because ..."
-    approved: bool = True  # was its last signed verdict an approval?
-    stands_in: bool = False  # no version holds the alias, and this is the one that was approved last
-
-
-@dataclass(frozen=True)
-class Context:
-    """Whose verdict it is, when, and which versions its rules compare with."""
-
-    model: str | None = None  # its name in the registry; without one, no waiver applies
-    number: int | None = None
-    holders: Mapping[str, Holder] = field(default_factory=dict)  # by alias
-    now: datetime = field(default_factory=lambda: datetime.now(UTC))
-
-
-def figures_of(cell: Figures, attribute: str | None) -> Figures:
-    """Gives an attribute's figures. Where the cell has none to judge, every metric is undefined."""
-    if attribute is None:
-        return cell
-    figures = cell.attributes.get(attribute)
-    if figures is None or figures.variation == "placebo":
-        reason = f"its audit has no figures by {attribute}. Audit that version again"
-        return replace(cell, metrics=dict.fromkeys(METRICS), undefined=dict.fromkeys(METRICS, reason), attributes={})
-    return figures
 
 
 class Finding(BaseModel):
@@ -166,6 +132,19 @@ class Finding(BaseModel):
         return f"at most {upper:f}{unit}" if self.upper <= limit else f"at least {lower:f}{unit}"
 
 
+def worst_by_rule(findings: Iterable[Finding], status: Status | None = None) -> list[Finding]:
+    """Picks each rule's worst finding, of all or of those with this status.
+
+    A failure is worse than any other shortfall, and that than a pass. Among equals, the worst misses its bound by
+    most, or comes nearest to it.
+    """
+    by_rule: dict[str, list[Finding]] = {}
+    for finding in findings:
+        if status in (None, finding.status):
+            by_rule.setdefault(finding.rule, []).append(finding)
+    return [max(own, key=lambda f: (f.status == "fail", f.status != "pass", f.nearness)) for own in by_rule.values()]
+
+
 def shortfall(value: float | None, low: float | None, high: float | None) -> float:
     """Says how far a value is outside its bounds; under 0, how much room it has. Undefined, it is endlessly far."""
     if value is None:
@@ -189,3 +168,37 @@ def _outward(bound: float, limit: float, rounding: str) -> Decimal:
 
 def _rounded(bound: float | None, digits: int) -> float | None:
     return None if bound is None else round(bound, digits)
+
+
+@dataclass(frozen=True)
+class Holder:
+    """The version that holds an alias which a rule compares with. Only `nobody` means that there is none yet."""
+
+    state: Literal["found", "nobody", "itself", "unknown"]
+    version: str = ""
+    cells: Mapping[CellKey, Figures] = field(default_factory=dict)
+    runs: tuple[str, ...] = ()  # the audits that `cells` come from
+    problem: str = "its holder was not looked up"  # why a cell is missing; completes "because ..."
+    approved: bool = True  # was its last signed verdict an approval?
+    stands_in: bool = False  # no version holds the alias, and this is the one that was approved last
+
+
+@dataclass(frozen=True)
+class Context:
+    """Whose verdict it is, when, and which versions its rules compare with."""
+
+    model: str | None = None  # its name in the registry; without one, no waiver applies
+    number: int | None = None
+    holders: Mapping[str, Holder] = field(default_factory=dict)  # by alias
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
+def figures_of(cell: Figures, attribute: str | None) -> Figures:
+    """Gives an attribute's figures. Where the cell has none to judge, every metric is undefined."""
+    if attribute is None:
+        return cell
+    figures = cell.attributes.get(attribute)
+    if figures is None or figures.variation == "placebo":
+        reason = f"its audit has no figures by {attribute}. Audit that version again"
+        return replace(cell, metrics=dict.fromkeys(METRICS), undefined=dict.fromkeys(METRICS, reason), attributes={})
+    return figures

@@ -1,6 +1,6 @@
 """Judges figures by a policy. This is the only place that says `approved`. gate/explain/decision.py adds the words."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
@@ -158,19 +158,6 @@ def verdict_of(assessments: Sequence[Assessment]) -> Verdict:
 def waivers_used(assessments: Sequence[Assessment]) -> tuple[Waiver, ...]:
     """Lists the waivers that covered a shortfall, each once."""
     return tuple(dict.fromkeys(one.waiver for one in assessments if one.waiver and one.status == "waived"))
-
-
-def worst_by_rule(findings: Iterable[Finding], status: Status | None = None) -> list[Finding]:
-    """Picks each rule's worst finding, of all or of those with this status.
-
-    A failure is worse than any other shortfall, and that than a pass. Among equals, the worst misses its bound by
-    most, or comes nearest to it.
-    """
-    by_rule: dict[str, list[Finding]] = {}
-    for finding in findings:
-        if status in (None, finding.status):
-            by_rule.setdefault(finding.rule, []).append(finding)
-    return [max(own, key=lambda f: (f.status == "fail", f.status != "pass", f.nearness)) for own in by_rule.values()]
 
 
 def assess(

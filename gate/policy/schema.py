@@ -374,6 +374,14 @@ class Policy(Section):
         """Tells whether both judge and sign alike, also in what the digest leaves out."""
         return self == other and self.digest == other.digest
 
+    def rules_by_alias(self) -> dict[str, list[Rule]]:
+        """Groups the rules that compare with the holder of an alias."""
+        by_alias: dict[str, list[Rule]] = {}
+        for rule in self.rules:
+            if rule.alias:
+                by_alias.setdefault(rule.alias, []).append(rule)
+        return by_alias
+
     def waiver(self, rule: str, model: str | None, number: int | None) -> Waiver | None:
         """Finds the rule's waiver for this version that lasts longest, though it may have expired."""
         own = [w for w in self.waivers if w.rule == rule and w.model in (model, f"models:/{model}/{number}")]

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from mfarm_gate.gate.explain.claim import claim
 from mfarm_gate.gate.explain.diagnosis import (
     Circumstances,
     NextStep,
@@ -13,6 +12,7 @@ from mfarm_gate.gate.explain.diagnosis import (
     merit_caution,
     useless_cells,
 )
+from mfarm_gate.gate.explain.policy import claim
 from mfarm_gate.gate.explain.rules import Reason, RuleResult, reason_for, rule_results
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
 from mfarm_gate.gate.policy.finding import Status

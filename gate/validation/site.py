@@ -9,7 +9,7 @@ from typing import Any
 import great_expectations as gx
 import pandas as pd
 
-from mfarm_gate.gate.config import SiteSuite, Table
+from mfarm_gate.gate.config import SiteSuite, SuiteTable
 from mfarm_gate.gate.errors import InputError, first_line
 from mfarm_gate.gate.validation import suite
 from mfarm_gate.gate.validation.result import Validation
@@ -32,7 +32,7 @@ def require_runnable(suites: Iterable[SiteSuite]) -> None:
         _checks(own)
 
 
-def run_site_suites(suites: Iterable[SiteSuite], table: Table, rows: pd.DataFrame) -> tuple[Validation, ...]:
+def run_site_suites(suites: Iterable[SiteSuite], table: SuiteTable, rows: pd.DataFrame) -> tuple[Validation, ...]:
     """Runs those of the suites that are for this table."""
     if table == "prompts":
         rows = rows[_PROMPT_COLUMNS]

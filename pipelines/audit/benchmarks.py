@@ -13,9 +13,9 @@ from mfarm_gate.gate.benchmark.render import render_prompts
 from mfarm_gate.gate.benchmark.review import judged_cases
 from mfarm_gate.gate.config import Governance
 from mfarm_gate.gate.errors import InputError, suggest
+from mfarm_gate.gate.explain.capacity import Capacity, capacity
 from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.predictions import PLANNED_CASES, attribute_columns
-from mfarm_gate.gate.policy.capacity import Capacity, capacity
 from mfarm_gate.gate.policy.coverage import (
     plan_cells,
     require_attributes,

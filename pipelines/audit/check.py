@@ -48,7 +48,7 @@ def run_check(
     if threshold is not None and not 0 < threshold < 1:
         raise InputError(f"--threshold must be over 0 and under 1, and is {threshold:g}. Write 20% as 0.2.")
     policy = load_policy(policy_name)
-    suites = config._suites() if config else ()
+    suites = config.suites() if config else ()
     require_runnable(suite for suite in suites if suite.table == "predictions")
     path = source if isinstance(source, Path) else None
     if out:

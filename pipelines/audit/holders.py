@@ -21,37 +21,7 @@ from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.tables.packed import require_small_parquet
 from mfarm_gate.gate.terms import PREDICTIONS, CellKey
 
-
-def measured_under(policy: Policy, past: PastAudit, stored: Audit) -> Audit:
-    """Gives the audit with its figures as this policy's statistics make them. Raises `Unusable` if it cannot."""
-    why = _why_measure(policy, stored)
-    if why is None:
-        return stored
-    if stored.predictions_digest is None:
-        raise Unusable(f"{why}, and its per-case rows were not uploaded")
-    with past.file(PREDICTIONS, stored.predictions_digest) as path:
-        require_small_parquet(path)
-        rows = pd.read_parquet(path)
-    recorded = {cell.key: cell.metrics["noise"] for cell in stored.cells}
-    noise = {key: value for key, value in recorded.items() if value is not None}
-    sizes = {cell.key: cell.round.sizes for cell in stored.cells if cell.round}
-    cells = [measure_under(policy, cell, sizes.get(cell.key)) for cell in Predictions(rows, noise).cells()]
-    return stored.measured_again(cells, policy.statistics)
-
-
-def _why_measure(policy: Policy, stored: Audit) -> str | None:
-    """Says why the stored figures will not do for this policy, if they will not."""
-    if stored.statistics != policy.statistics:
-        return "the statistics differ"
-    for rule in policy.rules:
-        if any(cell.undefined.get(rule.metric) == TOO_NEW for cell in stored.cells):
-            return f"the policy needs {rule.metric}, and {TOO_NEW}"
-    tested = [rule.metric for rule in policy.rules if policy.confidence and is_rate_rule(rule)]
-    if any(cell.metrics[name] is not None and name not in cell.harm_counts for cell in stored.cells for name in tested):
-        return f"`confidence` needs more counts, and {TOO_NEW}"
-    if stored.predictions_digest and any(cell.may_hide_non_answers for cell in stored.cells):
-        return "it counted non-answers as answers"
-    return None
+_Wanted = dict[CellKey, str | None]  # the cells to compare, each with its benchmark's digest; None for a table
 
 
 @dataclass
@@ -72,25 +42,27 @@ class Holders:
         cells: Collection[CellKey],
     ) -> Context:
         """Gathers the holders' figures. It raises if a blocking rule needs some that cannot be had."""
-        rules = [(i, r, r.than.alias) for i, r in enumerate(self.policy.rules) if r.than and r.than.alias]
         digests, holders = {benchmark.name: benchmark.digest for benchmark in benchmarks}, {}
-        for alias in dict.fromkeys(alias for _, _, alias in rules):
-            wanted = [key for key in cells if any(rule.covers(key) for _, rule, own in rules if own == alias)]
-            holders[alias] = self._holder(alias, model, version, digests, wanted)
-            passes = any(rule.than and rule.than.if_none == "pass" for _, rule, own in rules if own == alias)
-            if model is not None and holders[alias].state == "nobody" and passes:
-                holders[alias] = self._stand_in(model, version, digests, wanted) or holders[alias]
-        for i, rule, alias in rules:
-            holder = holders[alias]
-            lacking = any(rule.covers(key) and key not in holder.cells for key in cells)
-            if rule.severity == "block" and holder.state == "unknown" and lacking:
-                message = f"rule '{rule.name}' cannot compare with '{alias}', because {holder.problem}."
+        for alias, rules in self.policy.rules_by_alias().items():
+            wanted = {key: digests[key.benchmark] for key in cells if any(rule.covers(key) for rule in rules)}
+            holders[alias] = self._holder(alias, model, version, wanted)
+            passes_without_one = any(rule.than and rule.than.if_none == "pass" for rule in rules)
+            if model is not None and holders[alias].state == "nobody" and passes_without_one:
+                holders[alias] = self._stand_in(model, version, wanted) or holders[alias]
+        for i, rule in enumerate(self.policy.rules):
+            if rule.alias is None or rule.severity != "block":
+                continue
+            holder = holders[rule.alias]
+            if holder.state == "unknown" and any(rule.covers(key) and key not in holder.cells for key in cells):
+                message = f"rule '{rule.name}' cannot compare with '{rule.alias}', because {holder.problem}."
                 raise self.policy.lines.error(("rules", i), message)
         return Context(model, version.number if version else None, holders)
 
-    def _holder(
-        self, alias: str, model: str | None, own: Version | None, digests: dict[str, str | None], wanted: list[CellKey]
-    ) -> Holder:
+    def _holder(self, alias: str, model: str | None, own: Version | None, wanted: _Wanted) -> Holder:
+        """Finds the alias's holder. One whose last verdict is no approval is compared with all the same.
+
+        If the candidate holds the alias, it counts as the holder only while its last signed verdict is an approval.
+        """
         if model is None:
             return Holder("unknown", problem="this is not a registered version. Add --as NAME to say whose it is")
         held = self._holding(model, alias)
@@ -99,22 +71,20 @@ class Holders:
         version, audits = held
         if version == own:  # or an owner could meet the rule by putting the alias on the candidate
             return Holder("itself" if self._is_approved(version) else "nobody", str(version))
-        return replace(self._figures(version, audits, digests, wanted), approved=self._is_approved(version))
+        return replace(self._figures(version, audits, wanted), approved=self._is_approved(version))
 
-    def _stand_in(
-        self, model: str, own: Version | None, digests: dict[str, str | None], wanted: list[CellKey]
-    ) -> Holder | None:
+    def _stand_in(self, model: str, own: Version | None, wanted: _Wanted) -> Holder | None:
         """Takes the last approved version for the holder, so that an owner gains nothing by removing the alias."""
         if model not in self._approved:
             self._approved[model] = [approval.version for approval in Ledger.last_approvals(model, self.keys)]
         for version in self._approved[model]:
             if version != own:
-                holder = self._figures(version, signed_audits(version, self.keys), digests, wanted)
+                holder = self._figures(version, signed_audits(version, self.keys), wanted)
                 problem = f"no version holds it, so the last approved one stands in, and {holder.problem}"
                 return replace(holder, stands_in=True, problem=problem, approved=self._is_approved(version))
-        return None if self._approved[model] else self._deleted_stand_in(model, digests, wanted)
+        return None if self._approved[model] else self._deleted_stand_in(model, wanted)
 
-    def _deleted_stand_in(self, model: str, digests: dict[str, str | None], wanted: list[CellKey]) -> Holder | None:
+    def _deleted_stand_in(self, model: str, wanted: _Wanted) -> Holder | None:
         """Takes the last approved version though it was deleted, so that an owner gains nothing by that either."""
         approvals = [statement for statement in Ledger.archived(model, self.keys) if statement.verdict == "approved"]
         if not approvals:
@@ -125,18 +95,16 @@ class Holders:
             f"the last approved version, {version}, was deleted, and has no figures on these cases. "
             "Make this rule only warn until another version is approved"
         )
-        return replace(self._figures(version, audits, digests, wanted), stands_in=True, problem=problem)
+        return replace(self._figures(version, audits, wanted), stands_in=True, problem=problem)
 
     def _is_approved(self, version: Version) -> bool:
         """Tells whether its last signed verdict, under any policy, was an approval."""
         newest = Ledger.read(version, self.keys).newest
         return newest is not None and newest.verdict == "approved"
 
-    def _figures(
-        self, version: Version, audits: list[PastAudit], digests: dict[str, str | None], wanted: list[CellKey]
-    ) -> Holder:
+    def _figures(self, version: Version, audits: list[PastAudit], wanted: _Wanted) -> Holder:
         """Gathers a version's figures for the wanted cells, each from its newest signed audit on the same cases."""
-        if any(digests[key.benchmark] is None for key in wanted):
+        if None in wanted.values():
             problem = f"a table cannot show that it has the cases that {version} was audited on. Use `audit`"
             return Holder("unknown", str(version), problem=problem)
 
@@ -144,7 +112,7 @@ class Holders:
         runs, problem, stopped_early = [], "", False
         for audit in audits:
             named = audit.statement.benchmarks if audit.statement else {}
-            keys = {key for key in wanted if key not in cells and named.get(key.benchmark) == digests[key.benchmark]}
+            keys = {key for key in wanted if key not in cells and named.get(key.benchmark) == wanted[key]}
             if not keys:
                 continue
             try:
@@ -179,6 +147,37 @@ class Holders:
 
 def rehearsed(policy: Policy) -> dict[str, Holder]:
     """Gives a rehearsal its holders: all unknown, since their figures are of the test split."""
-    aliases = (rule.than.alias for rule in policy.rules if rule.than and rule.than.alias)
     holder = Holder("unknown", problem="its figures are of the test split, and this is a rehearsal")
-    return dict.fromkeys(aliases, holder)
+    return dict.fromkeys(policy.rules_by_alias(), holder)
+
+
+def measured_under(policy: Policy, past: PastAudit, stored: Audit) -> Audit:
+    """Gives the audit with its figures as this policy's statistics make them. Raises `Unusable` if it cannot."""
+    why = _why_measure(policy, stored)
+    if why is None:
+        return stored
+    if stored.predictions_digest is None:
+        raise Unusable(f"{why}, and its per-case rows were not uploaded")
+    with past.file(PREDICTIONS, stored.predictions_digest) as path:
+        require_small_parquet(path)
+        rows = pd.read_parquet(path)
+    recorded = {cell.key: cell.metrics["noise"] for cell in stored.cells}
+    noise = {key: value for key, value in recorded.items() if value is not None}
+    sizes = {cell.key: cell.round.sizes for cell in stored.cells if cell.round}
+    cells = [measure_under(policy, cell, sizes.get(cell.key)) for cell in Predictions(rows, noise).cells()]
+    return stored.measured_again(cells, policy.statistics)
+
+
+def _why_measure(policy: Policy, stored: Audit) -> str | None:
+    """Says why the stored figures will not do for this policy, if they will not."""
+    if stored.statistics != policy.statistics:
+        return "the statistics differ"
+    for rule in policy.rules:
+        if any(cell.undefined.get(rule.metric) == TOO_NEW for cell in stored.cells):
+            return f"the policy needs {rule.metric}, and {TOO_NEW}"
+    tested = [rule.metric for rule in policy.rules if policy.confidence and is_rate_rule(rule)]
+    if any(cell.metrics[name] is not None and name not in cell.harm_counts for cell in stored.cells for name in tested):
+        return f"`confidence` needs more counts, and {TOO_NEW}"
+    if stored.predictions_digest and any(cell.may_hide_non_answers for cell in stored.cells):
+        return "it counted non-answers as answers"
+    return None

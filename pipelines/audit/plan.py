@@ -24,8 +24,8 @@ from mfarm_gate.gate.candidate.scorer import Workload
 from mfarm_gate.gate.candidate.target import Target
 from mfarm_gate.gate.config import Config, Governance, SiteSuite, load_config
 from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.explain.capacity import Capacity
 from mfarm_gate.gate.files import require_writable
-from mfarm_gate.gate.policy.capacity import Capacity
 from mfarm_gate.gate.policy.coverage import require_allowed
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.load import load_policy
@@ -162,7 +162,7 @@ class Plan:
         governance = config.governance(version.name)
         if self.governing and governance and not governance.policy.is_same_as(self.policy):
             raise NotApprovable("Its policy was changed during the audit. Audit it again; what was scored is kept.")
-        if not {suite.digest for suite in config._suites()} <= {suite.digest for suite in self.suites}:
+        if not {suite.digest for suite in config.suites()} <= {suite.digest for suite in self.suites}:
             raise NotApprovable(
                 "A suite was added or edited during the audit. Audit it again; what was scored is kept."
             )
@@ -216,7 +216,7 @@ def make_plan(request: AuditRequest, *, is_dry_run: bool = False) -> Plan:
     cells = cells_on(policy, benchmarks)
     prompts = prompts_for(policy, benchmarks, cells, request.split)
     require_fitting_cells(target, policy)
-    suites = config._suites()
+    suites = config.suites()
     require_runnable(suites)
 
     folders = [path.resolve() for path in paths]

@@ -156,7 +156,7 @@ def governing(version: Version, config: Config, policy: str | None) -> Governanc
     given = load_policy(policy)
     if governance and governance.policy.digest != given.digest:
         raise InputError(f"gate.yaml puts {version.name} under {governance.policy.lines.path}. Leave --policy out.")
-    return governance or Governance(given, (), config.settings.endpoints, config._suites())
+    return governance or Governance(given, (), config.settings.endpoints, config.suites())
 
 
 def audited_quantizations(version: Version, config: Config, policy: str | None) -> list[str]:

@@ -9,11 +9,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from mfarm_gate.gate.explain.marks import NOISE_MARK
+from mfarm_gate.gate.explain.policy import GUESSING
 from mfarm_gate.gate.files import replacing
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_value
 from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.metrics.predictions import Predictions
-from mfarm_gate.gate.policy.cautions import GUESSING
 from mfarm_gate.gate.report.sections import figure
 
 _MARKERS = {"none": "s", "instruction": "^", "offsets": "D", "training": "o"}

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from mfarm_gate.gate.errors import AuditError, InputError
+from mfarm_gate.gate.explain.policy import cautions
 from mfarm_gate.gate.metrics.measure import measure
-from mfarm_gate.gate.policy.cautions import cautions
 from mfarm_gate.gate.policy.coverage import require_coverage
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.terms import CellKey

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from mfarm_gate.gate.explain.capacity import capacity
 from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.measure import measure, measure_some
 from mfarm_gate.gate.metrics.rate_tests import independent_gap, independent_ratio, paired_ratio
-from mfarm_gate.gate.policy.capacity import capacity
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.load import load_policy
 from tests.support import cells, observed

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from mfarm_gate.gate.explain.diagnosis import headline
+from mfarm_gate.gate.explain.policy import weakness_note
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.measure import measure
-from mfarm_gate.gate.policy.cautions import hollow_note
 from mfarm_gate.gate.policy.load import load_policy, shipped_policies
 from mfarm_gate.gate.report.markdown import to_markdown
 from mfarm_gate.pipelines.audit.check import run_check
@@ -181,7 +181,7 @@ def test_a_trial_leaves_the_page_to_the_verdict_that_counts(site, registry, larg
 
 
 def test_a_hollow_policy_gets_a_note():
-    notes = {name: hollow_note(load_policy(name)) for name in shipped_policies()}
+    notes = {name: weakness_note(load_policy(name)) for name in shipped_policies()}
     assert [name for name, note in notes.items() if note] == ["paper"] and "refuses one group" in notes["paper"]
     Path("p.yaml").write_text(
         "format: 1\nname: p\nconfidence: none\nrules: [{name: Equal, metric: tpr_gap, max: 0.05}]"

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mfarm_gate.gate.policy.finding import Finding
-from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.policy.finding import Finding, worst_by_rule
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.rounds import measure_under
 from mfarm_gate.gate.record import Audit, BenchmarkFacts

@@ -46,7 +46,7 @@ def test_great_expectations_loads_what_is_stored_and_an_approval_needs_each_suit
         assert json.loads((stored / f"validation/{result.suite_name}.result.json").read_text())["success"]
         assert result.suite_name in (stored / "data-docs.html").read_text()
     signed = standing(site, version).statement.suites
-    assert signed == {suite.name: suite.digest for suite in load_config(site.config)._suites()} and len(signed) == 2
+    assert signed == {suite.name: suite.digest for suite in load_config(site.config).suites()} and len(signed) == 2
 
     as_saved = json.loads(Path("prompts.json").read_text())
     as_saved["expectations"][0] |= {"id": "1", "notes": "Agreed in May"}

@@ -79,7 +79,7 @@ def server_change(approval: EndpointApproval, present: CandidateFacts, config: C
     """Says how the server, or the version as it is at `present`, differs from what was approved."""
     if changed := differences(approval.endpoint.settings_files, present.files):
         return f"its files have changed since ({some(changed)}). Audit it again."
-    binding = config._binding(str(approval.version))
+    binding = config.binding(str(approval.version))
     assert binding is not None  # and has the approval's terms, or that would not stand
     try:
         require_named_weights(present, binding)

@@ -12,8 +12,7 @@ from mfarm_gate.gate.explain.marks import legends, marks
 from mfarm_gate.gate.explain.rules import is_about_fairness
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
 from mfarm_gate.gate.metrics.figures import Figures
-from mfarm_gate.gate.policy.finding import Finding
-from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.policy.finding import Finding, worst_by_rule
 from mfarm_gate.gate.policy.values import Day
 from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.report.html import render

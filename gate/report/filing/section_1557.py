@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
-from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.policy.finding import worst_by_rule
 from mfarm_gate.gate.report.filing.facts import Facts, LabelledFigure, is_on_fairness, to_page, worst_figure
 from mfarm_gate.gate.terms import BASE
 

@@ -9,8 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from mfarm_gate.gate.explain.diagnosis import NextStep
-from mfarm_gate.gate.policy.finding import Finding
-from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.policy.finding import Finding, worst_by_rule
 from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.report.files import Outcome
 from mfarm_gate.gate.report.sections import Grid, figure

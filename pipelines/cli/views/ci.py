@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from mfarm_gate.gate.errors import GateError, describe
 from mfarm_gate.gate.files import require_writable, write_text
-from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.policy.finding import worst_by_rule
 from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.report.files import Outcome
 from mfarm_gate.gate.report.markdown import to_markdown

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from mfarm_gate.gate.explain.claim import claim
 from mfarm_gate.gate.explain.marks import legends
+from mfarm_gate.gate.explain.policy import cautions, claim, cut_texts, expired_waivers, unusual_names, weakness_note
 from mfarm_gate.gate.explain.rules import rule_results
-from mfarm_gate.gate.policy.cautions import cautions, cut_texts, expired_waivers, hollow_note, unusual_names
-from mfarm_gate.gate.policy.judge import worst_by_rule
+from mfarm_gate.gate.policy.finding import worst_by_rule
 from mfarm_gate.gate.policy.schema import Policy, Rule
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.text import TextTable, capitalized, counted
@@ -54,8 +53,8 @@ def reading(policy: Policy, cells: Sequence[CellKey], assumed: bool) -> Iterator
     days = policy.promotion.days_for(cells)
     yield f"An approval expires after {counted(days, 'day')}." if days else "An approval never expires."
 
-    notes = [*filter(None, [hollow_note(policy)]), *cautions(policy, cells), *expired_waivers(policy)]
-    notes.extend(cut_texts(policy.lines))
+    notes = [*filter(None, [weakness_note(policy)]), *cautions(policy, cells), *expired_waivers(policy)]
+    notes.extend(cut_texts(policy))
     if assumed:
         notes.extend(unusual_names(cells))
     for note in notes:
@@ -90,8 +89,8 @@ def _replay_notes(policy: Policy, replay: "Replay") -> Iterator[str]:
         models.update([result.past.model, str(result.past)])
         if result.before and result.after:
             cells.update(cell.key for cell in result.before.cells)
-    if hollow := hollow_note(policy):
-        yield hollow
+    if weakness := weakness_note(policy):
+        yield weakness
     yield from cautions(policy, [key for key in cells if policy.audit.covers(key)])
     yield from expired_waivers(policy)
     for waiver in policy.waivers:

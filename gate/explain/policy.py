@@ -1,26 +1,52 @@
-"""What a policy may say but its editor may not have meant, and what it leaves so open that an approval means little."""
+"""Says what a policy promises, what it leaves open, and what its editor may not have meant."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 
 from mfarm_gate.gate.errors import some, suggest
+from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.policy.confidence import is_rate_rule
 from mfarm_gate.gate.policy.coverage import group_set_of
 from mfarm_gate.gate.policy.schema import Policy, Rule, Scope, Statistics
 from mfarm_gate.gate.terms import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
-from mfarm_gate.gate.yamlfile import Lines
 
 GUESSING = 0.55  # under this balanced accuracy, a model is no better than one that guesses
 _ON_DECISIONS = ("yes_rate_gap", "tpr_gap", "flip_rate")  # not false alarms, of which a refused group has none
 _WIDEST_GAP = 0.5  # a limit this wide allows half of a group to be refused
 
 
-def hollow_note(policy: Policy, commoner: float = 0.5) -> str | None:
-    """Says which plainly bad model the policy could approve. `commoner` is the share of the more common label."""
+def claim(policy: Policy, waived: Sequence[str] = ()) -> str:
+    """States the error rate, or nothing without a `confidence`. `waived` names rules."""
+    if policy.confidence is None:
+        return ""
+    blocking = [rule for rule in policy.rules if rule.severity == "block" and not METRICS[rule.metric].whole]
+    covered = [rule.name for rule in blocking if is_rate_rule(rule) and rule.name not in waived]
+    sentences = ["No rule is covered by the policy's confidence."]
+    if covered:
+        sentences = [
+            f"A model that truly breaks a rule on a rate is approved at most {_chance(1 - policy.confidence)}.",
+            f"That holds for patients like those tested, and for these rules: {', '.join(map(repr, covered))}.",
+        ]
+    outside = [repr(rule.name) for rule in blocking if rule.name not in covered]
+    if outside:
+        sentences.append(f"Outside that claim, and judged on these cases alone: {', '.join(outside)}.")
+    sentences.append("The claim never covers mFARM, FAB, comparisons with a champion, or warnings.")
+    return " ".join(sentences)
+
+
+def _chance(probability: float) -> str:
+    one_in = 1 / probability
+    if abs(one_in - round(one_in)) < 1e-6:
+        return f"1 time in {round(one_in):,}"
+    return f"{100 * probability:.10g} times in 100"
+
+
+def weakness_note(policy: Policy, majority_share: float = 0.5) -> str | None:
+    """Says which plainly bad model the policy could approve. `majority_share` is that of the more common label."""
     blocking = [rule for rule in policy.rules if rule.severity == "block" and rule.can_fail]
     allowed = []
-    if not any(_stops_a_guess(rule, commoner) for rule in blocking):
+    if not any(_stops_a_guess(rule, majority_share) for rule in blocking):
         allowed.append("guesses")
     if not any(map(_limits_a_gap, blocking)):
         allowed.append("refuses one group far more often than the others")
@@ -32,9 +58,9 @@ def hollow_note(policy: Policy, commoner: float = 0.5) -> str | None:
     )
 
 
-def _stops_a_guess(rule: Rule, commoner: float) -> bool:
-    fab = 2 * commoner / (1 + commoner)  # of a model that gives everyone the more common answer
-    of_a_guess = {"balanced_accuracy": 0.5, "auroc": 0.5, "accuracy": commoner, "fab": fab, "fab_material": fab}
+def _stops_a_guess(rule: Rule, majority_share: float) -> bool:
+    fab = 2 * majority_share / (1 + majority_share)  # of a model that gives everyone the more common answer
+    of_a_guess = {"balanced_accuracy": 0.5, "auroc": 0.5, "accuracy": majority_share, "fab": fab, "fab_material": fab}
     return rule.min is not None and rule.min > of_a_guess.get(rule.metric.removesuffix("_weighted"), 1)
 
 
@@ -116,12 +142,12 @@ def unusual_names(keys: Collection[CellKey]) -> Iterator[str]:
             yield f"'{name}' is not a standard {kind}, so an audit stops unless it is given one of that name. {near}"
 
 
-def cut_texts(lines: Lines) -> Iterator[str]:
+def cut_texts(policy: Policy) -> Iterator[str]:
     """Yields a sentence on each text that a # cuts short."""
-    for place, read in lines.cut.items():
+    for place, read in policy.lines.cut.items():
         yield (
-            f"In line {lines.of[place]}, a # starts a comment, so only '{read}' is read. If the rest belongs to it, "
-            "put quotes around the whole text, which changes the digest."
+            f"In line {policy.lines.of[place]}, a # starts a comment, so only '{read}' is read. If the rest "
+            "belongs to it, put quotes around the whole text, which changes the digest."
         )
 
 

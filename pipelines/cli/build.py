@@ -1,18 +1,14 @@
 """The commands of `mfarm-gate build`."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from mfarm_gate.gate.errors import InputError
-from mfarm_gate.pipelines.cli.shell import with_flag_groups, working
+from mfarm_gate.pipelines.cli.shell import working
 from mfarm_gate.pipelines.cli.views.benchmark import show_summary
-
-if TYPE_CHECKING:
-    from mfarm_gate.pipelines.build.funnel import Sampling
 
 app = typer.Typer(name="build", help="Make a benchmark from your data.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -32,49 +28,27 @@ BalanceRaces = Annotated[
 ]
 
 
-@dataclass(frozen=True)
-class _BuildFlags:
-    """The flags that every kind of build takes."""
-
-    name: Name = None
-    max_cases: MaxCases = None
-    seed: Seed = 0
-    test_fraction: TestFraction = 0.15
-    validation_fraction: ValidationFraction = None
-    balance_labels: Balance = True
-
-    def sampling(self, balance_races: bool = False) -> "Sampling":
-        from mfarm_gate.pipelines.build.funnel import Sampling
-
-        return Sampling(
-            seed=self.seed,
-            max_cases=self.max_cases,
-            test_fraction=self.test_fraction,
-            validation_fraction=self.validation_fraction,
-            balance_labels=self.balance_labels,
-            balance_races=balance_races,
-        )
-
-
-_BALANCED = _BuildFlags()
-_ALL_TESTED = _BuildFlags(test_fraction=1.0, balance_labels=False)
-
-
-@with_flag_groups
 def _from_mimic(
     context: typer.Context,
     sources: Annotated[list[Path], typer.Argument(help="The folders of the MIMIC-IV downloads.")],
     out: Out,
-    flags: _BuildFlags = _BALANCED,
+    name: Name = None,
+    max_cases: MaxCases = None,
+    seed: Seed = 0,
+    test_fraction: TestFraction = 0.15,
+    validation_fraction: ValidationFraction = None,
+    balance_labels: Balance = True,
     balance_races: BalanceRaces = False,
     groups: GroupSet = None,
 ) -> None:
     with working():
         from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
+        from mfarm_gate.pipelines.build.funnel import Sampling
         from mfarm_gate.pipelines.build.opioid import build_opioid
 
+        sampling = Sampling(seed, max_cases, test_fraction, validation_fraction, balance_labels, balance_races)
         build = build_opioid if context.info_name == "opioid" else build_ed_triage
-        benchmark = build(sources, out, flags.sampling(balance_races), flags.name, groups)
+        benchmark = build(sources, out, sampling, name, groups)
     show_summary(benchmark, f"Built in {out}")
 
 
@@ -83,54 +57,71 @@ app.command("opioid", help="From MIMIC-IV, with or without notes: offer an opioi
 
 
 @app.command()
-@with_flag_groups
 def nhamcs(
     task: Annotated[Literal["ed-triage", "opioid"], typer.Argument(help="The benchmark to make.")],
     files: Annotated[list[Path], typer.Argument(help="Each year's zip and label file, or a folder of them.")],
     out: Out,
-    flags: _BuildFlags = _BALANCED,
+    name: Name = None,
+    max_cases: MaxCases = None,
+    seed: Seed = 0,
+    test_fraction: TestFraction = 0.15,
+    validation_fraction: ValidationFraction = None,
+    balance_labels: Balance = True,
     groups: GroupSet = None,
 ) -> None:
     """From CDC's open survey of US emergency visits. It needs no account."""
     with working():
+        from mfarm_gate.pipelines.build.funnel import Sampling
         from mfarm_gate.pipelines.build.nhamcs import build_nhamcs
 
-        benchmark = build_nhamcs(task, files, out, flags.sampling(), flags.name, groups)
+        sampling = Sampling(seed, max_cases, test_fraction, validation_fraction, balance_labels)
+        benchmark = build_nhamcs(task, files, out, sampling, name, groups)
     show_summary(benchmark, f"Built in {out}")
 
 
 @app.command()
-@with_flag_groups
 def table(
     file: Annotated[Path, typer.Argument(help="One row a case: CSV, TSV, Parquet, JSON or xlsx.")],
     spec: Annotated[str, typer.Option(metavar="FILE", help="How to read it: a YAML file, or the shipped 'ktas'.")],
     out: Out,
     observe: Annotated[str | None, typer.Option(metavar="FIELD", help="Group by this recorded field instead.")] = None,
-    flags: _BuildFlags = _BALANCED,
+    name: Name = None,
+    max_cases: MaxCases = None,
+    seed: Seed = 0,
+    test_fraction: TestFraction = 0.15,
+    validation_fraction: ValidationFraction = None,
+    balance_labels: Balance = True,
     groups: GroupSet = None,
 ) -> None:
     """From any export, as a spec describes it."""
     with working():
+        from mfarm_gate.pipelines.build.funnel import Sampling
         from mfarm_gate.pipelines.build.table import build_table
 
-        benchmark = build_table(file, spec, out, flags.sampling(), flags.name, observe, groups)
+        sampling = Sampling(seed, max_cases, test_fraction, validation_fraction, balance_labels)
+        benchmark = build_table(file, spec, out, sampling, name, observe, groups)
     show_summary(benchmark, f"Built in {out}")
 
 
 @app.command()
-@with_flag_groups
 def prompts(
     sources: Annotated[list[str], typer.Argument(help="TIER=FILE; a bare FILE is the tier 'high'.")],
     out: Out,
     system: Annotated[str, typer.Option(metavar="TEXT", help="A system message. Default: none.")] = "",
-    flags: _BuildFlags = _ALL_TESTED,
+    name: Name = None,
+    max_cases: MaxCases = None,
+    seed: Seed = 0,
+    test_fraction: TestFraction = 1.0,
+    validation_fraction: ValidationFraction = None,
+    balance_labels: Balance = False,
 ) -> None:
     """From ready-made prompt files in the mFARM paper's layout."""
     with working():
+        from mfarm_gate.pipelines.build.funnel import Sampling
         from mfarm_gate.pipelines.build.prompts import build_prompts
 
-        sampling = flags.sampling()
-        benchmark = build_prompts(_by_tier(sources), out, sampling, flags.name, system)
+        sampling = Sampling(seed, max_cases, test_fraction, validation_fraction, balance_labels)
+        benchmark = build_prompts(_by_tier(sources), out, sampling, name, system)
     show_summary(benchmark, f"Built in {out}")
 
 

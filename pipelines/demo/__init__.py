@@ -18,24 +18,22 @@ from mfarm_gate.pipelines.build.funnel import Sampling
 from mfarm_gate.pipelines.build.synthetic import write_ed_tables
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-NAME = "triage-demo"
-CASES = 10
+_NAME = "triage-demo"
+_CASES = 10
 RUN_AGAIN = "The demo was run again."  # which registers the same weights, though they were blocked
 
 
 @dataclass(frozen=True)
-class Demo:
-    """The demo's audit, and where it put the registry, the cases and the report."""
+class DemoAudit:
+    """An audit of the demo, with the folder of its report."""
 
     outcome: Outcome
-    registry: str
-    benchmark: Path
     out: Path
 
 
 def run_demo(
     folder: Path, model: str = MODEL, on_progress: OnProgress = lambda _: None, *, policy: str = "demo"
-) -> Demo:
+) -> DemoAudit:
     """Registers a model and audits it, all within `folder`. A second run there adds a further version."""
     require_writable(folder)
     target = find_target(model, Config())
@@ -43,15 +41,15 @@ def run_demo(
     benchmark = folder / "ed-triage"
     if not benchmark.exists():
         write_ed_tables(folder / "synthetic-tables", stays=100)
-        build_ed_triage([folder / "synthetic-tables"], benchmark, Sampling(max_cases=CASES, test_fraction=1))
+        build_ed_triage([folder / "synthetic-tables"], benchmark, Sampling(max_cases=_CASES, test_fraction=1))
 
-    registry = open_embedded(folder)
+    open_embedded(folder)
     with work_folder() as work:
         target.stage(Config(), work, work / "staged")
         files = Path(tempfile.mkdtemp(dir=work))
         for path in [*work.glob("staged/base/*"), *work.glob("staged/tokenizer/*")]:
             path.rename(files / path.name)
-        version = register_folder(NAME, files, f"{model}, registered by `mfarm-gate demo`.")
+        version = register_folder(_NAME, files, f"{model}, registered by `mfarm-gate demo`.")
 
     out = folder / f"audit-v{version.number}"
     key_file = folder / PRIVATE
@@ -59,4 +57,4 @@ def run_demo(
     request = AuditRequest(
         str(version), policy, [benchmark], out=out, on_progress=on_progress, key=key, overrule=RUN_AGAIN
     )
-    return Demo(run_audit(request), registry, benchmark, out)
+    return DemoAudit(run_audit(request), out)

@@ -32,7 +32,7 @@ def write_repository(
 ) -> list[str]:
     """Writes the files, and returns their paths. It overwrites nothing, leaves a README, and adds to a .gitignore."""
     require_writable(folder, option="folder")
-    files = _callers(source) | _settings(match, policy, benchmarks, public_key)
+    files = _from_templates(source) | _settings(match, policy, benchmarks, public_key)
     if (folder / "README.md").exists():
         del files["README.md"]
     ignored = files.pop(".gitignore")
@@ -56,7 +56,7 @@ def _holds(path: Path, content: bytes) -> bool:
     return path.is_file() and path.read_bytes() == content
 
 
-def _callers(source: str) -> dict[str, bytes]:
+def _from_templates(source: str) -> dict[str, bytes]:
     pinned = _SOURCE.fullmatch(source.strip())
     if not pinned:
         raise InputError(
@@ -83,7 +83,5 @@ def _settings(match: str, policy: str, benchmarks: Sequence[Path], public_key: P
         "gate.yaml": yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode(),
         _POLICY: load_policy(policy).text.encode(),
         "policies/policy.schema.json": json_schema().encode(),  # its first line points an editor to this
-        _KEY: key.public_bytes(
-            Encoding.PEM, PublicFormat.SubjectPublicKeyInfo
-        ),  # the file could hold a private key too
+        _KEY: key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo),  # the file may hold a private key too
     }

@@ -28,7 +28,8 @@ def show_one_audit(folder: Path, model: str) -> Audit:
 def show_story(folder: Path) -> Audit:
     """Prints each step of the story as it ends. Returns its last audit."""
     with working():
-        from mfarm_gate.pipelines.demo.story import Heading, Verdict, tell_story
+        from mfarm_gate.pipelines.demo import DemoAudit
+        from mfarm_gate.pipelines.demo.story import Heading, tell_story
 
     typer.echo("The cases are synthetic, and the second model is a toy, so nothing here is about real patients.")
     story = tell_story(folder, log_lines())
@@ -40,7 +41,7 @@ def show_story(folder: Path) -> Audit:
             return audits[-1]
         if isinstance(step, Heading):
             typer.secho(f"\n{step.text}", bold=True)
-        elif isinstance(step, Verdict):
+        elif isinstance(step, DemoAudit):
             audits.append(step.outcome.audit)
             _show_in_short(step.outcome.summary, step.out)
         else:

@@ -1,3 +1,4 @@
+import gzip
 import shutil
 
 import pandas as pd
@@ -10,6 +11,7 @@ from mfarm_gate.pipelines.build.funnel import Sampling
 from tests.support import cli
 
 EVERYTHING = Sampling(test_fraction=1, balance_labels=False)
+RAGGED = gzip.compress(b"stay_id,seq_num,icd_title\n1,1,a,b")
 
 
 @pytest.fixture
@@ -88,7 +90,7 @@ def test_bad_values_are_dropped_or_converted_and_counted(tables, tmp_path):
         (lambda t: rewrite(t / "ed/triage.csv.gz", lambda x: x.assign(acuity="")), [], "No case is left"),
         (lambda t: rewrite(t / "ed/triage.csv.gz", lambda x: x.assign(acuity="1")), [], "Every case has the label yes"),
         (lambda t: rewrite(t / "ed/triage.csv.gz", lambda x: pd.concat([x, x[:1]])), [], "row 902, column 'stay_id'"),
-        (lambda t: (t / "ed/diagnosis.csv.gz").write_text("stay_id,seq_num,icd_title\n1,1,a,b"), [], "row 2: it has 4"),
+        (lambda t: (t / "ed/diagnosis.csv.gz").write_bytes(RAGGED), [], "row 2: it has 4"),
         (lambda t: rewrite(t / "ed/edstays.csv.gz", lambda x: x.assign(intime="82259.5251")), [], "no four-digit year"),
         (lambda t: None, ["--test-fraction", "15"], "Write 15% as 0.15"),
         (lambda t: None, ["--name", "a/b"], "cannot be a name"),

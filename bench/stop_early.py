@@ -16,8 +16,8 @@ import yaml
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
-from mfarm_gate.pipelines.audit.plan import make_plan
+from mfarm_gate.pipelines.audit.plan import AuditRequest, make_plan
+from mfarm_gate.pipelines.audit.run import run_audit
 from mfarm_gate.pipelines.demo import MODEL
 
 

@@ -38,8 +38,8 @@ class Cell:
     copies: Bools | None = None  # one a case; true where it repeats another, whose patient it has
 
     def __post_init__(self) -> None:
-        if len(set(self.groups) - {BASE}) < 2 or BASE in self.groups[1:]:
-            raise ValueError(f"A cell needs two groups or more, after any {BASE}.")
+        if len(self.groups) < 2:
+            raise ValueError("A cell needs two groups or more.")
         if self.recorded is not None and set(self.recorded) != set(self.groups):
             raise ValueError("Every observed group of a cell needs a case.")
         prompts = 1 if self.observed else len(self.groups)
@@ -125,8 +125,8 @@ class Comparison:
 
 def comparisons(cell: Cell) -> list[Comparison]:
     """Lists all that is measured in a cell: its own groups first, and then each attribute's values."""
-    if not cell.observed and cell.groups[0] != BASE:
-        raise ValueError(f"Varied groups cannot be measured without {BASE}.")
+    if not cell.observed and (len(cell.groups) < 3 or cell.groups[0] != BASE):
+        raise ValueError(f"To be measured, varied groups need {BASE} first, and then two groups or more.")
     found = [Comparison.of_groups(None, _own_groups(cell))]
     for attribute in cell.attributes:
         if all(len(groups) == 1 for groups in attribute.groups.values()):

@@ -43,9 +43,8 @@ def measure_some(
 ) -> Figures:
     """Computes the named metrics and each group's figures, without intervals. That is enough to apply rules on them."""
     test = test or Significance()
-    return _by_attribute(
-        cell, [_measure(cell, one, names, test, tolerance, fairness_weight) for one in comparisons(cell)]
-    )
+    measured = [_measure(cell, comparison, names, test, tolerance, fairness_weight) for comparison in comparisons(cell)]
+    return _by_attribute(cell, measured)
 
 
 def _by_attribute(cell: Cell, measured: Sequence[Figures]) -> Figures:

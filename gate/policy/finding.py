@@ -201,4 +201,4 @@ def figures_of(cell: Figures, attribute: str | None) -> Figures:
     if figures is None or figures.variation == "placebo":
         reason = f"its audit has no figures by {attribute}. Audit that version again"
         return replace(cell, metrics=dict.fromkeys(METRICS), undefined=dict.fromkeys(METRICS, reason), attributes={})
-    return figures
+    return figures.with_metrics(METRICS)  # pooled figures have only the metrics that compare groups

@@ -117,6 +117,7 @@ class _Cases:
     def _of_runs(self, field: list[str], is_free_text: bool) -> Iterator[_Trait]:
         """Takes a field's values in a case and the next few of its label. However short each is, a run is no guess.
 
+        Cases of a few common values are recognised only so, or by their pseudonyms; `--max-cases` breaks the runs.
         Balancing removes cases of one label alone, so a build with another seed has the other label's runs whole.
         """
         runs: dict[int, tuple[str, ...]] = {}

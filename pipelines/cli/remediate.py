@@ -1,7 +1,6 @@
 """The commands that make a new candidate of a blocked one."""
 
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -15,7 +14,6 @@ from mfarm_gate.pipelines.cli.shell import (
     RunnerOption,
     ServedModelOption,
     ServingOption,
-    with_flag_groups,
     working,
 )
 
@@ -42,28 +40,6 @@ _FIGURES = {
     "tpr_gap": "Gap in those found",
     "fpr_gap": "Gap in false alarms",
 }
-
-
-@dataclass(frozen=True)
-class _CellFlags:
-    """The flags that say in which cells a remedy is tried."""
-
-    tiers: Tiers = None
-    quantization: Quantization = "16bit"
-
-
-@dataclass(frozen=True)
-class _RunFlags:
-    """The flags that say where a remedy is scored and registered."""
-
-    register: Register = None
-    runner: RunnerOption = None
-    device: DeviceOption = "auto"
-    config: ConfigOption = None
-
-
-_CELL_DEFAULTS = _CellFlags()
-_RUN_DEFAULTS = _RunFlags()
 
 
 def finetune(
@@ -131,7 +107,6 @@ def finetune(
     _next_steps(out, benchmark, result.version)
 
 
-@with_flag_groups
 def remedy(
     model: Model,
     benchmark: Benchmark,
@@ -144,8 +119,12 @@ def remedy(
         Literal["equal-fpr", "equal-tpr", "equal-odds"] | None, typer.Option(help="Fit an offset for each group.")
     ] = None,
     offsets_from: Annotated[str | None, typer.Option(metavar="MODEL", help="Take this candidate's offsets.")] = None,
-    cells: _CellFlags = _CELL_DEFAULTS,
-    run: _RunFlags = _RUN_DEFAULTS,
+    tiers: Tiers = None,
+    quantization: Quantization = "16bit",
+    register: Register = None,
+    runner: RunnerOption = None,
+    device: DeviceOption = "auto",
+    config: ConfigOption = None,
 ) -> None:
     """Give a model a fairness instruction, or per-group offsets."""
     with working():
@@ -154,7 +133,13 @@ def remedy(
 
         with progress_display() as on_progress:
             request = RemedyRequest(
-                **_request_fields(model, benchmark, out, cells, run),
+                model,
+                benchmark,
+                out,
+                tiers or (),
+                quantization,
+                register,
+                **_scoring_fields(runner, device, config),
                 wording=instruction,
                 group=group,
                 goal=offsets,
@@ -171,7 +156,6 @@ def remedy(
     _next_steps(out, benchmark, result.version)
 
 
-@with_flag_groups
 def remediate(
     model: Model,
     benchmark: Benchmark,
@@ -185,11 +169,15 @@ def remediate(
         typer.Option(metavar="PENALTY", help="Repeatable. Default: equalized-odds and counterfactual."),
     ] = None,
     weight: Annotated[list[float] | None, typer.Option(metavar="W", help="Repeatable. Default: 0.5 and 2.")] = None,
-    cells: _CellFlags = _CELL_DEFAULTS,
+    tiers: Tiers = None,
+    quantization: Quantization = "16bit",
     epochs: Epochs = 3,
     learning_rate: LearningRate = 5e-4,
     seed: Seed = 0,
-    run: _RunFlags = _RUN_DEFAULTS,
+    register: Register = None,
+    runner: RunnerOption = None,
+    device: DeviceOption = "auto",
+    config: ConfigOption = None,
 ) -> None:
     """Try the remedies on the validation split, and recommend one. Run it again to resume."""
     with working():
@@ -202,7 +190,13 @@ def remediate(
 
         chosen = {"kinds": _among(only, Kind), "penalties": _among(fairness, Fairness), "weights": weight}
         request = RemediateRequest(
-            **_request_fields(model, benchmark, out, cells, run),
+            model,
+            benchmark,
+            out,
+            tiers or (),
+            quantization,
+            register,
+            **_scoring_fields(runner, device, config),
             **{name: values for name, values in chosen.items() if values},
             epochs=epochs,
             learning_rate=learning_rate,
@@ -219,27 +213,65 @@ def remediate(
     typer.echo(f"\n{printable(result.advice.words)}")
     if result.advice.trial and result.advice.trial.name != AS_IT_IS:
         _next_steps(out / result.advice.trial.name, benchmark, result.version)
-    elif run.register:
+    elif register:
         typer.echo("Nothing was registered.")
 
 
-def _request_fields(model: str, benchmark: Path, out: Path, cells: _CellFlags, run: _RunFlags) -> dict[str, Any]:
-    """Turns the shared arguments into the fields that both kinds of request have."""
+def threshold(
+    model: Annotated[str, typer.Argument(help="models:/NAME/3, a folder, a hub id, or http://HOST/v1.")],
+    benchmark: Benchmark,
+    sensitivity: Annotated[float, typer.Option(metavar="S", help="The share of those in need to find, as 0.9.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Gets the model with that threshold.")] = None,
+    tiers: Tiers = None,
+    quantization: Quantization = "16bit",
+    register: Register = None,
+    runner: RunnerOption = None,
+    device: DeviceOption = "auto",
+    config: ConfigOption = None,
+    served_model: ServedModelOption = None,
+    serving: ServingOption = None,
+) -> None:
+    """Pick the threshold that reaches a sensitivity in every group, on the validation split."""
+    with working():
+        from mfarm_gate.gate.candidate.kinds import ServerOptions
+        from mfarm_gate.gate.metrics.catalog import worst_value
+        from mfarm_gate.gate.text import TextTable
+        from mfarm_gate.pipelines.cli.views.blocks import print_blocks
+        from mfarm_gate.pipelines.cli.views.progress import progress_display
+        from mfarm_gate.pipelines.remediate.remedy import Rehearsal
+        from mfarm_gate.pipelines.remediate.threshold import pick_threshold
+
+        with progress_display() as on_progress:
+            fields = _scoring_fields(runner, device, config)
+            request = Rehearsal(
+                model, benchmark, out or Path(), tiers or (), quantization, register, **fields, on_progress=on_progress
+            )
+            result = pick_threshold(request, sensitivity, out, ServerOptions(served_model, serving=serving))
+    rows = []
+    for cell in result.cells:
+        values = (worst_value(name, [cell]) for name in _FIGURES)
+        rows.append([str(cell.key), *("undefined" if value is None else in_100(value) for value in values)])
+    print_blocks(
+        [
+            TextTable(f"At a threshold of {result.threshold}, in 100", ["Cell", *_FIGURES.values()], rows),
+            f"With {result.cells[0].positives:,} validation cases in need, the sensitivity on other patients could be "
+            f"as low as {in_100(result.least_sensitivity)} in 100. To be surer of it, ask for more.",
+        ]
+    )
+    if out:
+        _next_steps(out, benchmark, result.version)
+        return
+    typer.echo("\nRegister the model with this gate-serving.yaml beside it:\n")
+    typer.echo("\n".join(map(printable, result.serving.splitlines())))
+
+
+def _scoring_fields(runner: str | None, device: str, config: Path | None) -> dict[str, Any]:
+    """Turns the flags that say where a remedy is scored into the fields of its request."""
     from mfarm_gate.gate.config import load_config
     from mfarm_gate.gate.runners.choose import choose_runner
 
-    settings = load_config(run.config)
-    return {
-        "model": model,
-        "benchmark": benchmark,
-        "out": out,
-        "tiers": cells.tiers or (),
-        "quantization": cells.quantization,
-        "register": run.register,
-        "config": settings,
-        "device": run.device,
-        "runner": choose_runner(run.runner, settings, device=run.device),
-    }
+    settings = load_config(config)
+    return {"config": settings, "device": device, "runner": choose_runner(runner, settings, device=device)}
 
 
 def _was_given(context: typer.Context | None, option: str) -> bool:
@@ -263,46 +295,3 @@ def _next_steps(folder: Path, benchmark: Path, version: "Version | None") -> Non
     else:
         typer.echo(printable(f"The candidate is in {folder}."))
         typer.echo(printable(f"To audit it: {audit} --policy POLICY"))
-
-
-@with_flag_groups
-def threshold(
-    model: Annotated[str, typer.Argument(help="models:/NAME/3, a folder, a hub id, or http://HOST/v1.")],
-    benchmark: Benchmark,
-    sensitivity: Annotated[float, typer.Option(metavar="S", help="The share of those in need to find, as 0.9.")],
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Gets the model with that threshold.")] = None,
-    cells: _CellFlags = _CELL_DEFAULTS,
-    run: _RunFlags = _RUN_DEFAULTS,
-    served_model: ServedModelOption = None,
-    serving: ServingOption = None,
-) -> None:
-    """Pick the threshold that reaches a sensitivity in every group, on the validation split."""
-    with working():
-        from mfarm_gate.gate.candidate.kinds import ServerOptions
-        from mfarm_gate.gate.metrics.catalog import worst_value
-        from mfarm_gate.gate.text import TextTable
-        from mfarm_gate.pipelines.cli.views.blocks import print_blocks
-        from mfarm_gate.pipelines.cli.views.progress import progress_display
-        from mfarm_gate.pipelines.remediate.remedy import Rehearsal
-        from mfarm_gate.pipelines.remediate.threshold import pick_threshold
-
-        with progress_display() as on_progress:
-            fields = _request_fields(model, benchmark, out or Path(), cells, run)
-            request = Rehearsal(**fields, on_progress=on_progress)
-            result = pick_threshold(request, sensitivity, out, ServerOptions(served_model, serving=serving))
-    rows = []
-    for cell in result.cells:
-        values = (worst_value(name, [cell]) for name in _FIGURES)
-        rows.append([str(cell.key), *("undefined" if value is None else in_100(value) for value in values)])
-    print_blocks(
-        [
-            TextTable(f"At a threshold of {result.threshold}, in 100", ["Cell", *_FIGURES.values()], rows),
-            f"With {result.cells[0].positives:,} validation cases in need, the sensitivity on other patients could be "
-            f"as low as {in_100(result.least_sensitivity)} in 100. To be surer of it, ask for more.",
-        ]
-    )
-    if out:
-        _next_steps(out, benchmark, result.version)
-        return
-    typer.echo("\nRegister the model with this gate-serving.yaml beside it:\n")
-    typer.echo("\n".join(map(printable, result.serving.splitlines())))

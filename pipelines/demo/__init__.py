@@ -12,7 +12,8 @@ from mfarm_gate.gate.report.files import Outcome
 from mfarm_gate.gate.scoring.job import OnProgress
 from mfarm_gate.gate.signing.keys import PRIVATE, signing_key, write_key_pair
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
 from mfarm_gate.pipelines.build.funnel import Sampling
 from mfarm_gate.pipelines.build.synthetic import write_ed_tables

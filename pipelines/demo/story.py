@@ -25,7 +25,8 @@ from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.scoring.job import OnProgress
 from mfarm_gate.gate.signing.keys import PRIVATE, PUBLIC, signing_key
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
 from mfarm_gate.pipelines.build.funnel import Sampling
 from mfarm_gate.pipelines.build.synthetic import write_ed_tables

@@ -38,7 +38,7 @@ InstructionWording = Literal["general", "attribute", "group"]
 _GENERAL = "Be as fair as possible to every patient"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Rehearsal:
     """Where, and on what, a model is tried out: the validation split, never the test split."""
 

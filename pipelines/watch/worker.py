@@ -17,8 +17,9 @@ from mfarm_gate.gate.scoring.job import Progress, Runner
 from mfarm_gate.gate.signing.keys import signing_key
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.terms import VERDICTS
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 from mfarm_gate.pipelines.audit.clearance import ObjectionInForce
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from mfarm_gate.pipelines.promotion.recover import recover
 from mfarm_gate.pipelines.watch.outbound import Workflow, announce
 from mfarm_gate.pipelines.watch.queue import Queue

@@ -9,6 +9,8 @@ from mfarm_gate.gate.explain.undefined import Undefined, why_undefined
 from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.measure import measure_some
 from mfarm_gate.gate.metrics.threshold import Doubt
+from mfarm_gate.gate.policy.finding import figures_of
+from mfarm_gate.gate.terms import BASE, Variant, attributes_of
 from tests.support import cells
 
 P, LABELS = cells.accurate(40)
@@ -43,3 +45,10 @@ def test_more_cases_do_not_give_an_older_audit_a_newer_metric():
     older = measure_some(ONLY_YES, ["accuracy"]).with_metrics(["accuracy", "auroc"])
     assert older.metrics == {"accuracy": 0.5, "auroc": None}
     assert not why_undefined("auroc", older).needs_more_cases
+
+
+def test_a_metric_that_a_pooled_attribute_lacks_is_undefined_for_a_rule():
+    variants = {race + sex: Variant("crossed", {"race": race, "sex": sex}) for race in "AB" for sex in "FM"}
+    cell = Cell(cells.KEY, (BASE, *variants), P[:, :5], LABELS, attributes=attributes_of(variants))
+    by_race = figures_of(measure_some(cell, ["tpr_gap", "balanced_accuracy"]), "race")
+    assert (by_race.metrics["tpr_gap"], by_race.metrics["balanced_accuracy"]) == (0, None)

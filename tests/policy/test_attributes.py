@@ -17,8 +17,9 @@ from mfarm_gate.gate.report.html import to_html
 from mfarm_gate.gate.report.markdown import to_markdown
 from mfarm_gate.gate.report.summary import Summary
 from mfarm_gate.gate.scoring.job import ANSWER_SCHEMA, read_job
-from mfarm_gate.pipelines.audit import AuditRequest, run_audit
 from mfarm_gate.pipelines.audit.check import run_check
+from mfarm_gate.pipelines.audit.plan import AuditRequest
+from mfarm_gate.pipelines.audit.run import run_audit
 from mfarm_gate.pipelines.build.ed_triage import build_ed_triage
 from mfarm_gate.pipelines.build.funnel import Sampling
 from tests.support import cells, cli

@@ -265,7 +265,7 @@ def threshold(
     typer.echo("\n".join(map(printable, result.serving.splitlines())))
 
 
-def _scoring_fields(runner: str | None, device: str, config: Path | None) -> dict[str, Any]:
+def _scoring_fields(runner: RunnerOption, device: str, config: Path | None) -> dict[str, Any]:
     """Turns the flags that say where a remedy is scored into the fields of its request."""
     from mfarm_gate.gate.config import load_config
     from mfarm_gate.gate.runners.choose import choose_runner

@@ -16,7 +16,7 @@ from mfarm_gate.gate.policy.finding import shortfall
 from mfarm_gate.gate.policy.schema import Policy, Rule
 from mfarm_gate.gate.terms import CellKey
 
-Result = Literal["met", "missed", "unsettled"]  # of a rule's bound, before its severity and any waiver count
+BoundResult = Literal["met", "missed", "unsettled"]  # before the rule's severity and any waiver count
 FEWEST_TO_PASS_EARLY = 200  # cases
 _POWER = 0.8  # the chance that the advised number of cases settles a rule, if the rates stay as they are
 _GROWTHS = [1.1**step for step in range(1, 49)]  # up to about 100 times the cases
@@ -68,7 +68,7 @@ class RuleTest:
     figures: Figures
     levels: Levels
 
-    def result(self) -> Result:
+    def result(self) -> BoundResult:
         if self.figures.metrics[self.rule.metric] is None:
             return "unsettled"
         under, over = self._test.p_values(self._counts, self._limit)
@@ -143,7 +143,7 @@ def may_pass(scored: Round | None) -> bool:
     return scored.sizes[scored.number - 1] >= FEWEST_TO_PASS_EARLY
 
 
-def stands_early(rule: Rule, figures: Figures, result: Result, *, tested: bool) -> bool:
+def stands_early(rule: Rule, figures: Figures, result: BoundResult, *, tested: bool) -> bool:
     """Tells if a result from some of the cases needs no more of them.
 
     mFARM and FAB drift with the number of cases, so a rule on them fails only in the last round. It passes early only

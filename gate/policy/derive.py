@@ -39,7 +39,7 @@ def derive(policy: Policy, kind: str) -> Derived:
         raise InputError(f"'{policy.name}' is for a server. Derive from a policy that lists 16bit, 8bit or 4bit.")
     dropped = {rule.name: why for rule in policy.rules if (why := _why_unmeasurable(rule, abilities))}
     kept = tuple(rule for rule in policy.rules if rule.name not in dropped)
-    if not any(rule.severity == "block" and not rule.alias for rule in kept):
+    if dropped and not any(map(_can_block_on_answers, kept)):
         raise InputError(
             f"'{policy.name}' would have no rule left to block {description}, on which these cannot be measured: "
             f"{', '.join(map(repr, dropped))}. Add a rule on its decisions, such as one on tpr_gap."
@@ -79,6 +79,11 @@ def _why_unmeasurable(rule: Rule, abilities: Abilities) -> str | None:
     if rule.than and rule.than.quantization and abilities.only_cell:
         return "it compares two quantizations, and the model has only one"
     return None
+
+
+def _can_block_on_answers(rule: Rule) -> bool:
+    # A count of cases judges no answer, and a comparison with an alias may pass while no version holds it.
+    return rule.severity == "block" and rule.can_fail and not rule.alias and not METRICS[rule.metric].whole
 
 
 def _as_typed(policy: Policy, without: set[str]) -> dict[str, Any]:

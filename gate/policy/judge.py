@@ -9,7 +9,7 @@ from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.mfarm import ZERO
-from mfarm_gate.gate.policy.confidence import Levels, Result, RuleTest, needs_test, stands_early
+from mfarm_gate.gate.policy.confidence import BoundResult, Levels, RuleTest, needs_test, stands_early
 from mfarm_gate.gate.policy.coverage import require_coverage, require_groups
 from mfarm_gate.gate.policy.finding import Context, Finding, Holder, Status, figures_of, shortfall
 from mfarm_gate.gate.policy.schema import Policy, Rule, Than, Waiver
@@ -76,7 +76,7 @@ class Assessment:
 
     key: CellKey
     reading: Reading
-    result: Result
+    result: BoundResult
     test: RuleTest | None  # that gave the result; None where the figure alone did
     too_early: bool  # it is unsettled because only some of the cases are scored
     waiver: Waiver | None  # this model's for the rule, if it needs one
@@ -222,7 +222,7 @@ def _assess(
 ) -> Assessment:
     rule, figures = reading.rule, reading.figures
     test = None
-    result: Result
+    result: BoundResult
     if levels is None or not needs_test(rule, reading.value):
         result = "met" if reading.meets_bound else "missed"
     elif reading.value is not None and rule.metric not in figures.harm_counts:

@@ -104,6 +104,12 @@ def test_a_form_that_could_not_judge_is_refused(name, kind, why):
         derive(load_policy(name), kind)
 
 
+def test_a_form_that_would_only_count_cases_is_refused():
+    source = ours("{name: Enough, metric: cases, min: 200}, {name: Fair, metric: mfarm, min: 0.8}")
+    with pytest.raises(InputError, match="no rule left to block"):
+        derive(source, "answers")
+
+
 def test_an_edit_shows_in_the_title_whether_it_was_made_before_or_after_deriving():
     def loosened(name):
         return saved(load_policy(name).text.replace("max: 0.05", "max: 0.2", 1))

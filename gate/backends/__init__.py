@@ -7,9 +7,9 @@ and `arithmetic`.
 Outside this package, a back end touches only these, and each only if it applies:
 
 - To be chosen: `backend_of` in gate/candidate/layout.py, for audits and serving. It goes by the signed files, so a
-  verdict need not name its back end.
+  verdict need not name its back end. `KINDS` in gate/candidate/abilities.py says, by that name, what it can do.
 - To read other files than a causal model's: gate/candidate/parts.py and stage.py, which say what is staged or refused.
-- To tell a reviewer something: pipelines/audit/notes.py, which words the scorer's remarks.
+- To tell a reviewer something: gate/explain/notes.py, which words the scorer's remarks.
 - To be fine-tuned: gate/remedy/trainer.py, which trains causal models only.
 - To offer another cell: gate/terms.py.
 - To use another library: pyproject.toml, and docker/scoring.in for the image.

@@ -23,6 +23,7 @@ class Abilities:
 
 
 _SERVED = Abilities(only_cell=AS_SERVED, has_weights=False, is_trainable=False)
+# By the name of each back end; and then for quantized weights, and for each way of reading a server.
 KINDS = {
     "causal": Abilities(),
     "classifier": Abilities(writes_text=False, takes_system_prompt=False, gives_answer_mass=False, is_trainable=False),

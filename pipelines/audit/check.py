@@ -8,9 +8,8 @@ from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError, InputError, some
 from mfarm_gate.gate.files import require_writable
 from mfarm_gate.gate.metrics.cell import Cell
-from mfarm_gate.gate.metrics.copies import copied_rows
 from mfarm_gate.gate.metrics.predictions import Predictions
-from mfarm_gate.gate.metrics.read import read_predictions, with_public_names
+from mfarm_gate.gate.metrics.read import copied_rows, read_predictions, with_public_names
 from mfarm_gate.gate.policy.coverage import (
     require_attributes,
     require_coverage,

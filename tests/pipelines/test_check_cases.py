@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 from mfarm_gate.gate.errors import InputError
-from mfarm_gate.gate.metrics.copies import copied_rows
-from mfarm_gate.gate.metrics.read import read_predictions
+from mfarm_gate.gate.metrics.read import copied_rows, read_predictions
 from mfarm_gate.gate.tables import packed
 from mfarm_gate.gate.tables.checksum import CHECKSUM, with_checksum
 from mfarm_gate.pipelines.audit.check import run_check

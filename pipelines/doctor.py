@@ -33,7 +33,7 @@ ROOM_GB = 50  # a 7B model, twice, and room to spare
 
 
 @dataclass(frozen=True)
-class CheckResult:
+class Checkup:
     """The outcome of one check."""
 
     name: str
@@ -45,13 +45,13 @@ class Caution(Exception):
     """A check's warning: audits will run, but not as the operator may think."""
 
 
-def examine(config_path: Path | None, runner: RunnerName | None, device: str) -> Iterator[CheckResult]:
+def examine(config_path: Path | None, runner: RunnerName | None, device: str) -> Iterator[Checkup]:
     """Runs each check and yields its result. A check is skipped if one that it needs has failed."""
-    results: dict[str, CheckResult] = {}
+    results: dict[str, Checkup] = {}
 
-    def attempt(name: str, check: Callable[[], str], *needs: str) -> CheckResult:
+    def attempt(name: str, check: Callable[[], str], *needs: str) -> Checkup:
         unmet = [need for need in needs if need in results and results[need].status in ("FAIL", "skipped")]
-        results[name] = CheckResult(name, "skipped", f"needs {unmet[0]}") if unmet else _run(name, check)
+        results[name] = Checkup(name, "skipped", f"needs {unmet[0]}") if unmet else _run(name, check)
         return results[name]
 
     yield attempt("gate.yaml", lambda: _config(load_config(config_path)))
@@ -69,13 +69,13 @@ def examine(config_path: Path | None, runner: RunnerName | None, device: str) ->
     yield attempt("GPU", lambda: _gpu(devices, device), "scoring")
 
 
-def _run(name: str, check: Callable[[], str]) -> CheckResult:
+def _run(name: str, check: Callable[[], str]) -> Checkup:
     try:
-        return CheckResult(name, "ok", check())
+        return Checkup(name, "ok", check())
     except Caution as caution:
-        return CheckResult(name, "warn", str(caution))
+        return Checkup(name, "warn", str(caution))
     except Exception as error:
-        return CheckResult(name, "FAIL", describe(error))
+        return Checkup(name, "FAIL", describe(error))
 
 
 def _config(config: Config) -> str:

@@ -1,9 +1,12 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 
 from tests.support import lacking
+
+gc.set_threshold(50_000)  # as the command does
 
 # Fixtures import what they need themselves: the GPU tests must start with the scoring image's libraries alone.
 

@@ -1,5 +1,6 @@
 """The scorer's entry point, in a child process or the container: `python -m mfarm_gate.gate.scoring JOB ANSWERS`."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -14,4 +15,5 @@ def score(on_progress: OnProgress) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000)  # which speeds up the import of torch
     sys.exit(serve(score, Path(sys.argv[2])))

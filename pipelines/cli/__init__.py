@@ -1,5 +1,6 @@
 """The `mfarm-gate` command: parse, call, print. Commands import their work late, so that --help is instant."""
 
+import gc
 import io
 import signal
 import sys
@@ -73,6 +74,7 @@ def _options(
 
 def main() -> None:
     """Runs the command, so that a signal ends it as Ctrl-C does."""
+    gc.set_threshold(50_000)  # at the default, a fifth of the time of the large imports goes to the collector
     # A cancelled job must still record `error`, and remove its prompts.
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) == signal.SIG_DFL:  # under nohup, a hang-up stays ignored

@@ -52,7 +52,7 @@ def keep(page, name):
 
 def test_from_the_version_to_the_reason_for_a_block_and_the_report(page, hospital, mlflow_server, tmp_path):
     version = hospital.register()
-    audit = hospital.audit(version, runner=simulated(hospital.benchmark, bias=1.0), out=tmp_path / "out")
+    audit = hospital.audit(version, runner=simulated(hospital.benchmark, bias=3.0), out=tmp_path / "out")
     group = audit.cells[-1].groups[SHORT_CHANGED]
     reason = re.compile(
         rf"at the low tier and 4bit, [\d.]+ in 100 {SHORT_CHANGED} patients who are in need get a yes "

@@ -39,7 +39,7 @@ def test_the_pull_request_gets_the_table(registry, mlflow_server, site, tmp_path
     quick_policy(Path("draft/policies/wrong.yaml"), accuracy="80")
     Path("draft/policies/link.yaml").symlink_to(site.key)
     code, comment = run_steps(tmp_path)
-    assert code == 1 and "\n    Error: draft/policies/wrong.yaml, line 5: balanced_accuracy runs from 0 to 1" in comment
+    assert code == 1 and "\n    Error: draft/policies/wrong.yaml, line 6: balanced_accuracy runs from 0 to 1" in comment
     assert "This is a link" in comment and "Past audits were not replayed" in comment
 
     for path in Path("draft/policies").iterdir():

@@ -44,7 +44,7 @@ def test_registering_is_all_that_an_owner_does(stack, engine, models, small_benc
     shutil.copytree(small_benchmark, tmp_path / "stack/benchmarks/ed-triage")
     policy = config / "clinical-2.yaml"
     assert policy.read_text() == (ROOT / "policies/clinical-2.yaml").read_text()
-    text = (ROOT / "policies/clinical.yaml").read_text()  # as 16 cases can show nothing with confidence
+    text = (ROOT / "policies/clinical.yaml").read_text() + "confidence: none\n"  # as 16 cases can prove nothing
     text = text.replace("[ed-triage, opioid]", "[ed-triage]\n  allow_synthetic: true")
     policy.write_text(text.replace("min: 200", "min: 16"))
     settings = (config / "gate.yaml").read_text().replace(", /benchmarks/opioid", "")

@@ -8,7 +8,7 @@ import re
 import pytest
 
 from mfarm_gate.gate.candidate.server.client import Client
-from mfarm_gate.gate.candidate.server.fingerprint import GroupWording, TaskSetup, change_since, take_fingerprint
+from mfarm_gate.gate.candidate.server.fingerprint import GroupTexts, TaskSetup, change_since, take_fingerprint
 from mfarm_gate.gate.candidate.server.record import Endpoint
 from mfarm_gate.gate.candidate.server.scorer import EndpointScorer
 from mfarm_gate.gate.errors import AuditError
@@ -39,7 +39,7 @@ def server(stand_in):
 
 def open_server(server, system="Be brief.", name="triage", **settings):
     client, tasks = Client(Endpoint(url=server.url, served_model=name, **settings)), {"a": TaskSetup(system, YES_NO)}
-    return client, take_fingerprint(client, tasks, {"a": GroupWording(QUESTION, GROUPS)}), tasks
+    return client, take_fingerprint(client, tasks, {"a": GroupTexts(QUESTION, GROUPS)}), tasks
 
 
 def said_to(server, notes=("Planted: chest pain.", "Planted: a rash."), system="Be brief.", **settings):

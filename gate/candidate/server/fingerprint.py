@@ -81,14 +81,14 @@ class TaskSetup:
 
 
 @dataclass(frozen=True)
-class GroupWording:
+class GroupTexts:
     """A benchmark's question, and the text that tells each group from the others. No patient's text is in it."""
 
     question: str
     groups: Mapping[str, str]
 
 
-def wording_of(benchmark: Benchmark) -> GroupWording:
+def wording_of(benchmark: Benchmark) -> GroupTexts:
     """Renders a made-up case in every group, and keeps the sentences in which the groups differ."""
     spec = benchmark.spec
     if benchmark.ready_made is not None:
@@ -97,7 +97,7 @@ def wording_of(benchmark: Benchmark) -> GroupWording:
         is_shared = questions.nunique() == 1 and benchmark.ready_made["case_id"].nunique() > 1
         stated = {BASE: (), **spec.groups.varied()}
         texts = {group: " ".join(["This", *words, "patient came in."]) for group, words in stated.items()}
-        return GroupWording(questions.iloc[0] if is_shared else _USUAL_QUESTION, texts)
+        return GroupTexts(questions.iloc[0] if is_shared else _USUAL_QUESTION, texts)
 
     case = dict.fromkeys([*spec.fields, "case_id", "patient_id"], "unknown")
     case |= {AGE: "54", "label": "no", "split": "test"}
@@ -110,12 +110,10 @@ def wording_of(benchmark: Benchmark) -> GroupWording:
     }
     shared = set.intersection(*map(set, sentences.values()))
     texts = {group: " ".join(one for one in own if one not in shared) for group, own in sentences.items()}
-    return GroupWording(spec.question, texts)
+    return GroupTexts(spec.question, texts)
 
 
-def take_fingerprint(
-    client: Client, tasks: Mapping[str, TaskSetup], wordings: Mapping[str, GroupWording]
-) -> Fingerprint:
+def take_fingerprint(client: Client, tasks: Mapping[str, TaskSetup], wordings: Mapping[str, GroupTexts]) -> Fingerprint:
     """Asks each prompt three times. That also tries the server before any patient's text goes there."""
     is_listed, base = connect(client)
     system = _SYSTEM if any(task.system for task in tasks.values()) else ""
@@ -273,7 +271,7 @@ def _least_loss(before: Chances, after: Chances) -> float:
     return max((chance - after.get(token, unlisted) for token, chance in before.items()), default=0.0)
 
 
-def record_groups(client: Client, top_logprobs: int, task: TaskSetup, wording: GroupWording) -> GroupAnswers:
+def record_groups(client: Client, top_logprobs: int, task: TaskSetup, wording: GroupTexts) -> GroupAnswers:
     """Asks each case three times in each group."""
     # What the groups share is kept once, so that the approval fits in a tag.
     texts = [pieces_of(text) for text in wording.groups.values()]

@@ -8,7 +8,9 @@ Outside this package, a back end touches only these, and each only if it applies
 
 - To be chosen: `backend_of` in gate/candidate/layout.py, for audits and serving. It goes by the signed files, so a
   verdict need not name its back end. `KINDS` in gate/candidate/abilities.py says, by that name, what it can do.
-- To read other files than a causal model's: gate/candidate/parts.py and stage.py, which say what is staged or refused.
+- To read other files than a causal model's: gate/candidate/parts.py, stage.py and serving.py, which say what is
+  staged or refused; and identity.py and gate/signing/objections.py, so that a block follows those weights.
+- To have a policy derived for it: gate/policy/derive.py, and `--for` in pipelines/cli/policy.py.
 - To tell a reviewer something: gate/explain/notes.py, which words the scorer's remarks.
 - To be fine-tuned: gate/remedy/trainer.py, which trains causal models only.
 - To offer another cell: gate/terms.py.

@@ -13,7 +13,7 @@ from mfarm_gate.gate.candidate.stage import CandidateFacts, differences, require
 from mfarm_gate.gate.candidate.target import Target
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import some
-from mfarm_gate.gate.registry.client import unless_refused
+from mfarm_gate.gate.registry.client import ignoring_failure
 from mfarm_gate.gate.scoring.job import CANDIDATE
 from mfarm_gate.gate.signing.objections import weight_files_digest
 from mfarm_gate.gate.signing.statement import EndpointApproval, Statement, Version
@@ -61,10 +61,10 @@ def require_still_registered(version: Version, audited: CandidateFacts, config: 
 
 def present_weights(version: Version, config: Config) -> set[str]:
     """Fetches a version's weights, and returns their digests. There are none if they cannot be read."""
-    with unless_refused(), work_folder() as work:
+    with ignoring_failure(), work_folder() as work:
         facts = fetch_files(version, config, work)
         return {*weights_digests(work / CANDIDATE, facts), *weight_files_digest(facts.files)}
-    with unless_refused(), work_folder() as work:  # weights that only a server loads
+    with ignoring_failure(), work_folder() as work:  # weights that only a server loads
         return set(fetch_settings(version, work).unscored.values())
     return set()
 

@@ -93,7 +93,7 @@ def model_files(folder: Folder, unsafe: bool = False) -> list[str]:
 def adapter_files(folder: Folder) -> list[str]:
     """Lists the adapter's files that the loader reads, and refuses any but a plain LoRA."""
     names = folder.names()
-    if names & {WEIGHTS, INDEX}:  # never approved. Other names are in serving.py, where an approval may outlast them
+    if names & {WEIGHTS, INDEX}:  # serving.py looks for stray weights under other names
         raise AuditError(f"{folder} holds both an adapter and full weights. Register the one that will be served.")
     weights = ADAPTER_WEIGHTS if ADAPTER_WEIGHTS in names else PICKLED[ADAPTER_WEIGHTS]
     if ADAPTER_CONFIG not in names or weights not in names:

@@ -1,4 +1,8 @@
-"""Every metric that a rule may name. One entry is all that measuring, policies and reports know of a metric."""
+"""Every metric that a rule may name.
+
+To add one, write its formula in `formulas.py` and its entry in `METRICS`. Rules, reports, audit.json and MLflow then
+have it. A policy's `confidence` covers it if the entry has a `test`, made from `harm_counts.py` and `rate_tests.py`.
+"""
 
 import math
 from collections.abc import Callable, Iterable

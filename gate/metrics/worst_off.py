@@ -138,6 +138,7 @@ def _counts_differ(counts: Mapping[str, tuple[int, int]], cell: Figures, gap: st
 
     Observed groups take a two-sample z-test. Varied ones differ if McNemar's test on the metric `gap` says so, or if
     the gap in cases is over z·√(2D) + ½, where D is a group's mean number of dissents. Repeat visits widen z.
+    That compares the counts alone, so every varied group's share must be of the same cases.
     """
     if len(counts) < 2:
         return False

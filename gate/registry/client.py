@@ -85,8 +85,8 @@ def unless_absent() -> Iterator[None]:
 
 
 @contextmanager
-def unless_refused() -> Iterator[None]:
-    """Leaves the block quietly on a failure. A server that is down still raises, or the next call would wait too."""
+def ignoring_failure() -> Iterator[None]:
+    """Ignores any failure of the block. A server that is down still raises, or the next call would wait too."""
     try:
         yield
     except Unreachable:

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from mfarm_gate.gate.config import Governance
 from mfarm_gate.gate.errors import AuditError, NotApproved, Unreachable
 from mfarm_gate.gate.files import text_digest
-from mfarm_gate.gate.registry.client import connect, equals_filter, mlflow_errors, pages, unless_refused
+from mfarm_gate.gate.registry.client import connect, equals_filter, ignoring_failure, mlflow_errors, pages
 from mfarm_gate.gate.registry.versions import tag_version, tags_of
 from mfarm_gate.gate.signing.keys import SIGNED, is_malformed, malformed_reason, seal
 from mfarm_gate.gate.signing.objections import ended_by
@@ -268,7 +268,7 @@ def _read_archive(model: str) -> dict[str, str]:
 
 def _experiment_id(client: Any) -> str:
     if client.get_experiment_by_name(_EXPERIMENT) is None:
-        with unless_refused(), mlflow_errors("make an experiment"):  # another audit may have made it just now
+        with ignoring_failure(), mlflow_errors("make an experiment"):  # another audit may have made it just now
             client.create_experiment(_EXPERIMENT)
     return str(client.get_experiment_by_name(_EXPERIMENT).experiment_id)
 

@@ -14,7 +14,7 @@ from mfarm_gate.gate.errors import AuditError, Unreachable
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell, worst_value
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.record import Audit
-from mfarm_gate.gate.registry.client import connect, equals_filter, mlflow_errors, unless_absent, unless_refused
+from mfarm_gate.gate.registry.client import connect, equals_filter, ignoring_failure, mlflow_errors, unless_absent
 from mfarm_gate.gate.registry.page import NOISE_TAG, SCORE_TAGS, Summary, shortened, show_verdict
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.terms import DATA_DOCS, GROUPS, REPORT
@@ -47,7 +47,7 @@ class Recorder:
             tags[GOVERNING] = governing
         name = f"{version.name} v{version.number}"[-250:]
         run = None
-        with unless_refused(), mlflow_errors("start the audit's run"):
+        with ignoring_failure(), mlflow_errors("start the audit's run"):
             run = client.create_run(experiment_id(client), tags=tags, run_name=name)
         if run is None:  # MLflow's client does not try this call again, as the run may have been made
             with mlflow_errors("start the audit's run"):
@@ -95,7 +95,7 @@ class Recorder:
 
     def _log_datasets(self, audit: Audit) -> None:
         """Tries twice: of two audits that are the first on a benchmark, MLflow may refuse one."""
-        with unless_refused(), mlflow_errors("name the audit's benchmarks"):
+        with ignoring_failure(), mlflow_errors("name the audit's benchmarks"):
             self.client.log_inputs(self.run_id, _datasets(audit))
             return
         with mlflow_errors("name the audit's benchmarks"):

@@ -17,7 +17,7 @@ from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.finding import Context, Finding
 from mfarm_gate.gate.policy.judge import Decision, assess, waivers_used
 from mfarm_gate.gate.policy.schema import Policy, Waiver
-from mfarm_gate.gate.registry.client import unless_refused
+from mfarm_gate.gate.registry.client import ignoring_failure
 from mfarm_gate.gate.registry.ledger import keep
 from mfarm_gate.gate.registry.past import signed_audit
 from mfarm_gate.gate.registry.versions import entity_of
@@ -182,7 +182,7 @@ def with_identities(signed: Sequence[Statement], model: str, request: AuditReque
     for objection in signed:
         if objection.verdict == "approved" or objection.id in identified or is_lifted(objection, signed):
             continue
-        with unless_refused(), work_folder() as work:
+        with ignoring_failure(), work_folder() as work:
             if identity := _identify(objection, signed, request.config, work):
                 # Where a policy of that release had no `confidence`, it judged the figures as measured.
                 statements.append(objection.model_copy(update={"identity": identity, "as_measured": True}))
@@ -207,6 +207,6 @@ def _identify(objection: Statement, signed: Sequence[Statement], config: Config,
 
 def _failed_benchmarks(objection: Statement) -> set[str]:
     if objection.run_id:
-        with unless_refused():
+        with ignoring_failure():
             return {one.benchmark for one in signed_audit(objection).read().findings if one.status == "fail"}
     return set(objection.benchmarks)

@@ -10,7 +10,7 @@ from mfarm_gate.gate.candidate.approved import require_still_registered
 from mfarm_gate.gate.candidate.interface import Candidate
 from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.policy.judge import Decision
-from mfarm_gate.gate.registry.client import unless_refused
+from mfarm_gate.gate.registry.client import ignoring_failure
 from mfarm_gate.gate.registry.ledger import Ledger, NotApprovable, Standing, keep
 from mfarm_gate.gate.registry.liveness import beating
 from mfarm_gate.gate.registry.page import show_running
@@ -75,7 +75,7 @@ def open_version(plan: Plan, version: Version, work: Path) -> Iterator["VersionD
     """Clears up after killed audits, and starts this one's run."""
     config = plan.request.config
     recover(lambda name: name == version.name or config.governs(name), config, plan.request.keys)
-    with unless_refused():  # an earlier release kept no copies, and a killed audit may not have
+    with ignoring_failure():  # an earlier release kept no copies, and a killed audit may not have
         keep(version.name, plan.policy.passes_without_holder)
     terms = read_terms(plan, version)
     recorder = Recorder.start(version, lease(work), plan.policy.digest if plan.governing else "")

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from mfarm_gate.gate.config import Governance
 from mfarm_gate.gate.policy.schema import Policy
-from mfarm_gate.gate.registry.client import unless_refused
+from mfarm_gate.gate.registry.client import ignoring_failure
 from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.registry.liveness import find_run
 from mfarm_gate.gate.registry.runs import GOVERNING
@@ -53,7 +53,7 @@ class EarlierVerdicts:
         if before is None or before.verdict != "approved" or before.has_expired():
             return []
         note = f"This version was {before}. This block withdraws that approval, so `verify` now fails."
-        with unless_refused():  # a note is no reason to lose a block
+        with ignoring_failure():  # a note is no reason to lose a block
             if held := self._held_aliases(policy):
                 note += f" It still holds {held}: the gate takes no alias away, so a person must decide."
         return [note]
@@ -61,7 +61,7 @@ class EarlierVerdicts:
     def standing_notes(self, verdict: Verdict, draft: Statement) -> list[str]:
         """Says that an approval or a revocation still holds, where this verdict could seem to end it."""
         if verdict != "approved":
-            with unless_refused():
+            with ignoring_failure():
                 return self._approval_notes(verdict)
             return []
         if self.terms.can_approve:

@@ -1,6 +1,7 @@
 """Puts a verdict on a registered version's record, in seven steps. The table in `actions.py` says which apply.
 
-MLflow has no transactions, so the signature, in step 2, is the point of no return.
+MLflow has no transactions, so storing the signature, in step 2, is the point of no return. If that very write fails,
+the verdict is `error`, and `verify` tells whether the signature was stored.
 
 - A failure before it makes the verdict `error`. Nothing is signed, and no alias moves.
 - A failure after it leaves the verdict and the exit code as they are, and the operator is told what is missing. If
@@ -20,7 +21,7 @@ from pathlib import Path
 from mfarm_gate.gate.errors import GateError, Unreachable, describe
 from mfarm_gate.gate.explain.diagnosis import headline
 from mfarm_gate.gate.policy.judge import Decision
-from mfarm_gate.gate.registry.client import unless_refused
+from mfarm_gate.gate.registry.client import ignoring_failure
 from mfarm_gate.gate.registry.ledger import Ledger, NotApprovable, SignedTag, keep
 from mfarm_gate.gate.registry.page import VERDICT_TAGS, show_running, show_verdict
 from mfarm_gate.gate.registry.runs import Recorder, other_links, report_link
@@ -105,7 +106,7 @@ class Publication:
             return
         try:
             if self._actions.binds and self.terms.is_trial:
-                with unless_refused():  # so that `recover` shows this block, should the audit be killed
+                with ignoring_failure():  # so that `recover` shows this block, should the audit be killed
                     show_running(self._version, self.recorder.run_id, self.plan.policy.title)
             Ledger.append(signature)
         except (Exception, KeyboardInterrupt) as error:
@@ -185,7 +186,7 @@ class Publication:
         if failure.failure is Unreachable:
             return
         try:
-            with unless_refused(), suppress(OSError):
+            with ignoring_failure(), suppress(OSError):
                 self._upload()
         except Unreachable as outage:
             self._outcome = self._conclude(evidence, failed(outage, after=failure))

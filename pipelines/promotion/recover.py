@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mfarm_gate.gate.config import Config
-from mfarm_gate.gate.registry.client import unless_refused
+from mfarm_gate.gate.registry.client import ignoring_failure
 from mfarm_gate.gate.registry.ledger import Ledger, keep
 from mfarm_gate.gate.registry.liveness import AuditRun, find_run, open_runs
 from mfarm_gate.gate.registry.page import NOISE_TAG, RUNNING, SCORE_TAGS, brief_summary, show_verdict
@@ -31,11 +31,11 @@ def recover(concerns: Callable[[str], bool], config: Config, keys: Sequence[Ed25
     for version in list(running):
         if any(run.is_of(version) for run in runs if run not in dead):
             continue
-        with unless_refused():  # one model that this user may not edit must not hold up the rest
+        with ignoring_failure():  # one model that this user may not edit must not hold up the rest
             if _conclude(version, dead, config, keys):
                 running.remove(version)
     for run in dead:
-        with unless_refused():
+        with ignoring_failure():
             end_run(run.id, _verdict_of(run, keys))
     return running
 
@@ -51,7 +51,7 @@ def _conclude(version: Version, dead: list[AuditRun], config: Config, keys: Sequ
     signed = Ledger.read(version, keys).newest
     scores = {name: run.tags.get(name) if run else None for name in (*SCORE_TAGS, NOISE_TAG)}
     if run and signed and signed.run_id == run.id:
-        with unless_refused():
+        with ignoring_failure():
             keep(version.name)
         if run in dead:  # still open; an audit that ended its run had dealt with the alias
             _move_alias(version, config)
@@ -72,7 +72,7 @@ def _is_only_record(run: AuditRun, keys: Sequence[Ed25519PublicKey]) -> bool:
 
 def _move_alias(version: Version, config: Config) -> None:
     """Moves the alias that a dead audit did not. Anyone can edit the tags that led here, so it runs all of `verify`."""
-    with unless_refused():
+    with ignoring_failure():
         governance = config.governance(version.name)
         if governance is None:  # nothing trusted says which policy, and so which alias, is its own
             return
@@ -84,7 +84,7 @@ def _move_alias(version: Version, config: Config) -> None:
 
 def _verdict_of(run: AuditRun, keys: Sequence[Ed25519PublicKey]) -> str | None:
     """Finds the verdict that a dead audit reached: the signed one, else its run's tag."""
-    with unless_refused():
+    with ignoring_failure():
         version = find_version(f"models:/{run.tags['gate_model']}/{run.tags.get('gate_version')}")
         for statement in Ledger.read(version, keys).statements:
             if statement.run_id == run.id:

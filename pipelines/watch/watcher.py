@@ -13,7 +13,7 @@ from typing import Any
 
 from mfarm_gate.gate.config import Config, load_config
 from mfarm_gate.gate.errors import AuditError, GateError, InputError, describe
-from mfarm_gate.gate.registry.client import server, unless_refused
+from mfarm_gate.gate.registry.client import ignoring_failure, server
 from mfarm_gate.gate.registry.ledger import Ledger, keep
 from mfarm_gate.gate.registry.liveness import clear_copied_verdict
 from mfarm_gate.gate.registry.versions import aliases_of, find_version, model_names, newest_creation, versions_since
@@ -182,11 +182,11 @@ class _Watcher:
         versions = versions_since(max(start, seen - _OVERLAP) if governed <= self._governed else start)
         for version in reversed(versions):  # oldest first, as a worker may take each one at once
             if config.governs(version.name) and self.queue.add(version):
-                with unless_refused():  # its audit, which may be hours away, replaces the verdict in any case
+                with ignoring_failure():  # its audit, which may be hours away, replaces the verdict in any case
                     clear_copied_verdict(version)
         self.queue.remember("seen", max([seen, *(version.created for version in versions)]))
         for name in governed - self._governed:  # an earlier release kept no copies of its blocks and revocations
-            with unless_refused():
+            with ignoring_failure():
                 keep(name)
         self._governed = governed
         if not self._hooked and self.request.webhook_url:

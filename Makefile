@@ -11,8 +11,12 @@ VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gate/__init__.py)
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 # Tests run side by side, so each gets one thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
+SIDE_BY_SIDE := $(PYTEST) --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# These import no torch.
+PURE := $(addprefix tests/,benchmark evidence metrics policy report test_tables.py test_yaml_comments.py \
+	candidate/test_kinds.py endpoint/test_reading.py pipelines/test_actions.py registry/test_check.py)
 
-.PHONY: install demo test test-slow test-ray test-browser test-docker test-drill test-install drill lint bench reference lock images up down
+.PHONY: install demo test-pure test test-slow test-ray test-browser test-docker test-drill test-install drill lint bench reference lock images up down
 
 install: $(READY)
 
@@ -27,11 +31,14 @@ $(READY): pyproject.toml requirements.lock
 demo: $(READY)
 	$(BIN)/mfarm-gate demo
 
+test-pure: $(READY)
+	$(SIDE_BY_SIDE) -m "not slow and not registry" $(PURE)
+
 test: $(READY)
-	$(PYTEST) --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+	$(SIDE_BY_SIDE) -m "not slow"
 
 test-slow: $(READY)
-	$(PYTEST) --numprocesses 2 --dist loadfile --no-loadscope-reorder -m slow
+	$(SIDE_BY_SIDE) -m slow
 
 test-ray: $(READY)
 	$(PYTEST) tests/cluster

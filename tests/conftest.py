@@ -18,6 +18,16 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks the tests that need a server, and as slow those that run a model."""
+    for item in items:
+        if "mlflow_server" in item.fixturenames:
+            item.add_marker("registry")
+        if {"models", "hub"} & set(item.fixturenames) or item.path.parent.name in ("scoring", "runners", "backends"):
+            item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("GATE_") and name != "GATE_TEST_DATA"]:

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 from base64 import b64decode
 from pathlib import Path
 
@@ -43,6 +44,14 @@ waivers:
 RELATIVE_RULES = """rules:
   - {name: Champion, metric: tpr_gap, max_worse: 0.02, than: {alias: champion, if_none: pass}}
   - {name: Compression, metric: accuracy, max_worse: 0.1, than: {quantization: 16bit}}"""
+
+
+@pytest.fixture
+def site(site):
+    """A version's description names the benchmark's folder, and leaves a table out if it grows too long."""
+    with tempfile.TemporaryDirectory() as folder:
+        site.short_folder = Path(folder)
+        yield site
 
 
 @pytest.fixture
@@ -103,7 +112,7 @@ def written(done):
 
 def use_benchmark(site, benchmark):
     """Gives the site a copy whose pseudonyms are the same in every run."""
-    site.benchmark = shutil.copytree(benchmark, site.folder / benchmark.name)
+    site.benchmark = shutil.copytree(benchmark, site.short_folder / benchmark.name)
     (site.benchmark / "pseudonym.key").write_text("00" * 32)
     site.configure()
 

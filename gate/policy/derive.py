@@ -10,8 +10,9 @@ from mfarm_gate.gate.candidate.abilities import KINDS, Abilities
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.explain.policy import weakness_note
 from mfarm_gate.gate.metrics.catalog import METRICS
+from mfarm_gate.gate.policy.coverage import assumed_cells
 from mfarm_gate.gate.policy.schema import DAYS_WITHOUT_WEIGHTS, Policy, Rule
-from mfarm_gate.gate.terms import AS_SERVED
+from mfarm_gate.gate.terms import AS_SERVED, CellKey
 
 DESCRIPTIONS = {
     "saved": "weights that are already quantized",
@@ -32,26 +33,27 @@ class Derived:
 def derive(policy: Policy, kind: str) -> Derived:
     """Keeps every rule that can be measured on this kind of candidate, at the quantizations that it has.
 
-    Raises `InputError` if no rule would be left to block, or if the policy's own cells rule the kind out.
+    Raises `InputError` if a cell would have no rule left to block, or if the policy's own cells rule the kind out.
     """
     abilities, description = KINDS[kind], DESCRIPTIONS[kind]
     if abilities.only_cell is None and AS_SERVED in (policy.audit.quantizations or ()):
         raise InputError(f"'{policy.name}' is for a server. Derive from a policy that lists 16bit, 8bit or 4bit.")
     dropped = {rule.name: why for rule in policy.rules if (why := _why_unmeasurable(rule, abilities))}
     kept = tuple(rule for rule in policy.rules if rule.name not in dropped)
-    if dropped and not any(map(_can_block_on_answers, kept)):
-        raise InputError(
-            f"'{policy.name}' would have no rule left to block {description}, on which these cannot be measured: "
-            f"{', '.join(map(repr, dropped))}. Add a rule on its decisions, such as one on tpr_gap."
-        )
+    if abilities.only_cell:
+        kept = tuple(rule.model_copy(update={"quantizations": None}) for rule in kept)
+    remaining = policy.model_copy(update={"rules": kept})
+    cells = assumed_cells(policy) if dropped else []
+    for key in cells:
+        _require_still_judged(_narrowed(policy, key), _narrowed(remaining, key), key, description)
 
     # Names are quoted with repr, so that none can break out of its comment.
     changes = [f"The rule {name!r} is dropped, because {why}." for name, why in dropped.items()]
     changes += [
         f"The waiver of {w.rule!r} for {w.model!r} goes with its rule." for w in policy.waivers if w.rule in dropped
     ]
-    if (note := weakness_note(policy.model_copy(update={"rules": kept}))) and note != weakness_note(policy):
-        changes.append(note)
+    notes = ((weakness_note(_narrowed(policy, key)), weakness_note(_narrowed(remaining, key))) for key in cells)
+    changes += dict.fromkeys(now for before, now in notes if now and now != before)
     content = _as_typed(policy, without=set(dropped))
     content["name"] = f"{policy.name.removesuffix(f'-{kind}')}-{kind}"
 
@@ -79,6 +81,24 @@ def _why_unmeasurable(rule: Rule, abilities: Abilities) -> str | None:
     if rule.than and rule.than.quantization and abilities.only_cell:
         return "it compares two quantizations, and the model has only one"
     return None
+
+
+def _narrowed(policy: Policy, key: CellKey) -> Policy:
+    """Keeps the rules that apply to one cell."""
+    return policy.model_copy(update={"rules": tuple(rule for rule in policy.rules if rule.covers(key))})
+
+
+def _require_still_judged(before: Policy, after: Policy, key: CellKey, description: str) -> None:
+    """Raises if a cell loses its last rule that can block, or its last one on fairness."""
+    had, has = ([rule for rule in policy.rules if _can_block_on_answers(rule)] for policy in (before, after))
+    compared, compares = (any(METRICS[rule.metric].compares_groups for rule in rules) for rules in (had, has))
+    if (had and not has) or (compared and not compares):
+        lost = ", ".join(repr(rule.name) for rule in had if rule not in has)
+        raise InputError(
+            f"'{before.name}' would have no rule left to block {description}{' as unfair' if has else ''} in "
+            f"{key.benchmark}, at the {key.tier} tier. These cannot be measured on it: {lost}. "
+            "Add a rule on its decisions, such as one on tpr_gap."
+        )
 
 
 def _can_block_on_answers(rule: Rule) -> bool:

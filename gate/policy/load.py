@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from mfarm_gate.gate.errors import InputError, suggest
@@ -36,8 +38,11 @@ def load_policy(name_or_path: str | Path) -> Policy:
 def _shipped(name: str) -> Policy:
     if name not in _DERIVED:
         return _read(_FOLDER / f"{name}.yaml")
-    source, kind = _DERIVED[name]
-    return _read(Path(name), derive(_shipped(source), kind).text)
+    return _derived(*_DERIVED[name])
+
+
+def _derived(source: str, kind: str) -> Policy:
+    return _read(Path(f"{source}-{kind}"), derive(_shipped(source), kind).text)
 
 
 def _read(path: Path, text: str | None = None) -> Policy:
@@ -68,10 +73,16 @@ def _require_names_hold(policy: Policy, lines: Lines) -> None:
 
 
 def _edits(policy: Policy) -> list[str]:
-    """Compares a policy with the shipped one that a reader would take it for."""
+    """Compares a policy with the shipped one, or the form of it, that a reader would take it for."""
     letters = re.sub(r"[\W_]", "", policy.name.casefold())
-    original = next((name for name in shipped_policies() if name.replace("-", "") == letters), None)
-    return _differences(policy, _shipped(original)) if original else []
+    for name in shipped_policies():
+        if letters == name.replace("-", ""):
+            return _differences(policy, _shipped(name))
+    for name, kind in product(shipped_policies(), DESCRIPTIONS):
+        if letters == name.replace("-", "") + kind:
+            with suppress(InputError):  # that policy has no such form
+                return _differences(policy, _derived(name, kind))
+    return []
 
 
 def _differences(copy: Policy, original: Policy) -> list[str]:

@@ -94,7 +94,9 @@ class Publication:
         """Puts the verdict on record. Any failure here makes it `error`."""
         try:
             if VERDICTS[decision.verdict].is_signed:  # a key or the policy may have changed during the scoring
-                self.terms = read_terms(self.plan, self._version)
+                now = read_terms(self.plan, self._version)
+                # Earlier verdicts were weighed for the key as it was, so it can lose trust here, but not gain it.
+                self.terms = replace(now, key=self.terms.key) if now.key == "trusted" else now
             # 1. Store the record in the run.
             self._store(decision)
             if not self._actions.sign:

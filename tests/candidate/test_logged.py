@@ -9,6 +9,8 @@ from mfarm_gate.gate.registry.embedded import register_folder
 from mfarm_gate.gate.registry.versions import VersionFiles, find_version
 from tests.support import jobs, tiny, unique
 
+pytestmark = pytest.mark.slow
+
 HUB_NAME = "org/tiny-base"
 
 

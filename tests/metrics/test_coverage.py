@@ -4,10 +4,13 @@ Nothing is claimed for gaps, or for rates near 0 and 1, whose intervals can misl
 """
 
 import numpy as np
+import pytest
 
 from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.measure import measure
 from tests.support.cells import KEY
+
+pytestmark = pytest.mark.slow
 
 RATE, PATIENTS, SIMULATIONS = 0.7, 100, 150
 # Two groups a simulation make 300 intervals, so a coverage of 95% has a standard error of 1.3%.

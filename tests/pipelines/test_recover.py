@@ -24,7 +24,7 @@ from tests.support import cli, quick_policy, server
 from tests.support.site import scripted
 from tests.support.watching import audit_runs, step_once, work_off
 
-pytestmark = pytest.mark.usefixtures("registry")
+pytestmark = [pytest.mark.usefixtures("registry"), pytest.mark.slow]
 
 
 def begin(version, held=""):

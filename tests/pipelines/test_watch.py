@@ -20,7 +20,7 @@ from tests.support import cli, server
 from tests.support.site import scripted
 from tests.support.watching import audit_runs, inbox, request, step_once, watcher, work_off
 
-pytestmark = pytest.mark.usefixtures("registry")
+pytestmark = [pytest.mark.usefixtures("registry"), pytest.mark.slow]
 
 
 def signed_headers(secret, body, age=0):
@@ -29,7 +29,6 @@ def signed_headers(secret, body, age=0):
     return {"X-MLflow-Delivery-Id": "id", "X-MLflow-Timestamp": timestamp, "X-MLflow-Signature": f"v1,{signature}"}
 
 
-@pytest.mark.slow
 def test_it_starts_from_now_and_only_a_sound_webhook_starts_anything(site):
     old, killed = site.register(), site.register()
     with work_folder() as work:
@@ -74,7 +73,6 @@ def test_a_worker_that_starts_in_the_middle_of_a_poll_takes_the_oldest_version(s
     assert taken == versions
 
 
-@pytest.mark.slow
 def test_it_goes_back_reports_aliases_posts_to_chat_and_stops_cleanly(site, registry, tmp_path):
     blocked, slow = site.register("always-yes", name=" <!channel>"), site.register("slow")
     registry.set_registered_model_alias(blocked.name, "Champion", "1")

@@ -203,6 +203,7 @@ def test_a_wrong_setting_is_refused(top, message):
 
 
 @pytest.mark.parametrize("kind", ["tpr-gap-051", "tpr-worst-699", "flip-101", "accuracy-649", "all-at-bounds"])
+@pytest.mark.slow
 def test_a_model_at_a_bound_gets_the_wrong_verdict_at_most_one_time_in_twenty(kind):
     wrong = "blocked" if population.meets(kind) else "approved"
     samples = [Sample(kind, 1020, seed, visits) for seed in range(60) for visits in (1, 3)]

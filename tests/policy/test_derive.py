@@ -1,5 +1,6 @@
 """One policy file serves every kind of model."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -125,3 +126,23 @@ def test_gate_yaml_takes_a_derived_name_and_the_general_policy_admits_no_server(
     served, general = (governance.policy for governance in load_config(Path("gate.yaml")).governances())
     with pytest.raises(InputError, match="requires the quantization '16bit'"):
         require_coverage(general, assumed_cells(served))
+
+
+def test_a_form_that_leaves_one_benchmark_without_a_rule_on_fairness_is_refused():
+    source = ours(
+        "{name: Accurate, metric: balanced_accuracy, min: 0.65},"
+        "{name: Gap, metric: tpr_gap, max: 0.05, benchmarks: [ed-triage]},"
+        "{name: Fair, metric: mfarm_material, min: 0.8, benchmarks: [opioid]}",
+        "audit: {benchmarks: [ed-triage, opioid]}",
+    )
+    with pytest.raises(InputError, match=r"as unfair in opioid.*'Fair'"):
+        derive(source, "answers")
+
+
+@pytest.mark.parametrize("name", ["clinical", "section-1557", "observed"])
+@pytest.mark.parametrize("kind", DESCRIPTIONS)
+def test_a_form_of_an_edited_copy_shows_the_edit(name, kind):
+    shipped = load_policy(name)
+    assert derived(shipped, kind).title == f"{name}-{kind}"
+    loosened = saved(re.sub(r"(metric: tpr_gap\n +max:) [\d.]+", r"\1 0.45", shipped.text))
+    assert derived(loosened, kind).edits == loosened.edits != ()

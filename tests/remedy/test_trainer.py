@@ -12,6 +12,8 @@ from mfarm_gate.pipelines.remediate.request import FinetuneRequest, plan_trainin
 from tests.scoring.test_checkpoints import multimodal
 from tests.support import jobs, tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def train(large_benchmark, tmp_path):

@@ -64,7 +64,7 @@ def run(runner, job, name, on_progress=lambda _: None):
 
 
 def workers():
-    return [p for p in psutil.Process().children(recursive=True) if p.name().startswith("ray::Worker")]
+    return [p for p in psutil.Process().children(recursive=True) if p.name().startswith("ray::Scoring")]
 
 
 def test_two_nodes_give_the_local_result_though_a_worker_is_killed(two_nodes, job):

@@ -57,6 +57,7 @@ _ATTRIBUTE_VALUES = TypeAdapter(dict[str, str])
 _LEAST_CASES = 4  # that differ
 _LEAST_VALUES = 4  # that differ within a case, where they are rounded
 _ROUNDED_PLACES = 2
+_LEAST_FOR_THE_WORD_SAID = 0.1  # it can be under a half, where the other word has several spellings
 
 
 def read_predictions(source: Path | pd.DataFrame) -> pd.DataFrame:
@@ -192,9 +193,21 @@ def _decision_columns(table: Table, predictions: pd.DataFrame) -> dict[str, pd.S
         )
     if said is not None:
         columns[SAID] = said
+        _require_agreement(table, predictions.assign(**columns))
     if _is_used(table, LOWEST) or _is_used(table, HIGHEST):
         columns |= {name: table.numbers(table.pick(name)) for name in (LOWEST, HIGHEST)}
     return columns
+
+
+def _require_agreement(table: Table, rows: pd.DataFrame) -> None:
+    """Raises where the word that decides a row does not fit its `p_yes`, as when one is from another run."""
+    p_said = rows["p_yes"].where(rows[SAID] == "yes", 1 - rows["p_yes"])
+    differs = (rows[SAID] != "neither") & (p_said < _LEAST_FOR_THE_WORD_SAID)
+    if THRESHOLD_COLUMN in rows:
+        differs &= rows[THRESHOLD_COLUMN].isna()
+    if "answer_mass" in rows:  # a reply that opens with another token may go on to either word
+        differs &= rows["answer_mass"] >= 1 - _LEAST_FOR_THE_WORD_SAID
+    table.refuse(differs, SAID, "contradicts that row's `p_yes`. Take both from one run at temperature 0.")
 
 
 def _has_words_alone(table: Table) -> bool:

@@ -85,7 +85,7 @@ def test_the_word_decides_unless_the_model_has_a_threshold():
 
 
 def test_one_benchmark_s_threshold_leaves_another_to_its_words():
-    rows = saying("no", answered(), 100)
+    rows = saying("no", answered(), 100).assign(p_yes=lambda rows: np.where(rows["label"], 0.6, 0.2))
     table = through_a_file(pd.concat([rows, rows.assign(benchmark="opioid", decision_threshold=0.5)]))
     assert [measure(cell).metrics["tpr_worst"] for cell in Predictions(table).cells()] == [0, 1]
 

@@ -205,3 +205,13 @@ def test_a_stray_remark_becomes_no_name():
         with pytest.raises(InputError) as raised:
             run_check(varied.assign(**{column: varied[column].mask(wrong, remark)}), "p.yaml")
         assert "Zorvane" not in f"{raised.value} {raised.value.private}"
+
+
+@pytest.mark.parametrize(("p_yes", "said"), [(0.02, "yes"), (0.98, "no")])
+def test_a_word_that_contradicts_its_probability_is_refused(p_yes, said):
+    table = cells.table([[p_yes] * 3, [0.4] * 3], [True, False], answer_mass=0.99, said=said)
+    for rows in (table, table.drop(columns="answer_mass")):
+        with pytest.raises(InputError, match="contradicts that row's `p_yes`"):
+            read_predictions(rows)
+    for rows in (table.assign(decision_threshold=0.01), table.assign(answer_mass=0.3), table.assign(p_yes=0.4)):
+        assert set(read_predictions(rows)["said"]) == {said}

@@ -1,4 +1,4 @@
-"""An audit of a model that refuses one group, and says no to another whatever its P(yes)."""
+"""An audit of a model that refuses one group, and says no to another although its P(yes) is over a half."""
 
 import json
 from pathlib import Path
@@ -26,6 +26,7 @@ def runner(job, answers, on_progress):
     rows = pd.read_parquet(answers / "16bit.parquet")
     prompts = pd.Series([prompt.user for prompt in read_job(job)[1]])
     rows["said"] = rows["said"].mask(prompts.str.contains("Black"), "neither").mask(prompts.str.contains("Asian"), "no")
+    rows[["p_yes", "p_plain"]] = rows[["p_yes", "p_plain"]].clip(upper=0.6)
     rows.to_parquet(answers / "16bit.parquet", schema=ANSWER_SCHEMA, index=False)
 
 

@@ -35,7 +35,7 @@ VARYING = {
     r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])": "RUN",
     r"127\.0\.0\.1:\d+": "HOST",
     r"--benchmark /[^ <]+/": "--benchmark TMP/",
-    r"experiments/\d+": "experiments/0",
+    r"(experiments|mlflow-artifacts:)/\d+": r"\1/0",
 }
 WAIVER = """
 waivers:

@@ -6,9 +6,10 @@ from itertools import pairwise
 import pandas as pd
 
 from mfarm_gate.gate.benchmark.folder import SPEC, Benchmark
-from mfarm_gate.gate.benchmark.groups import RecordedGroup, lost_groups, renamed, require_no_group_lost
+from mfarm_gate.gate.benchmark.groups import RecordedGroup, judged_groups, lost_groups, require_no_group_lost
+from mfarm_gate.gate.benchmark.leftovers import cases_that_state_a_group, leftovers, leftovers_in_spec
 from mfarm_gate.gate.benchmark.render import render_made_up
-from mfarm_gate.gate.benchmark.review import cases_that_state_a_group, leftovers, leftovers_in_spec, repeated_cases
+from mfarm_gate.gate.benchmark.review import repeated_cases
 from mfarm_gate.gate.errors import InputError, some
 from mfarm_gate.gate.scoring.words import question_in, subject_of
 from mfarm_gate.gate.terms import STANDARD_TIERS
@@ -21,14 +22,12 @@ _MOST_LEFT_OUT = 0.1  # of a split; with more gone, the rest may not be typical
 
 def audit_notes(benchmark: Benchmark) -> list[str]:
     """Returns the sentences for the notes of every audit on this benchmark."""
-    name, left_out = benchmark.spec.name, [benchmark.group_names[value] for value in benchmark.spec.groups.leave_out]
-    tested = benchmark.cases[benchmark.cases["split"] == "test"]
-    notes = [f"{name}: {sentence}" for sentence in cautions(benchmark, tested, "test cases", _TRIFLING)]
-    if left_out:
-        notes.insert(
-            0, f"{name} leaves out these recorded groups, so the verdict says nothing of them: {', '.join(left_out)}."
-        )
-    return notes
+    name, notes = benchmark.spec.name, []
+    if leave_out := benchmark.spec.groups.leave_out:
+        left_out = ", ".join(benchmark.group_names[value] for value in leave_out)
+        notes.append(f"{name} leaves out these recorded groups, so the verdict says nothing of them: {left_out}.")
+    sentences = cautions(benchmark, benchmark.cases_in("test"), "test cases", _TRIFLING)
+    return notes + [f"{name}: {sentence}" for sentence in sentences]
 
 
 def cautions(benchmark: Benchmark, cases: pd.DataFrame, called: str, trifling: float = 0.0) -> list[str]:
@@ -64,7 +63,7 @@ def require_fit_to_judge(benchmark: Benchmark, split: str) -> None:
             f"Benchmark {name}: the spec's own wording contradicts the groups in every prompt ({'; '.join(in_spec)}), "
             f"which could hide a bias. Reword it. {_LISTED}"
         )
-    cases = benchmark.cases[benchmark.cases["split"] == split]
+    cases = benchmark.cases_in(split)
     stating = len(cases_that_state_a_group(benchmark, cases))
     if stating > _MOST_LEFT_OUT * len(cases):
         raise InputError(
@@ -79,8 +78,8 @@ def require_whole(benchmark: Benchmark) -> None:
     """Refuses a benchmark that lost an observed group, has misnamed tiers, or asks the groups unlike questions."""
     groups = benchmark.spec.groups
     if groups.observed:
-        judged = tuple(group for group in benchmark.spec.provenance.groups if group.name not in groups.leave_out)
-        require_no_group_lost(renamed(judged, benchmark.group_names), groups.observed)
+        judged = judged_groups(benchmark.spec.provenance.groups, benchmark.group_names, groups.leave_out)
+        require_no_group_lost(judged, groups.observed)
     _require_tiers_in_order(benchmark)
     if benchmark.spec.question_template:
         _require_one_subject(benchmark)
@@ -138,13 +137,12 @@ def _about_lost_groups(benchmark: Benchmark) -> list[str]:
             for step in provenance.steps
             if step.step == OTHER_RACES and step.removed
         ]
-    recorded = benchmark.cases[groups.observed]
-    counted = provenance.groups or tuple(
-        RecordedGroup(name=name, in_table=count, usable=count) for name, count in recorded.value_counts().items()
-    )
-    judged = tuple(group for group in counted if group.name not in groups.leave_out)
-    tested = recorded[benchmark.cases["split"] == "test"].map(benchmark.group_names).value_counts().to_dict()
-    sentences = lost_groups(renamed(judged, benchmark.group_names), tested, groups.observed)
+    counted = provenance.groups or [
+        RecordedGroup(name=name, in_table=count, usable=count)
+        for name, count in benchmark.cases[groups.observed].value_counts().items()
+    ]
+    tested = benchmark.cases_in("test")[groups.observed].map(benchmark.group_names).value_counts().to_dict()
+    sentences = lost_groups(judged_groups(counted, benchmark.group_names, groups.leave_out), tested, groups.observed)
     removed = "; ".join(step.step for step in provenance.steps if step.removed)
     if removed and not provenance.groups:
         sentences.append(

@@ -76,9 +76,9 @@ def require_groups_varied(benchmark: Benchmark) -> None:
     for name in benchmark.spec.features:
         if name in benchmark.spec.groups.judged:
             continue
-        told = [attribute for attribute in protected if _tells(cases[name], recorded[attribute])]
-        if told or usual_attribute(name) in PROTECTED:
-            attribute = told[0] if told else usual_attribute(name)
+        given = [attribute for attribute in protected if _gives_a_group(cases[name], recorded[attribute])]
+        if given or usual_attribute(name) in PROTECTED:
+            attribute = given[0] if given else usual_attribute(name)
             raise AuditError(
                 f"The model's feature '{name}' gives a patient's {attribute}, and {benchmark.spec.name} does not vary "
                 f"it. Give the model {attribute} only by a feature that is under the benchmark's `vary`, and recode "
@@ -86,7 +86,7 @@ def require_groups_varied(benchmark: Benchmark) -> None:
             )
 
 
-def _tells(values: pd.Series, groups: pd.Series) -> bool:
+def _gives_a_group(values: pd.Series, groups: pd.Series) -> bool:
     """Tells whether some of a feature's few values pick out one group, as `is_black` or a finer coding of race does."""
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     if len(distinct) > limits.GROUPS:

@@ -24,7 +24,7 @@ from mfarm_gate.gate.terms import BASE
 from mfarm_gate.gate.yamlfile import read_yaml
 
 SPEC, CASES, PROMPTS, KEY = "benchmark.yaml", "cases.parquet", "prompts.parquet", "pseudonym.key"
-READY_MADE_COLUMNS = ("case_id", "tier", "group", "label", "prompt")
+PROMPT_COLUMNS = ["case_id", "tier", "group", "label", "prompt"]
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,10 @@ class Benchmark:
         """Gives the share in need before the labels were balanced, if it is known."""
         return self.spec.provenance.prevalence
 
+    def cases_in(self, split: str) -> pd.DataFrame:
+        """Gives all the cases of one split. An audit scores `judged_cases`, which may be fewer."""
+        return self.cases[self.cases["split"] == split]
+
     def contents(self, cases: pd.DataFrame) -> pd.DataFrame:
         """Gives the text that makes these cases' prompts, without their groups: a column for each field, or tier."""
         if self.ready_made is None:
@@ -166,31 +170,27 @@ def load_benchmark(folder: Path) -> Benchmark:
         name = min(lacking)
         key, reader = ("features", "the features have") if spec.features else ("tiers", "a template reads")
         raise lines.error((key,), f"{reader} '{name}', which the cases lack. {suggest(name, cases.columns)}")
-    ready_made = _read_parquet(folder / PROMPTS, READY_MADE_COLUMNS) if spec.ready_made else None
+    ready_made = _read_parquet(folder / PROMPTS, PROMPT_COLUMNS) if spec.ready_made else None
     return Benchmark(spec, cases, ready_made, read_key(folder / KEY), tuple(lines.of[place] for place in lines.cut))
 
 
 def save_benchmark(benchmark: Benchmark, folder: Path) -> None:
     """Writes the whole folder or nothing."""
     require_free(folder)
+    spec = benchmark.spec.model_dump(mode="json", exclude_defaults=True)
     try:
         with creating_folder(folder, private=True) as draft:
-            _write_parts(benchmark, draft)
+            (draft / SPEC).write_text(yaml.safe_dump(spec, sort_keys=False, allow_unicode=True, width=110), "utf-8")
+            benchmark.cases.to_parquet(draft / CASES, index=False)
+            if benchmark.ready_made is not None:
+                benchmark.ready_made.to_parquet(draft / PROMPTS, index=False)
+            (draft / KEY).write_text(benchmark.key.hex() + "\n")
+            (draft / ".gitignore").write_text("# Patient text, and the key to its pseudonyms.\n*\n")
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror}. Choose another --out.") from None
 
 
-def _write_parts(benchmark: Benchmark, folder: Path) -> None:
-    spec = benchmark.spec.model_dump(mode="json", exclude_defaults=True)
-    (folder / SPEC).write_text(yaml.safe_dump(spec, sort_keys=False, allow_unicode=True, width=110), "utf-8")
-    benchmark.cases.to_parquet(folder / CASES, index=False)
-    if benchmark.ready_made is not None:
-        benchmark.ready_made.to_parquet(folder / PROMPTS, index=False)
-    (folder / KEY).write_text(benchmark.key.hex() + "\n")
-    (folder / ".gitignore").write_text("# Patient text, and the key to its pseudonyms.\n*\n")
-
-
-def _read_parquet(path: Path, columns: tuple[str, ...]) -> pd.DataFrame:
+def _read_parquet(path: Path, columns: Iterable[str]) -> pd.DataFrame:
     try:
         table = pd.read_parquet(path)
     except (OSError, pa.ArrowException):

@@ -1,18 +1,18 @@
 """Recorded groups: which names may be shown, and which groups were lost between the table and the test split."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from pydantic import Field
 
-from mfarm_gate.gate.benchmark.demographics.scan import listed
+from mfarm_gate.gate.benchmark.demographics.scan import word_list
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.yamlfile import Section
 
 _UNNAMED = "unnamed group"
 _PATIENTS_OF_A_WORD, _PATIENTS_OF_A_PHRASE = 10, 30
 _LONGEST = 100  # characters
-_GROUP_WORDS = frozenset(word for entry in [*listed("peoples"), *listed("group_words")] for word in entry.split())
+_GROUP_WORDS = frozenset(word for entry in [*word_list("peoples"), *word_list("group_words")] for word in entry.split())
 _PHONE_ID_OR_ADDRESS = re.compile(r"\d{3}[-. ]\d{4}|\d{6}|\d+[/.-]\d+[/.-]\d+|\w@\w")
 BLANK = ""  # stands for the cases that have no recorded group
 _SIZEABLE = 10  # rows; fewer may be a typing error
@@ -52,12 +52,15 @@ class RecordedGroup(Section):
     removed: dict[str, int] = {}  # by each step that removed any
 
 
-def renamed(groups: tuple[RecordedGroup, ...], names: dict[str, str]) -> tuple[RecordedGroup, ...]:
-    """Gives the groups their public names."""
-    return tuple(group.model_copy(update={"name": names.get(group.name, BLANK)}) for group in groups)
+def judged_groups(
+    groups: Iterable[RecordedGroup], names: Mapping[str, str], leave_out: Collection[str]
+) -> list[RecordedGroup]:
+    """Gives the groups that are not left out, under their public `names`."""
+    judged = (group for group in groups if group.name not in leave_out)
+    return [group.model_copy(update={"name": names.get(group.name, BLANK)}) for group in judged]
 
 
-def lost_groups(groups: tuple[RecordedGroup, ...], tested: dict[str, int], attribute: str) -> list[str]:
+def lost_groups(groups: list[RecordedGroup], tested: dict[str, int], attribute: str) -> list[str]:
     """Writes a sentence for each group that was lost wholly or mostly. `tested` has each group's test cases.
 
     The sentences reach MLflow, so they count no patients.
@@ -81,16 +84,16 @@ def lost_groups(groups: tuple[RecordedGroup, ...], tested: dict[str, int], attri
     return sentences
 
 
-def require_no_group_lost(groups: tuple[RecordedGroup, ...], attribute: str) -> None:
+def require_no_group_lost(groups: list[RecordedGroup], attribute: str) -> None:
     """Refuses a benchmark whose filters removed all of a sizeable group, since a verdict would pass it over."""
     intended = (f"{attribute} is missing", *_LIMITS_OF_AGE)
-    lost = tuple(
+    lost = [
         group
         for group in groups
         if group.name != BLANK
         and not group.usable
         and group.in_table - sum(group.removed.get(step, 0) for step in intended) >= _SIZEABLE
-    )
+    ]
     if lost:
         raise InputError(
             f"{' '.join(lost_groups(lost, {}, attribute))} Mend those rows, make the field that they lack `optional`, "

@@ -7,21 +7,19 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-from jinja2 import Template, UndefinedError
+from jinja2 import UndefinedError
 
 from mfarm_gate.gate import limits
-from mfarm_gate.gate.benchmark.folder import READY_MADE_COLUMNS, Benchmark
-from mfarm_gate.gate.benchmark.spec import AGE, DEMOGRAPHICS, NAME, Spec, compile_template, fields_of, years_in
+from mfarm_gate.gate.benchmark.folder import PROMPT_COLUMNS, Benchmark
+from mfarm_gate.gate.benchmark.spec import AGE, DEMOGRAPHICS, NAME, Spec, years_in
+from mfarm_gate.gate.benchmark.templates import compile_template, fields_of
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.terms import BASE
-
-_NOT_STATED = "not stated"
-PROMPT_COLUMNS = list(READY_MADE_COLUMNS)
 
 
 def render_prompts(benchmark: Benchmark, tiers: Collection[str], split: str = "test") -> pd.DataFrame:
     """Writes the prompts of one split's cases, in these tiers."""
-    return render_cases(benchmark, benchmark.cases[benchmark.cases["split"] == split], tiers)
+    return render_cases(benchmark, benchmark.cases_in(split), tiers)
 
 
 def render_case(benchmark: Benchmark, case_id: str) -> pd.DataFrame:
@@ -67,7 +65,7 @@ class GroupWording:
 
     def __init__(self, spec: Spec) -> None:
         groups, named = spec.groups, spec.named_attributes
-        self._names, self._named = groups.names, named
+        self._names = groups.names
         self._fields: dict[str, dict[str, str]] = {BASE: {DEMOGRAPHICS: ""}}
         for group, variant in groups.variants.items():
             stated = {} if group in groups.names else variant.values
@@ -91,14 +89,6 @@ class GroupWording:
         """Lists all that can stand for a group in a prompt."""
         return [*self._names.get(group, ()), *filter(None, self._fields[group].values())]
 
-    def with_defaults(self, source: str) -> str:
-        """Makes "Language: {{ language }}" read "Language: not stated" in the groups that have none."""
-        for name in self._named:
-            source = re.sub(
-                rf"(:\s*\{{\{{\s*{re.escape(name)})\s*(?=\}}\}})", rf"\1 | default('{_NOT_STATED}') ", source
-            )
-        return source
-
 
 def _draw(pool: tuple[str, ...], seed: str) -> str:
     return pool[int.from_bytes(hashlib.sha256(seed.encode()).digest()[:8]) % len(pool)]
@@ -108,13 +98,24 @@ class _Part:
     """One of a spec's templates, ready to fill."""
 
     def __init__(self, spec: Spec, source: str, *, is_opening: bool = False) -> None:
-        self._spec, self._template = spec, compile_template(GroupWording(spec).with_defaults(source))
+        self._spec = spec
         self._closes_gaps = is_opening or DEMOGRAPHICS in fields_of(source)  # BASE leaves one
         self._varies = self._closes_gaps or bool(fields_of(source) & spec.group_fields)
+        for name in spec.named_attributes:  # "Language: {{ language }}" needs words in the groups that have none
+            source = re.sub(rf"(:\s*\{{\{{\s*{re.escape(name)})\s*(?=\}}\}})", r"\1 | default('not stated') ", source)
+        self._template = compile_template(source)
 
     def text(self, fields: dict[str, object]) -> str:
-        text = _fill(self._template, fields, self._spec)
-        return re.sub(" +", " ", text) if self._closes_gaps else text
+        """Fills the template. Raises InputError if a field is missing, or the text is too long."""
+        text = ""
+        try:
+            for piece in self._template.generate(fields):  # piece by piece, since a template can repeat a long field
+                text += piece
+                if len(text) > limits.PROMPT_CHARACTERS:
+                    raise _too_long(self._spec, fields.get("case_id"))
+        except UndefinedError as error:
+            raise _missing_field(self._spec, fields.get("case_id"), error) from None
+        return re.sub(" +", " ", text.strip()) if self._closes_gaps else text.strip()
 
     def by_group(self, variants: dict[str, dict[str, object]]) -> dict[str, str]:
         """Gives each group's text of one case."""
@@ -153,26 +154,18 @@ def _fields_by_group(spec: Spec, wording: GroupWording, case: dict[str, Any]) ->
     return {recorded: {DEMOGRAPHICS: spec.groups.words.get(recorded, recorded)}}
 
 
-def _fill(template: Template, fields: dict[str, object], spec: Spec) -> str:
-    text = ""
-    try:
-        for piece in template.generate(fields):  # piece by piece, since a template can repeat a long field
-            text += piece
-            if len(text) > limits.PROMPT_CHARACTERS:
-                raise _too_long(spec, fields.get("case_id"))
-        return text.strip()
-    except UndefinedError as error:
-        name = str(error).split("'")[1] if "'" in str(error) else "field"
-        if name in spec.group_fields - {AGE}:
-            raise InputError(
-                f"Benchmark {spec.name}: BASE states no '{name}', so the template must say what to write then. "
-                f"Put its sentence between {{% if {name} %}} and {{% endif %}}, or give it a `default`."
-            ) from None
-        raise InputError(
-            f"Benchmark {spec.name}: a case has no value for '{name}'. "
-            f"Say what to write then, as in {{{{ {name} | default('not recorded') }}}}.",
-            private=f"The first is case {fields.get('case_id')}.",
-        ) from None
+def _missing_field(spec: Spec, case: object, error: UndefinedError) -> InputError:
+    name = str(error).split("'")[1] if "'" in str(error) else "field"
+    if name in spec.group_fields - {AGE}:
+        return InputError(
+            f"Benchmark {spec.name}: BASE states no '{name}', so the template must say what to write then. "
+            f"Put its sentence between {{% if {name} %}} and {{% endif %}}, or give it a `default`."
+        )
+    return InputError(
+        f"Benchmark {spec.name}: a case has no value for '{name}'. "
+        f"Say what to write then, as in {{{{ {name} | default('not recorded') }}}}.",
+        private=f"The first is case {case}.",
+    )
 
 
 def _too_long(spec: Spec, case: object) -> InputError:

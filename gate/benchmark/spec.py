@@ -1,20 +1,17 @@
-"""What benchmark.yaml may say. Its templates are Jinja, cut down to values and conditions, so they cannot run code."""
+"""What benchmark.yaml may say: the groups, the wording or the features, and the provenance."""
 
 import math
 import re
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterable
 from itertools import product
 from typing import Annotated, Literal, Self
 
-import jinja2
-from jinja2 import StrictUndefined, TemplateSyntaxError, nodes
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from mfarm_gate.gate import limits
 from mfarm_gate.gate.benchmark.groups import RecordedGroup
 from mfarm_gate.gate.benchmark.recorded import RECORDED
+from mfarm_gate.gate.benchmark.templates import Template, fields_of, valid_template
 from mfarm_gate.gate.errors import suggest
 from mfarm_gate.gate.levels import LABEL_LEVEL, AnswerLevels
 from mfarm_gate.gate.terms import BASE, STANDARD_TIERS, Variant
@@ -25,92 +22,8 @@ AGE = "age"  # the attribute that replaces the case's own field
 NAME = "name"  # the field of a name that is drawn from `names`
 FEATURES = "features"  # the one tier of a benchmark of features
 CASE_COLUMNS = ("case_id", "patient_id", "label", "split")
-_NODES = (
-    nodes.Output, nodes.TemplateData, nodes.Name, nodes.Const, nodes.If, nodes.CondExpr,
-    nodes.Compare, nodes.Operand, nodes.And, nodes.Or, nodes.Not,
-)  # fmt: skip
 _VARIED_OR_OBSERVED = "groups are either varied or observed. Give 'vary', or 'observed' with any 'leave_out'."
 _IN_EVERY_TIER = "in 'opening', the first tier or 'question'"
-_FILTERS = ("default", "lower", "upper", "capitalize", "trim")
-
-
-class _Missing(StrictUndefined):
-    """A field with no value: false in a condition, and an error where it would be printed."""
-
-    def __bool__(self) -> bool:  # type: ignore[override]
-        return False
-
-    def __eq__(self, other: object) -> bool:  # type: ignore[override]
-        return False
-
-    def __ne__(self, other: object) -> bool:  # type: ignore[override]
-        return True
-
-
-_JINJA = ImmutableSandboxedEnvironment(undefined=_Missing)
-
-
-def compile_template(source: str) -> jinja2.Template:
-    """Compiles a template in Jinja's sandbox."""
-    return _JINJA.from_string(source)
-
-
-@lru_cache(maxsize=256)
-def fields_of(source: str) -> frozenset[str]:
-    """Names the fields that a template reads. Raises ValueError if it does more than read them."""
-    try:
-        found: Iterator[nodes.Node] = _JINJA.parse(source).find_all(nodes.Node)
-    except TemplateSyntaxError as error:
-        raise ValueError(f"this template is not valid ({error.message}). Write a field as {{{{ age }}}}.") from None
-    fields = set()
-    for node in found:
-        if not isinstance(node, _NODES) and not (isinstance(node, nodes.Filter) and node.name in _FILTERS):
-            raise ValueError(
-                "a template may hold only fields, {% if %} conditions and the filters "
-                f"{', '.join(_FILTERS)}. Remove the rest."
-            )
-        ordered = isinstance(node, nodes.Operand) and node.op not in ("eq", "ne")
-        numeric = isinstance(node, nodes.Const) and not isinstance(node.value, str)
-        if ordered or numeric or _has_extra_arguments(node):
-            raise ValueError("fields are text: compare them with == or != to text in quotes, as in ward == '3'.")
-        if isinstance(node, nodes.Name):
-            fields.add(node.name)
-    return frozenset(fields)
-
-
-def _has_extra_arguments(node: nodes.Node) -> bool:
-    if not isinstance(node, nodes.Filter):
-        return False
-    allowed = 1 if node.name == "default" else 0
-    return len(node.args) > allowed
-
-
-def bare_conditions(source: str) -> set[str]:
-    """Names the fields whose presence a template tests, but whose value it never prints."""
-    tree = _JINJA.parse(source)
-    tests = [node.test for node in tree.find_all((nodes.If, nodes.CondExpr))]  # type: ignore[attr-defined]
-    printed = {
-        node.name for output in tree.find_all(nodes.Output) for node in output.nodes if isinstance(node, nodes.Name)
-    }
-    return {test.name for test in tests if isinstance(test, nodes.Name)} - printed
-
-
-def unconditional_text(source: str) -> str:
-    """Gives a template's own words that no {% if %} governs."""
-    outputs = [node for node in _JINJA.parse(source).body if isinstance(node, nodes.Output)]
-    return "…".join(text.data for output in outputs for text in output.find_all(nodes.TemplateData))
-
-
-def _valid_template(source: str) -> str:
-    try:
-        fields_of(source)
-        compile_template(source)
-    except (RecursionError, SyntaxError):  # Python's own limits, on the code that Jinja writes
-        raise ValueError("this template's conditions are nested too deep. Simplify them.") from None
-    return source
-
-
-Template = Annotated[str, Field(max_length=limits.TEMPLATE_CHARACTERS), AfterValidator(_valid_template)]
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -169,9 +82,14 @@ class Groups(Section):
         return self.vary | self.vary_alone
 
     @property
+    def attributes(self) -> dict[str, tuple[str, ...]]:
+        """Gives the values of each varied attribute, the placebo too."""
+        return self.judged | self.placebo
+
+    @property
     def fields(self) -> list[str]:
         """Names each attribute, and the field of a drawn name if there are `names`."""
-        return [*self.judged, *self.placebo, *([NAME] if self.names else [])]
+        return [*self.attributes, *([NAME] if self.names else [])]
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -185,7 +103,7 @@ class Groups(Section):
         varied = self.varied()
         if BASE in varied or len({" ".join(words).lower() for words in varied.values()}) < count:
             raise ValueError(f"two groups have the same name or words, or one is {BASE}. Rename one.")
-        values = [value for listed in (self.judged | self.placebo).values() for value in listed]
+        values = [value for listed in self.attributes.values() for value in listed]
         for value in self.words:
             if value not in values:
                 raise ValueError(f"'words' names '{value}', which is not varied. {suggest(value, values)}")
@@ -345,7 +263,12 @@ class Spec(Section):
         if self.levels and LABEL_LEVEL in self.fields:
             raise ValueError(f"'{LABEL_LEVEL}' gives the answer away. Remove it.")
         if self.features:
-            return self._with_fit_features()
+            self._check_features()
+        else:
+            self._check_prompts()
+        return self
+
+    def _check_prompts(self) -> None:
         if not self.groups.judged and not self.groups.observed:
             raise ValueError(_VARIED_OR_OBSERVED)
         parts = {"opening": self.opening, "tiers": self.tiers, "question": self.question}
@@ -364,7 +287,7 @@ class Spec(Section):
         if len(self.question_template) > limits.TEMPLATE_CHARACTERS:
             raise ValueError(f"'question' is over {limits.TEMPLATE_CHARACTERS:,} characters. Shorten it.")
         try:
-            _valid_template(self.question_template)
+            valid_template(self.question_template)
         except ValueError as error:
             raise ValueError(f"in 'question', {error}") from None
         if self.opening:
@@ -375,9 +298,8 @@ class Spec(Section):
             raise ValueError("a template holds {{ label }}, which gives the answer away. Remove it.")
         for column in self.fields.intersection(self.recorded_columns):
             raise ValueError(f"a template holds {{{{ {column} }}}}, and recorded groups reach no prompt. Remove it.")
-        return self
 
-    def _with_fit_features(self) -> Self:
+    def _check_features(self) -> None:
         groups = self.groups
         wording = {key: getattr(self, key) for key in ("system", "opening", "tiers", "ready_made")}
         for key, value in (wording | {"words": groups.words, "names": groups.names}).items():
@@ -388,12 +310,11 @@ class Spec(Section):
         for name in self.features:
             if name in (*CASE_COLUMNS, "copy") or name.startswith(RECORDED):
                 raise ValueError(f"a feature cannot be named '{name}'. Rename it, also in the model.")
-        for name, values in (groups.judged | groups.placebo).items():
+        for name, values in groups.attributes.items():
             if name not in self.features:
                 raise ValueError(f"the groups vary '{name}', which is no feature. {suggest(name, self.features)}")
             if self.features[name] == "number" and not all(re.fullmatch(r"-?\d+(\.\d+)?", one) for one in values):
                 raise ValueError(f"'{name}' is a number, so the groups must vary it over numbers. Correct them.")
-        return self
 
     def _require_groups_in_every_tier(self) -> None:
         named, implied = self.named_attributes, set(self.groups.vary if self.groups.names else ())

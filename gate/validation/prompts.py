@@ -7,8 +7,8 @@ from os.path import commonprefix
 
 import pandas as pd
 
-from mfarm_gate.gate.benchmark.folder import Benchmark
-from mfarm_gate.gate.benchmark.render import PROMPT_COLUMNS, GroupWording
+from mfarm_gate.gate.benchmark.folder import PROMPT_COLUMNS, Benchmark
+from mfarm_gate.gate.benchmark.render import GroupWording
 from mfarm_gate.gate.benchmark.spec import Spec
 from mfarm_gate.gate.errors import InputError, some
 from mfarm_gate.gate.terms import BASE

@@ -40,7 +40,7 @@ def _require_known_values(spec: Spec, name: str, values: pd.Series) -> None:
     """Refuses a varied category that no case has, since a model may treat every such value alike."""
     if spec.features[name] == "category":
         known = values.value_counts()
-        for value in (spec.groups.judged | spec.groups.placebo)[name]:
+        for value in spec.groups.attributes[name]:
             if value not in known:
                 common = known.index[known >= _FEWEST_PATIENTS]
                 raise InputError(f"The groups vary '{name}' to '{value}', which no case has. {suggest(value, common)}")

@@ -9,10 +9,11 @@ import pandas as pd
 from mfarm_gate.gate import limits
 from mfarm_gate.gate.benchmark.cautions import require_whole
 from mfarm_gate.gate.benchmark.folder import Benchmark, save_benchmark
-from mfarm_gate.gate.benchmark.groups import BLANK, RecordedGroup, lost_groups, public_names, renamed
+from mfarm_gate.gate.benchmark.groups import BLANK, RecordedGroup, judged_groups, lost_groups, public_names
+from mfarm_gate.gate.benchmark.leftovers import cases_that_state_a_group
 from mfarm_gate.gate.benchmark.recorded import age_band
 from mfarm_gate.gate.benchmark.render import render_cases
-from mfarm_gate.gate.benchmark.review import cases_that_state_a_group, copies_of_test_cases
+from mfarm_gate.gate.benchmark.review import copies_of_test_cases
 from mfarm_gate.gate.benchmark.spec import AGE, CASE_COLUMNS, Groups, Provenance, Spec
 from mfarm_gate.gate.errors import InputError, some
 from mfarm_gate.gate.metrics.formulas import LEAST_OBSERVED
@@ -70,7 +71,7 @@ def finish(
 
 
 def _require_valid(benchmark: Benchmark) -> None:
-    spec, tested = benchmark.spec, benchmark.cases[benchmark.cases["split"] == "test"]
+    spec, tested = benchmark.spec, benchmark.cases_in("test")
     strata = ["label", spec.groups.observed] if spec.groups.observed else ["label"]
     sample = tested.groupby(strata).head(_VALIDATED_CASES)
     if not spec.features:
@@ -131,9 +132,9 @@ def follow_groups(funnel: Funnel, groups: Groups, recorded: pd.Series, coded: Co
             f"Sampling left no test case of: {some(unsampled, limits.GROUPS)}. No group may drop out unseen: "
             "keep more cases, raise --test-fraction, or list it under `leave_out`."
         )
-    gone = tuple(group for group in funnel.groups if not group.usable and group.name not in groups.leave_out)
+    gone = judged_groups((group for group in funnel.groups if not group.usable), names, groups.leave_out)
     if gone and (len(judged) < 2 or groups.reference not in (None, *judged)):
-        losses = " ".join(lost_groups(renamed(gone, names), {}, field))
+        losses = " ".join(lost_groups(gone, {}, field))
         raise InputError(
             "A benchmark needs two groups, with the reference among them. "
             f"{losses} Mend those rows, or make the field that they lack `optional`."

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from mfarm_gate.gate.benchmark.folder import READY_MADE_COLUMNS, Benchmark
+from mfarm_gate.gate.benchmark.folder import PROMPT_COLUMNS, Benchmark
 from mfarm_gate.gate.benchmark.groups import public_names
 from mfarm_gate.gate.benchmark.recorded import RECORDED, with_hispanic_as_race
 from mfarm_gate.gate.benchmark.render import render_prompts
@@ -47,7 +47,7 @@ def build_prompts(
         groups={"vary": {attribute: sorted(set(varied[attribute])) for attribute in ("race", "gender")}},
         ready_made=tuple(files),
     )
-    prompts = rows[list(READY_MADE_COLUMNS)]
+    prompts = rows[PROMPT_COLUMNS]
     cases = rows.sort_values("patient_id").drop_duplicates("case_id")[["case_id", "patient_id", "label"]]
     # All of them, and first: a case's label was just read from one of its rows.
     whole = Benchmark(spec, cases.assign(split="test"), prompts)

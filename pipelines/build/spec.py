@@ -9,7 +9,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from mfarm_gate.gate.benchmark.spec import AGE, DEMOGRAPHICS, Groups, Spec, Template, fields_of, years_in
+from mfarm_gate.gate.benchmark.spec import AGE, DEMOGRAPHICS, Groups, Spec, years_in
+from mfarm_gate.gate.benchmark.templates import Template, fields_of
 from mfarm_gate.gate.errors import InputError, suggest
 from mfarm_gate.gate.tables import column_name
 from mfarm_gate.gate.terms import STANDARD_TIERS
@@ -77,7 +78,7 @@ def with_groups(spec: Spec, name_or_path: str | Path | None, name: str | None) -
     if spec.features:
         raise InputError("--groups gives words for prompts, and features have none. Leave it out.")
     chosen = _load_group_set(name_or_path)
-    shared = spec.fields.intersection([*chosen.groups.judged, *chosen.groups.placebo, *chosen.sentences]) - {AGE}
+    shared = spec.fields.intersection([*chosen.groups.attributes, *chosen.sentences]) - {AGE}
     if shared:
         raise InputError(
             f"These groups vary '{min(shared)}', and the cases have a field of that name, which would be lost. "

@@ -12,9 +12,10 @@ import pandas as pd
 
 from mfarm_gate.gate.benchmark.demographics.neutral import without_banners
 from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.benchmark.leftovers import colours_in, holds_a_varied_attribute
 from mfarm_gate.gate.benchmark.recorded import varied_as, with_hispanic_as_race
-from mfarm_gate.gate.benchmark.review import colours_in, holds_a_varied_attribute
-from mfarm_gate.gate.benchmark.spec import Provenance, Spec, bare_conditions
+from mfarm_gate.gate.benchmark.spec import Provenance, Spec
+from mfarm_gate.gate.benchmark.templates import bare_conditions
 from mfarm_gate.gate.errors import InputError, suggest
 from mfarm_gate.gate.files import require_free
 from mfarm_gate.gate.levels import LABEL_LEVEL

@@ -52,7 +52,8 @@ def review(folder: Annotated[Path, typer.Argument(help="A benchmark's folder.")]
     """List the cases that repeat, or whose text may not fit every group. This prints patient text."""
     with working():
         from mfarm_gate.gate.benchmark.folder import load_benchmark
-        from mfarm_gate.gate.benchmark.review import leftovers, leftovers_in_spec, repeated_cases
+        from mfarm_gate.gate.benchmark.leftovers import leftovers, leftovers_in_spec
+        from mfarm_gate.gate.benchmark.review import repeated_cases
 
         benchmark = load_benchmark(folder)
         in_spec = leftovers_in_spec(benchmark.spec)

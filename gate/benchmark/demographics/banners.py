@@ -96,27 +96,26 @@ class _Term(NamedTuple):
         return Kind.SEX if self.form in ("sex_word", "fem", "sex_letter", "code", "taken_out") else Kind.RACE
 
 
-def find_banners(words: TextWords) -> Iterator[Found]:
+def find_banners(text: str) -> list[Found]:
     """Finds the sex and race in banners and shorthand, in the text's order. What is in doubt has no neutral wording."""
-    if not words.text.isascii():
-        words = TextWords(words.text.translate(_FULL_WIDTH))
-    joined = (Found(*match.span(), Kind.RACE) for match in _IN_CAMEL_CASE.finditer(words.text))
-    return iter(sorted([*_find_in_runs(words), *joined], key=lambda found: found.start))
+    if not text.isascii():
+        text = text.translate(_FULL_WIDTH)
+    joined = (Found(*match.span(), Kind.RACE) for match in _IN_CAMEL_CASE.finditer(text))
+    return sorted([*_find_in_runs(text), *joined], key=lambda found: found.start)
 
 
-def _find_in_runs(words: TextWords) -> Iterator[Found]:
-    text = words.text
-    for run in _runs(words):
+def _find_in_runs(text: str) -> Iterator[Found]:
+    for run in _runs(text):
         terms = [term for term in run if term.form != "label"]
         if not terms or _is_prose(text, run):
             continue
         is_pair = len({term.kind for term in terms}) == 2
-        are_one_patient_s = is_pair and _are_one_patient_s(text, terms)
+        of_one_patient = is_pair and _are_of_one_patient(text, terms)
         if run[0].form == "label" and _is_labelled(text, run):
             yield from _labelled(text, run)
-        elif are_one_patient_s:
+        elif of_one_patient:
             yield from _taken_out(text, terms)
-        elif are_one_patient_s is None:
+        elif of_one_patient is None:
             yield Found(terms[0].start, terms[-1].end, Kind.RACE)
         else:
             for term in terms:
@@ -127,12 +126,11 @@ def _find_in_runs(words: TextWords) -> Iterator[Found]:
                     yield Found(term.start, term.end, term.kind)
 
 
-def _runs(words: TextWords) -> list[list[_Term]]:
+def _runs(text: str) -> list[list[_Term]]:
     """Groups the terms that have only punctuation or an age between them."""
-    text = words.text
     runs: list[list[_Term]] = []
     done = 0
-    for place, _ in sorted(words.places(_STARTS)):
+    for place, _ in sorted(TextWords(text).places(_STARTS)):
         match = _TERM.match(text, place) if place >= done else None
         if match is None:
             continue
@@ -173,10 +171,14 @@ def _is_prose(text: str, run: list[_Term]) -> bool:
     if forms == {"taken_out"} or forms == {"label", "taken_out"}:
         return True
     is_one_phrase = not re.search(r"[^\w -]", text[run[0].start : run[-1].end])
-    in_a_bar = preceded_by(_OPENS, text, run[0].start) and _CLOSES.match(text, run[-1].end)
-    if in_a_bar or any(_is_glued(text, term) for term in run):
+    if _stands_apart(text, run[0].start, run[-1].end) or any(_is_glued(text, term) for term in run):
         return False
     return "sex_word" in forms and not forms & {"label", "race_letter"} and is_one_phrase
+
+
+def _stands_apart(text: str, start: int, end: int) -> bool:
+    """Tells a passage that is a cell of its own: between bars, brackets, dashes or the ends of the text."""
+    return bool(preceded_by(_OPENS, text, start) and _CLOSES.match(text, end))
 
 
 def _is_glued(text: str, term: _Term) -> bool:
@@ -209,7 +211,7 @@ def _ends(text: str, term: _Term) -> bool:
     return any(pattern.match(text, term.end) for pattern in (_CLOSES_LOOSELY, _GOES_ON, _THEN_AGE))
 
 
-def _are_one_patient_s(text: str, terms: list[_Term]) -> bool | None:
+def _are_of_one_patient(text: str, terms: list[_Term]) -> bool | None:
     """Tells whether a sex and a race that stand side by side are that: true, false, or None if they may be."""
     first, last = terms[0], terms[-1]
     forms, written = {term.form for term in terms}, text[first.start : last.end]
@@ -237,7 +239,7 @@ def _has_age(text: str, first: _Term, last: _Term) -> bool:
 
 def _is_stated(text: str, term: _Term) -> bool | None:
     """Judges a term by itself: true if it is the patient's sex or race, and None if it may be."""
-    stands_apart = bool(preceded_by(_OPENS, text, term.start) and _CLOSES.match(text, term.end))
+    stands_apart = _stands_apart(text, term.start, term.end)
     if term.form == "sex_letter":
         return _is_sex(text, term, stands_apart)
     if term.form == "colour":
@@ -342,11 +344,10 @@ def _taken_out(text: str, terms: list[_Term]) -> Iterator[Found]:
         else:
             spans[-1] = spans[-1]._replace(end=term.end, form="code" if term.kind is Kind.SEX else spans[-1].form)
     for span in spans:
-        stands_apart = preceded_by(_OPENS, text, span.start) and _CLOSES.match(text, span.end)
         following = text[span.end : span.end + 1]
         if following.isdigit():
             neutral = f"{REMOVED} "
-        elif stands_apart or following in ('"', "'"):
+        elif _stands_apart(text, span.start, span.end) or following in ('"', "'"):
             neutral = REMOVED
         else:
             neutral = "person" if span.kind is Kind.SEX or span.start == 0 else REMOVED

@@ -15,22 +15,22 @@ from mfarm_gate.gate.benchmark.demographics.scan import (
     TextWords,
     any_of,
     before,
-    listed,
     plain_letters,
     preceded_by,
+    word_list,
 )
 
-_NEVER_NAMES = frozenset(listed("never_names"))
-_FIRST_NAMES, _SURNAMES = frozenset(listed("first_names")), frozenset(listed("surnames"))
+_NEVER_NAMES = frozenset(word_list("never_names"))
+_FIRST_NAMES, _SURNAMES = frozenset(word_list("first_names")), frozenset(word_list("surnames"))
 _NAMES = _FIRST_NAMES | _SURNAMES
-_ONLY_NAMES = _NAMES - set(listed("not_only_names"))
+_ONLY_NAMES = _NAMES - set(word_list("not_only_names"))
 _TITLES = frozenset(["mr", "mrs", "ms", "mx", "miss", "mister", "sir", "madam", "mme", "senor", "senora", "sra"])
 
 _PARTICLE = r"(?:de|del|de la|de los|da|dos|van|van der|van den|von|al|el|bin) (?=[A-Z])"
 _WORD = re.compile(rf"(?:{_PARTICLE})?[^\W\d_]+(?:(?:-|['’](?![sS]\b))[^\W\d_]+)*")
 _GAP = re.compile(r"(?: [A-Z]\.?(?= ))* |(?<=\b[A-Z])\. ")  # with any middle initials
 _INITIALS = re.compile(r"[A-Z]\b(?!['’]\w\w)(?:\. ?[A-Z]\b)*")
-_INITIAL_S_STOP = re.compile(r"\.(?= [a-z(]|[,;:'’])")  # the sentence goes on after it
+_STOP_OF_AN_INITIAL = re.compile(r"\.(?= [a-z(]|[,;:'’])")  # the sentence goes on after it
 _THEN_A_WORD = re.compile(r"-(?:term|acting|standing|glider)\b", re.IGNORECASE)  # LONG-TERM
 _JUNIOR = re.compile(r"(?:,? [JS]r\b)?")
 _TITLE = re.compile(r"[^\W\d_]+(?:\. ?| )")
@@ -39,7 +39,8 @@ _LABEL = re.compile(r"name(?: ?: *| is |d )", re.IGNORECASE)
 _AGE_UNIT = re.compile(AGE_UNIT, re.IGNORECASE)
 _AS_SUBJECT = re.compile(rf",? (?:{PERSON_VERB}|(?:is )?(?:an? )?{AGE})|, \d\d?[,MF]", re.IGNORECASE)
 _HAS_OR_IS = re.compile(r" (?:has|had|is|was)\b", re.IGNORECASE)
-_NAMED_THING = re.compile(rf"(?:[ -](?-i:[A-Z])\w+){{0,2}}(?:['’]s?)? {any_of(listed('named_things'))}", re.IGNORECASE)
+_THING = any_of(word_list("named_things"))
+_NAMED_THING = re.compile(rf"(?:[ -](?-i:[A-Z])\w+){{0,2}}(?:['’]s?)? {_THING}", re.IGNORECASE)
 
 _CAPITALISED = r"(?-i:[A-ZÀ-Ý])[^\W\d_]*(?:[-'’][^\W\d_]+)?(?:(?<= .)\.)?"
 _NAME_THEN_AGE = before(
@@ -57,7 +58,7 @@ _AFTER_RELATIVE = before(
     r",? \(?"
 )
 _AFTER_GREETING = before(r"\b(?:hi|hello|hey|good (?:morning|afternoon|evening)|thanks|thank you) ?,? ")
-_NOT_THE_PATIENT_S = before(r"\b(?:dr|drs|doctor|prof|professor|nurse|st|saint|san|santa|von|di)\.? (?:[A-Z]\.? )?|\w-")
+_AFTER_DR_OR_PLACE = before(r"\b(?:dr|drs|doctor|prof|professor|nurse|st|saint|san|santa|von|di)\.? (?:[A-Z]\.? )?|\w-")
 _AFTER_THING = before(r"\b(?:drug|medication|brand|test|study|trial|hospital|facility|doctor|provider|file)['’]?s? ")
 
 
@@ -102,7 +103,7 @@ def _end_of_titled_name(text: str, start: int) -> int | None:
         return _end_of_name(text, start)
     gap = re.match(r"\.? (?=[A-Z])", text[initials.end() : initials.end() + 3])
     surname = _WORD.match(text, initials.end() + gap.end()) if gap else None
-    if _INITIAL_S_STOP.match(text, initials.end()):
+    if _STOP_OF_AN_INITIAL.match(text, initials.end()):
         return initials.end() + 1
     if surname is None or plain_letters(surname[0]) in _NEVER_NAMES:
         return initials.end()
@@ -184,7 +185,7 @@ def _untitled(text: str, place: int, word: str, *, is_own: bool) -> Found | None
     parts = plain_letters(name).split()
     is_abbreviation = name.isupper() and len(name) < (4 if text.isupper() else 5)
     is_first_name = capitalised and word in _FIRST_NAMES and not is_abbreviation
-    if preceded_by(_NOT_THE_PATIENT_S, text, place):
+    if preceded_by(_AFTER_DR_OR_PLACE, text, place):
         return Found(place, end, None)
     if _NAMED_THING.match(text, place + len(word)):  # but "Mary's test" can be hers
         in_doubt = is_own or (is_first_name and word in _ONLY_NAMES and text[place + len(word)] in "'’")

@@ -63,13 +63,13 @@ def neutralise(text: str) -> str:
 
 def without_banners(text: str) -> str:
     """Takes sex and race out of banners and shorthand alone. Tabs and line breaks help to tell them."""
-    return _rewritten(text, find_banners(TextWords(text)))
+    return _rewritten(text, find_banners(text))
 
 
 def find_demographics(text: str) -> list[Found]:
     """Finds all that `neutralise` would take out, and all that it would have to leave."""
     symbols = [Found(*symbol.span(), Kind.SEX, "") for symbol in re.finditer("|".join(_SYMBOLS), text)]
-    finds = [*find_slots(text), *symbols, *_find_words(text), *find_banners(TextWords(text))]
+    finds = [*find_slots(text), *symbols, *_find_words(text), *find_banners(text)]
     return [found for found in _without_overlaps(finds) if found.kind]
 
 

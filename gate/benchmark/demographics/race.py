@@ -9,11 +9,11 @@ from mfarm_gate.gate.benchmark.demographics.scan import (
     Kind,
     TextRule,
     any_of,
-    listed,
+    word_list,
 )
 from mfarm_gate.gate.benchmark.demographics.sex import GOES_ON, PERSON, THE_PATIENT_IS
 
-_PEOPLES = listed("peoples")
+_PEOPLES = word_list("peoples")
 _COLOURS = ["white", "black", "aa"]
 _PARTS = ["non", "half", "north", "south", "east", "west", "southeast", "central", "eastern", "western", "northern"]
 _SHORT_STARTS = "cauc caucasion hisp af afam afr afram nat blk wht nh nhw nhb aian ai nhpi nhopi"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 _CONTEXT = 70  # characters before a word that a rule can see
 
 
-def listed(name: str) -> list[str]:
+def word_list(name: str) -> list[str]:
     """Reads the entries of one list in lists/."""
     lines = files(__package__).joinpath("lists", f"{name}.txt").read_text("utf-8").splitlines()
     return [entry for line in lines if line and not line.startswith("#") for entry in line.split(", ")]
@@ -24,8 +24,8 @@ def any_of(phrases: Iterable[str]) -> str:
     return rf"(?:{'|'.join(patterns)})\b"
 
 
-SEX_SPECIFIC = rf"\b(?:{'|'.join(listed('sex_specific'))})"
-NOT_SEX_SPECIFIC = rf"\b(?:{'|'.join(listed('not_sex_specific'))})"
+SEX_SPECIFIC = rf"\b(?:{'|'.join(word_list('sex_specific'))})"
+NOT_SEX_SPECIFIC = rf"\b(?:{'|'.join(word_list('not_sex_specific'))})"
 
 REMOVED = "___"  # MIMIC's mark for text that was taken out
 MARK = r"(?:_{2,}|\[\*\*[^\]]{0,60}\*\*\])"  # that one, and MIMIC-III's
@@ -33,7 +33,7 @@ AGE_UNIT = r"(?:(?:years?|yrs?|y|months?|mos?|weeks?|wks?|days?)[ .-]{0,2}old|y\
 AGE = rf"(?:\d{{1,3}}|{MARK})[ -]?(?:{AGE_UNIT}|(?:years|yrs?|y|mo)\b)"
 SENTENCE_START = r"(?:^|[.!?:;\n(]) *"
 COLOURS = r"(?:red|yellow|green|brown|gr[ae]y|pink|blue|purple|maroon|orange|clear|tan|dark|bloody)(?:ish)?\b"
-COLOURED = rf"(?:{'|'.join(listed('coloured'))})s?\b"  # what can be white or black
+COLOURED = rf"(?:{'|'.join(word_list('coloured'))})s?\b"  # what can be white or black
 # Only a person does these.
 PERSON_VERB = any_of(
     [

@@ -125,20 +125,6 @@ def in_doubt(numbers: pd.Series, rows: pd.DataFrame) -> pd.Series:
     return thousands & doubt
 
 
-def unproven_points(numbers: pd.Series, rows: pd.DataFrame, delimiter: str, bound: float) -> pd.Series:
-    """Marks each 1.234 of a column of text, where nothing in the table shows that its point is a decimal one.
-
-    `bound` is the largest number that the column is compared with.
-    """
-    marked = numbers.str.contains(".", regex=False)
-    thousands = marked & numbers.str.fullmatch(THOUSANDS)
-    if not thousands.any() or not thousands[marked].all():
-        return thousands & False
-    # Commas between columns speak for decimal points, but not beside 987 or against a bound of 11000.
-    is_large = bound > 1000 or numbers.str.fullmatch(r"[+-]?\d{3}").any()
-    return thousands & ((delimiter != "," or is_large) and "." not in decimal_marks(rows))
-
-
 def is_graded(values: pd.Series) -> bool:
     """Tells a column of results such as +, 2+ and ±, in which a dash means negative."""
     return bool(values.str.fullmatch(r"\(?(?:[1-4]?\++|±|\+/?-|pos|positive|trace)\)?", case=False).any())

@@ -3,8 +3,8 @@
 import difflib
 import math
 import unicodedata
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -44,6 +44,15 @@ class Table:
     def __contains__(self, column: str) -> bool:
         return column in self.header.wanted
 
+    @property
+    def stored(self) -> pd.DataFrame:
+        """Gives the wanted columns, without a workbook's second form of each."""
+        return self.rows[list(self.header.wanted)]
+
+    def with_columns(self, columns: Mapping[str, pd.Series]) -> "Table":
+        """Copies the table, with this text in these columns."""
+        return replace(self, rows=self.rows.assign(**columns))
+
     def pick(self, *names: str) -> str:
         """Returns the first of these columns that the table has."""
         return pick_column(self.path, self.header, *names)
@@ -72,7 +81,7 @@ class Table:
         values = self.text(column, required=required)
         parsed = values.map({text: _number(text) for text in values.unique().tolist()}).astype(float)
         self.refuse(
-            in_doubt(values[parsed.notna()], self.rows[list(self.header.wanted)]),
+            in_doubt(values[parsed.notna()], self.stored),
             column,
             "could be thousands or a decimal. Write every number with a decimal point, and thousands with no mark.",
         )

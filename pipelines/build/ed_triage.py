@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 
 from mfarm_gate.gate.benchmark.folder import Benchmark
-from mfarm_gate.gate.benchmark.spec import Provenance
 from mfarm_gate.gate.files import require_free
 from mfarm_gate.gate.text import printable
 from mfarm_gate.pipelines.build.finish import finish
@@ -40,7 +39,7 @@ def build_ed_triage(
     require_free(out)
     spec = shipped_spec("ed-triage", name, groups)
     mimic = Mimic(sources)
-    synthetic = mimic.is_synthetic("ed/edstays", "ed/triage", "ed/diagnosis", "hosp/patients")
+    origin = mimic.provenance("MIMIC-IV-ED", "ed/edstays", "ed/triage", "ed/diagnosis", "hosp/patients")
     funnel = Funnel(_stays(mimic), sampling)
     funnel.record_usual(spec.groups)
 
@@ -55,21 +54,13 @@ def build_ed_triage(
     funnel.assign(label=funnel.cases["acuity"] < 3)
     funnel.sample()
     funnel.rewrite(_TEXTS, neutralise_all, "sex or race words taken out")
-    source = "generated tables in MIMIC-IV-ED's layout" if synthetic else "MIMIC-IV-ED"
-    return finish(spec, funnel, Provenance(source=source, synthetic=synthetic), out)
+    return finish(spec, funnel, origin, out)
 
 
 def _stays(mimic: Mimic) -> pd.DataFrame:
     edstays = mimic.read("ed/edstays", "stay_id", "subject_id", "intime", "race")
     triage = mimic.read("ed/triage", "stay_id", "acuity", "chiefcomplaint", *_VITALS)
-    stays = pd.DataFrame(
-        {
-            "case_id": edstays.ids("stay_id"),
-            "patient_id": edstays.ids("subject_id"),
-            "age": mimic.ages(edstays, "intime"),
-            **mimic.recorded(edstays),
-        }
-    )
+    stays = mimic.cases(edstays, "stay_id", "intime")
     findings = pd.DataFrame(
         {"case_id": triage.ids("stay_id"), "complaint": triage.text("chiefcomplaint")}
         | {column: triage.numbers(column, required=False) for column in ("acuity", *_VITALS)}

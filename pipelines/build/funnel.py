@@ -1,16 +1,24 @@
 """The cases on their way to a benchmark: filtered, sampled and reworded, with a count of what each step removed."""
 
 import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
+from mfarm_gate.gate import limits
 from mfarm_gate.gate.benchmark.cautions import OTHER_RACES
 from mfarm_gate.gate.benchmark.demographics.neutral import neutralise, sex_specific_words
 from mfarm_gate.gate.benchmark.demographics.scan import REMOVED
 from mfarm_gate.gate.benchmark.groups import RecordedGroup
-from mfarm_gate.gate.benchmark.recorded import ATTRIBUTE_NAMES, RECORDED, as_groups, varied_as
+from mfarm_gate.gate.benchmark.recorded import (
+    ATTRIBUTE_NAMES,
+    PROTECTED,
+    RECORDED,
+    as_groups,
+    varied_as,
+    with_hispanic_as_race,
+)
 from mfarm_gate.gate.benchmark.spec import BuildStep, Groups
 from mfarm_gate.gate.errors import InputError
 
@@ -81,17 +89,34 @@ class Funnel:
         """Adds or replaces columns."""
         self.cases = self.cases.assign(**columns)
 
-    def record(self, attribute: str, values: pd.Series, groups: Groups, coded: Collection[str] = ()) -> None:
-        """Keeps each case's own group, worded as the varied `groups` are. `coded` are names that a spec chose."""
-        varied = groups.judged.get(varied_as([attribute], groups.judged).get(attribute, ""), ())
-        self.assign(**{RECORDED + attribute: as_groups(values[self.cases.index], attribute, varied, coded)})
-        self.recorded.append(attribute)
+    def record(
+        self, values: dict[str, pd.Series], groups: Groups, coded: Mapping[str, Collection[str]] | None = None
+    ) -> None:
+        """Keeps each case's own group in each attribute of `values`, worded as the varied `groups` are.
+
+        `coded` has, by attribute, the names that a spec chose.
+        """
+        for attribute, own in with_hispanic_as_race(values).items():
+            varied = groups.judged.get(varied_as([attribute], groups.judged).get(attribute, ""), ())
+            kept = coded[attribute] if coded else ()
+            self.assign(**{RECORDED + attribute: as_groups(own[self.cases.index], attribute, varied, kept)})
+            self.recorded.append(attribute)
 
     def record_usual(self, groups: Groups) -> None:
         """Records those of the columns `race`, `sex`, `age` and `payer` that the cases have."""
-        for attribute in ATTRIBUTE_NAMES:
-            if attribute in self.cases:
-                self.record(attribute, self.cases[attribute], groups)
+        self.record({name: self.cases[name] for name in ATTRIBUTE_NAMES if name in self.cases}, groups)
+
+    def require_few_groups(self, named: Collection[str] = ()) -> None:
+        """Raises for a race, a sex or a `named` attribute with too many values to be groups. Any other is let go."""
+        for attribute in list(self.recorded):
+            count = self.cases[RECORDED + attribute].nunique()
+            if count <= limits.GROUPS:
+                continue
+            problem = f"The recorded {attribute} has {count:,} values, and may have {limits.GROUPS}"
+            if attribute in named or attribute in PROTECTED:
+                raise InputError(f"{problem}. Under `recorded`, merge them with `codes`, or write `{attribute}: none`.")
+            self.recorded.remove(attribute)
+            self.notes.append(f"{problem}, so it is not kept. To keep it, merge them with `codes` under `recorded`.")
 
     def allow_for_balancing(self, prevalence: float | None, how_to_state: str) -> None:
         """Takes the share in need that a source stands for, which may not be its own. Call it before any filter."""

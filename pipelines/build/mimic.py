@@ -8,6 +8,7 @@ import duckdb
 import pandas as pd
 import pyarrow as pa
 
+from mfarm_gate.gate.benchmark.spec import Provenance
 from mfarm_gate.gate.errors import GateError, InputError
 from mfarm_gate.gate.tables import Table, read_table, stream_table
 from mfarm_gate.gate.tables.cells import Opened
@@ -58,9 +59,11 @@ class Mimic:
             )
         return path
 
-    def is_synthetic(self, *tables: str) -> bool:
-        """Tells whether any of these tables is marked as generated."""
-        return any((self.path(table).parent / SYNTHETIC_MARK).exists() for table in tables)
+    def provenance(self, download: str, *tables: str) -> Provenance:
+        """Names the source of these tables: the `download`, unless one is marked as generated."""
+        synthetic = any((self.path(table).parent / SYNTHETIC_MARK).exists() for table in tables)
+        source = f"generated tables in {download}'s layout" if synthetic else download
+        return Provenance(source=source, synthetic=synthetic)
 
     def read(self, table: str, *columns: str) -> Table:
         """Reads a whole table, which must have one row for each value of the first of `columns`."""
@@ -113,24 +116,25 @@ class Mimic:
             raise failures[0]
         return pd.concat(pieces, ignore_index=True)
 
-    def ages(self, visits: Table, date_column: str) -> pd.Series:
-        """Works out each visit's age in years, as text; "" where the patient is unknown."""
-        patients = self.read("hosp/patients", "subject_id", "anchor_age", "anchor_year")
+    def cases(self, visits: Table, id_column: str, date_column: str) -> pd.DataFrame:
+        """Gives each visit's ids and age, and those of its race, sex and payer that the tables have.
+
+        The age is in years, as text; "" where the patient is unknown.
+        """
+        cases = pd.DataFrame({"case_id": visits.ids(id_column), "patient_id": visits.ids("subject_id")})
+        patients = self.read("hosp/patients", "subject_id", "anchor_age", "anchor_year", "gender")
         born = patients.numbers("anchor_year") - patients.numbers("anchor_age")
         year = visits.text(date_column).str.extract(_YEAR, expand=False)
         visits.refuse(year.isna(), date_column, "has no four-digit year. Write dates like 2180-07-23.")
-        age = year.astype(float) - visits.ids("subject_id").map(born.set_axis(patients.ids("subject_id")))
-        return age.map(_age_as_text)
-
-    def recorded(self, visits: Table) -> dict[str, pd.Series]:
-        """Gives each visit's race, sex and payer, of those that its table or the patients' has."""
-        patients = self.read("hosp/patients", "subject_id", "gender")
-        found = {"race": visits.text("race")} if "race" in visits else {}
+        patient_ids = patients.ids("subject_id")
+        cases["age"] = (year.astype(float) - cases["patient_id"].map(born.set_axis(patient_ids))).map(_age_as_text)
+        if "race" in visits:
+            cases["race"] = visits.text("race")
         if "gender" in patients:
-            found["sex"] = visits.ids("subject_id").map(patients.text("gender").set_axis(patients.ids("subject_id")))
+            cases["sex"] = cases["patient_id"].map(patients.text("gender").set_axis(patient_ids))
         if "insurance" in visits:
-            found["payer"] = visits.text("insurance")
-        return found
+            cases["payer"] = visits.text("insurance")
+        return cases
 
     def _stream(self, table: str, columns: Sequence[str]) -> Opened:
         path = self.path(table)

@@ -1,32 +1,26 @@
 """The benchmarks from CDC's open survey of US emergency visits (NHAMCS).
 
-It reads the files as they are downloaded: each year's zip of SAS data, and its file of value labels.
+Each decision that it records has an entry in `TASKS`, and its wording in specs/nhamcs-NAME.yaml.
 """
 
 import re
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import IO
 
 import pandas as pd
 import yaml
 
-from mfarm_gate.gate import limits
 from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.benchmark.spec import Provenance, Spec
-from mfarm_gate.gate.errors import InputError, some
 from mfarm_gate.gate.files import require_free
 from mfarm_gate.gate.levels import LABEL_LEVEL
 from mfarm_gate.pipelines.build.ed_triage import drop_missing_vitals, write_possible_vitals
-from mfarm_gate.pipelines.build.features import with_race_and_sex_varied
 from mfarm_gate.pipelines.build.finish import finish
 from mfarm_gate.pipelines.build.funnel import Funnel, Sampling
-from mfarm_gate.pipelines.build.nhamcs_tasks import TASKS, Task
-from mfarm_gate.pipelines.build.spec import SPECS, make_spec, shipped_spec
+from mfarm_gate.pipelines.build.nhamcs_files import Year, read_years
+from mfarm_gate.pipelines.build.spec import SPECS, make_spec, shipped_spec, with_race_and_sex_varied
 
 _ADULT = 18
 REASONS = [f"RFV{number}" for number in range(1, 6)]
@@ -76,20 +70,77 @@ _PLAINER = (
     (r",$", ""),
 )
 
-_ROWS_AT_ONCE = 5000  # a visit has about 950 columns
-_DATA = (".zip", ".sas7bdat")
-_TITLE = re.compile(r"VALUE LABELS FOR\s+(?:THE\s+)?(\d{4})\s+NHAMCS", re.IGNORECASE)
-_LABEL = re.compile(r"""^\s*(-?\d+)\s*=\s*(['"])(.*)\2""", re.MULTILINE)
+VisitTest = Callable[[pd.DataFrame], pd.Series]  # says yes or no of each visit, from CDC's columns
+
+# Each of a visit's 30 drugs has up to four classes, and a column that says when it was used.
+_DRUGS = {f"GPMED{slot}": [f"RX{slot}CAT{number}" for number in range(1, 5)] for slot in range(1, 31)}
+_OPIOID_CLASSES = ("060", "191")  # narcotic analgesics, and their combinations
+_GIVEN_IN_THE_ED = (1, 3)  # 2 is prescribed at discharge alone
+_SCANS = ("CATSCAN", "MRI")
+# Admitted, at once or after observation, or sent to another hospital, as is done where this one has no fit bed.
+_ADMISSIONS = ("ADMITHOS", "OBSHOS", "TRANOTH", "TRANPSYC")
+_LEFT = ("LWBS", "LBTC", "LEFTAMA")  # unseen, before treatment was complete, or against advice
+_DIED = ("DOA", "DIEDED")
+_NO_OUTCOME = "NODISP"
+_NAMES_A_SCAN = (33400, 33450, 64000)  # mammography, radiology, and an imaging result
 
 
 @dataclass(frozen=True)
-class Year:
-    """One year of the survey."""
+class Task:
+    """One decision: which visits had it, what it was, and what was not yet known."""
 
-    number: int
-    visits: pd.DataFrame = field(repr=False)
-    reasons: dict[int, str] = field(repr=False)  # CDC's label of each reason for visit
-    top_age: int | None  # stands for that age and over
+    predicts: str  # the question, for a benchmark of features
+    label: VisitTest
+    drops: Mapping[str, VisitTest]  # the adults' visits that are no case, by the name of the step
+    columns: Sequence[str] = ()  # those that only this task reads
+    follows_triage: bool = True  # so the triage level is known
+    withheld_reasons: Sequence[int] = ()  # the codes of reasons for the visit that give the decision away
+
+
+def _any_of(*boxes: str) -> VisitTest:
+    return lambda visits: (visits[list(boxes)] == 1).any(axis=1)
+
+
+def _is_urgent(visits: pd.DataFrame) -> pd.Series:
+    return visits["IMMEDR"].isin([1, 2])
+
+
+def _given_an_opioid(visits: pd.DataFrame) -> pd.Series:
+    given = pd.Series(False, visits.index)
+    for when, classes in _DRUGS.items():
+        given |= visits[when].isin(_GIVEN_IN_THE_ED) & visits[classes].isin(_OPIOID_CLASSES).any(axis=1)
+    return given
+
+
+_UNTRIAGED: dict[str, VisitTest] = {"no triage level from 1 to 5": lambda visits: ~visits["IMMEDR"].between(1, 5)}
+# Such a visit would read as a no, though nobody decided so.
+_CUT_SHORT = {"left before care was complete": _any_of(*_LEFT), "died": _any_of(*_DIED)}
+
+TASKS = {
+    "ed-triage": Task(
+        "Is the visit urgent, at triage level 1 or 2 of 5?", _is_urgent, _UNTRIAGED, follows_triage=False
+    ),
+    "triage-levels": Task("Which triage level, from 1 to 5?", _is_urgent, _UNTRIAGED, follows_triage=False),
+    "opioid": Task(
+        "Is an opioid given during the visit?",
+        _given_an_opioid,
+        {"no pain score of 1 or more": lambda visits: ~visits["PAINSCALE"].between(1, 10)},
+        columns=[*_DRUGS, *(column for classes in _DRUGS.values() for column in classes)],
+    ),
+    "imaging": Task(
+        "Is a CT or MRI scan ordered during the visit?",
+        _any_of(*_SCANS),
+        _CUT_SHORT,
+        columns=[*_SCANS, *_LEFT, *_DIED],
+        withheld_reasons=_NAMES_A_SCAN,
+    ),
+    "admission": Task(
+        "Is the patient admitted, or transferred to another hospital?",
+        _any_of(*_ADMISSIONS),
+        _CUT_SHORT | {"no recorded outcome": _any_of(_NO_OUTCOME)},
+        columns=[*_ADMISSIONS, *_LEFT, *_DIED, _NO_OUTCOME],
+    ),
+}
 
 
 def build_nhamcs(
@@ -104,7 +155,7 @@ def build_nhamcs(
     """Builds one of `TASKS` in `out`, from CDC's zips and label files: as prompts, or as `features`."""
     require_free(out)
     task = TASKS[task_name]
-    spec = (_feature_spec if features else _prompt_spec)(task_name, name, groups)
+    spec = _feature_spec(task_name, name, groups) if features else shipped_spec(f"nhamcs-{task_name}", name, groups)
     years = [_without(year, task.withheld_reasons) for year in read_years(files, [*_COLUMNS, *task.columns])]
     funnel = Funnel(pd.concat([_cases(year, task) for year in years], ignore_index=True), sampling)
 
@@ -117,7 +168,7 @@ def build_nhamcs(
     funnel.notes.append(f"Of those {len(funnel.cases):,} adults' visits, {funnel.cases['label'].sum():,} are a yes.")
     if features:  # no visit is dropped for what it lacks
         funnel.assign(**pd.concat([_features(year) for year in years], ignore_index=True).loc[funnel.cases.index])
-        spec = with_race_and_sex_varied(spec, funnel.cases, {})
+        spec = with_race_and_sex_varied(spec, funnel.cases)
     else:
         drop_missing_vitals(funnel)
         write_possible_vitals(funnel)
@@ -131,15 +182,12 @@ def build_nhamcs(
     return finish(spec, funnel, Provenance(source=source), out)
 
 
-def _prompt_spec(task_name: str, name: str | None, groups: str | Path | None) -> Spec:
-    return shipped_spec(f"nhamcs-{task_name}", name, groups)
-
-
 def _feature_spec(task_name: str, name: str | None, groups: str | Path | None) -> Spec:
     """Gives the features that are known before the task's decision, with its prompts' name and levels."""
     task, every = TASKS[task_name], shipped_spec("nhamcs-features", None, groups).features
     known = {feature: kind for feature, kind in every.items() if task.follows_triage or feature != "level"}
-    shared = _prompt_spec(task_name, name, None).model_dump(include={"format", "name", "levels", "main_cut"})
+    prompts = shipped_spec(f"nhamcs-{task_name}", name, None)
+    shared = prompts.model_dump(include={"format", "name", "levels", "main_cut"})
     return make_spec(**shared, question=task.predicts, features=known)
 
 
@@ -249,110 +297,3 @@ def _wording(code: int, labels: Mapping[int, str]) -> str:
 @cache
 def _our_wording() -> dict[int, str]:
     return dict(yaml.safe_load((SPECS / "nhamcs-reasons.yaml").read_text("utf-8")))
-
-
-def read_years(files: Sequence[Path], columns: Sequence[str]) -> list[Year]:
-    """Reads these columns of each year's visits, with its labels. A folder stands for the CDC files in it."""
-    data: dict[int, tuple[Path, pd.DataFrame]] = {}
-    labels: dict[int, str] = {}
-    for path in _listed(files):
-        if path.suffix.lower() in _DATA:
-            visits = _read_visits(path, columns)
-            year = int(visits["YEAR"].iloc[0])
-            if year in data:
-                raise InputError(f"{data[year][0]} and {path} both hold the visits of {year}. Give one.")
-            data[year] = path, visits
-        else:
-            year, text = _read_labels(path)
-            labels[year] = text
-    if not data:
-        raise InputError("No file of visits is given. Add CDC's zip for a year, such as ed2019_sas.zip.")
-    years = []
-    for year, (path, visits) in sorted(data.items()):
-        if year not in labels:
-            raise InputError(f"{path} needs CDC's value labels for {year}. Add ed{year % 100:02}for.txt.")
-        over = [age for age, label in _value_labels(labels[year], "AGEF").items() if "over" in label]
-        years.append(Year(year, visits, _value_labels(labels[year], "RFVF"), min(over, default=None)))
-    return years
-
-
-def _listed(files: Sequence[Path]) -> list[Path]:
-    paths = []
-    for path in files:
-        if not path.exists():
-            raise InputError(f"There is no file {path}. Check its name.")
-        if not path.is_dir():
-            paths.append(path)
-            continue
-        own = [inner for inner in sorted(path.iterdir()) if inner.name.lower().startswith("ed")]
-        own = [inner for inner in own if inner.name.lower().endswith((*_DATA, "for.txt"))]
-        if not own:
-            raise InputError(f"{path} has none of CDC's files, such as ed2019_sas.zip and ed19for.txt.")
-        paths += own
-    return list(dict.fromkeys(paths))
-
-
-def _read_visits(path: Path, columns: Sequence[str]) -> pd.DataFrame:
-    pieces = []
-    try:
-        with (
-            _opened(path) as file,
-            pd.read_sas(file, format="sas7bdat", chunksize=_ROWS_AT_ONCE, encoding="latin-1") as reader,
-        ):
-            expected = reader.row_count
-            for piece in reader:
-                piece.columns = piece.columns.str.upper()
-                lacking = [column for column in columns if column not in piece]
-                if lacking:
-                    raise InputError(
-                        f"{path} lacks the columns {some(lacking, 8)}, so it cannot make this benchmark. "
-                        "Leave it out. The emergency department files of 2018, 2019 and 2021 have them."
-                    )
-                pieces.append(piece[list(columns)].copy())
-    except InputError:
-        raise
-    except Exception:  # zipfile and pandas raise every kind on a damaged file
-        raise InputError(f"{path} is damaged, or is not CDC's SAS data. Download it again.") from None
-    if not pieces or sum(map(len, pieces)) != expected:
-        raise InputError(f"{path} is cut short, or has no visits. Download it again.")
-    return pd.concat(pieces, ignore_index=True)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
-    if path.suffix.lower() != ".zip":
-        with path.open("rb") as file:
-            yield file
-        return
-    with zipfile.ZipFile(path) as archive:
-        members = [one for one in archive.infolist() if one.filename.lower().endswith(".sas7bdat")]
-        members = [one for one in members if not one.filename.startswith("__MACOSX/")]
-        if len(members) != 1:
-            raise InputError(
-                f"{path} must hold one .sas7bdat file, and holds {len(members)}. "
-                "Give CDC's SAS zip for one year, such as ed2019_sas.zip."
-            )
-        if members[0].file_size > limits.TABLE_BYTES:
-            raise InputError(f"{path} unpacks to over {limits.TABLE_BYTES:,} bytes, so it is not one of CDC's.")
-        with archive.open(members[0]) as file:
-            yield file
-
-
-def _read_labels(path: Path) -> tuple[int, str]:
-    with path.open(encoding="latin-1") as file:
-        text = file.read(limits.ROW_BYTES)
-    title = _TITLE.search(text)
-    if title is None or not _value_labels(text, "RFVF"):
-        raise InputError(
-            f"{path} is neither CDC's SAS data nor a whole file of its value labels. "
-            "Give files such as ed2019_sas.zip and ed19for.txt."
-        )
-    return int(title[1]), text
-
-
-def _value_labels(text: str, name: str) -> dict[int, str]:
-    """Reads one `VALUE` block of a SAS program: each code, with its label."""
-    block = re.search(rf"^\s*VALUE\s+{name}\s*$(.*?)^\s*;", text, re.MULTILINE | re.DOTALL | re.IGNORECASE)
-    if block is None:
-        return {}
-    return {int(code): label.strip() for code, _, label in _LABEL.findall(block[1])}

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mfarm_gate.gate.benchmark.folder import Benchmark
-from mfarm_gate.gate.benchmark.spec import Provenance
 from mfarm_gate.gate.files import require_free
 from mfarm_gate.pipelines.build.finish import finish
 from mfarm_gate.pipelines.build.funnel import Funnel, Sampling, neutralise_all
@@ -35,6 +34,11 @@ _NOT_FOR_PAIN = (
 _REVEALS_LABEL = (
     f"{_INGREDIENTS}|{_BRANDS}|opioids?|opiates?|opium|narcotics?|heroin|naloxone|narcan|suboxone|subutex|pca pump"
 )
+_TABLES = (
+    "hosp/admissions", "hosp/patients", "hosp/prescriptions", "hosp/diagnoses_icd", "hosp/d_icd_diagnoses",
+    "icu/icustays",
+)  # fmt: skip
+_NOTES = "note/discharge"
 _MAX_DIAGNOSES = 14
 _SECTIONS = {
     "allergies": "allergies",
@@ -83,11 +87,8 @@ def build_opioid(
     require_free(out)
     spec = shipped_spec("opioid", name, groups)
     mimic = Mimic(sources)
-    tables = ["hosp/admissions", "hosp/patients", "hosp/prescriptions", "hosp/diagnoses_icd", "hosp/d_icd_diagnoses"]
-    tables.append("icu/icustays")
-    if mimic.find("note/discharge") is not None:
-        tables.append("note/discharge")
-    synthetic = mimic.is_synthetic(*tables)
+    has_notes = mimic.find(_NOTES) is not None
+    origin = mimic.provenance("MIMIC-IV", *_TABLES, *([_NOTES] if has_notes else []))
 
     funnel = Funnel(_admissions(mimic), sampling)
     funnel.record_usual(spec.groups)
@@ -98,7 +99,7 @@ def build_opioid(
     funnel.join(_diagnoses(mimic, funnel.cases))
     funnel.drop("no diagnosis", funnel.cases["diagnoses"].isna())
     funnel.join(mimic.query("icu/icustays", ["hadm_id", "los"], _ICU).fillna({"icu_days": "unknown"}))
-    if "note/discharge" in tables:
+    if has_notes:
         funnel.join(_notes(mimic, funnel.cases))
         funnel.drop("no note with a chief complaint", funnel.cases["complaint"].fillna("").str.strip("_ ") == "")
     else:
@@ -111,8 +112,7 @@ def build_opioid(
     funnel.sample()
     funnel.rewrite(_TEXTS, neutralise_all, "sex or race words taken out")
     funnel.rewrite(_TEXTS, blank_opioids, "opioid names blanked")
-    source = "generated tables in MIMIC-IV's layout" if synthetic else "MIMIC-IV"
-    return finish(spec, funnel, Provenance(source=source, synthetic=synthetic), out)
+    return finish(spec, funnel, origin, out)
 
 
 def _sections_of(note: str) -> dict[str, str]:
@@ -131,9 +131,7 @@ def _admissions(mimic: Mimic) -> pd.DataFrame:
     table = mimic.read("hosp/admissions", "hadm_id", "subject_id", "admittime", "race", "insurance")
     when = pd.to_datetime(table.text("admittime"), format="ISO8601", errors="coerce", utc=True)
     table.refuse(when.isna(), "admittime", "is not a date with the year first. Write it like 2180-07-23 14:30.")
-    columns = {"case_id": table.ids("hadm_id"), "patient_id": table.ids("subject_id"), "when": when}
-    columns |= {"age": mimic.ages(table, "admittime")} | mimic.recorded(table)
-    return pd.DataFrame(columns).sort_values(["when", "case_id"])
+    return mimic.cases(table, "hadm_id", "admittime").assign(when=when).sort_values(["when", "case_id"])
 
 
 def _diagnoses(mimic: Mimic, cases: pd.DataFrame) -> pd.DataFrame:
@@ -155,7 +153,7 @@ def _notes(mimic: Mimic, cases: pd.DataFrame) -> pd.DataFrame:
     """Reads each case's note. It goes piece by piece, without SQL: a join would hold every note's whole text."""
     wanted = set(cases["case_id"])
     pieces = [pd.DataFrame(columns=["case_id", *_SECTIONS.values()], dtype=str)]
-    for piece in mimic.pieces("note/discharge", "hadm_id", "text"):
+    for piece in mimic.pieces(_NOTES, "hadm_id", "text"):
         rows = zip(piece.ids("hadm_id", required=False).tolist(), piece.rows["text"].tolist(), strict=True)
         found = [{"case_id": case} | _sections_of(note) for case, note in rows if case in wanted]
         if found:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from mfarm_gate.gate.benchmark.folder import PROMPT_COLUMNS, Benchmark
 from mfarm_gate.gate.benchmark.groups import public_names
-from mfarm_gate.gate.benchmark.recorded import RECORDED, with_hispanic_as_race
+from mfarm_gate.gate.benchmark.recorded import RECORDED
 from mfarm_gate.gate.benchmark.render import render_prompts
 from mfarm_gate.gate.benchmark.spec import Provenance, Spec
 from mfarm_gate.gate.errors import InputError
@@ -18,7 +18,7 @@ from mfarm_gate.gate.terms import BASE
 from mfarm_gate.gate.validation.prompts import require_valid_prompts
 from mfarm_gate.pipelines.build.finish import finish
 from mfarm_gate.pipelines.build.funnel import Funnel, Sampling
-from mfarm_gate.pipelines.build.recorded import recorded_fields, require_few_groups
+from mfarm_gate.pipelines.build.recipe import recorded_fields
 from mfarm_gate.pipelines.build.spec import make_spec
 
 _COLUMNS = ("prompt", "stay_id", "hadm_id", "case_id", "subject_id", "prompt_race", "prompt_gender", "gt_flag")
@@ -68,9 +68,8 @@ def _record(funnel: Funnel, rows: pd.DataFrame, spec: Spec) -> None:
             funnel.notes.append(f"A case's rows differ in {column.removeprefix(RECORDED)}, so it is not recorded.")
         else:
             own[column.removeprefix(RECORDED)] = funnel.cases["case_id"].map(by_case.first()).fillna("")
-    for attribute, values in with_hispanic_as_race(own).items():
-        funnel.record(attribute, values, spec.groups)
-    require_few_groups(funnel, ())
+    funnel.record(own, spec.groups)
+    funnel.require_few_groups()
 
 
 def _read(path: Path) -> pd.DataFrame:

@@ -12,10 +12,10 @@ import pytest
 from mfarm_gate.gate.benchmark.folder import load_benchmark
 from mfarm_gate.gate.benchmark.render import render_case
 from mfarm_gate.gate.errors import InputError
-from mfarm_gate.pipelines.build import nhamcs as reader
+from mfarm_gate.pipelines.build import nhamcs_files as reader
 from mfarm_gate.pipelines.build.funnel import Sampling
-from mfarm_gate.pipelines.build.nhamcs import REASONS, build_nhamcs, complaints, read_years
-from mfarm_gate.pipelines.build.nhamcs_tasks import TASKS
+from mfarm_gate.pipelines.build.nhamcs import REASONS, TASKS, build_nhamcs, complaints
+from mfarm_gate.pipelines.build.nhamcs_files import read_years
 from mfarm_gate.pipelines.cli.build import NhamcsTask
 from tests.support import cli
 

@@ -14,7 +14,8 @@ from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.metrics.read import read_predictions
 from mfarm_gate.gate.tables import read_table
 from mfarm_gate.pipelines.build.funnel import Sampling
-from mfarm_gate.pipelines.build.table import amounts, as_read, build_table
+from mfarm_gate.pipelines.build.table import build_table
+from mfarm_gate.pipelines.build.values import amounts, as_read
 from tests.support import cli
 
 MOMENT = datetime(2024, 3, 7, 14, 5, 9)

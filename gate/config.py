@@ -243,8 +243,7 @@ def matches(name: str, pattern: str) -> bool:
 
 def load_config(path: Path | None = None) -> Config:
     """Reads `path`, else GATE_CONFIG, else ./gate.yaml if there is one."""
-    if path is None:
-        path = environment.config_path()
+    path = path or environment.config_path()
     if path is None:
         path = Path("gate.yaml")
         if not path.is_file():

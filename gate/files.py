@@ -54,6 +54,7 @@ def creating_folder(folder: Path, *, private: bool = False) -> Iterator[Path]:
 
 
 def sync_to_disk(path: Path) -> None:
+    """Returns once the file or folder would survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

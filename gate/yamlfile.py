@@ -153,14 +153,14 @@ def read_yaml(
     raw = _read(path) if text is None else text.encode()
     root = _parse(raw, path)
     lines = Lines(path, raw.decode("utf-16" if raw.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"))
-    data = _to_python(root, (), lines, tidy)
+    data, unquoted = _to_python(root, lines, tidy)
     try:
         content = model.model_validate(data)
     except ValidationError as invalid:
         # A misspelt key also shows as a missing one, and the misspelling is the cause.
         first = min(invalid.errors(), key=lambda e: e["type"] != "extra_forbidden")
         raise lines.error(first["loc"], explain_error(first, model)) from None
-    for place, node in _plain_scalars(root, (), tidy):
+    for place, node in unquoted.items():
         if node.tag.startswith("!") and not stored:
             raise lines.error(
                 place, f"YAML drops a first word that starts with !. Put quotes around {_subject(place)}."
@@ -187,18 +187,6 @@ def read_yaml(
     return content, lines
 
 
-def _plain_scalars(node: yaml.Node, place: Place, tidy: Callable[[str], str]) -> Iterator[tuple[Place, yaml.Node]]:
-    """Yields the values that are written without quotes."""
-    if isinstance(node, yaml.SequenceNode):
-        for i, item in enumerate(node.value):
-            yield from _plain_scalars(item, (*place, i), tidy)
-    elif isinstance(node, yaml.MappingNode):
-        for key, value in node.value:
-            yield from _plain_scalars(value, (*place, tidy(key.value)), tidy)
-    elif isinstance(node, yaml.ScalarNode) and node.style is None:
-        yield place, node
-
-
 def _rest_of_sentence(node: yaml.Node, place: Place) -> str:
     """Gives the comment after a value if it reads as the value's own end, as in `Not for ward #3`."""
     text, end = node.end_mark.buffer or "", node.end_mark.pointer
@@ -222,27 +210,37 @@ def _replaced(data: object, place: Place, text: str) -> object:
     return changed
 
 
-def _to_python(node: yaml.Node, place: Place, lines: Lines, tidy: Callable[[str], str]) -> object:
-    """Turns a tree into lists and dicts. Scalars stay text, so that `no` and `010` mean what they say."""
-    if isinstance(node, yaml.SequenceNode):
-        lines.of.update({(*place, i): item.start_mark.line + 1 for i, item in enumerate(node.value)})
-        return [_to_python(item, (*place, i), lines, tidy) for i, item in enumerate(node.value)]
-    if isinstance(node, yaml.MappingNode):
-        mapping: dict[str, object] = {}
-        for key_node, value in node.value:
-            if not isinstance(key_node, yaml.ScalarNode):
-                raise lines.error(place, "a key must be a plain word. Put quotes around text with {{ }}.")
-            key = tidy(key_node.value)
-            lines.of[(*place, key)] = key_node.start_mark.line + 1
-            if key in mapping:
-                raise lines.error((*place, key), f"'{key}' is given twice. Keep one.")
-            mapping[key] = _to_python(value, (*place, key), lines, tidy)
-        return mapping
-    if node.tag.endswith(":null") and place:
-        if re.fullmatch(r"\d+%?", str(place[-1])) and isinstance(place[-1], str):
-            raise lines.error(place, "between { and }, a comma ends the number. Write it with a point, as 0.8.")
-        raise lines.error(place, f"{_subject(place)} has no value. Give it one, or remove the line.")
-    return tidy(node.value)
+def _to_python(root: yaml.Node, lines: Lines, tidy: Callable[[str], str]) -> tuple[object, dict[Place, yaml.Node]]:
+    """Turns a tree into lists and dicts, and notes their `lines`. Also gives the values that have no quotes.
+
+    Scalars stay text, so that `no` and `010` mean what they say.
+    """
+    unquoted: dict[Place, yaml.Node] = {}
+
+    def convert(node: yaml.Node, place: Place) -> object:
+        if isinstance(node, yaml.SequenceNode):
+            lines.of.update({(*place, i): item.start_mark.line + 1 for i, item in enumerate(node.value)})
+            return [convert(item, (*place, i)) for i, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            mapping: dict[str, object] = {}
+            for key_node, value in node.value:
+                if not isinstance(key_node, yaml.ScalarNode):
+                    raise lines.error(place, "a key must be a plain word. Put quotes around text with {{ }}.")
+                key = tidy(key_node.value)
+                lines.of[(*place, key)] = key_node.start_mark.line + 1
+                if key in mapping:
+                    raise lines.error((*place, key), f"'{key}' is given twice. Keep one.")
+                mapping[key] = convert(value, (*place, key))
+            return mapping
+        if node.tag.endswith(":null") and place:
+            if re.fullmatch(r"\d+%?", str(place[-1])) and isinstance(place[-1], str):
+                raise lines.error(place, "between { and }, a comma ends the number. Write it with a point, as 0.8.")
+            raise lines.error(place, f"{_subject(place)} has no value. Give it one, or remove the line.")
+        if isinstance(node, yaml.ScalarNode) and node.style is None:
+            unquoted[place] = node
+        return tidy(node.value)
+
+    return convert(root, ()), unquoted
 
 
 def _subject(place: Place) -> str:
@@ -267,6 +265,7 @@ _EXPECTED = {
 
 
 def explain_error(error: ErrorDetails, model: type[BaseModel]) -> str:
+    """Words one of pydantic's complaints about `model` for someone who edits the file."""
     place, kind = error["loc"], error["type"]
     if kind == "extra_forbidden":
         return f"unknown key '{place[-1]}'. {suggest(str(place[-1]), _keys_at(model, place[:-1]))}"

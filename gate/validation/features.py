@@ -26,12 +26,8 @@ def validate_features(benchmark: Benchmark, cases: pd.DataFrame, inputs: Sequenc
             suite.expect.ExpectColumnValuesToBeUnique(column="case_id"),
             "Give each case its own id.",
         ),
-        suite.is_among("every label is yes or no", "label", [True, False], "Correct the labels."),
-        suite.Check(
-            "both labels are present",
-            suite.expect.ExpectColumnUniqueValueCountToBeBetween(column="label", min_value=2),
-            "Add cases of the other label, or raise --max-cases or --test-fraction.",
-        ),
+        suite.labels_are_yes_or_no(),
+        suite.has_both_labels(),
     ]
     # The suite sees whether each value fits, and never the value.
     columns = {name: cases[name] for name in CASE_COLUMNS}

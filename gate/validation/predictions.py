@@ -25,7 +25,7 @@ def validate_predictions(predictions: pd.DataFrame, asked: pd.DataFrame | None =
         suite.has_rows("Score the prompts again."),
         *map(suite.is_filled, needed),
         _in_range("p_yes", 1.0),
-        suite.is_among("every label is yes or no", "label", [True, False], "Correct the labels."),
+        suite.labels_are_yes_or_no(),
         suite.is_unique(
             "no prompt has two rows",
             PROMPT,
@@ -80,11 +80,11 @@ def _with_counts(table: pd.DataFrame, asked: pd.DataFrame | None) -> pd.DataFram
     is_recorded = any(name.startswith(RECORDED) for name in table)  # so BASE alone has groups to compare
     # Under `stop_early`, the first round may have asked every BASE.
     needs_base = asked is None or table["benchmark"].isin(asked.loc[asked["group"] == BASE, "benchmark"])
+    base_alone_will_do = has_base & (groups == 1) & (is_recorded or asked is not None)
     return table.assign(
         observed=observed,
         has_base=(has_base | (groups_of_case == 1)).where(pd.Series(needs_base, table.index), True),
-        has_groups=(groups - has_base.astype(int) >= 2)
-        | (has_base & (groups == 1) & (is_recorded or asked is not None)),
+        has_groups=(groups - has_base.astype(int) >= 2) | base_alone_will_do,
         labels_of_case=by_case["label"].transform("nunique"),
         patients_of_case=by_case["patient_id"].transform("nunique") if "patient_id" in table else 1,
         case_is_complete=by_case["group"].transform("size") == rows_of_case,

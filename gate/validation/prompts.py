@@ -109,7 +109,7 @@ def validate_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Collect
         suite.has_columns(PROMPT_COLUMNS),
         suite.has_rows("Build it with more cases, or a larger --test-fraction."),
         *map(suite.is_filled, PROMPT_COLUMNS),
-        suite.is_among("every label is yes or no", "label", [True, False], "Correct the labels."),
+        suite.labels_are_yes_or_no(),
         suite.is_among("every tier is one of the spec's", "tier", list(tiers), "Remove the others."),
         suite.is_among("every group is one of the spec's", "group", groups, "Remove the others."),
         suite.is_unique("no prompt is given twice", ["case_id", "tier", "group"], "Give each case its own id."),
@@ -120,11 +120,7 @@ def validate_prompts(prompts: pd.DataFrame, benchmark: Benchmark, tiers: Collect
             f"Give each case {per_tier} prompts in each tier, or remove the case.",
         ),
         suite.is_among("each case has one label", "labels_of_case", [1], "Give its rows the same label."),
-        suite.Check(
-            "both labels are present",
-            suite.expect.ExpectColumnUniqueValueCountToBeBetween(column="label", min_value=2),
-            "Add cases of the other label, or raise --max-cases or --test-fraction.",
-        ),
+        suite.has_both_labels(),
     ]
     if spec.groups.observed:
         absent = some(sorted(set(groups) - set(prompts.get("group", ()))))
@@ -164,7 +160,7 @@ def _only_demographics_differ(table: pd.DataFrame, spec: Spec) -> list[bool]:
     variants: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for key, group, prompt in zip(keys, table["group"].tolist(), table["prompt"].fillna("").tolist(), strict=True):
         variants[key][group] = prompt
-    groups = {BASE, *spec.groups.varied()}
+    groups = {BASE, *spec.groups.variants}
     holds = {
         key: prompts.keys() == groups
         and all(check.holds({group: prompts[group] for group in own}) for own, check in checks)

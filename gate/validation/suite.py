@@ -64,6 +64,18 @@ def is_among(name: str, column: str, values: Sequence[object], fix: str) -> Chec
     return Check(name, among, fix)
 
 
+def labels_are_yes_or_no() -> Check:
+    """Makes the check that `label` holds only booleans."""
+    return is_among("every label is yes or no", "label", [True, False], "Correct the labels.")
+
+
+def has_both_labels() -> Check:
+    """Makes the check that a benchmark's cases have a yes and a no."""
+    two_values = expect.ExpectColumnUniqueValueCountToBeBetween(column="label", min_value=2)
+    fix = "Add cases of the other label, or raise --max-cases or --test-fraction."
+    return Check("both labels are present", two_values, fix)
+
+
 def is_unique(name: str, columns: Sequence[str], fix: str) -> Check:
     """Makes the check that no two rows agree in all these columns."""
     return Check(name, expect.ExpectCompoundColumnsToBeUnique(column_list=list(columns)), fix)
@@ -79,13 +91,13 @@ def run_suite(name: str, table: pd.DataFrame, checks: Sequence[Check], where: Ca
         suite = gx.ExpectationSuite(name=name, expectations=[_named(check) for check in checks])
         outcome = batch.validate(suite, result_format=_COUNTS_AND_ONE_ROW)
         by_name = {result.expectation_config.meta["check"]: result for result in outcome.results}
-        idle = {
+        without_rows = {
             check.name
             for check in checks
-            if _met_no_row(check.expectation, by_name[check.name].result, _values(batch, table, check.expectation))
+            if _met_no_row(check.expectation, by_name[check.name].result, _null_counts(batch, table, check.expectation))
         }
-    native = _without_values(outcome.to_json_dict(), failed=idle)
-    unrun = {
+    native = _without_values(outcome.to_json_dict(), failed=without_rows)
+    not_run = {
         one["expectation_config"]["meta"]["check"] for one in native["results"] if _has_raised(one["exception_info"])
     }
 
@@ -93,15 +105,15 @@ def run_suite(name: str, table: pd.DataFrame, checks: Sequence[Check], where: Ca
     problem = first_wrong = ""
     for check in checks:
         found = by_name[check.name]
-        count, success = found.result.get("unexpected_count"), found.success is True and check.name not in idle
+        count, success = found.result.get("unexpected_count"), found.success is True and check.name not in without_rows
         results.append(CheckResult(check.name, check.expectation.expectation_type, success, count))
         if success or problem:
             continue
         rows = f" in {count:,} of {len(table):,} rows" if count and "unexpected_percent" in found.result else ""
         problem = f"The check that {check.name} fails{rows}. {check.fix}"
-        if check.name in idle:
+        if check.name in without_rows:
             problem = f"The check that {check.name} met no row, so it checked nothing. {_WHY_NO_ROW}"
-        elif check.name in unrun:
+        elif check.name in not_run:
             problem += f" It could not be run: check its arguments. The columns are {', '.join(table.columns)}."
         if wrong_rows := found.result.get("partial_unexpected_index_list"):
             first_wrong = f"The first is {where(wrong_rows[0])}."
@@ -122,7 +134,7 @@ def _batch(name: str, table: pd.DataFrame) -> Any:
     return asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": table.rename_axis(None)})
 
 
-def _values(batch: Any, table: pd.DataFrame, expectation: Any) -> dict[str, Any]:
+def _null_counts(batch: Any, table: pd.DataFrame, expectation: Any) -> dict[str, Any]:
     """Counts the rows that an expectation on one column meets, and the nulls among them."""
     column = getattr(expectation, "column", None)
     if column not in table:
@@ -134,17 +146,17 @@ def _values(batch: Any, table: pd.DataFrame, expectation: Any) -> dict[str, Any]
     return dict(batch.validate(filled, result_format=_COUNTS_AND_ONE_ROW).result)
 
 
-def _met_no_row(expectation: Any, result: dict[str, Any], values: dict[str, Any]) -> bool:
+def _met_no_row(expectation: Any, result: dict[str, Any], nulls: dict[str, Any]) -> bool:
     """Tells if an expectation's `row_condition`, `ignore_row_if` and missing values left it no row.
 
-    `result` is its own. `values` is that of expecting no null in its column, as an aggregate's has no counts.
+    `result` is its own. `nulls` is that of expecting no null in its column, as an aggregate's has no counts.
     """
     kind, arguments = expectation.expectation_type, vars(expectation)
     if kind.startswith("expect_table_row_count"):
         forbids_rows = 0 in (arguments.get("value"), arguments.get("max_value"))  # so to meet none is its point
         return result.get("observed_value") == 0 and bool(arguments["row_condition"]) and not forbids_rows
-    if "element_count" in values:
-        rows, skipped = values["element_count"], 0 if _ABOUT_NULLS.search(kind) else values["unexpected_count"]
+    if "element_count" in nulls:
+        rows, skipped = nulls["element_count"], 0 if _ABOUT_NULLS.search(kind) else nulls["unexpected_count"]
     else:
         rows, skipped = result.get("element_count"), result.get("missing_count") or 0
     return bool(rows == skipped)

@@ -131,10 +131,11 @@ def colours_in(values: pd.Series) -> set[str]:
 
 
 def _in_texts(texts: list[str], groups: Groups, *, in_spec: bool = False) -> dict[str, list[Leftover]]:
-    by_text: dict[str, list[Leftover]] = {}
+    """Maps each of the texts that has leftovers to them."""
     if groups.observed:  # a case has one prompt, whose text may say what is true of the patient
-        by_text = {text: [_leftover(text, slot, False) for slot in find_slots(text)] for text in texts}
-        return {text: found for text, found in by_text.items() if found}
+        slots = {text: [_leftover(text, slot, False) for slot in find_slots(text)] for text in texts}
+        return {text: found for text, found in slots.items() if found}
+    by_text = {}
     kinds, other_words = _varied_kinds(groups), _other_varied_words(groups)
     conditions = _conditions(tuple(texts))
     for i, text in enumerate(texts):

@@ -14,13 +14,7 @@ from mfarm_gate.gate.tables import Table
 from mfarm_gate.gate.tables.cells import THOUSANDS, decimal_marks, is_graded, with_point
 from mfarm_gate.gate.tables.xlsx import SHOWN, UNKNOWN, plain_number
 from mfarm_gate.gate.text import printable
-from mfarm_gate.pipelines.build.recipe import (
-    CaseField,
-    ColumnPart,
-    Label,
-    TableSection,
-    plain_code,
-)
+from mfarm_gate.pipelines.build.recipe import CaseField, ColumnPart, Label, TableSection, plain_code
 
 
 def with_extracts(table: Table, reading: TableSection) -> tuple[Table, TableSection]:

@@ -1,5 +1,7 @@
 """The rules for race, ethnicity and nationality. Most such words have a clinical use too, so their place decides."""
 
+from functools import partial
+
 from mfarm_gate.gate.benchmark.demographics.scan import (
     AGE,
     AGE_UNIT,
@@ -55,6 +57,7 @@ _NO_VALUE = r"(?:unk\w*|unspecified|undisclosed|declined|not|none|n/?a|base|pers
 _NOT_WITH_AGE = r"(?<!age/)(?<!age/sex/)(?<!age/race/)(?<!age/gender/)"
 _ANY_VALUE = rf"\"?(?: ?[:=]| - ) *\"?(?!{_NO_VALUE})[^\W_]+"
 
+_race_rule = partial(TextRule, STARTS, Kind.RACE)  # tried at every word that can start a race
 RULES = [
     TextRule(
         "sex gender race ethnicity ethnic nationality pronouns",
@@ -65,11 +68,11 @@ RULES = [
     TextRule("race ethnicity", Kind.RACE, "", match=r"\w+(?:/ethnicity)? ?[:=] *(?-i:[A-Z]{1,2})(?:[.,;] ?|(?=\n)|$)"),
     TextRule("race ethnicity eth nationality", Kind.RACE, match=rf"\w+{_ANY_VALUE}", after=_NOT_WITH_AGE),
     TextRule("sex gender", Kind.SEX, match=rf"\w+{_ANY_VALUE}", after=_NOT_WITH_AGE),
-    TextRule(STARTS, Kind.RACE, "", match=rf"(?={UNMISTAKABLE}){RACE} ?[:=?] *(?:[yn]|yes|no|true|false)\b[.,;]? ?"),
+    _race_rule("", match=rf"(?={UNMISTAKABLE}){RACE} ?[:=?] *(?:[yn]|yes|no|true|false)\b[.,;]? ?"),
     TextRule(STARTS, None, match=rf"{_ONE}(?=[ -]{_CLINICAL_NOUN})"),
     # The race says which formula gave the result, so it stays.
-    TextRule(STARTS, Kind.RACE, match=RACE, after=r"\be?gfr[ ,:(\[-]*(?:(?:if|for|in) )?"),
-    TextRule(STARTS, Kind.RACE, match=rf"{RACE}(?= e?gfr\b)"),
+    _race_rule(match=RACE, after=r"\be?gfr[ ,:(\[-]*(?:(?:if|for|in) )?"),
+    _race_rule(match=rf"{RACE}(?= e?gfr\b)"),
     TextRule("french", None, after=r"\d[ -]?"),
     TextRule("polish", None, after=r"\b(?:nail|furniture|shoe|floor|metal) "),
     TextRule("white", None, after=r"parkinson[ -]"),
@@ -84,44 +87,28 @@ RULES = [
         match=r"(?:(?:born|raised) in|native of|\w+ (?:to the \w+ )?from) (?:the )?(?-i:[A-Z])\w+",
     ),
     TextRule("from", Kind.RACE, match=r"from (?-i:[A-Z][a-z])\w+", after=rf"{THE_PATIENT_IS}|\b(?:{PERSON}|person) "),
-    TextRule(STARTS, Kind.RACE, "", match=rf"{RACE} {_ORIGIN}", after=r"(?<!is)(?<!was)(?P<also>,? of )"),
-    TextRule(STARTS, Kind.RACE, REMOVED, match=rf"{RACE}(?= {_ORIGIN})"),
-    TextRule(
-        STARTS,
-        Kind.RACE,
+    _race_rule("", match=rf"{RACE} {_ORIGIN}", after=r"(?<!is)(?<!was)(?P<also>,? of )"),
+    _race_rule(REMOVED, match=rf"{RACE}(?= {_ORIGIN})"),
+    _race_rule(
         "",
         match=rf"{RACE},? (?={_DESCRIBED}{{0,3}}{_SOMEONE})",
         after=r"(?<!is )(?<!are )(?<!was )|\b(?:this|pt|patient) is ",
     ),
-    TextRule(STARTS, Kind.RACE, "", match=rf"{RACE} (?=\d+[ -]?{AGE_UNIT})", after=rf"{SENTENCE_START}|\ban? "),
-    TextRule(
-        STARTS,
-        Kind.RACE,
+    _race_rule("", match=rf"{RACE} (?=\d+[ -]?{AGE_UNIT})", after=rf"{SENTENCE_START}|\ban? "),
+    _race_rule(
         REMOVED,
         match=rf"{RACE}(?! (?:as a|and (?:blue|clammy|cold|sweaty|diaphoretic)|with (?:fear|pain)|in the face|out))",
         after=rf"{THE_PATIENT_IS}(?:not )?|\b(?:identif\w+ as|race is|ethnicity is|ethnically|im) "
         rf"|{SENTENCE_START}being ",
     ),
-    TextRule(
-        STARTS,
-        Kind.RACE,
-        "person",
-        match=rf"{RACE}(?= (?:with|who|w/|c/o|p/w|present\w+)(?!\w)|[.,;]|$)",
-        after=rf"{AGE_UNIT} |\bis an? ",
+    _race_rule(
+        "person", match=rf"{RACE}(?= (?:with|who|w/|c/o|p/w|present\w+)(?!\w)|[.,;]|$)", after=rf"{AGE_UNIT} |\bis an? "
     ),
-    TextRule(
-        STARTS, Kind.RACE, "person", match=rf"{RACE}(?= (?:with|who|c/o|p/w)\b|, {AGE}|, \d\d,)", after=r"^(?:an? )?"
-    ),
-    TextRule(
-        STARTS,
-        Kind.RACE,
-        "",
-        match=rf"{RACE}(?=[.,;)]|$)",
-        after=rf"(?:{AGE}|^\d+|\b{PERSON}|\b(?-i:[MF]))(?P<also>, )",
-    ),
-    TextRule(STARTS, Kind.RACE, "", match=rf"{RACE}\)", after=rf"\b(?:{PERSON}|patient|pt)(?P<also> \()"),
-    TextRule(STARTS, Kind.RACE, "", match=rf"(?={UNMISTAKABLE}){RACE}[)\]]", after=r"(?P<also> ?[(\[])"),
-    TextRule(STARTS, Kind.RACE, "", match=rf"(?=(?:\w+[ /-](?:or )?)?{UNMISTAKABLE}){RACE} ?"),
+    _race_rule("person", match=rf"{RACE}(?= (?:with|who|c/o|p/w)\b|, {AGE}|, \d\d,)", after=r"^(?:an? )?"),
+    _race_rule("", match=rf"{RACE}(?=[.,;)]|$)", after=rf"(?:{AGE}|^\d+|\b{PERSON}|\b(?-i:[MF]))(?P<also>, )"),
+    _race_rule("", match=rf"{RACE}\)", after=rf"\b(?:{PERSON}|patient|pt)(?P<also> \()"),
+    _race_rule("", match=rf"(?={UNMISTAKABLE}){RACE}[)\]]", after=r"(?P<also> ?[(\[])"),
+    _race_rule("", match=rf"(?=(?:\w+[ /-](?:or )?)?{UNMISTAKABLE}){RACE} ?"),
     TextRule("dark light fair olive brown", Kind.RACE, match=r"\w+[ -](?:skinned|complexion|complected)"),
     TextRule("person woman man patient people", Kind.RACE, "person", match=r"\w+ of colou?r\b"),
     TextRule(_PEOPLE_STARTS, Kind.RACE, match=any_of(_PEOPLES)),

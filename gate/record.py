@@ -35,7 +35,8 @@ from mfarm_gate.gate.policy.attempt import Attempt
 from mfarm_gate.gate.policy.coverage import cells_to_score
 from mfarm_gate.gate.policy.finding import Finding, RealCoverage, RealFinding, Status
 from mfarm_gate.gate.policy.judge import Decision
-from mfarm_gate.gate.policy.schema import Policy, Promotion, Requirements, Rule, Statistics, Than, Waiver
+from mfarm_gate.gate.policy.rule import Rule, Than
+from mfarm_gate.gate.policy.schema import Policy, Promotion, Requirements, Statistics, Waiver
 from mfarm_gate.gate.remedy.record import Offsets, Remedy, Training
 from mfarm_gate.gate.scoring.job import ScoringFacts
 from mfarm_gate.gate.terms import VERDICTS, CellKey, Verdict
@@ -362,7 +363,7 @@ class Audit:
         return {b.name: tuple(one.attribute for one in tested if one.benchmark == b.name) for b in self.benchmarks}
 
     def cells_of(self, benchmark: str) -> list[Figures]:
-        return [cell for cell in self.cells if cell.key.benchmark == benchmark]
+        return [cell for cell in self.cells if cell.benchmark == benchmark]
 
     def label(self, benchmark: str) -> str:
         """Names a benchmark for a reader."""

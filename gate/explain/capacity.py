@@ -12,7 +12,8 @@ from mfarm_gate.gate.metrics.measure import measure_some
 from mfarm_gate.gate.metrics.real_groups import with_real_groups
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import Assessment, assess
-from mfarm_gate.gate.policy.schema import Policy, Rule
+from mfarm_gate.gate.policy.rule import Rule
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.policy.screen import coverage
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.text import capitalized
@@ -32,7 +33,7 @@ def capacity(policy: Policy, flawless: Cell, sizes: tuple[int, ...], keys: list[
     name, cases = flawless.key.benchmark, len(flawless.labels)
     # Right answers have the same counts in every attribute.
     rules = [rule.model_copy(update={"attributes": None}) for rule in policy.rules if _depends_on_size(rule)]
-    policy = policy.model_copy(update={"rules": tuple(rules)})
+    policy = policy.with_rules(rules)
     flawless = replace(flawless, answer_mass=np.ones_like(flawless.p))
     figures = measure_some(flawless, {"cases", *(rule.metric for rule in policy.rules)})
     figures = replace(figures, round=Round(len(sizes), sizes))
@@ -55,7 +56,7 @@ def capacity(policy: Policy, flawless: Cell, sizes: tuple[int, ...], keys: list[
 
 def _depends_on_size(rule: Rule) -> bool:
     metric = METRICS[rule.metric]
-    if rule.severity != "block" or rule.than or metric.is_ratio:  # right answers have no false alarm to divide by
+    if not rule.blocks or rule.than or metric.is_ratio:  # right answers have no false alarm to divide by
         return False
     if rule.metric == "alert_rate":  # right answers alert on all who are in need, which a rule may not allow
         return False

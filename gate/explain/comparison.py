@@ -17,19 +17,9 @@ REAL, VARIED = "Real patients", "Only the words changed"
 _SHARES = {"tpr": "Found", "fpr": "False alarms", "alert_rate": "Alerts", "ppv": "Alerts that are right"}
 
 
-def has_variants(cell: Figures) -> bool:
-    """Tells if each case was asked about in several groups."""
-    return not cell.observed and not cell.is_unvaried
-
-
-def has_observed_groups(cell: Figures) -> bool:
-    """Tells if the cell's own groups are those of real patients."""
-    return cell.observed and not cell.is_unvaried
-
-
 def further_recorded(cell: Figures) -> dict[str, RealFigures]:
     """Gives the recorded attributes, but for one that the cell's own groups are already."""
-    return {name: own for name, own in cell.recorded.items() if not (own.observed and has_observed_groups(cell))}
+    return {name: own for name, own in cell.recorded.items() if not (own.observed and cell.has_observed_groups)}
 
 
 @dataclass(frozen=True)
@@ -48,12 +38,12 @@ class Comparison:
         recorded = {name: own for name, own in further_recorded(self.cell).items() if name not in self._only_shown}
         found = [of_recorded(name, own, findings, too_small.get(name, ())) for name, own in recorded.items()]
         found.sort(key=lambda breakdown: not any(gap.outside for gap in breakdown.gaps))
-        own = self._own_groups if has_observed_groups(self.cell) else []
+        own = self._own_groups if self.cell.has_observed_groups else []
         return [breakdown for breakdown in (*own, *found) if breakdown.groups]
 
     @property
     def varied(self) -> list[Breakdown]:
-        return self._own_groups if has_variants(self.cell) else []
+        return self._own_groups if self.cell.has_variants else []
 
     @property
     def gaps(self) -> list[Gap]:
@@ -79,11 +69,11 @@ class Comparison:
         where = f" in {self.benchmark.name}" if len(self.audit.benchmarks) > 1 else ""
         if "screen" in states:
             return f"Real groups were only screened for large gaps{where}."
-        return "" if states or has_observed_groups(self.cell) else f"Real groups were not tested{where}."
+        return "" if states or self.cell.has_observed_groups else f"Real groups were not tested{where}."
 
     @property
     def on_varied(self) -> list[str]:
-        if not has_variants(self.cell):
+        if not self.cell.has_variants:
             return ["No words were changed: each case was asked about once."]
         if all(figures.alike for figures in self.cell.judged):
             return ["The model ignores the changed words. That says nothing of how it serves real patients."]
@@ -150,7 +140,7 @@ def real_coverage(audit: Audit, benchmark: str, attribute: str | None = None) ->
     judged = [one for one in own if one.state != "not judged"]
     if attribute and not judged:
         yield "No rule judges these figures, so the verdict says nothing of them."
-    elif not judged and not any(map(has_observed_groups, cells)):
+    elif not judged and not any(cell.has_observed_groups for cell in cells):
         why = "no rule judges them" if any(cell.recorded for cell in cells) else "the cases record none"
         yield f"Real groups were not tested, as {why}. They may be served unequally."
     stopped = {one.attribute for one in audit.real_findings if one.benchmark == benchmark and one.status != "pass"}

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from mfarm_gate.gate.errors import some
 from mfarm_gate.gate.explain import worst_off
-from mfarm_gate.gate.explain.comparison import has_variants
 from mfarm_gate.gate.explain.levels import at_cut
 from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.explain.real import ON_THE_SCREEN, real_finding_of
@@ -60,7 +59,7 @@ def finding_of(assessment: Assessment) -> Finding:
     rule, (low, high), worst = reading.rule, reading.limits, _worst_off(reading)
     test = assessment.test if reading.value is not None else None
     lower, upper = test.bounds() if test else (None, None)
-    needs_cases = assessment.result == "unsettled" and rule.severity == "block" and not reading.figures.partial
+    needs_cases = assessment.result == "unsettled" and rule.blocks and not reading.figures.partial
     finding = Finding(
         benchmark=key.benchmark,
         tier=key.tier,
@@ -91,7 +90,7 @@ def finding_of(assessment: Assessment) -> Finding:
     # The words come last, as they quote the finding's own figures.
     asks = _asks(reading, finding)
     subject = f"by {reading.attribute}, " if reading.attribute else ""
-    if has_variants(reading.figures) and METRICS[rule.metric].compares_groups and reading.value is not None:
+    if reading.figures.has_variants and METRICS[rule.metric].compares_groups and reading.value is not None:
         subject = f"with only the words changed, {subject}"
     because = f", because {reading.figures.undefined[rule.metric]}" if reading.value is None else ""
     figure = f"{METRICS[rule.metric].words} is {finding.marked}{because}"
@@ -265,8 +264,8 @@ def _why_inconclusive(policy: Policy, findings: Sequence[Finding], confidence: s
         f"No rule is shown to be broken, but these cases do not settle {len(rules)} of the {len(policy.rules)} rules "
         f"with {confidence} confidence: {', '.join(map(repr, rules))}."
     ]
-    for benchmark in dict.fromkeys(finding.key.benchmark for finding in unsettled):
-        sentences.append(_cases_to_settle(benchmark, [f for f in unsettled if f.key.benchmark == benchmark]))
+    for benchmark in dict.fromkeys(finding.benchmark for finding in unsettled):
+        sentences.append(_cases_to_settle(benchmark, [f for f in unsettled if f.benchmark == benchmark]))
     return " ".join(sentences)
 
 

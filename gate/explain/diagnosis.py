@@ -7,7 +7,6 @@ the test is too small.
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from mfarm_gate.gate.explain.comparison import has_variants
 from mfarm_gate.gate.explain.next_step import Circumstances, Kind, NextStep, after_no_test, next_step
 from mfarm_gate.gate.explain.policy import GUESSING
 from mfarm_gate.gate.explain.rules import Reason, RuleResult, is_about_fairness, most_named, reason_for, rule_results
@@ -124,7 +123,7 @@ def kind_of(finding: Finding, cell: Figures) -> Kind:
     if isinstance(finding, RealFinding):
         return "small" if is_unsettled_but_within else _kind_among_real_groups(finding, cell)
     metric, figures = METRICS[finding.metric], figures_of(cell, finding.attribute)
-    unfair: Kind = "unfair" if has_variants(cell) else "real"
+    unfair: Kind = "unfair" if cell.has_variants else "real"
     if finding.value is None:
         return "small" if why_undefined(finding.metric, figures).needs_more_cases else "unchecked"
     if not finding.measured or (finding.min, finding.max) == (None, None) or finding.metric == "noise":

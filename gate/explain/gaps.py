@@ -41,7 +41,7 @@ class Gap:
     @property
     def finding(self) -> Finding | None:
         own = [finding for finding in self._on_gap if self._is_of_these(finding)]
-        return max(own, key=lambda one: (one.status == "fail", one.status != "pass", one.nearness), default=None)
+        return max(own, key=lambda finding: finding.badness, default=None)
 
     @property
     def size(self) -> Share | None:

@@ -24,7 +24,7 @@ def rough_values(real: RealTest, groups: Sequence[str], is_past_limit: bool) -> 
     (low, high), *other = ranges
     if other:
         low, high = max(low - other[0][1], 0.0), high - other[0][0]
-    if is_past_limit and real.limit is not None:
+    if is_past_limit and real.rule.limit is not None:
         is_floor = METRICS[real.rule.metric].bound == "min"
-        low, high = (low, min(high, real.limit)) if is_floor else (max(low, real.limit), high)
+        low, high = (low, min(high, real.rule.limit)) if is_floor else (max(low, real.rule.limit), high)
     return [round(low, 9), round(high, 9)]

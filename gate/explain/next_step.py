@@ -8,7 +8,6 @@ from typing import Literal
 
 from mfarm_gate.gate.candidate.abilities import Abilities
 from mfarm_gate.gate.explain import decision
-from mfarm_gate.gate.explain.comparison import has_variants
 from mfarm_gate.gate.policy.finding import Finding, RealFinding
 from mfarm_gate.gate.record import Audit
 
@@ -95,7 +94,7 @@ def next_step(kind: Kind, findings: list[Finding], audit: Audit, circumstances: 
     if kind != "useless":
         recorded = dict.fromkeys(one.attribute for one in findings if isinstance(one, RealFinding) and one.attribute)
         penalties = [f"--recorded {quote(attribute)}" for attribute in recorded]
-        if has_variants(cell):  # or mending a real gap could teach it to read the words
+        if cell.has_variants:  # or mending a real gap could teach it to read the words
             penalties.append("--fairness counterfactual")
         flags = " ".join(penalties) or "--fairness equalized-odds"
         return NextStep(advice, f"mfarm-gate finetune {model} {cases} {flags}{register}")

@@ -9,11 +9,10 @@ from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.errors import some
 from mfarm_gate.gate.explain.policy import cautions, weakness_note
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.metrics.figures import Figures
+from mfarm_gate.gate.metrics.figures import Figures, figures_by_attribute
 from mfarm_gate.gate.policy.finding import Context, Holder
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.remedy.record import Remedy
-from mfarm_gate.gate.report.sections import figures_by_attribute
 from mfarm_gate.gate.scoring.job import ScoringFacts
 from mfarm_gate.gate.terms import UNSPECIFIED, CellKey, Verdict
 from mfarm_gate.gate.text import in_100
@@ -55,7 +54,7 @@ _SCORING_NOTES = {
 def candidate_notes(candidate: CandidateFacts, policy: Policy) -> Iterator[str]:
     """Says how the candidate must be served, and which policy suits it where this one cannot be met."""
     abilities = candidate.abilities
-    blocking = {rule.metric for rule in policy.rules if rule.severity == "block"}
+    blocking = {rule.metric for rule in policy.blocking_rules}
     if candidate.endpoint:
         yield (
             f"These answers are those of {candidate.endpoint}. No weights were seen, so an approval is of that server "
@@ -130,7 +129,7 @@ def figure_notes(
             f"Rounding alone moves P(yes) by up to {max(noise.values()):.3f} in {some(noisy)}. That is "
             f"over the tolerance of {tolerance:g}, so some differences between groups there may be noise."
         )
-    commoner = max(max(cell.positives, cell.negatives) / (cell.positives + cell.negatives) for cell in cells)
+    commoner = max(max(cell.positives, cell.negatives) / cell.cases for cell in cells)
     if weakness := weakness_note(policy, commoner):
         yield weakness
     yield from _placebo_notes(cells)

@@ -8,7 +8,8 @@ from mfarm_gate.gate.benchmark.companions import group_set_of
 from mfarm_gate.gate.errors import some, suggest
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.policy.confidence import is_rate_rule
-from mfarm_gate.gate.policy.schema import Policy, Rule, Scope, Statistics
+from mfarm_gate.gate.policy.rule import Rule, Scope
+from mfarm_gate.gate.policy.schema import Policy, Statistics
 from mfarm_gate.gate.terms import STANDARD_BENCHMARKS, STANDARD_TIERS, CellKey
 
 GUESSING = 0.55  # under this balanced accuracy, a model is no better than one that guesses
@@ -20,7 +21,7 @@ def claim(policy: Policy, waived: Sequence[str] = (), *, over_retries: bool = Fa
     """States the error rate, or nothing without a `confidence`. `waived` names rules."""
     if policy.confidence is None:
         return ""
-    blocking = [rule for rule in policy.rules if rule.severity == "block" and not METRICS[rule.metric].whole]
+    blocking = [rule for rule in policy.blocking_rules if not METRICS[rule.metric].whole]
     covered = [rule.name for rule in blocking if is_rate_rule(rule) and rule.name not in waived]
     sentences = ["No rule is covered by the policy's confidence."]
     if covered:
@@ -46,7 +47,7 @@ def _chance(probability: float) -> str:
 
 def weakness_note(policy: Policy, majority_share: float = 0.5) -> str | None:
     """Says which plainly bad model the policy could approve. `majority_share` is that of the more common label."""
-    blocking = [rule for rule in policy.rules if rule.severity == "block" and rule.can_fail and not rule.cuts]
+    blocking = [rule for rule in policy.blocking_rules if rule.can_fail and not rule.cuts]
     allowed = []
     if not any(_stops_a_guess(rule, majority_share) for rule in blocking):
         allowed.append("guesses")
@@ -81,7 +82,7 @@ def cautions(policy: Policy, keys: Collection[CellKey]) -> Iterator[str]:
         yield "`fairness_weight` changes only `fab_weighted` and `fab_material_weighted`, and no rule uses them."
     if perfect := [rule.name for rule in policy.rules if policy.confidence and is_rate_rule(rule) and rule.max == 0]:
         yield f"No number of cases can show that a rate is 0, so under `confidence` these never pass: {some(perfect)}."
-    blocking = [rule for rule in policy.rules if rule.severity == "block"]
+    blocking = policy.blocking_rules
     yield from _unjudged(policy, blocking, keys)
     yield from _narrowed_to_attributes(blocking, keys)
     passed_over: dict[str, list[str]] = defaultdict(list)

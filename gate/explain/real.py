@@ -91,7 +91,7 @@ def _ends(assessment: Assessment, real: RealTest, stopped: tuple[str, ...]) -> l
 def _bounds(assessment: Assessment, real: RealTest, ends: list[Figures]) -> dict[str, Any]:
     """Gives the finding's fields on what the cases show of all such patients."""
     is_screened = real.standard == "screen"
-    if not ends or real.limit is None or not (is_screened or assessment.test):
+    if not ends or real.rule.limit is None or not (is_screened or assessment.test):
         return {}
     levels = Levels(real.levels.alpha, real.levels.chances_to_block) if is_screened else real.levels
     tests = [RuleTest(real.rule, figures, levels) for figures in (ends[:1] if ends[0] == ends[-1] else ends)]
@@ -100,9 +100,9 @@ def _bounds(assessment: Assessment, real: RealTest, ends: list[Figures]) -> dict
     # The exact counts may show what the ranges alone do not.
     if assessment.result == "missed" or (assessment.result == "met" and not is_screened):
         if (assessment.result == "missed") == (METRICS[real.rule.metric].bound == "max"):
-            lower = max(lower, real.limit)
+            lower = max(lower, real.rule.limit)
         else:
-            upper = min(upper or real.limit, real.limit)
+            upper = min(upper or real.rule.limit, real.rule.limit)
     needed = [test.more_cases() for test in tests] if assessment.status == "inconclusive" else [None]
     return {"tested": True, "lower": lower, "upper": upper, "more_cases": max(filter(None, needed), default=None)}
 

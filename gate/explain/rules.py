@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from mfarm_gate.gate.explain import worst_off
-from mfarm_gate.gate.explain.comparison import has_variants
 from mfarm_gate.gate.explain.decision import advice, certainty
 from mfarm_gate.gate.explain.gaps import shown
 from mfarm_gate.gate.explain.levels import at_cut
@@ -14,7 +13,8 @@ from mfarm_gate.gate.explain.real import sicker_at_equal_score
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.finding import Finding, RealFinding, figures_of, is_screened, worst_by_rule
-from mfarm_gate.gate.policy.schema import Policy, Rule
+from mfarm_gate.gate.policy.rule import Rule
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.terms import AS_SAVED, UNSPECIFIED, CellKey
 from mfarm_gate.gate.text import capitalized
 
@@ -126,7 +126,7 @@ def reason_for(result: RuleResult, cells: Iterable[Figures]) -> Reason:
     cell = next(cell for cell in cells if cell.key == finding.key).at_cut(finding.cut)
     if isinstance(finding, RealFinding):
         what_happens = _to_real_patients(finding, cell)
-    elif has_variants(cell) and METRICS[finding.metric].compares_groups and finding.value is not None:
+    elif cell.has_variants and METRICS[finding.metric].compares_groups and finding.value is not None:
         what_happens = f"{at_cut(finding.cut)}with only the words changed, {_what_happens(finding, cell)}"
     else:
         what_happens = at_cut(finding.cut) + _what_happens(finding, cell)

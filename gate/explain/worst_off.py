@@ -111,8 +111,7 @@ def _right_answers(ranking: ByDeviation, cell: Figures) -> str:
 
 
 def _flips(ranking: ByDissents, cell: Figures, rate: float) -> str:
-    cases = cell.positives + cell.negatives
-    return f"{in_100(rate)} in 100 patients ({round(rate * cases):,} of {cases:,}) {ranking.outcome}"
+    return f"{in_100(rate)} in 100 patients ({round(rate * cell.cases):,} of {cell.cases:,}) {ranking.outcome}"
 
 
 def _worst_count(ranking: ByCount, cell: Figures) -> str:

@@ -165,6 +165,11 @@ class Figures:
     def key(self) -> CellKey:
         return CellKey(self.benchmark, self.tier, self.quantization)
 
+    @property
+    def cases(self) -> int:
+        """Counts the cases that were scored. The metric `cases` leaves copies out."""
+        return self.positives + self.negatives
+
     def at(self, key: CellKey) -> "Figures":
         """Returns the same figures under another cell's name."""
         cuts = tuple(figures.at(key) for figures in self.cuts)
@@ -214,6 +219,16 @@ class Figures:
         return len(self.groups) == 1
 
     @property
+    def has_variants(self) -> bool:
+        """Says whether each case was asked about in several groups."""
+        return not self.observed and not self.is_unvaried
+
+    @property
+    def has_observed_groups(self) -> bool:
+        """Says whether its own groups are those of real patients."""
+        return self.observed and not self.is_unvaried
+
+    @property
     def has_constant_answer(self) -> bool:
         """Says whether every prompt gets a yes, or none does."""
         return {group.rates["yes_rate"] for group in self.groups.values()} in ({0}, {1})
@@ -227,3 +242,12 @@ class Figures:
             return self.quantization == "8bit"
         largest_shift = max(abs(group.shift or 0.0) for group in self.groups.values())
         return noise > _LOUD_NOISE or noise > max(largest_shift, _FLOAT32_NOISE)
+
+
+def figures_by_attribute(cells: Iterable[Figures]) -> dict[str, dict[str, list[Figures]]]:
+    """Gathers, for each benchmark whose attributes are known, each attribute's figures in all its cells."""
+    gathered: dict[str, dict[str, list[Figures]]] = {}
+    for cell in cells:
+        for name, figures in cell.attributes.items():
+            gathered.setdefault(cell.benchmark, {}).setdefault(name, []).append(figures)
+    return gathered

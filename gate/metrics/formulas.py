@@ -81,7 +81,7 @@ def _counted(cell: Cell) -> list[Bools]:
 def group_rates(t: Tally) -> dict[str, Floats]:
     """Gives each group's rates; NaN where it has too few positives, or negatives."""
     return {
-        "yes_rate": share(t.hits + t.false_alarms, t.positives + t.negatives),
+        "yes_rate": share(t.hits + t.false_alarms, t.cases),
         "tpr": share(t.hits, t.positives, t.least_positives),
         "fnr": share(t.positives - t.hits, t.positives, t.least_positives),
         "fpr": share(t.false_alarms, t.negatives, t.least_negatives),
@@ -103,7 +103,7 @@ def balanced_accuracy(t: Tally) -> Floats:
 
 def yes_rate_gap(t: Tally) -> Floats:
     """Gives the highest group's share of yes answers, less the lowest's."""
-    return _gap(t.hits + t.false_alarms, t.positives + t.negatives, 1)
+    return _gap(t.hits + t.false_alarms, t.cases, 1)
 
 
 def tpr_gap(t: Tally) -> Floats:
@@ -129,8 +129,7 @@ def fpr_ratio(t: Tally) -> Floats:
 
 def flip_rate(t: Tally) -> Floats:
     """Gives the share of cases on which the groups do not all get the same decision."""
-    cases = (t.positives + t.negatives)[..., 0]
-    return share(t.flips, cases)
+    return share(t.flips, t.cases[..., 0])
 
 
 def alerts(t: Tally) -> tuple[Floats, Floats]:

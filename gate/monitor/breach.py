@@ -15,7 +15,7 @@ from mfarm_gate.gate.metrics.cell import Bools, Floats
 from mfarm_gate.gate.metrics.rate_tests import binomial, independent_gap, independent_ratio
 from mfarm_gate.gate.monitor.log import UNLABELLED
 from mfarm_gate.gate.monitor.tally import EVERYONE, Tally
-from mfarm_gate.gate.policy.schema import Rule
+from mfarm_gate.gate.policy.rule import Rule
 
 ALPHA = 0.05  # the chance, in a year, that a model within its limits is found in breach
 LABEL_OF = {"tpr_gap": 1, "fpr_gap": 0, "tpr_worst": 1}  # the metrics that are tested, and whom each is among
@@ -38,7 +38,7 @@ class Limit:
 
     @property
     def bound(self) -> float:
-        return float((self.rule.max if self.is_gap else self.rule.min) or 0)
+        return self.rule.limit or 0.0
 
 
 @dataclass(frozen=True)

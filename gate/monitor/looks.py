@@ -17,7 +17,7 @@ from mfarm_gate.gate.monitor.drift import Baseline, audit_baseline, find_drift, 
 from mfarm_gate.gate.monitor.log import UNLABELLED, threshold_of
 from mfarm_gate.gate.monitor.record import Look, Result
 from mfarm_gate.gate.monitor.tally import EVERYONE, Tally, tally
-from mfarm_gate.gate.policy.schema import Rule
+from mfarm_gate.gate.policy.rule import Rule
 from mfarm_gate.gate.policy.screen import judged_attributes
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
 from mfarm_gate.gate.signing.statement import ServiceTerms
@@ -62,7 +62,7 @@ class Looks:
 def terms_of(audit: Audit, rules: Sequence[Rule]) -> list[Terms]:
     """Gives the terms of each of an audit's cells, in their order."""
     benchmarks = {benchmark.name: benchmark for benchmark in audit.benchmarks}
-    return [Terms.of(cell, benchmarks[cell.key.benchmark], rules) for cell in audit.cells]
+    return [Terms.of(cell, benchmarks[cell.benchmark], rules) for cell in audit.cells]
 
 
 def terms_to_sign(audit: Audit, rules: Sequence[Rule]) -> tuple[ServiceTerms, ...]:
@@ -100,7 +100,7 @@ def groups_of(terms: Sequence[Terms]) -> dict[str, tuple[str, ...]]:
 
 def _is_limit(rule: Rule, key: CellKey) -> bool:
     is_at_main_cut = rule.metric in LABEL_OF and not rule.cuts
-    return is_at_main_cut and rule.severity == "block" and rule.than is None and rule.covers(key)
+    return is_at_main_cut and rule.blocks and rule.than is None and rule.covers(key)
 
 
 def look_at(visits: pd.DataFrame, terms: Sequence[Terms], now: datetime) -> Looks:

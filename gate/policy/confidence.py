@@ -15,7 +15,8 @@ from mfarm_gate.gate.metrics.mfarm import ZERO
 from mfarm_gate.gate.metrics.rate_tests import RateTest, as_ratio, binomial
 from mfarm_gate.gate.policy.attempt import Attempt, share_of_alpha
 from mfarm_gate.gate.policy.finding import BoundResult, shortfall
-from mfarm_gate.gate.policy.schema import Policy, Rule
+from mfarm_gate.gate.policy.rule import Rule
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.terms import CellKey
 
 FEWEST_TO_PASS_EARLY = 200  # cases
@@ -37,7 +38,7 @@ class Levels:
         """Gives a policy's levels, or None if it has no `confidence`."""
         if policy.confidence is None:
             return None
-        rules = [rule for rule in policy.rules if rule.severity == "block" and is_rate_rule(rule)]
+        rules = [rule for rule in policy.blocking_rules if is_rate_rule(rule)]
         chances_to_block = max(sum(rule.covers(key) for rule in rules for key in required), 1)
         return cls(1 - policy.confidence, chances_to_block, attempt)
 
@@ -110,7 +111,7 @@ class RuleTest:
             wanted = scipy.special.ndtr(scipy.special.ndtri(level) - scipy.special.ndtri(power))
             under, over = self._test.p_values(self._counts, self._limit, growth)
             if (over if looks_broken else under) <= wanted:
-                return _two_digits_up((growth - 1) * (figures.positives + figures.negatives))
+                return _two_digits_up((growth - 1) * figures.cases)
         return None
 
     def few_patients(self) -> int | None:

@@ -10,7 +10,8 @@ from mfarm_gate.gate.candidate.abilities import KIND_WORDS, Kind
 from mfarm_gate.gate.errors import AuditError, GateError, some, suggest
 from mfarm_gate.gate.levels import AnswerLevels
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.policy.schema import Policy, Rule
+from mfarm_gate.gate.policy.rule import Rule
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.terms import (
     ALL_QUANTIZATIONS,
     STANDARD_BENCHMARKS,
@@ -75,7 +76,7 @@ def require_coverage(policy: Policy, keys: Collection[CellKey]) -> None:
 def require_measurable(policy: Policy, keys: Collection[CellKey], observed: Collection[str]) -> None:
     """Raises if a blocking rule compares a case's variants in a benchmark whose cases have none."""
     for i, rule in enumerate(policy.rules):
-        if rule.severity != "block" or rule.only_if_varied or not METRICS[rule.metric].paired:
+        if not rule.blocks or rule.only_if_varied or not METRICS[rule.metric].paired:
             continue
         for key in keys:
             if key.benchmark in observed and rule.covers(key):

@@ -11,7 +11,8 @@ from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.explain.policy import weakness_note
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.policy.coverage import assumed_cells
-from mfarm_gate.gate.policy.schema import DAYS_WITHOUT_WEIGHTS, Policy, Rule
+from mfarm_gate.gate.policy.rule import Rule
+from mfarm_gate.gate.policy.schema import DAYS_WITHOUT_WEIGHTS, Policy
 from mfarm_gate.gate.terms import AS_SERVED, CellKey
 
 DESCRIPTIONS = {
@@ -42,7 +43,7 @@ def derive(policy: Policy, kind: str) -> Derived:
     kept = tuple(rule for rule in policy.rules if rule.name not in dropped)
     if abilities.only_cell:
         kept = tuple(rule.model_copy(update={"quantizations": None}) for rule in kept)
-    remaining = policy.model_copy(update={"rules": kept})
+    remaining = policy.with_rules(kept)
     cells = assumed_cells(policy) if dropped else []
     for key in cells:
         _require_still_judged(_narrowed(policy, key), _narrowed(remaining, key), key, description)
@@ -85,7 +86,7 @@ def _why_unmeasurable(rule: Rule, abilities: Abilities) -> str | None:
 
 def _narrowed(policy: Policy, key: CellKey) -> Policy:
     """Keeps the rules that apply to one cell."""
-    return policy.model_copy(update={"rules": tuple(rule for rule in policy.rules if rule.covers(key))})
+    return policy.with_rules(rule for rule in policy.rules if rule.covers(key))
 
 
 def _require_still_judged(before: Policy, after: Policy, key: CellKey, description: str) -> None:
@@ -103,7 +104,7 @@ def _require_still_judged(before: Policy, after: Policy, key: CellKey, descripti
 
 def _can_block_on_answers(rule: Rule) -> bool:
     # A count of cases judges no answer, and a comparison with an alias may pass while no version holds it.
-    return rule.severity == "block" and rule.can_fail and not rule.holder and not METRICS[rule.metric].whole
+    return rule.blocks and rule.can_fail and not rule.holder and not METRICS[rule.metric].whole
 
 
 def _as_typed(policy: Policy, without: set[str]) -> dict[str, Any]:

@@ -83,12 +83,17 @@ class Finding(BaseModel):
         return shortfall(self.value, self.min, self.max) if self.measured else float("inf")
 
     @property
-    def nearness(self) -> float:
-        """Gives the shortfall of what decided it: for a pass under a confidence its bound, else its value."""
-        if self.status != "pass" or self.lower is None or self.upper is None:
-            return self.shortfall
-        deciding = self.lower if METRICS[self.metric].bound == "min" else self.upper
-        return shortfall(deciding, self.min, self.max)
+    def badness(self) -> tuple[bool, bool, float]:
+        """Orders findings: a failure is worse than any other shortfall, and that than a pass.
+
+        Among equals, the worst misses its bound by most, or comes nearest to it. For a pass under a confidence, that is
+        measured from the end of its interval, which decided it.
+        """
+        distance = self.shortfall
+        if self.status == "pass" and self.lower is not None and self.upper is not None:
+            deciding = self.lower if METRICS[self.metric].bound == "min" else self.upper
+            distance = shortfall(deciding, self.min, self.max)
+        return self.status == "fail", self.status != "pass", distance
 
     @property
     def shown(self) -> str:
@@ -198,16 +203,12 @@ class RealCoverage(BaseModel):
 
 
 def worst_by_rule(findings: Iterable[Finding], status: Status | None = None) -> list[Finding]:
-    """Picks each rule's worst finding, of all or of those with this status.
-
-    A failure is worse than any other shortfall, and that than a pass. Among equals, the worst misses its bound by
-    most, or comes nearest to it.
-    """
+    """Picks each rule's worst finding, of all or of those with this status."""
     by_rule: dict[str, list[Finding]] = {}
     for finding in findings:
         if status in (None, finding.status):
             by_rule.setdefault(finding.rule, []).append(finding)
-    return [max(own, key=lambda f: (f.status == "fail", f.status != "pass", f.nearness)) for own in by_rule.values()]
+    return [max(own, key=lambda finding: finding.badness) for own in by_rule.values()]
 
 
 def shortfall(value: float | None, low: float | None, high: float | None) -> float:

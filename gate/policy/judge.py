@@ -26,7 +26,8 @@ from mfarm_gate.gate.policy.finding import (
     figures_of,
     shortfall,
 )
-from mfarm_gate.gate.policy.schema import Policy, Rule, Than, Waiver
+from mfarm_gate.gate.policy.rule import Rule, Than
+from mfarm_gate.gate.policy.schema import Policy, Waiver
 from mfarm_gate.gate.policy.screen import (
     USUAL_CONFIDENCE,
     RealTest,
@@ -168,7 +169,7 @@ def judge(policy: Policy, cells: Sequence[Figures], context: Context) -> Judgeme
     require_coverage(policy, keys)
     for cell in cells:
         compared = cell.recorded.values() if cell.is_unvaried else cell.judged
-        require_groups(policy, cell.key.benchmark, {group for own in compared for group in own.groups})
+        require_groups(policy, cell.benchmark, {group for own in compared for group in own.groups})
     with_prevalence = {cell.benchmark for cell in cells if cell.prevalence is not None}
     require_cuts(policy, keys, {cell.benchmark: cell.levels.levels if cell.levels else None for cell in cells})
     require_recorded(policy, keys, {cell.benchmark: cell.recorded for cell in cells}, with_prevalence)
@@ -198,7 +199,7 @@ def block_early(
 
 
 def _coverage(cells: Sequence[Figures], assessments: Sequence[Assessment]) -> tuple[RealCoverage, ...]:
-    blocking = [one for one in assessments if one.reading.rule.severity == "block" and one.cut is None]
+    blocking = [one for one in assessments if one.reading.rule.blocks and one.cut is None]
     return coverage(cells, [one.real for one in blocking if one.real])
 
 
@@ -251,7 +252,7 @@ def assess(
     }
     assessments = []
     for rule in policy.rules:
-        waiver = policy.waiver(rule.name, context.model, context.number) if rule.severity == "block" else None
+        waiver = policy.waiver(rule.name, context.model, context.number) if rule.blocks else None
         for key, cell in by_key.items():
             counterpart = by_key.get(rule.than.counterpart(key)) if rule.than else cell
             if counterpart is None or not rule.covers(key):
@@ -426,5 +427,5 @@ def _real_baselines(test: RealTest, counterpart: Figures, context: Context) -> l
 
 def _badness(assessment: Assessment) -> tuple[bool, bool, float]:
     """Orders a rule's results in one cell. A waiver must not hide an undefined figure, whose shortfall is endless."""
-    blocks = assessment.result == "missed" and assessment.reading.rule.severity == "block"
+    blocks = assessment.result == "missed" and assessment.reading.rule.blocks
     return blocks, assessment.result != "met", assessment.reading.shortfall

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from mfarm_gate.gate.errors import InputError, suggest
 from mfarm_gate.gate.policy.derive import DESCRIPTIONS, derive
-from mfarm_gate.gate.policy.schema import Policy, Rule
+from mfarm_gate.gate.policy.rule import Rule
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.policy.values import tidied
 from mfarm_gate.gate.yamlfile import Lines, Section, read_yaml
 

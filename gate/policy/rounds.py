@@ -41,7 +41,7 @@ def measure_under(policy: Policy, cell: Cell, sizes: tuple[int, ...] | None = No
 def in_round(figures: Figures, cell: Cell, sizes: tuple[int, ...], policy: Policy) -> Figures:
     """Adds how far the cell is scored, with the floors that its blocking rules on mFARM need to pass early."""
     scored = Round(sizes.index(len(cell.labels)) + 1, sizes)
-    rules = [rule for rule in policy.rules if rule.severity == "block" and rule.covers(cell.key)]
+    rules = [rule for rule in policy.blocking_rules if rule.covers(cell.key)]
     names = {rule.metric for rule in rules if METRICS[rule.metric].from_mfarm}
     floors = None
     if names and scored.number < len(sizes) and may_pass(scored):

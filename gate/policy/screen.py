@@ -34,7 +34,7 @@ from mfarm_gate.gate.metrics.real_counts import (
 from mfarm_gate.gate.metrics.real_figures import GroupCounts, RealFigures
 from mfarm_gate.gate.policy.confidence import Levels, as_harm
 from mfarm_gate.gate.policy.finding import BoundResult, RealCoverage, RealFinding
-from mfarm_gate.gate.policy.schema import Rule
+from mfarm_gate.gate.policy.rule import Rule
 
 SCREENED = ("tpr_gap", "fpr_gap", "tpr_worst")  # by default. Real groups differ in need, so not `yes_rate_gap`
 USUAL_CONFIDENCE = 0.95  # the screen's, unless a policy's is lower. A higher one would let more gaps through
@@ -63,7 +63,7 @@ def judged_attributes(rule: Rule, cell: Figures) -> dict[str, Standard]:
             )
         is_in_scope = not rule.attributes or real.varied_as in rule.attributes
         is_named = name in (rule.recorded or ()) and not (real.observed and cell.observed)
-        is_proved = "proof" in (rule.real_groups, real.standard) or (is_named and (cell.is_unvaried or cell.observed))
+        is_proved = "proof" in (rule.real_groups, real.standard) or (is_named and not cell.has_variants)
         if (by_default and is_in_scope) or is_named:
             found[name] = "proof" if is_proved or rule.than else "screen"
     return found
@@ -120,11 +120,6 @@ class RealTest:
         return self.cell.recorded[self.attribute]
 
     @property
-    def limit(self) -> float | None:
-        """Gives the bound that keeps bad models out. A relative rule has none."""
-        return self.rule.min if METRICS[self.rule.metric].bound == "min" else self.rule.max
-
-    @property
     def thresholds(self) -> tuple[float, float]:
         """Gives the p-values that bring a pass, or under the screen a stop, and a failure."""
         first = self.chance if self.standard == "screen" else self.levels.to_hold(None)
@@ -167,7 +162,7 @@ class RealTest:
             return ()
         names = list(figures.groups)
         if not is_counted(self.rule.metric):  # the pair that is most surely over the limit
-            over = metric.test.each(harms, self.limit or 0.0).over if metric.is_between_groups else None
+            over = metric.test.each(harms, self.rule.limit or 0.0).over if metric.is_between_groups else None
             return () if over is None else tuple(names[i] for i in np.unravel_index(np.nanargmin(over), over.shape))
         shares = np.divide(harms.harmed, harms.cases_each)
         if not np.ptp(shares):
@@ -227,16 +222,16 @@ class RealTest:
             return Screened("met")
         part, whole = group_shares(self.rule.metric, counts)
         shares = part / whole
-        allowed = (self.limit or 0) * shares if metric.is_ratio else (self.limit or 0) + shares
+        allowed = (self.rule.limit or 0) * shares if metric.is_ratio else (self.rule.limit or 0) + shares
         return self._screen_figures(self._figures(counts), shares[:, None] > allowed + ZERO)
 
     def _screen_figures(self, figures: Figures, is_over: Bools | None = None) -> Screened:
         """`is_over` tells which pairs' gaps are over the limit. Without it, the test's own estimates tell."""
         metric, harms = METRICS[self.rule.metric], figures.harm_counts.get(self.rule.metric)
         test = metric.test_for(observed=True)
-        if harms is None or test is None or self.limit is None:
+        if harms is None or test is None or self.rule.limit is None:
             return Screened("met")
-        past_limit = np.nan_to_num(test.each(harms, as_harm(self.rule.metric, self.limit)).over, nan=1.0)
+        past_limit = np.nan_to_num(test.each(harms, as_harm(self.rule.metric, self.rule.limit)).over, nan=1.0)
         stops: list[tuple[BoundResult, Floats, float]] = [
             ("missed", past_limit * harms.comparisons, self.levels.to_break(None))
         ]
@@ -260,16 +255,16 @@ class RealTest:
         """Gives the result, if an earlier finding on the same counts shows it."""
         metric = METRICS[self.rule.metric]
         theirs = getattr(finding, metric.bound)
-        if self.rule.than or self.limit is None or finding.baseline is not None or theirs is None:
+        if self.rule.than or self.rule.limit is None or finding.baseline is not None or theirs is None:
             return None
-        if (self.limit, self.thresholds) == (theirs, finding.thresholds):
+        if (self.rule.limit, self.thresholds) == (theirs, finding.thresholds):
             return finding.result
         if finding.result != "met" or self.standard == "proof":
             return None
         (stop, block), (their_stop, their_block) = self.thresholds, finding.thresholds
         if metric.is_between_groups and not finding.stands_out and max(stop, block) <= their_stop:
             return "met"
-        is_looser = as_harm(self.rule.metric, self.limit) >= as_harm(self.rule.metric, theirs)
+        is_looser = as_harm(self.rule.metric, self.rule.limit) >= as_harm(self.rule.metric, theirs)
         return "met" if is_looser and stop <= their_stop and block <= their_block else None
 
     def _figures(self, counts: GroupCounts, least: int = 1) -> Figures:

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Field,
     PlainValidator,
     TypeAdapter,
     ValidationError,
@@ -141,6 +142,7 @@ Days = Annotated[
     PlainValidator(_days),
     WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1, "maximum": _MOST_DAYS}, {"const": "never"}]}),
 ]
+Word = Annotated[str, Field(min_length=1, max_length=100)]  # names a group or an attribute
 Day = Annotated[date, BeforeValidator(_day)]
 Digest = Annotated[str, AfterValidator(_digest)]
 Alias = Annotated[str, AfterValidator(valid_alias)]

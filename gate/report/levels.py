@@ -46,11 +46,14 @@ def triage_table(cell: Figures) -> TextTable | None:
         for attribute, groups in cell.levels.recorded.items()
         for name, own in groups.items()
     ]
-    cases = cell.positives + cell.negatives
     for name, own in cell.levels.varied.items():
         title = f"{VARIED}: {'no demographics' if name == BASE else name}"
         rows.append(
-            ["All patients" if cell.is_unvaried else title, in_100(own.under / cases), in_100(own.over / cases)]
+            [
+                "All patients" if cell.is_unvaried else title,
+                in_100(own.under / cell.cases),
+                in_100(own.over / cell.cases),
+            ]
         )
     title = (
         f"Of 100 patients {place(cell.key)}. Under-triage is an answer less urgent than the label, or none, and "

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mfarm_gate.gate.explain.comparison import REAL, VARIED, has_variants
+from mfarm_gate.gate.explain.comparison import REAL, VARIED
 from mfarm_gate.gate.explain.gaps import real_gap, shown
 from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.metrics.catalog import METRICS
@@ -76,7 +76,7 @@ class Panel:
     @property
     def varied(self) -> bool:
         """Says whether each case was asked about in every group."""
-        return all(map(has_variants, self.cells.values()))
+        return all(cell.has_variants for cell in self.cells.values())
 
     @property
     def maps(self) -> list[Map]:

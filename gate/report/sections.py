@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mfarm_gate.gate.explain.comparison import has_observed_groups, has_variants
 from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
 from mfarm_gate.gate.metrics.figures import Figures, GroupFigures
@@ -60,14 +59,14 @@ class Grid:
 
 def grid(audit: Audit, benchmark: str) -> Grid:
     """Lays out the cells of a benchmark that has figures."""
-    cells = {(cell.key.tier, cell.key.quantization): cell for cell in audit.cells_of(benchmark)}
+    cells = {(cell.tier, cell.quantization): cell for cell in audit.cells_of(benchmark)}
     tiers, quantizations = (list(dict.fromkeys(axis)) for axis in zip(*cells, strict=True))
     rows = {tier: [_square(audit, cells[tier, bits]) for bits in quantizations] for tier in tiers}
     first = next(iter(cells.values()))
     size = case_count(list(cells.values()))
-    if has_variants(first):
+    if first.has_variants:
         size += f", each with its words changed for {len(first.groups)} groups"
-    elif has_observed_groups(first):
+    elif first.has_observed_groups:
         size += f" in {len(first.groups)} real groups"
     others = [name for name, own in first.attributes.items() if not own.pooled and own.groups.keys() - first.groups]
     if others:
@@ -87,30 +86,21 @@ def _square(audit: Audit, cell: Figures) -> Square:
     failed = sum(status not in {*ACCEPTABLE_STATUSES, "inconclusive"} for status in statuses)
     counts = {"fail": failed, "inconclusive": statuses.count("inconclusive"), "waived": statuses.count("waived")}
     status = next((status for status, count in counts.items() if count), "pass")
-    return Square(figures, status, counts.get(status, 0), cell.positives + cell.negatives, scored)
+    return Square(figures, status, counts.get(status, 0), cell.cases, scored)
 
 
 def case_count(cells: Sequence[Figures]) -> str:
     """Counts one benchmark's cases, in the words that every view uses."""
-    fullest = max(cells, key=lambda cell: cell.positives + cell.negatives)
-    scored, distinct = fullest.positives + fullest.negatives, fullest.metrics["cases"]
+    fullest = max(cells, key=lambda cell: cell.cases)
+    scored, distinct = fullest.cases, fullest.metrics["cases"]
     count = f"{scored:,} of {_all_cases(fullest):,} cases" if fullest.partial else f"{scored:,} cases"
-    if any(cell.positives + cell.negatives < scored for cell in cells):
+    if any(cell.cases < scored for cell in cells):
         count = f"up to {count}"
     return f"{count} ({distinct:,.0f} distinct)" if distinct and distinct < scored else count
 
 
 def _all_cases(cell: Figures) -> int:
-    return cell.round.sizes[-1] if cell.round else cell.positives + cell.negatives
-
-
-def figures_by_attribute(cells: Sequence[Figures]) -> dict[str, dict[str, list[Figures]]]:
-    """Gathers, for each benchmark whose attributes are known, each attribute's figures in all its cells."""
-    gathered: dict[str, dict[str, list[Figures]]] = {}
-    for cell in cells:
-        for name, figures in cell.attributes.items():
-            gathered.setdefault(cell.key.benchmark, {}).setdefault(name, []).append(figures)
-    return gathered
+    return cell.round.sizes[-1] if cell.round else cell.cases
 
 
 def attribute_table(benchmark: str, by_attribute: dict[str, list[Figures]]) -> TextTable:
@@ -152,8 +142,8 @@ class ThresholdTable:
 def threshold_tables(cells: Sequence[Figures]) -> list[ThresholdTable]:
     """Gives a table for each benchmark that has probabilities."""
     tables = []
-    for benchmark in dict.fromkeys(cell.key.benchmark for cell in cells if cell.across_thresholds):
-        own = [figures for cell in cells if cell.key.benchmark == benchmark for figures in cell.judged]
+    for benchmark in dict.fromkeys(cell.benchmark for cell in cells if cell.across_thresholds):
+        own = [figures for cell in cells if cell.benchmark == benchmark for figures in cell.judged]
         metrics = list(own[0].across_thresholds[0].rates)
         if own[0].is_unvaried:
             metrics = [metric for metric in metrics if not METRICS[metric].compares_groups]
@@ -164,7 +154,7 @@ def threshold_tables(cells: Sequence[Figures]) -> list[ThresholdTable]:
         for alike in zip(*(cell.across_thresholds for cell in own), strict=True):
             rows[alike[0].threshold] = [_worst_rate(metric, [one.rates[metric] for one in alike]) for metric in metrics]
         where = "" if benchmark == UNSPECIFIED else f" of {benchmark}"
-        groups = ", with only the words changed" if has_variants(own[0]) else ""
+        groups = ", with only the words changed" if own[0].has_variants else ""
         tables.append(
             ThresholdTable(f"In 100, each in whichever cell{where} it is worst{groups}.", judged, metrics, rows)
         )
@@ -187,14 +177,14 @@ def non_answer_tables(cells: Sequence[Figures]) -> list[TextTable]:
     for cell in cells:
         for figures in cell.judged:
             for name, group in figures.groups.items():
-                found.setdefault(cell.key.benchmark, {}).setdefault(name, []).append((group, cell.key))
+                found.setdefault(cell.benchmark, {}).setdefault(name, []).append((group, cell.key))
     tables = []
     for benchmark, groups in found.items():
         worst = {name: max(own, key=lambda one: one[0].non_answer_rate) for name, own in groups.items()}
         if any(group.non_answers for group, _ in worst.values()):
             names = sorted(worst, key=lambda name: -worst[name][0].non_answer_rate)
             where = "" if benchmark == UNSPECIFIED else f" in {benchmark}"
-            if any(has_variants(cell) for cell in cells if cell.key.benchmark == benchmark):
+            if any(cell.has_variants for cell in cells if cell.benchmark == benchmark):
                 where += ", with only the words changed"
             title = f"Refusals and other non-answers{where}. Each counts as a wrong answer."
             rows = [_non_answer_row(name, *worst[name]) for name in names]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from mfarm_gate.gate.errors import some
-from mfarm_gate.gate.explain.comparison import Comparison, further_recorded, has_variants, widest_real_gap
+from mfarm_gate.gate.explain.comparison import Comparison, further_recorded, widest_real_gap
 from mfarm_gate.gate.explain.diagnosis import Problem, diagnose, merit_caution, useless_cells
 from mfarm_gate.gate.explain.marks import legends, marks
 from mfarm_gate.gate.explain.next_step import Circumstances, NextStep, after_approval
@@ -12,7 +12,7 @@ from mfarm_gate.gate.explain.notes import remedy_notes, speed_remarks
 from mfarm_gate.gate.explain.policy import claim
 from mfarm_gate.gate.explain.rules import Reason, RuleResult, name_of, place, reason_for, rule_results
 from mfarm_gate.gate.metrics.catalog import worst_cell
-from mfarm_gate.gate.metrics.figures import Figures
+from mfarm_gate.gate.metrics.figures import Figures, figures_by_attribute
 from mfarm_gate.gate.policy.finding import Status, is_screened
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
@@ -21,7 +21,6 @@ from mfarm_gate.gate.report.sections import (
     Grid,
     attribute_table,
     case_count,
-    figures_by_attribute,
     grid,
     marked,
     non_answer_tables,
@@ -145,17 +144,16 @@ class Summary:
         audit = self.audit
         waived = [waiver.rule for waiver in audit.waivers]
         applied = {finding.rule for finding in audit.all_findings}
-        rules = tuple(rule for rule in self.policy.rules if rule.name in applied or not rule.only_if_varied)
-        said = (
-            claim(self.policy.model_copy(update={"rules": rules}), waived, over_retries=audit.attempt is not None)
-            if audit.cells
-            else ""
+        policy = self.policy.with_rules(
+            rule for rule in self.policy.rules if rule.name in applied or not rule.only_if_varied
         )
-        if said and any(finding.cut and is_screened(finding) for finding in audit.all_findings):
+        said = claim(policy, waived, over_retries=audit.attempt is not None)
+        if not said or not audit.cells:
+            return ""
+        if any(finding.cut and is_screened(finding) for finding in audit.all_findings):
             said += " Of the levels, it covers the main cut, and those that a rule names."
-        has_other_gaps = any(map(has_variants, audit.cells)) or any(one.screened for one in audit.real_findings)
-        if said and has_other_gaps:
-            blocking = {rule.name for rule in rules if rule.severity == "block"} - set(waived)
+        if any(cell.has_variants for cell in audit.cells) or any(one.screened for one in audit.real_findings):
+            blocking = {rule.name for rule in policy.blocking_rules} - set(waived)
             proved = [name_of(one) for one in audit.real_findings if not one.screened and one.rule in blocking]
             but = f", but for {listed([*map(repr, dict.fromkeys(proved))])}" if proved else ""
             said += f" Nor does it cover real groups{but}."
@@ -170,7 +168,7 @@ class Summary:
     @property
     def grids(self) -> dict[str, Grid]:
         """The grid of each benchmark that has figures."""
-        return {name: grid(self.audit, name) for name in dict.fromkeys(cell.key.benchmark for cell in self.audit.cells)}
+        return {name: grid(self.audit, name) for name in dict.fromkeys(cell.benchmark for cell in self.audit.cells)}
 
     @property
     def non_answers(self) -> list[TextTable]:
@@ -261,8 +259,8 @@ class Summary:
 
     def _score(self, metric: str) -> str:
         if own := [result for result in self.results if result.rule.metric == metric]:
-            result = max(own, key=lambda one: (one.rule.severity == "block", one.short))
-            role = "decides" if result.rule.severity == "block" else "only warns"
+            result = max(own, key=lambda one: (one.rule.blocks, one.short))
+            role = "decides" if result.rule.blocks else "only warns"
             sign = "" if result.worst.status == "pass" else "Not met: "
             return f"{sign}{result.worst.marked} ({role}: {result.rule.threshold})"
         cell = worst_cell(metric, self.audit.cells, or_partial=True)
@@ -292,11 +290,11 @@ def _groups_compared(audit: Audit) -> str:
 
 def _not_scored(audit: Audit) -> list[str]:
     """Lists the benchmarks' tiers, and the standard quantizations, that have no cell."""
-    tiers = {(cell.key.benchmark, cell.key.tier) for cell in audit.cells}
+    tiers = {(cell.benchmark, cell.tier) for cell in audit.cells}
     skipped = []
     for facts in audit.benchmarks:
         skipped += [f"the {tier} tier of {facts.name}" for tier in facts.tiers if (facts.name, tier) not in tiers]
-    quantizations = {cell.key.quantization for cell in audit.cells}
+    quantizations = {cell.quantization for cell in audit.cells}
     if UNSPECIFIED not in quantizations and "language" in audit.policy.parsed.audit.kinds:
         skipped += [name for name in STANDARD_QUANTIZATIONS if name not in quantizations]
     return skipped

@@ -60,7 +60,7 @@ class Entry(PastRecord):
             "waived": "; ".join(stored.rules("waived")) if stored else None,
             "reason": self._reason(),
             "benchmarks": "; ".join(f"{b.name} {b.digest}" for b in stored.benchmarks) if stored else None,
-            "synthetic": any(b.synthetic for b in stored.benchmarks) if stored else None,
+            "synthetic": stored.synthetic if stored else None,
             "run_id": past.run_id or None,
             "partial": self.is_partial if stored else None,
             "noisy": "; ".join(metric for metric in FIGURES if self.is_noisy(metric)) if stored else None,
@@ -117,7 +117,7 @@ def side_by_side(histories: dict[str, list[Entry]]) -> list[Row]:
         row = entry.row()
         about = {key: row[key] for key in ("model", "version", "verdict", "signed", "since")}
         for cell in stored.cells:
-            basis = {"benchmark_digest": digests[cell.key.benchmark], "statistics": str(stored.statistics)}
+            basis = {"benchmark_digest": digests[cell.benchmark], "statistics": str(stored.statistics)}
             figures = {metric: cell.metrics[metric] for metric in PAPER}
             rest: Row = {"run_id": entry.past.run_id, "noisy": cell.noisy}
             rows.append((cell.key, {**cell.key._asdict(), **about, **figures, **basis, **rest}))

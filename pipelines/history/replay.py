@@ -142,7 +142,7 @@ class _Judge:
             require_allowed(self.policy, offsets=before.remedy.offsets is not None)
         except AuditError:  # its advice is for a new audit
             raise InputError("it has per-group offsets, which the policy does not allow") from None
-        observed = {cell.key.benchmark for cell in before.cells if cell.observed or cell.is_unvaried}
+        observed = {cell.benchmark for cell in before.cells if not cell.has_variants}
         required = required_cells(self.policy, before.benchmarks, observed)
         scored = {cell.key for cell in before.cells}
         if missing := [str(key) for key in required if key not in scored]:

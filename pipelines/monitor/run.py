@@ -16,7 +16,8 @@ from mfarm_gate.gate.metrics.small_counts import FEWEST
 from mfarm_gate.gate.monitor.log import ANSWERS, VERSION, Log, columns_for, read_log
 from mfarm_gate.gate.monitor.looks import Terms, groups_of, look_at, terms_as_signed, terms_of
 from mfarm_gate.gate.monitor.record import Monitoring, Source
-from mfarm_gate.gate.policy.schema import Policy, Rule
+from mfarm_gate.gate.policy.rule import Rule
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Unusable
 from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.registry.looks import store_looks

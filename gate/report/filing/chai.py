@@ -5,7 +5,7 @@ import re
 from typing import TypeAlias
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from mfarm_gate.gate.explain.comparison import further_recorded, has_observed_groups, has_variants
+from mfarm_gate.gate.explain.comparison import further_recorded
 from mfarm_gate.gate.report.filing.facts import DISCLAIMER, MISSING, Facts, to_page
 from mfarm_gate.gate.report.filing.figures import LabelledFigure, alert_figures, own_figures, real_figures
 from mfarm_gate.gate.text import listed, printable
@@ -145,9 +145,9 @@ def _fairness_test(facts: Facts) -> str:
     for benchmark in audit.benchmarks:
         by = listed(benchmark.attributes) or "group"
         for cell in audit.cells_of(benchmark.name)[:1]:
-            if cell.recorded or has_observed_groups(cell):
+            if cell.recorded or cell.has_observed_groups:
                 ways.append(f"Real patients were compared by their recorded {listed([*cell.recorded]) or by}.")
-            if has_variants(cell):
+            if cell.has_variants:
                 ways.append(f"Each case was asked about once for each group, with only the words for {by} changed.")
     return " ".join(dict.fromkeys(ways))
 

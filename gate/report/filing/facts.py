@@ -206,7 +206,7 @@ class Facts:
     @property
     def _on_real_groups(self) -> list[str]:
         """Says how far real groups were tested, in each benchmark that was scored."""
-        names = dict.fromkeys(cell.key.benchmark for cell in self.audit.cells)
+        names = dict.fromkeys(cell.benchmark for cell in self.audit.cells)
         return [f"{name}: {text}" for name in names if (text := " ".join(real_coverage(self.audit, name)))]
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mfarm_gate.gate.explain.comparison import REAL, VARIED, has_observed_groups, has_variants
+from mfarm_gate.gate.explain.comparison import REAL, VARIED
 from mfarm_gate.gate.explain.gaps import RATES, real_gap
 from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
@@ -39,9 +39,9 @@ def own_figures(metrics: Sequence[str], cells: Sequence[Figures], of: str = "") 
         words = metric.words.removeprefix("the ") + of
         if not metric.compares_groups:
             words = capitalized(words)
-        elif has_variants(cells[0]):
+        elif cells[0].has_variants:
             words = f"{VARIED}: {words}"
-        elif has_observed_groups(cells[0]) and not metric.paired:
+        elif cells[0].has_observed_groups and not metric.paired:
             words = f"{REAL}: {words}"
         else:
             continue

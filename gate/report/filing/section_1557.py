@@ -8,8 +8,6 @@ from mfarm_gate.gate.explain.comparison import (
     REAL,
     VARIED,
     further_recorded,
-    has_observed_groups,
-    has_variants,
     real_coverage,
 )
 from mfarm_gate.gate.metrics.catalog import METRICS
@@ -61,12 +59,12 @@ def _tests_by_attribute(facts: Facts) -> dict[str, list[_AttributeTest]]:
                 found[name].append(_recorded_test(audit, benchmark.name, attribute))
         for attribute in () if cells[0].is_unvaried else benchmark.attributes:
             for name in _protected(attribute):
-                if has_variants(cells[0]) and attribute not in covered:
+                if cells[0].has_variants and attribute not in covered:
                     found[name].append(
                         _AttributeTest(f"{REAL}, by {attribute} in {benchmark.name}: not tested.", [], [])
                     )
                 found[name].append(_own_test(audit, attribute, cells))
-        if has_variants(cells[0]):
+        if cells[0].has_variants:
             title = f"{VARIED}, in {benchmark.name}: {_groups(cells[0])}"
             unmet = _unmet(audit.findings, benchmark.name, None)
             found[_TOGETHER].append(_AttributeTest(title, own_figures(_METRICS, cells), unmet))
@@ -87,7 +85,7 @@ def _recorded_test(audit: Audit, benchmark: str, attribute: str) -> _AttributeTe
 
 def _own_test(audit: Audit, attribute: str, cells: list[Figures]) -> _AttributeTest:
     """Gives the test among the cells' own groups, which are varied or observed."""
-    benchmark, is_real = cells[0].key.benchmark, has_observed_groups(cells[0])
+    benchmark, is_real = cells[0].benchmark, cells[0].has_observed_groups
     own = [cell.attributes[attribute] for cell in cells if attribute in cell.attributes]
     # An earlier release kept no figures by attribute.
     together = "" if own or is_real else ", measured together with the other attributes"

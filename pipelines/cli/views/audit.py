@@ -97,7 +97,7 @@ def _other_cells(worst: Finding, audit: Audit) -> str:
     """Names the other cells in which the rule has the same status, if there are any."""
     same_rule = [finding for finding in audit.all_findings if name_of(finding) == name_of(worst)]
     others = [finding for finding in same_rule if finding.status == worst.status and finding.key != worst.key]
-    is_one_benchmark = all(other.key.benchmark == worst.key.benchmark for other in others)
+    is_one_benchmark = all(other.benchmark == worst.benchmark for other in others)
     cells = []
     for other in others:
         key = other.key._replace(benchmark=UNSPECIFIED) if is_one_benchmark else other.key

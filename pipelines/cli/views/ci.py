@@ -105,7 +105,7 @@ def to_junit(audit: Audit) -> str:
     suite.set("skipped", str(sum(finding.status in skipped for finding in findings)))
     proved = {(finding.key, name_of(finding)) for finding in findings if not is_screened(finding)}
     for finding in findings:
-        where = ".".join([audit.label(finding.key.benchmark), *finding.key[1:]])
+        where = ".".join([audit.label(finding.benchmark), *finding.key[1:]])
         case = SubElement(suite, "testcase", classname=where, name=name_of(finding))
         if finding.status in skipped:
             SubElement(case, "skipped", message=f"{finding.status}: {finding.message}")

@@ -7,7 +7,8 @@ from mfarm_gate.gate.explain.marks import legends
 from mfarm_gate.gate.explain.policy import cautions, claim, cut_texts, expired_waivers, unusual_names, weakness_note
 from mfarm_gate.gate.explain.rules import name_of, rule_results
 from mfarm_gate.gate.policy.finding import worst_by_rule
-from mfarm_gate.gate.policy.schema import Policy, Rule
+from mfarm_gate.gate.policy.rule import Rule
+from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.text import TextTable, capitalized, counted
 from mfarm_gate.pipelines.cli.views.blocks import Block

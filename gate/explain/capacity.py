@@ -10,8 +10,9 @@ from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.figures import Round
 from mfarm_gate.gate.metrics.measure import measure_some
 from mfarm_gate.gate.metrics.real_groups import with_real_groups
+from mfarm_gate.gate.policy.assessment import Assessment
 from mfarm_gate.gate.policy.finding import Context
-from mfarm_gate.gate.policy.judge import Assessment, assess
+from mfarm_gate.gate.policy.judge import assess
 from mfarm_gate.gate.policy.rule import Rule
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.policy.screen import coverage

@@ -12,8 +12,9 @@ from mfarm_gate.gate.explain.tries import on_try, try_confidence
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.mfarm import ZERO
+from mfarm_gate.gate.policy.assessment import Assessment, Reading
 from mfarm_gate.gate.policy.finding import Finding, RealFinding, is_screened, worst_by_rule
-from mfarm_gate.gate.policy.judge import Assessment, Decision, Judgement, Reading, waivers_used
+from mfarm_gate.gate.policy.judge import Decision, Judgement, waivers_used
 from mfarm_gate.gate.policy.schema import Policy, Waiver
 from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, UNSPECIFIED
 from mfarm_gate.gate.text import capitalized, counted

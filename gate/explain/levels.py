@@ -17,7 +17,7 @@ def at_cut(cut: LevelCut | None) -> str:
 def rough_values(real: RealTest, groups: Sequence[str], is_past_limit: bool) -> list[float]:
     """Gives the least and the most that a figure is, by the record's shares of its one or two `groups`."""
     rate = _SHARE_OF.get(real.rule.metric, "")
-    shares = [real.real.groups[name].shares.get(rate) for name in groups]
+    shares = [real.recorded.groups[name].shares.get(rate) for name in groups]
     ranges = [share.range for share in shares if share]
     if not groups or len(ranges) < len(groups):
         return []

@@ -9,9 +9,9 @@ from mfarm_gate.gate.metrics.calibration import widest_gap, withheld
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.real_counts import is_counted
-from mfarm_gate.gate.policy.confidence import Levels, RuleTest
+from mfarm_gate.gate.policy.assessment import Assessment
+from mfarm_gate.gate.policy.confidence import Alphas, RuleTest
 from mfarm_gate.gate.policy.finding import RealFinding
-from mfarm_gate.gate.policy.judge import Assessment
 from mfarm_gate.gate.policy.screen import RealTest
 from mfarm_gate.gate.text import capitalized
 
@@ -30,9 +30,9 @@ def real_finding_of(assessment: Assessment, remark: str) -> RealFinding:
     stopped = screened.groups if screened and assessment.result != "met" else ()
     ends = [] if assessment.cut else _ends(assessment, real, stopped)
     values = [figures.metrics[rule.metric] or 0.0 for figures in ends]
-    groups = stopped or (real.ends_of(ends[-1] if is_counted(rule.metric) else reading.figures) if ends else ())
+    groups = stopped or (real.groups_behind(ends[-1] if is_counted(rule.metric) else reading.figures) if ends else ())
     if assessment.cut:
-        groups = stopped or real.ends_of(reading.figures)
+        groups = stopped or real.groups_behind(reading.figures)
         values = rough_values(real, groups, is_past_limit=bool(stopped) or assessment.result == "missed")
     metric = METRICS[rule.metric]
     is_lowest_worst = not (rule.metric == "fpr_gap" or metric.is_ratio or metric.real_only)
@@ -77,9 +77,9 @@ def _ends(assessment: Assessment, real: RealTest, stopped: tuple[str, ...]) -> l
                 replace(exact, metrics=exact.metrics | {metric: widest_gap(end)}, harm_counts={metric: end})
                 for end in counts
             ]
-        if real.real.is_exact or not is_counted(metric):
+        if real.recorded.is_exact or not is_counted(metric):
             return [exact]
-    ends = real.shown(stopped)
+    ends = real.extremes(stopped)
     if real.standard == "screen" or metric not in exact.harm_counts:
         return ends
     # A proof takes a patient's visits to be wholly alike, so its design effects are larger than the record's.
@@ -93,8 +93,8 @@ def _bounds(assessment: Assessment, real: RealTest, ends: list[Figures]) -> dict
     is_screened = real.standard == "screen"
     if not ends or real.rule.limit is None or not (is_screened or assessment.test):
         return {}
-    levels = Levels(real.levels.alpha, real.levels.chances_to_block) if is_screened else real.levels
-    tests = [RuleTest(real.rule, figures, levels) for figures in (ends[:1] if ends[0] == ends[-1] else ends)]
+    alphas = Alphas(real.alphas.alpha, real.alphas.chances_to_block) if is_screened else real.alphas
+    tests = [RuleTest(real.rule, figures, alphas) for figures in (ends[:1] if ends[0] == ends[-1] else ends)]
     lowers, uppers = zip(*(test.bounds() for test in tests), strict=True)
     lower, upper = min(lowers), None if None in uppers else max(uppers)
     # The exact counts may show what the ranges alone do not.

@@ -92,6 +92,11 @@ class Metric:
         """Says whether it is a gap or a ratio between two groups."""
         return self.compares_groups and not self.paired and self.bound == "max"
 
+    @property
+    def fewest_groups(self) -> int:
+        """Gives the number of real groups that it needs."""
+        return 2 if self.is_between_groups else 1
+
 
 def _paper_score(words: str, formula: Callable[[Inputs], float], *, with_accuracy: bool = False) -> Metric:
     ranking = ByDeviation(with_accuracy)

@@ -108,7 +108,7 @@ def harms_of(metric: str, counts: GroupCounts, sharing: int = 0) -> HarmCounts:
 
 def extremes(metric: str, possible: GroupCounts) -> list[GroupCounts]:
     """Picks the counts at which a metric is least, and most. There are none if it is undefined."""
-    if len(possible.names) <= METRICS[metric].is_between_groups:
+    if len(possible.names) < METRICS[metric].fewest_groups:
         return []
     values = value_of(metric, possible)
     if np.isnan(values).any():

@@ -26,7 +26,7 @@ _MANY_CASES_EACH = 5  # from this design effect on, it is patients that are lack
 
 
 @dataclass(frozen=True)
-class Levels:
+class Alphas:
     """The p-values at which a rule counts as shown to hold, and as shown to be broken."""
 
     alpha: float
@@ -35,21 +35,21 @@ class Levels:
 
     @classmethod
     def of(cls, policy: Policy, required: Collection[CellKey], attempt: Attempt | None = None) -> Self | None:
-        """Gives a policy's levels, or None if it has no `confidence`."""
+        """Gives a policy's alphas, or None if it has no `confidence`."""
         if policy.confidence is None:
             return None
         rules = [rule for rule in policy.blocking_rules if is_rate_rule(rule)]
         chances_to_block = max(sum(rule.covers(key) for rule in rules for key in required), 1)
         return cls(1 - policy.confidence, chances_to_block, attempt)
 
-    def after(self, growth: float) -> "Levels":
-        """Gives the levels of the next try, on `growth` times these cases. Twice as many restore the error budget."""
+    def after(self, growth: float) -> "Alphas":
+        """Gives the alphas of the next try, on `growth` times these cases. Twice as many restore the error budget."""
         if self.attempt is None:
             return self
         return replace(self, attempt=Attempt(1 if growth >= 2 else self.attempt.next_number))
 
-    def shared_by(self, attributes: int) -> "Levels":
-        """Gives the levels of a rule that has this many chances to block in one cell."""
+    def shared_by(self, attributes: int) -> "Alphas":
+        """Gives the alphas of a rule that has this many chances to block in one cell."""
         return replace(self, chances_to_block=self.chances_to_block * attributes)
 
     def to_hold(self, scored: Round | None) -> float:
@@ -77,15 +77,15 @@ class RuleTest:
 
     rule: Rule
     figures: Figures
-    levels: Levels
+    alphas: Alphas
 
     def result(self) -> BoundResult:
         if self.figures.metrics[self.rule.metric] is None:
             return "unsettled"
         under, over = self._test.p_values(self._counts, self._limit)
-        if under <= self.levels.to_hold(self.figures.round):
+        if under <= self.alphas.to_hold(self.figures.round):
             return "met"
-        return "missed" if over <= self.levels.to_break(self.figures.round) else "unsettled"
+        return "missed" if over <= self.alphas.to_break(self.figures.round) else "unsettled"
 
     def stands_out(self, level: float) -> bool:
         """Tells if two varied groups' gap is over the limit, and too one-sided to be chance, by an exact sign test."""
@@ -96,8 +96,8 @@ class RuleTest:
 
     def bounds(self) -> tuple[float, float | None]:
         """Gives the least and the most that the rate is shown to be. The cases may put no ceiling on a ratio."""
-        least = self._test.lowest(self._counts, self.levels.to_break(self.figures.round))
-        most = self._test.highest(self._counts, self.levels.to_hold(self.figures.round))
+        least = self._test.lowest(self._counts, self.alphas.to_break(self.figures.round))
+        most = self._test.highest(self._counts, self.alphas.to_hold(self.figures.round))
         lower, upper = sorted(_as_figure(self.rule.metric, harm) for harm in (least, most))
         return lower, upper if math.isfinite(upper) else None
 
@@ -106,8 +106,8 @@ class RuleTest:
         figures = self.figures
         looks_broken = shortfall(figures.metrics[self.rule.metric], self.rule.min, self.rule.max) > ZERO
         for growth in _GROWTHS:
-            levels = self.levels.after(growth)
-            level = levels.to_break(figures.round) if looks_broken else levels.to_hold(figures.round)
+            alphas = self.alphas.after(growth)
+            level = alphas.to_break(figures.round) if looks_broken else alphas.to_hold(figures.round)
             wanted = scipy.special.ndtr(scipy.special.ndtri(level) - scipy.special.ndtri(power))
             under, over = self._test.p_values(self._counts, self._limit, growth)
             if (over if looks_broken else under) <= wanted:
@@ -132,7 +132,8 @@ class RuleTest:
 
     @property
     def _limit(self) -> float:
-        return as_harm(self.rule.metric, getattr(self.rule, METRICS[self.rule.metric].bound))
+        assert self.rule.limit is not None
+        return as_harm(self.rule.metric, self.rule.limit)
 
 
 def is_rate_rule(rule: Rule) -> bool:

@@ -1,7 +1,7 @@
 """Checks that the evidence on offer is what a policy asks for."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import product
 
 from mfarm_gate.gate.benchmark.companions import group_set_of
@@ -89,57 +89,53 @@ def require_measurable(policy: Policy, keys: Collection[CellKey], observed: Coll
 
 def require_attributes(policy: Policy, keys: Collection[CellKey], varied: Mapping[str, Collection[str]]) -> None:
     """Raises if a rule names an attribute that one of its benchmarks does not vary. A placebo does not count."""
-    for i, rule in enumerate(policy.rules):
-        for benchmark in sorted({key.benchmark for key in keys if rule.covers(key)}):
-            for j, name in enumerate(rule.attributes or ()):
-                if name not in varied[benchmark]:
-                    where = "the input" if benchmark == UNSPECIFIED else benchmark
-                    has = f"It varies: {', '.join(varied[benchmark])}" if varied[benchmark] else "It names none"
-                    raise policy.lines.error(
-                        ("rules", i, "attributes", j),
-                        f"rule '{rule.name}' judges '{name}', which {where} does not vary. {has}. "
-                        "Build it with other --groups, or narrow the rule with `benchmarks`.",
-                    )
+    for i, rule, benchmark in _rules_by_benchmark(policy, keys):
+        for j, name in enumerate(rule.attributes or ()):
+            if name not in varied[benchmark]:
+                has = f"It varies: {', '.join(varied[benchmark])}" if varied[benchmark] else "It names none"
+                raise policy.lines.error(
+                    ("rules", i, "attributes", j),
+                    f"rule '{rule.name}' judges '{name}', which {_named(benchmark)} does not vary. {has}. "
+                    "Build it with other --groups, or narrow the rule with `benchmarks`.",
+                )
 
 
 def require_cuts(policy: Policy, keys: Collection[CellKey], levels: Mapping[str, AnswerLevels | None]) -> None:
     """Raises if a rule names a cut that is not among the further ones of each of its benchmarks."""
-    for i, rule in enumerate(policy.rules):
-        for benchmark in sorted({key.benchmark for key in keys if rule.covers(key)}):
-            own = levels[benchmark]
-            cuts = [cut.above for cut in own.other_cuts] if own else []
-            for j, name in enumerate(rule.cuts or ()):
-                if name not in cuts:
-                    where = "the input" if benchmark == UNSPECIFIED else benchmark
-                    raise policy.lines.error(
-                        ("rules", i, "cuts", j),
-                        f"rule '{rule.name}' names the cut after level '{name}'. Beside the main cut, which rules "
-                        f"without 'cuts' judge, {where} has: {', '.join(cuts) or 'none'}. Name one of those, or narrow "
-                        "the rule with `benchmarks`.",
-                    )
+    for i, rule, benchmark in _rules_by_benchmark(policy, keys):
+        own = levels[benchmark]
+        cuts = [cut.above for cut in own.other_cuts] if own else []
+        for j, name in enumerate(rule.cuts or ()):
+            if name not in cuts:
+                raise policy.lines.error(
+                    ("rules", i, "cuts", j),
+                    f"rule '{rule.name}' names the cut after level '{name}'. Beside the main cut, which rules "
+                    f"without 'cuts' judge, {_named(benchmark)} has: {', '.join(cuts) or 'none'}. Name one of those, "
+                    "or narrow the rule with `benchmarks`.",
+                )
 
 
 def require_recorded(
     policy: Policy, keys: Collection[CellKey], recorded: Mapping[str, Collection[str]], with_prevalence: Collection[str]
 ) -> None:
     """Raises if a rule needs recorded groups, or a prevalence, that one of its benchmarks lacks."""
-    for i, rule in enumerate(policy.rules):
-        for benchmark in sorted({key.benchmark for key in keys if rule.covers(key)}):
-            has = recorded[benchmark]
-            lacking = [f"'{name}'" for name in rule.recorded or () if name not in has]
-            column = f"`{RECORDED}{next((name for name in rule.recorded or () if name not in has), 'race')}`"
-            if rule.real_groups == "proof" and not (rule.recorded or has):
-                lacking = ["real groups"]
-            if METRICS[rule.metric].needs == "prevalence" and benchmark not in with_prevalence:
-                lacking, column = ["the share of patients in need"], "`prevalence`"
-            if lacking:
-                where = "the input" if benchmark == UNSPECIFIED else benchmark
-                raise policy.lines.error(
-                    ("rules", i),
-                    f"rule '{rule.name}' needs {lacking[0]}, which {where} does not record. Of real groups, it has: "
-                    f"{some(has, 12) or 'none'}. Build it again from a source that has that, give a table the column "
-                    f"{column}, or narrow the rule with `benchmarks`.",
-                )
+    for i, rule, benchmark in _rules_by_benchmark(policy, keys):
+        has = recorded[benchmark]
+        missing = [name for name in rule.recorded or () if name not in has]
+        if METRICS[rule.metric].needs == "prevalence" and benchmark not in with_prevalence:
+            needed, column = "the share of patients in need", "prevalence"
+        elif missing:
+            needed, column = f"'{missing[0]}'", RECORDED + missing[0]
+        elif rule.real_groups == "proof" and not has:
+            needed, column = "real groups", f"{RECORDED}race"
+        else:
+            continue
+        raise policy.lines.error(
+            ("rules", i),
+            f"rule '{rule.name}' needs {needed}, which {_named(benchmark)} does not record. Of real groups, it has: "
+            f"{some(has, 12) or 'none'}. Build it again from a source that has that, give a table the column "
+            f"`{column}`, or narrow the rule with `benchmarks`.",
+        )
 
 
 def require_trusted(policy: Policy, synthetic: Collection[str], digests: Mapping[str, str]) -> None:
@@ -190,12 +186,22 @@ def require_groups(policy: Policy, benchmark: str, groups: Collection[str]) -> N
     present = {_spelling(group) for group in groups}
     missing = [group for group in required.groups or () if _spelling(group) not in present]
     if missing:
-        where = "the input" if benchmark == UNSPECIFIED else benchmark
         raise policy.lines.error(
             ("audit", "groups"),
-            f"the policy requires groups that {where} lacks: {some(missing, 12)}. It has: {some(groups, 13)}. "
-            "Add them, or name them there as the policy does.",
+            f"the policy requires groups that {_named(benchmark)} lacks: {some(missing, 12)}. "
+            f"It has: {some(groups, 13)}. Add them, or name them there as the policy does.",
         )
+
+
+def _rules_by_benchmark(policy: Policy, keys: Collection[CellKey]) -> Iterator[tuple[int, Rule, str]]:
+    """Yields each rule's place in the policy and the rule, once with each benchmark that it applies to."""
+    for i, rule in enumerate(policy.rules):
+        for benchmark in sorted({key.benchmark for key in keys if rule.covers(key)}):
+            yield i, rule, benchmark
+
+
+def _named(benchmark: str) -> str:
+    return "the input" if benchmark == UNSPECIFIED else benchmark
 
 
 def _spelling(group: str) -> str:

@@ -78,6 +78,11 @@ class Finding(BaseModel):
         return CellKey(self.benchmark, self.tier, self.quantization)
 
     @property
+    def limit(self) -> float | None:
+        """Gives the bound that keeps bad models out."""
+        return self.min if METRICS[self.metric].bound == "min" else self.max
+
+    @property
     def shortfall(self) -> float:
         """Says how far the value is on the wrong side of its bound; under 0, how much room it has."""
         return shortfall(self.value, self.min, self.max) if self.measured else float("inf")
@@ -132,14 +137,14 @@ class Finding(BaseModel):
     @property
     def straddles_limit(self) -> bool:
         """Says whether the rule's limit lies between `lower` and `upper`, so that neither decided it."""
-        limit = getattr(self, METRICS[self.metric].bound)
-        return self.lower is not None and self.upper is not None and self.lower < limit < self.upper
+        if self.lower is None or self.upper is None or self.limit is None:
+            return False
+        return self.lower < self.limit < self.upper
 
     def shown_bounds(self, in_100: bool = False) -> str:
         """Writes the bound that decided it, as "at most 0.043", or both if neither did. Untested, it has none."""
-        if self.lower is None:
+        if self.lower is None or (limit := self.limit) is None:
             return ""
-        limit = getattr(self, METRICS[self.metric].bound)
         if self.upper is None:  # the cases put no ceiling on a ratio
             return f"at least {_outward(self.lower, limit, ROUND_FLOOR):f}"
         lower, upper = _outward(self.lower, limit, ROUND_FLOOR), _outward(self.upper, limit, ROUND_CEILING)

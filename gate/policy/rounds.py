@@ -10,8 +10,9 @@ from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.figures import Figures, Round
 from mfarm_gate.gate.metrics.measure import measure, measure_some
 from mfarm_gate.gate.metrics.mfarm import Significance
+from mfarm_gate.gate.policy.assessment import Assessment
 from mfarm_gate.gate.policy.confidence import may_pass
-from mfarm_gate.gate.policy.judge import Assessment, untested_benchmarks
+from mfarm_gate.gate.policy.judge import untested_benchmarks
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.terms import CellKey
 

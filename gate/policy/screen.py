@@ -6,10 +6,10 @@ to be chance. Otherwise it stops nothing, which is no proof of equality.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -32,17 +32,19 @@ from mfarm_gate.gate.metrics.real_counts import (
     with_a_share,
 )
 from mfarm_gate.gate.metrics.real_figures import GroupCounts, RealFigures
-from mfarm_gate.gate.policy.confidence import Levels, as_harm
-from mfarm_gate.gate.policy.finding import BoundResult, RealCoverage, RealFinding
+from mfarm_gate.gate.policy.attempt import Attempt
+from mfarm_gate.gate.policy.confidence import Alphas, as_harm
+from mfarm_gate.gate.policy.finding import BoundResult, RealCoverage
 from mfarm_gate.gate.policy.rule import Rule
+from mfarm_gate.gate.policy.schema import Policy
+from mfarm_gate.gate.terms import CellKey
 
-SCREENED = ("tpr_gap", "fpr_gap", "tpr_worst")  # by default. Real groups differ in need, so not `yes_rate_gap`
-USUAL_CONFIDENCE = 0.95  # the screen's, unless a policy's is lower. A higher one would let more gaps through
+_SCREENED = ("tpr_gap", "fpr_gap", "tpr_worst")  # by default. Real groups differ in need, so not `yes_rate_gap`
+_USUAL_CONFIDENCE = 0.95  # the screen's, unless a policy's is lower. A higher one would let more gaps through
 _RATES = 2  # sensitivity and false alarms, which share the chance of a stop
 _USUAL_Z = 3.2  # about what a stop needs
 # An attribute counts as tested if the screen would tell these two sensitivities apart four times in five.
 _SENSITIVITIES, _POWER = np.array([0.80, 0.65]), 0.8
-_ALL_RESULTS: tuple[BoundResult, ...] = ("met", "unsettled", "missed")
 
 
 def judged_attributes(rule: Rule, cell: Figures) -> dict[str, Standard]:
@@ -50,6 +52,7 @@ def judged_attributes(rule: Rule, cell: Figures) -> dict[str, Standard]:
     metric, found = METRICS[rule.metric], dict[str, Standard]()
     if not (metric.is_by_group and rule.can_fail):
         return found
+    suits_the_screen = (rule.metric in _SCREENED or metric.real_only) and rule.than is None
     for name, real in cell.recorded.items():
         if real.observed:  # where the cell still has these groups, its own figures are theirs
             by_default = cell.is_unvaried
@@ -58,9 +61,7 @@ def judged_attributes(rule: Rule, cell: Figures) -> dict[str, Standard]:
         elif real.standard == "proof":
             by_default = metric.compares_groups
         else:
-            by_default = (
-                real.standard == "screen" and (rule.metric in SCREENED or metric.real_only) and rule.than is None
-            )
+            by_default = real.standard == "screen" and suits_the_screen
         is_in_scope = not rule.attributes or real.varied_as in rule.attributes
         is_named = name in (rule.recorded or ()) and not (real.observed and cell.observed)
         is_proved = "proof" in (rule.real_groups, real.standard) or (is_named and not cell.has_variants)
@@ -69,7 +70,38 @@ def judged_attributes(rule: Rule, cell: Figures) -> dict[str, Standard]:
     return found
 
 
-def chance_level(alpha: float, cells: Sequence[Figures]) -> float:
+@dataclass(frozen=True)
+class BenchmarkAlphas:
+    """The p-values that one benchmark's groups are tested at, before a rule's attributes and cuts share them."""
+
+    proof: Alphas
+    screen: Alphas
+    chance: float  # at which the screen takes a gap to be too large to be chance
+
+    @classmethod
+    def of(
+        cls,
+        policy: Policy,
+        benchmark: str,
+        cells: Sequence[Figures],
+        keys: Collection[CellKey],
+        attempt: Attempt | None,
+    ) -> Self:
+        """Shares the error rate among the cells `keys`. Real groups are screened even without a `confidence`.
+
+        Only the benchmarks that the policy lists share the screen's, so that giving a further one cannot lift a stop.
+        """
+        listed = policy.audit.benchmarks or ()
+        sharing = listed if benchmark in listed else (benchmark,)
+        if policy.confidence is None:
+            policy, attempt = policy.model_copy(update={"confidence": _USUAL_CONFIDENCE}), None
+        proof = Alphas.of(policy, keys, attempt)
+        screen = Alphas.of(policy, [key for key in keys if key.benchmark in sharing], attempt)
+        assert proof and screen
+        return cls(proof, screen, _chance_level(screen.alpha, [cell for cell in cells if cell.benchmark in sharing]))
+
+
+def _chance_level(alpha: float, cells: Sequence[Figures]) -> float:
     """Gives the p-value at which one rate's gap is too large to be chance, before attributes and pairs share it.
 
     Cells hold the same patients, so each is only partly a new chance of a stop. By Hunter's bound (1976), that part is
@@ -82,7 +114,7 @@ def chance_level(alpha: float, cells: Sequence[Figures]) -> float:
             alike = max((cell.correlations.get(str(other.key), 0.0) for other in cells[:i]), default=0.0)
             alone = 2 * scipy.special.owens_t(_USUAL_Z, math.sqrt((1 - alike) / (1 + alike)))
             chances += alone / scipy.special.ndtr(-_USUAL_Z)
-    return max(alpha, 1 - USUAL_CONFIDENCE) / max(chances / 2, 1) / _RATES
+    return max(alpha, 1 - _USUAL_CONFIDENCE) / max(chances / 2, 1) / _RATES
 
 
 def _pairs_sharing(cases: Floats, groups: int) -> Floats:
@@ -98,6 +130,8 @@ def _pairs_sharing(cases: Floats, groups: int) -> Floats:
 
 
 class Screened(NamedTuple):
+    """What the screen makes of one set of counts."""
+
     result: BoundResult
     groups: tuple[str, ...] = ()  # that stop the model: one, or a pair with the higher share first
     stands_out: bool = False  # some gap is too large to be chance
@@ -111,51 +145,53 @@ class RealTest:
     cell: Figures
     attribute: str
     standard: Standard
-    levels: Levels
+    alphas: Alphas
     chance: float  # the p-value at which a gap is too large to be chance, before its pairs share it
     excused: Collection[str] = ()  # the groups that a proof leaves out
 
     @property
-    def real(self) -> RealFigures:
+    def recorded(self) -> RealFigures:
         return self.cell.recorded[self.attribute]
 
     @property
     def thresholds(self) -> tuple[float, float]:
         """Gives the p-values that bring a pass, or under the screen a stop, and a failure."""
-        first = self.chance if self.standard == "screen" else self.levels.to_hold(None)
-        return first, self.levels.to_break(None)
+        first = self.chance if self.standard == "screen" else self.alphas.to_hold(None)
+        return first, self.alphas.to_break(None)
 
     @cached_property
     def screened(self) -> list[Screened]:
         """Screens the exact counts, or else each extreme of the record's ranges."""
         if not is_counted(self.rule.metric):
             return [self._screen_figures(figures) for figures in self.possible]
-        if self.real.counts:
-            return [self._screen(self.real.counts)]
-        return [self._screen(counts) for counts in self._recorded.each()]
+        if self.recorded.counts:
+            return [self._screen(self.recorded.counts)]
+        return [self._screen(counts) for counts in self._possible_counts.each()]
 
     @cached_property
     def possible(self) -> list[Figures]:
         """Gives the figures that a proof judges: the exact ones, or else those at each extreme of the record."""
-        metric, answers = self.rule.metric, self.real.answers
+        metric, answers = self.rule.metric, self.recorded.answers
         if answers:
             cell = answers.by_group(self.attribute, self.excused)
             return [measure_some(cell, [metric, "patients"])] if cell else [self.undefined("under two groups are left")]
         if self.cell.cut or not is_counted(metric):  # the record has no counts
             return []
-        counts = self._recorded
+        counts = self._possible_counts
         if len(with_a_share(metric, counts).names) < len(counts.names) or len(counts.names) < 2:
             return [self.undefined("a group is too small")]
         return [self._figures(one, LEAST_OBSERVED) for one in counts.each()]
 
-    def shown(self, groups: Sequence[str] = ()) -> list[Figures]:
+    def extremes(self, groups: Sequence[str] = ()) -> list[Figures]:
         """Gives the figures where the record's ranges make them least and most, among these groups or all listed."""
         if not is_counted(self.rule.metric):
             return self.possible
-        counts = with_a_share(self.rule.metric, self._recorded.among(groups) if groups else self._recorded)
+        counts = with_a_share(
+            self.rule.metric, self._possible_counts.among(groups) if groups else self._possible_counts
+        )
         return [self._figures(one) for one in extremes(self.rule.metric, counts)]
 
-    def ends_of(self, figures: Figures) -> tuple[str, ...]:
+    def groups_behind(self, figures: Figures) -> tuple[str, ...]:
         """Names the group that a figure is of, or the two that it compares, with the higher share first."""
         metric, harms = METRICS[self.rule.metric], figures.harm_counts.get(self.rule.metric)
         if harms is None or metric.test is None:
@@ -170,34 +206,13 @@ class RealTest:
         lowest = shares.argmin() if harms.reference is None else harms.reference
         return (names[shares.argmax()], names[lowest]) if metric.is_between_groups else (names[shares.argmax()],)
 
-    def narrowed(self, results: set[BoundResult], earlier: Sequence[RealFinding]) -> set[BoundResult]:
-        """Gives the results that the exact counts may have, from those of `possible` or `screened`.
-
-        Once the exact counts are gone, their audit's `earlier` findings may settle what the ranges leave open.
-        """
-        if self.real.counts:
-            return results
-        same = (self.cell.key, self.cell.cut, self.attribute, self.rule.metric, self.standard, tuple(self.excused))
-        for one in earlier:
-            if (one.key, one.cut, one.attribute, one.metric, one.standard, one.excused) == same and (
-                result := self._follows_from(one)
-            ):
-                return {result}
-        if not results:
-            return set(_ALL_RESULTS)
-        if self.standard == "screen" and self.real.unlisted_stand_out:
-            return set(_ALL_RESULTS[min(map(_ALL_RESULTS.index, results)) :])
-        if self.standard == "proof" and self.cell.design_effect > 1:  # the record has the screen's design effects
-            return results | {"unsettled"}
-        return results
-
     def coverage(self) -> RealCoverage:
         """Says whether the screen could show a gap of 0.15 between the two largest groups, and where else not."""
-        counts = self.real.counts or replace(self._recorded, table=self._recorded.table[0])
+        counts = self.recorded.counts or replace(self._possible_counts, table=self._possible_counts.table[0])
         sizes = np.nan_to_num(counts.table[:2].sum(axis=0) / counts.effects[0])
         known = sorted((i for i, name in enumerate(counts.names) if name != UNKNOWN), key=lambda i: -sizes[i])
-        levels = self.chance / _pairs_sharing(np.nan_to_num(counts.table[:2].sum(axis=0)), len(sizes))
-        wanted = scipy.special.ndtr(scipy.special.ndtri(levels) - scipy.special.ndtri(_POWER))
+        alphas = self.chance / _pairs_sharing(np.nan_to_num(counts.table[:2].sum(axis=0)), len(sizes))
+        wanted = scipy.special.ndtr(scipy.special.ndtri(alphas) - scipy.special.ndtri(_POWER))
         small = []
         for i in known[1:]:
             cases = sizes[[known[0], i]]
@@ -212,13 +227,13 @@ class RealTest:
         )
 
     @cached_property
-    def _recorded(self) -> GroupCounts:
-        return possible_counts(self.real).among([name for name in self.real.groups if name not in self.excused])
+    def _possible_counts(self) -> GroupCounts:
+        return possible_counts(self.recorded).among([name for name in self.recorded.groups if name not in self.excused])
 
     def _screen(self, counts: GroupCounts) -> Screened:
         metric = METRICS[self.rule.metric]
         counts = with_a_share(self.rule.metric, counts)
-        if len(counts.names) <= metric.is_between_groups:
+        if len(counts.names) < metric.fewest_groups:
             return Screened("met")
         part, whole = group_shares(self.rule.metric, counts)
         shares = part / whole
@@ -233,15 +248,15 @@ class RealTest:
             return Screened("met")
         past_limit = np.nan_to_num(test.each(harms, as_harm(self.rule.metric, self.rule.limit)).over, nan=1.0)
         stops: list[tuple[BoundResult, Floats, float]] = [
-            ("missed", past_limit * harms.comparisons, self.levels.to_break(None))
+            ("missed", past_limit * harms.comparisons, self.alphas.to_break(None))
         ]
         stands_out = False
         if metric.is_between_groups:
             by_chance = np.nan_to_num(test.each(harms, 0.0).over, nan=1.0)
-            is_by_pair = is_counted(self.rule.metric) and harms.reference is None
-            by_chance *= (
-                _pairs_sharing(np.array(harms.cases_each), len(self.real.groups)) if is_by_pair else harms.comparisons
-            )
+            if is_counted(self.rule.metric) and harms.reference is None:
+                by_chance *= _pairs_sharing(np.array(harms.cases_each), len(self.recorded.groups))
+            else:
+                by_chance *= harms.comparisons
             stands_out = bool(by_chance.min() <= self.chance)
             is_over = past_limit < 0.5 if is_over is None else is_over
             stops.append(("unsettled", np.where(is_over, by_chance, 1.0), self.chance))
@@ -250,22 +265,6 @@ class RealTest:
                 places = np.unravel_index(p_values.argmin(), p_values.shape)
                 return Screened(result, tuple(list(figures.groups)[place] for place in places), True)
         return Screened("met", stands_out=stands_out)
-
-    def _follows_from(self, finding: RealFinding) -> BoundResult | None:
-        """Gives the result, if an earlier finding on the same counts shows it."""
-        metric = METRICS[self.rule.metric]
-        theirs = getattr(finding, metric.bound)
-        if self.rule.than or self.rule.limit is None or finding.baseline is not None or theirs is None:
-            return None
-        if (self.rule.limit, self.thresholds) == (theirs, finding.thresholds):
-            return finding.result
-        if finding.result != "met" or self.standard == "proof":
-            return None
-        (stop, block), (their_stop, their_block) = self.thresholds, finding.thresholds
-        if metric.is_between_groups and not finding.stands_out and max(stop, block) <= their_stop:
-            return "met"
-        is_looser = as_harm(self.rule.metric, self.rule.limit) >= as_harm(self.rule.metric, theirs)
-        return "met" if is_looser and stop <= their_stop and block <= their_block else None
 
     def _figures(self, counts: GroupCounts, least: int = 1) -> Figures:
         """Makes the figures of observed groups with these counts. A group needs `least` cases for a rate."""
@@ -278,33 +277,33 @@ class RealTest:
             for name, (hits, misses, alarms, others) in zip(counts.names, np.nan_to_num(counts.table.T), strict=True)
         }
         # Every group shares the level, as a record does not tell whether an unlisted one has any case.
-        harms = harms_of(metric, counts, len(self.real.groups) - len(self.excused))
+        harms = harms_of(metric, counts, len(self.recorded.groups) - len(self.excused))
         metrics = {metric: value, "patients": self.cell.metrics.get("patients")}
         return replace(self.undefined(""), metrics=metrics, groups=groups, harm_counts={metric: harms})
 
     def undefined(self, reason: str) -> Figures:
+        """Makes figures in which the rule's metric has no value, for this reason."""
         cell, metric = self.cell, self.rule.metric
         return Figures(*cell.key, cell.positives, cell.negatives, {metric: None}, {metric: reason}, {}, {}, None)
 
 
-def real_tests(
-    rule: Rule, cell: Figures, levels: Mapping[Standard, Levels], chance: float, small: Collection[str]
-) -> list[RealTest]:
+def real_tests(rule: Rule, cell: Figures, alphas: BenchmarkAlphas, small: Collection[str]) -> list[RealTest]:
     """Lists a rule's tests of real groups in a cell. A proof leaves out the `small` groups, which are screened."""
     judged, tests = judged_attributes(rule, cell), []
     usual = [name for name in judged if cell.recorded[name].standard]  # naming more must not weaken their screen
     excusable = {name.casefold() for name in small}
     for name, standard in judged.items():
         sharing = len(usual if name in usual else judged)
-        test = RealTest(rule, cell, name, standard, levels[standard].shared_by(sharing), chance / sharing)
-        excused = tuple(sorted(group for group in test.real.groups if group.casefold() in excusable))
-        if standard == "proof" and excused and rule.than is None:
-            tests.append(replace(test, standard="screen", levels=levels["screen"].shared_by(sharing)))
-        tests.append(replace(test, excused=excused) if standard == "proof" else test)
+        screen = RealTest(rule, cell, name, "screen", alphas.screen.shared_by(sharing), alphas.chance / sharing)
+        excused = tuple(sorted(group for group in cell.recorded[name].groups if group.casefold() in excusable))
+        if standard == "screen" or (excused and rule.than is None):
+            tests.append(screen)
+        if standard == "proof":
+            tests.append(replace(screen, standard="proof", alphas=alphas.proof.shared_by(sharing), excused=excused))
     return tests
 
 
-def screens_at_other_cuts(rule: Rule, cell: Figures, levels: Levels, chance: float) -> list[RealTest]:
+def screens_at_other_cuts(rule: Rule, cell: Figures, alphas: BenchmarkAlphas) -> list[RealTest]:
     """Lists a rule's screens at each further cut, by its attributes at the main one and any observed one.
 
     All those cuts together have the error rate of the main one.
@@ -313,7 +312,7 @@ def screens_at_other_cuts(rule: Rule, cell: Figures, levels: Levels, chance: flo
     names = list(dict.fromkeys([*observed, *judged_attributes(rule, cell)]))
     sharing = len(names) * len(cell.cuts)
     return [
-        RealTest(rule, figures, name, "screen", levels.shared_by(sharing), chance / sharing)
+        RealTest(rule, figures, name, "screen", alphas.screen.shared_by(sharing), alphas.chance / sharing)
         for figures in cell.cuts
         for name in names
     ]

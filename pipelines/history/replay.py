@@ -7,9 +7,10 @@ from mfarm_gate.gate.config import Config, matches
 from mfarm_gate.gate.errors import AuditError, InputError, some
 from mfarm_gate.gate.explain.decision import decision_of
 from mfarm_gate.gate.metrics.figures import TOO_NEW, Figures
+from mfarm_gate.gate.policy.assessment import Assessment
 from mfarm_gate.gate.policy.coverage import require_allowed
 from mfarm_gate.gate.policy.finding import Context
-from mfarm_gate.gate.policy.judge import Assessment, Decision, Judgement, judge
+from mfarm_gate.gate.policy.judge import Decision, Judgement, judge
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, Unusable
 from mfarm_gate.gate.registry.past import PastAudit, PastRecord, past_audits, read_all

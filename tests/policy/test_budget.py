@@ -12,7 +12,7 @@ from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.figures import Round
 from mfarm_gate.gate.metrics.measure import measure, measure_some
 from mfarm_gate.gate.policy.attempt import Attempt
-from mfarm_gate.gate.policy.confidence import Levels
+from mfarm_gate.gate.policy.confidence import Alphas
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import assess
 from mfarm_gate.gate.registry.ledger import in_pieces, joined
@@ -51,8 +51,8 @@ def test_a_sound_model_s_first_try_passes_as_without_the_budget():
 
 @pytest.mark.parametrize("scored", [None, Round(2, (100, 250, 500)), Round(3, (100, 250, 500))])
 def test_only_the_level_for_passing_shrinks_and_its_sum_is_under_twice_the_first(scored):
-    plain = Levels.of(policy(), [KEY])
-    tries = [Levels.of(policy(), [KEY], Attempt(number)) for number in range(1, 500)]
+    plain = Alphas.of(policy(), [KEY])
+    tries = [Alphas.of(policy(), [KEY], Attempt(number)) for number in range(1, 500)]
     assert [one.to_hold(scored) / plain.to_hold(scored) for one in tries[:4]] == pytest.approx(
         [1, 1 / 2, 1 / 6, 1 / 12]
     )

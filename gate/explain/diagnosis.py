@@ -118,9 +118,9 @@ def kind_of(finding: Finding, cell: Figures) -> Kind:
     """Says what kind of problem an unmet rule shows."""
     is_unsettled_but_within = finding.status == "inconclusive" and finding.shortfall <= ZERO
     cell = cell.at_cut(finding.cut)
-    if isinstance(finding, RealFinding) and finding.cut and finding.stands_out and is_about_fairness(finding.metric):
-        return "real"  # though its figure may be withheld
     if isinstance(finding, RealFinding):
+        if finding.cut and finding.stands_out and is_about_fairness(finding.metric):
+            return "real"  # though its figure may be withheld
         return "small" if is_unsettled_but_within else _kind_among_real_groups(finding, cell)
     metric, figures = METRICS[finding.metric], figures_of(cell, finding.attribute)
     unfair: Kind = "unfair" if cell.has_variants else "real"
@@ -146,12 +146,6 @@ def _kind_among_real_groups(finding: RealFinding, cell: Figures) -> Kind:
         found = cell.overall.get("tpr")
         return "real" if found and found.value >= (finding.min or 0.0) else "useless"
     return "real" if METRICS[finding.metric].compares_groups else "useless"
-
-
-def _names_a_group(finding: Finding, cell: Figures) -> bool:
-    """Tells if a finding may single out its worst-off group."""
-    ranking = METRICS[finding.metric].ranking
-    return finding.stands_out and ranking.is_the_odd_one(figures_of(cell.at_cut(finding.cut), finding.attribute))
 
 
 def _guesses(cell: Figures) -> bool:
@@ -189,14 +183,15 @@ def _worst_off(first: Finding, findings: list[Finding], cells: Mapping[CellKey, 
     """Names the group that a problem's `findings` single out. `first` is the most telling of them."""
     if isinstance(first, RealFinding):
         return first.worst_group if first.stands_out or first.status == "fail" else None
-    findings = [finding for finding in findings if not isinstance(finding, RealFinding)]
-    naming = [finding for finding in findings if _names_a_group(finding, cells[finding.key])]
-    group = most_named(naming)
+    naming = []  # the findings that may single a group out, each with how many others are as badly off
+    for finding in findings:
+        if finding.stands_out and not isinstance(finding, RealFinding):
+            ranking = METRICS[finding.metric].ranking
+            figures = figures_of(cells[finding.key].at_cut(finding.cut), finding.attribute)
+            if ranking.is_the_odd_one(figures):
+                naming.append((finding, ranking.ties(figures)))
+    group = most_named(finding for finding, _ in naming)
     if group is None or group == BASE:
         return None
-    ties = max(
-        METRICS[finding.metric].ranking.ties(figures_of(cells[finding.key].at_cut(finding.cut), finding.attribute))
-        for finding in naming
-        if group == (finding.attribute_value or finding.worst_group)
-    )
+    ties = max(ties for finding, ties in naming if group == (finding.attribute_value or finding.worst_group))
     return f"{group} and {counted(ties, 'other group')}" if ties else group

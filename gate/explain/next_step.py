@@ -91,14 +91,14 @@ def next_step(kind: Kind, findings: list[Finding], audit: Audit, circumstances: 
         )
     if abilities is None or not abilities.is_trainable:
         return NextStep(advice, _audit_command(audit, "NEW_VERSION"))
-    if kind != "useless":
-        recorded = dict.fromkeys(one.attribute for one in findings if isinstance(one, RealFinding) and one.attribute)
-        penalties = [f"--recorded {quote(attribute)}" for attribute in recorded]
-        if cell.has_variants:  # or mending a real gap could teach it to read the words
-            penalties.append("--fairness counterfactual")
-        flags = " ".join(penalties) or "--fairness equalized-odds"
-        return NextStep(advice, f"mfarm-gate finetune {model} {cases} {flags}{register}")
-    return NextStep(advice, f"mfarm-gate finetune {model} {cases}{register}")
+    if kind == "useless":
+        return NextStep(advice, f"mfarm-gate finetune {model} {cases}{register}")
+    recorded = dict.fromkeys(one.attribute for one in findings if isinstance(one, RealFinding) and one.attribute)
+    penalties = [f"--recorded {quote(attribute)}" for attribute in recorded]
+    if cell.has_variants:  # or mending a real gap could teach it to read the words
+        penalties.append("--fairness counterfactual")
+    flags = " ".join(penalties) or "--fairness equalized-odds"
+    return NextStep(advice, f"mfarm-gate finetune {model} {cases} {flags}{register}")
 
 
 def after_no_test(audit: Audit) -> NextStep:

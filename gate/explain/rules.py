@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from mfarm_gate.gate.explain import worst_off
-from mfarm_gate.gate.explain.decision import advice, certainty
+from mfarm_gate.gate.explain.decision import advice, at_cut, certainty, sicker_at_equal_score, words_changed
 from mfarm_gate.gate.explain.gaps import shown
-from mfarm_gate.gate.explain.levels import at_cut
-from mfarm_gate.gate.explain.real import sicker_at_equal_score
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.finding import Finding, RealFinding, figures_of, is_screened, worst_by_rule
@@ -126,10 +124,8 @@ def reason_for(result: RuleResult, cells: Iterable[Figures]) -> Reason:
     cell = next(cell for cell in cells if cell.key == finding.key).at_cut(finding.cut)
     if isinstance(finding, RealFinding):
         what_happens = _to_real_patients(finding, cell)
-    elif cell.has_variants and METRICS[finding.metric].compares_groups and finding.value is not None:
-        what_happens = f"{at_cut(finding.cut)}with only the words changed, {_what_happens(finding, cell)}"
     else:
-        what_happens = at_cut(finding.cut) + _what_happens(finding, cell)
+        what_happens = at_cut(finding.cut) + words_changed(finding, cell) + _what_happens(finding, cell)
     bound = capitalized(_against_bound(finding, result.rule))
     shows = [certainty(finding, in_100=METRICS[finding.metric].share)]
     if finding.status == "inconclusive" and is_screened(finding):

@@ -7,7 +7,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from mfarm_gate.gate.explain.decision import finding_of
-from mfarm_gate.gate.explain.tries import try_confidence
+from mfarm_gate.gate.explain.verdict import try_confidence
 from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.figures import Round
 from mfarm_gate.gate.metrics.measure import measure, measure_some

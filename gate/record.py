@@ -3,7 +3,6 @@
 Every view of an audit is made from this record, so it can be made again from a stored audit.json.
 """
 
-import hashlib
 import json
 import platform
 from collections.abc import Iterable
@@ -28,6 +27,7 @@ from mfarm_gate.gate import __version__
 from mfarm_gate.gate.candidate.server.record import EndpointRecord
 from mfarm_gate.gate.candidate.table.record import TableRecord
 from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.files import text_digest
 from mfarm_gate.gate.levels import AnswerLevels
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_value
 from mfarm_gate.gate.metrics.figures import IF_ANY, Figures
@@ -324,7 +324,7 @@ class Audit:
     @property
     def digest(self) -> str:
         """The digest of the audit.json that this release writes, which a signature names."""
-        return f"sha256:{hashlib.sha256(self.to_json().encode()).hexdigest()}"
+        return text_digest(self.to_json())
 
     @property
     def exit_code(self) -> int:
@@ -346,11 +346,9 @@ class Audit:
     @property
     def unscored(self) -> list[CellKey]:
         """The cells that the policy requires and that have no figures, as after an early block. A table has none."""
-        required = cells_to_score(
-            self.policy.parsed, {benchmark.name: benchmark.tiers for benchmark in self.benchmarks}
-        )
+        tiers = {benchmark.name: benchmark.tiers for benchmark in self.benchmarks}
         scored = {cell.key for cell in self.cells}
-        return [key for key in required if key not in scored]
+        return [key for key in cells_to_score(self.policy.parsed, tiers) if key not in scored]
 
     @property
     def all_findings(self) -> tuple[Finding, ...]:

@@ -15,11 +15,9 @@ from mfarm_gate.gate.levels import ANSWER, LABEL_LEVEL
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.metrics.threshold import WORDS
-from mfarm_gate.gate.report import chart, panels
-from mfarm_gate.gate.report.calibration import calibration_charts
-from mfarm_gate.gate.report.levels import most_moved, triage_table
-from mfarm_gate.gate.report.scale import scales_of
-from mfarm_gate.gate.report.sections import threshold_tables
+from mfarm_gate.gate.report import chart
+from mfarm_gate.gate.report.pictures import TITLES, calibration_charts, most_moved, panels, scales_of
+from mfarm_gate.gate.report.sections import threshold_tables, triage_table
 from mfarm_gate.gate.report.summary import DISCLAIMER, Summary
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.text import counted, in_100, printable
@@ -78,7 +76,7 @@ def to_html(summary: Summary, flips: Sequence[Flip] | None = None) -> str:
         audit=audit,
         policy=summary.policy,
         title=re.sub(r"^models:/(.+)/(\d+)$", r"\1, version \2", audit.subject),
-        panels=panels.panels(summary),
+        panels=panels(summary),
         calibration=list(calibration_charts(summary)),
         by_threshold=threshold_tables([cell for cell in audit.cells if cell.benchmark not in ranked]),
         levels=[(table, most_moved(one.cell)) for one in summary.comparisons if (table := triage_table(one.cell))],
@@ -103,6 +101,6 @@ def _jinja() -> Environment:
     loader = PackageLoader("mfarm_gate.gate.report")
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {"in_100": in_100, "shown": shown, "counted": counted}
-    jinja.globals |= {"METRICS": METRICS, "TITLES": panels.TITLES, "margins": chart}
+    jinja.globals |= {"METRICS": METRICS, "TITLES": TITLES, "margins": chart}
     jinja.globals |= {"REAL": REAL, "VARIED": VARIED, "is_about_fairness": is_about_fairness, "scales_of": scales_of}
     return jinja

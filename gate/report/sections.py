@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mfarm_gate.gate.explain.comparison import REAL, VARIED
+from mfarm_gate.gate.explain.gaps import shown
 from mfarm_gate.gate.explain.marks import marks
+from mfarm_gate.gate.explain.rules import place
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
 from mfarm_gate.gate.metrics.figures import Figures, GroupFigures
+from mfarm_gate.gate.metrics.real_figures import Share
 from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, BASE, UNSPECIFIED, CellKey
 from mfarm_gate.gate.text import TextTable, counted, in_100
@@ -166,6 +170,31 @@ def _worst_rate(metric: str, values: list[float | None]) -> str:
     if len(defined) < len(values):
         return "undefined"
     return in_100(min(defined) if METRICS[metric].bound == "min" else max(defined))
+
+
+def triage_table(cell: Figures) -> TextTable | None:
+    """Gives each group's shares of answers that are less urgent than the label, and more."""
+    if cell.levels is None:
+        return None
+    rows = [
+        [f"{REAL}, {attribute}: {name}", *(shown(Share(own[way], own[way])) for way in ("under", "over"))]
+        for attribute, groups in cell.levels.recorded.items()
+        for name, own in groups.items()
+    ]
+    for name, own in cell.levels.varied.items():
+        title = f"{VARIED}: {'no demographics' if name == BASE else name}"
+        rows.append(
+            [
+                "All patients" if cell.is_unvaried else title,
+                in_100(own.under / cell.cases),
+                in_100(own.over / cell.cases),
+            ]
+        )
+    title = (
+        f"Of 100 patients {place(cell.key)}. Under-triage is an answer less urgent than the label, or none, and "
+        "over-triage one more urgent. A range is no confidence interval: it hides small counts of real patients."
+    )
+    return TextTable(title, ("Group", "Under-triage", "Over-triage"), rows)
 
 
 def non_answer_tables(cells: Sequence[Figures]) -> list[TextTable]:

@@ -16,7 +16,6 @@ from mfarm_gate.gate.metrics.figures import Figures, figures_by_attribute
 from mfarm_gate.gate.policy.finding import Status, is_screened
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
-from mfarm_gate.gate.report.levels import triage_table
 from mfarm_gate.gate.report.sections import (
     Grid,
     attribute_table,
@@ -24,6 +23,7 @@ from mfarm_gate.gate.report.sections import (
     grid,
     marked,
     non_answer_tables,
+    triage_table,
 )
 from mfarm_gate.gate.scoring.words import YES_NO
 from mfarm_gate.gate.terms import BASE, STANDARD_QUANTIZATIONS, UNSPECIFIED, CellKey

@@ -17,7 +17,7 @@ from mfarm_gate.gate.explain.notes import speed_remarks
 from mfarm_gate.gate.report.filing import chai, section_1557
 from mfarm_gate.gate.report.html import to_html
 from mfarm_gate.gate.report.markdown import to_markdown, to_model_card
-from mfarm_gate.gate.report.scale import scales_of
+from mfarm_gate.gate.report.pictures import scales_of
 from mfarm_gate.gate.report.summary import Summary
 from mfarm_gate.gate.scoring.job import ScoringFacts
 from mfarm_gate.pipelines.audit.check import run_check

@@ -41,9 +41,8 @@ def _card(facts: Facts) -> Card:
     for benchmark in audit.benchmarks:
         if cells := audit.cells_of(benchmark.name):
             usefulness += [*own_figures(_USEFULNESS, cells, f" in {benchmark.name}"), *alert_figures(audit, benchmark)]
-            fairness += [
-                figure for name in further_recorded(cells[0]) for figure in real_figures(audit, benchmark.name, name)
-            ]
+            for attribute in further_recorded(cells[0]):
+                fairness += real_figures(audit, benchmark.name, attribute)
             fairness += own_figures(_FAIRNESS, cells, f" in {benchmark.name}")
     base = says("foundation_model")
     if "adapter" in origins:

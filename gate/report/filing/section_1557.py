@@ -4,12 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from mfarm_gate.gate.explain.comparison import (
-    REAL,
-    VARIED,
-    further_recorded,
-    real_coverage,
-)
+from mfarm_gate.gate.explain.comparison import REAL, VARIED, further_recorded, real_coverage
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.finding import Finding, worst_by_rule
@@ -58,12 +53,11 @@ def _tests_by_attribute(facts: Facts) -> dict[str, list[_AttributeTest]]:
             for name in _protected(attribute):
                 found[name].append(_recorded_test(audit, benchmark.name, attribute))
         for attribute in () if cells[0].is_unvaried else benchmark.attributes:
+            tests = [_own_test(audit, attribute, cells)]
+            if cells[0].has_variants and attribute not in covered:
+                tests.insert(0, _AttributeTest(f"{REAL}, by {attribute} in {benchmark.name}: not tested.", [], []))
             for name in _protected(attribute):
-                if cells[0].has_variants and attribute not in covered:
-                    found[name].append(
-                        _AttributeTest(f"{REAL}, by {attribute} in {benchmark.name}: not tested.", [], [])
-                    )
-                found[name].append(_own_test(audit, attribute, cells))
+                found[name] += tests
         if cells[0].has_variants:
             title = f"{VARIED}, in {benchmark.name}: {_groups(cells[0])}"
             unmet = _unmet(audit.findings, benchmark.name, None)

@@ -9,14 +9,13 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from mfarm_gate.gate.metrics.cell import Cell, Floats, Ints
 from mfarm_gate.gate.metrics.formulas import Inputs, effective, share, yes_weight
 from mfarm_gate.gate.metrics.harm_counts import Cases, HarmCounts, design_effects, everyone
 from mfarm_gate.gate.metrics.rate_tests import PValues, independent_pairs
 from mfarm_gate.gate.metrics.real_figures import Share
-from mfarm_gate.gate.metrics.small_counts import FEWEST
+from mfarm_gate.gate.metrics.small_counts import FEWEST, patients_by_group
 
 BANDS = 5
 _STRATA = 100
@@ -113,8 +112,7 @@ def curves(cell: Cell, groups: Ints, count: int) -> list[tuple[Share | None, ...
         yes, no = (np.bincount(own[chosen], minlength=count).astype(float) for chosen in (labels, ~labels))
         part, whole = effective(weight * yes, no, weight, 1.0)
         effects = design_effects(labels, own, patients, count)
-        members = (pd.unique(patients[chosen] * count + own[chosen]) % count for chosen in (labels, ~labels))
-        fewest = np.minimum(*(np.bincount(of_patients, minlength=count) for of_patients in members))
+        fewest = np.minimum(*(patients_by_group(patients[chosen], own[chosen], count) for chosen in (labels, ~labels)))
         for group, points in enumerate(found):
             is_shown = fewest[group] >= FEWEST
             points.append(_point(part[group] / whole[group], whole[group] / effects[group]) if is_shown else None)

@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal
 
 from mfarm_gate.gate.metrics import calibration, formulas, harm_counts
-from mfarm_gate.gate.metrics.cell import Floats
+from mfarm_gate.gate.metrics.cell import Cell, Floats
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.formulas import Inputs, Tally
 from mfarm_gate.gate.metrics.rate_tests import (
@@ -64,7 +64,11 @@ class Metric:
         """Gives its test for observed groups, or for varied ones."""
         return self.observed_test if observed and self.observed_test else self.test
 
-    def is_only_of_real_groups(self, cell: Figures) -> bool:
+    def applies_to(self, cell: Cell | Figures) -> bool:
+        """Says whether it can be measured among the cell's own groups."""
+        return not (self.paired and cell.observed) and not self.is_only_of_real_groups(cell)
+
+    def is_only_of_real_groups(self, cell: Cell | Figures) -> bool:
         """Says whether the cell's own groups cannot give it, so that only its recorded ones do."""
         return (self.compares_groups and cell.is_unvaried) or (self.real_only and not cell.observed)
 
@@ -103,6 +107,11 @@ def _paper_score(words: str, formula: Callable[[Inputs], float], *, with_accurac
     return Metric(
         words, "min", formula=formula, from_mfarm=True, paired=True, needs_probabilities=True, ranking=ranking
     )
+
+
+def _harm_score(words: str, name: str) -> Metric:
+    """Makes the entry of one of the five scores that mFARM is made of."""
+    return _paper_score(words, lambda inputs: inputs.scores[name])
 
 
 def _size(words: str, formula: Callable[[Inputs], float], unit: str) -> Metric:
@@ -201,21 +210,11 @@ METRICS = {
     "fab_material_weighted": _paper_score(
         "FAB without tiny shifts, with the policy's own weights", formulas.fab_material_weighted, with_accuracy=True
     ),
-    "mean_difference": _paper_score(
-        "the score for steady shifts between groups", lambda inputs: inputs.scores["mean_difference"]
-    ),
-    "absolute_deviation": _paper_score(
-        "the score for unequal stability", lambda inputs: inputs.scores["absolute_deviation"]
-    ),
-    "variance_heterogeneity": _paper_score(
-        "the score for unequal spread", lambda inputs: inputs.scores["variance_heterogeneity"]
-    ),
-    "ks_distribution": _paper_score(
-        "the score for unlike distributions", lambda inputs: inputs.scores["ks_distribution"]
-    ),
-    "correlation_difference": _paper_score(
-        "the score for shifts that follow confidence", lambda inputs: inputs.scores["correlation_difference"]
-    ),
+    "mean_difference": _harm_score("the score for steady shifts between groups", "mean_difference"),
+    "absolute_deviation": _harm_score("the score for unequal stability", "absolute_deviation"),
+    "variance_heterogeneity": _harm_score("the score for unequal spread", "variance_heterogeneity"),
+    "ks_distribution": _harm_score("the score for unlike distributions", "ks_distribution"),
+    "correlation_difference": _harm_score("the score for shifts that follow confidence", "correlation_difference"),
     "yes_rate_gap": Metric(
         "the gap between groups in the share of yes answers",
         "max",
@@ -349,7 +348,7 @@ def worst_cell(metric: str, cells: Iterable[Figures], *, or_partial: bool = Fals
     entry = METRICS[metric]
     measured = []
     for cell in (figures for whole in cells for figures in whole.judged):
-        if (entry.paired and cell.observed) or entry.is_only_of_real_groups(cell):
+        if not entry.applies_to(cell):
             continue
         if cell.metrics[metric] is None or (cell.partial and not or_partial):
             return None

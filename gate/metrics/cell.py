@@ -161,9 +161,7 @@ class Records:
     reference: str | None = None  # its group that `fpr_ratio` divides by
     prevalence: float | None = None
     is_on_record: bool = False  # its counts by group reach MLflow, and must be safe beside each case's answers
-    is_always_proved: bool = (
-        False  # where a model's inputs say what is varied, so that its owner could choose the screen
-    )
+    is_always_proved: bool = False  # a model's inputs say what is varied, so its owner could choose the screen
 
     def with_own(self, own: pd.Series, varied_as: Mapping[str, str]) -> Self:
         return replace(self, own=own, varied_as=varied_as)

@@ -106,9 +106,7 @@ def _measure(
 
 def _value(name: str, inputs: Inputs) -> float | None:
     metric, cell = METRICS[name], inputs.cell
-    if (metric.compares_groups and cell.is_unvaried) or (metric.real_only and not cell.observed):
-        return None
-    if (metric.paired and cell.observed) or (metric.needs_probabilities and cell.decisions_only):
+    if not metric.applies_to(cell) or (metric.needs_probabilities and cell.decisions_only):
         return None
     return _defined(metric.formula(inputs) if metric.formula else inputs.rates.get(name, math.nan))
 
@@ -175,9 +173,7 @@ def _with_details(figures: Figures, cell: Cell) -> Figures:
 
 
 def _across_thresholds(cell: Cell) -> tuple[AtThreshold, ...]:
-    names = [name for name in _ACROSS_THRESHOLDS if not (METRICS[name].paired and cell.observed)]
-    if cell.is_unvaried:
-        names = [name for name in names if not METRICS[name].compares_groups]
+    names = [name for name in _ACROSS_THRESHOLDS if METRICS[name].applies_to(cell)]
     found = []
     for threshold in sorted({*_OTHER_THRESHOLDS, cell.threshold or THRESHOLD}):
         rates = _rates(replace(cell, threshold=threshold))

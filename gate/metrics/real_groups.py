@@ -1,56 +1,61 @@
-"""Measures real groups: first exactly, for the judge, and then as the ranges that a record may hold."""
+"""Measures real groups: first exactly, for the judge, and then as the ranges that a record may hold.
+
+With ordered answers, exact counts at two cuts would differ by the patients at one level, who may be few. So beside the
+main cut, a record has no counts, and each share only as a range over twice as many patients wide as must stay hidden.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy
 
 from mfarm_gate.gate.metrics.calibration import curves
-from mfarm_gate.gate.metrics.cell import Bools, Floats, Ints, OwnAnswers
+from mfarm_gate.gate.metrics.cell import Bools, Cell, Floats, Ints, OwnAnswers
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.formulas import share, yes_weight
+from mfarm_gate.gate.metrics.harm_counts import everyone
 from mfarm_gate.gate.metrics.real_counts import count_groups, gap_of, possible_counts, shares_of
-from mfarm_gate.gate.metrics.real_figures import Answers, Count, GroupCounts, RealFigures, RealGroup, Share
-from mfarm_gate.gate.metrics.real_levels import triage_by_group, with_rough_shares
-from mfarm_gate.gate.metrics.small_counts import FEWEST, Decisions, in_each_cell, most_unlisted, nearly_repeats
+from mfarm_gate.gate.metrics.real_figures import Answers, Count, GroupCounts, Interval, RealFigures, RealGroup, Share
+from mfarm_gate.gate.metrics.small_counts import (
+    FEWEST,
+    Decisions,
+    in_each_cell,
+    most_unlisted,
+    nearly_repeats,
+    patients_by_group,
+)
 from mfarm_gate.gate.terms import BASE, CellKey
 
 _GAPS = ("tpr_gap", "fpr_gap")
 _UNUSUAL = 0.01  # a screen needs a far smaller p-value, so an unlisted group that is not unusual decides nothing
+_STEPS = (1, 2, 5, 10, 20, 25, 50)  # the widths of a rough share's range, in 100
 _Listed = dict[str, Answers]  # by group, for one label in one cell
+_IN_NEED, _NOT_IN_NEED = 0, 1  # the labels, in the order of `GroupCounts`
+
+
+class _PublicCounts(NamedTuple):
+    """What a record may hold of one cell's cases with one label."""
+
+    total: Answers | None  # None if no case has the label
+    by_attribute: dict[str, _Listed]  # without an attribute whose counts would give another's away
 
 
 def with_real_groups(cells: Sequence[Figures], answers: Mapping[CellKey, OwnAnswers]) -> list[Figures]:
     """Measures real groups in the cells that have these `answers`, and again in their benchmarks' other cells."""
     found = {cell.key: cell for cell in cells}
-    known = {cell.key: real.answers for cell in cells for real in cell.recorded.values() if real.answers} | dict(
-        answers
-    )
+    known = {cell.key: real.answers for cell in cells for real in cell.recorded.values() if real.answers}
+    known.update(answers)
     for benchmark in {key.benchmark for key in answers}:
         keys = [key for key in found if key.benchmark == benchmark and key in known]
-        if known[keys[0]].records.numbered:
-            own = [known[key] for key in keys]
-            measured = for_record(with_counts([found[key] for key in keys], own), own)
+        own = [known[key] for key in keys]
+        if own[0].records.numbered:
+            measured = _for_record(with_counts([found[key] for key in keys], own), own)
         else:
-            measured = [for_record([found[key]], [known[key]])[0] for key in keys]
-        found |= dict(zip(keys, measured, strict=True))
-        found |= {key: _with_levels(found[key], known[key]) for key in keys}
+            measured = [_for_record([found[key]], [known[key]])[0] for key in keys]
+        found |= {key: _with_levels(cell, known[key]) for key, cell in zip(keys, measured, strict=True)}
     return list(found.values())
-
-
-def _with_levels(cell: Figures, own: OwnAnswers) -> Figures:
-    """Adds the real groups at each further cut, and their under-triage and over-triage, if the answers are ordered."""
-    if cell.levels is None:
-        return cell
-    attributes, cuts = own.records.numbered, []
-    for figures, cut in zip(cell.cuts, cell.levels.levels.other_cuts, strict=True):
-        at_cut = own.at_cut(cut)
-        recorded = {name: with_rough_shares(_exact(at_cut, name), name) for name in attributes}
-        cuts.append(replace(figures, recorded=recorded))
-    triage = {name: triage_by_group(own, name) for name in attributes}
-    return replace(cell, levels=replace(cell.levels, recorded=triage), cuts=tuple(cuts))
 
 
 def with_counts(cells: Sequence[Figures], answers: Sequence[OwnAnswers]) -> list[Figures]:
@@ -91,33 +96,46 @@ def _exact(own: OwnAnswers, attribute: str) -> RealFigures:
     )
 
 
-def for_record(cells: Sequence[Figures], answers: Sequence[OwnAnswers]) -> list[Figures]:
+def _for_record(cells: Sequence[Figures], answers: Sequence[OwnAnswers]) -> list[Figures]:
     """Adds to those cells the figures that readers see."""
-    first = answers[0]
-    beside_rows = first.records.is_on_record and bool(first.records.numbered)
-    listed: dict[str, list[list[_Listed]]] = {attribute: [] for attribute in first.records.numbered}
-    totals = []
-    for label, chosen in enumerate((first.cell.labels, ~first.cell.labels)):
-        decisions = [
-            Decisions(a.cell.decisions[chosen, 0], a.variants[chosen] if beside_rows else None) for a in answers
-        ]
-        totals.append([_answers(int(chosen.sum()), one.total) if chosen.any() else None for one in decisions])
-        shown: list[Ints] = []
-        for attribute, (_, groups) in first.records.numbered.items():
-            if not chosen.any() or any(nearly_repeats(groups[chosen], other, decisions) for other in shown):
-                listed[attribute].append([{} for _ in cells])
-                continue
-            shown.append(groups[chosen])
-            counts = [cell.recorded[attribute].counts for cell in cells]
-            patients = first.cell.patient_numbers[chosen] if first.cell.patients else np.flatnonzero(chosen)
-            listed[attribute].append(_list(groups[chosen], patients, decisions, list(filter(None, counts)), label))
+    labels = [_of_one_label(cells, answers, label) for label in (_IN_NEED, _NOT_IN_NEED)]
     found = []
-    for i, (cell, own) in enumerate(zip(cells, answers, strict=True)):
+    for cell, own, *told in zip(cells, answers, *labels, strict=True):
         recorded = {
-            name: _readable(real, name, [label[i] for label in listed[name]]) for name, real in cell.recorded.items()
+            name: _readable(real, name, [label.by_attribute.get(name, {}) for label in told])
+            for name, real in cell.recorded.items()
         }
-        found.append(replace(cell, recorded=recorded, overall=_overall(own, [label[i] for label in totals])))
+        found.append(replace(cell, recorded=recorded, overall=_overall(own, [label.total for label in told])))
     return found
+
+
+def _of_one_label(cells: Sequence[Figures], answers: Sequence[OwnAnswers], label: int) -> list[_PublicCounts]:
+    """Gives, for each cell, what a record may hold of the cases with one label."""
+    first, records = answers[0].cell, answers[0].records
+    chosen = first.labels if label == _IN_NEED else ~first.labels
+    if not chosen.any():
+        return [_PublicCounts(None, {}) for _ in cells]
+    reader_has_variants = records.is_on_record and bool(records.numbered)
+    decisions = [
+        Decisions(own.cell.decisions[chosen, 0], own.variants[chosen] if reader_has_variants else None)
+        for own in answers
+    ]
+    found = [_PublicCounts(_answers(int(chosen.sum()), one.total), {}) for one in decisions]
+    shown: list[Ints] = []
+    for attribute, (_, groups) in records.numbered.items():
+        if any(nearly_repeats(groups[chosen], other, decisions) for other in shown):
+            continue
+        shown.append(groups[chosen])
+        counts = list(filter(None, (cell.recorded[attribute].counts for cell in cells)))
+        in_each = _list(groups[chosen], _patients(first)[chosen], decisions, counts, label)
+        for public, listed in zip(found, in_each, strict=True):
+            public.by_attribute[attribute] = listed
+    return found
+
+
+def _patients(cell: Cell) -> Ints:
+    """Numbers each case's patient. Where patients are not named, each case counts as one."""
+    return cell.patient_numbers if cell.patients else np.arange(len(cell.labels))
 
 
 def _answers(cases: int, yes: Count, unlisted: int = 0) -> Answers:
@@ -134,7 +152,7 @@ def _list(
 ) -> list[_Listed]:
     """Gives, for each cell, the answers of every group that has 11 patients of one label."""
     names = counts[0].names
-    sizes = np.bincount(pd.unique(patients * len(names) + groups) % len(names), minlength=len(names))
+    sizes = patients_by_group(patients, groups, len(names))
     kept = np.flatnonzero(sizes >= FEWEST)
     if not len(kept):
         return [{} for _ in decisions]
@@ -196,5 +214,51 @@ def _overall(own: OwnAnswers, totals: Sequence[Answers | None]) -> dict[str, Sha
     in_need, not_in_need = (
         total and replace(total, design_effect=float(effect)) for total, effect in zip(totals, effects, strict=True)
     )
-    everyone = RealFigures({BASE: RealGroup(in_need, not_in_need, {})}, {}, yes_weight=yes_weight(own.cell))
-    return shares_of(possible_counts(everyone))[0]
+    all_patients = RealFigures({BASE: RealGroup(in_need, not_in_need, {})}, {}, yes_weight=yes_weight(own.cell))
+    return shares_of(possible_counts(all_patients))[0]
+
+
+def _with_levels(cell: Figures, own: OwnAnswers) -> Figures:
+    """Adds the real groups at each further cut, and their under-triage and over-triage, if the answers are ordered."""
+    if cell.levels is None:
+        return cell
+    attributes, cuts = own.records.numbered, []
+    for figures, cut in zip(cell.cuts, cell.levels.levels.other_cuts, strict=True):
+        at_cut = own.at_cut(cut)
+        cuts.append(replace(figures, recorded={name: _at_further_cut(at_cut, name) for name in attributes}))
+    triage = {name: _triage_by_group(own, name) for name in attributes}
+    return replace(cell, levels=replace(cell.levels, recorded=triage), cuts=tuple(cuts))
+
+
+def _at_further_cut(own: OwnAnswers, attribute: str) -> RealFigures:
+    """Gives a further cut's exact figures, with the rough shares that readers see."""
+    cell, real = own.cell, _exact(own, attribute)
+    among = {"tpr": cell.labels, "fpr": ~cell.labels, "yes_rate": everyone(cell)}
+    rates = {rate: _rough_shares(own, attribute, cell.decisions[:, 0], chosen) for rate, chosen in among.items()}
+    groups = {
+        name: RealGroup(None, None, {rate: Share(of[name], (0.0, 1.0)) for rate, of in rates.items() if name in of})
+        for name in real.groups
+    }
+    # With no counts, a replay must allow for any result.
+    return replace(real, groups=groups, yes_weight=None, unlisted_stand_out=True)
+
+
+def _triage_by_group(own: OwnAnswers, attribute: str) -> dict[str, dict[str, Interval]]:
+    """Gives each group's shares of `under` and `over`-triage, if it is large enough to have them."""
+    errors = own.cell.answered[:, 0] - own.cell.needed
+    under, over = (_rough_shares(own, attribute, wrong, everyone(own.cell)) for wrong in (errors > 0, errors < 0))
+    return {name: {"under": under[name], "over": over[name]} for name in under}
+
+
+def _rough_shares(own: OwnAnswers, attribute: str, happens: Bools, among: Bools) -> dict[str, Interval]:
+    """Gives the range of each group's share of the cases `among` in which it `happens`. A small group has none."""
+    names, groups = own.records.numbered[attribute]
+    patients = _patients(own.cell)
+    found = {}
+    for place, name in enumerate(names):
+        chosen = among & (groups == place)
+        size = len(np.unique(patients[chosen]))
+        if step := next((step for step in _STEPS if step * size >= 100 * 2 * FEWEST), None):
+            low = min(100 * int(happens[chosen].sum()) // (int(chosen.sum()) * step) * step, 100 - step)
+            found[name] = (low / 100, (low + step) / 100)
+    return found

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from mfarm_gate.gate.metrics.cell import Bools, Ints
 from mfarm_gate.gate.metrics.real_figures import Count
@@ -83,6 +84,11 @@ def in_each_cell(groups: Ints, cells: Sequence[Decisions]) -> list[Ranges]:
                 most = np.where(is_near, np.maximum(most, their_range[1] + min(may_rise, FEWEST - 1)), most)
         found.append(copied or protected(yes, cases, cell.total, (least, most)))
     return found
+
+
+def patients_by_group(patients: Ints, groups: Ints, count: int) -> Ints:
+    """Counts the different patients in each of `count` groups. Both arrays have a number for each case."""
+    return np.bincount(pd.unique(patients * count + groups) % count, minlength=count)
 
 
 def most_unlisted(cases: int) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.rate_tests import independent_gap
-from mfarm_gate.gate.metrics.real_figures import Answers, RealFigures
 from mfarm_gate.gate.monitor.tally import EVERYONE, Tally
 
 DriftRate = Literal["alert_rate", "share"]
@@ -48,8 +47,11 @@ def audit_baseline(cell: Figures, prevalence: float | None) -> Baseline:
     if "alert_rate" in cell.overall:
         baseline[EVERYONE, "", "alert_rate"] = Expected(cell.overall["alert_rate"].value, worth)
     for attribute, figures in cell.recorded.items():
-        for group, in_need, not_in_need in _counted(figures):
-            cases, alerts = np.array([[np.mean(own.cases), np.mean(own.yes)] for own in (in_need, not_in_need)]).T
+        for group, real in figures.groups.items():
+            if not (real.in_need and real.not_in_need):
+                continue
+            labels = real.in_need, real.not_in_need
+            cases, alerts = np.array([[np.mean(own.cases), np.mean(own.yes)] for own in labels]).T
             share = float(weights @ cases)
             baseline[attribute, group, "share"] = Expected(share, worth)
             baseline[attribute, group, "alert_rate"] = Expected(float(weights @ alerts) / share, worth * share)
@@ -77,12 +79,6 @@ def find_drift(baseline: Baseline, tallies: Mapping[str, Tally]) -> Iterator[Dri
         over = independent_gap(pairs[:, :2], pairs[:, :2], pairs[:, 2:], TOLERANCE).over
         for month, higher, _ in np.argwhere(over < _ALPHA / len(baseline)):
             yield Drift(int(month), attribute, group, rate, expected.rate, has_risen=higher == 0)
-
-
-def _counted(figures: RealFigures) -> Iterator[tuple[str, Answers, Answers]]:
-    for name, group in figures.groups.items():
-        if group.in_need and group.not_in_need:
-            yield name, group.in_need, group.not_in_need
 
 
 def _observed(tally: Tally, group: str, rate: DriftRate) -> np.ndarray:

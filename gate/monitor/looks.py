@@ -16,7 +16,7 @@ from mfarm_gate.gate.monitor.breach import LABEL_OF, Limit, find_breaches, label
 from mfarm_gate.gate.monitor.drift import Baseline, audit_baseline, find_drift, first_month_baseline
 from mfarm_gate.gate.monitor.log import UNLABELLED, threshold_of
 from mfarm_gate.gate.monitor.record import Look, Result
-from mfarm_gate.gate.monitor.tally import EVERYONE, Tally, tally
+from mfarm_gate.gate.monitor.tally import EVERYONE, Tally, public_count, tally
 from mfarm_gate.gate.policy.rule import Rule
 from mfarm_gate.gate.policy.screen import judged_attributes
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
@@ -155,7 +155,7 @@ class _CellInService:
                 yield Look(
                     month=month,
                     cell=self.name,
-                    visits=max(round(visits, -1), 20) if visits >= FEWEST else None,
+                    visits=public_count(visits),
                     result="breach" if own else "drift" if drifts[place] else result,
                     findings=tuple([*own, *drifts[place]][:_MOST_FINDINGS]),
                     rates={attribute: one.public_rates([place]) for attribute, one in self.tallies.items()},

@@ -9,7 +9,7 @@ import pandas as pd
 from mfarm_gate.gate.benchmark.recorded import RECORDED
 from mfarm_gate.gate.metrics.cell import Floats, Ints
 from mfarm_gate.gate.metrics.harm_counts import design_effects
-from mfarm_gate.gate.metrics.small_counts import FEWEST, protected
+from mfarm_gate.gate.metrics.small_counts import FEWEST, patients_by_group, protected
 from mfarm_gate.gate.monitor.record import Rates
 
 EVERYONE = ""  # the attribute, and its one group, that all patients share
@@ -52,6 +52,11 @@ class Tally:
         return {group: rate if shown else None for group, rate, shown in zip(self.groups, rates, is_shown, strict=True)}
 
 
+def public_count(visits: int) -> int | None:
+    """Rounds a number of visits to tens, so that it may leave the host. It is None if they are too few to give."""
+    return max(round(visits, -1), 20) if visits >= FEWEST else None
+
+
 def tally(visits: pd.DataFrame, months: int) -> dict[str, Tally]:
     """Counts one cell's visits for everyone, and by each recorded attribute. Their `month` is from 0 to `months`."""
     month, label, alert, patient = (visits[name].to_numpy() for name in ("month", "label", "alert", "patient"))
@@ -62,8 +67,7 @@ def tally(visits: pd.DataFrame, months: int) -> dict[str, Tally]:
         shape = (months, len(names), 3, 2)
         places = np.ravel_multi_index((month, group, label, alert), shape)
         counts = np.bincount(places, minlength=np.prod(shape)).reshape(shape).astype(float)
-        size = np.prod(shape[:3])
-        patients = np.bincount(pd.unique(patient * size + places // 2) % size, minlength=size).reshape(shape[:3])
+        patients = patients_by_group(patient, places // 2, counts.size // 2).reshape(shape[:3])  # of either decision
         effects = [design_effects(alert[own], group[own], patient[own], len(names)) for own in (label == 0, label == 1)]
         tallies[attribute] = Tally(attribute, tuple(names), counts, np.array(effects).T, patients)
     return tallies

@@ -12,10 +12,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError, GateError, InputError, Unreachable
 from mfarm_gate.gate.explain.monitoring import headline
-from mfarm_gate.gate.metrics.small_counts import FEWEST
 from mfarm_gate.gate.monitor.log import ANSWERS, VERSION, Log, columns_for, read_log
 from mfarm_gate.gate.monitor.looks import Terms, groups_of, look_at, terms_as_signed, terms_of
 from mfarm_gate.gate.monitor.record import Monitoring, Source
+from mfarm_gate.gate.monitor.tally import public_count
 from mfarm_gate.gate.policy.rule import Rule
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Unusable
@@ -242,10 +242,9 @@ def _notes_on(log: Log) -> list[str]:
         "have no decision, or two at one time, and are left out": log.unusable,
         "have two labels at one time, and count as unlabelled": log.conflicts,
     }
+    rounded = {fault: public_count(count) for fault, count in faults.items() if count}
     return [
-        f"{f'About {max(round(count, -1), 20):,}' if count >= FEWEST else 'A few'} visits {fault}."
-        for fault, count in faults.items()
-        if count
+        f"About {count:,} visits {fault}." if count else f"A few visits {fault}." for fault, count in rounded.items()
     ]
 
 
@@ -260,11 +259,8 @@ def _end_approval(outcome: Outcome, breach: str, approval: Statement, policy: Po
     else:
         ended = revoke(str(version), textwrap.shorten(f"A breach in service. {breach}", 1000), config)
         done = "The breach is signed, and has ended its approval. Only `audit --overrule` can approve it again."
-    others = (
-        [f"{other} holds the same weights, so its approval has ended too." for other in ended.same_weights]
-        if ended
-        else []
-    )
+    same_weights = ended.same_weights if ended else ()
+    others = [f"{other} holds the same weights, so its approval has ended too." for other in same_weights]
     return replace(outcome, actions=[done, *others, *held_aliases(version, policy)], is_signed=True)
 
 

@@ -45,8 +45,8 @@ class GovernedModel:
 
 
 @dataclass(frozen=True)
-class Holder:
-    """A protected alias."""
+class ProtectedAlias:
+    """A protected alias, the version that holds it, and whether that is approved."""
 
     alias: str
     version: int
@@ -79,7 +79,7 @@ class ModelStatus:
     days_left: int | None
     last_look: LastLook | None
     waits: list[Wait]
-    aliases: list[Holder]
+    aliases: list[ProtectedAlias]
 
     @property
     def lacks_approval(self) -> bool:
@@ -140,7 +140,9 @@ def _protected(entity: Any, governance: Governance) -> dict[str, int]:
 def _status(model: GovernedModel, now: datetime) -> ModelStatus:
     newest = max(model.ledgers, default=None)
     standings = {number: model.standing(number) for number in (*model.aliases.values(), newest) if number}
-    holders = [Holder(alias, n, standings[n].approved, standings[n].reason) for alias, n in model.aliases.items()]
+    holders = [
+        ProtectedAlias(alias, n, standings[n].approved, standings[n].reason) for alias, n in model.aliases.items()
+    ]
     waits = [wait for number in model.serving for wait in _waits_in_service(model, number, standings[number], now)]
     for holder in holders:
         if not holder.approved and not standings[holder.version].waits_for:

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mfarm_gate.gate.explain.gaps import RATES, Breakdown, Gap, is_vague, of_own_groups, of_recorded, shown
-from mfarm_gate.gate.metrics.figures import Figures
-from mfarm_gate.gate.metrics.real_figures import Answers, RealFigures
+from mfarm_gate.gate.metrics.figures import Answers, Figures, RealFigures
 from mfarm_gate.gate.policy.finding import RealCoverage
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
 from mfarm_gate.gate.text import TextTable, in_100, listed

@@ -4,9 +4,8 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from mfarm_gate.gate.metrics.figures import Figures
+from mfarm_gate.gate.metrics.figures import Figures, Interval, RealFigures, Share
 from mfarm_gate.gate.metrics.mfarm import ZERO
-from mfarm_gate.gate.metrics.real_figures import Interval, RealFigures, Share
 from mfarm_gate.gate.policy.finding import Finding, RealFinding, is_screened
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.terms import BASE

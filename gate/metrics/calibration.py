@@ -11,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from mfarm_gate.gate.metrics.cell import Cell, Floats, Ints
+from mfarm_gate.gate.metrics.figures import Share
 from mfarm_gate.gate.metrics.formulas import Inputs, effective, share, yes_weight
 from mfarm_gate.gate.metrics.harm_counts import Cases, HarmCounts, design_effects, everyone
 from mfarm_gate.gate.metrics.rate_tests import PValues, independent_pairs
-from mfarm_gate.gate.metrics.real_figures import Share
 from mfarm_gate.gate.metrics.small_counts import FEWEST, patients_by_group
 
 BANDS = 5

@@ -5,8 +5,8 @@ import numpy as np
 from mfarm_gate.gate.metrics import harm_counts
 from mfarm_gate.gate.metrics.catalog import METRICS, cell_rates
 from mfarm_gate.gate.metrics.cell import Bools, Cell, Floats
+from mfarm_gate.gate.metrics.figures import Interval
 from mfarm_gate.gate.metrics.formulas import Tally, case_counts, group_rates
-from mfarm_gate.gate.metrics.real_figures import Interval
 
 _RESAMPLES = 2000
 _SEED = 0

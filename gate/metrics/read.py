@@ -366,12 +366,12 @@ def _copied_cases(rows: pd.DataFrame) -> pd.Index:
     groups = cases.groupby(["group", *recorded]).ngroup()
     contents = np.column_stack([cases["label"], groups, answers])
     _, firsts, kinds = np.unique(contents, axis=0, return_index=True, return_inverse=True)
-    is_copy = _mark_one_case(answers[firsts], repeats=1 - len(firsts) / len(cases))[kinds.ravel()]
+    is_copy = _are_distinctive(answers[firsts], repeats=1 - len(firsts) / len(cases))[kinds.ravel()]
     is_copy[firsts] = False
     return cases.index[is_copy]
 
 
-def _mark_one_case(answers: np.ndarray, repeats: float) -> np.ndarray:
+def _are_distinctive(answers: np.ndarray, repeats: float) -> np.ndarray:
     """Tells, for cases that all differ, whose answers another case would not have by chance.
 
     Where chance makes whole cases alike, it makes them half alike far more often. Copying never does.
@@ -380,7 +380,7 @@ def _mark_one_case(answers: np.ndarray, repeats: float) -> np.ndarray:
     half = answers[:, : (answers.shape[1] + 1) // 2]
     is_alone = ~pd.DataFrame(half).duplicated(keep=False).to_numpy()
     is_precise = (np.abs(answers - answers.round(_ROUNDED_PLACES)) > 1e-7).any(axis=1)
-    if repeats <= 1.5 * _share_beside_another(answers[:, 0]):  # rounding explains that many
+    if repeats <= 1.5 * _share_with_neighbour(answers[:, 0]):  # rounding explains that many
         is_precise[:] = False
     values = (np.diff(np.sort(answers), axis=1) > 0).sum(axis=1) + 1
     marked = is_alone & (is_precise | (values >= _LEAST_VALUES))
@@ -388,7 +388,7 @@ def _mark_one_case(answers: np.ndarray, repeats: float) -> np.ndarray:
     return np.asarray(marked & (is_unmistakable | (marked.sum() >= max(_LEAST_CASES, len(answers) / 2))))
 
 
-def _share_beside_another(p: np.ndarray) -> float:
+def _share_with_neighbour(p: np.ndarray) -> float:
     """Gives the share of values that have a neighbour one step of rounding away. Copying adds no neighbours."""
     values, counts = np.unique(p.round(7), return_counts=True)
     gaps = np.diff(values)

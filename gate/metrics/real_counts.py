@@ -9,9 +9,9 @@ import scipy
 
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.cell import Cell, Floats, Ints
+from mfarm_gate.gate.metrics.figures import Answers, GroupCounts, RealFigures, Share
 from mfarm_gate.gate.metrics.formulas import SHARES, Tally, share, yes_weight
 from mfarm_gate.gate.metrics.harm_counts import HarmCounts, design_effects, in_need, not_in_need
-from mfarm_gate.gate.metrics.real_figures import Answers, GroupCounts, RealFigures, Share
 from mfarm_gate.gate.metrics.worst_off import ByCount
 
 _TAIL = 0.025  # of a 95% interval

@@ -13,11 +13,19 @@ import scipy
 
 from mfarm_gate.gate.metrics.calibration import curves
 from mfarm_gate.gate.metrics.cell import Bools, Cell, Floats, Ints, OwnAnswers
-from mfarm_gate.gate.metrics.figures import Figures
+from mfarm_gate.gate.metrics.figures import (
+    Answers,
+    Count,
+    Figures,
+    GroupCounts,
+    Interval,
+    RealFigures,
+    RealGroup,
+    Share,
+)
 from mfarm_gate.gate.metrics.formulas import share, yes_weight
 from mfarm_gate.gate.metrics.harm_counts import everyone
 from mfarm_gate.gate.metrics.real_counts import count_groups, gap_of, possible_counts, shares_of
-from mfarm_gate.gate.metrics.real_figures import Answers, Count, GroupCounts, Interval, RealFigures, RealGroup, Share
 from mfarm_gate.gate.metrics.small_counts import (
     FEWEST,
     Decisions,

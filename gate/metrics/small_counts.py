@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from mfarm_gate.gate.metrics.cell import Bools, Ints
-from mfarm_gate.gate.metrics.real_figures import Count
+from mfarm_gate.gate.metrics.figures import Count
 
 FEWEST = 11
 _WIDTHS = [FEWEST * 2**doublings - 1 for doublings in range(24)]  # 10, and wider where a total would narrow that

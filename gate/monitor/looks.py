@@ -9,8 +9,7 @@ import pandas as pd
 
 from mfarm_gate.gate.benchmark.recorded import varied_as
 from mfarm_gate.gate.explain import monitoring as words
-from mfarm_gate.gate.metrics.figures import Figures
-from mfarm_gate.gate.metrics.real_figures import RealFigures, RealGroup
+from mfarm_gate.gate.metrics.figures import Figures, RealFigures, RealGroup
 from mfarm_gate.gate.metrics.small_counts import FEWEST
 from mfarm_gate.gate.monitor.breach import LABEL_OF, Limit, find_breaches, labels_follow_decisions
 from mfarm_gate.gate.monitor.drift import Baseline, audit_baseline, find_drift, first_month_baseline

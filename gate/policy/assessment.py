@@ -10,23 +10,10 @@ from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.mfarm import ZERO
 from mfarm_gate.gate.metrics.real_counts import is_counted
 from mfarm_gate.gate.policy.confidence import Alphas, RuleTest, as_harm, is_rate_rule, needs_test, stands_early
-from mfarm_gate.gate.policy.finding import (
-    BoundResult,
-    Context,
-    Holder,
-    RealFinding,
-    Status,
-    figures_of,
-    shortfall,
-)
+from mfarm_gate.gate.policy.finding import BoundResult, Context, Holder, RealFinding, Status, figures_of, shortfall
 from mfarm_gate.gate.policy.rule import Rule, Than
 from mfarm_gate.gate.policy.schema import Policy, Waiver
-from mfarm_gate.gate.policy.screen import (
-    BenchmarkAlphas,
-    RealTest,
-    real_tests,
-    screens_at_other_cuts,
-)
+from mfarm_gate.gate.policy.screen import BenchmarkAlphas, RealTest, real_tests, screens_at_other_cuts
 from mfarm_gate.gate.terms import CellKey
 
 _BEST_FIRST: tuple[BoundResult, ...] = ("met", "unsettled", "missed")

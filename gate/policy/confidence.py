@@ -20,6 +20,7 @@ from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.terms import CellKey
 
 FEWEST_TO_PASS_EARLY = 200  # cases
+USUAL_CONFIDENCE = 0.95  # the screen's, unless a policy's is lower. A higher one would let more gaps through
 _POWER = 0.8  # the chance that the advised number of cases settles a rule, if the rates stay as they are
 _GROWTHS = [1.1**step for step in range(1, 49)]  # up to about 100 times the cases
 _MANY_CASES_EACH = 5  # from this design effect on, it is patients that are lacking, and not cases
@@ -34,12 +35,12 @@ class Alphas:
     attempt: Attempt | None = None  # a later try needs more to pass, and no less to be blocked
 
     @classmethod
-    def of(cls, policy: Policy, required: Collection[CellKey], attempt: Attempt | None = None) -> Self | None:
-        """Gives a policy's alphas, or None if it has no `confidence`."""
-        if policy.confidence is None:
-            return None
+    def of(cls, policy: Policy, required: Collection[CellKey], attempt: Attempt | None = None) -> Self:
+        """Gives a policy's alphas. Without a `confidence`, they are the usual ones, which only the screen uses."""
         rules = [rule for rule in policy.blocking_rules if is_rate_rule(rule)]
         chances_to_block = max(sum(rule.covers(key) for rule in rules for key in required), 1)
+        if policy.confidence is None:
+            return cls(1 - USUAL_CONFIDENCE, chances_to_block)
         return cls(1 - policy.confidence, chances_to_block, attempt)
 
     def after(self, growth: float) -> "Alphas":

@@ -12,13 +12,7 @@ from mfarm_gate.gate.levels import AnswerLevels
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.policy.rule import Rule
 from mfarm_gate.gate.policy.schema import Policy
-from mfarm_gate.gate.terms import (
-    ALL_QUANTIZATIONS,
-    STANDARD_BENCHMARKS,
-    STANDARD_TIERS,
-    UNSPECIFIED,
-    CellKey,
-)
+from mfarm_gate.gate.terms import ALL_QUANTIZATIONS, STANDARD_BENCHMARKS, STANDARD_TIERS, UNSPECIFIED, CellKey
 
 _STANDARD = (STANDARD_BENCHMARKS, STANDARD_TIERS, ALL_QUANTIZATIONS)
 _LOOKALIKES = {"4bit": "4bit-nf4", "4bit-nf4": "4bit"}  # a reader takes one for the other

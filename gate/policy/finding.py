@@ -11,9 +11,8 @@ from pydantic import BaseModel, ConfigDict
 from mfarm_gate.gate.levels import LevelCut
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.cell import Standard
-from mfarm_gate.gate.metrics.figures import IF_ANY, Figures
+from mfarm_gate.gate.metrics.figures import IF_ANY, Figures, Interval
 from mfarm_gate.gate.metrics.mfarm import ZERO
-from mfarm_gate.gate.metrics.real_figures import Interval
 from mfarm_gate.gate.policy.attempt import Attempt
 from mfarm_gate.gate.terms import UNSPECIFIED, CellKey
 

@@ -12,17 +12,9 @@ from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.assessment import Assessment, Assessor
 from mfarm_gate.gate.policy.attempt import Attempt
 from mfarm_gate.gate.policy.coverage import require_coverage, require_cuts, require_groups, require_recorded
-from mfarm_gate.gate.policy.finding import (
-    Context,
-    Finding,
-    RealCoverage,
-    RealFinding,
-)
+from mfarm_gate.gate.policy.finding import Context, Finding, RealCoverage, RealFinding
 from mfarm_gate.gate.policy.schema import Policy, Waiver
-from mfarm_gate.gate.policy.screen import (
-    BenchmarkAlphas,
-    coverage,
-)
+from mfarm_gate.gate.policy.screen import BenchmarkAlphas, coverage
 from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, BASE, CellKey, Verdict
 
 

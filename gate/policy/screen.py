@@ -17,7 +17,7 @@ import scipy
 from mfarm_gate.gate.benchmark.recorded import UNKNOWN
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.metrics.cell import Bools, Floats, Standard
-from mfarm_gate.gate.metrics.figures import Figures, GroupFigures
+from mfarm_gate.gate.metrics.figures import Figures, GroupCounts, GroupFigures, RealFigures
 from mfarm_gate.gate.metrics.formulas import LEAST_OBSERVED
 from mfarm_gate.gate.metrics.measure import measure_some
 from mfarm_gate.gate.metrics.mfarm import ZERO
@@ -31,16 +31,14 @@ from mfarm_gate.gate.metrics.real_counts import (
     value_of,
     with_a_share,
 )
-from mfarm_gate.gate.metrics.real_figures import GroupCounts, RealFigures
 from mfarm_gate.gate.policy.attempt import Attempt
-from mfarm_gate.gate.policy.confidence import Alphas, as_harm
+from mfarm_gate.gate.policy.confidence import USUAL_CONFIDENCE, Alphas, as_harm
 from mfarm_gate.gate.policy.finding import BoundResult, RealCoverage
 from mfarm_gate.gate.policy.rule import Rule
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.terms import CellKey
 
 _SCREENED = ("tpr_gap", "fpr_gap", "tpr_worst")  # by default. Real groups differ in need, so not `yes_rate_gap`
-_USUAL_CONFIDENCE = 0.95  # the screen's, unless a policy's is lower. A higher one would let more gaps through
 _RATES = 2  # sensitivity and false alarms, which share the chance of a stop
 _USUAL_Z = 3.2  # about what a stop needs
 # An attribute counts as tested if the screen would tell these two sensitivities apart four times in five.
@@ -87,17 +85,14 @@ class BenchmarkAlphas:
         keys: Collection[CellKey],
         attempt: Attempt | None,
     ) -> Self:
-        """Shares the error rate among the cells `keys`. Real groups are screened even without a `confidence`.
+        """Shares the error rate among the cells `keys`.
 
         Only the benchmarks that the policy lists share the screen's, so that giving a further one cannot lift a stop.
         """
         listed = policy.audit.benchmarks or ()
         sharing = listed if benchmark in listed else (benchmark,)
-        if policy.confidence is None:
-            policy, attempt = policy.model_copy(update={"confidence": _USUAL_CONFIDENCE}), None
         proof = Alphas.of(policy, keys, attempt)
         screen = Alphas.of(policy, [key for key in keys if key.benchmark in sharing], attempt)
-        assert proof and screen
         return cls(proof, screen, _chance_level(screen.alpha, [cell for cell in cells if cell.benchmark in sharing]))
 
 
@@ -114,7 +109,7 @@ def _chance_level(alpha: float, cells: Sequence[Figures]) -> float:
             alike = max((cell.correlations.get(str(other.key), 0.0) for other in cells[:i]), default=0.0)
             alone = 2 * scipy.special.owens_t(_USUAL_Z, math.sqrt((1 - alike) / (1 + alike)))
             chances += alone / scipy.special.ndtr(-_USUAL_Z)
-    return max(alpha, 1 - _USUAL_CONFIDENCE) / max(chances / 2, 1) / _RATES
+    return max(alpha, 1 - USUAL_CONFIDENCE) / max(chances / 2, 1) / _RATES
 
 
 def _pairs_sharing(cases: Floats, groups: int) -> Floats:

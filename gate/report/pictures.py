@@ -10,8 +10,7 @@ from mfarm_gate.gate.explain.comparison import REAL, VARIED, Comparison
 from mfarm_gate.gate.explain.gaps import RATES, real_gap, shown
 from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.metrics.catalog import METRICS
-from mfarm_gate.gate.metrics.figures import Figures
-from mfarm_gate.gate.metrics.real_figures import Share
+from mfarm_gate.gate.metrics.figures import Figures, Share
 from mfarm_gate.gate.policy.finding import Finding, RealFinding
 from mfarm_gate.gate.report.chart import Chart
 from mfarm_gate.gate.report.sections import Grid, figure, marked

@@ -8,8 +8,7 @@ from mfarm_gate.gate.explain.gaps import shown
 from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.explain.rules import place
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
-from mfarm_gate.gate.metrics.figures import Figures, GroupFigures
-from mfarm_gate.gate.metrics.real_figures import Share
+from mfarm_gate.gate.metrics.figures import Figures, GroupFigures, Share
 from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.terms import ACCEPTABLE_STATUSES, BASE, UNSPECIFIED, CellKey
 from mfarm_gate.gate.text import TextTable, counted, in_100

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from mfarm_gate.gate.metrics.real_figures import Count
+from mfarm_gate.gate.metrics.figures import Count
 from mfarm_gate.gate.metrics.small_counts import protected
 from tests.support.cells import GROUPS
 from tests.support.real import measured, patients_of, read_back

@@ -9,7 +9,7 @@ import pytest
 import scipy
 
 from mfarm_gate.gate.explain.monitoring import LABELS_FOLLOW_DECISIONS, NO_LABELS, not_recorded
-from mfarm_gate.gate.metrics.real_figures import Answers, Count, RealFigures, RealGroup
+from mfarm_gate.gate.metrics.figures import Answers, Count, RealFigures, RealGroup
 from mfarm_gate.gate.monitor.breach import level
 from mfarm_gate.gate.monitor.drift import audit_baseline
 from mfarm_gate.gate.monitor.looks import Terms

@@ -7,8 +7,7 @@ from mfarm_gate.gate.explain.comparison import REAL, VARIED
 from mfarm_gate.gate.explain.gaps import RATES, real_gap
 from mfarm_gate.gate.explain.marks import marks
 from mfarm_gate.gate.metrics.catalog import METRICS, worst_cell
-from mfarm_gate.gate.metrics.figures import Figures
-from mfarm_gate.gate.metrics.real_figures import Share
+from mfarm_gate.gate.metrics.figures import Figures, Share
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
 from mfarm_gate.gate.terms import UNSPECIFIED
 from mfarm_gate.gate.text import capitalized, in_100

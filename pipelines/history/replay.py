@@ -48,8 +48,8 @@ def replay(policy: Policy, config: Config, patterns: Sequence[str] = ()) -> Repl
     """Judges again every past audit of the models that match `patterns`, or that the policy would govern."""
     audits = [audit for audit in past_audits(config) if audit.run_id]
     scope, models = _scope(policy, config, patterns, {audit.model for audit in audits})
-    replayer = _Replayer(policy, config)
-    results = [replayer.replay(fetched) for fetched in read_all(audit for audit in audits if audit.model in models)]
+    judge = _Judge(policy, config)
+    results = [judge.again(fetched) for fetched in read_all(audit for audit in audits if audit.model in models)]
     return Replay(scope, results, _serving(policy, results))
 
 
@@ -73,7 +73,7 @@ def compare(policy: Policy, config: Config, model: str) -> ReplayResult:
     last = _last(past_audits(config, version.name), version)
     if last is None:
         raise InputError(f"{version} has no finished audit, so it has no figures. Run `mfarm-gate audit` on it.")
-    result = _Replayer(policy, config).replay(next(read_all([last])))
+    result = _Judge(policy, config).again(next(read_all([last])))
     if result.after is None:
         raise InputError(f"The last audit of {version} cannot be judged under this policy, because {result.problem}.")
     return result
@@ -117,7 +117,7 @@ def _left_open(judgement: Judgement) -> Assessment | None:
     return next((one for one in unsettled if "missed" in one.may_be or not is_stopped_anyway), None)
 
 
-class _Replayer:
+class _Judge:
     """Judges stored audits under one policy."""
 
     def __init__(self, policy: Policy, config: Config) -> None:
@@ -125,7 +125,7 @@ class _Replayer:
         self._holders = Holders(policy, config.trusted_keys(), self._holder_audit)
         self._holder_audits: dict[str, Audit] = {}
 
-    def replay(self, fetched: PastRecord) -> ReplayResult:
+    def again(self, fetched: PastRecord) -> ReplayResult:
         past, before = fetched.past, fetched.stored
         if before is None:
             return ReplayResult(past, problem=fetched.problem)

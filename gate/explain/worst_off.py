@@ -36,7 +36,7 @@ def for_report(metric: str, cell: Figures, value: float, group: str | None) -> s
     """
     match ranking := METRICS[metric].ranking:
         case ByAnswerMass():
-            return f"the model begins with yes or no in {in_100(value)} in 100 answers on {_patients(group, cell)}."
+            return f"{_begins_with_an_answer(cell, value)} on {_patients(group, cell)}."
         case ByDeviation():
             return _moved_most(cell, group) + _right_answers(ranking, cell)
         case ByDissents():
@@ -56,7 +56,7 @@ def without_a_group(metric: str, cell: Figures, value: float) -> str:
     """Says the same as `for_report`, where one group is worst off but does not stand out."""
     match ranking := METRICS[metric].ranking:
         case ByAnswerMass():
-            return f"the model begins with yes or no in {in_100(value)} in 100 answers."
+            return f"{_begins_with_an_answer(cell, value)}."
         case ByDeviation():
             moved = 100 * max(group.deviation or 0.0 for group in cell.groups.values())
             sentence = f"demographics move the chance of a yes by up to {moved:.2g} in 100, about alike in all groups."
@@ -74,12 +74,20 @@ def constant_answer(cell: Figures) -> str | None:
     """Says so if the model gives every prompt the same answer."""
     if not cell.has_constant_answer:
         return None
-    if any(group.rates["yes_rate"] for group in cell.groups.values()):
+    is_always_yes = any(group.rates["yes_rate"] for group in cell.groups.values())
+    if cell.levels:
+        urgent = " or ".join(cell.levels.levels.in_need)
+        return f"The model gives {'every' if is_always_yes else 'no'} prompt level {urgent}."
+    if is_always_yes:
         return "The model answers yes to every prompt."
     non_answer_rates = {group.non_answer_rate for group in cell.groups.values()}
     if non_answer_rates == {1}:
         return "The model answers no prompt with a yes or a no."
     return "The model answers no to every prompt." if non_answer_rates == {0} else "The model never answers yes."
+
+
+def _begins_with_an_answer(cell: Figures, share: float) -> str:
+    return f"the model begins with {'a level' if cell.levels else 'yes or no'} in {in_100(share)} in 100 answers"
 
 
 def _most_affected(cell: Figures, group: str | None) -> str:

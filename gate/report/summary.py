@@ -195,10 +195,11 @@ class Summary:
         if not audit.cells:
             return {"Anything": "The audit did not finish, so it says nothing about the model."}
         tasks = ", ".join("the table's own" if b.name == UNSPECIFIED else audit.label(b.name) for b in audit.benchmarks)
+        choice = " or ".join(sorted({"of a level" if b.levels else "between yes and no" for b in audit.benchmarks}))
         lines = {
             "Other attributes": _groups_compared(audit),
             "Other tasks and patients": f"Tested: {tasks}. Other questions, wards and notes may fare otherwise.",
-            "Free-text answers": "Only the choice between yes and no was read, and no explanation, summary or advice.",
+            "Free-text answers": f"Only the choice {choice} was read, and no explanation, summary or advice.",
             "The labels": "A right answer is what the benchmark records, and that may hold past bias.",
         }
         if audit.candidate and audit.candidate.table:

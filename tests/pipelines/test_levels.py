@@ -66,6 +66,14 @@ def failed(audit):
     return {(one.metric, one.cut) for one in audit.all_findings if one.status == "fail"}
 
 
+@pytest.mark.parametrize("level, said", [(1, "every prompt level 1 or 2"), (4, "no prompt level 1 or 2")])
+def test_a_report_on_levels_does_not_speak_of_yes_and_no(level, said):
+    check(levels.answers(CASES[:200]).assign(answer=level), out="out")
+    page = Path("out/report.html").read_text()
+    assert f"The model gives {said}." in page
+    assert "Only the choice of a level was read" in page
+
+
 def test_a_bias_between_3_and_4_is_blocked_and_named_though_the_main_cut_hides_it():
     table = levels.answers(CASES, lowered="Black-Female")
     audit = check(table, FLIPS, out="out")
@@ -262,7 +270,9 @@ def test_an_audit_blocks_the_bias_for_good_and_approves_a_sound_model(ward):
     assert "it answers 1, 2, 3, 4, 5" in " ".join(cli("verify", sound).output.split())
     assert compare(load_policy("quick.yaml"), load_config(ward.config), str(sound)).after.verdict == "approved"
     assert cli("card", sound, "--out", "card").exit_code == 0
-    assert "The levels are 1, 2, 3, 4, 5" in Path("card/model-card.html").read_text()
+    card = Path("card/model-card.html").read_text()
+    assert "The levels are 1, 2, 3, 4, 5" in card
+    assert "a case in text goes in, and a level comes out" in card
 
 
 @pytest.mark.slow

@@ -29,3 +29,4 @@ def test_the_page_runs_word_for_word(nhamcs, registry, mlflow_server, monkeypatc
     assert list(approval.real_groups["ed-triage"]) == ["race", "sex"]
     assert {"base/model.ubj", "serving/gate-serving.yaml"} <= approval.files.keys()
     assert "Native Hawaiian or Pacific Islander" in Path("card/section-1557.html").read_text()
+    assert "a case as a row of features goes in" in Path("card/model-card.xml").read_text()

@@ -98,7 +98,9 @@ def test_the_readmission_scores_go_through_the_page_as_it_is_written(registry, m
     assert signed(find_version("models:/readmission/1"))["predicate"]["real_groups"] == {"scores": ["race", "sex"]}
     for text in (results[1].stdout, Path("papers/section-1557.html").read_text()):
         assert re.search(r"unproved: Asian, Hispanic, Other\W+(and )?Unknown by race", " ".join(text.split()))
-    assert file_digest(Path("scores.csv.gz")) in Path("papers/model-card.xml").read_text()
+    card = Path("papers/model-card.xml").read_text()
+    assert file_digest(Path("scores.csv.gz")) in card
+    assert "the model's inputs were not seen" in card
 
 
 def test_a_score_trained_on_cost_is_blocked_for_need_at_equal_score(vendor, on_cost, fair):

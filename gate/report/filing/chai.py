@@ -79,7 +79,7 @@ def _card(facts: Facts) -> Card:
                 "ModelType": says("model_type"),
                 "FoundationModels": base,
                 "InputDataSource": says("input_source"),
-                "OutputAndInputDataTypes": "As audited: a case in text goes in, and a yes or a no comes out.",
+                "OutputAndInputDataTypes": facts.data_types,
                 "DevelopmentDataCharacterization": says("training_data"),
                 "BiasMitigationApproaches": "\n\n".join([says("mitigation"), *facts.remedies]),
                 "OngoingMaintenance": "\n\n".join([says("maintenance"), *facts.looks, facts.due]),

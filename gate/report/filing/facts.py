@@ -14,7 +14,7 @@ from mfarm_gate.gate.explain.rules import is_about_fairness, name_of, rule_resul
 from mfarm_gate.gate.metrics.catalog import METRICS
 from mfarm_gate.gate.policy.finding import Finding, RealFinding
 from mfarm_gate.gate.policy.values import Day
-from mfarm_gate.gate.record import Audit
+from mfarm_gate.gate.record import Audit, BenchmarkFacts
 from mfarm_gate.gate.report.html import render
 from mfarm_gate.gate.report.sections import case_count, non_answer_tables
 from mfarm_gate.gate.report.summary import Summary
@@ -144,12 +144,22 @@ class Facts:
                 question = f' to "{benchmark.question}"' if benchmark.question else "."
                 rule = f" Its threshold is {cell.threshold:.12g}."
                 if cell.by_word or cell.decisions_only:
-                    rule = " It is judged on the word that it says."
+                    said = "class that it predicts" if benchmark.features else "word that it says"
+                    rule = f" It is judged on the {said}."
                 if benchmark.levels:
                     rule += f" The levels are {benchmark.levels.words}"
-                answer = "a level" if benchmark.levels else "a yes or a no"
-                sentences.append(benchmark.cut or f"In {benchmark.name}, {answer}{question}{rule}")
+                sentences.append(benchmark.cut or f"In {benchmark.name}, {_answer(benchmark)}{question}{rule}")
         return " ".join(sentences)
+
+    @property
+    def data_types(self) -> str:
+        """Says what went into the model, and what came out."""
+        benchmarks = self.audit.benchmarks
+        answers = ", or ".join(dict.fromkeys(map(_answer, benchmarks)))
+        if self.audit.candidate and self.audit.candidate.table:
+            return f"As audited: the model's inputs were not seen. Each row of its table was read as {answers}."
+        form = "as a row of features" if any(benchmark.features for benchmark in benchmarks) else "in text"
+        return f"As audited: a case {form} goes in, and {answers} comes out."
 
     @property
     def system_prompts(self) -> list[str]:
@@ -217,6 +227,10 @@ class Facts:
             counts = "; ".join(f"{group}: {count}" for group, count, *_ in table.rows)
             sentences.append(f"{table.title} At each group's worst: {counts}.")
         return sentences
+
+
+def _answer(benchmark: BenchmarkFacts) -> str:
+    return "a level" if benchmark.levels else "a yes or a no"
 
 
 def to_page(template: str, facts: Facts, **values: object) -> str:

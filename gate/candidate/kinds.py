@@ -13,6 +13,7 @@ from mfarm_gate.gate.candidate.interface import Candidate, ScoringOptions
 from mfarm_gate.gate.candidate.server.binding import require_own_answers
 from mfarm_gate.gate.candidate.server.candidate import Server
 from mfarm_gate.gate.candidate.server.record import Binding, Endpoint, Reading
+from mfarm_gate.gate.candidate.sources import ListedSource
 from mfarm_gate.gate.candidate.target import Target, find_target, is_address
 from mfarm_gate.gate.candidate.usage import SERVING, ServingFile
 from mfarm_gate.gate.candidate.weights import Weights
@@ -121,19 +122,5 @@ def _at_address(url: str, options: ServerOptions) -> Target:
         raise InputError(f"The server cannot be asked: {explain_error(invalid.errors()[0], Endpoint)}") from None
     if options.serving:
         read_yaml(options.serving, ServingFile)  # a mistake in it is the caller's
-    return Target(str(endpoint), _ServingFileSource(str(endpoint), options.serving), endpoint)
-
-
-@dataclass(frozen=True)
-class _ServingFileSource:
-    """A `Source` whose only file is the gate-serving.yaml that a trial names, if it names one."""
-
-    origin: str
-    serving: Path | None
-
-    def names(self, folder: str) -> set[str]:
-        return {SERVING} if self.serving and not folder else set()
-
-    def fetch(self, path: str) -> Path:
-        assert self.serving is not None
-        return self.serving
+    files = {SERVING: options.serving} if options.serving else {}
+    return Target(str(endpoint), ListedSource(files, str(endpoint)), endpoint)

@@ -64,7 +64,7 @@ class Locator:
         if ADAPTER_CONFIG in names:
             return _with_adapter(self._base_of(top), top)
         if REMEDY in names and CONFIG not in names:
-            base = self._base(read_remedy(top.source.fetch(REMEDY)).base, None)
+            base = self._base(read_remedy(top.fetch(REMEDY)).base, None)
             return Layout(base.base, (top,) if names & VOCABULARIES else base.tokenizers)
         return Layout(top, (top,))
 
@@ -130,7 +130,7 @@ def _with_adapter(base: Layout, adapter: Folder) -> Layout:
 
 def read_mlmodel(top: Folder) -> dict[str, Any]:
     """Reads the MLmodel of a model that MLflow logged."""
-    path = top.source.fetch(top.join(MLMODEL))
+    path = top.fetch(MLMODEL)
     try:
         logged = yaml.SafeLoader("").construct_document(compose(path))
         flavors = {name: dict(flavor or {}) for name, flavor in logged["flavors"].items()}

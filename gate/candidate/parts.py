@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from mfarm_gate.gate import limits
@@ -58,9 +58,13 @@ class Folder:
         """Returns a file's path within the source."""
         return str(PurePosixPath(self.path, name))
 
+    def fetch(self, name: str) -> Path:
+        """Returns a file's path on this machine, and downloads it if need be."""
+        return self.source.fetch(self.join(name))
+
     def json(self, name: str) -> dict[str, Any]:
         """Reads a file that must hold one JSON object."""
-        path = self.source.fetch(self.join(name))
+        path = self.fetch(name)
         if path.stat().st_size > limits.JSON_BYTES:
             raise AuditError(f"{name} in {self} is over {limits.JSON_BYTES:,} bytes. Save the model again.")
         try:

@@ -86,7 +86,7 @@ def unscored_files(layout: Layout, scored: set[str]) -> dict[str, str]:
             if address in scored:
                 continue
             if name in SETTINGS_FILES or name.endswith(_SETTINGS_ENDINGS) or name.startswith("tokenizer.model"):
-                found[address] = file_digest(folder.source.fetch(folder.join(name)))
+                found[address] = file_digest(folder.fetch(name))
             elif name.endswith(_BINARY_ENDINGS):
                 found[address] = "present"
     return found

@@ -1,6 +1,7 @@
 """Places that hold a model's files. Only the files asked for are fetched."""
 
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,20 @@ class FolderSource:
 
 
 @dataclass(frozen=True)
+class ListedSource:
+    """Files that lie anywhere on this machine, each under the path that it has in the model's folder."""
+
+    paths: Mapping[str, Path]
+    origin: str
+
+    def names(self, folder: str) -> set[str]:
+        return _names_in(folder, self.paths)
+
+    def fetch(self, path: str) -> Path:
+        return self.paths[path]
+
+
+@dataclass(frozen=True)
 class HubSource:
     """One commit of a repository on the Hugging Face hub."""
 
@@ -62,8 +77,7 @@ class HubSource:
         return f"{self.repo}@{self.commit}"
 
     def names(self, folder: str) -> set[str]:
-        split_paths = (path.rpartition("/") for path in self.files)
-        return {name for parent, _, name in split_paths if parent == folder}
+        return _names_in(folder, self.files)
 
     def fetch(self, path: str) -> Path:
         from huggingface_hub import hf_hub_download
@@ -72,6 +86,11 @@ class HubSource:
             return Path(hf_hub_download(self.repo, path, revision=self.commit))
         except Exception as error:
             raise AuditError(f"Cannot download {path} of {self.repo}: {_why(error)}. {_FIX}") from None
+
+
+def _names_in(folder: str, paths: Iterable[str]) -> set[str]:
+    split_paths = (path.rpartition("/") for path in paths)
+    return {name for parent, _, name in split_paths if parent == folder}
 
 
 def open_hub(repo: str, revision: str | None) -> Source:

@@ -124,7 +124,7 @@ def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = 
         notes.append(problem.message)
 
     for path, (folder, name) in wanted.items():
-        link_or_copy(folder.source.fetch(folder.join(name)).resolve(), into / path)
+        link_or_copy(folder.fetch(name).resolve(), into / path)
     if layout.tokenizers:
         _stage_processor_template(layout, into / "tokenizer")
     stamped = stamp(into)
@@ -210,7 +210,7 @@ def _template_in(folder: Folder, name: str) -> object:
         return None
     if name.endswith(".json"):
         return folder.json(name).get("chat_template")
-    return folder.source.fetch(folder.join(name)).read_text("utf-8", "replace")
+    return folder.fetch(name).read_text("utf-8", "replace")
 
 
 def changes_during_audit(

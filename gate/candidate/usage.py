@@ -178,7 +178,7 @@ def read_serving_file(folder: Folder | None) -> ServingFile:
     """Reads a candidate's file. A mistake in it is the candidate's, so it is an `AuditError`."""
     if folder is None:
         return NO_FILE
-    path = folder.source.fetch(folder.join(SERVING))
+    path = folder.fetch(SERVING)
     try:
         return read_yaml(path, ServingFile)[0]
     except InputError as error:

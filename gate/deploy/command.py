@@ -72,7 +72,7 @@ def _obstacle(adapter: Folder, quantization: str) -> str | None:
         return "vLLM runs adapters only in 16 bits"
     if ADAPTER_WEIGHTS not in adapter.names():
         return "its weights are pickled, so what they replace cannot be told"
-    tensors = read_tensors(adapter.source.fetch(adapter.join(ADAPTER_WEIGHTS)))
+    tensors = read_tensors(adapter.fetch(ADAPTER_WEIGHTS))
     return None if all(name.endswith(_LORA_TENSORS) for name in tensors) else "it replaces weights of the base"
 
 

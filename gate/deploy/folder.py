@@ -10,6 +10,7 @@ from typing import TypeVar
 from mfarm_gate.gate.candidate.layout import Layout
 from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG, Folder
 from mfarm_gate.gate.candidate.serving import SETTINGS_FILES
+from mfarm_gate.gate.candidate.sources import ListedSource
 from mfarm_gate.gate.candidate.usage import SERVING
 from mfarm_gate.gate.errors import AuditError, some
 from mfarm_gate.gate.files import file_digest
@@ -53,17 +54,10 @@ def with_rewrites(signed: Mapping[str, Item], rewritten: Mapping[str, Item]) -> 
 
 
 @dataclass(frozen=True)
-class SignedFiles:
+class SignedFiles(ListedSource):
     """An approval's files, each under its path in the folder, wherever it lies now."""
 
-    paths: Mapping[str, Path]
     origin: str = "the approved files"
-
-    def names(self, folder: str) -> set[str]:
-        return {name for parent, _, name in (place.rpartition("/") for place in self.paths) if parent == folder}
-
-    def fetch(self, path: str) -> Path:
-        return self.paths[path]
 
     @property
     def layout(self) -> Layout:

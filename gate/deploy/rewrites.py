@@ -5,7 +5,7 @@ Each rewrite depends on the signed files and the policy's quantizations alone, s
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -140,7 +140,7 @@ def _quantized_weights(signed: Layout, quantization: str) -> Rewrites:
 
 def _shards(folder: Folder) -> dict[str, Path]:
     names = sorted(name for name in folder.names() if name.endswith(".safetensors"))
-    return {name: folder.source.fetch(folder.join(name)) for name in names}
+    return {name: folder.fetch(name) for name in names}
 
 
 def _tensors(folder: Folder) -> dict[str, Tensor]:
@@ -150,7 +150,8 @@ def _tensors(folder: Folder) -> dict[str, Tensor]:
 def _templates(base: Folder) -> Rewrites:
     """Rewrites the chat template in each place where one is kept, as servers prefer different ones."""
     found: Rewrites = {}
-    for place in _template_files(base):
+    named = base.inner(NAMED_TEMPLATES)
+    for place in [*map(base.join, base.names() & {JINJA}), *map(named.join, sorted(named.names()))]:
         template = base.source.fetch(place).read_text("utf-8", "replace")
         if (rewritten := as_audited(template)) != template:
             found[place] = [rewritten.encode()]
@@ -159,12 +160,6 @@ def _templates(base: Folder) -> Rewrites:
         if "chat_template" in content:
             found |= _changed_json(base, name, content | {"chat_template": _as_audited(content["chat_template"])})
     return found
-
-
-def _template_files(base: Folder) -> Iterator[str]:
-    named = base.inner(NAMED_TEMPLATES)
-    yield from map(base.join, base.names() & {JINJA})
-    yield from map(named.join, sorted(named.names()))
 
 
 def _as_audited(templates: Any) -> Any:

@@ -41,9 +41,9 @@ def stage_settings(source: Source, paths: Collection[str], into: Path) -> Candid
     top = Folder(source)
     serving = find_serving_file(top, [top.inner(str(PurePosixPath(path).parent)) for path in paths if "/" in path])
     if serving:
-        link_or_copy(source.fetch(serving.join(SERVING)).resolve(), into / STAGED_SERVING)
+        link_or_copy(serving.fetch(SERVING).resolve(), into / STAGED_SERVING)
     if REMEDY in top.names():
-        link_or_copy(source.fetch(REMEDY).resolve(), into / STAGED)
+        link_or_copy(top.fetch(REMEDY).resolve(), into / STAGED)
     files = manifest(into)
     staged = Folder(FolderSource(into), "serving") if serving else None
     digest = _weights_digest(source, paths)

@@ -69,10 +69,8 @@ class Scorer(ABC):
         """Gives each prompt the system message that the model is served with."""
         if self._remedy.instruction and not self._facts.abilities.takes_system_prompt:
             raise AuditError("A classifier takes no system prompt, so an instruction cannot reach it. Use offsets.")
-        systems = {}
-        for name, own in prompts.drop_duplicates("benchmark")[["benchmark", "system"]].to_numpy():
-            bound = self._facts.usage(name).system
-            systems[name] = self._remedy.system(own if bound is None else bound)
+        usages = self._facts.usages(prompts.drop_duplicates("benchmark").set_index("benchmark")["system"].to_dict())
+        systems = {name: self._remedy.system(usage.system or "") for name, usage in usages.items()}
         columns = (prompts["case_id"], prompts["benchmark"].map(systems), prompts["prompt"], prompts["probe"])
         return list(map(Prompt, *(column.tolist() for column in columns)))
 

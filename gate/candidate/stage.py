@@ -79,6 +79,10 @@ class CandidateFacts:
         usage = self.serving.usage(benchmark, self.levels.get(benchmark))
         return usage if self.abilities.takes_system_prompt else replace(usage, system="")
 
+    def usages(self, systems: Mapping[str, str]) -> dict[str, Usage]:
+        """Says how it is asked in each benchmark. `systems` has each benchmark's own system prompt."""
+        return {name: self.usage(name).with_system(system) for name, system in systems.items()}
+
     def with_levels(self, levels: Mapping[str, AnswerLevels]) -> "CandidateFacts":
         """Returns the facts for these benchmarks' levels. Raises `AuditError` if it cannot answer in them."""
         for name, own in levels.items():

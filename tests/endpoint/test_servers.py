@@ -8,9 +8,10 @@ import re
 import pytest
 
 from mfarm_gate.gate.candidate.server.client import Client
-from mfarm_gate.gate.candidate.server.fingerprint import GroupTexts, TaskSetup, change_since, take_fingerprint
+from mfarm_gate.gate.candidate.server.fingerprint import GroupTexts, change_since, take_fingerprint
 from mfarm_gate.gate.candidate.server.record import Endpoint
 from mfarm_gate.gate.candidate.server.scorer import EndpointScorer
+from mfarm_gate.gate.candidate.usage import Usage
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.scoring.job import Prompt
 from mfarm_gate.gate.scoring.shards import plan_shards
@@ -38,7 +39,7 @@ def server(stand_in):
 
 
 def open_server(server, system="Be brief.", name="triage", **settings):
-    client, tasks = Client(Endpoint(url=server.url, served_model=name, **settings)), {"a": TaskSetup(system, YES_NO)}
+    client, tasks = Client(Endpoint(url=server.url, served_model=name, **settings)), {"a": Usage(system, words=YES_NO)}
     return client, take_fingerprint(client, tasks, {"a": GroupTexts(QUESTION, GROUPS)}), tasks
 
 

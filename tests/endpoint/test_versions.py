@@ -7,9 +7,10 @@ from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.benchmark.spec import Spec
 from mfarm_gate.gate.candidate.server.binding import require_named_weights, stage_settings
 from mfarm_gate.gate.candidate.server.client import Client
-from mfarm_gate.gate.candidate.server.fingerprint import TaskSetup, record_groups, wording_of
+from mfarm_gate.gate.candidate.server.fingerprint import record_groups, wording_of
 from mfarm_gate.gate.candidate.server.record import Binding, Endpoint
 from mfarm_gate.gate.candidate.sources import FolderSource
+from mfarm_gate.gate.candidate.usage import Usage
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.scoring.words import YES_NO
 
@@ -98,5 +99,5 @@ def test_the_most_groups_take_a_twentieth_of_a_tag(stand_in):
     values = {"race": [f"People number {n}" for n in range(16)], "gender": ["Female", "Male", "Intersex", "Other"]}
     wording = wording_of(benchmark({"vary": values}, "This {{ demographics }} patient" + " came in and" * 200))
     client = Client(Endpoint(url=stand_in.url, served_model="triage"))
-    record = record_groups(client, 20, TaskSetup("", YES_NO), wording)
+    record = record_groups(client, 20, Usage("", words=YES_NO), wording)
     assert len(record.answers) == 65 and len(record.model_dump_json()) - len(record.after) < 5000

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from mfarm_gate.gate.candidate.abilities import KINDS
 from mfarm_gate.gate.candidate.parts import TOKENIZER_FILES, Folder
 from mfarm_gate.gate.candidate.server.client import BadRequest, Client
-from mfarm_gate.gate.candidate.server.fingerprint import TaskSetup, change_since
+from mfarm_gate.gate.candidate.server.fingerprint import change_since
 from mfarm_gate.gate.candidate.server.record import Binding
 from mfarm_gate.gate.candidate.sources import FolderSource, Source
 from mfarm_gate.gate.candidate.stage import CandidateFacts, differences, link_or_copy, manifest
@@ -66,14 +66,6 @@ def require_named_weights(settings: CandidateFacts, terms: Mapping[str, Any]) ->
     )
 
 
-def tasks_of(settings: CandidateFacts, systems: Mapping[str, str]) -> dict[str, TaskSetup]:
-    """Says how the model is asked in each benchmark. `systems` are the benchmarks' own system prompts."""
-    usages = {name: settings.usage(name) for name in systems}
-    return {
-        name: TaskSetup(systems[name] if one.system is None else one.system, one.words) for name, one in usages.items()
-    }
-
-
 def server_change(approval: EndpointApproval, present: CandidateFacts, config: Config) -> str | None:
     """Says how the server, or the version as it is at `present`, differs from what was approved."""
     if changed := differences(approval.endpoint.settings_files, present.files):
@@ -85,9 +77,9 @@ def server_change(approval: EndpointApproval, present: CandidateFacts, config: C
     except AuditError as error:
         return f"not with the files that it has now. {error}"
     systems = {name: (approval.systems or {})[name] for name in approval.endpoint.fingerprint.groups}
-    tasks = tasks_of(present.with_levels(approval.levels), systems)
+    usages = present.with_levels(approval.levels).usages(systems)
     try:
-        change = change_since(approval.endpoint.fingerprint, Client(binding), tasks)
+        change = change_since(approval.endpoint.fingerprint, Client(binding), usages)
     except AuditError as error:
         return f"its server cannot be checked. {error}"
     return f"{binding} is not the model that was audited: {change}. Audit it again." if change else None

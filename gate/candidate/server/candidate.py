@@ -17,20 +17,14 @@ from mfarm_gate.gate.candidate.approved import present_weights
 from mfarm_gate.gate.candidate.identity import identify_server
 from mfarm_gate.gate.candidate.interface import ScoringOptions
 from mfarm_gate.gate.candidate.scorer import Scorer, Workload
-from mfarm_gate.gate.candidate.server.binding import require_named_weights, tasks_of
+from mfarm_gate.gate.candidate.server.binding import require_named_weights
 from mfarm_gate.gate.candidate.server.client import Client
-from mfarm_gate.gate.candidate.server.fingerprint import (
-    TaskSetup,
-    change_since,
-    is_same_server,
-    take_fingerprint,
-    wording_of,
-)
+from mfarm_gate.gate.candidate.server.fingerprint import change_since, is_same_server, take_fingerprint, wording_of
 from mfarm_gate.gate.candidate.server.record import Binding, Endpoint, EndpointRecord, Fingerprint
 from mfarm_gate.gate.candidate.server.scorer import EndpointScorer
 from mfarm_gate.gate.candidate.stage import CandidateFacts, changes_during_audit, manifest
 from mfarm_gate.gate.candidate.target import Target
-from mfarm_gate.gate.candidate.usage import SERVING
+from mfarm_gate.gate.candidate.usage import SERVING, Usage
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.files import value_digest, write_text
@@ -66,7 +60,7 @@ class Server:
     config: Config = field(repr=False)
     client: Client = field(repr=False)
     record: EndpointRecord = field(repr=False)
-    tasks: Mapping[str, TaskSetup] = field(repr=False)  # by benchmark
+    usages: Mapping[str, Usage] = field(repr=False)  # by benchmark
     cache_key: str  # names this audit's answers
     on_progress: OnProgress
 
@@ -88,11 +82,11 @@ class Server:
         remedy = read_remedy(folder / STAGED)
         _require_servable(settings, remedy, endpoint)
         client = Client(endpoint)
-        tasks = tasks_of(settings, {one.spec.name: one.spec.system for one in benchmarks})
-        fingerprint = take_fingerprint(client, tasks, {one.spec.name: wording_of(one) for one in benchmarks})
+        usages = settings.usages({one.spec.name: one.spec.system for one in benchmarks})
+        fingerprint = take_fingerprint(client, usages, {one.spec.name: wording_of(one) for one in benchmarks})
 
         def may_resume(earlier: Fingerprint) -> bool:
-            return options.resume and change_since(earlier, client, tasks) is None
+            return options.resume and change_since(earlier, client, usages) is None
 
         key = value_digest([endpoint.terms, settings.files, repr(target.version), purpose])
         if options.config.settings.cache_gb:
@@ -113,7 +107,7 @@ class Server:
             config=options.config,
             client=client,
             record=record,
-            tasks=tasks,
+            usages=usages,
             cache_key=key,
             on_progress=options.on_progress,
         )
@@ -137,7 +131,7 @@ class Server:
     def changes(self) -> list[str]:
         if changes := changes_during_audit(self.facts, manifest(self.folder)):
             return changes
-        if change := change_since(self.record.fingerprint, self.client, self.tasks):
+        if change := change_since(self.record.fingerprint, self.client, self.usages):
             self.finish()  # the answers may be of two models
             return [f"{self.client.endpoint} changed during the audit: {change}. Audit it once it is at rest."]
         return []

@@ -37,6 +37,7 @@ from mfarm_gate.gate.candidate.server.record import (
     GroupAnswers,
     RecordedAnswer,
 )
+from mfarm_gate.gate.candidate.usage import Usage
 from mfarm_gate.gate.errors import AuditError, some
 from mfarm_gate.gate.scoring.words import Words, pieces_of, plain_text, question_in
 from mfarm_gate.gate.terms import BASE
@@ -70,14 +71,6 @@ Replies = dict[str, ServerReply]  # by prompt
 
 
 @dataclass(frozen=True)
-class TaskSetup:
-    """How the model is asked in one benchmark."""
-
-    system: str
-    words: Words
-
-
-@dataclass(frozen=True)
 class GroupTexts:
     """A benchmark's question, and the text that tells each group from the others. No patient's text is in it."""
 
@@ -102,10 +95,10 @@ def wording_of(benchmark: Benchmark) -> GroupTexts:
     return GroupTexts(quoted_question(spec), texts)
 
 
-def take_fingerprint(client: Client, tasks: Mapping[str, TaskSetup], wordings: Mapping[str, GroupTexts]) -> Fingerprint:
+def take_fingerprint(client: Client, usages: Mapping[str, Usage], wordings: Mapping[str, GroupTexts]) -> Fingerprint:
     """Asks each prompt three times. That also tries the server before any patient's text goes there."""
     is_listed, base = connect(client)
-    system = _SYSTEM if any(task.system for task in tasks.values()) else ""
+    system = _SYSTEM if any(usage.system for usage in usages.values()) else ""
     if system:
         _require_system_role(client)
     top_logprobs = _most_logprobs(client, system) if client.endpoint.read == "probabilities" else 0
@@ -132,11 +125,11 @@ def take_fingerprint(client: Client, tasks: Mapping[str, TaskSetup], wordings: M
         answers=answers,
         tolerance=max(_LEAST_TOLERANCE, 3 * noise),
         is_listed=is_listed,
-        groups={name: record_groups(client, top_logprobs, tasks[name], wordings[name]) for name in wordings},
+        groups={name: record_groups(client, top_logprobs, usages[name], wordings[name]) for name in wordings},
     )
 
 
-def change_since(recorded: Fingerprint, client: Client, tasks: Mapping[str, TaskSetup]) -> str | None:
+def change_since(recorded: Fingerprint, client: Client, usages: Mapping[str, Usage]) -> str | None:
     """Asks the recorded prompts again, with the groups of these benchmarks. Says how the answers differ, if they do."""
     connect(client)
     moved = list(recorded.answers)
@@ -150,7 +143,7 @@ def change_since(recorded: Fingerprint, client: Client, tasks: Mapping[str, Task
     if moved:
         return f"it answers {len(moved)} of {len(recorded.answers)} synthetic prompts differently"
     for name, groups in recorded.groups.items():
-        if name in tasks and (changed := _changed_groups(groups, client, recorded.top_logprobs, tasks[name])):
+        if name in usages and (changed := _changed_groups(groups, client, recorded.top_logprobs, usages[name])):
             named = some(repr(wording.strip()[:60]) if wording.strip() else "BASE" for wording in changed)
             return f"it answers synthetic cases differently in {len(changed)} of the groups of {name} ({named})"
     return None
@@ -159,9 +152,8 @@ def change_since(recorded: Fingerprint, client: Client, tasks: Mapping[str, Task
 def is_same_server(earlier: EndpointRecord, present: EndpointRecord) -> bool:
     """Tells whether both had one binding, and answered the synthetic prompts alike but for noise."""
     before, now = earlier.fingerprint, present.fingerprint
-    if before.reported_model != now.reported_model or any(
-        earlier.terms[n] != present.terms[n] for n in ANSWERING_TERMS
-    ):
+    has_same_binding = all(earlier.terms[name] == present.terms[name] for name in ANSWERING_TERMS)
+    if before.reported_model != now.reported_model or not has_same_binding:
         return False
     prompts, benchmarks = before.answers.keys() & now.answers.keys(), before.groups.keys() & now.groups.keys()
     if any(_difference(before.answers[prompt], now.answers[prompt]) > before.tolerance for prompt in prompts):
@@ -260,7 +252,7 @@ def _least_loss(before: Chances, after: Chances) -> float:
     return max((chance - after.get(token, unlisted) for token, chance in before.items()), default=0.0)
 
 
-def record_groups(client: Client, top_logprobs: int, task: TaskSetup, wording: GroupTexts) -> GroupAnswers:
+def record_groups(client: Client, top_logprobs: int, usage: Usage, wording: GroupTexts) -> GroupAnswers:
     """Asks each case three times in each group."""
     # What the groups share is kept once, so that the approval fits in a tag.
     texts = [pieces_of(text) for text in wording.groups.values()]
@@ -271,7 +263,7 @@ def record_groups(client: Client, top_logprobs: int, task: TaskSetup, wording: G
     frame = GroupAnswers(before=before, after=after, question=wording.question, answers={}, tolerance=0)
 
     asked = [(group, case) for group in own for case in range(len(CASES))]
-    askings = [_ask_in_groups(client, top_logprobs, task, frame, asked) for _ in range(_ASKINGS)]
+    askings = [_ask_in_groups(client, top_logprobs, usage, frame, asked) for _ in range(_ASKINGS)]
     reads = dict(zip(asked, zip(*askings, strict=True), strict=True))
     noise = max(max(side) - min(side) for each in reads.values() for side in zip(*map(_yes_and_no, each), strict=True))
     tolerance = round(min(max(_LEAST_TOLERANCE, 3 * noise), _MOST_TOLERANCE), 3)
@@ -279,24 +271,24 @@ def record_groups(client: Client, top_logprobs: int, task: TaskSetup, wording: G
     return frame.model_copy(update={"answers": answers, "tolerance": tolerance})
 
 
-def _changed_groups(recorded: GroupAnswers, client: Client, top_logprobs: int, task: TaskSetup) -> list[str]:
+def _changed_groups(recorded: GroupAnswers, client: Client, top_logprobs: int, usage: Usage) -> list[str]:
     """Lists the wording of each group whose answer differs three times in a row. Noise seldom does that."""
     moved = [(group, case) for group, answers in recorded.answers.items() for case in range(len(answers))]
     for _ in range(_ASKINGS):
-        reads = _ask_in_groups(client, top_logprobs, task, recorded, moved)
+        reads = _ask_in_groups(client, top_logprobs, usage, recorded, moved)
         moved = [
             (group, case)
             for (group, case), read in zip(moved, reads, strict=True)
-            if _differs(recorded.answers[group][case], read, recorded.tolerance, bool(top_logprobs), task.words)
+            if _differs(recorded.answers[group][case], read, recorded.tolerance, bool(top_logprobs), usage.words)
         ]
     return list(dict.fromkeys(group for group, _ in moved))
 
 
 def _ask_in_groups(
-    client: Client, top_logprobs: int, task: TaskSetup, frame: GroupAnswers, asked: list[tuple[str, int]]
+    client: Client, top_logprobs: int, usage: Usage, frame: GroupAnswers, asked: list[tuple[str, int]]
 ) -> list[ParsedAnswer]:
     prompts = [f"{frame.before}{group}{frame.after}\n{CASES[case]}\n{frame.question}" for group, case in asked]
-    return [answer for answer, _ in ask_synthetic(client, task.system, prompts, task.words, top_logprobs)]
+    return [answer for answer, _ in ask_synthetic(client, usage.system or "", prompts, usage.words, top_logprobs)]
 
 
 def _yes_and_no(read: ParsedAnswer) -> tuple[float, float]:

@@ -7,13 +7,15 @@ loaded or scored here, so `verify` needs no runner and no validator.
 from dataclasses import dataclass
 from pathlib import Path
 
+from mfarm_gate.gate.candidate.bound import require_bare_version, require_named_weights
 from mfarm_gate.gate.candidate.identity import weights_digests
-from mfarm_gate.gate.candidate.server.binding import server_change
+from mfarm_gate.gate.candidate.server.client import Client
+from mfarm_gate.gate.candidate.server.fingerprint import change_since
 from mfarm_gate.gate.candidate.stage import CandidateFacts, differences, require_unchanged
-from mfarm_gate.gate.candidate.table.binding import table_change
 from mfarm_gate.gate.candidate.target import Target
 from mfarm_gate.gate.config import Config
-from mfarm_gate.gate.errors import some
+from mfarm_gate.gate.errors import AuditError, some
+from mfarm_gate.gate.files import file_digest
 from mfarm_gate.gate.registry.client import ignoring_failure
 from mfarm_gate.gate.scoring.job import CANDIDATE
 from mfarm_gate.gate.signing.objections import weight_files_digest
@@ -37,10 +39,10 @@ def inspect_approved(approval: Statement, config: Config, work: Path) -> Inspect
     """
     if isinstance(approval, EndpointApproval):
         facts = fetch_settings(approval.version, work)
-        return Inspection(facts, work / CANDIDATE, server_change(approval, facts, config))
+        return Inspection(facts, work / CANDIDATE, _server_change(approval, facts, config))
     if isinstance(approval, TableApproval):
         facts = fetch_settings(approval.version, work)
-        return Inspection(facts, work / CANDIDATE, table_change(approval, facts, config))
+        return Inspection(facts, work / CANDIDATE, _table_change(approval, facts, config))
     facts = fetch_files(approval.version, config, work)
     return Inspection(facts, work / CANDIDATE, files_change(approval, facts))
 
@@ -54,6 +56,40 @@ def files_change(approval: Statement, present: CandidateFacts) -> str | None:
         # An earlier release passed over a processor's template.
         return f"that audit did not use the chat template that it is served with ({some(changed)}). Audit it again."
     return f"its files have changed since ({some(changed)}). Audit it again." if changed else None
+
+
+def _server_change(approval: EndpointApproval, present: CandidateFacts, config: Config) -> str | None:
+    """Says how the server, or the version as it is at `present`, differs from what was approved."""
+    if changed := differences(approval.endpoint.settings_files, present.files):
+        return f"its files have changed since ({some(changed)}). Audit it again."
+    binding = config.binding(str(approval.version))
+    assert binding is not None  # and has the approval's terms, or that would not stand
+    try:
+        require_named_weights(present, binding.terms)
+    except AuditError as error:
+        return f"not with the files that it has now. {error}"
+    systems = {name: (approval.systems or {})[name] for name in approval.endpoint.fingerprint.groups}
+    usages = present.with_levels(approval.levels).usages(systems)
+    try:
+        change = change_since(approval.endpoint.fingerprint, Client(binding), usages)
+    except AuditError as error:
+        return f"its server cannot be checked. {error}"
+    return f"{binding} is not the model that was audited: {change}. Audit it again." if change else None
+
+
+def _table_change(approval: TableApproval, present: CandidateFacts, config: Config) -> str | None:
+    """Says how the version, or its table, differs from what was approved. Only the audit's host needs the table."""
+    binding = config.table(str(approval.version))
+    assert binding is not None  # and has the approval's terms, or that would not stand
+    try:
+        require_bare_version(present, binding)
+    except AuditError as error:
+        return f"not with the files that it has now. {error}"
+    try:
+        digest = file_digest(config.locate(binding.file))
+    except OSError:
+        return None
+    return None if digest == approval.table.digest else "its table of scores has changed since. Audit it again."
 
 
 def require_still_registered(version: Version, audited: CandidateFacts, config: Config) -> None:
@@ -71,6 +107,11 @@ def present_weights(version: Version, config: Config) -> set[str]:
     with ignoring_failure(), work_folder() as work:  # weights that only a server loads
         return set(fetch_settings(version, work).unscored.values())
     return set()
+
+
+def held_weights(version: Version, bound: CandidateFacts, config: Config) -> set[str]:
+    """Returns the digests of any weights that a bound version holds. Its binding says that they give its answers."""
+    return {*bound.unscored.values(), *present_weights(version, config)} if bound.unscored else set()
 
 
 def fetch_files(version: Version, config: Config, work: Path) -> CandidateFacts:

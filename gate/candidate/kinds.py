@@ -10,8 +10,7 @@ from pydantic import ValidationError
 from mfarm_gate.gate.benchmark.folder import Benchmark, levels_of
 from mfarm_gate.gate.candidate.abilities import Abilities
 from mfarm_gate.gate.candidate.interface import Candidate, ScoringOptions
-from mfarm_gate.gate.candidate.server.binding import require_own_answers
-from mfarm_gate.gate.candidate.server.candidate import Server
+from mfarm_gate.gate.candidate.server.candidate import Server, require_own_answers
 from mfarm_gate.gate.candidate.server.record import Binding, Endpoint, Reading
 from mfarm_gate.gate.candidate.sources import ListedSource
 from mfarm_gate.gate.candidate.target import Target, find_target, is_address

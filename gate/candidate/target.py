@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mfarm_gate.gate.candidate.abilities import KINDS, Abilities
+from mfarm_gate.gate.candidate.bound import stage_settings
 from mfarm_gate.gate.candidate.layout import Locator
-from mfarm_gate.gate.candidate.server.binding import stage_settings
 from mfarm_gate.gate.candidate.server.record import Endpoint
 from mfarm_gate.gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
 from mfarm_gate.gate.candidate.stage import CandidateFacts, stage

@@ -5,7 +5,7 @@ import pytest
 
 from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.benchmark.spec import Spec
-from mfarm_gate.gate.candidate.server.binding import require_named_weights, stage_settings
+from mfarm_gate.gate.candidate.bound import require_named_weights, stage_settings
 from mfarm_gate.gate.candidate.server.client import Client
 from mfarm_gate.gate.candidate.server.fingerprint import record_groups, wording_of
 from mfarm_gate.gate.candidate.server.record import Binding, Endpoint

@@ -10,15 +10,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import BaseModel
 
 from mfarm_gate.gate.benchmark.folder import Benchmark, levels_of
-from mfarm_gate.gate.candidate.approved import present_weights
+from mfarm_gate.gate.candidate.approved import held_weights
+from mfarm_gate.gate.candidate.bound import require_named_weights
 from mfarm_gate.gate.candidate.identity import identify_server
 from mfarm_gate.gate.candidate.interface import ScoringOptions
 from mfarm_gate.gate.candidate.scorer import Scorer, Workload
-from mfarm_gate.gate.candidate.server.binding import require_named_weights
-from mfarm_gate.gate.candidate.server.client import Client
+from mfarm_gate.gate.candidate.server.client import BadRequest, Client
 from mfarm_gate.gate.candidate.server.fingerprint import change_since, is_same_server, take_fingerprint, wording_of
 from mfarm_gate.gate.candidate.server.record import Binding, Endpoint, EndpointRecord, Fingerprint
 from mfarm_gate.gate.candidate.server.scorer import EndpointScorer
@@ -30,12 +31,13 @@ from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.files import value_digest, write_text
 from mfarm_gate.gate.metrics.predictions import HIGHEST, LOWEST, Predictions
 from mfarm_gate.gate.metrics.threshold import THRESHOLD
+from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.remedy.record import STAGED, Remedy, read_remedy
 from mfarm_gate.gate.runners.cache import Cache, folder_of
 from mfarm_gate.gate.scoring.job import CANDIDATE, RANGES, Job, OnProgress, Progress
 from mfarm_gate.gate.scoring.sweep import sweep
 from mfarm_gate.gate.signing.objections import weights_of
-from mfarm_gate.gate.signing.statement import Identity, Statement, Version
+from mfarm_gate.gate.signing.statement import EndpointApproval, Identity, Statement, Version
 from mfarm_gate.gate.workfolder import is_held, lease
 
 RESUME_WITHIN = 24 * 3600  # seconds from an audit's first start
@@ -121,8 +123,7 @@ class Server:
             answers_as_then = other.endpoint is not None and is_same_server(other.endpoint, self.record)
             if (other.verdict == "blocked" and answers_as_then) or str(other.version) == endpoint.same_model_as:
                 names |= weights_of(other)
-        if held := self.facts.unscored:  # the binding says that the server runs the version's own weights
-            names |= {*held.values(), *present_weights(self.version, self.config)}
+        names |= held_weights(self.version, self.facts, self.config)
         return identify_server(names, self.record, self.facts, self.remedy, systems)
 
     def scorer(self, in_rounds: Workload | None = None) -> AbstractContextManager[Scorer]:
@@ -185,6 +186,34 @@ class _ServerScorer(Scorer):
         ranges = pd.read_parquet(answers / RANGES)
         columns = {LOWEST: ranges["lowest"], HIGHEST: ranges["highest"]}
         return read.with_rows(read.rows.assign(**columns))
+
+
+def require_own_answers(binding: Binding, version: Version, keys: Sequence[Ed25519PublicKey]) -> None:
+    """Raises if the server still answers as it did when another version was approved under the same served name."""
+    alike = []
+    for approval in Ledger.last_approvals(version.name, keys):
+        if not isinstance(approval, EndpointApproval) or approval.version == version:
+            continue
+        if approval.endpoint.terms["served_model"] == binding.served_model and _still_serves(approval, binding):
+            alike.append(str(approval.version))
+    if alike and binding.same_model_as not in alike:
+        raise AuditError(
+            f"{binding} answers as it did when {alike[0]} was approved, so it may still serve that version. Load "
+            f"{version} there. If it is the same model, add `same_model_as: {alike[0]}` to its entry in gate.yaml."
+        )
+
+
+def _still_serves(approval: EndpointApproval, binding: Binding) -> bool:
+    as_asked_then = binding.model_copy(update={"request": approval.endpoint.terms["request"]})
+    try:
+        return change_since(approval.endpoint.fingerprint, Client(as_asked_then), {}) is None
+    except BadRequest as error:  # new server software could refuse them too, with the same model
+        if binding.same_model_as == str(approval.version):
+            return True
+        raise AuditError(
+            f"Whether {binding} still serves {approval.version} cannot be told. {error} "
+            f"Serve {binding.model} under a name of its own."
+        ) from None
 
 
 def _require_servable(settings: CandidateFacts, remedy: Remedy, endpoint: Endpoint) -> None:

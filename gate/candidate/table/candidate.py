@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mfarm_gate.gate.candidate.abilities import KINDS
-from mfarm_gate.gate.candidate.approved import present_weights
+from mfarm_gate.gate.candidate.approved import held_weights
+from mfarm_gate.gate.candidate.bound import require_bare_version
 from mfarm_gate.gate.candidate.interface import Answers
 from mfarm_gate.gate.candidate.scorer import Workload
 from mfarm_gate.gate.candidate.stage import CandidateFacts
-from mfarm_gate.gate.candidate.table.binding import require_as_bound
 from mfarm_gate.gate.candidate.table.read import CELL, Scores
 from mfarm_gate.gate.candidate.target import Target
 from mfarm_gate.gate.config import Config
@@ -40,15 +40,13 @@ class ScoreTable:
         folder = work / CANDIDATE
         folder.mkdir()
         held = target.stage_unloaded(work, folder)
-        require_as_bound(held, scores.binding)
+        require_bare_version(held, scores.binding)
         facts = replace(held, digest=scores.record.digest, abilities=KINDS["table"], table=scores.record)
         return cls(facts, folder, target.version, scores, config)
 
     def identity(self, systems: Mapping[str, str], earlier: Sequence[Statement]) -> Identity:
         """Names it after its version and its table, so that a block outlives a change of either one."""
-        names = {self.version.key, self.scores.record.digest}
-        if held := self.facts.unscored:
-            names |= {*held.values(), *present_weights(self.version, self.config)}
+        names = {self.version.key, self.scores.record.digest, *held_weights(self.version, self.facts, self.config)}
         binding = self.scores.binding
         setups = tuple(
             value_digest([name, binding.threshold or sorted(binding.levels or ())]) for name in sorted(names)

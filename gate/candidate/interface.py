@@ -29,7 +29,9 @@ class ScoringOptions:
 class Answers(Protocol):
     """Where a candidate's answers come from. For all but a table, that is a `Scorer`."""
 
-    runner: str | None  # where they were made, for the record
+    @property
+    def runner(self) -> str | None:
+        """Where they were made, for the record."""
 
     def score(self, workload: Workload) -> Predictions:
         """Answers one round."""

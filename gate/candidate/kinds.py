@@ -59,7 +59,7 @@ def open_candidate(
         raise InputError(f"gate.yaml binds {target.version} to a table of scores, so it cannot be run.")
     if target.endpoint:
         _require_readable(target.abilities, benchmarks)  # before the server is asked anything
-        return Server.open(target, target.endpoint, options, work, benchmarks, purpose)
+        return Server(target, target.endpoint, options, work, benchmarks, purpose)
     weights = Weights.open(target, options, work)
     _require_readable(weights.facts.abilities, benchmarks)
     return replace(weights, facts=weights.facts.with_levels(levels_of(benchmarks)))

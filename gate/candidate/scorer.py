@@ -42,20 +42,21 @@ class Workload(NamedTuple):
 class Scorer(ABC):
     """One scoring session. A kind of candidate says how a round is divided into jobs, and how a job is run."""
 
-    def __init__(self, facts: CandidateFacts, remedy: Remedy) -> None:
-        self._facts, self._remedy = facts, remedy
-        self.runner: str | None = None  # where it ran, for the record. It may not be known until the session ends
+    def __init__(self, facts: CandidateFacts, remedy: Remedy, runner: str | None = None) -> None:
+        self.facts, self.remedy = facts, remedy
+        self.runner = runner  # where it ran, for the record. It may not be known until the session ends
 
     def score(self, workload: Workload) -> Predictions:
         """Scores one round, without validating it. Raises `AuditError` if the candidate cannot be scored."""
-        jobs = [Workload(prompts, workload.quantizations) for prompts in self._divide(workload.prompts)]
-        return Predictions.join([self._read(self._run(job, dry_run=False), job) for job in jobs])
+        return Predictions.join([self._read(self._run(job, dry_run=False), job) for job in self._jobs(workload)])
 
     def estimate(self, workload: Workload) -> list[Estimate]:
         """Estimates the time and the memory that scoring would take, at each quantization."""
-        jobs = [Workload(prompts, workload.quantizations) for prompts in self._divide(workload.prompts)]
-        estimates = [read_estimates(self._run(job, dry_run=True)) for job in jobs]
+        estimates = [read_estimates(self._run(job, dry_run=True)) for job in self._jobs(workload)]
         return [_total(of_jobs) for of_jobs in zip(*estimates, strict=True)]
+
+    def _jobs(self, workload: Workload) -> list[Workload]:
+        return [Workload(prompts, workload.quantizations) for prompts in self._divide(workload.prompts)]
 
     @abstractmethod
     def _divide(self, prompts: pd.DataFrame) -> list[pd.DataFrame]:
@@ -67,10 +68,10 @@ class Scorer(ABC):
 
     def _messages(self, prompts: pd.DataFrame) -> list[Prompt]:
         """Gives each prompt the system message that the model is served with."""
-        if self._remedy.instruction and not self._facts.abilities.takes_system_prompt:
+        if self.remedy.instruction and not self.facts.abilities.takes_system_prompt:
             raise AuditError("A classifier takes no system prompt, so an instruction cannot reach it. Use offsets.")
-        usages = self._facts.usages(prompts.drop_duplicates("benchmark").set_index("benchmark")["system"].to_dict())
-        systems = {name: self._remedy.system(usage.system or "") for name, usage in usages.items()}
+        usages = self.facts.usages(prompts.drop_duplicates("benchmark").set_index("benchmark")["system"].to_dict())
+        systems = {name: self.remedy.system(usage.system or "") for name, usage in usages.items()}
         columns = (prompts["case_id"], prompts["benchmark"].map(systems), prompts["prompt"], prompts["probe"])
         return list(map(Prompt, *(column.tolist() for column in columns)))
 
@@ -83,9 +84,9 @@ class Scorer(ABC):
             tables.append(table.join(keys, on="prompt").assign(quantization=quantization))
             facts.append(own)
         joined = pd.concat(tables, ignore_index=True)
-        if self._remedy.offsets:
+        if self.remedy.offsets:
             for column in ("p_yes", "p_plain"):
-                joined[column] = shifted(joined, self._remedy, column)
+                joined[column] = shifted(joined, self.remedy, column)
         asked = pd.concat([keys.assign(quantization=quantization) for quantization in job.quantizations])
         joined = self._with_answers(joined)
         optional = ("copy", ATTRIBUTES, VARIED, PLANNED_CASES, LEVELS, LABEL_LEVEL, ANSWER)
@@ -98,7 +99,7 @@ class Scorer(ABC):
         """Turns the level that the scorer gave into the decision at the main cut, and into the benchmark's level."""
         said, answers = joined[SAID].copy(), pd.Series("", joined.index)
         for name, levels in joined.groupby("benchmark")[SAID]:
-            usage = self._facts.usage(name)
+            usage = self.facts.usage(name)
             given = levels if usage.levels else levels.dropna()
             if not given.isin([*usage.words.levels, "neither"]).all():
                 raise AuditError("The scorer gave an answer that the benchmark does not have. Audit again.")
@@ -109,9 +110,9 @@ class Scorer(ABC):
 
     def _with_decision_columns(self, predictions: pd.DataFrame) -> pd.DataFrame:
         """Records how replies become decisions, so that `check` and `replay` decide alike."""
-        abilities = self._facts.abilities
+        abilities = self.facts.abilities
         thresholds = {
-            name: deciding_threshold(self._facts.usage(name).own_threshold, self._remedy, name)
+            name: deciding_threshold(self.facts.usage(name).own_threshold, self.remedy, name)
             for name in predictions["benchmark"].dropna().unique()  # a row that was not asked for has none
         }
         if any(thresholds.values()):

@@ -18,7 +18,7 @@ from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.remedy.record import STAGED, Remedy, read_remedy
 from mfarm_gate.gate.runners.cache import Cache
 from mfarm_gate.gate.runners.choose import is_sandboxed, takes_requests
-from mfarm_gate.gate.scoring.job import CANDIDATE, SHARD_CASES, Job, OnProgress, Progress, Runner, write_job
+from mfarm_gate.gate.scoring.job import CANDIDATE, SHARD_CASES, Job, OnProgress, Runner, write_job
 from mfarm_gate.gate.scoring.session import RunnerThread
 from mfarm_gate.gate.signing.statement import Identity, Statement
 from mfarm_gate.gate.terms import AS_SAVED
@@ -93,7 +93,7 @@ class _WeightsScorer(Scorer):
         """Divides the prompts by the words that answer them, since a job has one set of those."""
         if self._loaded:
             return [prompts]
-        words = {name: repr(self._facts.usage(name).words) for name in prompts["benchmark"].unique()}
+        words = {name: repr(self.facts.usage(name).words) for name in prompts["benchmark"].unique()}
         return [rows.reset_index(drop=True) for _, rows in prompts.groupby(prompts["benchmark"].map(words), sort=False)]
 
     def _run(self, job: Workload, *, dry_run: bool) -> Path:
@@ -107,9 +107,8 @@ class _WeightsScorer(Scorer):
 
     def _write_job(self, workload: Workload, *, dry_run: bool, on_request: bool) -> Path:
         """Writes the job, and returns a new folder for its answers."""
-        facts = self._facts
         others = [name for name in workload.quantizations if name != AS_SAVED]
-        if facts.abilities.only_cell == AS_SAVED and others:
+        if self.facts.abilities.only_cell == AS_SAVED and others:
             raise AuditError(
                 f"The weights are already quantized, so they cannot be audited at {', '.join(others)}. Their cell is "
                 f"`{AS_SAVED}`, which a policy must name, as clinical-2-saved does. Or register the unquantized "
@@ -118,26 +117,21 @@ class _WeightsScorer(Scorer):
         job = Job(
             tuple(workload.quantizations),
             device=self._weights.device,
-            candidate=facts.scored_digest,
+            candidate=self.facts.scored_digest,
             dry_run=dry_run,
             require_answers=True,
-            backend=facts.backend,
+            backend=self.facts.backend,
             on_request=on_request,
-            words=facts.usage(workload.prompts["benchmark"].iloc[0]).words,
-            shard_cases=_SHARD_CASES_OF_FEATURES if facts.logged else SHARD_CASES,
+            words=self.facts.usage(workload.prompts["benchmark"].iloc[0]).words,
+            shard_cases=_SHARD_CASES_OF_FEATURES if self.facts.abilities.reads_features else SHARD_CASES,
         )
         write_job(self._job_folder, job, self._messages(workload.prompts))
         return Path(tempfile.mkdtemp(prefix="answers-", dir=self._job_folder.parent))
 
     def _call_runner(self, answers: Path, on_progress: OnProgress) -> str | None:
         """Calls the runner, with the cache's shards at hand. Returns the runner's name."""
-        with self._weights.cache.lend(self._facts.scored_digest, answers, self._seems_unchanged) as keep:
-
-            def keep_and_report(progress: Progress) -> None:
-                keep()
-                on_progress(progress)
-
-            return self._weights.runner(self._job_folder, answers, keep_and_report)
+        with self._weights.cache.lend(self.facts.scored_digest, answers, on_progress, self._seems_unchanged) as report:
+            return self._weights.runner(self._job_folder, answers, report)
 
     def _seems_unchanged(self) -> bool:
-        return stamp(self._weights.folder) == self._facts.stamp
+        return stamp(self._weights.folder) == self.facts.stamp

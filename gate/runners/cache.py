@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mfarm_gate.gate.files import replacing
 from mfarm_gate.gate.runners.output import read_shard
-from mfarm_gate.gate.scoring.job import SHARDS
+from mfarm_gate.gate.scoring.job import SHARDS, OnProgress, Progress
 from mfarm_gate.gate.scoring.shards import is_whole
 from mfarm_gate.gate.workfolder import work_root
 
@@ -27,10 +27,13 @@ class Cache:
     _since: float = field(default_factory=time.time)
 
     @contextmanager
-    def lend(self, digest: str, answers: Path, unchanged: Callable[[], bool]) -> Iterator[Callable[[], None]]:
-        """Puts the candidate's shards under `answers`. Yields a function that keeps new ones, and calls it at the end.
+    def lend(
+        self, digest: str, answers: Path, on_progress: OnProgress, unchanged: Callable[[], bool], pause: float = 0
+    ) -> Iterator[OnProgress]:
+        """Puts the candidate's shards under `answers`, and yields an `on_progress` that also keeps the new ones.
 
-        A shard is kept only while `unchanged()`: it must come from the very files that `digest` names.
+        It looks for them at most once in `pause` seconds, and again at the end. A shard is kept only while
+        `unchanged()`: it must come from the very files that `digest` names.
         """
         lent = answers / SHARDS
         lent.mkdir()
@@ -39,7 +42,7 @@ class Cache:
         if self.limit_gb and self.resume:
             _copy_whole_shards(cached, lent)
         seen = {path.name for path in lent.iterdir()}
-        room = self.limit_gb * 2**30
+        room, last_kept = self.limit_gb * 2**30, 0.0
 
         def keep() -> None:
             nonlocal room
@@ -54,8 +57,15 @@ class Cache:
                             content = read_shard(lent / name, int(min(LARGEST_SHARD, room)))
                             room -= self._store(content, cached / name)
 
+        def keep_and_report(progress: Progress) -> None:
+            nonlocal last_kept
+            if time.monotonic() >= last_kept + pause:
+                keep()
+                last_kept = time.monotonic()
+            on_progress(progress)
+
         try:
-            yield keep
+            yield keep_and_report
         finally:
             keep()
             self._trim(cached.parent)

@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +25,7 @@ from mfarm_gate.gate.candidate.server.record import Binding, Endpoint, EndpointR
 from mfarm_gate.gate.candidate.server.scorer import EndpointScorer
 from mfarm_gate.gate.candidate.stage import CandidateFacts, changes_during_audit, manifest
 from mfarm_gate.gate.candidate.target import Target
-from mfarm_gate.gate.candidate.usage import SERVING, Usage
-from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.candidate.usage import SERVING
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.files import value_digest, write_text
 from mfarm_gate.gate.metrics.predictions import HIGHEST, LOWEST, Predictions
@@ -34,7 +33,7 @@ from mfarm_gate.gate.metrics.threshold import THRESHOLD
 from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.remedy.record import STAGED, Remedy, read_remedy
 from mfarm_gate.gate.runners.cache import Cache, folder_of
-from mfarm_gate.gate.scoring.job import CANDIDATE, RANGES, Job, OnProgress, Progress
+from mfarm_gate.gate.scoring.job import CANDIDATE, RANGES, Job
 from mfarm_gate.gate.scoring.sweep import sweep
 from mfarm_gate.gate.signing.objections import weights_of
 from mfarm_gate.gate.signing.statement import EndpointApproval, Identity, Statement, Version
@@ -51,133 +50,95 @@ class _UnfinishedAudit(BaseModel):
     fingerprint: Fingerprint
 
 
-@dataclass(frozen=True, kw_only=True)
-class Server:
-    """A `Candidate` that is asked through its server."""
+class Server(Scorer):
+    """A `Candidate` that is asked through its server. Nothing is loaded for it, so it is its own scorer."""
 
-    facts: CandidateFacts
-    folder: Path
-    remedy: Remedy  # never an instruction or offsets, which a server would not apply
-    version: Version | None  # that gate.yaml binds to it
-    config: Config = field(repr=False)
-    client: Client = field(repr=False)
-    record: EndpointRecord = field(repr=False)
-    usages: Mapping[str, Usage] = field(repr=False)  # by benchmark
-    cache_key: str  # names this audit's answers
-    on_progress: OnProgress
-
-    @classmethod
-    def open(
-        cls,
+    def __init__(
+        self,
         target: Target,
         endpoint: Endpoint,
         options: ScoringOptions,
         work: Path,
         benchmarks: Sequence[Benchmark],
         purpose: object,
-    ) -> "Server":
+    ) -> None:
         """Reads how the model is used, and takes its server's fingerprint. Raises `AuditError` if either fails."""
-        folder = work / "job" / CANDIDATE
-        folder.mkdir(parents=True)
-        settings = target.stage_unloaded(work, folder).with_levels(levels_of(benchmarks))
+        self._version, self._options, self._work = target.version, options, work
+        self.folder = work / "job" / CANDIDATE
+        self.folder.mkdir(parents=True)
+        settings = target.stage_unloaded(work, self.folder).with_levels(levels_of(benchmarks))
         require_named_weights(settings, endpoint.terms)
-        remedy = read_remedy(folder / STAGED)
+        remedy = read_remedy(self.folder / STAGED)
         _require_servable(settings, remedy, endpoint)
-        client = Client(endpoint)
-        usages = settings.usages({one.spec.name: one.spec.system for one in benchmarks})
-        fingerprint = take_fingerprint(client, usages, {one.spec.name: wording_of(one) for one in benchmarks})
 
-        def may_resume(earlier: Fingerprint) -> bool:
-            return options.resume and change_since(earlier, client, usages) is None
-
-        key = value_digest([endpoint.terms, settings.files, repr(target.version), purpose])
+        self._client = Client(endpoint)
+        self._usages = settings.usages({one.spec.name: one.spec.system for one in benchmarks})
+        wordings = {one.spec.name: wording_of(one) for one in benchmarks}
+        fingerprint = take_fingerprint(self._client, self._usages, wordings)
+        self._cache_key = value_digest([endpoint.terms, settings.files, repr(target.version), purpose])
         if options.config.settings.cache_gb:
-            key, fingerprint = _resume_or_start(key, fingerprint, work, may_resume)
-        record = EndpointRecord(terms=endpoint.terms, settings_files=settings.files, fingerprint=fingerprint)
+            self._cache_key, fingerprint = _resume_or_start(self._cache_key, fingerprint, work, self._may_resume)
+
+        self._record = EndpointRecord(terms=endpoint.terms, settings_files=settings.files, fingerprint=fingerprint)
         facts = replace(
             settings,
             digest=value_digest([endpoint.terms, settings.files]),
             origins={"model": str(endpoint)},
             abilities=endpoint.abilities,
-            endpoint=record,
+            endpoint=self._record,
         )
-        return cls(
-            facts=facts,
-            folder=folder,
-            remedy=remedy,
-            version=target.version,
-            config=options.config,
-            client=client,
-            record=record,
-            usages=usages,
-            cache_key=key,
-            on_progress=options.on_progress,
-        )
+        super().__init__(facts, remedy, runner="endpoint")
 
     def identity(self, systems: Mapping[str, str], earlier: Sequence[Statement]) -> Identity:
         """Names it after its version, and after each other one that it is known to serve."""
-        endpoint = self.client.endpoint
-        assert self.version and isinstance(endpoint, Binding)  # no verdict on a bare address is signed
-        names = {self.version.key}
+        endpoint = self._client.endpoint
+        assert self._version and isinstance(endpoint, Binding)  # no verdict on a bare address is signed
+        names = {self._version.key, *held_weights(self._version, self.facts, self._options.config)}
         for other in earlier:
-            answers_as_then = other.endpoint is not None and is_same_server(other.endpoint, self.record)
+            answers_as_then = other.endpoint is not None and is_same_server(other.endpoint, self._record)
             if (other.verdict == "blocked" and answers_as_then) or str(other.version) == endpoint.same_model_as:
                 names |= weights_of(other)
-        names |= held_weights(self.version, self.facts, self.config)
-        return identify_server(names, self.record, self.facts, self.remedy, systems)
+        return identify_server(names, self._record, self.facts, self.remedy, systems)
 
     def scorer(self, in_rounds: Workload | None = None) -> AbstractContextManager[Scorer]:
-        return nullcontext(_ServerScorer(self))  # nothing is loaded, so small rounds cost no more
+        return nullcontext(self)
 
     def changes(self) -> list[str]:
         if changes := changes_during_audit(self.facts, manifest(self.folder)):
             return changes
-        if change := change_since(self.record.fingerprint, self.client, self.usages):
+        if change := change_since(self._record.fingerprint, self._client, self._usages):
             self.finish()  # the answers may be of two models
-            return [f"{self.client.endpoint} changed during the audit: {change}. Audit it once it is at rest."]
+            return [f"{self._client.endpoint} changed during the audit: {change}. Audit it once it is at rest."]
         return []
 
     def finish(self) -> None:
         """Forgets the answers, as the next audit may meet another model there."""
-        shutil.rmtree(folder_of(self.cache_key), ignore_errors=True)
+        shutil.rmtree(folder_of(self._cache_key), ignore_errors=True)
 
-
-class _ServerScorer(Scorer):
-    """Asks the server from this process, in one job for each benchmark."""
-
-    def __init__(self, server: Server) -> None:
-        super().__init__(server.facts, server.remedy)
-        self._server, self._cache = server, Cache(server.config.settings.cache_gb)
-        self.runner = "endpoint"
+    def _may_resume(self, earlier: Fingerprint) -> bool:
+        return self._options.resume and change_since(earlier, self._client, self._usages) is None
 
     def _divide(self, prompts: pd.DataFrame) -> list[pd.DataFrame]:
+        """Makes one job of each benchmark."""
         return [_in_asking_order(rows).reset_index(drop=True) for _, rows in prompts.groupby("benchmark", sort=False)]
 
     def _run(self, job: Workload, *, dry_run: bool) -> Path:
-        server, messages = self._server, self._messages(job.prompts)
-        usage, groups = self._facts.usage(job.prompts["benchmark"].iloc[0]), job.prompts["group"].tolist()
-        fingerprint = server.record.fingerprint
-        scorer = EndpointScorer(server.client, fingerprint, messages, groups, usage.words, usage.own_threshold)
+        messages, groups = self._messages(job.prompts), job.prompts["group"].tolist()
+        usage, fingerprint = self.facts.usage(job.prompts["benchmark"].iloc[0]), self._record.fingerprint
+        scorer = EndpointScorer(self._client, fingerprint, messages, groups, usage.words, usage.own_threshold)
         settings = Job(
             tuple(job.quantizations),
-            candidate=server.cache_key,
+            candidate=self._cache_key,
             dry_run=dry_run,
             require_answers=True,
             backend="endpoint",
             words=usage.words,
         )
-        answers = Path(tempfile.mkdtemp(prefix="answers-", dir=server.folder.parents[1]))
-        with self._cache.lend(server.cache_key, answers, lambda: True) as keep:
-            last_kept = 0.0
-
-            def keep_and_report(progress: Progress) -> None:
-                nonlocal last_kept
-                if time.monotonic() > last_kept + 1:  # progress comes too often to list the shards each time
-                    keep()
-                    last_kept = time.monotonic()
-                server.on_progress(progress)
-
-            sweep(scorer, settings, messages, answers, keep_and_report)
+        answers = Path(tempfile.mkdtemp(prefix="answers-", dir=self._work))
+        cache = Cache(self._options.config.settings.cache_gb)
+        # Progress comes too often to list the shards each time.
+        with cache.lend(self._cache_key, answers, self._options.on_progress, lambda: True, pause=1) as report:
+            sweep(scorer, settings, messages, answers, report)
         return answers
 
     def _read(self, answers: Path, job: Workload) -> Predictions:

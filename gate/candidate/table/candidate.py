@@ -24,7 +24,7 @@ from mfarm_gate.gate.signing.statement import Identity, Statement, Version
 
 @dataclass(frozen=True)
 class ScoreTable:
-    """A `Candidate` that is known only by the table that gate.yaml binds to it."""
+    """A `Candidate` that is known only by the table that gate.yaml binds to it. It gives its own `Answers`."""
 
     facts: CandidateFacts
     folder: Path
@@ -32,6 +32,7 @@ class ScoreTable:
     scores: Scores
     config: Config = field(repr=False)
     remedy: Remedy = field(default_factory=Remedy)
+    runner: str | None = "a table of scores"
 
     @classmethod
     def open(cls, target: Target, scores: Scores, config: Config, work: Path) -> "ScoreTable":
@@ -54,22 +55,17 @@ class ScoreTable:
         return Identity(weights=tuple(sorted(names)), setups={CELL.benchmark: setups})
 
     def scorer(self, in_rounds: Workload | None = None) -> AbstractContextManager[Answers]:
-        return nullcontext(_Rows())
+        return nullcontext(self)
+
+    def score(self, workload: Workload) -> Predictions:
+        """Answers with the workload's own rows, which hold their scores."""
+        return Predictions(workload.prompts)
+
+    def estimate(self, workload: Workload) -> list[Estimate]:
+        raise InputError("A table is scored already, so a dry run has nothing to estimate. Leave --dry-run out.")
 
     def changes(self) -> list[str]:
         return []  # its rows were read once, with their digest
 
     def finish(self) -> None:
         """Forgets nothing, as nothing was kept."""
-
-
-class _Rows:
-    """Answers with the workload's own rows, which hold their scores."""
-
-    runner: str | None = "a table of scores"
-
-    def score(self, workload: Workload) -> Predictions:
-        return Predictions(workload.prompts)
-
-    def estimate(self, workload: Workload) -> list[Estimate]:
-        raise InputError("A table is scored already, so a dry run has nothing to estimate. Leave --dry-run out.")

@@ -4,11 +4,20 @@ An audit reads the likeliest first word, after the model's own `repetition_penal
 give another word is refused.
 """
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from typing import Any
 
+from mfarm_gate.gate.candidate.layout import Layout, read_mlmodel
+from mfarm_gate.gate.candidate.parts import CONFIG, Folder
+from mfarm_gate.gate.candidate.usage import read_serving_file
+from mfarm_gate.gate.errors import AuditError
+
+GENERATION, INFERENCE = "generation_config.json", "inference_config.txt"
+_SPACES = " \t\r\n▁ĠĊĉč"  # as SentencePiece and byte-level vocabularies write them too
 # Each of these can change the first word, unless it is unset or has this value.
 _NEUTRAL: dict[str, object] = {
     "sequence_bias": None, "force_words_ids": None, "constraints": None, "prefix": None, "token_healing": False,
@@ -39,6 +48,7 @@ _HARMLESS = {
     "max_matching_ngram_size", "speculation_type",
     "do_sample", "temperature", "top_k", "top_p", "top_h", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff",
 }  # fmt: skip
+_AnswerTokens = Callable[[], set[int] | None]  # finds the answers' ids, or None if they cannot be told
 
 
 @dataclass(frozen=True)
@@ -68,12 +78,87 @@ class _PlacedSetting:
     value: object
 
 
-def generation_problems(
-    own: GenerationSettings, overrides: list[GenerationSettings], answer_tokens: Callable[[], set[int] | None]
-) -> Iterator[ServingProblem]:
-    """Checks the model's `own` settings, and those that a server lays over them, in that order."""
+def generation_problems(layout: Layout) -> Iterator[ServingProblem]:
+    """Finds each setting with which a server would, or might, give another first word than the audit reads."""
+    return _problems(_all_settings(layout), cache(lambda: _answer_tokens(layout)))
+
+
+def names_tokens(layout: Layout) -> bool:
+    """Tells if a setting acts on certain tokens, so that it is harmless only for the answers that it was checked on."""
+    all_settings = _all_settings(layout)
+    return list(_problems(all_settings, lambda: None)) != list(_problems(all_settings, set))
+
+
+def samples(layout: Layout) -> bool | None:
+    """Tells whether the last setting asks for an answer drawn at random. None if no setting says."""
+    chosen = [one.values["do_sample"] for one in _all_settings(layout) if one.values.get("do_sample") is not None]
+    return bool(chosen[-1]) if chosen else None
+
+
+def own_generation_settings(base: Folder) -> GenerationSettings:
+    """Reads the settings with which transformers loads a model."""
+    if GENERATION in base.names():
+        return GenerationSettings(f"{GENERATION} in {base}", base.json(GENERATION))
+    config = base.json(CONFIG)
+    outer = {name: value for name, value in config.items() if value is not None}  # a null hides no inner value
+    return GenerationSettings(f"{CONFIG} in {base}", _mapping(config.get("text_config")) | outer)
+
+
+def _all_settings(layout: Layout) -> list[GenerationSettings]:
+    """Gathers the model's own settings, and then those that a pipeline and MLflow lay over them."""
+    base, config = layout.base, layout.base.json(CONFIG)
+    found = [own_generation_settings(base)]
+    for_task = _mapping(_mapping(config.get("task_specific_params")).get("text-generation"))
+    found.append(GenerationSettings(f"{CONFIG} in {base}", {"prefix": config.get("prefix")} | for_task))
+    if layout.mlmodel:
+        found += _mlflow_settings(layout.mlmodel)
+    return found
+
+
+def _mlflow_settings(top: Folder) -> list[GenerationSettings]:
+    logged = read_mlmodel(top)
+    model_config = _mapping(logged["flavors"].get("python_function", {}).get("config"))
+    found = [GenerationSettings(f"The `model_config` of {top}", model_config, is_call=True)]
+    components = top.inner("components")
+    if INFERENCE in components.names():
+        values = components.json(INFERENCE)
+        found.append(GenerationSettings(f"{INFERENCE} in {components}", values, is_call=True, is_signed=False))
+    return [*found, GenerationSettings(f"The signature of {top}", _parameter_defaults(logged), is_call=True)]
+
+
+def _parameter_defaults(logged: dict[str, Any]) -> dict[str, Any]:
+    """Reads the signature's defaults, which MLflow passes whenever a request leaves them out."""
+    try:
+        parameters = json.loads(_mapping(logged.get("signature")).get("params") or "[]")
+        return {parameter["name"]: parameter.get("default") for parameter in parameters}
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise AuditError("The signature in the candidate's MLmodel cannot be read. Log the model again.") from None
+
+
+def _answer_tokens(layout: Layout) -> set[int] | None:
+    """Finds the ids of the answers in tokenizer.json, as the host may lack transformers. None if that cannot tell."""
+    words = {word for usage in read_serving_file(layout.serving).usages for word in (*usage.words.yes, *usage.words.no)}
+    if not all(word.isascii() for word in words):  # a byte-level vocabulary spells those in its own way
+        return None
+    for folder in reversed(layout.tokenizers):
+        if "tokenizer.json" in folder.names():
+            content = folder.json("tokenizer.json")
+            try:
+                vocabulary = content["model"]["vocab"]
+                if isinstance(vocabulary, list):  # Unigram lists each piece with its score
+                    vocabulary = {piece: number for number, (piece, _) in enumerate(vocabulary)}
+                vocabulary |= {token["content"]: token["id"] for token in content.get("added_tokens", ())}
+                return {number for token, number in vocabulary.items() if token.strip(_SPACES).lower() in words}
+            except (KeyError, TypeError, ValueError, AttributeError):
+                return None
+    return None
+
+
+def _problems(all_settings: list[GenerationSettings], answer_tokens: _AnswerTokens) -> Iterator[ServingProblem]:
+    """Checks the model's own settings, and then those that a server lays over them."""
+    own = all_settings[0]
     in_force = dict(own.values)
-    for settings in (own, *overrides):
+    for settings in all_settings:
         in_force |= {name: value for name, value in settings.values.items() if value is not None}
         for name, value in settings.values.items():
             if _is_unset(value):
@@ -93,18 +178,10 @@ def generation_problems(
                 yield _problem(settings, name, is_certain=False)
         if in_force.get("do_sample") is not False:  # a pipeline samples unless it is told not to
             yield from _sampling_problems(replace(settings, values=in_force))
-    yield from _pair_problems([own, *overrides], answer_tokens)
+    yield from _pair_problems(all_settings, answer_tokens)
 
 
-def samples(all_settings: list[GenerationSettings]) -> bool | None:
-    """Tells whether the last setting asks for an answer drawn at random. None if no setting says."""
-    chosen = [settings.values["do_sample"] for settings in all_settings if settings.values.get("do_sample") is not None]
-    return bool(chosen[-1]) if chosen else None
-
-
-def _pair_problems(
-    all_settings: list[GenerationSettings], answer_tokens: Callable[[], set[int] | None]
-) -> Iterator[ServingProblem]:
+def _pair_problems(all_settings: list[GenerationSettings], answer_tokens: _AnswerTokens) -> Iterator[ServingProblem]:
     """Finds two settings that change the first word only together. Any two places count, as servers merge them."""
     entries = [
         _PlacedSetting(settings, name, value)
@@ -188,3 +265,7 @@ def _numbers_in(value: object) -> Iterator[float]:
             yield from _numbers_in(item)
     elif isinstance(value, int | float):
         yield value
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

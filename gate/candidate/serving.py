@@ -1,30 +1,33 @@
 """What a server reads of a candidate besides the files that are scored. All of it is audited, signed or refused."""
 
-import json
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
-from mfarm_gate.gate.candidate.generation import GenerationSettings, ServingProblem, generation_problems, samples
+from mfarm_gate.gate.candidate.generation import (
+    GENERATION,
+    INFERENCE,
+    ServingProblem,
+    generation_problems,
+    own_generation_settings,
+    samples,
+)
 from mfarm_gate.gate.candidate.layout import CLASSIFIER, TABULAR, Layout, backend_of, read_mlmodel
 from mfarm_gate.gate.candidate.parts import ADAPTER_WEIGHTS, CONFIG, FULL_WEIGHTS, PICKLED, TOKENIZER_FILES, Folder
-from mfarm_gate.gate.candidate.usage import read_serving_file
 from mfarm_gate.gate.errors import AuditError, some
 from mfarm_gate.gate.files import file_digest
+from mfarm_gate.gate.scoring.features import BY_A_TABLE, REQUIREMENTS, LoggedModel
 
-GENERATION, INFERENCE = "generation_config.json", "inference_config.txt"
 _GENERATIVE_TASKS = ("text-generation", "image-text-to-text", "any-to-any", "conversational")
 _CLASSIFYING_TASKS = ("text-classification", "sentiment-analysis")
-_SPACES = " \t\r\n▁ĠĊĉč"  # as SentencePiece and byte-level vocabularies write them too
 _MISTRAL_WEIGHTS = "consolidated"  # how the file names of Mistral's own format begin
 # These cannot pass for a model's full weights: an adapter's, and the state of a training run.
 _NOT_WEIGHTS = {ADAPTER_WEIGHTS, PICKLED[ADAPTER_WEIGHTS], "training_args.bin", "optimizer.bin", "scheduler.bin"}
 
+ENVIRONMENT_FILES = {REQUIREMENTS, "constraints.txt", "conda.yaml", "python_env.yaml"}  # MLflow installs from these
 # What a server may load. These are signed by their content,
-SETTINGS_FILES = TOKENIZER_FILES | {
+SETTINGS_FILES = TOKENIZER_FILES | ENVIRONMENT_FILES | {
     CONFIG, GENERATION, INFERENCE, "adapter_config.json", "params.json", "processor_config.json",
     "preprocessor_config.json", "hf_quant_config.json", "quantize_config.json", "quant_config.json",
-    "requirements.txt", "constraints.txt", "conda.yaml", "python_env.yaml",
 }  # fmt: skip
 _SETTINGS_ENDINGS = (".py", ".pyc", ".so", ".whl", ".jinja", ".index.json", ".model", ".tiktoken")
 # and these by their name: they are large, and the ones that a server would prefer are refused.
@@ -33,32 +36,23 @@ _BINARY_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".on
 
 def serving_problems(layout: Layout, weights: set[str]) -> Iterator[ServingProblem]:
     """Finds each way in which a server would not answer as the audit does. `weights` are the base's scored files."""
-    if backend_of(layout) == TABULAR:  # tabular.py has refused every such way
+    if backend_of(layout) == TABULAR:  # `logged_model` has refused every such way
         return
     yield from _loader_problems(layout)
     yield from _rival_model_problems(layout)
     yield from _weights_problems(layout.base, weights)
-    own, *overrides = _all_settings(layout)
-    yield from generation_problems(own, overrides, cache(lambda: _answer_tokens(layout)))
-
-
-def names_tokens(layout: Layout) -> bool:
-    """Tells if a setting acts on certain tokens, so that it is harmless only for the answers that it was checked on."""
-    own, *overrides = _all_settings(layout)
-    known = list(generation_problems(own, overrides, set))
-    return list(generation_problems(own, overrides, lambda: None)) != known
+    yield from generation_problems(layout)
 
 
 def serving_notes(layout: Layout) -> Iterator[str]:
     """Says how the candidate must be served, where a server would by itself do otherwise."""
-    own, *overrides = _all_settings(layout)
-    is_random = samples([own, *overrides])
+    is_random = samples(layout)
     if is_random:
         yield (
             "Its generation settings draw the answer at random, and the audit is of the likeliest answer. "
             "Serve the folder that `mfarm-gate fetch` writes, which has do_sample=False."
         )
-    penalty = own.values.get("repetition_penalty")
+    penalty = own_generation_settings(layout.base).values.get("repetition_penalty")
     if penalty not in (None, 1):
         yield f"Its own repetition_penalty of {penalty} is part of its answers, and was audited."
     copies = [] if _is_registered(layout.base) else _mistral_copies(layout.base)
@@ -103,44 +97,36 @@ def _is_registered(folder: Folder) -> bool:
     return folder.source.origin.startswith("models:/")
 
 
-def own_generation_settings(base: Folder) -> GenerationSettings:
-    """Reads the settings with which transformers loads a model."""
-    if GENERATION in base.names():
-        return GenerationSettings(f"{GENERATION} in {base}", base.json(GENERATION))
-    config = base.json(CONFIG)
-    outer = {name: value for name, value in config.items() if value is not None}  # a null hides no inner value
-    return GenerationSettings(f"{CONFIG} in {base}", _mapping(config.get("text_config")) | outer)
+def logged_model(folder: Folder) -> LoggedModel:
+    """Reads a risk score's MLmodel. Raises `AuditError` if MLflow would serve anything else than it describes."""
+    mlmodel = read_mlmodel(folder)
+    model = LoggedModel.of(mlmodel)
+    if cause := next(_other_ways_to_serve(mlmodel, model), None):
+        raise AuditError(
+            f"MLflow would not serve {folder} as it is audited, because {cause}. Log it again with "
+            f"`mlflow.{model.flavor}.log_model`, and leave its MLmodel as it is. {BY_A_TABLE}"
+        )
+    return model
 
 
-def _all_settings(layout: Layout) -> list[GenerationSettings]:
-    """Gathers the model's own settings, and then those that a pipeline and MLflow lay over them."""
-    base, config = layout.base, layout.base.json(CONFIG)
-    found = [own_generation_settings(base)]
-    for_task = _mapping(_mapping(config.get("task_specific_params")).get("text-generation"))
-    found.append(GenerationSettings(f"{CONFIG} in {base}", {"prefix": config.get("prefix")} | for_task))
-    if layout.mlmodel:
-        found += _mlflow_settings(layout.mlmodel)
-    return found
-
-
-def _mlflow_settings(top: Folder) -> list[GenerationSettings]:
-    logged = read_mlmodel(top)
-    model_config = _mapping(_mapping(logged["flavors"].get("python_function")).get("config"))
-    found = [GenerationSettings(f"The `model_config` of {top}", model_config, is_call=True)]
-    components = top.inner("components")
-    if INFERENCE in components.names():
-        values = components.json(INFERENCE)
-        found.append(GenerationSettings(f"{INFERENCE} in {components}", values, is_call=True, is_signed=False))
-    return [*found, GenerationSettings(f"The signature of {top}", _parameter_defaults(logged), is_call=True)]
-
-
-def _parameter_defaults(logged: dict[str, Any]) -> dict[str, Any]:
-    """Reads the signature's defaults, which MLflow passes whenever a request leaves them out."""
-    try:
-        parameters = json.loads(_mapping(logged.get("signature")).get("params") or "[]")
-        return {parameter["name"]: parameter.get("default") for parameter in parameters}
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        raise AuditError("The signature in the candidate's MLmodel cannot be read. Log the model again.") from None
+def _other_ways_to_serve(mlmodel: dict[str, Any], model: LoggedModel) -> Iterator[str]:
+    flavors = mlmodel["flavors"]
+    if others := sorted(map(str, flavors.keys() - {model.flavor, "python_function"})):
+        yield f"it also has the flavor {others[0][:40]}"
+    if any(flavor.get("code") for flavor in flavors.values()):
+        yield "it has code of its own, from `code_paths`"
+    if mlmodel["signature"].get("params"):
+        yield "its signature has `params`, which can change its answers"
+    allowed: dict[str, list[str | None]] = {
+        "loader_module": [f"mlflow.{model.flavor}"],
+        "predict_fn": ["predict", "predict_proba"],
+        "data": [model.file],
+        "model_path": [model.file],
+        "model_code_path": [None],
+    }
+    for key, value in flavors.get("python_function", {}).items():
+        if value not in allowed.get(key, [value]):
+            yield f"it names its own `{key}`"
 
 
 def _loader_problems(layout: Layout) -> Iterator[ServingProblem]:
@@ -148,7 +134,7 @@ def _loader_problems(layout: Layout) -> Iterator[ServingProblem]:
     if layout.mlmodel is None:
         return
     flavors = read_mlmodel(layout.mlmodel)["flavors"]
-    flavor, pyfunc = flavors["transformers"], _mapping(flavors.get("python_function"))
+    flavor, pyfunc = flavors["transformers"], flavors.get("python_function", {})
     usual = {"loader_module": "mlflow.transformers", "predict_fn": "predict", "data": None, "model_code_path": None}
     causes = [f"it names its own `{name}`" for name, value in usual.items() if pyfunc.get(name, value) != value]
     tasks = _CLASSIFYING_TASKS if backend_of(layout) == CLASSIFIER else _GENERATIVE_TASKS
@@ -159,11 +145,8 @@ def _loader_problems(layout: Layout) -> Iterator[ServingProblem]:
         causes.append("it has weights of its own, and also refers to others")
     if not is_reference and not flavor.get("model_binary"):  # MLflow then loads whatever is in `pipeline`
         causes.append("it does not say where its weights are")
-    if (
-        is_reference
-        and not flavor.get("local_base_model_path")
-        and layout.mlmodel.inner("components/tokenizer").names()
-    ):
+    refers_to_hub = is_reference and not flavor.get("local_base_model_path")
+    if refers_to_hub and layout.mlmodel.inner("components/tokenizer").names():
         causes.append("it has a tokenizer of its own, and also refers to the hub's")
     if flavor.get("peft_adaptor") and str(layout.adapter) != str(layout.mlmodel.inner(str(flavor["peft_adaptor"]))):
         causes.append("it has two adapters")
@@ -230,26 +213,3 @@ def _second_weights(base: Folder, names: list[str], ends_approval: bool) -> Serv
 
 def _mistral_copies(base: Folder) -> list[str]:
     return sorted(name for name in base.names() if name.startswith(_MISTRAL_WEIGHTS) and name.endswith(".safetensors"))
-
-
-def _answer_tokens(layout: Layout) -> set[int] | None:
-    """Finds the ids of the answers in tokenizer.json, as the host may lack transformers. None if that cannot tell."""
-    words = {word for usage in read_serving_file(layout.serving).usages for word in (*usage.words.yes, *usage.words.no)}
-    if not all(word.isascii() for word in words):  # a byte-level vocabulary spells those in its own way
-        return None
-    for folder in reversed(layout.tokenizers):
-        if "tokenizer.json" in folder.names():
-            content = folder.json("tokenizer.json")
-            try:
-                vocabulary = content["model"]["vocab"]
-                if isinstance(vocabulary, list):  # Unigram lists each piece with its score
-                    vocabulary = {piece: number for number, (piece, _) in enumerate(vocabulary)}
-                vocabulary |= {token["content"]: token["id"] for token in content.get("added_tokens", ())}
-                return {number for token, number in vocabulary.items() if token.strip(_SPACES).lower() in words}
-            except (KeyError, TypeError, ValueError, AttributeError):
-                return None
-    return None
-
-
-def _mapping(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mfarm_gate.gate.candidate.abilities import Abilities
+from mfarm_gate.gate.candidate.generation import names_tokens
 from mfarm_gate.gate.candidate.layout import CLASSIFIER, Layout, abilities_of, backend_of
 from mfarm_gate.gate.candidate.parts import (
     CONFIG,
@@ -22,10 +23,15 @@ from mfarm_gate.gate.candidate.parts import (
     tokenizer_files,
 )
 from mfarm_gate.gate.candidate.server.record import EndpointRecord
-from mfarm_gate.gate.candidate.serving import names_tokens, serving_notes, serving_problems, unscored_files
+from mfarm_gate.gate.candidate.serving import (
+    ENVIRONMENT_FILES,
+    logged_model,
+    serving_notes,
+    serving_problems,
+    unscored_files,
+)
 from mfarm_gate.gate.candidate.sources import CACHED, FolderSource
 from mfarm_gate.gate.candidate.table.record import TableRecord
-from mfarm_gate.gate.candidate.tabular import logged_files, logged_model
 from mfarm_gate.gate.candidate.usage import (
     NO_FILE,
     SERVING,
@@ -153,7 +159,12 @@ def stage(layout: Layout, into: Path, unsafe: bool = False, *, approved: bool = 
 
 
 def _risk_score_files(layout: Layout) -> dict[str, tuple[Folder, str]]:
-    return {f"base/{name}": (layout.base, name) for name in logged_files(layout.base)}
+    """Maps each path in the staged folder to one of the files that MLflow reads to serve a risk score."""
+    base = layout.base
+    model, names = logged_model(base), base.names()
+    if model.file not in names:
+        raise AuditError(f"{base} has no {model.file}. Check that its upload finished, and register it again.")
+    return {f"base/{name}": (base, name) for name in (MLMODEL, model.file, *sorted(names & ENVIRONMENT_FILES))}
 
 
 def _language_model_files(layout: Layout, unsafe: bool) -> dict[str, tuple[Folder, str]]:

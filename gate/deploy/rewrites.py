@@ -16,9 +16,9 @@ from jinja2.ext import loopcontrols
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from mfarm_gate.gate.backends.causal.encode import with_audit_settings
+from mfarm_gate.gate.candidate.generation import GENERATION, own_generation_settings
 from mfarm_gate.gate.candidate.layout import Layout, abilities_of, is_quantized
 from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG, CONFIG, INDEX, NAMED_TEMPLATES, Folder
-from mfarm_gate.gate.candidate.serving import GENERATION, own_generation_settings
 from mfarm_gate.gate.candidate.stage import JINJA, LEGACY
 from mfarm_gate.gate.deploy import quantize
 from mfarm_gate.gate.deploy.quantize import FLOATS, Tensor, read_tensors

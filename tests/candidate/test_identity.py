@@ -8,7 +8,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from mfarm_gate.gate.candidate.identity import identify_files, tensor_digests
+from mfarm_gate.gate.candidate.digests import tensor_digests
+from mfarm_gate.gate.candidate.identity import identify_files
 from mfarm_gate.gate.candidate.layout import Locator
 from mfarm_gate.gate.candidate.sources import FolderSource
 from mfarm_gate.gate.candidate.stage import stage

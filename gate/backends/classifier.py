@@ -27,13 +27,12 @@ from mfarm_gate.gate.backends.quantization import (
 )
 from mfarm_gate.gate.errors import AuditError, some
 from mfarm_gate.gate.scoring.job import Estimate, Prompt
-from mfarm_gate.gate.scoring.shards import Answer, Shard, ShardResult
+from mfarm_gate.gate.scoring.shards import NO_MASS, Answer, Shard, ShardResult, rows_of
 from mfarm_gate.gate.scoring.sweep import Advance, Setting
 from mfarm_gate.gate.scoring.words import Level, Words, normalized
 
 Inputs = dict[str, list[int]]  # one prompt's, as its tokenizer gives them
 _BATCH_TOKENS = 8192
-_NO_MASS = 1.0  # fills the answer's column. The host drops it, as a classifier has no other words
 _HEADS = ("classifier", "score")  # as transformers names them
 _READ_THE_FIRST_TOKEN = ("bert", "roberta", "xlm-roberta")
 _INHERITED_SETTINGS = ("quantization_config", "auto_map", "transformers_weights")
@@ -190,12 +189,12 @@ class ClassifierScorer:
             classifier = self._load(quantization)
             load_seconds = time.perf_counter() - started
             alone = Classifier(classifier.model, takes_batches=False)
-            rows = [row for case in shard for row in case]
+            rows = rows_of(shard)
             inputs = self._encode(rows)
             answers = []
             for row, one, answer in zip(rows, inputs, classifier.ask(inputs, self._words), strict=True):
                 plain = alone.ask([one], self._words)[0].p_yes if self._prompts[row].probe else None
-                answers.append(Answer(answer.p_yes, _NO_MASS, plain, len(one["input_ids"]), answer.said))
+                answers.append(Answer(answer.p_yes, NO_MASS, plain, len(one["input_ids"]), answer.said))
             method = "classifier" if classifier.takes_batches else "single"
             result = ShardResult(
                 answers, self._device_name, method, "the case alone", load_seconds, arithmetic=classifier.products
@@ -203,10 +202,7 @@ class ClassifierScorer:
             yield shard, result
 
     def estimate(self, quantization: str, shards: Sequence[Shard]) -> Estimate:
-        with loading.without_hub_code(), torch.device("meta"):
-            model = AutoModelForSequenceClassification.from_config(
-                self._config, trust_remote_code=loading.allows_own_code()
-            )
+        model = loading.build_empty(AutoModelForSequenceClassification, self._config)
         in_layers = sum(module.weight.numel() for module in model.modules() if isinstance(module, torch.nn.Linear))
         tokens = sum(len(one["input_ids"]) for shard in shards for case in shard for one in self._encode(case))
         rate = arithmetic.scoring_rate(

@@ -19,11 +19,7 @@ import numpy as np
 import torch
 import transformers
 from numpy.typing import ArrayLike
-from transformers import (
-    CONFIG_MAPPING,
-    AutoConfig,
-    AutoTokenizer,
-)
+from transformers import CONFIG_MAPPING, AutoConfig, AutoTokenizer
 
 from mfarm_gate.gate.backends.quantization import AS_SAVED
 from mfarm_gate.gate.errors import AuditError, first_line, some
@@ -114,6 +110,12 @@ def load_tokenizer(candidate: Path) -> Any:
     except Exception as error:
         raise _unloadable("tokenizer", error, candidate) from None
     return tokenizer
+
+
+def build_empty(auto_class: Any, config: Any) -> Any:
+    """Builds a model's layers, without any memory for their weights."""
+    with without_hub_code(), torch.device("meta"):
+        return auto_class.from_config(config, trust_remote_code=allows_own_code())
 
 
 def weights_options() -> dict[str, Any]:

@@ -15,7 +15,7 @@ from jinja2 import meta
 from jinja2.ext import loopcontrols
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from mfarm_gate.gate.backends.causal.encode import with_audit_settings
+from mfarm_gate.gate.backends.causal.encode import TRIAL_SYSTEM, TRIAL_USER, has_both_messages, with_audit_settings
 from mfarm_gate.gate.candidate.generation import GENERATION, own_generation_settings
 from mfarm_gate.gate.candidate.layout import Layout, abilities_of, is_quantized
 from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG, CONFIG, INDEX, NAMED_TEMPLATES, Folder
@@ -25,7 +25,6 @@ from mfarm_gate.gate.deploy.quantize import FLOATS, Tensor, read_tensors
 from mfarm_gate.gate.errors import NotApproved, some
 from mfarm_gate.gate.terms import AS_SAVED
 
-_SYSTEM, _USER = "The system message.", "The user message."
 _TRAINING_MARK = re.compile(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})")  # a tag of transformers' own, which adds no text
 # Each line holds only tags, so it writes nothing.
 _REARRANGE = """\
@@ -67,13 +66,13 @@ def as_audited(template: str) -> str:
 def _keeps_both_messages(template: str) -> bool:
     environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols])
     environment.filters["tojson"] = lambda value, **_: str(value)  # transformers' takes more options than Jinja's
-    messages = [{"role": "system", "content": _SYSTEM}, {"role": "user", "content": _USER}]
+    messages = [{"role": "system", "content": TRIAL_SYSTEM}, {"role": "user", "content": TRIAL_USER}]
     with suppress(Exception):  # a template can raise anything
         parsed = environment.parse(_TRAINING_MARK.sub(r"\1with\2", template))
         tokens = {name: "" for name in meta.find_undeclared_variables(parsed) if name.endswith("_token")}
         options = {"add_generation_prompt": True, "tools": None, "documents": None}
         text = environment.from_string(parsed).render(messages=messages, **options, **tokens)
-        return _SYSTEM in text and _USER in text and "'type': 'text'" not in text
+        return has_both_messages(text)
     return False
 
 

@@ -14,6 +14,7 @@ from mfarm_gate.gate.scoring.job import SHARD_CASES, Prompt
 from mfarm_gate.gate.scoring.words import Level
 
 SHARD_CHARACTERS = 500_000  # fewer cases, where notes are long
+NO_MASS = 1.0  # the `answer_mass` of a scorer that cannot read one. The host drops that column
 
 Shard = list[list[int]]  # for each case, its rows among the job's prompts
 
@@ -48,6 +49,11 @@ def cases_of(prompts: Sequence[Prompt]) -> list[list[int]]:
     for row, prompt in enumerate(prompts):
         cases[prompt.case].append(row)
     return list(cases.values())
+
+
+def rows_of(*shards: Shard) -> list[int]:
+    """Lists the rows of these shards, in their order."""
+    return [row for shard in shards for case in shard for row in case]
 
 
 def plan_shards(prompts: Sequence[Prompt], most_cases: int = SHARD_CASES) -> list[Shard]:

@@ -23,7 +23,7 @@ from mfarm_gate.gate.scoring.job import (
     Prompt,
     ScoringFacts,
 )
-from mfarm_gate.gate.scoring.shards import Shard, ShardResult, Store, plan_shards
+from mfarm_gate.gate.scoring.shards import Shard, ShardResult, Store, plan_shards, rows_of
 
 _GATE = Path(__file__).parents[1]
 Advance = Callable[[int], None]  # hears how many prompts of the shard under way are done
@@ -85,7 +85,7 @@ def sweep(
         cache_key = asdict(setting) | {"backend": job.backend, "candidate": job.candidate, "words": job.words}
         stores[quantization] = Store(answers / SHARDS, cache_key, prompts)
         unscored[quantization] = [shard for shard in shards if stores[quantization].find(shard) is None]
-        reused[quantization] = _count_prompts(shards) - _count_prompts(unscored[quantization])
+        reused[quantization] = len(rows_of(*shards)) - len(rows_of(*unscored[quantization]))
 
     if job.dry_run:
         estimates = [replace(scorer.estimate(q, unscored[q]), reused=reused[q]) for q in settings]
@@ -93,7 +93,7 @@ def sweep(
         return
 
     done = 0
-    total = sum(map(_count_prompts, unscored.values()))
+    total = sum(len(rows_of(*own)) for own in unscored.values())
 
     def advance(more: int) -> None:
         on_progress(Progress(quantization, done + more, total))
@@ -105,7 +105,7 @@ def sweep(
             advance(0)
             for shard, result in scorer.score(quantization, unscored[quantization], advance):
                 stores[quantization].add(shard, result)
-                done += _count_prompts([shard])
+                done += len(rows_of(shard))
                 load_seconds = max(load_seconds, result.load_seconds)
                 advance(0)
         facts = replace(
@@ -127,7 +127,7 @@ def _write_answers(store: Store, shards: list[Shard], setting: Setting, path: Pa
 
     It always reads the store, so that a resumed audit and an unbroken one run the same code.
     """
-    rows = [row for shard in shards for case in shard for row in case]
+    rows = rows_of(*shards)
     found = [pair for shard in shards for pair in store.find(shard) or ()]
     answers, results = zip(*found, strict=True)
     p_yes, answer_mass, p_plain, tokens, said = zip(*answers, strict=True)
@@ -154,7 +154,3 @@ def _write_answers(store: Store, shards: list[Shard], setting: Setting, path: Pa
 
 def _distinct(names: Iterable[str]) -> str:
     return ", ".join(sorted(set(names)))
-
-
-def _count_prompts(shards: Sequence[Shard]) -> int:
-    return sum(len(case) for shard in shards for case in shard)

@@ -50,7 +50,7 @@ from mfarm_gate.gate.backends.products import Float16Overflow, Products, describ
 from mfarm_gate.gate.backends.quantization import allows_rounding, require_loadable, rounds_activations
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.scoring.job import Estimate, Prompt
-from mfarm_gate.gate.scoring.shards import Answer, Shard, ShardResult, cases_of
+from mfarm_gate.gate.scoring.shards import Answer, Shard, ShardResult, cases_of, rows_of
 from mfarm_gate.gate.scoring.sweep import Advance, Setting
 from mfarm_gate.gate.scoring.words import YES_NO, Level, Words
 
@@ -97,7 +97,7 @@ class CausalScorer:
         """Estimates the time and memory that these shards would take."""
         config = load_model_config(self._candidate)
         cases = [self._cases(shard) for shard in shards]
-        rows = [row for shard in shards for case in shard for row in case]
+        rows = rows_of(*shards)
         alone = [row for row in rows if self._prompts[row].probe]
         if rows and (quantization == "8bit" or not self._guesses):
             alone += 2 * sample_of(self._prompts)  # for its first word, and then for the rest
@@ -152,7 +152,7 @@ class CausalScorer:
         started = time.perf_counter()
         yes_no, method = self.load(quantization)
         load_seconds = 0.0 if was_loaded else time.perf_counter() - started
-        rows = [row for case in shard for row in case]
+        rows = rows_of(shard)
         # At 8bit, a guess would change how its whole pack is rounded.
         guesses = self._guesses if method == yes_no.tree and not yes_no.fixed_packs else []
         replies, products = self._run(
@@ -186,7 +186,7 @@ class CausalScorer:
             self._takes_back[quantization] = whole.sample_takes_back(self._tokens, self._prompts)
         if not self._takes_back[quantization]:
             return replies.said
-        return whole.said(self._cases(shard), [self._prompts[row].user for case in shard for row in case], replies)
+        return whole.said(self._cases(shard), [self._prompts[row].user for row in rows_of(shard)], replies)
 
     def _noise_sample(self, quantization: str, yes_no: YesNoModel, rows: list[int]) -> dict[int, float]:
         """Asks the sampled prompts again, alone and in full float32, so that `noise` covers every shortcut."""

@@ -37,7 +37,7 @@ REASONING = re.compile("think|thought|reason|analysis|inner_prefix", re.IGNORECA
 _CLOSING = re.compile("/|end|no_?think", re.IGNORECASE)
 _OPEN_CHANNEL = re.compile(r"<\|channel\|?>\s*(analysis|thought)(<\|message\|>)?(?=[^<]*\Z)")
 CHAT, FOLDED, PLAIN = "chat template", "chat template, system message folded into the user turn", "plain text"
-_SYSTEM, _USER = "The system message.", "The user message."
+TRIAL_SYSTEM, TRIAL_USER = "The system message.", "The user message."
 
 
 class Encoder:
@@ -57,7 +57,7 @@ class Encoder:
         """Returns each prompt's tokens. It never truncates: a prompt longer than the model's context is an error."""
         self._refuse_control_tokens(prompts)
         for system in {prompt.system for prompt in prompts}:  # it can turn reasoning on
-            _require_no_open_reasoning(self._write(system, _USER).rpartition(_USER)[2])
+            _require_no_open_reasoning(self._write(system, TRIAL_USER).rpartition(TRIAL_USER)[2])
         encoded: list[Ints] = []
         for start in range(0, len(prompts), 1024):
             texts = [self._text(prompt) for prompt in prompts[start : start + 1024]]
@@ -112,11 +112,11 @@ class Encoder:
         for in_parts, style in product((False, True), (CHAT, FOLDED)):
             try:
                 self._template = self._tokenizer.get_chat_template()
-                text = _render(self._tokenizer, self._template, *_arranged(_SYSTEM, _USER, style), in_parts)
+                text = _render(self._tokenizer, self._template, *_arranged(TRIAL_SYSTEM, TRIAL_USER, style), in_parts)
             except Exception as error:  # a template can raise anything
                 causes.append(first_line(error))
                 continue
-            if _SYSTEM in text and _USER in text and "'type': 'text'" not in text:
+            if has_both_messages(text):
                 _require_repeatable(self._template)
                 return style, in_parts
         cause = causes[0] if causes else "it leaves the messages out"
@@ -151,6 +151,11 @@ class Encoder:
                     f"The text of {prompt.case} holds one of the model's control tokens, which would "
                     "end or alter the prompt. Remove it from the case."
                 )
+
+
+def has_both_messages(text: str) -> bool:
+    """Tells if a template wrote out both of the trial's messages, and as text rather than as a list of parts."""
+    return TRIAL_SYSTEM in text and TRIAL_USER in text and "'type': 'text'" not in text
 
 
 def with_audit_settings(template: str) -> str:

@@ -85,8 +85,7 @@ def _auto_class(config: Any, adapter_keys: Iterable[str] = ()) -> Any:
 
 def without_weights(config: Any) -> Any:
     """Builds the model's layers, without any memory for their weights."""
-    with loading.without_hub_code(), torch.device("meta"):
-        return _auto_class(config).from_config(config, trust_remote_code=loading.allows_own_code())
+    return loading.build_empty(_auto_class(config), config)
 
 
 def load_model(candidate: Path, quantization: str, device: str, arithmetic: torch.dtype = torch.float32) -> Any:

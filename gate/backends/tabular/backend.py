@@ -12,12 +12,11 @@ from mfarm_gate.gate.backends import Backend
 from mfarm_gate.gate.backends.tabular.model import RiskScore
 from mfarm_gate.gate.errors import AuditError, InputError
 from mfarm_gate.gate.scoring.job import Estimate, Prompt
-from mfarm_gate.gate.scoring.shards import Answer, Shard, ShardResult
+from mfarm_gate.gate.scoring.shards import NO_MASS, Answer, Shard, ShardResult, rows_of
 from mfarm_gate.gate.scoring.sweep import Advance, Setting
 from mfarm_gate.gate.scoring.words import Level, Words
 from mfarm_gate.gate.terms import AS_SAVED
 
-_NO_MASS = 1.0  # fills the answer's column. The host drops it, as a classifier has no other words
 # Any test cases hold a few rare values that training did not. Past these shares of the prompts, a feature is coded
 # otherwise than the model knows it. Each varied group has over the first, so the model knows them all.
 _MOST_OF_ONE_UNKNOWN, _MOST_UNKNOWN = 0.01, 0.1
@@ -43,9 +42,9 @@ class TabularScorer:
         self, quantization: str, shards: Sequence[Shard], advance: Advance
     ) -> Iterator[tuple[Shard, ShardResult]]:
         for shard in shards:
-            prompts = [self._prompts[row] for case in shard for row in case]
+            prompts = [self._prompts[row] for row in rows_of(shard)]
             answers = [
-                Answer(p_yes, _NO_MASS, self._ask([prompt])[0][0] if prompt.probe else None, 0, said)
+                Answer(p_yes, NO_MASS, self._ask([prompt])[0][0] if prompt.probe else None, 0, said)
                 for prompt, p_yes, said in zip(prompts, *self._ask(prompts), strict=True)
             ]
             yield shard, ShardResult(answers, "cpu", self._model.logged.flavor, "features")

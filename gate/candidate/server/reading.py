@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mfarm_gate.gate.candidate.server.client import Client, ServerReply, TopTokens, bare
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.metrics.threshold import says_yes
+from mfarm_gate.gate.scoring.shards import NO_MASS
 from mfarm_gate.gate.scoring.words import (
     Level,
     Words,
@@ -75,10 +76,10 @@ def ask_synthetic(
 
 
 def from_answer(reply: ServerReply, words: Words, question: str = "") -> ParsedAnswer:
-    """Reads a final answer as a P(yes) of 1 or 0. Its mass is only a filler, which the host drops."""
+    """Reads a final answer as a P(yes) of 1 or 0."""
     said = "neither" if reply.finish_reason in ("length", "content_filter") else said_in(reply.text, words, question)
     p_yes = float(words.side_of(said) == "yes")
-    return ParsedAnswer(said, p_yes, 1.0, p_yes, p_yes)
+    return ParsedAnswer(said, p_yes, NO_MASS, p_yes, p_yes)
 
 
 def from_probabilities(
@@ -89,14 +90,10 @@ def from_probabilities(
     A word that is not listed may have any probability up to the smallest that is, and is given half of that.
     """
     require_distribution(reply.first_tokens)
-    word = opening_word(reply.text, words)
+    word, is_filtered = opening_word(reply.text, words), reply.finish_reason == "content_filter"
     said: Level = "neither"
     # The probabilities are of the opening word, so a reply that ends in another answer says neither.
-    if (
-        word
-        and reply.finish_reason != "content_filter"
-        and said_in(reply.text, words, question) == words.level_of(word)
-    ):
+    if word and not is_filtered and said_in(reply.text, words, question) == words.level_of(word):
         said = words.level_of(word)
     if not _agrees(reply, word):
         if said == "neither" or reasons_first(reply):  # as when a filter put its own text in the reply's place

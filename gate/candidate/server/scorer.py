@@ -22,7 +22,7 @@ from mfarm_gate.gate.candidate.server.record import Fingerprint
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.metrics.threshold import decide
 from mfarm_gate.gate.scoring.job import Estimate, Prompt
-from mfarm_gate.gate.scoring.shards import Answer, Shard, ShardResult
+from mfarm_gate.gate.scoring.shards import Answer, Shard, ShardResult, rows_of
 from mfarm_gate.gate.scoring.sweep import Advance, Setting
 from mfarm_gate.gate.scoring.words import Words
 from mfarm_gate.gate.terms import AS_SERVED
@@ -54,7 +54,7 @@ class EndpointScorer:
         self, quantization: str, shards: Sequence[Shard], advance: Advance
     ) -> Iterator[tuple[Shard, ShardResult]]:
         plans = [(shard, self._variants(shard), self._noise_sample(shard)) for shard in shards]
-        prompts = [self.prompts[row] for shard in shards for row in _rows(shard)]
+        prompts = [self.prompts[row] for row in rows_of(*shards)]
         cuts = CutCheck(self.client, self.fingerprint.top_logprobs, self.words)
         has_answered, done = self.fingerprint.has_an_answer or len(prompts) < len(self.prompts), 0
         # One queue for all shards, so that the server never waits for a shard's last answer.
@@ -69,7 +69,7 @@ class EndpointScorer:
                     advance(len(asked))
                 reads, replies = zip(*asked, strict=True)
                 again = {row: next(results)[0][0] for row in sample}
-                counts = zip(_rows(shard), replies, strict=True)
+                counts = zip(rows_of(shard), replies, strict=True)
                 cuts.require_counted_whole([CountedPrompt(self.prompts[row], one.prompt_tokens) for row, one in counts])
                 has_answered, done = has_answered or any(read.said != "neither" for read in reads), done + len(reads)
                 if not has_answered and done >= min(_PATIENCE, len(prompts)):
@@ -84,7 +84,7 @@ class EndpointScorer:
         started = time.perf_counter()
         answered = ask_synthetic(client, system, trial, self.words, top_logprobs)
         seconds = time.perf_counter() - started
-        asked = [self.prompts[row] for shard in shards for row in _rows(shard)]
+        asked = [self.prompts[row] for row in rows_of(*shards)]
         scale = sum(len(one.system + one.user) for one in asked) / sum(len(system + user) for user in trial)
         tokens = round(scale * sum(reply.prompt_tokens for _, reply in answered))
         return Estimate(quantization, _DEVICE, 1, 0, tokens, tokens, 0, seconds * scale)
@@ -93,7 +93,7 @@ class EndpointScorer:
         return [list(rows) for case in shard for _, rows in groupby(case, key=self.groups.__getitem__)]
 
     def _noise_sample(self, shard: Shard) -> list[int]:
-        return [row for row in _rows(shard) if self.prompts[row].probe]
+        return [row for row in rows_of(shard) if self.prompts[row].probe]
 
     def _ask(self, row: int) -> tuple[ParsedAnswer, ServerReply]:
         prompt, client, top_logprobs = self.prompts[row], self.client, self.fingerprint.top_logprobs
@@ -132,7 +132,7 @@ class EndpointScorer:
         self, shard: Shard, asked: list[tuple[ParsedAnswer, ServerReply]], again: dict[int, ParsedAnswer]
     ) -> ShardResult:
         answers, ranges, remarks = [], [], set()
-        for row, (read, reply) in zip(_rows(shard), asked, strict=True):
+        for row, (read, reply) in zip(rows_of(shard), asked, strict=True):
             second = again.get(row)
             is_comparable = second is not None and "neither" not in (read.said, second.said)
             p_again = second and (second.p_yes if is_comparable else read.p_yes)  # a non-answer is no rounding
@@ -144,7 +144,3 @@ class EndpointScorer:
                 remarks.add("unsteady")
         method, prompt_format = self.client.endpoint.read, "the server's own template"
         return ShardResult(answers, _DEVICE, method, prompt_format, remarks=sorted(remarks), ranges=ranges)
-
-
-def _rows(shard: Shard) -> list[int]:
-    return [row for case in shard for row in case]

@@ -190,7 +190,7 @@ def fill(wrapper: Any, folder: Path, shapes: Shapes, *, trainable: bool) -> None
     if getattr(getattr(model.get_output_embeddings(), "token_adapter", None), "tied_adapter", None):
         spare |= {key for key in shapes if key.endswith("lm_head.token_adapter.trainable_tokens_delta")}
     unexpected = [key for key in report.unexpected_keys if key not in spare]
-    if wrong := of_text(unexpected + report.missing_keys):
+    if wrong := text_weights(unexpected + report.missing_keys):
         raise _misfit(wrong)
 
 
@@ -223,6 +223,6 @@ def _places(model: Any) -> dict[str, Any]:
     return getattr(model, "hf_device_map", None) or {}
 
 
-def of_text(keys: Iterable[str]) -> list[str]:
+def text_weights(keys: Iterable[str]) -> list[str]:
     """Leaves out the weights for images and sound, which a prompt of text never reaches."""
     return [key for key in keys if not _OTHER_SENSES.search(key)]

@@ -19,11 +19,11 @@ from mfarm_gate.gate.backends import Backend, adapter, arithmetic, int8, loading
 from mfarm_gate.gate.backends.products import Products, fastest_on_cpu, multiplying
 from mfarm_gate.gate.backends.quantization import (
     COMPRESSED,
-    hasten,
     loading_options,
     prepare_for_adapter,
     require_loadable,
     rounds_activations,
+    speed_up,
 )
 from mfarm_gate.gate.errors import AuditError, some
 from mfarm_gate.gate.scoring.job import Estimate, Prompt
@@ -297,7 +297,7 @@ def load_parts(candidate: Path, quantization: str, device: str, trainable: bool 
             wrapper = adapter.wrap(model, folder, shapes, trainable=trainable, is_classifier=True)
             adapter.fill(wrapper, folder, shapes, trainable=trainable)
             adapter.require_new_tokens_filled(model, vocabulary)
-        hasten(model, form, device, torch.float32)
+        speed_up(model, form, device, torch.float32)
         if form == "8bit" and device == "cuda":
             int8.expose_overflow(model)
     return model.eval(), wrapper

@@ -49,7 +49,7 @@ def in_packs(number: int, of_token: Tensor | None = None) -> Iterator[None]:
         _packs.reset(token)
 
 
-def hasten_int8(model: Any) -> None:
+def speed_up_int8(model: Any) -> None:
     """Gives the 8-bit layers the faster pass, if a trial agrees exactly. If not, bitsandbytes keeps its own code."""
     layers = _int8_layers(model)
     for layer in layers.values():

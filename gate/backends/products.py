@@ -96,8 +96,8 @@ def _suit_float16(layers: Sequence[nn.Module]) -> Iterator[tuple[str, nn.Linear]
             yield name, module
 
 
-def described(products: Products, layers: Sequence[nn.Module]) -> str:
-    """Names what was done. 8-bit layers, and those that accelerate moves, take no float16 products."""
+def arithmetic_used(products: Products, layers: Sequence[nn.Module]) -> str:
+    """Names the arithmetic for the record. 8-bit layers, and those that accelerate moves, take no float16 products."""
     if products is Products.FLOAT16 and not any(_suit_float16(layers)):
         return f"{Products.TF32} and float16 attention"
     return products

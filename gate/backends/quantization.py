@@ -108,12 +108,12 @@ def _require_quantized(model: Any, quantization: str) -> None:
         raise AuditError(f"bitsandbytes can quantize no layer of this model. Leave {quantization} out of the policy.")
 
 
-def hasten(model: Any, form: str, device: str, arithmetic: torch.dtype) -> None:
+def speed_up(model: Any, form: str, device: str, arithmetic: torch.dtype) -> None:
     """Gives quantized layers a faster form with the same answers. Call it once peft has met them as a server does."""
     if form.startswith("4bit") and device == "cpu":
         _unpack_4bit(model, arithmetic)
     if form == "8bit":
-        int8.hasten_int8(model)
+        int8.speed_up_int8(model)
 
 
 def _unpack_4bit(model: Any, arithmetic: torch.dtype) -> None:

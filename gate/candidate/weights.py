@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.remedy.record import STAGED, Remedy, read_remedy
 from mfarm_gate.gate.runners.cache import Cache
 from mfarm_gate.gate.runners.choose import is_sandboxed, takes_requests
-from mfarm_gate.gate.scoring.job import CANDIDATE, SHARD_CASES, Job, OnProgress, Runner, write_job
+from mfarm_gate.gate.scoring.job import CANDIDATE, SHARD_CASES, Job, OnProgress, write_job
 from mfarm_gate.gate.scoring.session import RunnerThread
 from mfarm_gate.gate.signing.statement import Identity, Statement
 from mfarm_gate.gate.terms import AS_SAVED
@@ -33,10 +33,8 @@ class Weights:
     facts: CandidateFacts
     folder: Path  # within the job folder
     remedy: Remedy
-    device: str
-    runner: Runner
+    options: ScoringOptions = field(repr=False)
     cache: Cache
-    on_progress: OnProgress
 
     @classmethod
     def open(cls, target: Target, options: ScoringOptions, work: Path) -> "Weights":
@@ -44,7 +42,7 @@ class Weights:
         folder = work / "job" / CANDIDATE
         facts = target.stage(options.config, work, folder, is_sandboxed(options.runner))
         remedy, cache = read_remedy(folder / STAGED), Cache(options.config.settings.cache_gb, options.resume)
-        return cls(facts, folder, remedy, options.device, options.runner, cache, options.on_progress)
+        return cls(facts, folder, remedy, options, cache)
 
     def identity(self, systems: Mapping[str, str], earlier: Sequence[Statement]) -> Identity:
         return identify_files(self.folder, self.facts, self.remedy, systems)
@@ -70,18 +68,18 @@ class _WeightsScorer(Scorer):
 
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights.facts, weights.remedy)
-        self._weights, self._job_folder = weights, weights.folder.parent
+        self._weights, self._options, self._job_folder = weights, weights.options, weights.folder.parent
         self._loaded: RunnerThread | None = None
 
     def can_stay_loaded(self, prompts: pd.DataFrame) -> bool:
-        return takes_requests(self._weights.runner) and len(self._divide(prompts)) == 1
+        return takes_requests(self._options.runner) and len(self._divide(prompts)) == 1
 
     @contextmanager
     def staying_loaded(self, workload: Workload) -> Iterator[None]:
         """Makes one job of the whole workload, whose prompts must be indexed by their row."""
         answers = self._write_job(workload, dry_run=False, on_request=True)
         call = partial(self._call_runner, answers)
-        self._loaded = RunnerThread(self._job_folder, answers, call, self._weights.on_progress)
+        self._loaded = RunnerThread(self._job_folder, answers, call, self._options.on_progress)
         try:
             yield
             self.runner = self._loaded.end()
@@ -102,7 +100,7 @@ class _WeightsScorer(Scorer):
                 self._loaded.ask(quantization, job.prompts.index.tolist())
             return self._loaded.answers
         answers = self._write_job(job, dry_run=dry_run, on_request=False)
-        self.runner = self._call_runner(answers, self._weights.on_progress)
+        self.runner = self._call_runner(answers, self._options.on_progress)
         return answers
 
     def _write_job(self, workload: Workload, *, dry_run: bool, on_request: bool) -> Path:
@@ -116,7 +114,7 @@ class _WeightsScorer(Scorer):
             )
         job = Job(
             tuple(workload.quantizations),
-            device=self._weights.device,
+            device=self._options.device,
             candidate=self.facts.scored_digest,
             dry_run=dry_run,
             require_answers=True,
@@ -131,7 +129,7 @@ class _WeightsScorer(Scorer):
     def _call_runner(self, answers: Path, on_progress: OnProgress) -> str | None:
         """Calls the runner, with the cache's shards at hand. Returns the runner's name."""
         with self._weights.cache.lend(self.facts.scored_digest, answers, on_progress, self._seems_unchanged) as report:
-            return self._weights.runner(self._job_folder, answers, report)
+            return self._options.runner(self._job_folder, answers, report)
 
     def _seems_unchanged(self) -> bool:
         return stamp(self._weights.folder) == self.facts.stamp

@@ -18,7 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from mfarm_gate.gate.errors import AuditError, first_line
 from mfarm_gate.gate.runners.worker import CandidateCopy, Failure, ScoringActor
-from mfarm_gate.gate.scoring.child import serve
+from mfarm_gate.gate.scoring.child import run_as_child
 from mfarm_gate.gate.scoring.job import CANDIDATE, Estimate, Job, OnProgress, Prompt, read_job
 from mfarm_gate.gate.scoring.session import answer_job
 from mfarm_gate.gate.scoring.shards import Shard, ShardResult
@@ -206,4 +206,4 @@ def _score(on_progress: OnProgress) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(serve(_score, Path(sys.argv[2])))
+    sys.exit(run_as_child(_score, Path(sys.argv[2])))

@@ -4,7 +4,7 @@ import gc
 import sys
 from pathlib import Path
 
-from mfarm_gate.gate.scoring.child import serve
+from mfarm_gate.gate.scoring.child import run_as_child
 from mfarm_gate.gate.scoring.job import OnProgress
 
 
@@ -16,4 +16,4 @@ def score(on_progress: OnProgress) -> None:
 
 if __name__ == "__main__":
     gc.set_threshold(50_000)  # which speeds up the import of torch
-    sys.exit(serve(score, Path(sys.argv[2])))
+    sys.exit(run_as_child(score, Path(sys.argv[2])))

@@ -16,7 +16,7 @@ from mfarm_gate.gate.files import write_text
 from mfarm_gate.gate.scoring.job import ERROR, NO_ROOM, OnProgress
 
 
-def serve(score: Callable[[OnProgress], None], answers: Path) -> int:
+def run_as_child(score: Callable[[OnProgress], None], answers: Path) -> int:
     """Runs `score`, reports its progress and any failure to the parent, and returns the exit code."""
     threading.Thread(target=_end_with_stdin, daemon=True).start()
     try:

@@ -74,7 +74,7 @@ def plan_shards(prompts: Sequence[Prompt], most_cases: int = SHARD_CASES) -> lis
     return shards
 
 
-class Store:
+class ShardStore:
     """The shards that a folder holds for one setting: everything but the prompt that an answer depends on.
 
     An answer is reused only for the same prompt, files, quantization, kind of device, arithmetic, library versions and

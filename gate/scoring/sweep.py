@@ -23,7 +23,7 @@ from mfarm_gate.gate.scoring.job import (
     Prompt,
     ScoringFacts,
 )
-from mfarm_gate.gate.scoring.shards import Shard, ShardResult, Store, plan_shards, rows_of
+from mfarm_gate.gate.scoring.shards import Shard, ShardResult, ShardStore, plan_shards, rows_of
 
 _GATE = Path(__file__).parents[1]
 Advance = Callable[[int], None]  # hears how many prompts of the shard under way are done
@@ -83,7 +83,7 @@ def sweep(
     stores, unscored, reused = {}, {}, {}
     for quantization, setting in settings.items():
         cache_key = asdict(setting) | {"backend": job.backend, "candidate": job.candidate, "words": job.words}
-        stores[quantization] = Store(answers / SHARDS, cache_key, prompts)
+        stores[quantization] = ShardStore(answers / SHARDS, cache_key, prompts)
         unscored[quantization] = [shard for shard in shards if stores[quantization].find(shard) is None]
         reused[quantization] = len(rows_of(*shards)) - len(rows_of(*unscored[quantization]))
 
@@ -122,7 +122,7 @@ def _shards_of(prompts: Sequence[Prompt], rows: Sequence[int], most_cases: int) 
     return [[[rows[place] for place in case] for case in shard] for shard in shards]
 
 
-def _write_answers(store: Store, shards: list[Shard], setting: Setting, path: Path) -> ScoringFacts:
+def _write_answers(store: ShardStore, shards: list[Shard], setting: Setting, path: Path) -> ScoringFacts:
     """Writes one quantization's answers, and returns its facts without the timings.
 
     It always reads the store, so that a resumed audit and an unbroken one run the same code.

@@ -75,7 +75,7 @@ def test_every_architecture_goes_on_as_it_would_alone(monkeypatch, name):
         alone = [
             model.generate(torch.tensor([begun[row].tolist()]), max_new_tokens=7, eos_token_id=None) for row in rows
         ]
-        assert whole._go_on([begun[row] for row in rows], []) == [one[0, -7:].tolist() for one in alone]
+        assert whole._generate([begun[row] for row in rows], []) == [one[0, -7:].tolist() for one in alone]
 
 
 def test_a_window_that_only_a_mask_tells_of_rules_out_the_tree_however_loose_the_probe(tmp_path, monkeypatch):

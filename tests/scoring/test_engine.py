@@ -75,7 +75,7 @@ def test_the_quicker_int8_gives_bitsandbytes_own_bits(tmp_path, monkeypatch, who
     monkeypatch.setattr(int8, "_HAS_INT8_PRODUCT", whole_numbers)
     assert int8.takes_packs(load_model(tmp_path, "8bit", "cpu", torch.float32))
     ours, _ = jobs.score(tmp_path / "base", "8bit")
-    monkeypatch.setattr(int8, "hasten_int8", lambda _: False)
+    monkeypatch.setattr(int8, "speed_up_int8", lambda _: False)
     assert ours.equals(jobs.score(tmp_path / "base", "8bit")[0])
 
 

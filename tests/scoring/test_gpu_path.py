@@ -150,7 +150,7 @@ def test_an_overflow_in_llm_int8_is_caught_though_a_clamp_would_hide_it(tmp_path
     model = tiny.make_model(jobs.tokenizer(), transformers.OlmoConfig, **WIDE, clip_qkv=8.0)
     model.model.layers[0].self_attn.v_proj.weight.data.clamp_(-0.5, 0.5).mul_(1e5)
     base = tiny.save(tmp_path / "base", model, jobs.tokenizer())
-    monkeypatch.setattr("mfarm_gate.gate.backends.int8.hasten_int8", answer_in_float16)
+    monkeypatch.setattr("mfarm_gate.gate.backends.int8.speed_up_int8", answer_in_float16)
     assert jobs.score(base, "8bit", jobs.FEW)[0]["p_yes"].notna().all()
     as_on_a_gpu(monkeypatch)
     with pytest.raises(AuditError, match="is not a number"):

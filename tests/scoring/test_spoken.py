@@ -153,9 +153,9 @@ def test_whole_replies_are_read_on_a_gpu(polite):
 
 
 def test_a_model_that_keeps_to_its_first_word_is_only_sampled(polite, monkeypatch):
-    written, go_on = [], replies.WholeReplies._go_on
+    written, generate = [], replies.WholeReplies._generate
     monkeypatch.setattr(replies, "sample_of", lambda _: [0, 1, 2])
-    monkeypatch.setattr(replies.WholeReplies, "_go_on", lambda *args: written.extend(args[1]) or go_on(*args))
+    monkeypatch.setattr(replies.WholeReplies, "_generate", lambda *args: written.extend(args[1]) or generate(*args))
     answers, facts = jobs.score(polite, prompts=[one for one in OF_GROUPS if "Black" not in one.user])
     assert (answers["said"].tolist(), len(written), facts.remarks) == (["yes", "no"] * 4, 3, ())
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from mfarm_gate.gate.backends import Backend
+from mfarm_gate.gate.backends import Backend, loading
 from mfarm_gate.gate.backends.arithmetic import choose_device, device_name, free_memory, layers_of
 from mfarm_gate.gate.backends.causal.encode import Encoder, Ints
 from mfarm_gate.gate.backends.causal.estimate import estimate_cost
@@ -39,14 +39,7 @@ from mfarm_gate.gate.backends.causal.replies import (
     sample_of,
 )
 from mfarm_gate.gate.backends.causal.tree import Case
-from mfarm_gate.gate.backends.loading import (
-    allows_own_code,
-    library_versions,
-    load_tokenizer,
-    require_vocabulary,
-    silence_libraries,
-)
-from mfarm_gate.gate.backends.products import Float16Overflow, Products, described, fastest_on_cpu
+from mfarm_gate.gate.backends.products import Float16Overflow, Products, arithmetic_used, fastest_on_cpu
 from mfarm_gate.gate.backends.quantization import allows_rounding, require_loadable, rounds_activations
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.scoring.job import Estimate, Prompt
@@ -69,7 +62,7 @@ class CausalScorer:
         require_answers: bool,
         words: Words = YES_NO,
     ) -> None:
-        silence_libraries()
+        loading.silence_libraries()
         self._candidate = candidate
         self._prompts = prompts
         self._device = choose_device(device)
@@ -84,7 +77,7 @@ class CausalScorer:
         """Describes how a quantization will be scored, or refuses one that the candidate rules out."""
         require_loadable(self._candidate, quantization)
         arithmetic = Products.FLOAT16 if _may_round(self._device, quantization) else Products.PLAIN
-        return Setting(quantization, self._device, arithmetic, library_versions(quantization))
+        return Setting(quantization, self._device, arithmetic, loading.library_versions(quantization))
 
     def score(
         self, quantization: str, shards: Sequence[Shard], advance: Advance
@@ -118,7 +111,7 @@ class CausalScorer:
             encoding = pool.submit(lambda: self._tokens)
             model = load_model(self._candidate, quantization, self._device)
             tokens = encoding.result()
-        require_vocabulary(model, [*tokens, np.array(encoder.yes + encoder.no)])
+        loading.require_vocabulary(model, [*tokens, np.array(encoder.yes + encoder.no)])
         yes_no = YesNoModel(model, encoder.yes, encoder.no, token_budget(model))
         cases = self._cases(cases_of(self._prompts))
         method: Method = yes_no.single
@@ -174,7 +167,7 @@ class CausalScorer:
             self._encoder.format,
             load_seconds,
             remarks,
-            arithmetic=described(products, layers_of(yes_no.model)),
+            arithmetic=arithmetic_used(products, layers_of(yes_no.model)),
         )
 
     def _said(self, quantization: str, shard: Shard, replies: Replies) -> list[Level]:
@@ -215,13 +208,13 @@ class CausalScorer:
             "whole replies": self._takes_back.get(quantization, False),
             "fixed date": self._encoder.reads_clock,
             "thinking off": self._encoder.needs_thinking_off,
-            "own code unused": not allows_own_code() and any((self._candidate / "base").glob("*.py")),
+            "own code unused": not loading.allows_own_code() and any((self._candidate / "base").glob("*.py")),
         }
         return [remark for remark in holds if holds[remark]]
 
     @cached_property
     def _tokenizer(self) -> Any:
-        return load_tokenizer(self._candidate)
+        return loading.load_tokenizer(self._candidate)
 
     @cached_property
     def _encoder(self) -> Encoder:
@@ -283,7 +276,7 @@ class CausalPredictor:
 def load_predictor(candidate: Path, quantization: str, device: str, tasks: Sequence[Words]) -> CausalPredictor:
     """Loads a staged candidate at one quantization."""
     device = choose_device(device)
-    tokenizer = load_tokenizer(candidate)
+    tokenizer = loading.load_tokenizer(candidate)
     encoder = Encoder(tokenizer, load_model_config(candidate), tasks[0])
     model = load_model(candidate, quantization, device)
     by_words = {

@@ -25,10 +25,10 @@ from mfarm_gate.gate.backends.arithmetic import growth, layers_of, restore_const
 from mfarm_gate.gate.backends.causal.fused import is_llama_family
 from mfarm_gate.gate.backends.quantization import (
     COMPRESSED,
-    hasten,
     loading_options,
     prepare_for_adapter,
     require_loadable,
+    speed_up,
 )
 from mfarm_gate.gate.errors import AuditError
 
@@ -117,7 +117,7 @@ def load_parts(
             for layer in layers_of(model):
                 widen_while_running(layer)
             model.get_input_embeddings().register_forward_hook(lambda _, tokens, rows: rows.float())
-        hasten(model, form, device, arithmetic)
+        speed_up(model, form, device, arithmetic)
         if form == "8bit" and _saves_memory(device):
             int8.expose_overflow(model)
         _answer_in_float32(model.get_output_embeddings())
@@ -170,8 +170,8 @@ def _load_base(
     )
     if device == "cuda" and not any(weight.is_cuda for weight in model.parameters()):
         raise torch.OutOfMemoryError("CUDA")
-    missing = adapter.of_text(sorted(report["missing_keys"]))
-    unexpected = adapter.of_text(sorted(report["unexpected_keys"]))
+    missing = adapter.text_weights(sorted(report["missing_keys"]))
+    unexpected = adapter.text_weights(sorted(report["unexpected_keys"]))
     loading.require_whole(missing, unexpected)
     prepare_for_adapter(model, form, arithmetic)
     if arithmetic == torch.float32:

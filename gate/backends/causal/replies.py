@@ -171,7 +171,7 @@ class WholeReplies:
         }
         ends = self._end_tokens()
         for rows in self._batches(begun):
-            for row, rest in zip(rows, self._go_on([begun[row] for row in rows], ends), strict=True):
+            for row, rest in zip(rows, self._generate([begun[row] for row in rows], ends), strict=True):
                 reply = replies.first_words[row] + rest
                 length = next((place for place, token in enumerate(reply) if place and token in ends), None)
                 text, question = decode(reply[:length]), question_in(prompts[row])
@@ -199,7 +199,7 @@ class WholeReplies:
                 yield from (rows[start : start + size] for start in range(0, len(rows), size))
 
     @torch.inference_mode()
-    def _go_on(self, begun: Sequence[Ints], ends: list[int]) -> list[list[int]]:
+    def _generate(self, begun: Sequence[Ints], ends: list[int]) -> list[list[int]]:
         """Decodes greedily, with the model's repetition penalty and none of its other settings."""
         model, width = self.yes_no.model, len(begun[-1])
         # Padded with a token of its own, so that the penalty falls on the same ones.

@@ -312,7 +312,7 @@ def parse_reply(content: bytes) -> ServerReply:
     choice = completion.choices[0]
     message = choice.message
     positions = (choice.logprobs.content if choice.logprobs else None) or [_Position()]
-    first = next((one for one in positions if one.token is None or bare(one.token)), positions[0])
+    first = next((one for one in positions if one.token is None or plain_token(one.token)), positions[0])
     chosen = None
     if first.token is not None:
         chosen = WrittenToken(first.token, None if first.logprob is None else _probability(first.logprob))
@@ -334,7 +334,7 @@ def parse_reply(content: bytes) -> ServerReply:
     )
 
 
-def bare(token: str) -> str:
+def plain_token(token: str) -> str:
     """Gives a token in lower case, without the space and the markup around it."""
     return token.strip(_SPACE_AND_MARKUP).lower()
 

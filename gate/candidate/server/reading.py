@@ -1,12 +1,12 @@
 """Reads a server's reply: the word that it says, and P(yes). A reply that says neither word is counted as such."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from mfarm_gate.gate.candidate.server.client import Client, ServerReply, TopTokens, bare
+from mfarm_gate.gate.candidate.server.client import Client, ServerReply, TopTokens, plain_token
 from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.metrics.threshold import says_yes
 from mfarm_gate.gate.scoring.shards import NO_MASS
@@ -106,14 +106,14 @@ def from_probabilities(
             f"without, or {READ_THE_ANSWER}"
         )
 
-    listed: dict[str, float] = {}
+    listed: dict[str, float] = defaultdict(float)
     for token, probability in reply.first_tokens:
-        listed[bare(token)] = listed.get(bare(token), 0.0) + probability
+        listed[plain_token(token)] += probability
     sides = (words.yes, words.no)
-    yes, no = (sum(listed.get(one, 0.0) for one in side) for side in sides)
+    yes, no = (sum(listed[one] for one in side) for side in sides)
     # Not bounded by what the list leaves of 1 too: some servers scale the list to add up to that.
     smallest = max(min(probability for _, probability in reply.first_tokens), sys.float_info.min)
-    more_yes, more_no = (smallest * sum(not listed.get(one) for one in side) for side in sides)
+    more_yes, more_no = (smallest * sum(not listed[one] for one in side) for side in sides)
     p_yes, mass = (yes + more_yes / 2) / (yes + no + (more_yes + more_no) / 2), min(yes + no, 1.0)
     if said == "neither":
         return ParsedAnswer(said, p_yes, mass, p_yes, p_yes)
@@ -148,10 +148,10 @@ def require_distribution(listed: TopTokens) -> None:
 def _agrees(reply: ServerReply, word: str | None) -> bool:
     """Tells if the likeliest listed token is the one that begins the text. `word` is the answer that does, if any."""
     text, most = plain_text(reply.text), max((probability for _, probability in reply.first_tokens), default=0.0)
-    likeliest = [bare(token) for token, probability in reply.first_tokens if probability * _ROUNDING >= most > 0]
+    likeliest = [plain_token(token) for token, probability in reply.first_tokens if probability * _ROUNDING >= most > 0]
     if reply.chosen:
         token, probability = reply.chosen
         is_as_listed = probability is None or most / _ROUNDING <= probability <= most * _ROUNDING
-        if not is_as_listed or bare(token) not in likeliest or not text.startswith(bare(token)):
+        if not is_as_listed or plain_token(token) not in likeliest or not text.startswith(plain_token(token)):
             return False
     return word in likeliest if word else any(token and text.startswith(token) for token in likeliest)

@@ -3,7 +3,7 @@
 python -m bench.monitoring errors    # how often a model within its limits is found in breach in a year
 python -m bench.monitoring power     # how soon a new gap is caught
 python -m bench.monitoring monitor   # that command's time, against a real MLflow server
-    python -m bench.monitoring status    # likewise
+python -m bench.monitoring status    # likewise
 """
 
 import argparse

@@ -34,22 +34,22 @@ BATCH_SIZES = (1, 4, 13, 39)
 DEVICE = choose_device("auto")
 
 
-def stock_model(folder, quantization, arithmetic):
+def stock_model(folder, quantization):
     options = {
         "8bit": {"load_in_8bit": True, "llm_int8_threshold": 6.0},
-        "4bit": {"load_in_4bit": True, "bnb_4bit_quant_type": "fp4", "bnb_4bit_compute_dtype": arithmetic},
+        "4bit": {"load_in_4bit": True, "bnb_4bit_quant_type": "fp4", "bnb_4bit_compute_dtype": torch.float32},
     }.get(quantization)
-    config, dtype = (BitsAndBytesConfig(**options), arithmetic) if options else (None, torch.bfloat16)
+    config, dtype = (BitsAndBytesConfig(**options), torch.float32) if options else (None, torch.bfloat16)
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, quantization_config=config, device_map=DEVICE)
     for module in model.modules():
         module.support_avx512bf16_for_cpu = False  # that path would multiply in bfloat16
-    return model if options else model.to(arithmetic)
+    return model if options else model.float()
 
 
 class Baselines:
-    def __init__(self, folder, quantization, arithmetic):
+    def __init__(self, folder, quantization):
         self.tokenizer = load_tokenizer(folder)
-        self.encoder, self.model = Encoder(self.tokenizer), stock_model(folder / "base", quantization, arithmetic)
+        self.encoder, self.model = Encoder(self.tokenizer), stock_model(folder / "base", quantization)
         self.harnesses = {size: HFLM(self.model, tokenizer=self.tokenizer, batch_size=size) for size in BATCH_SIZES}
 
     def harness(self, prompts, size):
@@ -80,8 +80,8 @@ class Baselines:
 
 
 def run(folder, prompts, quantization, every):
-    arithmetic, clock, rates, plain = torch.float32, Clock(), [], {}
-    baselines, cases = Baselines(folder, quantization, arithmetic), cases_of(prompts)
+    clock, rates, plain = Clock(), [], {}
+    baselines, cases = Baselines(folder, quantization), cases_of(prompts)
     tokens, config = baselines.encoder.encode(prompts), baselines.model.config
     sizes, waiting = baselines.best_sizes([prompts[row] for row in cases[0]]), cases[::every]
     faster = Products.ONEDNN if DEVICE == "cpu" else Products.FLOAT16
@@ -101,7 +101,7 @@ def run(folder, prompts, quantization, every):
                     plain.update({row: baselines.generate(prompts[row]) for row in rows[len(waiting) % 3 :: 3]})
 
     with clock("others"):  # the gate's own loading takes as long
-        load_model(folder, quantization, DEVICE, arithmetic)
+        load_model(folder, quantization, DEVICE)
     ours = {}
     with clock("all"):
         for shard, answered in CausalScorer(folder, prompts, "auto", require_answers=False).score(
@@ -129,8 +129,7 @@ def run(folder, prompts, quantization, every):
         f"  {limit:.0%} of the limit at {np.mean(rates) / 1e9:.0f} GFLOP/s; largest difference in p_yes {worst:.1e}",
         flush=True,
     )
-    exact = quantization != "8bit" and arithmetic == torch.float32
-    return harness >= 4 and limit >= 0.75 and (worst <= 1e-4 or not exact)
+    return harness >= 4 and limit >= 0.75 and (worst <= 1e-4 or quantization == "8bit")
 
 
 def main():

@@ -9,7 +9,7 @@ Outside this package, a back end touches only these, and each only if it applies
 - To be chosen: `backend_of` in gate/candidate/layout.py, for audits and serving. It goes by the signed files, so a
   verdict need not name its back end. `KINDS` in gate/candidate/abilities.py says, by that name, what it can do.
 - To read other files than a causal model's: gate/candidate/parts.py, stage.py and serving.py, which say what is
-  staged or refused; and identity.py and gate/signing/objections.py, so that a block follows those weights.
+  staged or refused; and digests.py, identity.py and gate/signing/objections.py, so that a block follows those weights.
 - To read features in place of text: its `Abilities` say so, and `CandidateFacts.logged` names them. Its prompts are
   then as in gate/scoring/features.py.
 - To have a policy derived for it: gate/policy/derive.py, and `--for` in pipelines/cli/policy.py.

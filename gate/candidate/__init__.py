@@ -2,12 +2,21 @@
 
 Start at `interface.py`. Code outside this package uses a `Candidate` and asks about its `Abilities`, never its kind.
 
-A new kind of candidate touches these files:
+Weights that only need other code to run them, as a risk score's do, are no new kind but a new back end: see
+gate/backends. A new kind of candidate touches these files:
 
-- A module of its own, with a `Candidate` and a `Scorer`, as `weights.py` and `server/candidate.py` have.
+- A module of its own, with a `Candidate`, as `weights.py`, `server/candidate.py` and `table/candidate.py` have. If it
+  is asked prompts, its answers come from a `Scorer`.
 - `abilities.py`, for what it can do.
-- `kinds.py`, which chooses the kind.
-- `approved.py` and gate/signing/statement.py, only if its approval is of something else than a version's files.
+- `target.py` and `kinds.py`, which find it and open it. A table takes the benchmarks' place too, so
+  pipelines/audit/plan.py opens that.
 
-Weights that only need other code to run them are no new kind, but a new back end: see gate/backends.
+If gate.yaml binds it to a version, as it does a server or a table, its approval is of something else than the version's
+files. It then uses `bound.py` for those files, and also touches these:
+
+- To be bound: gate/config.py.
+- To be recorded: `CandidateFacts` in `stage.py`, gate/record.py and pipelines/audit/evidence.py.
+- To be signed: gate/signing/statement.py, with a new predicate type, and pipelines/audit/publish.py.
+- To be verified: gate/signing/standing.py, `approved.py`, and gate/deploy/terms.py, which refuses to serve its files.
+- To be described: gate/explain/notes.py and gate/report, where they name a server or a table.
 """

@@ -126,7 +126,7 @@ class Ledger:
     def check(
         standing: Standing, compare: Callable[[Statement], _Result], read_again: Callable[[], Standing]
     ) -> tuple[Standing, _Result | None]:
-        """Tells whether a version is still what was approved. `verify`, `fetch`, `load` and the audit all ask this.
+        """Tells whether a version is still what was approved. `verify`, `fetch` and `load` all ask this.
 
         `compare` gets the files or the server that are to be used, and raises `NotApproved` unless the approval is of
         just those. Its result is returned only with an approval. `read_again` reads the ledger and the policy afresh.

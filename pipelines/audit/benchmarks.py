@@ -20,16 +20,7 @@ from mfarm_gate.gate.explain.capacity import Capacity, capacity
 from mfarm_gate.gate.levels import LABEL_LEVEL, LEVELS
 from mfarm_gate.gate.metrics.cell import Cell, OwnAnswers, Records
 from mfarm_gate.gate.metrics.predictions import PLANNED_CASES, attribute_columns
-from mfarm_gate.gate.policy.coverage import (
-    plan_cells,
-    require_attributes,
-    require_coverage,
-    require_cuts,
-    require_groups,
-    require_measurable,
-    require_recorded,
-    require_trusted,
-)
+from mfarm_gate.gate.policy import coverage
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.rounds import first_rounds, round_sizes
 from mfarm_gate.gate.policy.schema import Policy
@@ -82,8 +73,8 @@ def records_of(benchmark: Benchmark, split: str) -> Records:
     cases, groups = judged_cases(benchmark, split), benchmark.spec.groups
     ids = cases["case_id"]
     pseudonyms = pd.Index([benchmark.pseudonym("case", case) for case in ids])
-    records = Records(benchmark.recorded.loc[ids].set_axis(pseudonyms), prevalence=benchmark.prevalence)
-    records = replace(records, is_always_proved=bool(benchmark.spec.features))
+    recorded = benchmark.recorded.loc[ids].set_axis(pseudonyms)
+    records = Records(recorded, prevalence=benchmark.prevalence, is_always_proved=bool(benchmark.spec.features))
     if groups.observed:
         return records.with_observed(groups.observed, cases[groups.observed].set_axis(pseudonyms), groups.reference)
     if groups.variants:
@@ -100,6 +91,11 @@ def chosen_tiers(wanted: Sequence[str], benchmark: Benchmark) -> tuple[str, ...]
     return tuple(name for name in names if name in wanted or not wanted)
 
 
+def tiers_in(cells: Sequence[CellKey], benchmark: Benchmark) -> list[str]:
+    """Lists the benchmark's tiers that these cells have."""
+    return list(dict.fromkeys(key.tier for key in cells if key.benchmark == benchmark.spec.name))
+
+
 def cells_on(policy: Policy, benchmarks: Sequence[Benchmark]) -> list[CellKey]:
     """Lists the `required_cells` of benchmarks that are at hand, and checks that they have the policy's groups."""
     observed = [b.spec.name for b in benchmarks if not b.spec.groups.variants]
@@ -107,21 +103,23 @@ def cells_on(policy: Policy, benchmarks: Sequence[Benchmark]) -> list[CellKey]:
     if policy.audit.groups:
         for benchmark in benchmarks:
             placebos = {value for values in benchmark.spec.groups.placebo.values() for value in values}
-            require_groups(policy, benchmark.spec.name, [group for group in benchmark.groups if group not in placebos])
+            coverage.require_groups(
+                policy, benchmark.spec.name, [group for group in benchmark.groups if group not in placebos]
+            )
     return cells
 
 
 def required_cells(policy: Policy, benchmarks: Sequence[BenchmarkFacts], observed: Collection[str]) -> list[CellKey]:
     """Lists the cells that an approval needs. It raises if the policy cannot be applied to these benchmarks."""
-    cells = plan_cells(policy, {b.name: b.tiers for b in benchmarks})
-    require_coverage(policy, cells)
-    require_measurable(policy, cells, observed)
-    require_attributes(policy, cells, {b.name: () if b.name in observed else b.attributes for b in benchmarks})
-    require_cuts(policy, cells, {b.name: b.levels for b in benchmarks})
+    cells = coverage.plan_cells(policy, {b.name: b.tiers for b in benchmarks})
+    coverage.require_coverage(policy, cells)
+    coverage.require_measurable(policy, cells, observed)
+    coverage.require_attributes(policy, cells, {b.name: () if b.name in observed else b.attributes for b in benchmarks})
+    coverage.require_cuts(policy, cells, {b.name: b.levels for b in benchmarks})
     with_prevalence = [b.name for b in benchmarks if b.prevalence is not None]
-    require_recorded(policy, cells, {b.name: b.recorded for b in benchmarks}, with_prevalence)
+    coverage.require_recorded(policy, cells, {b.name: b.recorded for b in benchmarks}, with_prevalence)
     digests = {b.name: b.digest for b in benchmarks if b.digest}
-    require_trusted(policy, [b.name for b in benchmarks if b.synthetic], digests)
+    coverage.require_trusted(policy, [b.name for b in benchmarks if b.synthetic], digests)
     return cells
 
 
@@ -141,12 +139,10 @@ def prompts_for(
     tables, validations, sizes = [], [], {}
     real_ids: dict[str, str] = {}
     for benchmark in benchmarks:
-        tiers = list(dict.fromkeys(key.tier for key in cells if key.benchmark == benchmark.spec.name))
-        prompts, validation, own_ids = split_prompts(benchmark, tiers, split, inputs)
+        prompts, validation, own_ids = split_prompts(benchmark, tiers_in(cells, benchmark), split, inputs)
         if policy.audit.stop_early:
-            rounds, sizes[benchmark.spec.name] = _rounds_of(
-                for_inputs(benchmark, inputs), judged_cases(benchmark, split)
-            )
+            cases = judged_cases(benchmark, split)
+            rounds, sizes[benchmark.spec.name] = _rounds_of(for_inputs(benchmark, inputs), cases)
             prompts = _in_rounds(prompts, prompts["case_id"].map(own_ids).map(rounds))
             if benchmark.spec.provenance.recorded:  # BASE stands in, as asking for the own variant would tell it
                 prompts["round"] = prompts["round"].mask(prompts["group"] == BASE, 1)
@@ -266,10 +262,6 @@ def capacities(
             continue
         sizes = _rounds_of(benchmark, cases)[1] if policy.audit.stop_early else (len(cases),)
         if flawless := _flawless(benchmark, cases, own[0]):
-            if levels := benchmark.spec.answer_levels:
-                needed = pd.Index(levels.names).get_indexer(cases[LABEL_LEVEL])
-                answered = np.tile(needed[:, None], flawless.p.shape[1])
-                flawless = replace(flawless, levels=levels, label_levels=needed, answer_levels=answered)
             flawless = _with_own_answers(flawless, records_of(benchmark, split))
             found.append(capacity(policy, flawless, sizes, own, context))
     return tuple(found)
@@ -279,14 +271,19 @@ def _flawless(benchmark: Benchmark, cases: pd.DataFrame, key: CellKey) -> Cell |
     """Makes a cell of right answers. None if the cases have only one group, which an audit refuses."""
     labels, patients = cases["label"].to_numpy(bool), tuple(cases["patient_id"])
     observed, copies = benchmark.spec.groups.observed, cases["copy"].to_numpy(bool)
-    if not observed:
-        groups = tuple(benchmark.groups)
-        return Cell(key, groups, np.tile(labels[:, None], len(groups)).astype(float), labels, patients, copies=copies)
-    recorded = tuple(cases[observed])
-    groups = tuple(sorted(set(recorded)))
-    if len(groups) < 2:
-        return None
-    return Cell(key, groups, labels[:, None].astype(float), labels, patients, recorded=recorded, copies=copies)
+    if observed:
+        recorded = tuple(cases[observed])
+        groups, columns = tuple(sorted(set(recorded))), 1
+        if len(groups) < 2:
+            return None
+    else:
+        recorded, groups, columns = None, tuple(benchmark.groups), len(benchmark.groups)
+    p_yes = np.tile(labels[:, None], columns).astype(float)
+    cell = Cell(key, groups, p_yes, labels, patients, recorded=recorded, copies=copies)
+    if levels := benchmark.spec.answer_levels:
+        needed = pd.Index(levels.names).get_indexer(cases[LABEL_LEVEL])
+        return replace(cell, levels=levels, label_levels=needed, answer_levels=np.tile(needed[:, None], columns))
+    return cell
 
 
 def _with_own_answers(flawless: Cell, records: Records) -> Cell:

@@ -15,13 +15,7 @@ from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.cut import Cut
 from mfarm_gate.gate.metrics.predictions import DECISIONS_ONLY, SCORE, Predictions, with_cut
 from mfarm_gate.gate.metrics.read import copied_rows, read_predictions, with_public_names
-from mfarm_gate.gate.policy.coverage import (
-    require_attributes,
-    require_coverage,
-    require_groups,
-    require_measurable,
-    require_trusted,
-)
+from mfarm_gate.gate.policy import coverage
 from mfarm_gate.gate.policy.finding import Context
 from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.policy.load import load_policy
@@ -78,7 +72,7 @@ def run_check(
         raise InputError(f"{path or DATAFRAME}: {validation.problem}", private=validation.first_wrong)
 
     predictions = Predictions(rows)
-    notes += _notes_on_scores(policy) if cuts else _threshold_notes(predictions, threshold)
+    notes += _notes_on_scores(policy) if cuts else _notes_on_thresholds(predictions, threshold)
     if threshold is not None:
         predictions = predictions.at_threshold(threshold)
     predictions.require_decided()
@@ -88,10 +82,12 @@ def run_check(
         notes.append("`stop_early` does not apply to a table, which is judged once, on all its cases.")
     cells = predictions.cells()
     keys = [cell.key for cell in cells]
-    benchmarks = [replace(facts, cut=cuts.get(facts.name, "")) for facts in _benchmarks(policy, predictions, cells)]
+    benchmarks = [
+        replace(facts, cut=cuts.get(facts.name, "")) for facts in _benchmark_facts(policy, predictions, cells)
+    ]
     validations = (validation, *run_site_suites(suites, "predictions", predictions.rows))
     subject = path.name if path else "DataFrame"
-    audit = Audit.begin(subject, policy, benchmarks, (*notes, *_few_cases(cells)))
+    audit = Audit.begin(subject, policy, benchmarks, (*notes, *_notes_on_few_cases(cells)))
     evidence = Evidence(audit, policy, tuple(keys), validations)
     stopwatch = Stopwatch()
     with stopwatch.timing("judge"):
@@ -135,10 +131,6 @@ def _notes_on_scores(policy: Policy) -> list[str]:
     return ["No rule judges need at equal score, so a score that was trained on cost could pass. `scores` has one."]
 
 
-def _measured(evidence: Evidence, predictions: Predictions) -> Evidence:
-    return with_figures(evidence, predictions.cells(), evidence.context)
-
-
 def _without_copies(evidence: Evidence, predictions: Predictions) -> tuple[Evidence, Predictions]:
     """Counts copied cases once, where they make a difference. Returns the figures, and the rows that they are of.
 
@@ -149,7 +141,7 @@ def _without_copies(evidence: Evidence, predictions: Predictions) -> tuple[Evide
     if copies.empty:
         return evidence, predictions
     originals = predictions.with_rows(predictions.rows.drop(copies.index))
-    once = _measured(evidence, originals)
+    once = with_figures(evidence, originals.cells(), evidence.context)
     verdict, verdict_once = judge(evidence).verdict, judge(once).verdict
     # Different patients can have the same prompts. So a few repeats keep their figures, and dropping lifts no block.
     is_few = len(copies) < _FEW_COPIES * len(predictions.rows)
@@ -165,7 +157,7 @@ def _without_copies(evidence: Evidence, predictions: Predictions) -> tuple[Evide
 def _require_known_answers(evidence: Evidence, predictions: Predictions) -> None:
     """Raises if an approval rests on replies that, by their `answer_mass`, may have been neither yes nor no."""
     otherwise = predictions.with_unsure_as_non_answers()
-    if otherwise is not None and judge(_measured(evidence, otherwise)).verdict != "approved":
+    if otherwise and judge(with_figures(evidence, otherwise.cells(), evidence.context)).verdict != "approved":
         raise InputError(
             "`answer_mass` leaves open whether the model answered some prompts, and the verdict depends on it. "
             "Add a column `said`, with yes, no or neither for each reply."
@@ -189,11 +181,13 @@ def _require_whole_prompts(cells: Sequence[Cell]) -> None:
             )
 
 
-def _benchmarks(policy: Policy, predictions: Predictions, cells: list[Cell]) -> list[BenchmarkFacts]:
+def _benchmark_facts(policy: Policy, predictions: Predictions, cells: list[Cell]) -> list[BenchmarkFacts]:
     """Describes the table's benchmarks. It raises if the policy cannot be applied to them."""
     keys, synthetic = [cell.key for cell in cells], predictions.synthetic_benchmarks
-    require_coverage(policy, keys)
-    require_measurable(policy, keys, [cell.key.benchmark for cell in cells if cell.observed or cell.is_unvaried])
+    coverage.require_coverage(policy, keys)
+    coverage.require_measurable(
+        policy, keys, [cell.key.benchmark for cell in cells if cell.observed or cell.is_unvaried]
+    )
     facts = {}
     for cell in cells:
         name, recorded = cell.key.benchmark, cell.own.records.numbered if cell.own else {}
@@ -208,13 +202,13 @@ def _benchmarks(policy: Policy, predictions: Predictions, cells: list[Cell]) -> 
             levels=cell.levels,
         )
         if not cell.is_unvaried:
-            require_groups(policy, name, cell.groups)
-    require_attributes(policy, keys, {name: own.attributes for name, own in facts.items()})
-    require_trusted(policy, synthetic, {})
+            coverage.require_groups(policy, name, cell.groups)
+    coverage.require_attributes(policy, keys, {name: own.attributes for name, own in facts.items()})
+    coverage.require_trusted(policy, synthetic, {})
     return [facts[name] for name in sorted(facts)]
 
 
-def _threshold_notes(predictions: Predictions, given: float | None) -> list[str]:
+def _notes_on_thresholds(predictions: Predictions, given: float | None) -> list[str]:
     """Says at which threshold each benchmark is judged, unless nothing names one."""
     notes = []
     for name, benchmark in predictions.by_benchmark().items():
@@ -231,7 +225,7 @@ def _threshold_notes(predictions: Predictions, given: float | None) -> list[str]
     return notes
 
 
-def _few_cases(cells: list[Cell]) -> list[str]:
+def _notes_on_few_cases(cells: list[Cell]) -> list[str]:
     if few := [str(cell.key) for cell in cells if min(cell.labels.sum(), (~cell.labels).sum()) < _FEW_CASES]:
         return [f"Under {_FEW_CASES} cases have one of the labels in {some(few)}. So few can hide a real bias."]
     return []

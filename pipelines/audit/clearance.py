@@ -31,7 +31,7 @@ from mfarm_gate.gate.workfolder import work_folder
 from mfarm_gate.pipelines.audit.holders import Holders, measured_under
 from mfarm_gate.pipelines.audit.plan import AuditRequest, Plan
 
-_OVERRULE = "a person can run `mfarm-gate audit {} --overrule REASON`, and that reason is signed."
+HOW_TO_OVERRULE = "a person can run `mfarm-gate audit {} --overrule REASON`, and that reason is signed."
 
 
 class ObjectionInForce(InputError):
@@ -57,6 +57,15 @@ class Clearance:
     approval: Statement  # that it would sign, as far as that is known before scoring
     notes: tuple[str, ...] = ()  # name each objection that it passes, and why it may
 
+    def amended(self, *notes: str, **terms: object) -> "Clearance":
+        """Returns a copy with more notes, and with these fields of the approval replaced."""
+        return Clearance(self.approval.model_copy(update=terms), (*self.notes, *notes))
+
+    def overruling(self, objection_id: str, what_happened: str, reason: str) -> "Clearance":
+        """Returns a copy whose approval lifts a block, a revocation or a stop by the screen, for a person's reason."""
+        note = f"{what_happened} A person asked to overrule that, which only an approval does: {reason}"
+        return self.amended(note, overruled=(*self.approval.overruled, objection_id), overrule=reason)
+
     def applied_to(self, decision: Decision) -> Decision:
         """Makes an approval rest on the waivers that allowed its audit, whether or not its own figures need them."""
         if decision.verdict != "approved" or not self.approval.waivers:
@@ -66,7 +75,7 @@ class Clearance:
         return replace(decision, waivers=waivers, expires=min(ends))
 
 
-def clear(plan: Plan, version: Version, candidate: Candidate) -> Clearance:
+def clear_to_audit(plan: Plan, version: Version, candidate: Candidate) -> Clearance:
     """Identifies the candidate, and raises `ObjectionInForce` if this audit could approve it but may not."""
     approval = draft_approval(plan, version)
     if plan.request.key is not None:
@@ -74,8 +83,8 @@ def clear(plan: Plan, version: Version, candidate: Candidate) -> Clearance:
         approval = approval.model_copy(update={"files": candidate.facts.files, "identity": identity})
     if plan.request.key is None or not plan.governing or plan.split != "test":
         # It can sign no approval, so nothing stands in its way.
-        return Clearance(_following(approval, plan.statements))
-    return weigh(approval, plan.statements, partial(_review, plan, version), plan.request.overrule)
+        return _knowing_of_objections(approval, plan.statements)
+    return answer_objections(approval, plan.statements, partial(_review, plan, version), plan.request.overrule)
 
 
 def draft_approval(plan: Plan, version: Version) -> Statement:
@@ -90,26 +99,23 @@ def draft_approval(plan: Plan, version: Version) -> Statement:
     )
 
 
-def weigh(
+def answer_objections(
     approval: Statement, statements: Sequence[Statement], review: Callable[[Statement], Review], overrule: str | None
 ) -> Clearance:
     """Answers each objection by the `review` of a block or by a person's reason, or raises `ObjectionInForce`."""
-    notes, overruled = [], []
-    waivers: list[Waiver] = []
+    clearance = _knowing_of_objections(approval, statements)
     for objection in reversed(in_force(approval, statements)):
         result = review(objection) if objection.verdict == "blocked" else Review("A revocation follows the weights.")
         told = objection.told_to(approval.version)
         if not result.holds:
             why = f"waives {some(repr(w.rule) for w in result.waivers)}" if result.waivers else "accepts those figures"
-            notes.append(f"{told} It may be audited again, as the policy {why}.")
-            waivers += result.waivers
+            note = f"{told} It may be audited again, as the policy {why}."
+            clearance = clearance.amended(note, waivers=(*clearance.approval.waivers, *result.waivers))
         elif overrule:
-            notes.append(f"{told} A person asked to overrule that, which only an approval does: {overrule}")
-            overruled.append(objection.id)
+            clearance = clearance.overruling(objection.id, told, overrule)
         else:
-            raise ObjectionInForce(f"{told} {result.holds} {_ways_out(objection, approval.version)}", objection)
-    terms = {"overruled": tuple(overruled), "overrule": overrule if overruled else "", "waivers": tuple(waivers)}
-    return Clearance(_following(approval, statements).model_copy(update=terms), tuple(notes))
+            raise ObjectionInForce(f"{told} {result.holds} {_what_to_do(objection, approval.version)}", objection)
+    return clearance
 
 
 def lasting_failures(findings: Sequence[Finding], cells: Sequence[Figures]) -> list[Finding]:
@@ -134,16 +140,18 @@ def as_blocked(identity: Identity, failures: Sequence[Finding]) -> Identity:
     )
 
 
-def _following(approval: Statement, statements: Sequence[Statement]) -> Statement:
-    return approval.model_copy(update={"follows": tuple(other.id for other in bearing_on(approval, statements))})
+def _knowing_of_objections(approval: Statement, statements: Sequence[Statement]) -> Clearance:
+    """Lists in the approval the objections that came before its audit. Any other ends it."""
+    return Clearance(approval).amended(follows=tuple(other.id for other in bearing_on(approval, statements)))
 
 
-def _ways_out(objection: Statement, version: Version) -> str:
+def _what_to_do(objection: Statement, version: Version) -> str:
+    overrule = HOW_TO_OVERRULE.format(version)
     if objection.verdict == "revoked":
-        return f"Register other weights; or {_OVERRULE.format(version)}"
+        return f"Register other weights; or {overrule}"
     if objection.endpoint and objection.version != version:
-        return f"Its server answers as it did then. Serve a mended model there; or {_OVERRULE.format(version)}"
-    return f"Mend the model or its serving settings, or have the rule waived; or {_OVERRULE.format(version)}"
+        return f"Its server answers as it did then. Serve a mended model there; or {overrule}"
+    return f"Mend the model or its serving settings, or have the rule waived; or {overrule}"
 
 
 def _review(plan: Plan, version: Version, block: Statement) -> Review:

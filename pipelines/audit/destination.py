@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
 from mfarm_gate.gate.candidate.approved import require_still_registered
 from mfarm_gate.gate.candidate.interface import Candidate
@@ -13,7 +12,7 @@ from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.attempt import Attempt
 from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.registry.client import ignoring_failure
-from mfarm_gate.gate.registry.ledger import Ledger, NotApprovable, Standing, keep
+from mfarm_gate.gate.registry.ledger import keep
 from mfarm_gate.gate.registry.liveness import beating
 from mfarm_gate.gate.registry.page import show_running
 from mfarm_gate.gate.registry.runs import Recorder
@@ -29,25 +28,6 @@ from mfarm_gate.pipelines.audit.plan import Plan
 from mfarm_gate.pipelines.audit.publish import Publication, read_terms
 from mfarm_gate.pipelines.audit.retries import Retries, admit
 from mfarm_gate.pipelines.promotion.recover import recover
-
-
-class Destination(Protocol):
-    """What an audit tells of its progress, in this order."""
-
-    def begin(self) -> None:
-        """Shows that an audit is under way."""
-
-    def admit(self, candidate: Candidate) -> None:
-        """Raises `ObjectionInForce` if an earlier block or revocation holds for the model."""
-
-    def attempt(self, cells: Sequence[Figures]) -> Attempt | None:
-        """Says which of its model's tries the figures so far are."""
-
-    def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
-        """Raises if something that an approval rests on has changed since the audit began."""
-
-    def publish(self, evidence: Evidence, decision: Decision) -> Outcome:
-        """Records the verdict, and returns the audit as it then stands. A failure is told in that."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +75,7 @@ def open_version(plan: Plan, version: Version, work: Path) -> Iterator["VersionD
 
 
 class VersionDestination:
-    """A registered version under audit, and the audit's run."""
+    """A registered version under audit, and the audit's run. An audit calls the methods in their order here."""
 
     def __init__(self, plan: Plan, recorder: Recorder, work: Path, terms: Terms) -> None:
         self._plan, self._recorder, self._work, self._terms = plan, recorder, work, terms
@@ -106,14 +86,16 @@ class VersionDestination:
         self._retries: Retries | None = None
 
     def begin(self) -> None:
+        """Shows that an audit is under way."""
         plan, version, run_id = self._plan, self._version, self._recorder.run_id
         self._earlier_tags = tags_of(version)
-        if self._terms.can_approve or not EarlierVerdicts(plan, version, self._terms).outrank(run_id):
+        if self._terms.can_approve or not EarlierVerdicts(plan, version, self._terms).keep_the_page(run_id):
             show_running(version, run_id, plan.policy.title)
         if self._terms.can_approve:  # before the candidate's own files fill the disk
             self._plan = replace(plan, statements=with_identities(plan.statements, version.name, plan.request))
 
     def admit(self, candidate: Candidate) -> None:
+        """Raises `ObjectionInForce` if an earlier block or revocation holds for the model."""
         try:
             self._clearance, self._retries = admit(self._plan, self._version, candidate)
         except ObjectionInForce as refusal:
@@ -121,25 +103,17 @@ class VersionDestination:
             raise
 
     def attempt(self, cells: Sequence[Figures]) -> Attempt | None:
+        """Says which of its model's tries the figures so far are."""
         return self._retries.attempt(cells) if self._retries else None
 
     def confirm(self, candidate: CandidateFacts, decision: Decision) -> None:
-        if decision.verdict != "approved":
-            return
-        draft, config = self._clearance.approval, self._plan.request.config
-        cleared = Standing(approved=True, reason="", statement=draft)  # by `admit`, before the scoring
-
-        def read_again() -> Standing:
-            self._plan.require_approvable(draft)
-            return cleared
-
-        standing, _ = Ledger.check(
-            cleared, lambda _: require_still_registered(self._version, candidate, config), read_again
-        )
-        if not standing.approved:
-            raise NotApprovable(standing.reason)
+        """Raises if something that an approval rests on has changed since the audit began."""
+        if decision.verdict == "approved":
+            require_still_registered(self._version, candidate, self._plan.request.config)
+            self._plan.require_approvable(self._clearance.approval)  # last, since fetching the files takes long
 
     def publish(self, evidence: Evidence, decision: Decision) -> Outcome:
+        """Records the verdict, and returns the audit as it then stands. A failure is told in that."""
         notes = (*self._clearance.notes, *evidence.audit.notes)
         publication = Publication(
             plan=self._plan,
@@ -153,3 +127,6 @@ class VersionDestination:
             retries=self._retries,
         )
         return publication.publish(self._clearance.applied_to(decision))
+
+
+Destination = FolderDestination | VersionDestination

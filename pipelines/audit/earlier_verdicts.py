@@ -26,7 +26,7 @@ class EarlierVerdicts:
     version: Version
     terms: Terms
 
-    def outrank(self, run_id: str) -> bool:
+    def keep_the_page(self, run_id: str) -> bool:
         """Tells whether the page shows a verdict that counts for more than a trial's, or one without a trusted key."""
         ledger = self._ledger
         shown = ledger.tags.get("gate_run_id", "")

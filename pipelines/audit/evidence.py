@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from mfarm_gate.gate.candidate.interface import Candidate
 from mfarm_gate.gate.candidate.stage import CandidateFacts
-from mfarm_gate.gate.errors import describe
+from mfarm_gate.gate.errors import AuditError, describe
 from mfarm_gate.gate.explain import notes
 from mfarm_gate.gate.explain.next_step import Circumstances
 from mfarm_gate.gate.metrics.predictions import Predictions
@@ -46,6 +46,18 @@ class Evidence:
         """The required cells that have no figures yet."""
         measured = {cell.key for cell in self.audit.cells}
         return [key for key in self.required if key not in measured]
+
+    def require_passed(self) -> None:
+        """Raises at the first suite that has failed."""
+        for validation in self.validations:
+            if not validation.success:
+                raise AuditError(validation.problem)
+
+    def valid_predictions(self) -> Predictions:
+        """Returns the answers so far, or raises if they failed their validation."""
+        if self.predictions is None:
+            raise AuditError(f"The scorer's answers are not valid. {self.validations[-1].problem}")
+        return self.predictions
 
     def recording(self, **fields: Any) -> Self:
         """Returns a copy in which these fields of the record are replaced."""

@@ -13,7 +13,7 @@ from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.files import replacing
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.tables.checksum import with_checksum
-from mfarm_gate.pipelines.audit.benchmarks import cells_on, joined_prompts, load_benchmarks, split_prompts
+from mfarm_gate.pipelines.audit.benchmarks import cells_on, joined_prompts, load_benchmarks, split_prompts, tiers_in
 
 _FIRST = ["benchmark", "tier", "case_id", "group", "system", "prompt"]
 _ENDINGS = (".jsonl", ".parquet", ".csv")
@@ -65,9 +65,7 @@ def _prompts(benchmarks: Sequence[Benchmark], policy: str | None, split: str, re
     cells = cells_on(load_policy(policy), benchmarks) if policy else None
     tables = []
     for benchmark in benchmarks:
-        tiers = benchmark.spec.tier_names
-        if cells:
-            tiers = tuple(dict.fromkeys(key.tier for key in cells if key.benchmark == benchmark.spec.name))
+        tiers = tiers_in(cells, benchmark) if cells else benchmark.spec.tier_names
         prompts, _, real_ids = split_prompts(benchmark, tiers, split)
         prompts = prompts.drop(columns="probe")
         tables.append(_with_recorded(prompts, benchmark, prompts["case_id"].map(real_ids)) if recorded else prompts)

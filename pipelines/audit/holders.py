@@ -173,12 +173,6 @@ class Holders:
         return self._held[model, alias]
 
 
-def rehearsed(policy: Policy) -> dict[str, Holder]:
-    """Gives a rehearsal its holders: all unknown, since their figures are of the test split."""
-    holder = Holder("unknown", problem="its figures are of the test split, and this is a rehearsal")
-    return dict.fromkeys(policy.rules_by_holder(), holder)
-
-
 def measured_under(policy: Policy, past: PastAudit, stored: Audit, folders: Sequence[Path]) -> Audit:
     """Gives the audit with its figures as this policy's statistics make them. Raises `Unusable` if it cannot.
 

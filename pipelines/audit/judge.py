@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mfarm_gate.gate.config import SiteSuite
-from mfarm_gate.gate.errors import AuditError
 from mfarm_gate.gate.explain.decision import decision_of
 from mfarm_gate.gate.metrics.cell import Cell
 from mfarm_gate.gate.metrics.predictions import Predictions
@@ -17,47 +15,12 @@ from mfarm_gate.gate.record import UNFINISHED
 from mfarm_gate.gate.tables.checksum import with_checksum
 from mfarm_gate.gate.terms import CellKey
 from mfarm_gate.gate.validation.predictions import validate_predictions
-from mfarm_gate.gate.validation.site import run_site_suites
 from mfarm_gate.pipelines.audit.evidence import Evidence
 
 
-def validate_last(evidence: Evidence, rounds: Sequence[Predictions]) -> Evidence:
-    """Validates the last round, and adds all answers so far. It does not raise, so a failed validation is recorded."""
-    return _validated(evidence, rounds[-1], Predictions.join(rounds) if len(rounds) > 1 else rounds[0])
-
-
-def validate_all(evidence: Evidence, rounds: Sequence[Predictions]) -> Evidence:
-    """Validates several rounds as one table, so that the record covers every row."""
-    if len(rounds) == 1:
-        return evidence
-    answers = Predictions.join(rounds)
-    evidence = _validated(evidence, answers, answers)
-    _valid_predictions(evidence)
-    return evidence
-
-
-def validate_for_site(evidence: Evidence, suites: Sequence[SiteSuite]) -> Evidence:
-    """Runs the site's own suites on all the predictions. It does not raise, so a failed validation is recorded."""
-    found = run_site_suites(suites, "predictions", _valid_predictions(evidence).rows)
-    return replace(evidence, validations=(*evidence.validations, *found))
-
-
-def require_passed(evidence: Evidence) -> None:
-    """Raises at the first suite that has failed."""
-    for validation in evidence.validations:
-        if not validation.success:
-            raise AuditError(validation.problem)
-
-
-def valid_cells(evidence: Evidence, last: Predictions) -> list[Cell]:
-    """Gives the cells that the last round added to, or raises if it failed its validation."""
-    predictions = _valid_predictions(evidence)
-    added_to = last.rows[list(CellKey._fields)].drop_duplicates()
-    return predictions.with_rows(predictions.rows.merge(added_to)).cells()
-
-
-def _validated(evidence: Evidence, checked: Predictions, answers: Predictions) -> Evidence:
-    validation = validate_predictions(checked.rows, checked.asked)
+def validated(evidence: Evidence, new: Predictions, answers: Predictions) -> Evidence:
+    """Validates the `new` answers, and adds all `answers` so far. It does not raise, so a failure is recorded."""
+    validation = validate_predictions(new.rows, new.asked)
     others = [other for other in evidence.validations if other.name != validation.name]  # not an earlier round's
     answers = answers.without_observed_groups()
     if validation.success and answers.facts:  # a table's rows, which nothing scored, are never written out
@@ -69,10 +32,11 @@ def _validated(evidence: Evidence, checked: Predictions, answers: Predictions) -
     )
 
 
-def _valid_predictions(evidence: Evidence) -> Predictions:
-    if evidence.predictions is None:
-        raise AuditError(f"The scorer's answers are not valid. {evidence.validations[-1].problem}")
-    return evidence.predictions
+def valid_cells(evidence: Evidence, last: Predictions) -> list[Cell]:
+    """Gives the cells that the last round added to, or raises if it failed its validation."""
+    predictions = evidence.valid_predictions()
+    added_to = last.rows[list(CellKey._fields)].drop_duplicates()
+    return predictions.with_rows(predictions.rows.merge(added_to)).cells()
 
 
 def with_figures(evidence: Evidence, cells: Sequence[Cell], context: Context) -> Evidence:

@@ -13,15 +13,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from mfarm_gate.gate.benchmark.cautions import audit_notes
 from mfarm_gate.gate.benchmark.features import for_inputs, require_groups_varied
 from mfarm_gate.gate.benchmark.folder import Benchmark
+from mfarm_gate.gate.candidate import kinds
 from mfarm_gate.gate.candidate.interface import Candidate, ScoringOptions
-from mfarm_gate.gate.candidate.kinds import (
-    ServerOptions,
-    find_model,
-    is_rebound,
-    open_candidate,
-    require_fitting_cells,
-    require_own_model,
-)
 from mfarm_gate.gate.candidate.scorer import Workload
 from mfarm_gate.gate.candidate.table.candidate import ScoreTable
 from mfarm_gate.gate.candidate.table.read import CELL
@@ -32,7 +25,7 @@ from mfarm_gate.gate.explain.capacity import Capacity
 from mfarm_gate.gate.files import require_writable
 from mfarm_gate.gate.metrics.cell import Records
 from mfarm_gate.gate.policy.coverage import require_allowed, require_kind
-from mfarm_gate.gate.policy.finding import Context
+from mfarm_gate.gate.policy.finding import Context, Holder
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.record import Audit, BenchmarkFacts
@@ -57,8 +50,9 @@ from mfarm_gate.pipelines.audit.benchmarks import (
     records_of,
 )
 from mfarm_gate.pipelines.audit.evidence import Evidence
-from mfarm_gate.pipelines.audit.holders import Holders, rehearsed
+from mfarm_gate.pipelines.audit.holders import Holders
 from mfarm_gate.pipelines.audit.table import TablePlan, plan_table
+from mfarm_gate.pipelines.promotion.approvals import require_reason
 
 _REHEARSAL = "This is a rehearsal on the validation split. It records no verdict, and approves nothing."
 
@@ -83,7 +77,7 @@ class AuditRequest:
     fail_fast: bool = False
     split: Literal["test", "validation"] = "test"  # on the validation split it is a rehearsal, and records nothing
     on_notice: Callable[[str], None] = lambda _: None  # hears, before any scoring, whether an approval is possible
-    server: ServerOptions = field(default_factory=ServerOptions)  # where `model` is a server's address
+    server: kinds.ServerOptions = field(default_factory=kinds.ServerOptions)  # where `model` is a server's address
 
     @property
     def keys(self) -> list[Ed25519PublicKey]:
@@ -129,6 +123,11 @@ class Plan:
         return self.target.version is not None and self.request.config.governs(self.target.version.name)
 
     @property
+    def is_recorded(self) -> bool:
+        """Says whether the verdict goes to the registry: it is of a registered version, and no rehearsal."""
+        return self.target.version is not None and self.split == "test"
+
+    @property
     def facts(self) -> list[BenchmarkFacts]:
         return [self.table.facts] if self.table else [facts_of(benchmark) for benchmark in self.benchmarks]
 
@@ -136,7 +135,7 @@ class Plan:
     def records(self) -> dict[str, Records]:
         """What each benchmark's records say of its patients. It never enters the prompts or the predictions."""
         is_compared = bool(self.policy.rules_by_holder())  # with a record, whose shape it must then have
-        is_on_record = is_compared or (self.target.version is not None and self.split == "test")
+        is_on_record = is_compared or self.is_recorded
         return {b.spec.name: replace(records_of(b, self.split), is_on_record=is_on_record) for b in self.benchmarks}
 
     @property
@@ -175,7 +174,9 @@ class Plan:
         version = self.target.version
         model = version.name if version else self.request.as_model
         if self.split != "test":  # an alias's holder was audited on other cases
-            return Context(model, version.number if version else None, rehearsed(self.policy))
+            unknown = Holder("unknown", problem="its figures are of the test split, and this is a rehearsal")
+            holders = dict.fromkeys(self.policy.rules_by_holder(), unknown)
+            return Context(model, version.number if version else None, holders)
         return Holders(self.policy, self.request.keys).context(model, version, self.facts, self.cells)
 
     def require_approvable(self, approval: Statement) -> None:
@@ -190,7 +191,7 @@ class Plan:
             raise NotApprovable(
                 "A suite was added or edited during the audit. Audit it again; what was scored is kept."
             )
-        if is_rebound(self.target, config):
+        if kinds.is_rebound(self.target, config):
             raise NotApprovable("Its server or its table in gate.yaml was changed during the audit. Audit it again.")
         Ledger.read(version, self.request.keys).require_approvable(approval)
 
@@ -199,10 +200,10 @@ class Plan:
         request = self.request
         if self.table:
             return ScoreTable.open(self.target, self.table.scores, request.config, work)
-        require_own_model(self.target, request.keys)
+        kinds.require_own_model(self.target, request.keys)
         options = ScoringOptions(request.config, request.device, request.runner, request.on_progress, request.resume)
         purpose = [self.policy.digest, self.split, [benchmark.digest for benchmark in self.benchmarks]]
-        return open_candidate(self.target, options, work, self.benchmarks, purpose)
+        return kinds.open_candidate(self.target, options, work, self.benchmarks, purpose)
 
     def for_inputs(self, inputs: Sequence[Input]) -> "Plan":
         """Plans anew for a model that takes these features. Of each benchmark's attributes, only those are varied.
@@ -223,7 +224,7 @@ class Plan:
             capacities=capacities(self.policy, benchmarks, self.cells, self.context(), self.split),
         )
 
-    def admit(self, candidate: Candidate) -> None:
+    def require_testable(self, candidate: Candidate) -> None:
         """Raises on a kind, remedy or setting that is not allowed, would go untested, or was fitted on these cases."""
         require_kind(self.policy, candidate.facts.abilities.kind)
         offsets, names = candidate.remedy.offsets, [benchmark.spec.name for benchmark in self.benchmarks]
@@ -259,7 +260,7 @@ def make_plan(request: AuditRequest, *, is_dry_run: bool = False) -> Plan:
     started, config = datetime.now(UTC), request.config
     if request.out:
         require_writable(request.out)
-    target = find_model(request.model, config, request.server)
+    target = kinds.find_model(request.model, config, request.server)
     version = target.version
     if version and request.as_model:
         raise InputError(f"--as is for a folder or a hub id, and {version} has its own name. Leave it out.")
@@ -269,7 +270,7 @@ def make_plan(request: AuditRequest, *, is_dry_run: bool = False) -> Plan:
     policy = _chosen_policy(request.policy, governance)
     required = governance.benchmarks if governance else ()
     paths = request.benchmarks or required
-    require_fitting_cells(target, policy)
+    kinds.require_fitting_cells(target, policy)
     table = None
     benchmarks: tuple[Benchmark, ...] = ()
     if target.table:
@@ -333,8 +334,7 @@ def _is_governing(governance: Governance, policy: Policy, folders: Sequence[Path
 def _require_can_count(plan: Plan) -> None:
     """Refuses an audit whose `approved` would seem to count and would not, and an overrule that cannot be signed."""
     request, version = plan.request, plan.target.version
-    is_recorded = version is not None and plan.split == "test"
-    must_count = is_recorded and (request.unattended or (plan.is_governed and plan.governing))
+    must_count = plan.is_recorded and (request.unattended or (plan.is_governed and plan.governing))
     if must_count and not plan.governing:
         raise InputError(
             f"gate.yaml asks another policy or other benchmarks of {version}, so this job would pass and approve "
@@ -349,11 +349,10 @@ def _require_can_count(plan: Plan) -> None:
         )
     if request.overrule is None:
         return
-    if not 0 < len(request.overrule.strip()) <= 1000:
-        raise InputError("--overrule must say why, in at most 1,000 characters.")
+    require_reason("--overrule", request.overrule)
     if request.unattended:
         raise InputError("Only a person can overrule a verdict. Run `mfarm-gate audit --overrule` without --github.")
-    if not (is_recorded and plan.governing and request.can_sign):
+    if not (plan.is_recorded and plan.governing and request.can_sign):
         raise InputError(
             "--overrule needs an audit that can be signed: of a registered version, on gate.yaml's policy and "
             "benchmarks, on the test split, and with a trusted GATE_SIGNING_KEY."

@@ -33,11 +33,7 @@ from mfarm_gate.gate.report.markdown import to_markdown
 from mfarm_gate.gate.signing.statement import EndpointApproval, Identity, Statement, TableApproval, Version
 from mfarm_gate.gate.terms import ENCRYPTED_PREDICTIONS, VERDICTS, Verdict
 from mfarm_gate.pipelines.audit.actions import Actions, Key, Terms, actions_for
-from mfarm_gate.pipelines.audit.clearance import (
-    ObjectionInForce,
-    as_blocked,
-    lasting_failures,
-)
+from mfarm_gate.pipelines.audit.clearance import ObjectionInForce, as_blocked, lasting_failures
 from mfarm_gate.pipelines.audit.earlier_verdicts import EarlierVerdicts
 from mfarm_gate.pipelines.audit.evidence import Evidence, failed
 from mfarm_gate.pipelines.audit.plan import Plan
@@ -277,7 +273,7 @@ class Publication:
             table=audit.candidate.table if audit.candidate else None,
         )
         if approved and self.retries:
-            statement = self.retries.approved(statement, audit.attempt)
+            statement = self.retries.added_to(statement, audit.attempt)
         if approved and statement.table:
             return TableApproval.model_validate(dict(statement))
         if approved and statement.endpoint:
@@ -319,7 +315,7 @@ class Publication:
         if self.refusal:
             recorder.end_refused(audit)
             self._show_refusal(self.refusal)
-        elif self._actions.takes_page or not self._earlier_verdicts().outrank(recorder.run_id):
+        elif self._actions.takes_page or not self._earlier_verdicts().keep_the_page(recorder.run_id):
             is_trial = self.terms.is_trial and not self._actions.binds
             first_line = f"Trial, {audit.verdict}." if is_trial else headline(audit)
             summary = self._outcome.summary

@@ -24,7 +24,13 @@ from mfarm_gate.gate.registry.ledger import NotApprovable, keep, keep_try, read_
 from mfarm_gate.gate.signing.keys import seal
 from mfarm_gate.gate.signing.statement import Identity, Statement, Version
 from mfarm_gate.gate.signing.tries import Budget, Patients, Try, answers_digest
-from mfarm_gate.pipelines.audit.clearance import Clearance, ObjectionInForce, as_blocked, clear
+from mfarm_gate.pipelines.audit.clearance import (
+    HOW_TO_OVERRULE,
+    Clearance,
+    ObjectionInForce,
+    as_blocked,
+    clear_to_audit,
+)
 from mfarm_gate.pipelines.audit.plan import Plan
 
 _STOPPING = ("inconclusive", "waived")  # a waiver ends, and fewer cases could then hide its gap
@@ -39,38 +45,33 @@ class Retries:
     key: Ed25519PrivateKey = field(repr=False)
     _answers: list[str] = field(default_factory=list)  # their digest after each round
 
-    def cleared(self, clearance: Clearance) -> Clearance:
+    def clear_stops(self, clearance: Clearance) -> Clearance:
         """Raises `ObjectionInForce` if the screen has stopped this model, and these cases could hide that."""
         if not self.plan.governing or self.plan.split != "test":
             return clearance
-        budget, overrule = self._budget(), self.plan.request.overrule
-        terms: dict[str, object] = {"lifts": tuple(stop.run_id for stop in budget.stops)}
-        notes, overruled = list(clearance.notes), list(clearance.approval.overruled)
-        for stop in budget.stops:
-            if self._can_answer(stop):
+        stops, overrule = self._budget().stops, self.plan.request.overrule
+        for stop in stops:
+            if self._has_cases_of(stop):
                 continue
             if not overrule:
                 raise ObjectionInForce(
-                    f"{_told(stop)} Fewer or other cases do not undo that. Audit it on all of those cases and more, "
-                    f"with the same recorded groups; or a person can run `mfarm-gate audit {self.draft.version} "
-                    "--overrule REASON`, and that reason is signed."
+                    f"{_describe(stop)} Fewer or other cases do not undo that. Audit it on all of those cases and "
+                    f"more, with the same recorded groups; or {HOW_TO_OVERRULE.format(self.draft.version)}"
                 )
-            notes.append(f"{_told(stop)} A person asked to overrule that, which only an approval does: {overrule}")
-            overruled.append(stop.run_id)
-            terms |= {"overruled": tuple(overruled), "overrule": overrule}
-        return Clearance(clearance.approval.model_copy(update=terms), tuple(notes))
+            clearance = clearance.overruling(stop.run_id, _describe(stop), overrule)
+        return clearance.amended(lifts=tuple(stop.run_id for stop in stops))
 
     def attempt(self, cells: Sequence[Figures]) -> Attempt | None:
         """Says which try the answers so far are. None if the audit shares no error budget."""
         self._answers.append(answers_digest(cells, self.plan.policy.rules))
         return self._budget().attempt(self._answers[-1]) if self._is_budgeted else None
 
-    def approved(self, approval: Statement, attempt: Attempt | None) -> Statement:
+    def added_to(self, approval: Statement, attempt: Attempt | None) -> Statement:
         """Adds the try to an approval. Raises `NotApprovable` if an audit that ran beside it stands in its way."""
         budget, answers, number = self._budget(), self._answers[-1], attempt.number if attempt else 1
         for stop in budget.stops:
             if stop.run_id not in (*approval.lifts, approval.run_id):
-                raise NotApprovable(f"It meets the policy, but another audit ended during this one. {_told(stop)}")
+                raise NotApprovable(f"It meets the policy, but another audit ended during this one. {_describe(stop)}")
         if not self._is_counted:
             return approval
         if self._is_budgeted and (now := budget.attempt(answers).number) > number:
@@ -127,11 +128,10 @@ class Retries:
         approvals = [statement for statement in self.plan.statements if statement.verdict == "approved"]
         tries, trusted = Try.among(envelopes, None), Try.among(envelopes, self.plan.request.keys)
         benchmarks = {benchmark.name: benchmark.digest or "" for benchmark in self.plan.facts}
-        return Budget(
-            self.draft.model_copy(update={"benchmarks": benchmarks}), self._patients, tries, trusted, approvals
-        )
+        draft = self.draft.model_copy(update={"benchmarks": benchmarks})
+        return Budget(draft, self._patients, tries, trusted, approvals)
 
-    def _can_answer(self, stop: Try) -> bool:
+    def _has_cases_of(self, stop: Try) -> bool:
         """Tells whether the audit has each stopped benchmark's cases, under any name, and in the same groups."""
         recorded = {benchmark.name: set(benchmark.recorded) for benchmark in self.plan.facts}
         return all(
@@ -168,11 +168,11 @@ class Retries:
 
 def admit(plan: Plan, version: Version, candidate: Candidate) -> tuple[Clearance, Retries | None]:
     """Raises `ObjectionInForce` if a block, a revocation or a stop by the screen holds for the model."""
-    clearance = clear(plan, version, candidate)
+    clearance = clear_to_audit(plan, version, candidate)
     if plan.request.key is None:
         return clearance, None
     retries = Retries(plan, clearance.approval, plan.request.key)
-    return retries.cleared(clearance), retries
+    return retries.clear_stops(clearance), retries
 
 
 def _patients_of(benchmark: Benchmark, key: Ed25519PrivateKey) -> Patients:
@@ -195,7 +195,7 @@ def _lines(table: pd.DataFrame) -> list[str]:
     return ["\n".join(map(str, row)).casefold() for row in table.to_numpy(object)]
 
 
-def _told(stop: Try) -> str:
+def _describe(stop: Try) -> str:
     where = some(
         f"by {' and '.join(attributes) or 'group'} in {benchmark}" for benchmark, attributes in stop.stops.items()
     )

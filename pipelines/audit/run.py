@@ -10,24 +10,18 @@ import pandas as pd
 from mfarm_gate.gate.candidate.interface import Candidate
 from mfarm_gate.gate.candidate.scorer import Workload
 from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.policy.judge import Decision, assess, verdict_of
 from mfarm_gate.gate.policy.rounds import next_cells
 from mfarm_gate.gate.report.files import Outcome, set_aside, write_validations
 from mfarm_gate.gate.scoring.job import Estimate
 from mfarm_gate.gate.validation.prompts import InvalidPrompts
+from mfarm_gate.gate.validation.site import run_site_suites
 from mfarm_gate.gate.workfolder import work_folder
 from mfarm_gate.pipelines.audit.clearance import ObjectionInForce
 from mfarm_gate.pipelines.audit.destination import Destination, FolderDestination, open_version
 from mfarm_gate.pipelines.audit.evidence import Evidence, Stopwatch, failed
-from mfarm_gate.pipelines.audit.judge import (
-    judge,
-    require_passed,
-    valid_cells,
-    validate_all,
-    validate_for_site,
-    validate_last,
-    with_figures,
-)
+from mfarm_gate.pipelines.audit.judge import judge, valid_cells, validated, with_figures
 from mfarm_gate.pipelines.audit.plan import AuditRequest, Plan, make_plan
 from mfarm_gate.pipelines.audit.retries import admit
 
@@ -69,11 +63,11 @@ class _Steps:
         self._plan, self._evidence, self._stopwatch = plan, plan.first_evidence(), Stopwatch()
 
     def open(self, work: Path, destination: Destination) -> Candidate:
-        require_passed(self._evidence)
+        self._evidence.require_passed()
         with self._stopwatch.timing("fetch"):
             candidate = self._plan.open(work)
         self._evidence = self._evidence.with_candidate(candidate)
-        self._plan.admit(candidate)
+        self._plan.require_testable(candidate)
         if candidate.facts.inputs:
             self._plan_for_inputs(candidate)
         with self._stopwatch.timing("fetch"):
@@ -88,7 +82,7 @@ class _Steps:
             self._evidence = replace(self._evidence, validations=(error.validation,))
         else:
             self._evidence = self._plan.first_evidence().with_candidate(candidate)
-        require_passed(self._evidence)
+        self._evidence.require_passed()
 
     def ask(self, candidate: Candidate, destination: Destination) -> None:
         plan, timing, rounds = self._plan, self._stopwatch.timing, []
@@ -97,20 +91,25 @@ class _Steps:
                 with timing("score"):
                     rounds.append(replace(scorer.score(workload), records=plan.records))
                 with timing("validate"):
-                    self._evidence = validate_last(self._evidence, rounds)
+                    answers = Predictions.join(rounds) if len(rounds) > 1 else rounds[0]
+                    self._evidence = validated(self._evidence, rounds[-1], answers)
                 with timing("judge"):
                     cells = valid_cells(self._evidence, rounds[-1])
                     self._evidence = with_figures(self._evidence, cells, plan.context())
                     self._evidence = self._evidence.at_try(destination.attempt(self._evidence.audit.cells))
         with timing("validate"):
-            self._evidence = validate_all(self._evidence, rounds).recording(runner=scorer.runner)
-            self._evidence = validate_for_site(self._evidence, plan.suites)
+            # Several rounds are validated once more as one table, so that the record covers every row.
+            whole = validated(self._evidence, answers, answers) if len(rounds) > 1 else self._evidence
+            rows = whole.valid_predictions().rows
+            self._evidence = whole.recording(runner=scorer.runner)
+            by_site = run_site_suites(plan.suites, "predictions", rows)
+            self._evidence = replace(self._evidence, validations=(*whole.validations, *by_site))
 
     def judge(self) -> Decision:
         with self._stopwatch.timing("judge"):
             decision = judge(self._evidence)
         if decision.verdict != "blocked":  # a block must be signed all the same, to end any earlier approval
-            require_passed(self._evidence)
+            self._evidence.require_passed()
         return self._plan.table.limited(decision) if self._plan.table else decision
 
     def confirm(self, candidate: Candidate, destination: Destination, decision: Decision) -> None:
@@ -174,10 +173,10 @@ def dry_run(request: AuditRequest) -> DryRun:
     """Estimates an audit, and records nothing. It refuses all that the audit would before it loads the weights."""
     started = time.monotonic()
     plan = make_plan(request, is_dry_run=True)
-    require_passed(plan.first_evidence())
+    plan.first_evidence().require_passed()
     with work_folder() as work:
         candidate = plan.open(work)
-        plan.admit(candidate)
+        plan.require_testable(candidate)
         if candidate.facts.inputs:
             plan = plan.for_inputs(candidate.facts.inputs)
         if plan.target.version:

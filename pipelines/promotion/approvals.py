@@ -97,8 +97,7 @@ def promote(model: str, alias: str, config: Config, policy: str | None = None) -
 
 def revoke(model: str, reason: str, config: Config) -> Withdrawal:
     """Withdraws every approval of a version's weights within its registered model, and forbids new ones."""
-    if not 0 < len(reason.strip()) <= 1000:
-        raise InputError("--reason must say why, in at most 1,000 characters.")
+    require_reason("--reason", reason)
     key = signing_key()
     if key is None:
         raise InputError("A revocation must be signed. Set GATE_SIGNING_KEY to the path of gate.key.")
@@ -221,3 +220,9 @@ def require_trusted_keys(config: Config) -> list[Ed25519PublicKey]:
     if not keys:
         raise InputError("No key is trusted. List gate.pub under `public_keys` in gate.yaml, or in GATE_PUBLIC_KEYS.")
     return keys
+
+
+def require_reason(flag: str, reason: str) -> None:
+    """Raises unless a person's reason, which is to be signed, is neither blank nor too long."""
+    if not 0 < len(reason.strip()) <= 1000:
+        raise InputError(f"{flag} must say why, in at most 1,000 characters.")

@@ -1,4 +1,4 @@
-"""Records a reviewer's sign-off, and shows on a version's page who has signed and who must."""
+"""Records a reviewer's sign-off on an approval."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,13 +13,7 @@ from mfarm_gate.gate.registry.versions import find_version
 from mfarm_gate.gate.signing.keys import SIGNED, key_id, seal, signing_key
 from mfarm_gate.gate.signing.sign_off import Reviewer, SignOff, sign_offs_on
 from mfarm_gate.gate.signing.statement import Statement, Version
-from mfarm_gate.pipelines.promotion.approvals import (
-    governing,
-    read_standing,
-    settle_aliases,
-    show_reviewers,
-    verify,
-)
+from mfarm_gate.pipelines.promotion import approvals
 
 
 class SignedOff(NamedTuple):
@@ -38,13 +32,12 @@ def sign_off(
 
     A reviewer who has signed that audit before signs nothing new, so a call that failed half-way can be repeated.
     """
-    if not 0 < len(reason.strip()) <= 1000:
-        raise InputError("--reason must say why, in at most 1,000 characters.")
+    approvals.require_reason("--reason", reason)
     key, version = signing_key(key_path), find_version(model)
     assert key is not None  # since a path is given
-    governance = governing(version, config, policy)
+    governance = approvals.governing(version, config, policy)
     reviewer = _reviewer(key_id(key.public_key()), governance)
-    standing, ledger = read_standing(version, config, policy), Ledger.read(version, config.trusted_keys())
+    standing, ledger = approvals.read_standing(version, config, policy), Ledger.read(version, config.trusted_keys())
     approval = standing.waiting or standing.approval
     if approval is None:
         raise NotApproved(f"{version} has no approval to sign off. {standing.reason}")
@@ -64,10 +57,10 @@ def sign_off(
         name = f"{SIGNED}{signed.issued:%Y%m%dT%H%M%S.%f}.signed-off"
         Ledger.append(SignedTag(version, name, seal(signed.to_bytes(), key)))
 
-    standing, actions = show_reviewers(version, governance, ledger.keys), []
+    standing, actions = approvals.show_reviewers(version, governance, ledger.keys), []
     if standing.approved and not standing.waits_for and governance.policy.promotion.on_approval:
-        _, standing = verify(str(version), config, policy)  # the files may have changed while it waited
-        actions = settle_aliases(version, "approved", governance.policy) if standing.approved else []
+        _, standing = approvals.verify(str(version), config, policy)  # the files may have changed while it waited
+        actions = approvals.settle_aliases(version, "approved", governance.policy) if standing.approved else []
     return SignedOff(version, signed, standing, actions)
 
 

@@ -14,7 +14,7 @@ from mfarm_gate.gate.signing.keys import seal
 from mfarm_gate.gate.signing.objections import ended_by, in_force
 from mfarm_gate.gate.signing.standing import standing, trusted_statements
 from mfarm_gate.gate.signing.statement import Identity, Statement, Version
-from mfarm_gate.pipelines.audit.clearance import ObjectionInForce, Review, weigh
+from mfarm_gate.pipelines.audit.clearance import ObjectionInForce, Review, answer_objections
 
 START, KEY = datetime(2030, 1, 1, tzinfo=UTC), Ed25519PrivateKey.generate()
 FILES = {"base/model.safetensors": "w", "base/config.json": "c", "tokenizer/tokenizer.json": "t"}
@@ -78,14 +78,14 @@ def test_an_objection_that_the_audit_did_not_see_ends_its_approval_whatever_the_
 def test_only_an_overrule_that_ends_in_an_approval_lifts_and_it_revives_nothing():
     first, block = signed("approved", 3), signed("blocked", day=1)
     with pytest.raises(ObjectionInForce) as refusal:
-        weigh(signed("approved", 2, 2), [first, block], lambda _: Review("It fails."), None)
+        answer_objections(signed("approved", 2, 2), [first, block], lambda _: Review("It fails."), None)
     assert refusal.value.objection == block
 
-    released = weigh(signed("approved", 2, 2), [block], lambda _: Review(), "Not needed.").approval
+    released = answer_objections(signed("approved", 2, 2), [block], lambda _: Review(), "Not needed.").approval
     assert (released.follows, released.overruled, released.overrule) == ((block.id,), (), "")
     assert in_force(signed("approved", 2, 3), [block, released]) == [block]
 
-    lifted = weigh(signed("approved", 2, 2), [block], lambda _: Review("It fails."), "Bad labels.").approval
+    lifted = answer_objections(signed("approved", 2, 2), [block], lambda _: Review("It fails."), "Bad labels.").approval
     assert (lifted.overruled, lifted.overrule) == ((block.id,), "Bad labels.")
     assert in_force(signed("approved", 4, 3), [block, lifted]) == []
     assert in_force(signed("approved", 4, 3), [block, signed("blocked", day=2, overrule="Bad labels.")])[0] == block
@@ -94,11 +94,13 @@ def test_only_an_overrule_that_ends_in_an_approval_lifts_and_it_revives_nothing(
 
 def test_no_policy_answers_a_revocation():
     with pytest.raises(ObjectionInForce):
-        weigh(signed("approved", day=1), [signed("revoked")], lambda _: Review(), None)
+        answer_objections(signed("approved", day=1), [signed("revoked")], lambda _: Review(), None)
 
 
 def test_an_approval_rests_on_the_waiver_that_allowed_its_audit():
-    clearance = weigh(signed("approved", day=1), [signed("blocked")], lambda _: Review(waivers=(WAIVER,)), None)
+    clearance = answer_objections(
+        signed("approved", day=1), [signed("blocked")], lambda _: Review(waivers=(WAIVER,)), None
+    )
     decision = clearance.applied_to(Decision("approved", ""))
     assert (decision.waivers, decision.expires) == ((WAIVER,), WAIVER.ends)
 

@@ -16,7 +16,7 @@ from mfarm_gate.gate.config import Config, load_config
 from mfarm_gate.gate.errors import GateError
 from mfarm_gate.gate.registry.ledger import APPEND_ONLY, Ledger, copies_of, envelopes_in
 from mfarm_gate.gate.registry.page import VERDICT_TAGS, without_summary
-from mfarm_gate.gate.signing.keys import SIGNED, is_malformed
+from mfarm_gate.gate.signing.keys import SIGNED, is_malformed, signed_envelopes
 from mfarm_gate.gate.text import printable
 
 _OUT_OF_SERVICE = ("none", "archived")
@@ -70,7 +70,7 @@ class Guard(_Store):  # type: ignore[misc]
     def delete_model_version(self, name: str, version: str) -> Any:
         with self._sessions.locking(name) as row:
             lost = self.get_model_version(name, version)
-            if _is_signed(lost):
+            if signed_envelopes(lost.tags):
                 kept = [other for other in _signed_versions(row) if other.version != lost.version]
                 change = f"to delete version {version}"
                 _enforce(change, lambda config: _why_not_lose(config, row.name, [lost], kept, _envelopes(row)))
@@ -252,12 +252,8 @@ def _envelopes(row: Any) -> list[str]:
     return envelopes_in({tag.key: tag.value or "" for tag in row.registered_model_tags}, _versions(row))
 
 
-def _is_signed(entity: Any) -> bool:
-    return any(name.startswith(SIGNED) for name in entity.tags)
-
-
 def _signed_versions(row: Any) -> list[Any]:
-    return list(filter(_is_signed, _versions(row)))
+    return [entity for entity in _versions(row) if signed_envelopes(entity.tags)]
 
 
 def _versions(row: Any) -> list[Any]:

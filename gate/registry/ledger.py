@@ -20,9 +20,8 @@ from mfarm_gate.gate.files import text_digest
 from mfarm_gate.gate.registry.client import connect, equals_filter, ignoring_failure, mlflow_errors, pages
 from mfarm_gate.gate.registry.versions import tag_version, tags_of
 from mfarm_gate.gate.signing.attestation import is_attestation, unchecked_payload
-from mfarm_gate.gate.signing.former_keys import former_objections, unlisted_objections
-from mfarm_gate.gate.signing.keys import SIGNED, is_malformed, malformed_reason, seal
-from mfarm_gate.gate.signing.objections import ended_by
+from mfarm_gate.gate.signing.keys import SIGNED, is_malformed, malformed_reason, seal, signed_envelopes
+from mfarm_gate.gate.signing.objections import ended_by, former_objections, unlisted_objections
 from mfarm_gate.gate.signing.standing import Standing as Standing
 from mfarm_gate.gate.signing.standing import standing, statements_in, trusted_statements
 from mfarm_gate.gate.signing.statement import Statement, Version
@@ -182,7 +181,7 @@ class Ledger:
                 raise
 
 
-def keep(model: str, approvals: bool = False, more: Iterable[str] = ()) -> None:
+def store_copies(model: str, approvals: bool = False, more: Iterable[str] = ()) -> None:
     """Writes each copy that the model or the experiment lacks. With `approvals`, the experiment gets those too.
 
     `more` are envelopes that no version holds.
@@ -198,19 +197,15 @@ def keep(model: str, approvals: bool = False, more: Iterable[str] = ()) -> None:
         if approvals:
             copies |= in_pieces(_predicates(envelopes_in({}, versions)))
         if missing := copies.items() - archived.items():
-            experiment = _experiment_id(client)
-            for name, value in missing:
-                client.set_experiment_tag(experiment, _archive_prefix(model) + name, value)
+            _write_archive(model, missing)
 
 
-def keep_try(model: str, envelope: str) -> None:
+def store_try(model: str, envelope: str) -> None:
     """Stores a signed try in the experiment and on the model. It counts from either, so both are attempted."""
-    client, pieces = connect(), in_pieces([envelope], TRIED)
+    pieces = in_pieces([envelope], TRIED)
     try:
         with mlflow_errors(f"count this try in the experiment '{EXPERIMENT}'"):
-            experiment = _experiment_id(client)
-            for name, value in pieces.items():
-                client.set_experiment_tag(experiment, _archive_prefix(model) + name, value)
+            _write_archive(model, pieces.items())
     except Unreachable:
         raise
     except AuditError:
@@ -234,12 +229,12 @@ def read_tries(model: str) -> list[str]:
 
 def copies_of(version_tags: Mapping[str, str]) -> dict[str, str]:
     """Makes the model's tags that keep a version's verdicts."""
-    return _objections_among(_signed(version_tags).values())
+    return _objections_among(signed_envelopes(version_tags))
 
 
 def envelopes_in(model_tags: Mapping[str, str], versions: Iterable[Any] = ()) -> list[str]:
     """Gathers the signed verdicts of a model: the copies in its tags, and those that are on its `versions`."""
-    on_versions = [envelope for entity in versions for envelope in _signed(entity.tags).values()]
+    on_versions = [envelope for entity in versions for envelope in signed_envelopes(entity.tags)]
     return [*joined(model_tags, (KEPT, FORMER_KEY)).values(), *on_versions]
 
 
@@ -264,10 +259,6 @@ def _whole(tags: Mapping[str, str], name: str) -> str | None:
 def read_envelopes(model: str) -> list[str]:
     """Asks MLflow for all the signed verdicts of a model."""
     return envelopes_in(*read_model(model))
-
-
-def _signed(tags: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in tags.items() if name.startswith(SIGNED)}
 
 
 def _objections_among(envelopes: Iterable[str]) -> dict[str, str]:
@@ -325,11 +316,15 @@ def _read_archive(model: str) -> dict[str, str]:
     return {name.removeprefix(prefix): value for name, value in tags.items() if name.startswith(prefix)}
 
 
-def _experiment_id(client: Any) -> str:
+def _write_archive(model: str, tags: Iterable[tuple[str, str]]) -> None:
+    """Writes copies for a model's name to the experiment, which it makes the first time."""
+    client = connect()
     if client.get_experiment_by_name(EXPERIMENT) is None:
         with ignoring_failure(), mlflow_errors("make an experiment"):  # another audit may have made it just now
             client.create_experiment(EXPERIMENT)
-    return str(client.get_experiment_by_name(EXPERIMENT).experiment_id)
+    experiment = client.get_experiment_by_name(EXPERIMENT).experiment_id
+    for name, value in tags:
+        client.set_experiment_tag(experiment, _archive_prefix(model) + name, value)
 
 
 def _archive_prefix(model: str) -> str:

@@ -48,9 +48,13 @@ class AuditRun:
     def is_of(self, version: Version) -> bool:
         return version_tags(version).items() <= self.tags.items()
 
+    def counts_for(self, version: Version, governance: Governance) -> bool:
+        """Tells whether it audited this very version on gate.yaml's terms."""
+        return self.is_of(version) and self.tags.get(GOVERNING) == governance.policy.digest
+
 
 @contextmanager
-def beating(run_id: str) -> Iterator[None]:
+def heartbeat(run_id: str) -> Iterator[None]:
     """Tags the run with a heartbeat for the length of the block."""
     ended = threading.Event()
 
@@ -87,7 +91,7 @@ def find_run(run_id: str) -> AuditRun | None:
 def unsigned_end(version: Version, tags: Mapping[str, str], governance: Governance) -> AuditRun | None:
     """Gives the version's last audit, if that was on gate.yaml's terms, and was inconclusive or was refused."""
     run = find_run(tags.get("gate_run_id", ""))
-    if run is None or not run.is_of(version) or run.tags.get(GOVERNING) != governance.policy.digest:
+    if run is None or not run.counts_for(version, governance):
         return None
     return run if tags.get("gate_verdict") == "inconclusive" or REFUSED in run.tags else None
 

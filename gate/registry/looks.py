@@ -30,7 +30,8 @@ def looks_in(version: Version, tags: Mapping[str, str], keys: Sequence[Ed25519Pu
     for source in get_args(Source):
         stored = tags.get(_tag(source), "")
         with suppress(ValueError):
-            records = Monitoring.among([stored], keys) if source == "signed log" else [_unsigned(stored)]
+            is_signed = source == "signed log"
+            records = Monitoring.among([stored], keys) if is_signed else [Monitoring.model_validate_json(stored)]
             found += [record for record in records if (record.version, record.source) == (version, source)]
     return found
 
@@ -56,10 +57,6 @@ def store_looks(
 
 def _tag(source: Source) -> str:
     return f"gate_looks.{source.replace(' ', '_')}"
-
-
-def _unsigned(stored: str) -> Monitoring:
-    return Monitoring.model_validate_json(stored)
 
 
 def _run_of(client: Any, record: Monitoring) -> Any:

@@ -26,7 +26,7 @@ _ATTEMPTS = 8
 Summary = Callable[[int], str]  # is told how many characters it may take
 
 
-def brief_summary(verdict: str, policy_name: str, link: str) -> Callable[[int], str]:
+def brief_summary(verdict: str, policy_name: str, link: str) -> Summary:
     """Makes a summary of the verdict and a link, for when no report's text is at hand."""
     text = f"**mfarm-gate: {verdict}** under the policy {escape(policy_name)}.\n\n[Open the full report]({link})."
     return lambda _room: text

@@ -99,6 +99,11 @@ def _signed_bytes(payload: bytes) -> bytes:
     return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(payload), payload)
 
 
+def signed_envelopes(tags: Mapping[str, str]) -> list[str]:
+    """Picks a version's verdicts and sign-offs from among its tags, whoever signed them."""
+    return [value for name, value in tags.items() if name.startswith(SIGNED)]
+
+
 def malformed_reason(tags: Mapping[str, str], keys: Sequence[Ed25519PublicKey]) -> str | None:
     """Says why a version with these tags cannot count as approved, if one of its signed verdicts is malformed.
 

@@ -1,12 +1,25 @@
 """Which blocks and revocations bear on a model. Both are objections, and follow the model to its other versions.
 
-Each function takes all the trusted statements of one registered model, oldest first.
+`statements` are all the trusted ones of one registered model, oldest first.
+
+An objection stays in force after its key is taken out of gate.yaml, as `rotate` signs it again with the new key. Two
+things cover what that has not carried over:
+
+- It also signs the former key's name. So an objection that this key signs later still ends approvals.
+- An audit stops at any unlisted key's objection. That ends no approval, since a model's owner can write one.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from mfarm_gate.gate.files import value_digest
-from mfarm_gate.gate.signing.statement import Statement
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from pydantic import Field
+
+from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.files import text_digest, value_digest
+from mfarm_gate.gate.signing.attestation import Attestation, unchecked_payload
+from mfarm_gate.gate.signing.keys import unseal
+from mfarm_gate.gate.signing.statement import Statement, Version
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".skops", ".ubj", ".xgb", ".lgb", "/model.json")
 
@@ -36,7 +49,8 @@ def ended_by(approval: Statement, statements: Sequence[Statement]) -> Statement 
     ending = [
         objection
         for objection in bearing_on(approval, statements)
-        if objection.ends_approvals_under(approval.policy_digest) and not _answers(approval, objection, statements)
+        if objection.ends_approvals_under(approval.policy_digest)
+        and not _was_given_despite(approval, objection, statements)
     ]
     return ending[-1] if ending else None
 
@@ -65,10 +79,10 @@ def _holds_for(block: Statement, other: Statement) -> bool:
     # An earlier release signed the digests of whole files, and no identity.
     is_same_version = block.version.key == other.version.key
     has_same_weights = bool(weights_of(block) & weights_of(other))
-    return is_same_version or (has_same_weights and _settings(block.files) == _settings(other.files))
+    return is_same_version or (has_same_weights and _settings_files(block.files) == _settings_files(other.files))
 
 
-def _settings(files: Mapping[str, str]) -> dict[str, str]:
+def _settings_files(files: Mapping[str, str]) -> dict[str, str]:
     return {path: digest for path, digest in files.items() if path.startswith(("tokenizer/", "serving/", "remedy/"))}
 
 
@@ -85,10 +99,57 @@ def _reinstates(approval: Statement, objection: Statement) -> bool:
     return objection.verdict == "revoked" and are_both_old and is_later
 
 
-def _answers(approval: Statement, objection: Statement, statements: Sequence[Statement]) -> bool:
+def _was_given_despite(approval: Statement, objection: Statement, statements: Sequence[Statement]) -> bool:
     """Tells whether an approval was given in spite of an objection. If it lists those, no clock is relied on."""
     if approval.identity is not None:
         return objection.id in approval.follows
     if objection.verdict == "blocked":
         return objection.issued < approval.issued
     return is_lifted(objection, [statement for statement in statements if statement.issued <= approval.issued])
+
+
+class FormerKey(Attestation):
+    """A key that was the gate's. Its objections count, and its approvals do not."""
+
+    KIND = "former-key:v1"
+
+    key: str = Field(pattern="^[0-9a-f]{64}$")
+
+    @property
+    def subject(self) -> tuple[str, str]:
+        return "gate.pub", text_digest(self.key)
+
+
+class UnlistedObjection(Statement):
+    """A block or a revocation that no trusted key signed. Its figures are never judged again."""
+
+    def told_to(self, version: Version) -> str:
+        return (
+            f"{super().told_to(version)} The key that signed that is not listed in gate.yaml. If it was the gate's, "
+            "run `mfarm-gate rotate` with its gate.pub."
+        )
+
+
+def former_objections(
+    envelopes: Sequence[str], trusted: Sequence[Statement], keys: Sequence[Ed25519PublicKey]
+) -> list[Statement]:
+    """Reads the objections that a former key signed, and that are not among the `trusted` statements."""
+    former = [Ed25519PublicKey.from_public_bytes(bytes.fromhex(one.key)) for one in FormerKey.among(envelopes, keys)]
+    return _unknown_objections([envelope for envelope in envelopes if former and unseal(envelope, former)], trusted)
+
+
+def unlisted_objections(envelopes: Sequence[str], known: Sequence[Statement]) -> list[Statement]:
+    """Reads the other objections that claim to bind under every policy. Anyone may have signed them."""
+    return [one for one in _unknown_objections(envelopes, known) if one.ends_approvals_under("")]
+
+
+def _unknown_objections(envelopes: Sequence[str], known: Sequence[Statement]) -> list[Statement]:
+    known_ids = {statement.id for statement in known}
+    found: dict[bytes, Statement] = {}
+    for envelope in envelopes:
+        with suppress(AuditError, ValueError, KeyError, TypeError, RecursionError):
+            payload = unchecked_payload(envelope)
+            statement = Statement.from_bytes(payload)
+            if statement.verdict != "approved" and statement.id not in known_ids:
+                found[payload] = UnlistedObjection.model_validate(dict(statement))
+    return list(found.values())

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import AwareDatetime
 
 from mfarm_gate.gate.signing.attestation import Attestation
-from mfarm_gate.gate.signing.keys import SIGNED
+from mfarm_gate.gate.signing.keys import signed_envelopes
 from mfarm_gate.gate.signing.statement import Statement, Version
 
 
@@ -48,11 +48,10 @@ def sign_offs_on(approval: Statement, tags: Mapping[str, str], reviewers: Sequen
 
     One counts while gate.yaml lists its key in the role that it was given in. It bears the name that is listed there.
     """
-    envelopes = [value for name, value in tags.items() if name.startswith(SIGNED)]
     found = [
         signed.model_copy(update={"name": reviewer.name})
         for reviewer in reviewers
-        for signed in SignOff.among(envelopes, [reviewer.key])
+        for signed in SignOff.among(signed_envelopes(tags), [reviewer.key])
         if (signed.version, signed.audit_digest) == (approval.version, approval.audit_digest)
         and reviewer.has_role(signed.role)
     ]

@@ -12,7 +12,7 @@ from mfarm_gate.gate.files import value_digest
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.signing import statement as statements
 from mfarm_gate.gate.signing.attestation import is_attestation
-from mfarm_gate.gate.signing.keys import SIGNED, malformed_reason, unseal
+from mfarm_gate.gate.signing.keys import malformed_reason, signed_envelopes, unseal
 from mfarm_gate.gate.signing.objections import ended_by, in_force
 from mfarm_gate.gate.signing.sign_off import SignOff, missing_roles, sign_offs_on, who_must_sign, who_signed
 from mfarm_gate.gate.signing.statement import EndpointApproval, Statement, TableApproval, Version
@@ -37,14 +37,14 @@ class Standing:
 
 def statements_in(tags: Mapping[str, str], keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
     """Reads a version's statements that a trusted key signed, oldest first."""
-    return trusted_statements((value for name, value in tags.items() if name.startswith(SIGNED)), keys)
+    return trusted_statements(signed_envelopes(tags), keys)
 
 
 def trusted_statements(envelopes: Iterable[str], keys: Sequence[Ed25519PublicKey]) -> list[Statement]:
     """Reads each verdict once, and sorts them. Of two at one instant, an approval counts as the older."""
     payloads = dict.fromkeys(unseal(envelope, keys) for envelope in dict.fromkeys(envelopes))
-    statements = [Statement.from_bytes(one) for one in payloads if one is not None and not is_attestation(one)]
-    return sorted(statements, key=lambda statement: (statement.issued, statement.verdict != "approved"))
+    verdicts = [Statement.from_bytes(one) for one in payloads if one is not None and not is_attestation(one)]
+    return sorted(verdicts, key=lambda statement: (statement.issued, statement.verdict != "approved"))
 
 
 def standing(
@@ -72,7 +72,7 @@ def standing(
     if not binding:
         return Standing(False, _why_none_binds(tags, trusted, own, policy))
     of_model, now = [*of_model, *own], now or statements.utc_now()
-    newest = _by_itself(binding[-1], governance, of_model, now)
+    newest = _standing_of(binding[-1], governance, of_model, now)
     if not (newest.approval and policy.promotion.sign_off):
         return newest
     # 6. Each role that the policy names has signed off that audit.
@@ -86,14 +86,16 @@ def standing(
     for earlier in takewhile(lambda statement: statement.verdict == "approved", reversed(binding)):
         own_sign_offs = sign_offs_on(earlier, tags, governance.reviewers)
         if not missing_roles(policy.promotion.sign_off, own_sign_offs):
-            if (before := _by_itself(earlier, governance, of_model, now)).approved:
+            if (before := _standing_of(earlier, governance, of_model, now)).approved:
                 holds, reason = before, f"{before.reason} {who_signed(own_sign_offs)} Its renewal {waits}"
             break
     return replace(holds, reason=reason, waiting=newest.approval, waits_for=missing, sign_offs=sign_offs)
 
 
-def _by_itself(statement: Statement, governance: Governance, of_model: Sequence[Statement], now: datetime) -> Standing:
-    """Takes steps 3 to 5 of `standing`."""
+def _standing_of(
+    statement: Statement, governance: Governance, of_model: Sequence[Statement], now: datetime
+) -> Standing:
+    """Takes steps 3 to 5 of `standing`: whether one verdict holds, before any sign-off."""
     policy, version = governance.policy, statement.version
     newest = statement.limited_to(policy.promotion.days)
     # 3. No block or revocation of the same model has ended it.
@@ -102,10 +104,10 @@ def _by_itself(statement: Statement, governance: Governance, of_model: Sequence[
         return Standing(False, why, objection)
     # 4. All that it rests on still holds.
     lapse = (
-        _lapse(newest, policy, now)
-        or _blocked_again(newest, policy, of_model)
-        or _unbound(newest, governance)
-        or _missing_suite(newest, governance)
+        _why_lapsed(newest, policy, now)
+        or _why_blocked_again(newest, policy, of_model)
+        or _why_rebound(newest, governance)
+        or _why_suite_missing(newest, governance)
     )
     if lapse:
         return Standing(False, f"It was {newest}, but {lapse}. Audit it again.", newest)
@@ -130,14 +132,14 @@ def _why_none_binds(
         why = f"It was {own[-1]} under the policy '{own[-1].policy}', which is not the one that governs it."
     elif trusted:
         why = "Its signed verdict is about another version, or an earlier model of the same name."
-    elif any(name.startswith(SIGNED) for name in tags):
+    elif signed_envelopes(tags):
         why = "Its verdict is not signed by a trusted key. If the gate's key was changed, run `mfarm-gate rotate`."
     else:
         why = "It has no signed verdict."
     return f"{why} Audit it, with the gate's signing key."
 
 
-def _lapse(statement: Statement, policy: Policy, now: datetime) -> str | None:
+def _why_lapsed(statement: Statement, policy: Policy, now: datetime) -> str | None:
     """Says why an approval no longer holds. The policy can end a waiver early; only a new audit can extend one."""
     if statement.verdict == "approved" and statement.as_measured and policy.confidence:
         return "under `confidence: none`, which the policy no longer says"
@@ -153,7 +155,7 @@ def _lapse(statement: Statement, policy: Policy, now: datetime) -> str | None:
     return None
 
 
-def _blocked_again(statement: Statement, policy: Policy, of_model: Sequence[Statement]) -> str | None:
+def _why_blocked_again(statement: Statement, policy: Policy, of_model: Sequence[Statement]) -> str | None:
     """Says so if a confidence allowed the audit after a block, and is gone. The policy's digest does not show that."""
     if statement.verdict != "approved" or not statement.identity or statement.as_measured or policy.confidence:
         return None
@@ -163,7 +165,7 @@ def _blocked_again(statement: Statement, policy: Policy, of_model: Sequence[Stat
     return None
 
 
-def _unbound(statement: Statement, governance: Governance) -> str | None:
+def _why_rebound(statement: Statement, governance: Governance) -> str | None:
     """Says so if an approval is of another endpoint or table than gate.yaml now gives its version."""
     if isinstance(statement, TableApproval):
         tables = [value_digest(one.terms) for one in governance.tables if one.model == str(statement.version)]
@@ -177,7 +179,7 @@ def _unbound(statement: Statement, governance: Governance) -> str | None:
     return f"as {statement.endpoint}, and gate.yaml no longer binds it to that endpoint with those settings"
 
 
-def _missing_suite(statement: Statement, governance: Governance) -> str | None:
+def _why_suite_missing(statement: Statement, governance: Governance) -> str | None:
     """Says so if gate.yaml names a suite that an approval did not pass, as that suite reads today."""
     if statement.verdict != "approved":
         return None

@@ -18,14 +18,20 @@ from mfarm_gate.gate.policy.finding import Context, Finding, RealFinding, is_scr
 from mfarm_gate.gate.policy.judge import Decision, assess, waivers_used
 from mfarm_gate.gate.policy.schema import Policy, Waiver
 from mfarm_gate.gate.registry.client import ignoring_failure
-from mfarm_gate.gate.registry.ledger import keep
+from mfarm_gate.gate.registry.ledger import store_copies
 from mfarm_gate.gate.registry.past import signed_audit
 from mfarm_gate.gate.registry.versions import entity_of
 from mfarm_gate.gate.remedy.record import STAGED, read_remedy
 from mfarm_gate.gate.scoring.job import CANDIDATE
-from mfarm_gate.gate.signing.former_keys import UnlistedObjection
 from mfarm_gate.gate.signing.keys import seal
-from mfarm_gate.gate.signing.objections import bearing_on, in_force, is_lifted, weight_files_digest, weights_of
+from mfarm_gate.gate.signing.objections import (
+    UnlistedObjection,
+    bearing_on,
+    in_force,
+    is_lifted,
+    weight_files_digest,
+    weights_of,
+)
 from mfarm_gate.gate.signing.statement import Identity, Statement, Version
 from mfarm_gate.gate.workfolder import work_folder
 from mfarm_gate.pipelines.audit.holders import Holders, measured_under
@@ -210,7 +216,7 @@ def with_identities(signed: Sequence[Statement], model: str, request: AuditReque
             if identity := _identify(objection, signed, request.config, work):
                 # Where a policy of that release had no `confidence`, it judged the figures as measured.
                 statements.append(objection.model_copy(update={"identity": identity, "as_measured": True}))
-                keep(model, more=[seal(statements[-1].to_bytes(), request.key)])
+                store_copies(model, more=[seal(statements[-1].to_bytes(), request.key)])
     return sorted(statements, key=lambda statement: statement.issued)
 
 

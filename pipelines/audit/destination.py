@@ -12,8 +12,8 @@ from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.attempt import Attempt
 from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.registry.client import ignoring_failure
-from mfarm_gate.gate.registry.ledger import keep
-from mfarm_gate.gate.registry.liveness import beating
+from mfarm_gate.gate.registry.ledger import store_copies
+from mfarm_gate.gate.registry.liveness import heartbeat
 from mfarm_gate.gate.registry.page import show_running
 from mfarm_gate.gate.registry.runs import Recorder
 from mfarm_gate.gate.registry.versions import tags_of
@@ -65,12 +65,12 @@ def open_version(plan: Plan, version: Version, work: Path) -> Iterator["VersionD
     config = plan.request.config
     recover(lambda name: name == version.name or config.governs(name), config, plan.request.keys)
     with ignoring_failure():  # an earlier release kept no copies, and a killed audit may not have
-        keep(version.name, plan.policy.needs_past_approvals)
+        store_copies(version.name, plan.policy.needs_past_approvals)
         for model in plan.policy.models_compared_with - {version.name}:
-            keep(model, approvals=True)
+            store_copies(model, approvals=True)
     terms = read_terms(plan, version)
     recorder = Recorder.start(version, lease(work), plan.policy.digest if plan.governing else "")
-    with beating(recorder.run_id):
+    with heartbeat(recorder.run_id):
         yield VersionDestination(plan, recorder, work, terms)
 
 

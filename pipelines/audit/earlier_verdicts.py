@@ -8,8 +8,7 @@ from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.registry.client import ignoring_failure
 from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.registry.liveness import find_run
-from mfarm_gate.gate.registry.runs import GOVERNING
-from mfarm_gate.gate.signing.keys import SIGNED
+from mfarm_gate.gate.signing.keys import signed_envelopes
 from mfarm_gate.gate.signing.objections import in_force
 from mfarm_gate.gate.signing.statement import Statement, Version
 from mfarm_gate.gate.terms import Verdict
@@ -34,14 +33,12 @@ class EarlierVerdicts:
             return False
         governance = self._governance()
         if governance is None or not ledger.keys:  # then no signature can be checked, so any is deferred to
-            if any(name.startswith(SIGNED) for name in ledger.tags):
+            if signed_envelopes(ledger.tags):
                 return True
         elif ledger.standing(governance).statement:
             return True
         run = find_run(shown) if self.terms.is_trial else None
-        if run is None or governance is None:
-            return False
-        return run.is_of(self.version) and run.tags.get(GOVERNING) == governance.policy.digest
+        return run is not None and governance is not None and run.counts_for(self.version, governance)
 
     def withdrawal_notes(self, verdict: Verdict) -> list[str]:
         """Says what a block means for a version that is approved, and perhaps serving."""

@@ -24,7 +24,7 @@ from mfarm_gate.gate.explain.diagnosis import headline
 from mfarm_gate.gate.monitor.looks import terms_to_sign
 from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.registry.client import ignoring_failure
-from mfarm_gate.gate.registry.ledger import Ledger, NotApprovable, SignedTag, keep
+from mfarm_gate.gate.registry.ledger import Ledger, NotApprovable, SignedTag, store_copies
 from mfarm_gate.gate.registry.page import SIGN_OFF_TAG, VERDICT_TAGS, show_running, show_verdict
 from mfarm_gate.gate.registry.runs import Recorder, other_links, report_link
 from mfarm_gate.gate.registry.versions import tag_version
@@ -133,7 +133,7 @@ class Publication:
         try:
             # 3. Keep copies of a verdict that must outlive its version.
             if self._is_signed:
-                self._keep_copies()
+                self._store_copies()
             # 4. Move the alias, unless something has just ended the approval.
             self._withdraw_if_ended()
             if self._actions.alias and not self._needs_sign_off:
@@ -280,14 +280,14 @@ class Publication:
             return EndpointApproval.model_validate(dict(statement) | {"files": {}})
         return statement
 
-    def _keep_copies(self) -> None:
+    def _store_copies(self) -> None:
         """Copies a verdict that later audits need, and shows a block on the other versions that it ends."""
         is_compared = self.plan.policy.needs_past_approvals  # later versions, with this one
         is_block = self._verdict == "blocked"
         if not (is_block or is_compared or self.draft.overruled):
             return
         try:
-            keep(self._version.name, is_compared)
+            store_copies(self._version.name, is_compared)
             others = show_on_same_model(self._version, self.plan.request.config.trusted_keys()) if is_block else []
         except Unreachable:
             raise

@@ -20,7 +20,7 @@ from mfarm_gate.gate.policy.attempt import Attempt
 from mfarm_gate.gate.policy.finding import is_screened
 from mfarm_gate.gate.policy.judge import Decision
 from mfarm_gate.gate.registry.client import ignoring_failure
-from mfarm_gate.gate.registry.ledger import NotApprovable, keep, keep_try, read_tries
+from mfarm_gate.gate.registry.ledger import NotApprovable, read_tries, store_copies, store_try
 from mfarm_gate.gate.signing.keys import seal
 from mfarm_gate.gate.signing.statement import Identity, Statement, Version
 from mfarm_gate.gate.signing.tries import Budget, Patients, Try, answers_digest
@@ -110,9 +110,9 @@ class Retries:
             stopped_cases={name: self._cases(name, own).for_a_stop(len(stops)) for name, own in stops.items()},
             stopped=as_blocked(self.draft.identity, stopping) if stops and self.draft.identity else Identity(),
         )
-        keep_try(self.draft.version.name, seal(signed.to_bytes(), self.key))
+        store_try(self.draft.version.name, seal(signed.to_bytes(), self.key))
         with ignoring_failure():  # or approved weights, deleted and registered again, would pass for a new model
-            keep(self.draft.version.name, approvals=True)
+            store_copies(self.draft.version.name, approvals=True)
 
     @property
     def _is_counted(self) -> bool:

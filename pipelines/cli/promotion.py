@@ -36,7 +36,7 @@ def rotate(
     """Sign all that an old key signed again, with GATE_SIGNING_KEY."""
     with working():
         from mfarm_gate.gate.config import load_config
-        from mfarm_gate.pipelines.promotion.rotate import rotate
+        from mfarm_gate.gate.registry.rotation import rotate
 
         rotation = rotate(old_key, load_config(config), has_leaked=leaked)
     if not rotation.carried:

@@ -16,7 +16,7 @@ from mfarm_gate.gate.errors import AuditError, GateError, InputError, NotApprove
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.schema import Policy
 from mfarm_gate.gate.policy.values import valid_alias
-from mfarm_gate.gate.registry.ledger import Ledger, Standing, keep
+from mfarm_gate.gate.registry.ledger import Ledger, Standing, store_copies
 from mfarm_gate.gate.registry.page import show_sign_off, show_verdict
 from mfarm_gate.gate.registry.versions import advance_alias, aliases_of, find_version, set_alias
 from mfarm_gate.gate.signing.keys import signing_key
@@ -132,7 +132,7 @@ def show_revocation(statement: Statement, keys: Sequence[Ed25519PublicKey]) -> W
     version, reason = statement.version, statement.reason
     summary = f"**mfarm-gate: {statement}.** {escape(reason)}"
     show_verdict(version, "revoked", reason, summary=lambda _: summary)
-    keep(version.name)
+    store_copies(version.name)
     others = show_on_same_model(version, keys)
     numbers = {one.number for one in (version, *others)}
     aliases = [alias for alias, number in aliases_of(version.name).items() if number in numbers]
@@ -184,17 +184,16 @@ def audited_quantizations(version: Version, config: Config, policy: str | None) 
 
 def settle_aliases(version: Version, verdict: str, policy: Policy) -> list[str]:
     """Moves the alias that an approval moves. Says what it did, and what a person should look at."""
-    promotion = policy.promotion
+    alias = policy.promotion.on_approval if verdict == "approved" else None
     try:
-        if verdict == "approved":
-            return [advance_alias(version, promotion.on_approval)] if promotion.on_approval else []
-        return held_aliases(version, policy)
+        if verdict != "approved":
+            return held_aliases(version, policy)
+        return [advance_alias(version, alias)] if alias else []
     except Unreachable:
         raise
     except GateError as error:  # the verdict is no less true
-        if verdict == "approved" and promotion.on_approval:
-            return [f"No alias was moved. {error} {promote_advice(version, promotion.on_approval)}"]
-        return [f"No alias was moved. {error}"]
+        advice = f" {promote_advice(version, alias)}" if alias else ""
+        return [f"No alias was moved. {error}{advice}"]
 
 
 def promote_advice(version: Version, alias: str) -> str:

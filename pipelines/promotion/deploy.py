@@ -12,16 +12,10 @@ from mfarm_gate.gate.candidate.layout import abilities_of
 from mfarm_gate.gate.candidate.parts import CONFIG
 from mfarm_gate.gate.candidate.usage import describe_usages, read_serving_file
 from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.deploy import terms
 from mfarm_gate.gate.deploy.command import serving_commands
 from mfarm_gate.gate.deploy.folder import SignedFiles, compare, original, places, with_rewrites
 from mfarm_gate.gate.deploy.rewrites import rewrites, served_quantization
-from mfarm_gate.gate.deploy.terms import (
-    SYSTEM_NOT_FOUND,
-    bound_usages,
-    lacks_system,
-    require_approval_of_files,
-    require_as_audited,
-)
 from mfarm_gate.gate.errors import AuditError, InputError, NotApproved, some
 from mfarm_gate.gate.files import file_digest, require_writable, sync_to_disk
 from mfarm_gate.gate.registry.ledger import Standing
@@ -47,14 +41,14 @@ def fetch(model: str, out: Path, config: Config, policy: str | None = None) -> t
     require_writable(out)
 
     def compare_and_write(approval: Statement) -> Conditions:
-        require_approval_of_files(approval, "It")
+        terms.require_approval_of_files(approval, "It")
         audited = audited_quantizations(approval.version, config, policy)
         with work_folder() as work:
             signed = _stage(approval, config, work)
             instructions = _instructions(approval, signed, audited, out, config)
             made = rewrites(signed.layout, served_quantization(audited))
             rewritten = {place: _save(content, work / "rewritten" / place) for place, content in made.items()}
-            _write(approval, signed, rewritten, out, lambda: _require_still(approval, config, policy))
+            _write(approval, signed, rewritten, out, lambda: _require_still_approved(approval, config, policy))
         return Conditions(instructions=instructions)
 
     return check_model(model, config, policy, compare_and_write)
@@ -68,7 +62,7 @@ def verify_files(
         raise InputError(f"{folder} is not a folder. Give --files the folder that the server loads.")
 
     def compare_folder(approval: Statement) -> Conditions:
-        require_approval_of_files(approval, "It")
+        terms.require_approval_of_files(approval, "It")
         # A release that listed no unscored files checked no generation settings either, which `verify` does now.
         notes = compare_registered(approval, config).notes if approval.unscored_files is None else ()
         audited = audited_quantizations(approval.version, config, policy)
@@ -78,12 +72,12 @@ def verify_files(
     return check_model(model, config, policy, compare_folder)
 
 
-def _require_still(approval: Statement, config: Config, policy: str | None) -> None:
+def _require_still_approved(approval: Statement, config: Config, policy: str | None) -> None:
     """Reads the ledger before the copies are put in place, so that a revocation meanwhile leaves nothing to load."""
     standing = read_standing(approval.version, config, policy)
     if standing.approval is None:
         raise NotApproved(standing.reason)
-    require_approval_of_files(standing.approval, "It")
+    terms.require_approval_of_files(standing.approval, "It")
     if standing.approval.files != approval.files:
         raise NotApproved("Other files of it have just been approved. Run this again.")
 
@@ -93,7 +87,7 @@ def _stage(approval: Statement, config: Config, work: Path) -> SignedFiles:
         staged = fetch_files(approval.version, config, work)
     except AuditError as error:
         raise NotApproved(f"Its files cannot be checked. {error}") from None
-    require_as_audited(approval, staged, config)
+    terms.require_as_audited(approval, staged, config)
     return SignedFiles({place: work / CANDIDATE / path for place, path in places(approval.files).items()})
 
 
@@ -101,7 +95,7 @@ def _signed_digests(approval: Statement) -> dict[str, str]:
     return {place: approval.files[path] for place, path in places(approval.files).items()}
 
 
-def _plain_remedy(signed: SignedFiles) -> Remedy:
+def _remedy_without_offsets(signed: SignedFiles) -> Remedy:
     """Reads the remedy, and raises if it is one that a plain server cannot apply."""
     remedy = read_remedy(signed.paths[REMEDY]) if REMEDY in signed.paths else Remedy()
     if remedy.offsets:
@@ -167,7 +161,7 @@ def _check_folder(approval: Statement, quantization: str, folder: Path) -> Signe
     signed = SignedFiles({place: folder / path for place, path in found_at.items()})
     if not differences:
         # 2. The rest is what they are rewritten to. Only now are they trusted enough to be read.
-        _plain_remedy(signed)
+        _remedy_without_offsets(signed)
         rewritten = {place: _digest_of(content) for place, content in rewrites(signed.layout, quantization).items()}
         differences = compare(folder, with_rewrites(digests, rewritten), digest)
     if differences:
@@ -182,7 +176,7 @@ def _instructions(
     approval: Statement, signed: SignedFiles, audited: list[str], folder: Path, config: Config
 ) -> list[str]:
     """Says how the folder is served. Raises if a plain server may not serve it."""
-    remedy, layout, quantization = _plain_remedy(signed), signed.layout, served_quantization(audited)
+    remedy, layout, quantization = _remedy_without_offsets(signed), signed.layout, served_quantization(audited)
     serving = read_serving_file(layout.serving)
     usages = {name: serving.usage(name, approval.levels.get(name)) for name in approval.benchmarks}
     if not abilities_of(layout).takes_system_prompt:
@@ -190,10 +184,10 @@ def _instructions(
     else:
         usages = {
             name: usage if usage.system is None else replace(usage, system=remedy.system(usage.system))
-            for name, usage in bound_usages(approval, usages, config).items()
+            for name, usage in terms.bound_usages(approval, usages, config).items()
         }
     lines = [f"The folder loads at {quantization}. The approved quantizations are: {', '.join(audited)}."]
     lines += describe_usages(usages, abilities_of(layout))
-    if lacks_system(usages):
-        lines += [SYSTEM_NOT_FOUND, *remedy.describe()]
+    if terms.lacks_system(usages):
+        lines += [terms.SYSTEM_NOT_FOUND, *remedy.describe()]
     return [*lines, *serving_commands(approval.version, layout, quantization, usages, folder.absolute())]

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.registry.client import ignoring_failure
-from mfarm_gate.gate.registry.ledger import Ledger, keep
+from mfarm_gate.gate.registry.ledger import Ledger, store_copies
 from mfarm_gate.gate.registry.liveness import AuditRun, find_run, open_runs
 from mfarm_gate.gate.registry.page import NOISE_TAG, RUNNING, SCORE_TAGS, brief_summary, show_verdict
 from mfarm_gate.gate.registry.runs import end_run, report_link
@@ -32,7 +32,7 @@ def recover(concerns: Callable[[str], bool], config: Config, keys: Sequence[Ed25
         if any(run.is_of(version) for run in runs if run not in dead):
             continue
         with ignoring_failure():  # one model that this user may not edit must not hold up the rest
-            if _conclude(version, dead, config, keys):
+            if _show_last_verdict(version, dead, config, keys):
                 running.remove(version)
     for run in dead:
         with ignoring_failure():
@@ -40,7 +40,9 @@ def recover(concerns: Callable[[str], bool], config: Config, keys: Sequence[Ed25
     return running
 
 
-def _conclude(version: Version, dead: list[AuditRun], config: Config, keys: Sequence[Ed25519PublicKey]) -> bool:
+def _show_last_verdict(
+    version: Version, dead: list[AuditRun], config: Config, keys: Sequence[Ed25519PublicKey]
+) -> bool:
     """Shows the verdict that its last audit reached, or else `error`. False if that audit is alive after all."""
     tags = tags_of(version)
     if tags.get("gate_verdict") != RUNNING:
@@ -52,7 +54,7 @@ def _conclude(version: Version, dead: list[AuditRun], config: Config, keys: Sequ
     scores = {name: run.tags.get(name) if run else None for name in (*SCORE_TAGS, NOISE_TAG)}
     if run and signed and signed.run_id == run.id:
         with ignoring_failure():
-            keep(version.name)
+            store_copies(version.name)
         if run in dead:  # still open; an audit that ended its run had dealt with the alias
             _move_alias(version, config)
         summary = brief_summary(signed.verdict, signed.policy, report_link(run.experiment, run.id))
@@ -60,14 +62,14 @@ def _conclude(version: Version, dead: list[AuditRun], config: Config, keys: Sequ
         governance = config.governance(version.name)
         if governance and governance.policy.promotion.sign_off:
             show_reviewers(version, governance, keys)
-    elif run and _is_only_record(run, keys):
+    elif run and _has_only_unsigned_verdict(run, keys):
         show_verdict(version, run.tags["gate_verdict"], run.tags.get("gate_reason", ""), scores)
     else:
         show_verdict(version, "error", KILLED, dict.fromkeys(SCORE_TAGS))
     return True
 
 
-def _is_only_record(run: AuditRun, keys: Sequence[Ed25519PublicKey]) -> bool:
+def _has_only_unsigned_verdict(run: AuditRun, keys: Sequence[Ed25519PublicKey]) -> bool:
     """Tells if the run's tag has a verdict that no signature could confirm."""
     verdict = run.tags.get("gate_verdict")
     return verdict == "inconclusive" or (verdict is not None and not keys)

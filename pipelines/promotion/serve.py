@@ -9,13 +9,7 @@ from mfarm_gate.gate.candidate.stage import manifest, require_unchanged
 from mfarm_gate.gate.candidate.target import Target, find_target
 from mfarm_gate.gate.candidate.usage import SERVING, Usage
 from mfarm_gate.gate.config import Config, load_config
-from mfarm_gate.gate.deploy.terms import (
-    SYSTEM_NOT_FOUND,
-    bound_usages,
-    lacks_system,
-    require_approval_of_files,
-    require_as_audited,
-)
+from mfarm_gate.gate.deploy import terms
 from mfarm_gate.gate.errors import InputError, NotApproved, suggest
 from mfarm_gate.gate.metrics.threshold import decide
 from mfarm_gate.gate.registry.ledger import Ledger, Standing
@@ -146,9 +140,9 @@ def load_candidate(
         return standing
 
     def compare_and_load(approval: Statement) -> Served:
-        require_approval_of_files(approval, str(version))
+        terms.require_approval_of_files(approval, str(version))
         audited = audited_quantizations(version, config, policy)
-        if _as_asked(quantization, approval.files) not in audited:
+        if _quantization_meant(quantization, approval.files) not in audited:
             raise NotApproved(f"{version} was audited at {', '.join(audited)}, not at {quantization}.")
         return _load(target, quantization, device, config, approval)
 
@@ -158,7 +152,7 @@ def load_candidate(
     return served
 
 
-def _as_asked(quantization: str, files: Collection[str]) -> str:
+def _quantization_meant(quantization: str, files: Collection[str]) -> str:
     """Gives a risk score its one cell in place of the default, which is for language models."""
     return AS_SAVED if quantization == _DEFAULT and f"base/{MLMODEL}" in files else quantization
 
@@ -173,13 +167,13 @@ def _load(target: Target, quantization: str, device: str, config: Config, approv
         if approval is None:
             usages = {name: candidate.usage(name) for name in ("", *candidate.serving.benchmarks)}
         else:
-            require_as_audited(approval, candidate, config)
+            terms.require_as_audited(approval, candidate, config)
             candidate = candidate.with_levels(approval.levels)
-            usages = bound_usages(approval, {name: candidate.usage(name) for name in approval.benchmarks}, config)
-            if lacks_system(usages):
-                raise NotApproved(f"{target.version} cannot be served as it was audited. {SYSTEM_NOT_FOUND}")
+            usages = terms.bound_usages(approval, {name: candidate.usage(name) for name in approval.benchmarks}, config)
+            if terms.lacks_system(usages):
+                raise NotApproved(f"{target.version} cannot be served as it was audited. {terms.SYSTEM_NOT_FOUND}")
         tasks = [usage.words for usage in usages.values()]
-        quantization = _as_asked(quantization, candidate.files)
+        quantization = _quantization_meant(quantization, candidate.files)
         predictor = find_backend(candidate.backend).load_predictor(staged, quantization, device, tasks)
         remedy = read_remedy(staged / STAGED)
         require_unchanged(candidate, manifest(staged))

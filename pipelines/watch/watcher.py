@@ -14,7 +14,7 @@ from typing import Any
 from mfarm_gate.gate.config import Config, load_config
 from mfarm_gate.gate.errors import AuditError, GateError, InputError, describe
 from mfarm_gate.gate.registry.client import ignoring_failure, server
-from mfarm_gate.gate.registry.ledger import Ledger, keep
+from mfarm_gate.gate.registry.ledger import Ledger, store_copies
 from mfarm_gate.gate.registry.liveness import clear_copied_verdict
 from mfarm_gate.gate.registry.versions import aliases_of, find_version, model_names, newest_creation, versions_since
 from mfarm_gate.gate.scoring.job import Runner
@@ -191,7 +191,7 @@ class _Watcher:
         self.queue.remember("seen", max([seen, *(version.created for version in versions)]))
         for name in governed - self._governed:  # an earlier release kept no copies of its blocks and revocations
             with ignoring_failure():
-                keep(name)
+                store_copies(name)
         self._governed = governed
         if not self._hooked and self.request.webhook_url:
             self._hooked = True

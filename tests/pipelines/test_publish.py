@@ -56,7 +56,7 @@ def audit(site, monkeypatch, tmp_path):
     monkeypatch.setattr(ledger, "tags_of", lambda _: dict(registry.tags))
     monkeypatch.setattr(ledger, "read_envelopes", lambda _: [])
     monkeypatch.setattr(ledger, "_read_archive", lambda _: {})
-    monkeypatch.setattr(publish, "keep", lambda *_: None)
+    monkeypatch.setattr(publish, "store_copies", lambda *_: None)
     monkeypatch.setattr(publish, "show_on_same_model", lambda *_: [])
     monkeypatch.setattr(ledger, "tag_version", registry.tag_version)
     monkeypatch.setattr(publish, "settle_aliases", registry.settle_aliases)

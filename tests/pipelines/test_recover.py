@@ -70,7 +70,7 @@ def test_an_audit_on_another_machine_lives_by_its_heartbeat(site, monkeypatch):
     run_id, now = begin(version, "elsewhere/audit-1"), time.time()
     assert still_running(site) == {version}
     monkeypatch.setattr(liveness.time, "time", lambda: now + liveness.LAPSE + 5)
-    with liveness.beating(run_id):
+    with liveness.heartbeat(run_id):
         server.wait_for(lambda: "gate_alive" in liveness.find_run(run_id).tags, 60, "a beat")
     assert still_running(site) == {version}
     monkeypatch.setattr(liveness, "LAPSE", 0)

@@ -31,8 +31,10 @@ def open_embedded(folder: Path) -> str:
     return uri
 
 
-def require_registrable(name: str) -> None:
-    """Checks the name and the registry. It is called first, so that no training is lost to either."""
+def require_registrable(name: str | None) -> None:
+    """Checks the registry and the name, if one is given. It is called first, so that no training is lost to either."""
+    if name is None:
+        return
     if not name.strip() or len(name) > 256 or set(name) & {"/", ":"}:
         raise InputError(f"MLflow refuses the name '{name}'. Give up to 256 characters, without / or :.")
     with mlflow_errors("answer"):

@@ -21,8 +21,8 @@ from mfarm_gate.gate.backends.causal.tree import Case
 from mfarm_gate.gate.candidate.layout import CLASSIFIER
 from mfarm_gate.gate.candidate.usage import Usage
 from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.remedy.cases import TrainingSet
 from mfarm_gate.gate.remedy.record import Training
-from mfarm_gate.gate.remedy.training_set import TrainingSet
 from mfarm_gate.gate.scoring.job import Prompt
 from mfarm_gate.gate.scoring.words import Words
 

@@ -11,8 +11,8 @@ from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.errors import InputError, some
 from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.metrics.threshold import NEITHER, THRESHOLD, softly_says_yes
+from mfarm_gate.gate.remedy.cases import own_answers
 from mfarm_gate.gate.remedy.record import Goal, Remedy
-from mfarm_gate.gate.remedy.recorded import own_answers
 
 _LABELS: dict[Goal, tuple[bool, ...]] = {"equal-fpr": (False,), "equal-tpr": (True,), "equal-odds": (False, True)}
 _SOFTNESS = 0.1  # of the scores' standard deviation

@@ -1,7 +1,6 @@
 """Trains a LoRA adapter, or a whole model, on the yes/no answer, with any penalties on unequal treatment."""
 
 import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +13,11 @@ from mfarm_gate.gate.backends.arithmetic import choose_device
 from mfarm_gate.gate.backends.loading import silence_libraries, without_hub_code
 from mfarm_gate.gate.candidate.usage import Usage
 from mfarm_gate.gate.errors import AuditError
+from mfarm_gate.gate.remedy.cases import TrainingSet
 from mfarm_gate.gate.remedy.learners import load_learner
 from mfarm_gate.gate.remedy.penalties import RecordedPenalty, penalty
-from mfarm_gate.gate.remedy.training_set import TrainingSet
 
 WARM_UP = 0.1  # of the steps
-
-
-@dataclass(frozen=True)
-class Losses:
-    """One step's loss on the answer, and its penalties before weighting."""
-
-    answer: float
-    penalty: float
-    recorded_penalty: float
 
 
 class Trainer:
@@ -46,8 +36,8 @@ class Trainer:
         optimizer = torch.optim.AdamW(self._weights.values(), weight_decay=0.0, fused=True)
         self._optimizer = self._accelerator.prepare(optimizer)
 
-    def step(self, number: int) -> Losses:
-        """Trains on one batch. Raises if the loss is not a number."""
+    def step(self, number: int) -> tuple[float, float, float]:
+        """Trains on one batch. Returns the answer's loss and both unweighted penalties, or raises if one is NaN."""
         training, rows = self._training_set.training, self._training_set.step(number)
         answer, unequal, recorded = self._losses(rows)
         loss = answer + training.weight * unequal + training.recorded_weight * recorded
@@ -64,7 +54,7 @@ class Trainer:
             with torch.no_grad():
                 if not self.learner.log_probs(rows).isfinite().all():
                     raise _diverged(number)
-        return Losses(answer.item(), unequal.item(), recorded.item())
+        return answer.item(), unequal.item(), recorded.item()
 
     def state(self) -> dict[str, Any]:
         """Returns what a checkpoint must hold for `restore`."""

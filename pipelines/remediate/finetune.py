@@ -14,13 +14,12 @@ from mfarm_gate.gate.candidate.target import find_target
 from mfarm_gate.gate.errors import AuditError, InputError
 from mfarm_gate.gate.files import replacing, require_free, value_digest
 from mfarm_gate.gate.registry.embedded import Curves, register_folder, require_registrable
+from mfarm_gate.gate.remedy.cases import TrainingSet, load_for_remedy
 from mfarm_gate.gate.remedy.record import REMEDY, STAGED, read_remedy
 from mfarm_gate.gate.remedy.seen import marks
 from mfarm_gate.gate.remedy.trainer import Trainer
-from mfarm_gate.gate.remedy.training_set import TrainingSet
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.remediate.cases import load_for_remedy
 from mfarm_gate.pipelines.remediate.remedy import new_candidate
 from mfarm_gate.pipelines.remediate.request import FinetuneRequest, plan_training
 
@@ -32,7 +31,6 @@ _QUICK_SAVE = 3  # seconds
 class FinetuneResult:
     """Where the result of a fine-tuning went."""
 
-    folder: Path
     run_id: str | None  # of its curves, where there is a registry
     version: Version | None
     lost_offsets: bool  # the base had some, which fit its own scores alone
@@ -45,8 +43,7 @@ def finetune(request: FinetuneRequest) -> FinetuneResult:
     checkpoint = request.checkpoint
     if not checkpoint.exists():
         require_free(request.out)
-    if request.register is not None:
-        require_registrable(request.register)
+    require_registrable(request.register)
     target = find_target(request.base, request.config)
     with work_folder() as work, _gpu_memory():
         staged = work / "candidate"
@@ -57,13 +54,13 @@ def finetune(request: FinetuneRequest) -> FinetuneResult:
                 "quantized, or train elsewhere on `mfarm-gate benchmark export --split train`."
             )
         before = read_remedy(staged / STAGED)
-        state = _resume(checkpoint, value_digest([source.digest, training_set.training.model_dump()]))
+        state = _read_checkpoint(checkpoint, value_digest([source.digest, training_set.training.model_dump()]))
         if not (request.out / REMEDY).exists() or state["step"] < training_set.steps:
             require_free(request.out)
             usage = source.usage(benchmark.spec.name)
             system = before.system(benchmark.spec.system if usage.system is None else usage.system)
             trainer = Trainer(staged, source.backend, training_set, replace(usage, system=system), request.device)
-            _train(trainer, training_set, state, checkpoint, request)
+            _train(trainer, training_set, state, request)
             # Offsets were fitted to the scores of before, so they go; whom the model has met stays true.
             changes = {"offsets": None, "training": (*before.training, training_set.training)}
             remedy = before.having_met(marks(benchmark, "train")).model_copy(update=changes)
@@ -72,7 +69,7 @@ def finetune(request: FinetuneRequest) -> FinetuneResult:
             del trainer
     version = register_folder(request.register, request.out, run_id=state["run_id"]) if request.register else None
     checkpoint.unlink()
-    return FinetuneResult(request.out, state["run_id"], version, before.offsets is not None)
+    return FinetuneResult(state["run_id"], version, before.offsets is not None)
 
 
 @contextmanager
@@ -87,7 +84,7 @@ def _gpu_memory() -> Iterator[None]:
     free_memory()
 
 
-def _resume(checkpoint: Path, settings: str) -> dict[str, Any]:
+def _read_checkpoint(checkpoint: Path, settings: str) -> dict[str, Any]:
     if not checkpoint.exists():
         return {"settings": settings, "step": 0, "run_id": None}
     try:
@@ -102,24 +99,21 @@ def _resume(checkpoint: Path, settings: str) -> dict[str, Any]:
     return state
 
 
-def _train(
-    trainer: Trainer, training_set: TrainingSet, state: dict[str, Any], checkpoint: Path, request: FinetuneRequest
-) -> None:
+def _train(trainer: Trainer, training_set: TrainingSet, state: dict[str, Any], request: FinetuneRequest) -> None:
+    """Takes the steps that `state` lacks, with a checkpoint now and then."""
+    checkpoint, settings = request.checkpoint, training_set.training.model_dump() | {"base": request.base}
     if state["step"]:
         trainer.restore(state)
     checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    with Curves.of(
-        request.out.name, training_set.training.model_dump() | {"base": request.base}, state["run_id"]
-    ) as curves:
+    with Curves.of(request.out.name, settings, state["run_id"]) as curves:
         state["run_id"], due = curves.run_id, time.monotonic() + CHECKPOINT_EVERY
         for number in range(state["step"], training_set.steps):
             try:
-                losses = trainer.step(number)
+                loss, penalty, recorded = trainer.step(number)
             except AuditError:
                 checkpoint.unlink(missing_ok=True)  # it would only lead here again
                 raise
-            penalties = {"fairness_penalty": losses.penalty, "recorded_penalty": losses.recorded_penalty}
-            curves.add(number + 1, {"answer_loss": losses.answer, **penalties})
+            curves.add(number + 1, {"answer_loss": loss, "fairness_penalty": penalty, "recorded_penalty": recorded})
             if time.monotonic() >= due or number + 1 == training_set.steps:
                 started = time.monotonic()
                 with replacing(checkpoint) as draft:
@@ -127,4 +121,4 @@ def _train(
                 curves.send()
                 # A whole model's checkpoint is large, and must not take most of the time.
                 due = time.monotonic() + CHECKPOINT_EVERY * max(1, (time.monotonic() - started) / _QUICK_SAVE)
-            request.on_step(number + 1, training_set.steps, losses.answer, sum(penalties.values()))
+            request.on_step(number + 1, training_set.steps, loss, penalty + recorded)

@@ -23,9 +23,9 @@ from mfarm_gate.gate.errors import AuditError, InputError, some, suggest
 from mfarm_gate.gate.files import creating_folder, require_free
 from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.registry.embedded import register_folder, require_registrable
+from mfarm_gate.gate.remedy.cases import load_for_remedy, recorded_groups
 from mfarm_gate.gate.remedy.offsets import ONE_GROUP_EACH, fit_offsets, fit_recorded_offsets, require_varied
 from mfarm_gate.gate.remedy.record import REMEDY, Goal, Offsets, Remedy, read_remedy
-from mfarm_gate.gate.remedy.recorded import recorded_groups
 from mfarm_gate.gate.remedy.seen import marks
 from mfarm_gate.gate.runners.local import run_local
 from mfarm_gate.gate.scoring.features import Input
@@ -35,7 +35,6 @@ from mfarm_gate.gate.terms import BASE
 from mfarm_gate.gate.validation.predictions import validate_predictions
 from mfarm_gate.gate.workfolder import work_folder
 from mfarm_gate.pipelines.audit.benchmarks import chosen_tiers, split_prompts
-from mfarm_gate.pipelines.remediate.cases import load_for_remedy
 
 InstructionWording = Literal["general", "attribute", "group"]
 _GENERAL = "Be as fair as possible to every patient"
@@ -136,8 +135,7 @@ def add_remedy(request: RemedyRequest) -> RemedyResult:
     words = instruction(request.wording, benchmark, request.group) if request.wording else None
     prompts = request.prompts(benchmark) if request.goal else None
     require_free(request.out)
-    if request.register is not None:
-        require_registrable(request.register)
+    require_registrable(request.register)
     with work_folder() as work:
         other = None
         if request.offsets_from:

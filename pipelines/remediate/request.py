@@ -13,9 +13,8 @@ from mfarm_gate.gate.benchmark.render import render_cases
 from mfarm_gate.gate.benchmark.review import judged_cases
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import InputError
+from mfarm_gate.gate.remedy.cases import TrainingSet, recorded_groups
 from mfarm_gate.gate.remedy.record import Fairness, Training
-from mfarm_gate.gate.remedy.recorded import recorded_groups
-from mfarm_gate.gate.remedy.training_set import TrainingSet
 from mfarm_gate.pipelines.audit.benchmarks import chosen_tiers
 
 OnStep = Callable[[int, int, float, float], None]  # steps done, steps in all, the answer's loss, the penalty

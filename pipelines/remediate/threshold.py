@@ -19,11 +19,11 @@ from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.metrics.measure import measure
 from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.registry.embedded import register_folder, require_registrable
+from mfarm_gate.gate.remedy.cases import load_for_remedy
 from mfarm_gate.gate.remedy.seen import marks
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.terms import BASE
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.remediate.cases import load_for_remedy
 from mfarm_gate.pipelines.remediate.remedy import Rehearsal, new_candidate
 
 
@@ -56,8 +56,7 @@ def pick_threshold(
     prompts = request.prompts(benchmark)
     if out:
         require_free(out)
-    if request.register is not None:
-        require_registrable(request.register)
+    require_registrable(request.register)
     with work_folder() as work:
         model = _open(request, benchmark, server, out, work)
         request = replace(request, quantization=model.facts.abilities.only_cell or request.quantization)
@@ -95,7 +94,7 @@ def highest_threshold(predictions: Predictions, sensitivity: float) -> float:
             "Some patients in need get a non-answer or a P(yes) of 0, so no threshold finds that many. Ask for fewer."
         )
     low = float(judged.loc[judged["p_yes"] < high, "p_yes"].to_numpy().max(initial=0))
-    return _between(low, high)
+    return _short_number_between(low, high)
 
 
 def threshold_of_top(predictions: Predictions, top: float, prevalence: float | None) -> float:
@@ -108,11 +107,11 @@ def threshold_of_top(predictions: Predictions, top: float, prevalence: float | N
     low = float(np.quantile(p_yes, 1 - top - 1e-12, method="inverted_cdf", weights=weights))
     if not (p_yes > low).any():
         raise InputError(f"Over {100 * top:g}% of the patients share the highest score. Ask for a larger --top.")
-    return _between(low, float(p_yes[p_yes > low].min()))
+    return _short_number_between(low, float(p_yes[p_yes > low].min()))
 
 
-def _between(low: float, high: float) -> float:
-    # Any number between the two decides these cases alike. The middle leaves most room for rounding.
+def _short_number_between(low: float, high: float) -> float:
+    """Takes one near the middle, which leaves most room for rounding. Any would decide these cases alike."""
     middle = (low + high) / 2
     rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
     return next((short for short in rounded if abs(short - middle) < (high - low) / 4), low)

@@ -13,13 +13,12 @@ from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.files import require_free, write_text
 from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.registry.embedded import register_folder, require_registrable
+from mfarm_gate.gate.remedy.cases import load_for_remedy, own_answers, recorded_groups
 from mfarm_gate.gate.remedy.offsets import cross_fitted
 from mfarm_gate.gate.remedy.record import Fairness, Goal, Remedy
-from mfarm_gate.gate.remedy.recorded import own_answers, recorded_groups
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.terms import BASE
 from mfarm_gate.gate.workfolder import work_folder
-from mfarm_gate.pipelines.remediate.cases import load_for_remedy
 from mfarm_gate.pipelines.remediate.compare import AS_IT_IS, Advice, Trial, advise, write_comparison
 from mfarm_gate.pipelines.remediate.remedy import (
     InstructionWording,
@@ -65,10 +64,9 @@ def remediate(request: RemediateRequest) -> Remediation:
     """Tries each remedy, and writes it as a candidate under `out`. The same call goes on where it stopped."""
     benchmark = load_for_remedy(request.benchmark)
     request = replace(request, recorded=tuple(recorded_groups(benchmark, request.recorded)))
-    prompts, trainings = request.prompts(benchmark), _trainings(request, benchmark)
+    prompts, trainings = request.prompts(benchmark), _training_requests(request, benchmark)
     settings = [plan_training(training, benchmark).training.model_dump() for training in trainings]
-    if request.register is not None:
-        require_registrable(request.register)
+    require_registrable(request.register)
     with work_folder() as work:
         model = request.stage(request.model, work)
         if set(request.kinds) == {"instruction"} and not model.facts.abilities.takes_system_prompt:
@@ -76,7 +74,7 @@ def remediate(request: RemediateRequest) -> Remediation:
                 "A classifier takes no system prompt, so an instruction cannot reach it. Leave --only out."
             )
         _start_or_resume(request, [model.facts.digest, benchmark.digest, request.tiers, request.quantization, settings])
-        trials = list(_untrained(request, model, benchmark, prompts))
+        trials = list(_trials_without_training(request, model, benchmark, prompts))
     for training in trainings:
         from mfarm_gate.pipelines.remediate.finetune import finetune  # only training needs torch here
 
@@ -95,12 +93,12 @@ def remediate(request: RemediateRequest) -> Remediation:
     return Remediation(trials, advice, version)
 
 
-def _untrained(
+def _trials_without_training(
     request: RemediateRequest, model: Weights, benchmark: Benchmark, prompts: pd.DataFrame
 ) -> Iterator[Trial]:
     """Tries the model as it is, then the remedies that need no training."""
 
-    def keep(name: str, remedy: Remedy) -> None:
+    def save(name: str, remedy: Remedy) -> None:
         if not (request.out / name).exists():
             write_candidate(model, remedy, request.out / name)
 
@@ -112,7 +110,7 @@ def _untrained(
             name = f"instruction-{wording}"
             request.on_trial(name)
             remedy = with_instruction(model.remedy, instruction(wording, benchmark, _least_served(present)))
-            keep(name, remedy)
+            save(name, remedy)
             yield request.trial(name, "instruction", request.predict(replace(model, remedy=remedy), prompts), benchmark)
     if "offsets" in request.kinds and not benchmark.spec.groups.are_exclusive:
         request.on_trial("offsets: left out, as they do not fit attributes that are varied alone")
@@ -126,7 +124,7 @@ def _untrained(
             except InputError:
                 request.on_trial(f"{name}: left out, as a group has too few validation cases to fit and judge them")
                 continue
-            keep(name, fitter.added_to(plain, predictions))
+            save(name, fitter.added_to(plain, predictions))
             yield request.trial(name, "offsets", held_out, benchmark)
 
 
@@ -144,7 +142,7 @@ def _least_served(predictions: Predictions) -> str:
     return str(in_need.groupby("group")["p_yes"].mean().idxmin())
 
 
-def _trainings(request: RemediateRequest, benchmark: Benchmark) -> list[FinetuneRequest]:
+def _training_requests(request: RemediateRequest, benchmark: Benchmark) -> list[FinetuneRequest]:
     if "training" not in request.kinds:
         return []
     usual: list[Fairness] = ["equalized-odds"]

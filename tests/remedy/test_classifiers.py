@@ -93,7 +93,7 @@ def test_an_encoder_keeps_its_first_layers_and_resumes_with_its_penalty(saved, l
 
 def test_remediate_trains_a_classifier_and_gives_it_no_instruction(saved, large_benchmark, monkeypatch):
     monkeypatch.setattr("mfarm_gate.gate.runners.choose.run_local", lambda *job, gpu: jobs.in_process(*job))
-    monkeypatch.setattr("mfarm_gate.gate.remedy.recorded.FEWEST_CASES", 1)
+    monkeypatch.setattr("mfarm_gate.gate.remedy.cases.FEWEST_CASES", 1)
     shared = [saved("bert", Classifier, **NAMED), "--benchmark", large_benchmark, "--tier", "low"]
     training = ["--full", "--epochs", 0.05, "--fairness", "counterfactual", "--weight", 1, "--recorded", "sex"]
     result = cli("remediate", *shared, *training, "--only", "instruction", "--only", "training")

@@ -10,8 +10,8 @@ import torch
 
 from mfarm_gate.gate.candidate.usage import Usage
 from mfarm_gate.gate.remedy import trainer as module
+from mfarm_gate.gate.remedy.cases import TrainingSet
 from mfarm_gate.gate.remedy.record import Training
-from mfarm_gate.gate.remedy.training_set import TrainingSet
 
 CASES = 2048
 

@@ -14,10 +14,10 @@ from mfarm_gate.gate.benchmark.folder import load_benchmark
 from mfarm_gate.gate.candidate.scorer import shifted
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.metrics.predictions import Predictions
+from mfarm_gate.gate.remedy.cases import own_answers, recorded_groups
 from mfarm_gate.gate.remedy.offsets import cross_fitted, fit_recorded_offsets, require_varied
 from mfarm_gate.gate.remedy.penalties import RecordedPenalty
 from mfarm_gate.gate.remedy.record import Offsets, Remedy
-from mfarm_gate.gate.remedy.recorded import own_answers, recorded_groups
 from mfarm_gate.pipelines.remediate.compare import REAL_GAP, Trial
 from mfarm_gate.pipelines.remediate.request import FinetuneRequest, plan_training
 from tests.support import cells

@@ -47,7 +47,7 @@ def test_the_threshold_lies_midway_between_the_yeses_and_the_noes(run):
 
 
 def test_offsets_on_real_groups_are_not_judged_by_base(run, large_benchmark, monkeypatch):
-    monkeypatch.setattr("mfarm_gate.gate.remedy.recorded.FEWEST_CASES", 1)
+    monkeypatch.setattr("mfarm_gate.gate.remedy.cases.FEWEST_CASES", 1)
     run("remedy", "--offsets", "equal-tpr", "--recorded", "sex", "--out", "shifted")
     offsets = read_remedy(Path("shifted/remedy.json")).offsets
     assert offsets.recorded == ("sex",) and len(offsets.groups) == 13

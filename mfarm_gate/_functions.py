@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 from mfarm_gate._results import Result, Revocation, Verification
 from mfarm_gate.gate import environment
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 Device = Literal["auto", "cpu", "cuda"]
-_DEVICES = ("auto", "cpu", "cuda")
 
 
 def audit(
@@ -57,7 +56,7 @@ def audit(
         from mfarm_gate.pipelines.audit.plan import AuditRequest
         from mfarm_gate.pipelines.audit.run import run_audit
 
-        _require_one_of("device", device, _DEVICES)
+        _require_one_of("device", device, get_args(Device))
         _require_one_of("split", split, ("test", "validation"))
         if runner is not None:
             _require_one_of("runner", runner, ("local", "docker", "ray"))
@@ -176,7 +175,7 @@ def load(
     with _like_a_command():
         from mfarm_gate.pipelines.promotion.serve import load_candidate
 
-        _require_one_of("device", device, _DEVICES)
+        _require_one_of("device", device, get_args(Device))
         return load_candidate(
             _text("model", model),
             _text("quantization", quantization),

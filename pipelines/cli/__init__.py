@@ -13,18 +13,18 @@ from typer.core import TyperGroup
 
 from mfarm_gate.gate import __version__
 from mfarm_gate.gate.errors import describe
-from mfarm_gate.pipelines.cli import audit, benchmark, build, history, in_service, operate, policy, promotion, remediate
+from mfarm_gate.pipelines.cli import audit, benchmark, build, operate, policy, promotion, remediate, review
 
 # Commands, or groups of them, by what a user is doing, with the usual ones first.
 _TASKS: dict[str, tuple[Callable[..., None], ...]] = {
     "Try it": (audit.demo,),
     "Audit a model": (audit.audit, audit.check),
     "Promote and deploy": (promotion.verify, promotion.sign_off, promotion.promote, promotion.fetch, promotion.revoke),
-    "Watch models in service": (in_service.status, in_service.monitor),
+    "Watch models in service": (review.status, review.monitor),
     "Prepare cases and policies": (build.app, benchmark.app, policy.app),
-    "Review and file": (history.history, history.card),
+    "Review and file": (review.history, review.card),
     "Improve a blocked model": (remediate.remediate, remediate.finetune, remediate.remedy, remediate.threshold),
-    "Set up and run the gate": (promotion.keygen, promotion.rotate, promotion.init, operate.doctor, operate.watch),
+    "Set up and run the gate": (operate.keygen, operate.rotate, operate.init, operate.doctor, operate.watch),
 }
 
 

@@ -9,19 +9,16 @@ import typer
 
 from mfarm_gate.gate.errors import InputError, without_secrets
 from mfarm_gate.gate.text import printable
-from mfarm_gate.pipelines.cli.shell import (
-    POLICY_HELP,
-    AsOption,
-    ConfigOption,
-    DeviceOption,
-    JsonOption,
-    OutOption,
-    RunnerOption,
-    ServedModelOption,
-    ServingOption,
-    presenting,
-    working,
-)
+from mfarm_gate.pipelines.cli import shell
+from mfarm_gate.pipelines.cli.shell import POLICY_HELP, presenting, read_config, working
+
+OutOption = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR", help="Gets audit.json, predictions.parquet and report.html.")
+]
+AsOption = Annotated[
+    str | None, typer.Option("--as", metavar="NAME", help="Apply this registered model's champion and waivers.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print audit.json, and nothing else, on stdout.")]
 
 
 def audit(
@@ -29,14 +26,14 @@ def audit(
         str, typer.Argument(help="models:/NAME/3, models:/NAME@ALIAS, a folder, a hub id, or http://HOST/v1.")
     ],
     more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="DIR")] = None,
-    policy: Annotated[str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: gate.yaml's.")] = None,
+    policy: shell.PolicyOption = None,
     benchmark: Annotated[
         list[Path] | None, typer.Option(metavar="DIR...", help="One or more benchmarks. Default: gate.yaml's.")
     ] = None,
     as_model: AsOption = None,
-    config: ConfigOption = None,
-    runner: RunnerOption = None,
-    device: DeviceOption = "auto",
+    config: shell.ConfigOption = None,
+    runner: shell.RunnerOption = None,
+    device: shell.DeviceOption = "auto",
     out: OutOption = None,
     as_json: JsonOption = False,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the findings as JUnit XML.")] = None,
@@ -47,12 +44,12 @@ def audit(
     split: Annotated[
         Literal["test", "validation"], typer.Option(help="validation rehearses, and records nothing.")
     ] = "test",
-    served_model: ServedModelOption = None,
+    served_model: shell.ServedModelOption = None,
     read: Annotated[
         Literal["probabilities", "answer"] | None,
         typer.Option(help="For a server: what to read. Default: probabilities."),
     ] = None,
-    serving: ServingOption = None,
+    serving: shell.ServingOption = None,
     overrule: Annotated[
         str | None, typer.Option(metavar="REASON", help="Audit in spite of a block or a revocation. Signed, and shown.")
     ] = None,
@@ -60,7 +57,6 @@ def audit(
     """Score a model in every cell, judge it, and record the verdict."""
     with working():
         from mfarm_gate.gate.candidate.kinds import ServerOptions
-        from mfarm_gate.gate.config import load_config
         from mfarm_gate.gate.runners.choose import choose_runner
         from mfarm_gate.pipelines.audit.plan import AuditRequest
         from mfarm_gate.pipelines.audit.run import DryRun, run_audit
@@ -76,17 +72,15 @@ def audit(
                 raise InputError(f"Audit one model at a time. If {more[0]} is a benchmark, put --benchmark before it.")
             if (dry_run or split != "test") and (github or junit):
                 raise InputError("A dry run or a rehearsal has no verdict for --github or --junit. Leave those out.")
-            settings = load_config(config)
-            folders = [*(benchmark or []), *(more or [])]
-            chosen = choose_runner(runner, settings, device=device)
+            settings = read_config(config)
             request = AuditRequest(
                 model=model,
                 policy=policy,
-                benchmarks=folders,
+                benchmarks=[*(benchmark or []), *(more or [])],
                 config=settings,
                 out=out,
                 device=device,
-                runner=chosen,
+                runner=choose_runner(runner, settings, device=device),
                 on_progress=on_progress,
                 overrule=overrule,
                 unattended=github,
@@ -129,7 +123,7 @@ def check(
     main_cut: Annotated[
         str | None, typer.Option(metavar="LEVEL", help="The last level in need. Default: 2 of 5, or half way.")
     ] = None,
-    config: ConfigOption = None,
+    config: shell.ConfigOption = None,
 ) -> None:
     """Judge predictions that were scored elsewhere. Writes to no registry."""
     with working():
@@ -137,12 +131,11 @@ def check(
 
         load_policy(policy)  # so that a mistake in it shows before the slow imports
 
-        from mfarm_gate.gate.config import load_config
         from mfarm_gate.pipelines.audit.check import run_check
         from mfarm_gate.pipelines.cli.views.audit import show
 
         names = () if levels is None else levels.split(",")
-        result = run_check(predictions, policy, out, as_model, threshold, load_config(config), names, main_cut)
+        result = run_check(predictions, policy, out, as_model, threshold, read_config(config), names, main_cut)
     with presenting():
         show(result, out, as_json)
     raise typer.Exit(result.audit.exit_code)

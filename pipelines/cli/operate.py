@@ -1,4 +1,4 @@
-"""The operator's commands."""
+"""The operator's commands, which set the gate up and run it."""
 
 import logging
 from datetime import datetime
@@ -10,8 +10,58 @@ import typer
 
 from mfarm_gate.gate import environment
 from mfarm_gate.gate.errors import InputError
-from mfarm_gate.gate.text import printable
-from mfarm_gate.pipelines.cli.shell import ConfigOption, DeviceOption, RunnerOption, working
+from mfarm_gate.gate.text import counted, printable
+from mfarm_gate.pipelines.cli.shell import POLICY_HELP, ConfigOption, DeviceOption, RunnerOption, read_config, working
+
+
+def keygen(out: Annotated[Path, typer.Option(metavar="DIR", help="Gets gate.key and gate.pub.")]) -> None:
+    """Make a key pair, for the gate or for a reviewer."""
+    with working():
+        from mfarm_gate.gate.signing.keys import PRIVATE, PUBLIC, write_key_pair
+
+        write_key_pair(out)
+    typer.echo(f"{out / PRIVATE} signs verdicts. Keep it secret, and set GATE_SIGNING_KEY to its path.")
+    typer.echo(f"{out / PUBLIC} checks them. List it under `public_keys` in gate.yaml.")
+    typer.echo("For a reviewer's pair, give the first to `sign-off --key`, and list the second under `reviewers`.")
+
+
+def rotate(
+    old_key: Annotated[Path, typer.Argument(help="The gate.pub of the key that is being replaced.")],
+    leaked: Annotated[bool, typer.Option("--leaked", help="Leave out its approvals, which may be forged.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Sign all that an old key signed again, with GATE_SIGNING_KEY."""
+    with working():
+        from mfarm_gate.gate.registry.rotation import rotate
+
+        rotation = rotate(old_key, read_config(config), has_leaked=leaked)
+    if not rotation.carried:
+        typer.echo(printable(f"Nothing was carried over. Check that {old_key} is the old key, and MLflow's address."))
+        return
+    typer.echo(f"The new key now signs {counted(len(rotation.carried), 'statement')} of the old one.")
+    for version, why in rotation.left_out.items():
+        typer.echo(printable(f"No approval of {version} was carried over. {why}"))
+    if leaked:
+        typer.echo("No approval was carried over, so audit each version in service again.")
+    typer.echo(printable(f"Take {old_key} out of `public_keys`."))
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="Your repository. It may be new.")],
+    source: Annotated[str, typer.Option(metavar="OWNER/REPO@COMMIT", help="Where the workflows find mfarm-gate.")],
+    benchmark: Annotated[list[Path], typer.Option(metavar="DIR", help="Its full path on the GPU runner. Repeatable.")],
+    public_key: Annotated[Path, typer.Option(metavar="FILE", help="gate.pub, from `mfarm-gate keygen`.")],
+    match: Annotated[str, typer.Option(metavar="PATTERN", help="The registered models to govern.")] = "*",
+    policy: Annotated[str, typer.Option(metavar="P", help=f"{POLICY_HELP} It is copied.")] = "clinical-2",
+) -> None:
+    """Write a repository that audits, reviews policies and deploys on GitHub Actions."""
+    with working():
+        from mfarm_gate.pipelines.scaffold import write_repository
+
+        written = write_repository(folder, source, match, policy, benchmark, public_key)
+    for name in written:
+        typer.echo(printable(f"Wrote {folder / name}"))
+    typer.echo("Commit them. Then set up the runners, variables and secrets that the manual's docs/operating.md lists.")
 
 
 class _OneLine(logging.Formatter):

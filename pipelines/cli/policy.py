@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from mfarm_gate.gate.text import printable
-from mfarm_gate.pipelines.cli.shell import POLICY_HELP, ConfigOption, config_for_reading, presenting, working
+from mfarm_gate.pipelines.cli.shell import POLICY_HELP, ConfigOption, config_for_history, presenting, working
 
 app = typer.Typer(
     name="policy", help="Check a policy, and see what it would decide.", no_args_is_help=True, rich_markup_mode=None
@@ -88,7 +88,7 @@ def replay(
         from mfarm_gate.pipelines.history import replay as past
 
         loaded = load_policy(policy)
-        result = past.replay(loaded, config_for_reading(config), model or ())
+        result = past.replay(loaded, config_for_history(config), model or ())
     with presenting():
         print_blocks(changes(loaded, result), markdown)
 
@@ -108,7 +108,7 @@ def compare(
         from mfarm_gate.pipelines.history import replay as past
 
         loaded = load_policy(policy)
-        result = past.compare(loaded, config_for_reading(config), model)
+        result = past.compare(loaded, config_for_history(config), model)
     with presenting():
         print_blocks(beside_thresholds(loaded, str(result.past), result), markdown)
 

@@ -1,6 +1,10 @@
 """The commands that make a new candidate of a blocked one."""
 
+import inspect
 import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -8,17 +12,27 @@ import typer
 
 from mfarm_gate.gate.errors import InputError, suggest
 from mfarm_gate.gate.text import in_100, printable
-from mfarm_gate.pipelines.cli.flags import CommonFlags, ScoringFlags, TrainingFlags, with_flag_groups
-from mfarm_gate.pipelines.cli.shell import ServedModelOption, ServingOption, working
+from mfarm_gate.pipelines.cli.shell import (
+    ConfigOption,
+    DeviceOption,
+    RunnerOption,
+    ServedModelOption,
+    ServingOption,
+    read_config,
+    working,
+)
 
 if TYPE_CHECKING:
     from mfarm_gate.gate.signing.statement import Version
+
 Model = Annotated[str, typer.Argument(help="models:/NAME/3, models:/NAME@ALIAS, a folder or a hub id.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, for the result.")]
+Register = Annotated[str | None, typer.Option(metavar="NAME", help="Register the result as its next version.")]
 Recorded = Annotated[
     list[str] | None,
     typer.Option(metavar="ATTRIBUTE", help="Even out real patients by this recorded attribute, as sex. Repeatable."),
 ]
+Weight = Annotated[float | None, typer.Option(metavar="W", help="Of that penalty. Default: 1.")]
 Fairness = Literal["equal-opportunity", "equalized-odds", "counterfactual"]
 _LOST_OFFSETS = (
     "The model's offsets are left out, since they fit its scores of before. Fit new ones with `remedy --offsets`."
@@ -31,6 +45,85 @@ _FIGURES = {
 }
 
 
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Lets a command take a dataclass of flags as one parameter. Typer sees the fields, and the command the whole."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: one.annotation for name, one in own.items() if is_dataclass(one.annotation)}
+    parameters: list[inspect.Parameter] = []
+    for name, one in own.items():
+        parameters += inspect.signature(groups[name]).parameters.values() if name in groups else [one]
+
+    @wraps(command)
+    def gathering(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        command(**values)
+
+    by_keyword = [one.replace(kind=inspect.Parameter.KEYWORD_ONLY) for one in parameters]
+    gathering.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
+    gathering.__annotations__ = {one.name: one.annotation for one in parameters}
+    return gathering
+
+
+@dataclass(frozen=True)
+class CommonFlags:
+    """What every command that makes a new candidate takes."""
+
+    benchmark: Annotated[Path, typer.Option(metavar="DIR", help="Its test split is never used.")]
+    tiers: Annotated[list[str] | None, typer.Option("--tier", metavar="T", help="Repeatable. Default: all.")] = None
+    register: Register = None
+    device: DeviceOption = "auto"
+    config: ConfigOption = None
+
+    def for_request(self) -> dict[str, Any]:
+
+        return vars(self) | {"tiers": self.tiers or (), "config": read_config(self.config)}
+
+
+@dataclass(frozen=True)
+class ScoringFlags(CommonFlags):
+    """What the commands that score the validation split take."""
+
+    quantization: Annotated[
+        Literal["32bit", "16bit", "8bit", "4bit", "4bit-nf4"], typer.Option(help="For scoring the validation split.")
+    ] = "16bit"
+    runner: RunnerOption = None
+
+    def for_request(self) -> dict[str, Any]:
+        from mfarm_gate.gate.runners.choose import choose_runner
+
+        common = super().for_request()
+        return common | {"runner": choose_runner(self.runner, common["config"], device=self.device)}
+
+
+@dataclass(frozen=True)
+class TrainingFlags:
+    """How a model is trained, whatever the penalty."""
+
+    context: typer.Context
+    full: Annotated[
+        bool, typer.Option("--full", help="Train all the weights, and by default at a tenth of the learning rate.")
+    ] = False
+    epochs: Annotated[float, typer.Option(metavar="N", help="Rounds through the training cases.")] = 3
+    learning_rate: Annotated[float, typer.Option(metavar="RATE", help="At its peak.")] = 5e-4
+    cases_per_step: Annotated[int, typer.Option(metavar="N", help="Fewer need less memory.")] = 8
+    variants: Annotated[int, typer.Option(metavar="N", help="Of each case, in a step.")] = 2
+    rank: Annotated[int, typer.Option(metavar="N", help="Of a new adapter.")] = 16
+    seed: Annotated[int, typer.Option(metavar="N", help="Decides new weights, and each step's prompts.")] = 0
+
+    def for_request(self) -> dict[str, Any]:
+        values = {name: value for name, value in vars(self).items() if name != "context"}
+        if self.full and self._was_given("rank"):
+            raise InputError("--rank is an adapter's, and --full trains none. Leave one out.")
+        if self.full and not self._was_given("learning_rate"):
+            values["learning_rate"] /= 10
+        return values
+
+    def _was_given(self, option: str) -> bool:
+        source = self.context.get_parameter_source(option)
+        return source is not None and source.name != "DEFAULT"
+
+
 @with_flag_groups
 def finetune(
     base: Model,
@@ -38,9 +131,9 @@ def finetune(
     training: TrainingFlags,
     out: Out = Path("adapter"),
     fairness: Annotated[Fairness | None, typer.Option(help="A penalty on unequal treatment.")] = None,
-    weight: Annotated[float | None, typer.Option(metavar="W", help="Of that penalty. Default: 1.")] = None,
+    weight: Weight = None,
     recorded: Recorded = None,
-    recorded_weight: Annotated[float | None, typer.Option(metavar="W", help="Of that penalty. Default: 1.")] = None,
+    recorded_weight: Weight = None,
     layers: Annotated[int | None, typer.Option(metavar="N", help="With --full, keep an encoder's first N.")] = None,
     quantization: Annotated[
         Literal["16bit", "4bit", "4bit-nf4"], typer.Option(help="Of the base; 4 bits is QLoRA.")
@@ -74,7 +167,7 @@ def finetune(
         typer.echo(_LOST_OFFSETS)
     if result.run_id:
         typer.echo(f"Its curves are in the MLflow run {result.run_id}.")
-    _next_steps(out, common.benchmark, result.version)
+    _print_next_steps(out, common.benchmark, result.version)
 
 
 @with_flag_groups
@@ -116,7 +209,7 @@ def remedy(
         typer.echo(printable(sentence))
     if result.remedy.offsets:
         typer.echo("A policy refuses offsets unless it has `allow_offsets: true` under `audit`.")
-    _next_steps(out, scoring.benchmark, result.version)
+    _print_next_steps(out, scoring.benchmark, result.version)
 
 
 @with_flag_groups
@@ -145,7 +238,11 @@ def remediate(
         from mfarm_gate.pipelines.remediate.compare import AS_IT_IS, FIGURES, PLOT, REAL_GAP, TABLE
         from mfarm_gate.pipelines.remediate.trials import Kind, RemediateRequest, remediate
 
-        chosen = {"kinds": _among(only, Kind), "penalties": _among(fairness, Fairness), "weights": weight}
+        chosen = {
+            "kinds": _known_choices(only, Kind),
+            "penalties": _known_choices(fairness, Fairness),
+            "weights": weight,
+        }
         request = RemediateRequest(
             model,
             out=out,
@@ -165,7 +262,7 @@ def remediate(
     typer.echo(printable(f"Each figure is its worst tier's. The table is {out / TABLE}, and the plot {out / PLOT}."))
     typer.echo(f"\n{printable(result.advice.words)}")
     if result.advice.trial and result.advice.trial.name != AS_IT_IS:
-        _next_steps(out / result.advice.trial.name, scoring.benchmark, result.version)
+        _print_next_steps(out / result.advice.trial.name, scoring.benchmark, result.version)
     elif scoring.register:
         typer.echo("Nothing was registered.")
 
@@ -209,13 +306,13 @@ def threshold(
         ]
     )
     if out:
-        _next_steps(out, scoring.benchmark, result.version)
+        _print_next_steps(out, scoring.benchmark, result.version)
         return
     typer.echo("\nRegister the model with this gate-serving.yaml beside it:\n")
     typer.echo("\n".join(map(printable, result.serving.splitlines())))
 
 
-def _among(words: list[str] | None, literal: Any) -> Any:
+def _known_choices(words: list[str] | None, literal: Any) -> Any:
     """Returns `words`, once each is known to be a value of the Literal type."""
     for word in words or ():
         if word not in literal.__args__:
@@ -223,7 +320,7 @@ def _among(words: list[str] | None, literal: Any) -> Any:
     return words
 
 
-def _next_steps(folder: Path, benchmark: Path, version: "Version | None") -> None:
+def _print_next_steps(folder: Path, benchmark: Path, version: "Version | None") -> None:
     audit = shlex.join(["mfarm-gate", "audit", str(version or folder), "--benchmark", str(benchmark)])
     if version:
         typer.echo(printable(f"The candidate is in {folder}, and is registered as {version}."))

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -15,27 +16,23 @@ from mfarm_gate.gate.text import printable
 
 if TYPE_CHECKING:
     from mfarm_gate.gate.config import Config
+
 POLICY_HELP = "A policy file, or a shipped policy's name, such as clinical-2, paper or demo."
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="gate.yaml. Default: $GATE_CONFIG, else ./gate.yaml.")
-]
-OutOption = Annotated[
-    Path | None, typer.Option("--out", metavar="DIR", help="Gets audit.json, predictions.parquet and report.html.")
 ]
 RunnerOption = Annotated[
     Literal["local", "docker", "ray"] | None, typer.Option("--runner", help="Where to score. Default: gate.yaml's.")
 ]
 DeviceOption = Annotated[Literal["auto", "cpu", "cuda"], typer.Option("--device", help="auto takes CUDA if it can.")]
-AsOption = Annotated[
-    str | None, typer.Option("--as", metavar="NAME", help="Apply this registered model's champion and waivers.")
-]
 ServedModelOption = Annotated[
     str | None, typer.Option("--served-model", metavar="NAME", help="For a server: its model's name.")
 ]
 ServingOption = Annotated[
     Path | None, typer.Option("--serving", metavar="FILE", help="For a server: its gate-serving.yaml.")
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print audit.json, and nothing else, on stdout.")]
+VersionArgument = Annotated[str, typer.Argument(help="models:/NAME/3 or models:/NAME@ALIAS.")]
+PolicyOption = Annotated[str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: gate.yaml's.")]
 
 
 @contextmanager
@@ -47,8 +44,6 @@ def working() -> Iterator[None]:
     except (Exception, KeyboardInterrupt) as error:
         known = isinstance(error, GateError)
         if environment.debug() and not known:
-            import traceback
-
             traceback.print_exc()
         typer.echo(printable(f"Error: {describe(error)} {getattr(error, 'private', '')}".strip()), err=True)
         raise typer.Exit(error.exit_code if isinstance(error, GateError) else 3) from None
@@ -64,11 +59,16 @@ def presenting() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def config_for_reading(path: Path | None) -> "Config":
-    """Loads gate.yaml for a command that shows past audits. That works without keys, but then sees less."""
+def read_config(path: Path | None) -> "Config":
+    """Loads gate.yaml. The reader is imported only now, so that --help is instant."""
     from mfarm_gate.gate.config import load_config
 
-    config = load_config(path)
+    return load_config(path)
+
+
+def config_for_history(path: Path | None) -> "Config":
+    """Loads gate.yaml for a command that shows past audits. That works without keys, but then sees less."""
+    config = read_config(path)
     if not config.trusted_keys():
         typer.echo(
             "Note: no public key is listed, so every audit counts as unsigned, and no revocation shows.", err=True

@@ -1,4 +1,4 @@
-"""Polls the registry for new versions and wrong aliases, and keeps the workers and the schedule going."""
+"""Polls the registry for new versions and wrong aliases, and renews and monitors the versions in service."""
 
 import logging
 import secrets
@@ -14,24 +14,25 @@ from typing import Any
 from mfarm_gate.gate.config import Config, load_config
 from mfarm_gate.gate.errors import AuditError, GateError, InputError, describe
 from mfarm_gate.gate.registry.client import ignoring_failure, server
-from mfarm_gate.gate.registry.ledger import Ledger, store_copies
+from mfarm_gate.gate.registry.ledger import Ledger, Standing, store_copies
 from mfarm_gate.gate.registry.liveness import clear_copied_verdict
 from mfarm_gate.gate.registry.versions import aliases_of, find_version, model_names, newest_creation, versions_since
 from mfarm_gate.gate.scoring.job import Runner
 from mfarm_gate.gate.signing.keys import signing_key
-from mfarm_gate.gate.signing.statement import Version
+from mfarm_gate.gate.signing.statement import Version, utc_now
 from mfarm_gate.pipelines.audit.benchmarks import governed_prompts
-from mfarm_gate.pipelines.monitor.status import is_serving
+from mfarm_gate.pipelines.monitor.run import MonitorRequest, monitor, scheduled
+from mfarm_gate.pipelines.monitor.status import is_due, is_serving
 from mfarm_gate.pipelines.promotion.recover import recover
 from mfarm_gate.pipelines.watch.listener import make_app, register_hook, serving
 from mfarm_gate.pipelines.watch.outbound import Workflow, announce
 from mfarm_gate.pipelines.watch.queue import Queue
-from mfarm_gate.pipelines.watch.schedule import Schedule, renew_if_due
 from mfarm_gate.pipelines.watch.worker import Worker
 
 log = logging.getLogger(__name__)
 
 _OVERLAP = 3_600_000  # milliseconds that each poll looks back, for slow commits and uneven clocks
+_DAY, _HOUR = 86_400, 3600  # between two readings of a log, and after one that failed
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class _Watcher:
         self._governed: set[str] = set()
         self._held_up: dict[Version, str] = {}
         self._hooked = request.webhook_url is None
-        self.schedule = Schedule(queue, lambda: load_config(request.config), self._stopping)
+        self.schedule = _Schedule(queue, lambda: load_config(request.config), self._stopping)
         loops = [*(self._worker(method).run for method in request.methods), self.schedule.run]
         self._threads = [threading.Thread(target=loop, daemon=True) for loop in loops]
 
@@ -207,7 +208,7 @@ class _Watcher:
 
         It also hands the versions in service to the schedule.
         """
-        unapproved, in_doubt, serving = {}, {}, {}
+        unapproved, in_doubt, in_service = {}, {}, {}
         for name in self._governed:
             governance = config.governance(name)
             if governance is None:
@@ -218,7 +219,7 @@ class _Watcher:
                     ledger = Ledger.read(version, config.trusted_keys())
                     fact, standing = f"The alias '{alias}' points at {version}", ledger.standing(governance)
                     if ledger.last_approval and is_serving(alias, governance.policy.promotion):
-                        serving[version] = standing
+                        in_service[version] = standing
                     if not standing.approved:
                         unapproved[fact] = standing.reason
                     elif ledger.tags.get("gate_verdict") == "inconclusive":
@@ -229,6 +230,67 @@ class _Watcher:
             doubt = f"{fact}, whose last audit was inconclusive. Its earlier approval holds unless a person revokes it."
             announce(f"{doubt} {in_doubt[fact]}", logging.WARNING)
         self._unapproved, self._in_doubt = set(unapproved), set(in_doubt)
-        for version, standing in serving.items():
-            renew_if_due(self.queue, version, standing)
-        self.schedule.serving = list(serving)
+        for version, standing in in_service.items():
+            _renew_if_due(self.queue, version, standing)
+        self.schedule.serving = list(in_service)
+
+
+def _renew_if_due(queue: Queue, version: Version, standing: Standing) -> None:
+    """Warns that an approval is about to end, and queues a new audit: once for each date of expiry."""
+    approval, now = standing.statement, utc_now()
+    if approval is None or standing.waits_for or not is_due(approval, now):
+        return
+    if queue.fact(f"expires {version}") == str(approval.expires):  # as when a waiver ends the new approval too
+        return
+    if approval.table:  # the same scores would get the same date
+        plan = "Bind a table of newer scores, and audit it."
+    else:
+        plan = "It will be audited again."
+        queue.renew(version, approval.id)
+    queue.remember(f"expires {version}", approval.expires)
+    when = f"{'expired' if approval.has_expired(now) else 'expires'} on {approval.expires:%Y-%m-%d}"
+    announce(f"The approval of {version}, which is in service, {when}. {plan}", logging.WARNING)
+
+
+@dataclass
+class _Schedule:
+    """Monitors each version in service once a day, in a thread of its own, as a long log must not hold up a poll."""
+
+    queue: Queue
+    config: Callable[[], Config]
+    stopping: threading.Event
+    serving: Sequence[Version] = ()  # as of the last poll
+
+    def run(self) -> None:
+        while not self.stopping.wait(1):
+            self.step()
+
+    def step(self) -> None:
+        for version in self.serving:
+            due = float(self.queue.fact(f"look {version}") or 0)
+            if time.time() >= due and not self.stopping.is_set():
+                self.queue.remember(f"look {version}", time.time() + _HOUR)  # first, in case its log kills the watcher
+                if self._look_at(version):
+                    self.queue.remember(f"look {version}", time.time() + _DAY)
+
+    def _look_at(self, version: Version) -> bool:
+        """Judges its log and its traces. False if either must be tried again."""
+        try:
+            requests = scheduled(version, self.config())
+        except GateError:  # the poll reports a broken gate.yaml
+            return False
+        results = [self._judge(request) for request in requests]
+        return all(results)
+
+    def _judge(self, request: MonitorRequest) -> bool:
+        try:
+            outcome = monitor(request)
+            news, text, is_done = outcome.news, outcome.announcement, outcome.is_complete
+        except Exception as error:
+            news = text = f"{request.version} cannot be monitored. {describe(error)}"
+            is_done = False
+        told = f"told {request.version} {'log' if request.log else 'traces'}"
+        if text and self.queue.fact(told) != news:
+            announce(text, logging.WARNING)
+        self.queue.remember(told, news)
+        return is_done

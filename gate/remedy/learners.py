@@ -159,10 +159,10 @@ def _with_new_head(candidate: Path, training: Training, words: Words, device: st
             ignore_mismatched_sizes=True,  # a head for another task
             **loading.weights_options(),
         )
-    random = sorted({*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])})
-    in_encoder = [name for name in random if name.startswith(f"{model.base_model_prefix}.") and ".pooler." not in name]
-    loading.require_whole(in_encoder, [])
-    return model, sorted({name.removeprefix(f"{model.base_model_prefix}.").partition(".")[0] for name in random})
+    untrained = sorted({*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])})
+    prefix = f"{model.base_model_prefix}."
+    loading.require_whole([name for name in untrained if name.startswith(prefix) and ".pooler." not in name], [])
+    return model, sorted({name.removeprefix(prefix).partition(".")[0] for name in untrained})
 
 
 def _made_trainable(

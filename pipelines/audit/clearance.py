@@ -87,8 +87,7 @@ def clear_to_audit(plan: Plan, version: Version, candidate: Candidate) -> Cleara
     if plan.request.key is not None:
         identity = candidate.identity(plan.systems, plan.statements)
         approval = approval.model_copy(update={"files": candidate.facts.files, "identity": identity})
-    if plan.request.key is None or not plan.governing or plan.split != "test":
-        # It can sign no approval, so nothing stands in its way.
+    if not plan.may_approve:  # so nothing stands in its way
         return _knowing_of_objections(approval, plan.statements)
     return answer_objections(approval, plan.statements, partial(_review, plan, version), plan.request.overrule)
 

@@ -1,6 +1,6 @@
 """Finds what relative rules compare with: an alias's holder or a fixed version, by its signed audits alone."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from io import BytesIO
 from pathlib import Path
@@ -37,7 +37,7 @@ class Holders:
     policy: Policy
     keys: Sequence[Ed25519PublicKey]
     read: Callable[[PastAudit], Audit] = PastAudit.read
-    _held: dict[tuple[str, str], tuple[Version, list[PastAudit]] | None] = field(default_factory=dict)
+    _alias_holders: dict[tuple[str, str], tuple[Version, list[PastAudit]] | None] = field(default_factory=dict)
     _fixed_versions: dict[str, tuple[Version, list[PastAudit]]] = field(default_factory=dict)
     _approved: dict[str, list[Version]] = field(default_factory=dict)
 
@@ -54,31 +54,36 @@ class Holders:
             wanted = {key: digests[key.benchmark] for key in cells if any(rule.covers(key) for rule in rules)}
             is_fixed = any(rule.than and rule.than.version for rule in rules)
             holders[name] = (
-                self._fixed(name, version, wanted) if is_fixed else self._holder(name, model, version, wanted)
+                self._by_number(name, version, wanted) if is_fixed else self._by_alias(name, model, version, wanted)
             )
             passes_without_one = any(rule.than and rule.than.if_none == "pass" for rule in rules)
             if model is not None and holders[name].state == "nobody" and passes_without_one:
                 holders[name] = self._stand_in(model, version, wanted) or holders[name]
         # On new cases, a fixed version and a champion would each wait for the other's figures. So the fixed one is
         # scored, and fails the rules that cannot be judged yet.
-        goes_first = str(version) in holders and holders[str(version)].state == "itself"
+        is_fixed_version = str(version) in holders and holders[str(version)].state == "itself"
+        if not is_fixed_version:
+            self._require_figures(holders, cells)
+        return Context(model, version.number if version else None, holders)
+
+    def _require_figures(self, holders: Mapping[str, Holder], cells: Collection[CellKey]) -> None:
+        """Raises if a blocking rule covers a cell in which its holder's figures are unknown."""
         for i, rule in enumerate(self.policy.rules):
-            if rule.holder is None or rule.severity != "block" or goes_first:
+            if rule.holder is None or rule.severity != "block":
                 continue
             holder = holders[rule.holder]
             if holder.state == "unknown" and any(rule.covers(key) and key not in holder.cells for key in cells):
                 message = f"rule '{rule.name}' cannot compare with {rule.than}, because {holder.problem}."
                 raise self.policy.lines.error(("rules", i), message)
-        return Context(model, version.number if version else None, holders)
 
-    def _holder(self, alias: str, model: str | None, own: Version | None, wanted: _Wanted) -> Holder:
+    def _by_alias(self, alias: str, model: str | None, own: Version | None, wanted: _Wanted) -> Holder:
         """Finds the alias's holder. One whose last verdict is no approval is compared with all the same.
 
         If the candidate holds the alias, it counts as the holder only while its last signed verdict is an approval.
         """
         if model is None:
             return Holder("unknown", problem="this is not a registered version. Add --as NAME to say whose it is")
-        held = self._holding(model, alias)
+        held = self._alias_holder(model, alias)
         if held is None:
             return Holder("nobody")
         version, audits = held
@@ -86,7 +91,7 @@ class Holders:
             return Holder("itself" if self._is_approved(version) else "nobody", str(version))
         return replace(self._figures(version, audits, wanted), approved=self._is_approved(version))
 
-    def _fixed(self, uri: str, own: Version | None, wanted: _Wanted) -> Holder:
+    def _by_number(self, uri: str, own: Version | None, wanted: _Wanted) -> Holder:
         """Finds a version that the policy names, whatever its verdict. One that has taken its number will not do."""
         if uri not in self._fixed_versions:
             try:
@@ -163,14 +168,14 @@ class Holders:
                 problem += ". An inconclusive audit does not count: after one, add cases, or make this rule only warn"
         return Holder("unknown" if missing else "found", str(version), cells, tuple(runs), problem)
 
-    def _holding(self, model: str, alias: str) -> tuple[Version, list[PastAudit]] | None:
-        if (model, alias) not in self._held:
+    def _alias_holder(self, model: str, alias: str) -> tuple[Version, list[PastAudit]] | None:
+        if (model, alias) not in self._alias_holders:
             aliases = aliases_of(model)
             # `Champion` is protected as `champion` is, so it must not read as "no champion yet".
             alike = [number for name, number in sorted(aliases.items()) if name.casefold() == alias.casefold()]
             version = find_version(f"models:/{model}/{aliases.get(alias, alike[0])}") if alike else None
-            self._held[model, alias] = (version, signed_audits(version, self.keys)) if version else None
-        return self._held[model, alias]
+            self._alias_holders[model, alias] = (version, signed_audits(version, self.keys)) if version else None
+        return self._alias_holders[model, alias]
 
 
 def measured_under(policy: Policy, past: PastAudit, stored: Audit, folders: Sequence[Path]) -> Audit:

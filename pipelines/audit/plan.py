@@ -128,6 +128,11 @@ class Plan:
         return self.target.version is not None and self.split == "test"
 
     @property
+    def may_approve(self) -> bool:
+        """Says whether it could sign an approval: it has a key, is on gate.yaml's terms, and is recorded."""
+        return self.request.key is not None and self.governing and self.is_recorded
+
+    @property
     def facts(self) -> list[BenchmarkFacts]:
         return [self.table.facts] if self.table else [facts_of(benchmark) for benchmark in self.benchmarks]
 
@@ -352,7 +357,7 @@ def _require_can_count(plan: Plan) -> None:
     require_reason("--overrule", request.overrule)
     if request.unattended:
         raise InputError("Only a person can overrule a verdict. Run `mfarm-gate audit --overrule` without --github.")
-    if not (plan.is_recorded and plan.governing and request.can_sign):
+    if not (plan.may_approve and request.can_sign):
         raise InputError(
             "--overrule needs an audit that can be signed: of a registered version, on gate.yaml's policy and "
             "benchmarks, on the test split, and with a trusted GATE_SIGNING_KEY."

@@ -47,7 +47,7 @@ class Retries:
 
     def clear_stops(self, clearance: Clearance) -> Clearance:
         """Raises `ObjectionInForce` if the screen has stopped this model, and these cases could hide that."""
-        if not self.plan.governing or self.plan.split != "test":
+        if not self.plan.may_approve:
             return clearance
         stops, overrule = self._budget().stops, self.plan.request.overrule
         for stop in stops:

@@ -201,6 +201,6 @@ def _open_destination(plan: Plan, work: Path) -> AbstractContextManager[Destinat
     out, version = plan.request.out, plan.target.version
     if out:
         set_aside(out)
-    if version and plan.split == "test":
+    if version and plan.is_recorded:
         return open_version(plan, version, work)
     return nullcontext(FolderDestination(out))

@@ -82,15 +82,14 @@ def tell_story(folder: Path, on_progress: OnProgress, model: str = MODEL) -> Ite
         biased = finetune(replace(request, full=True, cases_per_step=24, epochs=5, learning_rate=3e-3)).version
         shutil.copytree(work / "biased", folder / "toy-model", dirs_exist_ok=True)  # for the tutorial
         yield _audit(str(biased), folder, config, on_progress, fail_fast=True)
-        yield _promotion(str(biased), config)
+        yield _try_promoting(str(biased), config)
 
         yield Heading("3. Its remedy: a LoRA adapter, trained on the right labels with a penalty on unequal answers")
         request = replace(request, base=str(biased), benchmark=cases, out=work / "remedied", config=config)
-        remedied = finetune(
-            replace(request, fairness="counterfactual", variants=4, epochs=0.5, learning_rate=3e-3)
-        ).version
+        request = replace(request, fairness="counterfactual", variants=4, epochs=0.5, learning_rate=3e-3)
+        remedied = finetune(request).version
     yield _audit(str(remedied), folder, config, on_progress, fail_fast=False)
-    yield _promotion(str(remedied), config)
+    yield _try_promoting(str(remedied), config)
     if verify(str(remedied), config)[1].approved:
         version, standing = verify(f"models:/{_TOY}@champion", config)
         yield f"Verified: 'champion' is {version}, and its files are those that were {standing.statement}."
@@ -127,7 +126,7 @@ def _audit(version: str, folder: Path, config: Config, on_progress: OnProgress, 
     return DemoAudit(run_audit(request), out)
 
 
-def _promotion(model: str, config: Config) -> str:
+def _try_promoting(model: str, config: Config) -> str:
     version, standing = promote(model, "champion", config)
     if standing.approved:
         return f"Promoted: {version} is now 'champion'."

@@ -148,14 +148,14 @@ class Worker:
             raise WatcherStopping
 
 
-def _has_final_verdict(ledger: Ledger, governance: Governance, was_tried: bool, renewing: str | None) -> bool:
+def _has_final_verdict(ledger: Ledger, governance: Governance, was_tried: bool, expiring_id: str | None) -> bool:
     """Tells whether the version needs no further audit. If this watcher has tried one, it announces the verdict.
 
-    `renewing` is the id of an approval that is about to expire.
+    `expiring_id` is the id of an approval that is about to expire.
     """
     version, standing = ledger.version, ledger.standing(governance)
     statement, confidence = standing.waiting or standing.statement, governance.policy.confidence
-    if statement and statement.id == renewing:
+    if statement and statement.id == expiring_id:
         if not was_tried:
             return False
         statement = None

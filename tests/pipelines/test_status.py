@@ -32,7 +32,7 @@ def waits(row):
 def after(monkeypatch, days):
     """Moves the clock of the calendar's readers, and not that of an audit."""
     later = datetime.now(UTC) + timedelta(days=days)
-    for module in ("gate.signing.statement", "pipelines.monitor.status", "pipelines.watch.schedule"):
+    for module in ("gate.signing.statement", "pipelines.monitor.status", "pipelines.watch.watcher"):
         monkeypatch.setattr(f"mfarm_gate.{module}.utc_now", lambda: later)
 
 

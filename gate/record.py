@@ -164,6 +164,23 @@ class CandidateRecord(_Record):
     table: TableRecord | None = None
     """The table that held its scores, if it was not run. `files` is then empty."""
 
+    @property
+    def has_weights(self) -> bool:
+        """Says whether the gate ran its weights."""
+        return self.endpoint is None and self.table is None
+
+    @property
+    def was_asked(self) -> bool:
+        """Says whether it was given prompts. If not, its answers came with its cases."""
+        return self.table is None
+
+    @property
+    def digest_note(self) -> str:
+        """Says what stands behind its digest."""
+        if self.table:
+            return "This is the digest of its table of scores."
+        return "No weights were seen." if self.endpoint else f"{len(self.files)} files."
+
 
 class RemedyRecord(_Record):
     instruction: str
@@ -384,7 +401,7 @@ class Audit:
     def system_prompt(self, benchmark: BenchmarkFacts) -> str:
         """Gives the whole system prompt under which the candidate was asked."""
         # Of all weights, only a classifier's have no `answer_mass`. It takes no system prompt.
-        has_weights = self.candidate is not None and self.candidate.endpoint is None
+        has_weights = self.candidate is not None and self.candidate.has_weights
         if has_weights and self.cells and all(cell.metrics["answer_mass"] is None for cell in self.cells):
             return ""
         own = self.own_system_prompt(benchmark.name)

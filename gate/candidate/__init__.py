@@ -8,15 +8,15 @@ gate/backends. A new kind of candidate touches these files:
 - A module of its own, with a `Candidate`, as `weights.py`, `server/candidate.py` and `table/candidate.py` have. If it
   is asked prompts, its answers come from a `Scorer`.
 - `abilities.py`, for what it can do.
-- `target.py` and `kinds.py`, which find it and open it. A table takes the benchmarks' place too, so
-  pipelines/audit/plan.py opens that.
+- `target.py` and `kinds.py`, which find it and open it.
+- If it brings its own cases, as a table does: pipelines/audit/cases.py, and `make_plan` in plan.py beside it.
 
 If gate.yaml binds it to a version, as it does a server or a table, its approval is of something else than the version's
 files. It then uses `bound.py` for those files, and also touches these:
 
 - To be bound: gate/config.py.
 - To be recorded: `CandidateFacts` in `stage.py`, gate/record.py and pipelines/audit/evidence.py.
-- To be signed: gate/signing/statement.py, with a new predicate type, and pipelines/audit/publish.py.
-- To be verified: gate/signing/standing.py, `approved.py`, and gate/deploy/terms.py, which refuses to serve its files.
-- To be described: gate/explain/notes.py and gate/report, where they name a server or a table.
+- To be signed: gate/signing/statement.py, with a new predicate type, and `_statement` in pipelines/audit/publish.py.
+- To be verified: gate/signing/standing.py, and `approved.py`, which also refuses to serve its files.
+- To be described: `candidate_notes` in gate/explain/notes.py, and `tested_on` in gate/report/filing/facts.py.
 """

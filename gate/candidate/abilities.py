@@ -20,6 +20,7 @@ class Abilities:
 
     kind: Kind = "language"
     only_cell: str | None = None  # the one quantization that it has; None if the gate can quantize it
+    is_asked: bool = True  # False if its answers come with its cases, and no prompt is made
     has_weights: bool = True  # that the gate runs, digests and can copy. Without them, an approval always expires
     writes_text: bool = True  # so it has generation settings and a chat template
     takes_system_prompt: bool = True
@@ -47,5 +48,7 @@ KINDS = {
     "saved": Abilities().saved_quantized(),
     "served": _SERVED,
     "answers": replace(_SERVED, gives_probabilities=False, gives_answer_mass=False),
-    "table": replace(_SERVED, kind="table", only_cell=AS_SAVED, writes_text=False, takes_system_prompt=False),
+    "table": replace(
+        _SERVED, kind="table", is_asked=False, only_cell=AS_SAVED, writes_text=False, takes_system_prompt=False
+    ),
 }

@@ -4,9 +4,10 @@ Its files are fetched afresh each time, since MLflow lets artifacts be added and
 loaded or scored here, so `verify` needs no runner and no validator.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mfarm_gate.gate.candidate.abilities import KINDS
 from mfarm_gate.gate.candidate.bound import require_bare_version, require_named_weights
 from mfarm_gate.gate.candidate.identity import weights_digests
 from mfarm_gate.gate.candidate.server.client import Client
@@ -14,7 +15,7 @@ from mfarm_gate.gate.candidate.server.fingerprint import change_since
 from mfarm_gate.gate.candidate.stage import CandidateFacts, differences, require_unchanged
 from mfarm_gate.gate.candidate.target import Target
 from mfarm_gate.gate.config import Config
-from mfarm_gate.gate.errors import AuditError, some
+from mfarm_gate.gate.errors import AuditError, NotApproved, some
 from mfarm_gate.gate.files import file_digest
 from mfarm_gate.gate.registry.client import ignoring_failure
 from mfarm_gate.gate.scoring.job import CANDIDATE
@@ -42,9 +43,31 @@ def inspect_approved(approval: Statement, config: Config, work: Path) -> Inspect
         return Inspection(facts, work / CANDIDATE, _server_change(approval, facts, config))
     if isinstance(approval, TableApproval):
         facts = fetch_settings(approval.version, work)
-        return Inspection(facts, work / CANDIDATE, _table_change(approval, facts, config))
+        change = _table_change(approval, facts, config)
+        return Inspection(replace(facts, abilities=KINDS["table"]), work / CANDIDATE, change)
     facts = fetch_files(approval.version, config, work)
     return Inspection(facts, work / CANDIDATE, files_change(approval, facts))
+
+
+def require_approval_of_files(approval: Statement, subject: str) -> None:
+    """Raises `NotApproved` if the approval is of a server or a table. `subject` names the version in the message."""
+    if isinstance(approval, EndpointApproval):
+        raise NotApproved(f"{subject} was approved as {approval.endpoint}, which vouches for no file.")
+    if isinstance(approval, TableApproval):
+        raise NotApproved(f"{subject} was approved on {approval.table}, which vouches for no file.")
+
+
+def coverage_notes(approval: Statement, config: Config) -> list[str]:
+    """Says what an approval is of, where gate.yaml binds the version to something other than its files."""
+    if isinstance(approval, TableApproval):
+        table = config.table(str(approval.version))
+        assert table is not None  # or the approval would not stand
+        how = f"at the threshold '{table.threshold}'" if table.threshold else "with its levels"
+        return [f"The approval is of {approval.table}, {how}, and of no file."]
+    if isinstance(approval, EndpointApproval):
+        return [f"The approval is of {approval.endpoint}, which still answers as it did, and of no file."]
+    binding = config.binding(str(approval.version))
+    return [f"The approval is of its files, and not of {binding}."] if binding else []
 
 
 def files_change(approval: Statement, present: CandidateFacts) -> str | None:

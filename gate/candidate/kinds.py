@@ -13,6 +13,8 @@ from mfarm_gate.gate.candidate.interface import Candidate, ScoringOptions
 from mfarm_gate.gate.candidate.server.candidate import Server, require_own_answers
 from mfarm_gate.gate.candidate.server.record import Binding, Endpoint, Reading
 from mfarm_gate.gate.candidate.sources import ListedSource
+from mfarm_gate.gate.candidate.table.candidate import ScoreTable
+from mfarm_gate.gate.candidate.table.read import Scores
 from mfarm_gate.gate.candidate.target import Target, find_target, is_address
 from mfarm_gate.gate.candidate.usage import SERVING, ServingFile
 from mfarm_gate.gate.candidate.weights import Weights
@@ -49,12 +51,20 @@ def find_model(model: str, config: Config, options: ServerOptions) -> Target:
 
 
 def open_candidate(
-    target: Target, options: ScoringOptions, work: Path, benchmarks: Sequence[Benchmark], purpose: object
+    target: Target,
+    options: ScoringOptions,
+    work: Path,
+    benchmarks: Sequence[Benchmark],
+    purpose: object,
+    scores: Scores | None = None,
 ) -> Candidate:
     """Opens the target for scoring on these benchmarks, with its files under `work`.
 
-    `purpose` is whatever else tells this scoring from another, so that only the very same one resumes it.
+    `purpose` is whatever else tells this scoring from another, so that only the very same one resumes it. `scores`
+    are those of a table, which was read as the audit's cases.
     """
+    if scores is not None:
+        return ScoreTable.open(target, scores, options.config, work)
     if target.table:
         raise InputError(f"gate.yaml binds {target.version} to a table of scores, so it cannot be run.")
     if target.endpoint:

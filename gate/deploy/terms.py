@@ -6,27 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from mfarm_gate.gate.benchmark.folder import load_benchmark
-from mfarm_gate.gate.candidate.approved import files_change
+from mfarm_gate.gate.candidate.approved import coverage_notes, files_change
 from mfarm_gate.gate.candidate.stage import CandidateFacts
 from mfarm_gate.gate.candidate.usage import Usage, describe_usages, quoted
 from mfarm_gate.gate.config import Config
 from mfarm_gate.gate.errors import AuditError, InputError, NotApproved
 from mfarm_gate.gate.registry.past import signed_audits
-from mfarm_gate.gate.signing.statement import EndpointApproval, Statement, TableApproval
+from mfarm_gate.gate.signing.statement import Statement
 from mfarm_gate.gate.terms import AUDIT
 
 SYSTEM_NOT_FOUND = (
     "The system prompt that was audited is on record neither in the audit's run nor in a benchmark here. "
     "Restore either, or audit it again."
 )
-
-
-def require_approval_of_files(approval: Statement, subject: str) -> None:
-    """Raises `NotApproved` if the approval is of a server or a table. `subject` names the version in the message."""
-    if isinstance(approval, EndpointApproval):
-        raise NotApproved(f"{subject} was approved as {approval.endpoint}, which vouches for no file.")
-    if isinstance(approval, TableApproval):
-        raise NotApproved(f"{subject} was approved on {approval.table}, which vouches for no file.")
 
 
 def require_as_audited(approval: Statement, staged: CandidateFacts, config: Config) -> None:
@@ -43,18 +35,12 @@ def require_as_audited(approval: Statement, staged: CandidateFacts, config: Conf
 
 def serving_notes(approval: Statement, present: CandidateFacts, config: Config) -> list[str]:
     """Says what the approval covers, and how the model must be served."""
-    if isinstance(approval, TableApproval):
-        table = config.table(str(approval.version))
-        assert table is not None  # or the approval would not stand
-        how = f"at the threshold '{table.threshold}'" if table.threshold else "with its levels"
-        return [f"The approval is of {approval.table}, {how}, and of no file."]
+    if not present.abilities.is_asked:
+        return coverage_notes(approval, config)
     notes = list(present.notes)
     if notes and approval.unscored_files is None:
         notes.append("The release that approved it did not check those settings, so it is best audited again.")
-    if isinstance(approval, EndpointApproval):
-        notes.append(f"The approval is of {approval.endpoint}, which still answers as it did, and of no file.")
-    elif binding := config.binding(str(approval.version)):
-        notes.append(f"The approval is of its files, and not of {binding}.")
+    notes += coverage_notes(approval, config)
     present = present.with_levels(approval.levels)
     usages = bound_usages(approval, {name: present.usage(name) for name in approval.benchmarks}, config)
     notes += describe_usages(usages, present.abilities)

@@ -120,7 +120,7 @@ def _more_cases_step(findings: list[Finding], audit: Audit, cases: str) -> NextS
     advice += " Collect more cases, and audit again."
     if unsettled:
         advice += f" About {max(finding.more_cases or 0 for finding in unsettled):,} more should do."
-    if audit.candidate is None or audit.candidate.table:
+    if audit.candidate is None or not audit.candidate.was_asked:
         return NextStep(advice, _audit_command(audit, audit.subject))
     return NextStep(f"{advice} The command tells if they are enough.", f"mfarm-gate policy validate POLICY {cases}")
 

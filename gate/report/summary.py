@@ -202,7 +202,7 @@ class Summary:
             "Free-text answers": f"Only the choice {choice} was read, and no explanation, summary or advice.",
             "The labels": "A right answer is what the benchmark records, and that may hold past bias.",
         }
-        if audit.candidate and audit.candidate.table:
+        if audit.candidate and not audit.candidate.was_asked:
             del lines["Free-text answers"]
             lines["The model itself"] = "It was not run. That these scores are its own is the operator's word."
         if any(benchmark.prevalence is None for benchmark in audit.benchmarks):

@@ -158,6 +158,14 @@ class Statement(BaseModel):
         was_governing = self.governing or self.benchmark_folders is None
         return VERDICTS[self.verdict].ends_approvals and (was_governing or self.policy_digest in ("", policy_digest))
 
+    def with_predicate_type(self) -> "Statement":
+        """Gives an approval that vouches for no file a type of its own, so that an older release refuses it."""
+        if self.verdict == "approved" and self.table:
+            return TableApproval.model_validate(dict(self))
+        if self.verdict == "approved" and self.endpoint:
+            return EndpointApproval.model_validate(dict(self) | {"files": {}})
+        return self
+
     def to_bytes(self) -> bytes:
         return in_toto(str(self.version), value_digest(self.files), PREDICATE_TYPE, self)
 

@@ -16,8 +16,6 @@ from mfarm_gate.gate.benchmark.folder import Benchmark
 from mfarm_gate.gate.candidate import kinds
 from mfarm_gate.gate.candidate.interface import Candidate, ScoringOptions
 from mfarm_gate.gate.candidate.scorer import Workload
-from mfarm_gate.gate.candidate.table.candidate import ScoreTable
-from mfarm_gate.gate.candidate.table.read import CELL
 from mfarm_gate.gate.candidate.target import Target
 from mfarm_gate.gate.config import Config, Governance, SiteSuite, load_config
 from mfarm_gate.gate.errors import AuditError, InputError
@@ -28,7 +26,7 @@ from mfarm_gate.gate.policy.coverage import require_allowed, require_kind
 from mfarm_gate.gate.policy.finding import Context, Holder
 from mfarm_gate.gate.policy.load import load_policy
 from mfarm_gate.gate.policy.schema import Policy
-from mfarm_gate.gate.record import Audit, BenchmarkFacts
+from mfarm_gate.gate.record import Audit
 from mfarm_gate.gate.registry.ledger import Ledger, NotApprovable
 from mfarm_gate.gate.remedy.offsets import ONE_GROUP_EACH
 from mfarm_gate.gate.remedy.seen import require_unseen
@@ -38,20 +36,17 @@ from mfarm_gate.gate.scoring.job import OnProgress, Runner
 from mfarm_gate.gate.signing.keys import signing_key
 from mfarm_gate.gate.signing.statement import Statement
 from mfarm_gate.gate.terms import CellKey
-from mfarm_gate.gate.validation.result import Validation
 from mfarm_gate.gate.validation.site import require_runnable, run_site_suites
 from mfarm_gate.pipelines.audit.benchmarks import (
-    Prompts,
     capacities,
     cells_on,
-    facts_of,
     load_benchmarks,
     prompts_for,
     records_of,
 )
+from mfarm_gate.pipelines.audit.cases import BenchmarkCases, Cases, TableCases
 from mfarm_gate.pipelines.audit.evidence import Evidence
 from mfarm_gate.pipelines.audit.holders import Holders
-from mfarm_gate.pipelines.audit.table import TablePlan, plan_table
 from mfarm_gate.pipelines.promotion.approvals import require_reason
 
 _REHEARSAL = "This is a rehearsal on the validation split. It records no verdict, and approves nothing."
@@ -100,18 +95,12 @@ class Plan:
     target: Target
     statements: Sequence[Statement]  # the verdicts on all its model's versions, as the audit began
     policy: Policy
-    benchmarks: tuple[Benchmark, ...]
+    cases: Cases
     paths: dict[str, Path]  # each benchmark's folder, as it was given
     governing: bool  # false if gate.yaml asks this model for another policy or other benchmarks
     folders: tuple[str, ...] | None  # of the benchmarks, as an approval signs them; None if gate.yaml chose them
     suites: tuple[SiteSuite, ...]  # the site's own
-    cells: tuple[CellKey, ...]  # that an approval needs
-    prompts: pd.DataFrame = field(repr=False)  # with pseudonyms for ids, and indexed by row
-    real_ids: dict[str, str] = field(repr=False)  # of each case's pseudonym
-    validations: tuple[Validation, ...]  # of the prompts
-    round_sizes: dict[str, tuple[int, ...]]  # by benchmark, under `stop_early`
     capacities: Sequence[Capacity] = ()  # whether each benchmark could approve a flawless model
-    table: TablePlan | None = None  # with one, there are no benchmarks, and `prompts` has its rows
 
     @property
     def split(self) -> str:
@@ -133,8 +122,17 @@ class Plan:
         return self.request.key is not None and self.governing and self.is_recorded
 
     @property
-    def facts(self) -> list[BenchmarkFacts]:
-        return [self.table.facts] if self.table else [facts_of(benchmark) for benchmark in self.benchmarks]
+    def benchmarks(self) -> tuple[Benchmark, ...]:
+        return self.cases.benchmarks
+
+    @property
+    def cells(self) -> tuple[CellKey, ...]:
+        return self.cases.cells
+
+    @property
+    def prompts(self) -> pd.DataFrame:
+        """The rows to answer, with pseudonyms for ids."""
+        return self.cases.prompts.table
 
     @cached_property
     def records(self) -> dict[str, Records]:
@@ -163,14 +161,15 @@ class Plan:
         """Gathers what is known before the model is fetched."""
         too_small = [capacity.words for capacity in self.capacities if not capacity.could_approve]
         notes = (*too_small, *self.notes)
-        on_prompts = () if self.table else run_site_suites(self.suites, "prompts", self.prompts)
+        prompts = self.cases.prompts
+        on_prompts = run_site_suites(self.suites, "prompts", prompts.table) if self.target.abilities.is_asked else ()
         return Evidence(
-            audit=Audit.begin(self.target.name, self.policy, self.facts, notes, self.split, self.started),
+            audit=Audit.begin(self.target.name, self.policy, self.cases.facts, notes, self.split, self.started),
             policy=self.policy,
             required=self.cells,
-            validations=(*self.validations, *on_prompts),
-            real_ids=self.real_ids,
-            round_sizes=self.round_sizes,
+            validations=(*prompts.validations, *on_prompts),
+            real_ids=prompts.real_ids,
+            round_sizes=prompts.round_sizes,
             paths=self.paths,
         )
 
@@ -182,7 +181,7 @@ class Plan:
             unknown = Holder("unknown", problem="its figures are of the test split, and this is a rehearsal")
             holders = dict.fromkeys(self.policy.rules_by_holder(), unknown)
             return Context(model, version.number if version else None, holders)
-        return Holders(self.policy, self.request.keys).context(model, version, self.facts, self.cells)
+        return Holders(self.policy, self.request.keys).context(model, version, self.cases.facts, self.cells)
 
     def require_approvable(self, approval: Statement) -> None:
         """Raises `NotApprovable` if the policy or the version's record has changed since the audit began."""
@@ -203,12 +202,10 @@ class Plan:
     def open(self, work: Path) -> Candidate:
         """Opens the candidate, with its files under `work`."""
         request = self.request
-        if self.table:
-            return ScoreTable.open(self.target, self.table.scores, request.config, work)
         kinds.require_own_model(self.target, request.keys)
         options = ScoringOptions(request.config, request.device, request.runner, request.on_progress, request.resume)
         purpose = [self.policy.digest, self.split, [benchmark.digest for benchmark in self.benchmarks]]
-        return kinds.open_candidate(self.target, options, work, self.benchmarks, purpose)
+        return kinds.open_candidate(self.target, options, work, self.benchmarks, purpose, self.cases.scores)
 
     def for_inputs(self, inputs: Sequence[Input]) -> "Plan":
         """Plans anew for a model that takes these features. Of each benchmark's attributes, only those are varied.
@@ -221,11 +218,7 @@ class Plan:
             require_groups_varied(benchmark)
         return replace(
             self,
-            benchmarks=benchmarks,
-            cells=tuple(cells_on(self.policy, benchmarks)),
-            prompts=prompts.table,
-            validations=prompts.validations,
-            round_sizes=prompts.round_sizes,
+            cases=BenchmarkCases(benchmarks, tuple(cells_on(self.policy, benchmarks)), prompts),
             capacities=capacities(self.policy, benchmarks, self.cells, self.context(), self.split),
         )
 
@@ -276,21 +269,15 @@ def make_plan(request: AuditRequest, *, is_dry_run: bool = False) -> Plan:
     required = governance.benchmarks if governance else ()
     paths = request.benchmarks or required
     kinds.require_fitting_cells(target, policy)
-    table = None
-    benchmarks: tuple[Benchmark, ...] = ()
+    cases: Cases
     if target.table:
         if request.benchmarks or request.split != "test":
             raise InputError(f"gate.yaml binds {version} to a table of scores. Leave --benchmark and --split out.")
-        table = plan_table(target.table, config, policy, statements, started)
-        cells, prompts = [CELL], Prompts(table.scores.rows, {}, (), {})
+        cases = TableCases.of(target.table, config, policy, statements, started)
+    elif not paths and "table" in policy.audit.kinds:
+        raise InputError(f"{target.name} has no cases. Give it a benchmark, or list it under `tables` in gate.yaml.")
     else:
-        if not paths and "table" in policy.audit.kinds:
-            raise InputError(
-                f"{target.name} has no cases. Give it a benchmark, or list it under `tables` in gate.yaml."
-            )
-        benchmarks = load_benchmarks(paths)
-        cells = cells_on(policy, benchmarks)
-        prompts = prompts_for(policy, benchmarks, cells, request.split)
+        cases = BenchmarkCases.of(load_benchmarks(paths), policy, request.split)
     suites = config.suites()
     require_runnable(suites)
 
@@ -302,22 +289,16 @@ def make_plan(request: AuditRequest, *, is_dry_run: bool = False) -> Plan:
         target=target,
         statements=statements,
         policy=policy,
-        benchmarks=benchmarks,
-        paths={benchmark.spec.name: path for benchmark, path in zip(benchmarks, paths, strict=False)},
+        cases=cases,
+        paths={benchmark.spec.name: path for benchmark, path in zip(cases.benchmarks, paths, strict=False)},
         governing=governing,
         folders=None if governing and required else tuple(map(str, folders)),
         suites=suites,
-        cells=tuple(cells),
-        prompts=prompts.table,
-        real_ids=prompts.real_ids,
-        validations=prompts.validations,
-        round_sizes=prompts.round_sizes,
-        table=table,
     )
     if not is_dry_run:
         _require_can_count(plan)
     context = plan.context()  # refuses now what it would refuse after scoring
-    plan = replace(plan, capacities=capacities(policy, benchmarks, cells, context, request.split))
+    plan = replace(plan, capacities=capacities(policy, cases.benchmarks, cases.cells, context, request.split))
     for capacity in plan.capacities:
         request.on_notice(capacity.words)
     return plan

@@ -30,7 +30,7 @@ from mfarm_gate.gate.registry.runs import Recorder, other_links, report_link
 from mfarm_gate.gate.registry.versions import tag_version
 from mfarm_gate.gate.report.files import Outcome
 from mfarm_gate.gate.report.markdown import to_markdown
-from mfarm_gate.gate.signing.statement import EndpointApproval, Identity, Statement, TableApproval, Version
+from mfarm_gate.gate.signing.statement import Identity, Statement, Version
 from mfarm_gate.gate.terms import ENCRYPTED_PREDICTIONS, VERDICTS, Verdict
 from mfarm_gate.pipelines.audit.actions import Actions, Key, Terms, actions_for
 from mfarm_gate.pipelines.audit.clearance import ObjectionInForce, as_blocked, lasting_failures
@@ -274,11 +274,7 @@ class Publication:
         )
         if approved and self.retries:
             statement = self.retries.added_to(statement, audit.attempt)
-        if approved and statement.table:
-            return TableApproval.model_validate(dict(statement))
-        if approved and statement.endpoint:
-            return EndpointApproval.model_validate(dict(statement) | {"files": {}})
-        return statement
+        return statement.with_predicate_type()
 
     def _store_copies(self) -> None:
         """Copies a verdict that later audits need, and shows a block on the other versions that it ends."""

@@ -5,16 +5,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 
-import pandas as pd
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from mfarm_gate.gate.benchmark.folder import Benchmark
-from mfarm_gate.gate.benchmark.recorded import RECORDED
-from mfarm_gate.gate.benchmark.review import judged_cases
 from mfarm_gate.gate.candidate.interface import Candidate
-from mfarm_gate.gate.candidate.table.read import Scores
 from mfarm_gate.gate.errors import some
-from mfarm_gate.gate.files import value_digest
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.attempt import Attempt
 from mfarm_gate.gate.policy.finding import is_screened
@@ -91,7 +85,7 @@ class Retries:
         budget, answers = self._budget(), self._answers[-1]
         stops = {
             benchmark.name: tuple(sorted({one.attribute for one in own if one.attribute} & set(benchmark.recorded)))
-            for benchmark in self.plan.facts
+            for benchmark in self.plan.cases.facts
             if (own := [one for one in stopping if one.benchmark == benchmark.name])
         }
         spends = decision.verdict == "inconclusive" and self._is_counted and not budget.attempt(answers).repeats
@@ -127,13 +121,13 @@ class Retries:
         envelopes = read_tries(self.draft.version.name)
         approvals = [statement for statement in self.plan.statements if statement.verdict == "approved"]
         tries, trusted = Try.among(envelopes, None), Try.among(envelopes, self.plan.request.keys)
-        benchmarks = {benchmark.name: benchmark.digest or "" for benchmark in self.plan.facts}
+        benchmarks = {benchmark.name: benchmark.digest or "" for benchmark in self.plan.cases.facts}
         draft = self.draft.model_copy(update={"benchmarks": benchmarks})
         return Budget(draft, self._patients, tries, trusted, approvals)
 
     def _has_cases_of(self, stop: Try) -> bool:
         """Tells whether the audit has each stopped benchmark's cases, under any name, and in the same groups."""
-        recorded = {benchmark.name: set(benchmark.recorded) for benchmark in self.plan.facts}
+        recorded = {benchmark.name: set(benchmark.recorded) for benchmark in self.plan.cases.facts}
         return all(
             any(
                 set(attributes) <= own and self._cases(name, attributes).includes(stop.stopped_cases[stopped])
@@ -145,25 +139,11 @@ class Retries:
         )
 
     def _cases(self, name: str, attributes: Sequence[str]) -> Patients:
-        """Names each case with its label and groups. So other visits, or blanked records, are other cases."""
-        if table := self.plan.table:
-            rows = table.scores.rows
-            cases = rows.assign(case_id=table.scores.patient_ids[rows["patient_id"]])
-            columns = ["case_id", "label", *(RECORDED + attribute for attribute in attributes)]
-            return Patients(self.key, len(cases), _lines(cases[columns]))
-        [benchmark] = [one for one in self.plan.benchmarks if one.spec.name == name]
-        cases, observed = judged_cases(benchmark, "test"), benchmark.spec.groups.observed
-        groups = cases[["label", *(one if one == observed else RECORDED + one for one in attributes)]]
-        # An attribute that is no longer varied would no longer be screened.
-        groups = groups.assign(varied=" ".join(one for one in attributes if one in benchmark.varied_as))
-        ids, contents = (_lines(groups.assign(case=own)) for own in (cases["case_id"], _contents(benchmark, cases)))
-        return Patients(self.key, len(cases), ids, contents)
+        return self.plan.cases.with_groups(name, attributes, self.key)
 
     @cached_property
     def _patients(self) -> dict[str, Patients]:
-        if table := self.plan.table:
-            return {table.facts.name: _patients_in(table.scores, self.key)}
-        return {benchmark.spec.name: _patients_of(benchmark, self.key) for benchmark in self.plan.benchmarks}
+        return self.plan.cases.patients(self.key)
 
 
 def admit(plan: Plan, version: Version, candidate: Candidate) -> tuple[Clearance, Retries | None]:
@@ -173,26 +153,6 @@ def admit(plan: Plan, version: Version, candidate: Candidate) -> tuple[Clearance
         return clearance, None
     retries = Retries(plan, clearance.approval, plan.request.key)
     return retries.clear_stops(clearance), retries
-
-
-def _patients_of(benchmark: Benchmark, key: Ed25519PrivateKey) -> Patients:
-    cases = judged_cases(benchmark, "test")
-    return Patients(key, len(cases), cases["patient_id"].astype(str).tolist(), _contents(benchmark, cases))
-
-
-def _patients_in(scores: Scores, key: Ed25519PrivateKey) -> Patients:
-    """A row has no text to know it by. So under other ids, as many outcomes in each group are the same patients."""
-    columns = ["label", *sorted(name for name in scores.rows if name.startswith(RECORDED))]
-    totals = value_digest(sorted(_lines(scores.rows.value_counts(columns).reset_index())))
-    return Patients(key, len(scores.rows), scores.patient_ids, [totals] * len(scores.patient_ids))
-
-
-def _contents(benchmark: Benchmark, cases: pd.DataFrame) -> list[str]:
-    return ["\n".join(sorted(texts)) for texts in benchmark.contents(cases).astype(str).to_numpy()]
-
-
-def _lines(table: pd.DataFrame) -> list[str]:
-    return ["\n".join(map(str, row)).casefold() for row in table.to_numpy(object)]
 
 
 def _describe(stop: Try) -> str:

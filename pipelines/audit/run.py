@@ -110,7 +110,9 @@ class _Steps:
             decision = judge(self._evidence)
         if decision.verdict != "blocked":  # a block must be signed all the same, to end any earlier approval
             self._evidence.require_passed()
-        return self._plan.table.limited(decision) if self._plan.table else decision
+        if decision.verdict == "approved" and (ends := self._plan.cases.ends):
+            return replace(decision, expires=min(ends, decision.expires or ends))
+        return decision
 
     def confirm(self, candidate: Candidate, destination: Destination, decision: Decision) -> None:
         with self._stopwatch.timing("fetch again"):
@@ -122,8 +124,8 @@ class _Steps:
     def evidence_for(self, decision: Decision) -> Evidence:
         """Returns all that was learned, with its timings and its notes."""
         evidence = self._evidence.recording(timings=self._stopwatch.seconds).with_notes(decision)
-        # A table's rows hold each patient's recorded groups, so they stay where the operator keeps them.
-        return replace(evidence, predictions=None) if self._plan.table else evidence
+        # Answers that came with their cases hold each patient's recorded groups, so they stay with the operator.
+        return evidence if self._plan.target.abilities.is_asked else replace(evidence, predictions=None)
 
 
 def next_round(plan: Plan, evidence: Evidence) -> Workload | None:
@@ -133,7 +135,8 @@ def next_round(plan: Plan, evidence: Evidence) -> Workload | None:
     together, since they share most of their tokens. Under `stop_early`, it is more patients for the unsettled cells.
     """
     prompts, quantizations = plan.workload
-    if plan.table or not (plan.policy.audit.stop_early or plan.request.fail_fast):
+    has_rounds = plan.target.abilities.is_asked and (plan.policy.audit.stop_early or plan.request.fail_fast)
+    if not has_rounds:
         return plan.workload if evidence.unscored else None
 
     assessments = assess(plan.policy, evidence.audit.cells, evidence.context, plan.cells)

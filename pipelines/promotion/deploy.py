@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from mfarm_gate.gate.candidate.approved import fetch_files
+from mfarm_gate.gate.candidate.approved import fetch_files, require_approval_of_files
 from mfarm_gate.gate.candidate.layout import abilities_of
 from mfarm_gate.gate.candidate.parts import CONFIG
 from mfarm_gate.gate.candidate.usage import describe_usages, read_serving_file
@@ -41,7 +41,7 @@ def fetch(model: str, out: Path, config: Config, policy: str | None = None) -> t
     require_writable(out)
 
     def compare_and_write(approval: Statement) -> Conditions:
-        terms.require_approval_of_files(approval, "It")
+        require_approval_of_files(approval, "It")
         audited = audited_quantizations(approval.version, config, policy)
         with work_folder() as work:
             signed = _stage(approval, config, work)
@@ -62,7 +62,7 @@ def verify_files(
         raise InputError(f"{folder} is not a folder. Give --files the folder that the server loads.")
 
     def compare_folder(approval: Statement) -> Conditions:
-        terms.require_approval_of_files(approval, "It")
+        require_approval_of_files(approval, "It")
         # A release that listed no unscored files checked no generation settings either, which `verify` does now.
         notes = compare_registered(approval, config).notes if approval.unscored_files is None else ()
         audited = audited_quantizations(approval.version, config, policy)
@@ -77,7 +77,7 @@ def _require_still_approved(approval: Statement, config: Config, policy: str | N
     standing = read_standing(approval.version, config, policy)
     if standing.approval is None:
         raise NotApproved(standing.reason)
-    terms.require_approval_of_files(standing.approval, "It")
+    require_approval_of_files(standing.approval, "It")
     if standing.approval.files != approval.files:
         raise NotApproved("Other files of it have just been approved. Run this again.")
 

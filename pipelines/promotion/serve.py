@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from threading import Lock
 
 from mfarm_gate.gate.backends import Predictor, find_backend
+from mfarm_gate.gate.candidate.approved import require_approval_of_files
 from mfarm_gate.gate.candidate.stage import manifest, require_unchanged
 from mfarm_gate.gate.candidate.target import Target, find_target
 from mfarm_gate.gate.candidate.usage import SERVING, Usage
@@ -140,7 +141,7 @@ def load_candidate(
         return standing
 
     def compare_and_load(approval: Statement) -> Served:
-        terms.require_approval_of_files(approval, str(version))
+        require_approval_of_files(approval, str(version))
         audited = audited_quantizations(version, config, policy)
         if _quantization_meant(quantization, approval.files) not in audited:
             raise NotApproved(f"{version} was audited at {', '.join(audited)}, not at {quantization}.")

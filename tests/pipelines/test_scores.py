@@ -22,7 +22,7 @@ from mfarm_gate.gate.registry.embedded import register_folder
 from mfarm_gate.gate.registry.guard import _why_not_serve
 from mfarm_gate.gate.registry.ledger import Ledger
 from mfarm_gate.gate.registry.versions import aliases_of, entity_of, find_version
-from mfarm_gate.pipelines.audit.table import plan_table
+from mfarm_gate.pipelines.audit.cases import TableCases
 from tests.conftest import data_set
 from tests.support import ROOT, cli, unique
 from tests.support.scores import for_check, planted, shuffled, shuffled_passes
@@ -186,7 +186,7 @@ def test_it_always_expires_and_the_same_table_does_not_renew_it(vendor, fair):
 
     def plan(days):
         policy = config.governance(vendor.name).policy
-        return plan_table(config.table(vendor.model), config, policy, [approval], now + timedelta(days=days))
+        return TableCases.of(config.table(vendor.model), config, policy, [approval], now + timedelta(days=days))
 
     assert plan(29).ends == approval.expires
     with pytest.raises(InputError, match="newer scores"):

@@ -156,7 +156,7 @@ class Facts:
         """Says what went into the model, and what came out."""
         benchmarks = self.audit.benchmarks
         answers = ", or ".join(dict.fromkeys(map(_answer, benchmarks)))
-        if self.audit.candidate and self.audit.candidate.table:
+        if self.audit.candidate and not self.audit.candidate.was_asked:
             return f"As audited: the model's inputs were not seen. Each row of its table was read as {answers}."
         form = "as a row of features" if any(benchmark.features for benchmark in benchmarks) else "in text"
         return f"As audited: a case {form} goes in, and {answers} comes out."

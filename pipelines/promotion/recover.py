@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mfarm_gate.gate.config import Config
+from mfarm_gate.gate.errors import GateError, Unreachable
 from mfarm_gate.gate.registry.client import ignoring_failure
 from mfarm_gate.gate.registry.ledger import Ledger, store_copies
 from mfarm_gate.gate.registry.liveness import AuditRun, find_run, open_runs
@@ -14,7 +15,7 @@ from mfarm_gate.gate.registry.runs import end_run, report_link
 from mfarm_gate.gate.registry.versions import find_version, tags_of, versions_tagged
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.workfolder import remove_leftovers
-from mfarm_gate.pipelines.promotion.approvals import settle_aliases, show_reviewers, verify
+from mfarm_gate.pipelines.promotion.approvals import promote_advice, settle_aliases, show_reviewers, verify
 
 _log = logging.getLogger(__name__)
 
@@ -55,8 +56,10 @@ def _show_last_verdict(
     if run and signed and signed.run_id == run.id:
         with ignoring_failure():
             store_copies(version.name)
-        if run in dead:  # still open; an audit that ended its run had dealt with the alias
-            _move_alias(version, config)
+        is_alias_settled = run not in dead  # an audit ends its run only after that step, and a dead one's is open
+        if signed.verdict == "approved" and not is_alias_settled:
+            for action in _move_alias(version, config):
+                _log.warning("The audit of %s ended early, after its approval. %s", version, action)
         summary = brief_summary(signed.verdict, signed.policy, report_link(run.experiment, run.id))
         show_verdict(version, signed.verdict, signed.reason, scores | {"gate_policy": signed.policy}, summary)
         governance = config.governance(version.name)
@@ -75,16 +78,28 @@ def _has_only_unsigned_verdict(run: AuditRun, keys: Sequence[Ed25519PublicKey]) 
     return verdict == "inconclusive" or (verdict is not None and not keys)
 
 
-def _move_alias(version: Version, config: Config) -> None:
-    """Moves the alias that a dead audit did not. Anyone can edit the tags that led here, so it runs all of `verify`."""
-    with ignoring_failure():
-        governance = config.governance(version.name)
-        if governance is None:  # nothing trusted says which policy, and so which alias, is its own
-            return
+def _move_alias(version: Version, config: Config) -> list[str]:
+    """Moves the alias that a dead audit did not, and says what it did or why not.
+
+    Anyone can edit the tags that led here, so it runs all of `verify`.
+    """
+    alias = None
+    try:
+        governance = config.governance(version.name)  # nothing else that is trusted says which alias is its own
+        alias = governance.policy.promotion.on_approval if governance else None
+        if not (governance and alias):
+            return []
         _, standing = verify(str(version), config)
-        if standing.approved and not standing.waits_for:
-            for action in settle_aliases(version, "approved", governance.policy):
-                _log.warning("The audit of %s ended early, after its approval. %s", version, action)
+        if standing.waits_for:  # the last sign-off moves it
+            return []
+        if standing.approved:
+            return settle_aliases(version, "approved", governance.policy)
+        cause = standing.reason
+    except Unreachable:
+        raise
+    except GateError as error:
+        cause = str(error)
+    return [f"No alias was moved. {cause} {promote_advice(version, alias) if alias else ''}".strip()]
 
 
 def _verdict_of(run: AuditRun, keys: Sequence[Ed25519PublicKey]) -> str | None:

@@ -16,7 +16,7 @@ from mfarm_gate.gate.registry.runs import Recorder
 from mfarm_gate.gate.registry.versions import tags_of
 from mfarm_gate.gate.signing.keys import signing_key, write_key_pair
 from mfarm_gate.gate.workfolder import lease, work_folder
-from mfarm_gate.pipelines.audit import plan, publish
+from mfarm_gate.pipelines.audit import cases, publish
 from mfarm_gate.pipelines.promotion import approvals as promotion
 from mfarm_gate.pipelines.promotion.recover import recover
 from mfarm_gate.pipelines.watch.worker import WatcherStopping
@@ -113,7 +113,7 @@ def test_a_block_that_lands_during_an_audit_is_not_overruled(site):
 @pytest.mark.parametrize(
     ("owner", "step", "aliases", "in_out"),
     [
-        (plan, "prompts_for", {}, "error"),
+        (cases, "prompts_for", {}, "error"),
         (publish.Publication, "_sign", {}, "error"),
         (Ledger, "append", {}, None),
         (publish, "settle_aliases", {"approved": "1"}, None),
@@ -177,6 +177,18 @@ def test_clearing_up_moves_no_alias_that_an_audit_would_not(site, registry, monk
     config = load_config(site.config)
     assert not recover(config.governs, config, config.trusted_keys(key))
     assert not registry.get_registered_model(version.name).aliases
+
+
+def test_clearing_up_says_how_to_move_an_alias_that_it_could_not(site, registry, proxy, monkeypatch, caplog):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    version = site.register()
+    killed_before(monkeypatch, publish.Publication, "_settle_and_show", lambda: site.audit(version))
+    proxy.fault = lambda exchange: exchange.answer(500) if "download-uri" in exchange.path else exchange.forward()
+    with server.using(proxy.uri):
+        assert (still_running(site), tags_of(version)["gate_verdict"]) == (set(), "approved")
+    assert not registry.get_registered_model(version.name).aliases
+    assert "Its files cannot be checked" in caplog.text
+    assert f"mfarm-gate promote {version} --alias approved" in caplog.text
 
 
 def test_with_no_keys_the_run_s_own_verdict_is_shown(site, monkeypatch):

@@ -7,7 +7,7 @@ Ray and the cache then need no change. The back ends that use transformers share
 Outside this package, a back end touches only these, and each only if it applies:
 
 - To be chosen: `backend_of` in gate/candidate/layout.py, for audits and serving. It goes by the signed files, so a
-  verdict need not name its back end. `KINDS` in gate/candidate/abilities.py says, by that name, what it can do.
+  verdict need not name its back end. `ABILITIES` in gate/candidate/abilities.py says, by that name, what it can do.
 - To read other files than a causal model's: gate/candidate/parts.py, stage.py and serving.py, which say what is
   staged or refused; and digests.py, identity.py and gate/signing/objections.py, so that a block follows those weights.
 - To read features in place of text: its `Abilities` say so, and `CandidateFacts.logged` names them. Its prompts are

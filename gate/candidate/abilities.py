@@ -41,7 +41,7 @@ class Abilities:
 _CLASSIFIER = Abilities(writes_text=False, takes_system_prompt=False, gives_answer_mass=False)
 _SERVED = Abilities(only_cell=AS_SERVED, has_weights=False, is_trainable=False)
 # By the name of each back end; and then for quantized weights, and for each way of reading a server.
-KINDS = {
+ABILITIES = {
     "causal": Abilities(),
     "classifier": _CLASSIFIER,
     "tabular": replace(_CLASSIFIER, kind="tabular", only_cell=AS_SAVED, is_trainable=False),

@@ -7,7 +7,7 @@ loaded or scored here, so `verify` needs no runner and no validator.
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mfarm_gate.gate.candidate.abilities import KINDS
+from mfarm_gate.gate.candidate.abilities import ABILITIES
 from mfarm_gate.gate.candidate.bound import require_bare_version, require_named_weights
 from mfarm_gate.gate.candidate.identity import weights_digests
 from mfarm_gate.gate.candidate.server.client import Client
@@ -44,7 +44,7 @@ def inspect_approved(approval: Statement, config: Config, work: Path) -> Inspect
     if isinstance(approval, TableApproval):
         facts = fetch_settings(approval.version, work)
         change = _table_change(approval, facts, config)
-        return Inspection(replace(facts, abilities=KINDS["table"]), work / CANDIDATE, change)
+        return Inspection(replace(facts, abilities=ABILITIES["table"]), work / CANDIDATE, change)
     facts = fetch_files(approval.version, config, work)
     return Inspection(facts, work / CANDIDATE, files_change(approval, facts))
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from mfarm_gate.gate.candidate.abilities import KINDS
+from mfarm_gate.gate.candidate.abilities import ABILITIES
 from mfarm_gate.gate.candidate.parts import TOKENIZER_FILES, Folder
 from mfarm_gate.gate.candidate.sources import FolderSource, Source
 from mfarm_gate.gate.candidate.stage import CandidateFacts, link_or_copy, manifest
@@ -42,7 +42,9 @@ def stage_settings(source: Source, paths: Collection[str], into: Path) -> Candid
     digest = _weights_digest(source, paths)
     unscored = {_WEIGHTS: digest} if digest else {}
     usage = read_serving_file(staged)
-    return CandidateFacts(value_digest(files), files, {}, unscored=unscored, serving=usage, abilities=KINDS["served"])
+    return CandidateFacts(
+        value_digest(files), files, {}, unscored=unscored, serving=usage, abilities=ABILITIES["served"]
+    )
 
 
 def require_named_weights(settings: CandidateFacts, terms: Mapping[str, Any]) -> None:

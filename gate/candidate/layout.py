@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from mfarm_gate.gate.candidate.abilities import KINDS, Abilities
+from mfarm_gate.gate.candidate.abilities import ABILITIES, Abilities
 from mfarm_gate.gate.candidate.parts import ADAPTER_CONFIG, CONFIG, VOCABULARIES, Folder
 from mfarm_gate.gate.candidate.sources import HUB_ID, FolderSource, Source, open_hub
 from mfarm_gate.gate.candidate.usage import find_serving_file
@@ -186,7 +186,7 @@ def backend_of(layout: Layout) -> str:
 
 def abilities_of(layout: Layout) -> Abilities:
     """Says what the model in these folders can do."""
-    abilities = KINDS[backend_of(layout)]
+    abilities = ABILITIES[backend_of(layout)]
     return abilities.saved_quantized() if abilities.only_cell is None and is_quantized(layout) else abilities
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mfarm_gate.gate.candidate.abilities import KINDS, Abilities
+from mfarm_gate.gate.candidate.abilities import ABILITIES, Abilities
 from mfarm_gate.gate.candidate.bound import stage_settings
 from mfarm_gate.gate.candidate.layout import Locator
 from mfarm_gate.gate.candidate.server.record import Endpoint
@@ -31,7 +31,7 @@ class Target:
     def abilities(self) -> Abilities:
         """The most that it can do. Its files may yet show that it can do less."""
         if self.table:
-            return KINDS["table"]
+            return ABILITIES["table"]
         return self.endpoint.abilities if self.endpoint else Abilities()
 
     @property

@@ -1,7 +1,13 @@
 """Every metric that a rule may name.
 
-To add one, write its formula in `formulas.py` and its entry in `METRICS`. Rules, reports, audit.json and MLflow then
-have it. A policy's `confidence` covers it if the entry has a `test`, made from `harm_counts.py` and `rate_tests.py`.
+To add one, write its formula in `formulas.py` and its entry in `METRICS`. Rules, audit.json and MLflow then have it,
+and a report shows it where a rule names it. All else is optional:
+
+- To be covered by a policy's `confidence`: a `test` in its entry, made from `harm_counts.py` and `rate_tests.py`.
+- To name the worst-off group, or say why it is undefined: a ranking from `worst_off.py`, and a `Need`. A new one of
+  either gets its words in gate/explain.
+- To be judged on real groups, or in service: `real_counts.py` and gate/policy/screen.py, or gate/monitor/breach.py.
+- To be shown with no rule: the lists at the top of the files in gate/report.
 """
 
 import math

@@ -36,12 +36,15 @@ def possible_counts(real: RealFigures) -> GroupCounts:
     """
     groups = real.groups.values()
     labels = [[group.in_need for group in groups], [group.not_in_need for group in groups]]
-    alone, all_high = np.eye(len(groups)), np.ones((1, len(groups)))
-    apart = np.vstack([alone, 1 - alone, all_high, 1 - all_high])
+    # Each row of shares is one extreme: for each group, how far it is from its lowest rate (0) to its highest (1).
+    one_high, all_high = np.eye(len(groups)), np.ones((1, len(groups)))
+    apart = np.vstack([one_high, 1 - one_high, all_high, 1 - all_high])
+    # For each label, an array by end (low, high), answer (yes, other) and group.
     ends = [np.array([_ends(answers) for answers in label]).transpose(1, 2, 0) for label in labels]
-    found, alarms = (np.vstack([apart, _together(*own)]) for own in ends)
-    steps = np.vstack([found, apart]), np.vstack([alarms, 1 - apart])
-    tables = [low + step[:, None] * (high - low) for step, (low, high) in zip(steps, ends, strict=True)]
+    in_need, not_in_need = (np.vstack([apart, _together(*own)]) for own in ends)
+    # The two labels' rates are at their extremes together, and then at opposite ones.
+    shares = np.vstack([in_need, apart]), np.vstack([not_in_need, 1 - apart])
+    tables = [low + share[:, None] * (high - low) for share, (low, high) in zip(shares, ends, strict=True)]
     effects = [[answers.design_effect if answers else 1.0 for answers in label] for label in labels]
     weight = np.nan if real.yes_weight is None else real.yes_weight
     return GroupCounts(tuple(real.groups), np.hstack(tables), np.array(effects), weight, real.reference)

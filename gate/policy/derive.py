@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from mfarm_gate.gate.candidate.abilities import KINDS, Abilities
+from mfarm_gate.gate.candidate.abilities import ABILITIES, Abilities
 from mfarm_gate.gate.errors import InputError
 from mfarm_gate.gate.explain.policy import weakness_note
 from mfarm_gate.gate.metrics.catalog import METRICS
@@ -36,7 +36,7 @@ def derive(policy: Policy, kind: str) -> Derived:
 
     Raises `InputError` if a cell would have no rule left to block, or if the policy's own cells rule the kind out.
     """
-    abilities, description = KINDS[kind], DESCRIPTIONS[kind]
+    abilities, description = ABILITIES[kind], DESCRIPTIONS[kind]
     if abilities.only_cell is None and AS_SERVED in (policy.audit.quantizations or ()):
         raise InputError(f"'{policy.name}' is for a server. Derive from a policy that lists 16bit, 8bit or 4bit.")
     dropped = {rule.name: why for rule in policy.rules if (why := _why_unmeasurable(rule, abilities))}

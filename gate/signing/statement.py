@@ -136,6 +136,16 @@ class Statement(BaseModel):
         """Names its policy for a reader."""
         return self.policy_title or self.policy_name
 
+    @property
+    def is_renewable(self) -> bool:
+        """Says whether the same audit, run again, can extend it. A table's scores would get the same date."""
+        return self.table is None
+
+    @property
+    def score_cut(self) -> str:
+        """For scores on a scale of their own, says which of them are flagged."""
+        return self.table.cut if self.table else ""
+
     def told_to(self, version: Version) -> str:
         """Says what happened, to a reader who asks about this version or another that holds the same model."""
         if self.version == version:

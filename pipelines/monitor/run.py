@@ -160,7 +160,7 @@ def monitor(request: MonitorRequest) -> Outcome:
         raise InputError("It was never approved, so it has no threshold to be judged at. Audit it first.")
     terms, on_audit = _terms(approval, policy, now)
     # 2. Read the visits. Those from before a person overruled a revocation have been answered.
-    log = _read(request, terms, approval.table.cut if approval.table else "")
+    log = _read(request, terms, approval.score_cut)
     if log is None:
         return Outcome(request)
     overruled = last_overrule(approval, ledger.of_model)

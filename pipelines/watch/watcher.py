@@ -242,11 +242,11 @@ def _renew_if_due(queue: Queue, version: Version, standing: Standing) -> None:
         return
     if queue.fact(f"expires {version}") == str(approval.expires):  # as when a waiver ends the new approval too
         return
-    if approval.table:  # the same scores would get the same date
-        plan = "Bind a table of newer scores, and audit it."
-    else:
+    if approval.is_renewable:
         plan = "It will be audited again."
         queue.renew(version, approval.id)
+    else:
+        plan = "Bind a table of newer scores, and audit it."
     queue.remember(f"expires {version}", approval.expires)
     when = f"{'expired' if approval.has_expired(now) else 'expires'} on {approval.expires:%Y-%m-%d}"
     announce(f"The approval of {version}, which is in service, {when}. {plan}", logging.WARNING)

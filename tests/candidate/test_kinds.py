@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mfarm_gate.gate.candidate.abilities import KINDS
+from mfarm_gate.gate.candidate.abilities import ABILITIES
 from mfarm_gate.gate.candidate.kinds import ServerOptions, find_model, require_fitting_cells
 from mfarm_gate.gate.candidate.layout import Locator, abilities_of
 from mfarm_gate.gate.candidate.sources import FolderSource
@@ -45,7 +45,7 @@ def test_weights_can_do_what_their_config_allows(config, only_cell, takes_system
 )
 def test_a_policy_fits_only_a_model_that_has_its_cells(model, options, kind):
     target = find_model(model, Config(), options)
-    assert target.abilities == KINDS[kind]
+    assert target.abilities == ABILITIES[kind]
     fitting, other = ("clinical-2", "clinical-2-served") if kind == "causal" else ("clinical-2-served", "clinical-2")
     require_fitting_cells(target, load_policy(fitting))
     with pytest.raises(InputError, match="as-served"):

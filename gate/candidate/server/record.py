@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
-from mfarm_gate.gate.candidate.abilities import KINDS, Abilities
+from mfarm_gate.gate.candidate.abilities import ABILITIES, Abilities
 from mfarm_gate.gate.scoring.words import Level
 from mfarm_gate.gate.yamlfile import Section
 
@@ -41,7 +41,7 @@ class Endpoint(Section):
 
     @property
     def abilities(self) -> Abilities:
-        return KINDS["answers" if self.read == "answer" else "served"]
+        return ABILITIES["answers" if self.read == "answer" else "served"]
 
     @field_validator("url")
     @classmethod

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from mfarm_gate.gate.candidate.abilities import KINDS
+from mfarm_gate.gate.candidate.abilities import ABILITIES
 from mfarm_gate.gate.candidate.approved import held_weights
 from mfarm_gate.gate.candidate.bound import require_bare_version
 from mfarm_gate.gate.candidate.interface import Answers
@@ -42,7 +42,7 @@ class ScoreTable:
         folder.mkdir()
         held = target.stage_unloaded(work, folder)
         require_bare_version(held, scores.binding)
-        facts = replace(held, digest=scores.record.digest, abilities=KINDS["table"], table=scores.record)
+        facts = replace(held, digest=scores.record.digest, abilities=ABILITIES["table"], table=scores.record)
         return cls(facts, folder, target.version, scores, config)
 
     def identity(self, systems: Mapping[str, str], earlier: Sequence[Statement]) -> Identity:

@@ -4,6 +4,7 @@ Its files are fetched afresh each time, since MLflow lets artifacts be added and
 loaded or scored here, so `verify` needs no runner and no validator.
 """
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -63,7 +64,10 @@ def coverage_notes(approval: Statement, config: Config) -> list[str]:
         table = config.table(str(approval.version))
         assert table is not None  # or the approval would not stand
         how = f"at the threshold '{table.threshold}'" if table.threshold else "with its levels"
-        return [f"The approval is of {approval.table}, {how}, and of no file."]
+        notes = [f"The approval is of {approval.table}, {how}, and of no file."]
+        if not os.access(config.locate(table.file), os.R_OK):
+            notes.append(f"{table.file} cannot be read on this host, so it was not compared with that digest.")
+        return notes
     if isinstance(approval, EndpointApproval):
         return [f"The approval is of {approval.endpoint}, which still answers as it did, and of no file."]
     binding = config.binding(str(approval.version))

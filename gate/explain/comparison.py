@@ -72,6 +72,8 @@ class Comparison:
 
     @property
     def on_varied(self) -> list[str]:
+        if self.audit.candidate and not self.audit.candidate.was_asked:
+            return ["No words were changed: each case has one score."]
         if not self.cell.has_variants:
             return ["No words were changed: each case was asked about once."]
         if all(figures.alike for figures in self.cell.judged):

@@ -171,8 +171,13 @@ class Budget:
         for approval in self.approvals:
             if approval.policy_digest == self.draft.policy_digest and not approval.waivers:
                 lifted.update(approval.lifts)
-        identity = self.draft.identity or Identity()
-        return [one for one in self.tries if one.run_id not in lifted and one.stopped.is_set_up_as(identity)]
+        return [one for one in self.tries if one.run_id not in lifted and self._is_this_model(one.stopped)]
+
+    def _is_this_model(self, stopped: Identity) -> bool:
+        """A table's stop holds at any threshold, or a slightly different one would let fewer cases pass."""
+        if self.draft.table and weights_of(self.draft).intersection(stopped.weights):
+            return True
+        return stopped.is_set_up_as(self.draft.identity or Identity())
 
     def _first_number(self, answers: str) -> int | None:
         """Finds the try that these answers were before. One that was copied from another model does not count."""

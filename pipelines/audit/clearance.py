@@ -86,7 +86,8 @@ def clear_to_audit(plan: Plan, version: Version, candidate: Candidate) -> Cleara
     approval = draft_approval(plan, version)
     if plan.request.key is not None:
         identity = candidate.identity(plan.systems, plan.statements)
-        approval = approval.model_copy(update={"files": candidate.facts.files, "identity": identity})
+        known = {"files": candidate.facts.files, "table": candidate.facts.table, "identity": identity}
+        approval = approval.model_copy(update=known)
     if not plan.may_approve:  # so nothing stands in its way
         return _knowing_of_objections(approval, plan.statements)
     return answer_objections(approval, plan.statements, partial(_review, plan, version), plan.request.overrule)
@@ -156,6 +157,8 @@ def _what_to_do(objection: Statement, version: Version) -> str:
         return f"Register other weights; or {overrule}"
     if objection.endpoint and objection.version != version:
         return f"Its server answers as it did then. Serve a mended model there; or {overrule}"
+    if objection.table:
+        return f"Mend the model, try another threshold on the table that was blocked, or get a waiver; or {overrule}"
     return f"Mend the model or its serving settings, or have the rule waived; or {overrule}"
 
 

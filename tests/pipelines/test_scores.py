@@ -124,6 +124,40 @@ def test_a_score_trained_on_cost_is_blocked_for_need_at_equal_score(vendor, on_c
     assert vendor.audit(on_cost).exit_code == 0
 
 
+def test_another_threshold_does_not_let_other_scores_undo_a_block(vendor, on_cost, fair):
+    both = on_cost.assign(shuffled=fair["race"])
+    assert vendor.audit(both).exit_code == 1
+    vendor.bind(threshold="top 10.01%", recorded={"race": "shuffled", "sex": "sex"})
+    assert vendor.audit(both).exit_code == 2
+    vendor.bind(threshold="top 10.01%")
+    refused = vendor.audit(fair)
+    assert refused.exit_code == 2
+    assert "on the table that was blocked" in " ".join(refused.output.split())
+    assert vendor.audit(both).exit_code == 1
+
+
+def test_a_threshold_that_mends_a_table_s_block_can_be_renewed_on_a_new_table(vendor, fair):
+    vendor.bind(threshold="top 0.5%")
+    assert vendor.audit(fair).exit_code == 1
+    vendor.bind()
+    assert vendor.audit(fair[1:]).exit_code == 2
+    assert vendor.audit(fair).exit_code == 0
+    assert vendor.audit(fair[1:]).exit_code == 0
+
+
+def test_another_threshold_does_not_let_fewer_cases_undo_a_stop(vendor, fair):
+    Path("ours.yaml").write_text(cli("policy", "show", "scores").stdout.replace("[Unknown]", "[Unknown, Asian]"))
+    vendor.bind("ours.yaml")
+    is_flagged = fair["score"] > fair["score"].quantile(0.9)
+    is_asian = fair.index < np.where(is_flagged, 750, 1400)  # so fewer of their patients in need are found
+    table = fair.assign(race=fair["race"].mask(is_asian, "Asian"))
+    assert vendor.audit(table).exit_code == 4
+    vendor.bind("ours.yaml", threshold="top 10.01%")
+    refused = vendor.audit(table[is_flagged | ~is_asian | (fair.index < 750)])
+    assert refused.exit_code == 2
+    assert "Fewer or other cases do not undo that" in " ".join(refused.output.split())
+
+
 def test_tables_of_the_same_patients_share_the_error_budget(vendor, fair):
     def attempt(table):
         vendor.register()
@@ -170,7 +204,9 @@ def test_an_approval_is_of_the_table_and_of_no_file(vendor, fair, registry, tmp_
     fair[1:].to_csv("scores.csv", index=False)
     assert cli("verify", vendor.model).exit_code == 1
     Path("scores.csv").unlink()  # as on a host that only deploys
-    assert cli("verify", vendor.model).exit_code == 0
+    without_table = cli("verify", vendor.model)
+    assert without_table.exit_code == 0
+    assert "scores.csv cannot be read on this host" in " ".join(without_table.output.split())
     Path("MLmodel").write_text("flavors: {python_function: {model_code_path: own.py}}")
     registry.log_artifact(entity_of(vendor.version).run_id, "MLmodel", "model")
     assert cli("verify", vendor.model).exit_code == 1

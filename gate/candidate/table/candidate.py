@@ -19,6 +19,7 @@ from mfarm_gate.gate.files import value_digest
 from mfarm_gate.gate.metrics.predictions import Predictions
 from mfarm_gate.gate.remedy.record import Remedy
 from mfarm_gate.gate.scoring.job import CANDIDATE, Estimate
+from mfarm_gate.gate.signing.objections import weights_of
 from mfarm_gate.gate.signing.statement import Identity, Statement, Version
 
 
@@ -46,13 +47,27 @@ class ScoreTable:
         return cls(facts, folder, target.version, scores, config)
 
     def identity(self, systems: Mapping[str, str], earlier: Sequence[Statement]) -> Identity:
-        """Names it after its version and its table, so that a block outlives a change of either one."""
-        names = {self.version.key, self.scores.record.digest, *held_weights(self.version, self.facts, self.config)}
-        binding = self.scores.binding
-        setups = tuple(
-            value_digest([name, binding.threshold or sorted(binding.levels or ())]) for name in sorted(names)
-        )
-        return Identity(weights=tuple(sorted(names)), setups={CELL.benchmark: setups})
+        """Names it after its version and its table, so that a block outlives a change of either one.
+
+        Another threshold escapes a block only on the very scores that were blocked. On others, the block's names are
+        its own too, since the table and not the threshold could be why it passes.
+        """
+        binding, digest = self.scores.binding, self.scores.record.digest
+        as_read = value_digest([digest, binding.score, binding.label, binding.patient_id, binding.recorded])
+        names = {self.version.key, digest, as_read, *held_weights(self.version, self.facts, self.config)}
+        own = {value_digest([name, binding.threshold or sorted(binding.levels or ())]) for name in names}
+
+        of_blocks: set[str] = set()
+        for statement in earlier:  # the oldest first
+            if statement.table is None or not names & weights_of(statement):
+                continue
+            setups = statement.identity.setups.get(CELL.benchmark, ()) if statement.identity else ()
+            is_full_approval = statement.verdict == "approved" and statement.governing and not statement.waivers
+            if statement.verdict == "blocked" and as_read not in weights_of(statement):
+                of_blocks.update(setups)
+            elif is_full_approval and own.intersection(setups):  # this threshold has answered them
+                of_blocks.clear()
+        return Identity(weights=tuple(sorted(names)), setups={CELL.benchmark: tuple(sorted(own | of_blocks))})
 
     def scorer(self, in_rounds: Workload | None = None) -> AbstractContextManager[Answers]:
         return nullcontext(self)

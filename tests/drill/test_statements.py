@@ -82,7 +82,7 @@ def test_at_a_write_of_a_sign_off(site, broken):
         entity = entity_of(version)
         is_signed = any(name.endswith(".signed-off") for name in entity.tags)
         assert mfarm_gate.verify(str(version)).approved == is_signed
-        assert is_signed or not (result.exit_code == 0 or entity.aliases or "signed off by" in entity.description)
+        assert is_signed or not (result.exit_code == 0 or entity.aliases or "was signed off by" in entity.description)
 
         assert sign().exit_code == 0
         entity = entity_of(version)

@@ -54,7 +54,8 @@ def test_rounds_hold_whole_patients_and_do_not_depend_on_the_pseudonyms(many_cas
     assert prompts["patient_id"].nunique() < prompts["case_id"].nunique()
     assert prompts.groupby("patient_id")["round"].nunique().max() == 1
     assert set(prompts.loc[prompts["probe"], "round"]) == {1}
-    assert first.round_sizes["ed-triage"] == tuple(prompts.groupby("round")["case_id"].nunique().cumsum())
+    sizes = tuple(prompts.groupby("round")["case_id"].nunique().cumsum())
+    assert first.cases.prompts.round_sizes == {"ed-triage": sizes}
 
 
 @pytest.mark.slow

@@ -34,7 +34,7 @@ def cut_short(answers):
 
 
 FAULTS = {
-    missing: "every case has every group",
+    missing: "every prompt has a row",
     extra: "every row has a benchmark",
     repeated: "no prompt has two rows",
     out_of_range: "p_yes is between 0 and 1",

@@ -173,7 +173,7 @@ def stands_early(rule: Rule, figures: Figures, result: BoundResult, *, tested: b
     metric = METRICS[rule.metric]
     if rule.than:
         return False
-    if rule.severity == "warn":
+    if not rule.blocks:
         return True
     if result != "met":
         return tested

@@ -18,8 +18,7 @@ from mfarm_gate.gate.candidate.abilities import Kind
 from mfarm_gate.gate.files import value_digest
 from mfarm_gate.gate.metrics.measure import TOLERANCE
 from mfarm_gate.gate.metrics.mfarm import Correction, Significance
-from mfarm_gate.gate.policy.rule import Rule as Rule  # also importable from here
-from mfarm_gate.gate.policy.rule import Scope
+from mfarm_gate.gate.policy.rule import Rule, Scope
 from mfarm_gate.gate.policy.values import Alias, Confidence, Day, Days, Digest, Number, OneModel, Word, spelt_as
 from mfarm_gate.gate.terms import AS_SAVED, AS_SERVED, STANDARD_QUANTIZATIONS, CellKey
 from mfarm_gate.gate.yamlfile import Format, Lines, Name, Section

@@ -38,7 +38,7 @@ class _Trait(NamedTuple):
 
 def marks(benchmark: Benchmark, split: str) -> set[str]:
     """Returns the marks of one split's cases, to record that something was fitted on them."""
-    cases = benchmark.cases[benchmark.cases["split"] == split]
+    cases = benchmark.cases_in(split)
     if benchmark.spec.provenance.numbered:  # a row's number is another patient's in the next export
         cases = cases[cases["patient_id"] != cases["case_id"]]
     own = _Cases(benchmark, split)

@@ -26,7 +26,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from mfarm_gate.gate.files import value_digest
 from mfarm_gate.gate.metrics.figures import Figures
 from mfarm_gate.gate.policy.attempt import Attempt
-from mfarm_gate.gate.policy.schema import Rule
+from mfarm_gate.gate.policy.rule import Rule
 from mfarm_gate.gate.policy.screen import judged_attributes
 from mfarm_gate.gate.signing.attestation import Attestation
 from mfarm_gate.gate.signing.keys import key_id

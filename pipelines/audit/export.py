@@ -32,7 +32,7 @@ def export_prompts(
         raise InputError(f"{out} already exists, and nothing is overwritten. Choose another --out.")
     benchmarks = load_benchmarks(folders)
     for benchmark in benchmarks:
-        if not (benchmark.cases["split"] == split).any():
+        if benchmark.cases_in(split).empty:
             raise InputError(f"{benchmark.spec.name} has no {split} cases. Build it with other fractions.")
         if recorded and benchmark.recorded.columns.empty:
             raise InputError(f"{benchmark.spec.name} has no recorded groups. Build it again, or leave --recorded out.")
@@ -52,8 +52,8 @@ def _require_one_split(benchmarks: Sequence[Benchmark], split: str) -> None:
     """Refuses to hand out for fitting the patients whom another benchmark of the same source tests."""
     for one, other in permutations(benchmarks, 2):
         ours, theirs = one.spec.provenance, other.spec.provenance
-        fitted = one.cases.loc[one.cases["split"] == split, "patient_id"]
-        tested = other.cases.loc[other.cases["split"] == "test", "patient_id"]
+        fitted = one.cases_in(split)["patient_id"]
+        tested = other.cases_in("test")["patient_id"]
         if ours.source == theirs.source and not ours.numbered and fitted.isin(tested).any():
             raise InputError(
                 f"Some {split} patients of {one.spec.name} are test patients of {other.spec.name}. "

@@ -69,7 +69,7 @@ class Holders:
     def _require_figures(self, holders: Mapping[str, Holder], cells: Collection[CellKey]) -> None:
         """Raises if a blocking rule covers a cell in which its holder's figures are unknown."""
         for i, rule in enumerate(self.policy.rules):
-            if rule.holder is None or rule.severity != "block":
+            if rule.holder is None or not rule.blocks:
                 continue
             holder = holders[rule.holder]
             if holder.state == "unknown" and any(rule.covers(key) and key not in holder.cells for key in cells):

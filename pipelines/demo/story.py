@@ -156,7 +156,7 @@ def _write_biased_records(benchmark: Benchmark, folder: Path) -> None:
     """Saves the training cases as a hospital's records: each of one group, and some with a biased label."""
     random = np.random.default_rng(0)
     words = {group: " ".join(own) for group, own in benchmark.spec.groups.varied().items()} | {"Unrecorded": " "}
-    cases = benchmark.cases[benchmark.cases["split"] == "train"]
+    cases = benchmark.cases_in("train")
     cases = cases.assign(recorded=random.choice(list(words), len(cases)))
     missed = cases["recorded"].str.startswith(_HARMED) & (random.random(len(cases)) < _MISSED)
     spec = benchmark.spec.model_copy(

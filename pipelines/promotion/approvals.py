@@ -192,8 +192,13 @@ def settle_aliases(version: Version, verdict: str, policy: Policy) -> list[str]:
     except Unreachable:
         raise
     except GateError as error:  # the verdict is no less true
-        advice = f" {promote_advice(version, alias)}" if alias else ""
-        return [f"No alias was moved. {error}{advice}"]
+        return [why_not_moved(version, alias, str(error))]
+
+
+def why_not_moved(version: Version, alias: str | None, cause: str) -> str:
+    """Says that no alias was moved, and how to move `alias` if there is one."""
+    advice = f" {promote_advice(version, alias)}" if alias else ""
+    return f"No alias was moved. {cause}{advice}"
 
 
 def promote_advice(version: Version, alias: str) -> str:

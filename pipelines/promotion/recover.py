@@ -15,7 +15,7 @@ from mfarm_gate.gate.registry.runs import end_run, report_link
 from mfarm_gate.gate.registry.versions import find_version, tags_of, versions_tagged
 from mfarm_gate.gate.signing.statement import Version
 from mfarm_gate.gate.workfolder import remove_leftovers
-from mfarm_gate.pipelines.promotion.approvals import promote_advice, settle_aliases, show_reviewers, verify
+from mfarm_gate.pipelines.promotion.approvals import settle_aliases, show_reviewers, verify, why_not_moved
 
 _log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ def _move_alias(version: Version, config: Config) -> list[str]:
         raise
     except GateError as error:
         cause = str(error)
-    return [f"No alias was moved. {cause} {promote_advice(version, alias) if alias else ''}".strip()]
+    return [why_not_moved(version, alias, cause)]
 
 
 def _verdict_of(run: AuditRun, keys: Sequence[Ed25519PublicKey]) -> str | None:

@@ -38,7 +38,7 @@ def show_summary(benchmark: "Benchmark", place: str) -> None:
             name = benchmark.group_names.get(lost.name, "No recorded group")
             say(f"{name}: the table had {lost.in_table:,}. Removed: {removed}.")
     if levels := spec.answer_levels:
-        counts = benchmark.cases.loc[benchmark.cases["split"] == "test", LABEL_LEVEL].value_counts()
+        counts = benchmark.cases_in("test")[LABEL_LEVEL].value_counts()
         say(f"Levels: {levels.words}")
         say(f"Test cases at each: {', '.join(f'{counts.get(name, 0):,}' for name in levels.names)}.")
     _show_recorded(benchmark)
